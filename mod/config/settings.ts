@@ -1,0 +1,63 @@
+import type { RuleSettings } from "../../rules/model.ts";
+import type { LogSettings } from "../log/log.ts";
+
+export interface ListenAddress {
+  readonly hostname: string;
+  readonly port: number;
+}
+
+/** With none of these set, the pod's own service account is used. */
+export interface ClusterSettings {
+  readonly kubeconfig?: string;
+  /** Replaces the server's URL. */
+  readonly master?: string;
+  /** Replaces the server's URL with several, tried in turn. */
+  readonly apiServers: readonly string[];
+}
+
+/** Zero, or false, leaves the kernel's value. */
+export interface ConntrackSettings {
+  readonly maxPerCore: number;
+  readonly min: number;
+  readonly tcpEstablishedSeconds: number;
+  readonly tcpCloseWaitSeconds: number;
+  readonly udpSeconds: number;
+  readonly udpStreamSeconds: number;
+  readonly tcpBeLiberal: boolean;
+}
+
+export interface SavedStateSettings {
+  readonly directory: string;
+  /** Zero sets no bound. */
+  readonly maxAgeMs: number;
+  /** Serve this node's saved pod addresses after a reboot, before the cluster confirms them. */
+  readonly trustPodAddresses: boolean;
+}
+
+/** Flags, environment, file and defaults, merged and checked. Plain JSON. */
+export interface Settings {
+  readonly configFile?: string;
+  /** A file or folder that stands in for the cluster. */
+  readonly manifests?: string;
+  readonly cluster: ClusterSettings;
+  readonly rules: RuleSettings;
+  /** `clusterCIDR`, whichever way pods are detected. */
+  readonly clusterCidrs: readonly string[];
+  readonly syncPeriodMs: number;
+  /** Zero commits a lone change at once. */
+  readonly minSyncPeriodMs: number;
+  /** Absent where the listener is turned off. */
+  readonly healthzAddress?: ListenAddress;
+  readonly metricsAddress?: ListenAddress;
+  readonly bindAddressHardFail: boolean;
+  readonly conntrack: ConntrackSettings;
+  readonly oomScoreAdj: number;
+  readonly savedState: SavedStateSettings;
+  readonly runtimeDirectory: string;
+  readonly offlineProbes: boolean;
+  /** Accept a kernel or libnftables whose version number is below the minimum. */
+  readonly skipVersionCheck: boolean;
+  readonly log: LogSettings;
+  /** The effective KubeProxyConfiguration, for `/configz`. */
+  readonly configz: Readonly<Record<string, unknown>>;
+}

@@ -1,0 +1,30 @@
+import type { ClusterObject, Kind, ObjectChange, Problem } from "../../rules/model.ts";
+
+/** Where a source delivers. Both calls are synchronous, and cheap for what has not changed. */
+export interface Sink {
+  /** A full list: whatever else of this kind was known is gone. Each kind starts with one. */
+  replace(kind: Kind, objects: readonly ClusterObject[]): void;
+  change(change: ObjectChange): void;
+}
+
+export interface SourceStatus {
+  readonly type: "cluster" | "manifests";
+  /** The server's URL or the manifests' path. */
+  readonly location: string;
+  /** Whether changes are arriving as they happen. */
+  readonly connected: boolean;
+  /** Milliseconds since 1970 when the source last showed our state to be current. */
+  readonly lastContact?: number;
+  /** What is wrong now, with its mend. */
+  readonly error?: string;
+}
+
+export interface Source {
+  /** Delivers until `signal` aborts, and retries for ever. */
+  watch(sink: Sink, signal: AbortSignal): Promise<void>;
+  /** Everything, once. Throws an OperatorError rather than retry. */
+  list(): Promise<ClusterObject[]>;
+  status(): SourceStatus;
+  /** Tells the Service's owner, where there is a way to. Never throws and never waits. */
+  report(problem: Problem, serviceUid: string | undefined): void;
+}

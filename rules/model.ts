@@ -1,0 +1,129 @@
+/**
+ * The compact form of the cluster's objects. It is plain JSON, since saved state holds it as it
+ * is. Every address and range in it is valid and canonical, so equal things are equal strings.
+ */
+
+/** Named as nftables names them. */
+export type Family = "ip" | "ip6";
+export const FAMILIES: readonly Family[] = ["ip", "ip6"];
+
+export type Protocol = "tcp" | "udp" | "sctp";
+
+export interface Port {
+  readonly name: string;
+  readonly protocol: Protocol;
+  readonly port: number;
+}
+
+export interface ServicePort extends Port {
+  readonly nodePort?: number;
+}
+
+export interface Service {
+  readonly kind: "Service";
+  /** `namespace/name` */
+  readonly key: string;
+  readonly uid?: string;
+  /** Seconds since 1970; the older of two Services wins a contested address. */
+  readonly created: number;
+  /** At most one of each family. */
+  readonly clusterIPs: readonly string[];
+  readonly ports: readonly ServicePort[];
+  readonly externalIPs?: readonly string[];
+  readonly loadBalancerIPs?: readonly string[];
+  /** Absent admits everyone; empty admits no one. */
+  readonly sourceRanges?: readonly string[];
+  readonly internalLocal?: true;
+  readonly externalLocal?: true;
+  readonly healthCheckNodePort?: number;
+  readonly affinitySeconds?: number;
+  /** What had to be left out of the API object, a sentence each. */
+  readonly flaws?: readonly string[];
+}
+
+export interface Endpoint {
+  readonly address: string;
+  /** `terminating` still serves; one that no longer does is `unready`. */
+  readonly state: "ready" | "terminating" | "unready";
+  readonly node?: string;
+  readonly forZones?: readonly string[];
+  readonly forNodes?: readonly string[];
+}
+
+export interface EndpointSlice {
+  readonly kind: "EndpointSlice";
+  /** `namespace/name` */
+  readonly key: string;
+  /** The key of its Service. */
+  readonly service: string;
+  readonly family: Family;
+  readonly ports: readonly Port[];
+  readonly endpoints: readonly Endpoint[];
+  /** Milliseconds since 1970 of the pod or Service change behind this version. */
+  readonly triggered?: number;
+  readonly flaws?: readonly string[];
+}
+
+export interface Node {
+  readonly kind: "Node";
+  readonly key: string;
+  /** Its primary address in each family. */
+  readonly addresses: readonly string[];
+  readonly podCIDRs: readonly string[];
+  readonly zone?: string;
+  /** Being deleted, so load balancers should drain it. */
+  readonly leaving?: true;
+}
+
+export interface ServiceCidr {
+  readonly kind: "ServiceCIDR";
+  readonly key: string;
+  readonly cidrs: readonly string[];
+}
+
+export type ClusterObject = Service | EndpointSlice | Node | ServiceCidr;
+export type Kind = ClusterObject["kind"];
+export const KINDS: readonly Kind[] = ["Service", "EndpointSlice", "Node", "ServiceCIDR"];
+
+/** One object's new version, or its removal where `object` is absent. */
+export interface ObjectChange {
+  readonly kind: Kind;
+  readonly key: string;
+  readonly object?: ClusterObject;
+}
+
+/** Something wrong with a Service that its owner should hear of. */
+export interface Problem {
+  readonly service: string;
+  readonly reason: "InvalidValue" | "AddressConflict" | "RejectedByKernel" | "AffinityUnavailable";
+  readonly message: string;
+}
+
+/** How a pod's traffic is told from an outside client's: kube-proxy's `detectLocalMode`. */
+export type PodDetection =
+  /** With no range of a family, no client of that family is known to be a pod or an outsider. */
+  | { readonly mode: "ClusterCIDR"; readonly cidrs: readonly string[] }
+  | { readonly mode: "NodeCIDR" }
+  | { readonly mode: "BridgeInterface"; readonly name: string }
+  | { readonly mode: "InterfaceNamePrefix"; readonly prefix: string };
+
+export interface NodePortAddresses {
+  readonly primary: boolean;
+  /** TCP on 127.0.0.1 and ::1, through the agent's relay. */
+  readonly localhost: boolean;
+  /** Every address of the host that lies in one of these, loopback aside. */
+  readonly cidrs: readonly string[];
+}
+
+/** The part of the configuration that shapes the rules. */
+export interface RuleSettings {
+  readonly nodeName: string;
+  /** Stands in for the Node's primary address; absent where it is 0.0.0.0 or `::`. */
+  readonly bindAddress?: string;
+  readonly masqueradeAll: boolean;
+  readonly masqueradeBit: number;
+  readonly podDetection: PodDetection;
+  readonly nodePortAddresses: NodePortAddresses;
+  /** Count each Service's new connections. */
+  readonly serviceCounters: boolean;
+}
