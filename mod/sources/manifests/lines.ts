@@ -1,0 +1,69 @@
+/** Finds the line of a field. Only an error pays for this second parse. */
+import { type Event, EVENT_ID, getScalarValue, parseEvents } from "js-yaml";
+import type { DocumentText } from "./documents.ts";
+
+export type FieldPath = readonly PropertyKey[];
+
+const parsed = new WeakMap<DocumentText, Event[]>();
+
+/** The line of the field or, where it is missing, of its nearest parent. */
+export function lineOf(document: DocumentText, path: FieldPath): number {
+  const events = eventsOf(document);
+  let node = 1;
+  let offset = offsetOf(events[node]);
+  for (const step of path) {
+    const child = findChild(document.text, events, node, step);
+    if (!child) break;
+    node = child.value;
+    offset = Math.max(offset, offsetOf(events[child.start]));
+  }
+  return document.firstLine + document.text.slice(0, offset).split("\n").length - 1;
+}
+
+function eventsOf(document: DocumentText): Event[] {
+  try {
+    if (!parsed.has(document)) parsed.set(document, parseEvents(document.text, {}));
+  } catch {
+    // JSON that is not also YAML: the document's first line has to do.
+    parsed.set(document, []);
+  }
+  return parsed.get(document)!;
+}
+
+function findChild(
+  text: string,
+  events: Event[],
+  parent: number,
+  step: PropertyKey,
+): { start: number; value: number } | undefined {
+  if (!isCollection(events[parent])) return;
+  const isMapping = events[parent].type === EVENT_ID.MAPPING;
+  for (let start = parent + 1, index = 0; events[start].type !== EVENT_ID.POP; index++) {
+    const first = events[start];
+    const value = isMapping ? after(events, start) : start;
+    const name = isMapping && first.type === EVENT_ID.SCALAR ? getScalarValue(text, first) : index;
+    if (name === step) return { start, value };
+    start = after(events, value);
+  }
+}
+
+function after(events: Event[], node: number): number {
+  let open = 0;
+  do {
+    if (isCollection(events[node])) open++;
+    else if (events[node].type === EVENT_ID.POP) open--;
+    node++;
+  } while (open > 0);
+  return node;
+}
+
+function isCollection(event: Event | undefined): boolean {
+  return event?.type === EVENT_ID.MAPPING || event?.type === EVENT_ID.SEQUENCE;
+}
+
+function offsetOf(event: Event | undefined): number {
+  if (!event) return 0;
+  if ("start" in event) return event.start;
+  if ("valueStart" in event) return Math.max(0, event.valueStart);
+  return "anchorStart" in event ? event.anchorStart : 0;
+}

@@ -1,0 +1,50 @@
+/** Which files a manifests path stands for, and a cheap way to tell that one has changed. */
+import { OperatorError } from "../../log/operator_error.ts";
+
+/** File times are coarse: a second write this soon after the first may leave them as they were. */
+const TIME_GRAIN_MS = 20;
+
+export interface ListedFile {
+  readonly path: string;
+  /** Equal versions mean equal content. Absent where that cannot be told. */
+  readonly version?: string;
+}
+
+/** Leaves out editors' and ConfigMaps' own files, which are hidden or end otherwise. */
+export function isManifestName(name: string): boolean {
+  return /^[^.#].*\.(?:ya?ml|json)$/i.test(name) && !/^kustomization\.ya?ml$/.test(name);
+}
+
+/** Sorted by name. Throws an OperatorError. */
+export function listFiles(root: string): ListedFile[] {
+  try {
+    const info = Deno.statSync(root);
+    // A pipe can be read only once.
+    if (!info.isDirectory) return [{ path: root, version: info.isFile ? versionOf(info) : "pipe" }];
+    const names = Array.from(Deno.readDirSync(root), ({ name }) => name).filter(isManifestName);
+    return names.sort().flatMap((name) => listFile(`${root.replace(/\/+$/, "")}/${name}`));
+  } catch (cause) {
+    const missing = cause instanceof Deno.errors.NotFound;
+    const reason = missing ? "there is no such file or folder" : (cause as Error).message;
+    throw new OperatorError(`Cannot read ${root}: ${reason}`, {
+      mend: "Check the path given to --manifests, and that edgeproxy's user may read it",
+      exitStatus: 2,
+      cause,
+    });
+  }
+}
+
+function listFile(path: string): ListedFile[] {
+  try {
+    const info = Deno.statSync(path);
+    return info.isFile ? [{ path, version: versionOf(info) }] : [];
+  } catch {
+    // Reading it will give the reason.
+    return [{ path }];
+  }
+}
+
+function versionOf({ dev, ino, size, mtime, ctime }: Deno.FileInfo): string | undefined {
+  if (Math.abs(Date.now() - Number(ctime)) < TIME_GRAIN_MS) return;
+  return [dev, ino, size, Number(mtime), Number(ctime)].join();
+}

@@ -1,0 +1,137 @@
+/** The objects of all files together, with the last good content of whatever is broken. */
+import type { ClusterObject } from "../../../rules/model.ts";
+import { OperatorError } from "../../log/operator_error.ts";
+import { listFiles } from "./listing.ts";
+import { emptyFileFault, idOf, ManifestFile } from "./manifest_file.ts";
+
+/**
+ * An object that vanishes stays this long. Editors rename a file away before they write it anew,
+ * programs write in pieces, and an object may be on its way from one file to another.
+ */
+export const REMOVAL_DELAY_MS = 1000;
+
+interface Tracked {
+  readonly version?: string;
+  /** Absent once the file is deleted. */
+  readonly file?: ManifestFile;
+  /** What earlier versions held, and this one does not. */
+  readonly kept: Map<string, ClusterObject>;
+  readonly readAt: number;
+  /** It has been broken since the start, so its last good content is unknown. */
+  readonly neverGood: boolean;
+}
+
+export class ManifestSet {
+  /** By `idOf`. */
+  objects = new Map<string, ClusterObject>();
+  faults: OperatorError[] = [];
+  warnings: string[] = [];
+  readonly #tracked = new Map<string, Tracked>();
+  #inherited = new Map<string, ClusterObject>();
+  #rootFault?: OperatorError;
+  #hasListed = false;
+
+  constructor(private readonly root: string, private readonly nodeName: string) {}
+
+  get paths(): string[] {
+    return [...this.#tracked.keys()];
+  }
+
+  /** Whether a later `refresh` will remove something, even if no file changes. */
+  get hasPendingRemovals(): boolean {
+    return !this.#rootFault &&
+      this.#tracked.values().some(({ file, kept }) =>
+        !file || kept.keys().some((id) => !file.mayHide(id))
+      );
+  }
+
+  /** Serves these too, until each file that was broken at the start is mended or deleted. */
+  inherit(objects: Iterable<ClusterObject>): void {
+    this.#inherited = new Map(Array.from(objects, (object) => [idOf(object), object]));
+    this.#merge();
+  }
+
+  /** Reads the files that changed, and returns whether any did. */
+  refresh(): boolean {
+    const hadRootFault = this.#rootFault !== undefined;
+    let changed = true;
+    try {
+      changed = this.#readChanged() || hadRootFault;
+      this.#rootFault = undefined;
+      changed = this.#expire() || changed;
+    } catch (error) {
+      if (!(error instanceof OperatorError)) throw error;
+      this.#rootFault = error;
+    }
+    if (changed) this.#merge();
+    return changed;
+  }
+
+  #readChanged(): boolean {
+    const versions = new Map(listFiles(this.root).map(({ path, version }) => [path, version]));
+    let changed = false;
+    for (const [path, version] of versions) {
+      if (version && version === this.#tracked.get(path)?.version) continue;
+      this.#track(path, version, new ManifestFile(path, this.nodeName));
+      changed = true;
+    }
+    for (const [path, { file }] of this.#tracked) {
+      if (!file || versions.has(path)) continue;
+      this.#track(path);
+      changed = true;
+    }
+    this.#hasListed = true;
+    return changed;
+  }
+
+  #track(path: string, version?: string, file?: ManifestFile): void {
+    const before = this.#tracked.get(path);
+    const kept = new Map([...before?.kept ?? [], ...before?.file?.objects ?? []]);
+    for (const id of file?.objects.keys() ?? []) kept.delete(id);
+    if (kept.size && file?.documentCount === 0 && !file.faults.length) {
+      file.markUnreadable(emptyFileFault(path));
+    }
+    const neverGood = (before?.neverGood ?? !this.#hasListed) && file?.faults.length !== 0;
+    this.#tracked.set(path, { version, file, kept, neverGood, readAt: performance.now() });
+  }
+
+  #expire(): boolean {
+    let changed = false;
+    for (const [path, { file, kept, readAt }] of this.#tracked) {
+      if (performance.now() - readAt < REMOVAL_DELAY_MS) continue;
+      if (!file) changed = this.#tracked.delete(path);
+      for (const id of kept.keys()) if (!file?.mayHide(id)) changed = kept.delete(id);
+    }
+    return changed;
+  }
+
+  /** The file that sorts last wins, as with `kubectl apply`; content that is only kept loses. */
+  #merge(): void {
+    const tracked = this.paths.sort().map((path) => this.#tracked.get(path)!);
+    const files = tracked.flatMap(({ file }) => file ?? []);
+    this.faults = this.#rootFault ? [this.#rootFault] : files.flatMap(({ faults }) => faults);
+    this.warnings = files.flatMap(({ warnings }) => warnings);
+    this.objects = new Map(tracked.flatMap(({ kept }) => [...kept]));
+
+    const owners = new Map<string, string>();
+    for (const { file, kept } of tracked) {
+      if (!file) continue;
+      for (const [id, object] of kept) if (file.mayHide(id)) this.objects.set(id, object);
+      for (const [id, object] of file.objects) {
+        if (owners.has(id)) {
+          const both = `both ${owners.get(id)} and ${file.path}`;
+          this.warnings.push(`${id} is in ${both}, and the latter is used. Remove one`);
+        }
+        owners.set(id, file.path);
+        this.objects.set(id, object);
+      }
+    }
+
+    const unknown = tracked.filter(({ neverGood }) => neverGood);
+    for (const [id, object] of this.#inherited) {
+      const mayBeHidden = !this.#hasListed || unknown.some(({ file }) => file?.mayHide(id) ?? true);
+      if (mayBeHidden && !this.objects.has(id)) this.objects.set(id, object);
+      else this.#inherited.delete(id);
+    }
+  }
+}

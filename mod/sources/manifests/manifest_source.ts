@@ -1,0 +1,134 @@
+/** A file or folder of manifests in place of a cluster. */
+import { type ClusterObject, KINDS } from "../../../rules/model.ts";
+import { log } from "../../log/log.ts";
+import { describeError } from "../../log/operator_error.ts";
+import type { Sink, Source, SourceStatus } from "../source.ts";
+import { FileWatcher } from "./file_watcher.ts";
+import { ManifestSet, REMOVAL_DELAY_MS } from "./manifest_set.ts";
+
+/** From an event to the reading, so that a truncation and its write are seen as one. */
+const SETTLE_MS = 40;
+/** For file systems that send no events, such as NFS. It costs one `stat` a file. */
+const RECHECK_MS = 10_000;
+
+/**
+ * What the previous run served: its saved state, or `[]` if it left nothing in the kernel, or
+ * undefined if that is not known. Asked only when a manifest is broken at the start.
+ */
+export type LastRun = () => Iterable<ClusterObject> | undefined;
+
+export function openManifests(path: string, nodeName: string, lastRun?: LastRun): Source {
+  return new ManifestSource(path, nodeName, lastRun);
+}
+
+class ManifestSource implements Source {
+  #manifests?: ManifestSet;
+  #lastGood?: number;
+  #logged = new Set<string>();
+
+  constructor(
+    private readonly path: string,
+    private readonly nodeName: string,
+    private readonly lastRun?: LastRun,
+  ) {}
+
+  list(): Promise<ClusterObject[]> {
+    const manifests = new ManifestSet(this.path, this.nodeName);
+    manifests.refresh();
+    if (manifests.faults.length) return Promise.reject(manifests.faults[0]);
+    for (const warning of manifests.warnings) log.warn(warning);
+    return Promise.resolve([...manifests.objects.values()]);
+  }
+
+  /** Rejects only at the start, where going on could lose rules or would serve nothing. */
+  async watch(sink: Sink, signal: AbortSignal): Promise<void> {
+    const manifests = this.#start();
+    const byKind = Map.groupBy(manifests.objects.values(), ({ kind }) => kind);
+    for (const kind of KINDS) sink.replace(kind, byKind.get(kind) ?? []);
+
+    let sawEvent = false;
+    let wake = (): void => {};
+    const sleep = (ms: number, wakesOnEvent: boolean): Promise<void> =>
+      new Promise((resolve) => {
+        const finish = (): void => {
+          clearTimeout(timer);
+          signal.removeEventListener("abort", finish);
+          resolve();
+        };
+        const timer = setTimeout(finish, signal.aborted ? 0 : ms);
+        signal.addEventListener("abort", finish);
+        wake = wakesOnEvent ? finish : (): void => {};
+      });
+    const watcher = new FileWatcher(this.path, () => {
+      sawEvent = true;
+      wake();
+    });
+    try {
+      while (!signal.aborted) {
+        if (!watcher.follow(manifests.paths) && !sawEvent) {
+          await sleep(manifests.hasPendingRemovals ? REMOVAL_DELAY_MS / 4 : RECHECK_MS, true);
+        }
+        await sleep(SETTLE_MS, false);
+        sawEvent = false;
+        if (!signal.aborted) this.#refresh(manifests, sink);
+      }
+    } finally {
+      watcher.close();
+    }
+  }
+
+  /** A broken file is an `error`, but the others' changes still arrive, so it is `connected`. */
+  status(): SourceStatus {
+    const fault = this.#manifests?.faults[0];
+    const connected = this.#manifests !== undefined;
+    return {
+      type: "manifests",
+      location: this.path,
+      connected,
+      lastContact: connected && !fault ? Date.now() : this.#lastGood,
+      error: fault && describeError(fault),
+    };
+  }
+
+  /** A file has no owner to tell, and the agent has logged the problem. */
+  report(): void {}
+
+  #start(): ManifestSet {
+    const manifests = new ManifestSet(this.path, this.nodeName);
+    manifests.refresh();
+    if (manifests.faults.length) {
+      const previous = this.lastRun?.();
+      if (previous) manifests.inherit(previous);
+      if (!previous || !manifests.objects.size) throw manifests.faults[0];
+    }
+    this.#manifests = manifests;
+    this.#lastGood = Date.now();
+    this.#logNews(manifests);
+    return manifests;
+  }
+
+  #refresh(manifests: ManifestSet, sink: Sink): void {
+    const before = manifests.objects;
+    if (!manifests.faults.length) this.#lastGood = Date.now();
+    if (!manifests.refresh()) return;
+    this.#logNews(manifests);
+    for (const [id, { kind, key }] of before) {
+      if (!manifests.objects.has(id)) sink.change({ kind, key });
+    }
+    for (const [id, object] of manifests.objects) {
+      const old = before.get(id);
+      if (old === object || JSON.stringify(old) === JSON.stringify(object)) continue;
+      sink.change({ kind: object.kind, key: object.key, object });
+    }
+  }
+
+  #logNews({ faults, warnings }: ManifestSet): void {
+    const errors = faults.map((fault) => `${describeError(fault)}. Its last good content stays`);
+    for (const error of errors) if (!this.#logged.has(error)) log.error(error);
+    for (const warning of warnings) if (!this.#logged.has(warning)) log.warn(warning);
+    if (this.#logged.size && !errors.length && !warnings.length) {
+      log.info("The manifests are in order again", { path: this.path });
+    }
+    this.#logged = new Set([...errors, ...warnings]);
+  }
+}

@@ -1,0 +1,104 @@
+/** The fields that a proxy reads, checked as an API server would. Each message is the mend. */
+import * as z from "zod/mini";
+import { parseAddress } from "../../../rules/address.ts";
+import { HEADLESS_LABEL, PROXY_NAME_LABEL } from "../../../rules/from_api.ts";
+
+type Schema = z.core.$ZodType;
+
+/** Every field may be absent or null, unless it is in `required`. */
+function fields(optional: Record<string, Schema>, required: Record<string, Schema> = {}): Schema {
+  const nullish = Object.entries(optional).map(([name, schema]) => [name, z.nullish(schema)]);
+  return z.object({ ...Object.fromEntries(nullish), ...required }, "Give a mapping of fields");
+}
+
+function listOf(item: Schema): Schema {
+  return z.array(item, "Give a list, in [brackets] or with a dash before each item");
+}
+
+function oneOf(...values: string[]): Schema {
+  return z.enum(values, `Give one of ${values.filter(Boolean).join(", ")}`);
+}
+
+function integer(min: number, max: number): Schema {
+  const mend = `Give a whole number from ${Math.max(min, 1)} to ${max}, without quotes`;
+  return z.int(mend).check(z.gte(min, mend), z.lte(max, mend));
+}
+
+function textWhere(isValid: (text: string) => boolean, mend: string): Schema {
+  return z.string(mend).check(z.refine(isValid, mend));
+}
+
+function isName(text: string): boolean {
+  return /^[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?$/.test(text);
+}
+
+const NAME_MEND = "Give up to 253 lower-case letters, digits, dashes and dots";
+const text = z.string("Give text, in quotes if it looks like a number");
+const flag = z.boolean("Give true or false, without quotes");
+const portOrZero = integer(0, 65_535);
+const protocol = oneOf("TCP", "UDP", "SCTP");
+const trafficPolicy = oneOf("Cluster", "Local", "");
+const named = fields({}, { name: text });
+const clusterIP = textWhere(
+  (value) => value === "" || value === "None" || parseAddress(value) !== undefined,
+  "Give an IP address, or None",
+);
+const timestamp = textWhere(
+  (value) => !Number.isNaN(Date.parse(value)),
+  "Write it as 2025-01-31T12:00:00Z",
+);
+
+const metadata = fields({
+  namespace: textWhere((value) => value === "" || isName(value), NAME_MEND),
+  uid: text,
+  creationTimestamp: timestamp,
+  deletionTimestamp: timestamp,
+  labels: fields({
+    [PROXY_NAME_LABEL]: text,
+    [HEADLESS_LABEL]: text,
+    "kubernetes.io/service-name": text,
+    "topology.kubernetes.io/zone": text,
+  }),
+}, { name: textWhere(isName, NAME_MEND) });
+
+export const serviceSchema: Schema = fields({
+  status: fields({
+    loadBalancer: fields({ ingress: listOf(fields({ ip: text, ipMode: oneOf("VIP", "Proxy") })) }),
+  }),
+}, {
+  metadata,
+  spec: fields({
+    type: oneOf("ClusterIP", "NodePort", "LoadBalancer", "ExternalName", ""),
+    clusterIP,
+    clusterIPs: listOf(clusterIP),
+    ports: listOf(
+      fields({ name: text, protocol, nodePort: portOrZero }, { port: integer(1, 65_535) }),
+    ),
+    externalIPs: listOf(text),
+    loadBalancerSourceRanges: listOf(text),
+    internalTrafficPolicy: trafficPolicy,
+    externalTrafficPolicy: trafficPolicy,
+    healthCheckNodePort: portOrZero,
+    sessionAffinity: oneOf("None", "ClientIP", ""),
+    sessionAffinityConfig: fields({ clientIP: fields({ timeoutSeconds: integer(1, 86_400) }) }),
+  }),
+});
+
+export const sliceSchema: Schema = fields({
+  ports: listOf(fields({ name: text, protocol, port: portOrZero })),
+  endpoints: listOf(fields({
+    conditions: fields({ ready: flag, serving: flag, terminating: flag }),
+    nodeName: text,
+    hints: fields({ forZones: listOf(named), forNodes: listOf(named) }),
+  }, { addresses: listOf(text) })),
+}, { metadata, addressType: oneOf("IPv4", "IPv6", "FQDN") });
+
+export const nodeSchema: Schema = fields({
+  spec: fields({ podCIDR: text, podCIDRs: listOf(text), taints: listOf(fields({ key: text })) }),
+  status: fields({ addresses: listOf(fields({}, { type: text, address: text })) }),
+}, { metadata });
+
+export const serviceCidrSchema: Schema = fields({}, {
+  metadata,
+  spec: fields({}, { cidrs: listOf(text) }),
+});
