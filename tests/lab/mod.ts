@@ -1,0 +1,22 @@
+export { Agent, edgeproxyCommand } from "./agent.ts";
+export { API_SERVER_NAME, sharedApiServer, startApiServer } from "./api_server.ts";
+export { httpGet } from "./client.ts";
+export { requireIsolation } from "./isolation.ts";
+export { startLab } from "./lab.ts";
+export { clusterIp, node, ports, service, serviceCidr, slice } from "./objects.ts";
+export { must, ROOT, run } from "./shell.ts";
+export { inHost } from "./socket.ts";
+export { kubeBinary } from "./tools.ts";
+export {
+  address,
+  API_ADDRESS,
+  CLUSTER_CIDRS,
+  enter,
+  FAMILIES,
+  POD_BRIDGE,
+  POD_INTERFACE_PREFIX,
+  podCidr,
+  podGateway,
+  SERVICE_CIDRS,
+} from "./topology.ts";
+export { sleep, until } from "./until.ts";

@@ -1,0 +1,160 @@
+/** Sockets in any of the lab's hosts. A socket stays in the namespace where it was made. */
+import ipaddr from "ipaddr.js";
+import { sleep } from "./until.ts";
+
+const call = (...parameters) => ({ parameters, result: "i32" });
+const { symbols: libc } = Deno.dlopen("libc.so.6", {
+  open: call("buffer", "i32"),
+  close: call("i32"),
+  setns: call("i32", "i32"),
+  socket: call("i32", "i32", "i32"),
+  bind: call("i32", "buffer", "u32"),
+  connect: call("i32", "buffer", "u32"),
+  setsockopt: call("i32", "i32", "i32", "buffer", "u32"),
+  send: call("i32", "buffer", "usize", "i32"),
+  recvfrom: call("i32", "buffer", "usize", "i32", "buffer", "buffer"),
+  poll: call("buffer", "usize", "i32"),
+  __errno_location: { parameters: [], result: "pointer" },
+});
+const errno = new Deno.UnsafePointerView(libc.__errno_location());
+
+const [AF_INET, AF_INET6] = [2, 10];
+const KINDS = { tcp: [1, 0], udp: [2, 0], sctp: [3, 132] };
+const [NONBLOCK, CLOEXEC, NOSIGNAL, CLONE_NEWNET] = [0o4000, 0o2000000, 0x4000, 0x40000000];
+const [SOL_SOCKET, SO_REUSEADDR, SO_LINGER, SO_MARK] = [1, 2, 13, 36];
+const [POLLIN, POLLOUT, EINPROGRESS] = [1, 4, 115];
+// EPERM is what a local sender gets for a datagram that a rule stopped.
+const OUTCOMES = {
+  1: "refused",
+  32: "refused",
+  101: "unreachable",
+  104: "refused",
+  111: "refused",
+  113: "unreachable",
+};
+
+/** The network's answer, as opposed to a fault in the test. */
+export class NoAnswer extends Error {}
+
+function checked(result, what) {
+  if (result >= 0) return result;
+  const code = errno.getInt32();
+  throw code in OUTCOMES ? new NoAnswer(OUTCOMES[code]) : new Error(`${what}: errno ${code}`);
+}
+
+const openPath = (path) => checked(libc.open(new TextEncoder().encode(`${path}\0`), CLOEXEC), path);
+
+/** Calls `make`, which must not wait, with this thread in `host`'s network namespace. */
+export function inHost(host, make) {
+  if (!host) return make();
+  const there = openPath(`/run/netns/${host}`);
+  const home = openPath("/proc/thread-self/ns/net");
+  try {
+    if (libc.setns(there, CLONE_NEWNET)) throw new Error(`setns: errno ${errno.getInt32()}`);
+    return make();
+  } finally {
+    libc.setns(home, CLONE_NEWNET);
+    libc.close(home);
+    libc.close(there);
+  }
+}
+
+export const familyOf = (ip) => ip.includes(":") ? 6 : 4;
+
+function socketAddress(ip, port) {
+  const isV4 = familyOf(ip) === 4;
+  const bytes = new Uint8Array(isV4 ? 16 : 28);
+  bytes.set([isV4 ? AF_INET : AF_INET6, 0, port >> 8, port & 0xff]);
+  bytes.set(ipaddr.parse(ip).toByteArray(), isV4 ? 4 : 8);
+  return bytes;
+}
+
+/** A non-blocking socket. SCTP's is a raw one, since few kernels have the protocol loaded. */
+export class Socket {
+  #fd;
+
+  constructor(host, family, protocol) {
+    const [type, number] = KINDS[protocol];
+    const domain = family === 4 ? AF_INET : AF_INET6;
+    this.#fd = inHost(
+      host,
+      () => checked(libc.socket(domain, type | NONBLOCK | CLOEXEC, number), "socket"),
+    );
+  }
+
+  #set(option, ...values) {
+    const value = new Uint32Array(values);
+    checked(libc.setsockopt(this.#fd, SOL_SOCKET, option, value, value.byteLength), "setsockopt");
+  }
+
+  setMark(mark) {
+    this.#set(SO_MARK, mark);
+  }
+
+  /** Closing then sends a reset, and leaves no TIME_WAIT to use up ports. */
+  resetOnClose() {
+    this.#set(SO_LINGER, 1, 0);
+  }
+
+  bind(ip, port) {
+    this.#set(SO_REUSEADDR, 1);
+    const to = socketAddress(ip, port);
+    checked(libc.bind(this.#fd, to, to.length), `bind ${ip} port ${port}`);
+  }
+
+  /** Starts to connect. A refusal shows in the first `send` or `receive`. */
+  connect(ip, port) {
+    const to = socketAddress(ip, port);
+    const result = libc.connect(this.#fd, to, to.length);
+    if (result < 0 && errno.getInt32() !== EINPROGRESS) checked(result, "connect");
+  }
+
+  #isReady(events, blockMs = 0) {
+    return libc.poll(new Int32Array([this.#fd, events]), 1, blockMs) > 0;
+  }
+
+  isReadable(blockMs = 0) {
+    return this.#isReady(POLLIN, blockMs);
+  }
+
+  /** Counts only the time that it asked to sleep, so a stalled test is not taken for a drop. */
+  async #wait(events, timeoutMs) {
+    for (let turn = 0, waited = 0; !this.#isReady(events); turn++) {
+      if (waited >= timeoutMs) throw new NoAnswer("timeout");
+      const pause = turn < 6 ? 0 : Math.min(turn - 5, 20);
+      await (pause ? sleep(pause) : new Promise(setImmediate));
+      waited += pause;
+    }
+  }
+
+  sendNow(bytes) {
+    checked(libc.send(this.#fd, bytes, bytes.length, NOSIGNAL), "send");
+  }
+
+  async send(bytes, timeoutMs) {
+    await this.#wait(POLLOUT, timeoutMs);
+    this.sendNow(bytes);
+  }
+
+  receiveNow() {
+    const [bytes, peer] = [new Uint8Array(16_384), new Uint8Array(28)];
+    const size = new Uint32Array([peer.length]);
+    const length = checked(libc.recvfrom(this.#fd, bytes, bytes.length, 0, peer, size), "recv");
+    const from = peer[0] === AF_INET ? peer.subarray(4, 8) : peer.subarray(8, 24);
+    return { bytes: bytes.subarray(0, length), from: ipaddr.fromByteArray([...from]).toString() };
+  }
+
+  async receive(timeoutMs) {
+    await this.#wait(POLLIN, timeoutMs);
+    return this.receiveNow();
+  }
+
+  close() {
+    if (this.#fd >= 0) libc.close(this.#fd);
+    this.#fd = -1;
+  }
+
+  [Symbol.dispose]() {
+    this.close();
+  }
+}

@@ -1,0 +1,121 @@
+/** Finds, and where it can installs, the programs that the lab needs. */
+import { ROOT, run, which } from "./shell.ts";
+
+const KUBE_PROGRAMS = ["etcd", "kube-apiserver", "kube-proxy", "kubeadm", "kubectl"];
+const KUBE_VERSION = "1.34.3";
+const CONDA_PACKAGES = [
+  `kubernetes-server=${KUBE_VERSION}`,
+  `kubernetes-client=${KUBE_VERSION}`,
+  "etcd",
+];
+
+/** Debian's package for each program. */
+export const LAB_PACKAGES = {
+  ip: "iproute2",
+  nft: "nftables",
+  unshare: "util-linux",
+  nsenter: "util-linux",
+  setpriv: "util-linux",
+  mount: "mount",
+  sysctl: "procps",
+};
+export const TEST_PACKAGES = {
+  ...LAB_PACKAGES,
+  conntrack: "conntrack",
+  "iptables-legacy": "iptables",
+  openssl: "openssl",
+};
+
+export function fail(message) {
+  console.error(message);
+  Deno.exit(1);
+}
+
+/** Makes sure of root, the right to make namespaces, system packages and npm dependencies. */
+export async function prepareMachine(task, packages) {
+  if (Deno.build.os !== "linux") fail(`\`task ${task}\` needs Linux: it sends real packets.`);
+  // Under npx, `deno` itself is not on PATH.
+  const folders = [
+    Deno.execPath().replace(/\/[^/]*$/, ""),
+    Deno.env.get("PATH"),
+    "/usr/sbin:/sbin",
+  ];
+  Deno.env.set("PATH", folders.join(":"));
+
+  await installPackages(packages);
+  if (Deno.uid() !== 0) {
+    fail(
+      `\`task ${task}\` needs root, to make private network namespaces. Run:\n` +
+        `  sudo env "PATH=$PATH" ${Deno.execPath()} task ${task}`,
+    );
+  }
+  const trial = await run(["unshare", "--net", "--mount", "--pid", "--fork", "true"]);
+  if (trial.code !== 0) {
+    fail(`Cannot make namespaces: ${trial.stderr.trim()}\nA container needs --privileged.`);
+  }
+  const cached = await run([Deno.execPath(), "install"], { cwd: ROOT, timeoutMs: 600_000 });
+  if (cached.code !== 0) fail(`Cannot fetch the npm dependencies:\n${cached.stderr}`);
+}
+
+export async function installPackages(packages) {
+  const missing = Object.keys(packages).filter((program) => !which(program));
+  if (missing.length === 0) return;
+  const names = [...new Set(missing.map((program) => packages[program]))];
+  const install = ["apt-get", "install", "-y", "--no-install-recommends", ...names];
+  const advice = `Missing: ${missing.join(", ")}. On Debian or Ubuntu, run:\n` +
+    `  sudo apt-get update && sudo ${install.join(" ")}`;
+  if (Deno.uid() !== 0 || !which("apt-get")) fail(advice);
+
+  console.log(`Installing ${names.join(", ")} with apt-get`);
+  const options = { env: { DEBIAN_FRONTEND: "noninteractive" }, timeoutMs: 900_000 };
+  await run(["apt-get", "update"], options);
+  const { code, output } = await run(install, options);
+  if (code !== 0) fail(`${output}\n${advice}`);
+}
+
+function kubeCache() {
+  const cache = Deno.env.get("XDG_CACHE_HOME") || `${Deno.env.get("HOME") ?? "/root"}/.cache`;
+  return `${cache}/edgeproxy/kubernetes-${KUBE_VERSION}`;
+}
+
+function findKubeBinary(name) {
+  return which(name, Deno.env.get("KUBEBUILDER_ASSETS") ?? "") ??
+    which(name, `${kubeCache()}/bin`) ?? which(name);
+}
+
+function kubeAdvice(names) {
+  return `Missing: ${names.join(", ")} (Kubernetes 1.34). Put them on PATH or in ` +
+    "$KUBEBUILDER_ASSETS, or install micromamba, mamba or conda, and they will be fetched with:\n" +
+    `  micromamba create -y -p ${kubeCache()} -c conda-forge ${CONDA_PACKAGES.join(" ")}`;
+}
+
+/** The path of etcd or of a Kubernetes program. */
+export function kubeBinary(name) {
+  const path = findKubeBinary(name);
+  if (!path) throw new Error(kubeAdvice([name]));
+  return path;
+}
+
+async function isUsable(name) {
+  const path = findKubeBinary(name);
+  if (!path) return false;
+  // What $KUBEBUILDER_ASSETS holds was chosen; what PATH holds may be of any age.
+  if (path !== which(name) || !["kube-apiserver", "kube-proxy"].includes(name)) return true;
+  return (await run([path, "--version"])).stdout.includes("v1.34.");
+}
+
+/** Resolves to advice if the programs cannot be had. */
+export async function installKubernetes() {
+  const usable = await Promise.all(KUBE_PROGRAMS.map(isUsable));
+  const missing = KUBE_PROGRAMS.filter((_, i) => !usable[i]);
+  if (missing.length === 0) return;
+  const conda = ["micromamba", "mamba", "conda"].map((name) => which(name)).find(Boolean);
+  if (!conda) return kubeAdvice(missing);
+
+  console.log(`Installing ${CONDA_PACKAGES.join(", ")} from conda-forge into ${kubeCache()}`);
+  const create = [conda, "create", "-y", "-p", kubeCache(), "--override-channels"];
+  const { code, output } = await run([...create, "-c", "conda-forge", ...CONDA_PACKAGES], {
+    timeoutMs: 1_800_000,
+  });
+  if (code !== 0) return `${output}\n${kubeAdvice(missing)}`;
+}

@@ -1,0 +1,106 @@
+/** `deno task test [FILE | FOLDER]... [--filter TEXT] [--jobs N]`: each file in its own namespaces. */
+import { relative, resolve } from "node:path";
+import { parseArgs, stripVTControlCharacters } from "node:util";
+import { isolated } from "./lab/isolation.ts";
+import { ROOT } from "./lab/shell.ts";
+import { fail, installKubernetes, prepareMachine, TEST_PACKAGES } from "./lab/tools.ts";
+
+const USAGE = "Usage: deno task test [FILE | FOLDER]... [--filter TEXT] [--jobs N] [--long]";
+const FILE_TIMEOUT_MS = 10 * 60_000;
+const NEEDS_KUBERNETES = /ApiServer|kubeBinary/;
+
+function parseCommandLine() {
+  const options = {
+    filter: { type: "string" },
+    // Most tests wait more than they compute.
+    jobs: { type: "string", default: String(Math.min(2 * navigator.hardwareConcurrency, 12)) },
+    long: { type: "boolean" },
+  };
+  try {
+    const { values, positionals } = parseArgs({ args: Deno.args, options, allowPositionals: true });
+    if (!(Number(values.jobs) >= 1)) throw new Error("--jobs takes a number, 1 or more");
+    return { ...values, paths: positionals.length ? positionals : [`${ROOT}/tests`] };
+  } catch (error) {
+    fail(`${error.message}\n${USAGE}`);
+  }
+}
+
+function sourcesIn(path) {
+  if (!Deno.statSync(path).isDirectory) return [path];
+  return [...Deno.readDirSync(path)]
+    .map(({ name }) => `${path}/${name}`)
+    .filter((each) => each !== `${ROOT}/tests/ship`)
+    .flatMap(sourcesIn)
+    .filter((each) => each.endsWith(".ts"));
+}
+
+async function runFile(file, { filter, long }, live) {
+  const test = [Deno.execPath(), "test", "-A", "--no-check", "--unstable-net", file];
+  const [program, ...args] = isolated(filter ? [...test, "--filter", filter] : test);
+  const child = new Deno.Command(program, {
+    args,
+    cwd: ROOT,
+    env: {
+      ...long && { EDGEPROXY_SOAK: "long" },
+      ...!Deno.stdout.isTerminal() && { NO_COLOR: "1" },
+    },
+    stdin: "null",
+    stdout: "piped",
+    stderr: "piped",
+  }).spawn();
+
+  let output = "";
+  const show = (text) => live ? process.stdout.write(text) : undefined;
+  const timer = long ? undefined : setTimeout(() => {
+    output += `\n${file} was stopped after ${FILE_TIMEOUT_MS / 60_000} minutes\n`;
+    child.kill("SIGKILL");
+  }, FILE_TIMEOUT_MS);
+  await Promise.all([child.stdout, child.stderr].map(async (stream) => {
+    for await (const text of stream.pipeThrough(new TextDecoderStream())) {
+      output += text;
+      show(text);
+    }
+  }));
+  const { success } = await child.status;
+  clearTimeout(timer);
+
+  const summary = stripVTControlCharacters(output).match(/^(ok|FAILED) \| .*/gm)?.at(-1) ?? "";
+  const count = (word) => Number(summary.match(`(\\d+) ${word}`)?.[1] ?? 0);
+  // A test that was skipped, or a file that crashed, has not passed.
+  const failed = Math.max(count("failed") + count("ignored"), success && summary ? 0 : 1);
+  const passed = count("passed");
+  if (!live && passed + failed > 0) console.log(`${output.trim().replace(/\n\n+/g, "\n")}\n`);
+  return { file, passed, failed };
+}
+
+const options = parseCommandLine();
+const sources = options.paths.flatMap((path) => {
+  try {
+    return sourcesIn(resolve(path));
+  } catch (error) {
+    fail(`${error.message}\n${USAGE}`);
+  }
+});
+const needsKubernetes = (file) => NEEDS_KUBERNETES.test(Deno.readTextFileSync(file));
+// Files with an API server take longest, so they start first.
+const queue = [...new Set(sources)].filter((file) => file.endsWith("_test.ts")).sort()
+  .sort((a, b) => needsKubernetes(b) - needsKubernetes(a))
+  .map((file) => relative(ROOT, file));
+if (queue.length === 0) fail(`No *_test.ts file in ${options.paths.join(", ")}`);
+
+await prepareMachine("test", TEST_PACKAGES);
+const advice = sources.some(needsKubernetes) ? await installKubernetes() : undefined;
+if (advice) console.error(`${advice}\nThe tests that need them will fail.\n`);
+
+const live = queue.length === 1;
+const results = [];
+await Promise.all(Array.from({ length: Number(options.jobs) }, async () => {
+  while (queue.length) results.push(await runFile(queue.shift(), options, live));
+}));
+
+const total = (field) => results.reduce((sum, result) => sum + result[field], 0);
+for (const { file, failed } of results) if (failed) console.log(`FAILED ${file} (${failed})`);
+if (advice && total("failed")) console.log(advice);
+if (total("passed") + total("failed") === 0) console.log("No test matches the filter.");
+console.log(`${total("passed")} passed, ${total("failed")} failed`);
+Deno.exit(total("failed") || !total("passed") ? 1 : 0);
