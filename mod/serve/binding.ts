@@ -1,0 +1,60 @@
+/** A listener that is wanted on an address, and opened as soon as the address can be had. */
+import { joinHostPort } from "../../rules/address.ts";
+import type { ListenAddress } from "../config/settings.ts";
+import { log } from "../log/log.ts";
+import { describeError } from "../log/operator_error.ts";
+
+const FIRST_RETRY_MS = 100;
+const LAST_RETRY_MS = 5000;
+
+export type Close = () => void | Promise<void>;
+
+export class Binding {
+  /** Why it is not listening now. */
+  failure?: unknown;
+  #close?: Close;
+  #timer?: ReturnType<typeof setTimeout>;
+  #failures = 0;
+
+  constructor(
+    private readonly purpose: string,
+    readonly address: ListenAddress,
+    private readonly open: (address: ListenAddress) => Close,
+  ) {
+    this.#try();
+  }
+
+  async close(): Promise<void> {
+    clearTimeout(this.#timer);
+    const close = this.#close;
+    this.#close = undefined;
+    await close?.();
+  }
+
+  get description(): string {
+    return `${this.purpose} on ${joinHostPort(this.address.hostname, this.address.port)}`;
+  }
+
+  #try(): void {
+    try {
+      this.#close = this.open(this.address);
+      this.failure = undefined;
+      if (this.#failures > 1) log.info(`Now serving ${this.description}`);
+    } catch (error) {
+      this.failure = error;
+      const delay = Math.min(LAST_RETRY_MS, FIRST_RETRY_MS * 2 ** this.#failures);
+      this.#timer = setTimeout(() => this.#try(), delay);
+      // The first failure may be a listener of our own that is still closing.
+      if (++this.#failures !== 2) return;
+      log.warn(`Cannot serve ${this.description}, and will keep trying. ${mendFor(error)}`, {
+        error: describeError(error),
+      });
+    }
+  }
+}
+
+export function mendFor(error: unknown): string {
+  return error instanceof Deno.errors.AddrInUse
+    ? "Stop the program that holds the port (`ss -ltnp` names it), or choose another port"
+    : "Check that the host has this address, and that edgeproxy may open this port";
+}

@@ -1,0 +1,80 @@
+/** What the HTTP listeners share. */
+import type { ListenAddress } from "../config/settings.ts";
+import { log } from "../log/log.ts";
+import { describeError } from "../log/operator_error.ts";
+import type { Close } from "./binding.ts";
+
+export type Handler = (request: Request) => Response | Promise<Response>;
+
+const NO_SNIFF = { "X-Content-Type-Options": "nosniff" };
+
+export function jsonResponse(json: string, status = 200, headers: object = {}): Response {
+  return new Response(json, {
+    status,
+    headers: { "Content-Type": "application/json", ...NO_SNIFF, ...headers },
+  });
+}
+
+export function textResponse(text: string, status = 200, type = "text/plain"): Response {
+  return new Response(text, {
+    status,
+    headers: { "Content-Type": `${type}; charset=utf-8`, ...NO_SNIFF },
+  });
+}
+
+export function route(handlers: Record<string, Handler>): Handler {
+  return (request) => {
+    const handler = handlers[URL.parse(request.url)?.pathname ?? ""];
+    return handler ? handler(request) : textResponse("404 page not found\n", 404);
+  };
+}
+
+/** As in Go, either wildcard serves both families, or the only one that the host has. */
+export function serveHttp(address: ListenAddress, handler: Handler): Close {
+  if (!["", "0.0.0.0", "::"].includes(address.hostname)) return serveOn(address, handler);
+  const serveIpv4 = (): Close => serveOn({ ...address, hostname: "0.0.0.0" }, handler);
+  let closeIpv6: Close;
+  try {
+    closeIpv6 = serveOn({ ...address, hostname: "::" }, handler);
+  } catch (error) {
+    if (error instanceof Deno.errors.AddrInUse) throw error;
+    return serveIpv4();
+  }
+  if (!wildcardIsIpv6Only()) return closeIpv6;
+  try {
+    const closeIpv4 = serveIpv4();
+    return async () => void await Promise.all([closeIpv4(), closeIpv6()]);
+  } catch (error) {
+    closeIpv6();
+    throw error;
+  }
+}
+
+function serveOn({ hostname, port }: ListenAddress, handler: Handler): Close {
+  // An abort, where `shutdown` would wait for ever on a client that sent half a request.
+  const stop = new AbortController();
+  const server = Deno.serve({ hostname, port, signal: stop.signal, onListen, onError }, handler);
+  const finished = server.finished.catch((error) =>
+    log.error("A listener has failed", { hostname, port, error: describeError(error) })
+  );
+  return () => {
+    stop.abort();
+    return finished;
+  };
+}
+
+/** Replaces Deno's own line on standard output. */
+function onListen(): void {}
+
+function onError(error: unknown): Response {
+  log.error("Cannot answer an HTTP request", { error: describeError(error) });
+  return textResponse("internal error\n", 500);
+}
+
+function wildcardIsIpv6Only(): boolean {
+  try {
+    return Deno.readTextFileSync("/proc/sys/net/ipv6/bindv6only").trim() === "1";
+  } catch {
+    return false;
+  }
+}

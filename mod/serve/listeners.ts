@@ -1,0 +1,63 @@
+/** The health port and the metrics port. */
+import type { ListenAddress, Settings } from "../config/settings.ts";
+import { describeError, OperatorError } from "../log/operator_error.ts";
+import { Binding, mendFor } from "./binding.ts";
+import type { Health } from "./health.ts";
+import { type Handler, jsonResponse, route, serveHttp, textResponse } from "./http.ts";
+import type { Metrics } from "./metrics.ts";
+
+export type ListenerSettings = Pick<
+  Settings,
+  "healthzAddress" | "metricsAddress" | "bindAddressHardFail" | "configz"
+>;
+
+export interface Listeners {
+  /** Resolves once the ports are free again. */
+  close(): Promise<void>;
+}
+
+/** A port that cannot be had is retried or, with `bindAddressHardFail`, is an OperatorError. */
+export function startListeners(
+  settings: ListenerSettings,
+  health: Health,
+  metrics: Metrics,
+): Listeners {
+  const check = (endpoint: "healthz" | "livez"): Response => {
+    const { status, body } = health[endpoint]();
+    metrics.answered(endpoint, status);
+    return jsonResponse(JSON.stringify(body), status);
+  };
+  const bindings = [
+    ...bind("health checks", settings.healthzAddress, {
+      "/healthz": () => check("healthz"),
+      "/livez": () => check("livez"),
+    }),
+    ...bind("metrics", settings.metricsAddress, {
+      "/metrics": async () =>
+        textResponse(await metrics.scrape(), 200, "text/plain; version=0.0.4"),
+      "/healthz": () => textResponse("ok"),
+      "/proxyMode": () => textResponse("nftables"),
+      "/configz": () =>
+        jsonResponse(JSON.stringify({ "kubeproxy.config.k8s.io": settings.configz })),
+    }),
+  ];
+  const close = async (): Promise<void> => {
+    await Promise.all(bindings.map((binding) => binding.close()));
+  };
+
+  const failed = settings.bindAddressHardFail && bindings.find(({ failure }) => failure);
+  if (!failed) return { close };
+  close();
+  throw new OperatorError(`Cannot serve ${failed.description}: ${describeError(failed.failure)}`, {
+    mend: mendFor(failed.failure),
+    cause: failed.failure,
+  });
+}
+
+function bind(
+  purpose: string,
+  address: ListenAddress | undefined,
+  handlers: Record<string, Handler>,
+): Binding[] {
+  return address ? [new Binding(purpose, address, (at) => serveHttp(at, route(handlers)))] : [];
+}

@@ -1,0 +1,51 @@
+/** Connecting with a deadline, and joining two connections. */
+
+const BUFFER_BYTES = 32 * 1024;
+
+export interface Target {
+  readonly address: string;
+  readonly port: number;
+}
+
+/** An attempt that times out or is stopped gives its socket back at once. */
+export async function connect(
+  { address, port }: Target,
+  timeoutMs: number,
+  stop: AbortSignal,
+): Promise<Deno.TcpConn> {
+  stop.throwIfAborted();
+  const attempt = new AbortController();
+  const abort = (): void => attempt.abort();
+  const timer = setTimeout(abort, timeoutMs);
+  stop.addEventListener("abort", abort);
+  try {
+    return await Deno.connect({ hostname: address, port, signal: attempt.signal });
+  } finally {
+    clearTimeout(timer);
+    stop.removeEventListener("abort", abort);
+  }
+}
+
+/** Copies both ways until both have ended. Rejects as soon as either connection fails. */
+export async function splice(one: Deno.TcpConn, other: Deno.TcpConn): Promise<void> {
+  for (const connection of [one, other]) {
+    connection.setNoDelay(true);
+    connection.setKeepAlive(true);
+  }
+  await Promise.all([copy(one, other), copy(other, one)]);
+}
+
+/** Reads no more until the last piece is written, so a slow reader slows the sender. */
+async function copy(from: Deno.TcpConn, to: Deno.TcpConn): Promise<void> {
+  const buffer = new Uint8Array(BUFFER_BYTES);
+  for (let length; (length = await from.read(buffer)) !== null;) {
+    let written = 0;
+    try {
+      while (written < length) written += await to.write(buffer.subarray(written, length));
+    } catch {
+      // `to` has gone, perhaps after a last answer, which the other direction is to deliver.
+      return;
+    }
+  }
+  await to.closeWrite().catch(() => {});
+}
