@@ -43,8 +43,15 @@ export function splitCidr(cidr: string): { address: string; length: number } {
 }
 
 export function cidrContains(cidr: string, address: string): boolean {
-  return familyOf(cidr) === familyOf(address) &&
-    ipaddr.parse(address).match(ipaddr.parseCIDR(cidr));
+  if (familyOf(cidr) !== familyOf(address)) return false;
+  // Asked of every endpoint, so most IPv4 misses are settled on the text of the whole octets.
+  if (familyOf(cidr) === "ip") {
+    let end = 0;
+    const wholeOctets = Math.min(3, Number(cidr.slice(cidr.indexOf("/") + 1)) >> 3);
+    for (let i = 0; i < wholeOctets; i++) end = cidr.indexOf(".", end) + 1;
+    if (!address.startsWith(cidr.slice(0, end))) return false;
+  }
+  return ipaddr.parse(address).match(ipaddr.parseCIDR(cidr));
 }
 
 export function anyContains(cidrs: readonly string[], address: string): boolean {

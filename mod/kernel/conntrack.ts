@@ -1,0 +1,93 @@
+/** Deleting tracked flows over ctnetlink, so that a node needs no `conntrack` program. */
+import { addressFromBytes } from "../../rules/address.ts";
+import type { Family, Protocol } from "../../rules/model.ts";
+import { PROTOCOL_NUMBERS } from "../../rules/nft.ts";
+import type { Flow } from "../../rules/stale_flows.ts";
+import { Errno, SystemError } from "./libc.ts";
+import { FAMILY_NUMBERS, netfilterHeader, NETLINK_NETFILTER, NetlinkSocket } from "./netlink.ts";
+import { attribute, type Attributes, attributes, hostUint32Bytes } from "./netlink_message.ts";
+import { nested, networkNumber } from "./netlink_message.ts";
+
+// From linux/netfilter/nfnetlink_conntrack.h.
+const Request = { GET: 0x101, DELETE: 0x102 };
+const Attr = { ORIGINAL: 1, REPLY: 2, STATUS: 3, ID: 12, ZONE: 18, FILTER: 25 };
+const Tuple = { ADDRESSES: 1, TRANSPORT: 2 };
+const Transport = { NUMBER: 1, SOURCE_PORT: 2, DESTINATION_PORT: 3 };
+const ADDRESS_ATTRS = { ip: { source: 1, destination: 2 }, ip6: { source: 3, destination: 4 } };
+const FILTER_ORIGINAL_FLAGS = 1;
+const FILTER_BY_PROTOCOL = 1 << 3;
+const SEEN_REPLY = 2;
+/** How long a sweep may hold up the loop that commits rules. */
+const SLICE_MS = 1;
+
+/** Does one sweep at a time. */
+export class Conntrack implements Disposable {
+  readonly #reader = new NetlinkSocket(NETLINK_NETFILTER);
+  readonly #deleter = new NetlinkSocket(NETLINK_NETFILTER);
+
+  /**
+   * Streams the table, and returns how many flows went. Call after the commit: any sooner, and
+   * the old rules would pin the flow again.
+   */
+  async deleteFlows(
+    family: Family,
+    protocol: Protocol,
+    isStale: (flow: Flow) => boolean,
+  ): Promise<number> {
+    const header = netfilterHeader(FAMILY_NUMBERS[family]);
+    const number = attribute(Transport.NUMBER, Uint8Array.of(PROTOCOL_NUMBERS[protocol]));
+    const ofProtocol = [
+      nested(Attr.ORIGINAL, nested(Tuple.TRANSPORT, number)),
+      nested(Attr.FILTER, attribute(FILTER_ORIGINAL_FLAGS, hostUint32Bytes(FILTER_BY_PROTOCOL))),
+    ];
+    let deleted = 0;
+    let sliceEnd = performance.now() + SLICE_MS;
+    for await (const messages of this.#reader.slowDump(Request.GET, header, ...ofProtocol)) {
+      for (const { body } of messages) {
+        const entry = attributes(body, 4);
+        const flow = decodeFlow(entry, family, protocol);
+        if (flow && isStale(flow) && this.#delete(header, entry)) deleted++;
+        if (performance.now() < sliceEnd) continue;
+        await new Promise((resolve) => setTimeout(resolve));
+        sliceEnd = performance.now() + SLICE_MS;
+      }
+    }
+    return deleted;
+  }
+
+  [Symbol.dispose](): void {
+    this.#reader[Symbol.dispose]();
+    this.#deleter[Symbol.dispose]();
+  }
+
+  /** With the entry's id, so that a new flow between the same ports is spared. */
+  #delete(header: Uint8Array, entry: Attributes): boolean {
+    const identity = [Attr.ID, Attr.ZONE]
+      .flatMap((type) => entry[type] ? [attribute(type, entry[type])] : []);
+    try {
+      const tuple = nested(Attr.ORIGINAL, entry[Attr.ORIGINAL]!);
+      this.#deleter.request(Request.DELETE, header, tuple, ...identity);
+      return true;
+    } catch (error) {
+      if (error instanceof SystemError && error.errno === Errno.ENOENT) return false;
+      throw error;
+    }
+  }
+}
+
+/** Undefined for another protocol's entry, which a kernel that ignores the filter would send. */
+function decodeFlow(entry: Attributes, family: Family, protocol: Protocol): Flow | undefined {
+  const [original, reply] = [attributes(entry[Attr.ORIGINAL]), attributes(entry[Attr.REPLY])];
+  const transport = attributes(original[Tuple.TRANSPORT]);
+  const address = attributes(original[Tuple.ADDRESSES])[ADDRESS_ATTRS[family].destination];
+  const replyAddress = attributes(reply[Tuple.ADDRESSES])[ADDRESS_ATTRS[family].source];
+  if (transport[Transport.NUMBER]?.[0] !== PROTOCOL_NUMBERS[protocol]) return undefined;
+  return address && replyAddress && {
+    protocol,
+    address: addressFromBytes(address),
+    port: networkNumber(transport[Transport.DESTINATION_PORT]),
+    replyAddress: addressFromBytes(replyAddress),
+    replyPort: networkNumber(attributes(reply[Tuple.TRANSPORT])[Transport.SOURCE_PORT]),
+    answered: (networkNumber(entry[Attr.STATUS]) & SEEN_REPLY) !== 0,
+  };
+}

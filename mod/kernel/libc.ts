@@ -1,0 +1,66 @@
+/** The C library's calls that Deno has no API for. */
+
+const TRANSFER = { parameters: ["i32", "buffer", "usize", "i32"], result: "i32" } as const;
+
+const SYMBOLS = {
+  __errno_location: { parameters: [], result: "pointer" },
+  strerror: { parameters: ["i32"], result: "pointer" },
+  socket: { parameters: ["i32", "i32", "i32"], result: "i32" },
+  bind: { parameters: ["i32", "buffer", "u32"], result: "i32" },
+  getsockname: { parameters: ["i32", "buffer", "buffer"], result: "i32" },
+  getsockopt: { parameters: ["i32", "i32", "i32", "buffer", "buffer"], result: "i32" },
+  setsockopt: { parameters: ["i32", "i32", "i32", "buffer", "u32"], result: "i32" },
+  send: TRANSFER,
+  recv: TRANSFER,
+  sendAsync: { ...TRANSFER, name: "send", nonblocking: true },
+  recvAsync: { ...TRANSFER, name: "recv", nonblocking: true },
+  close: { parameters: ["i32"], result: "i32" },
+  eventfd: { parameters: ["u32", "i32"], result: "i32" },
+  eventfd_write: { parameters: ["i32", "u64"], result: "i32" },
+  poll: { parameters: ["buffer", "usize", "i32"], result: "i32", nonblocking: true },
+  malloc_trim: { parameters: ["usize"], result: "i32", optional: true },
+} as const satisfies Deno.ForeignLibraryInterface;
+
+type Libc = Deno.DynamicLibrary<typeof SYMBOLS>["symbols"];
+
+let loaded: Libc | undefined;
+let errnoView: Deno.UnsafePointerView | undefined;
+
+export function libc(): Libc {
+  if (!loaded) {
+    loaded = Deno.dlopen("libc.so.6", SYMBOLS).symbols;
+    errnoView = new Deno.UnsafePointerView(loaded.__errno_location()!);
+  }
+  return loaded;
+}
+
+export const Errno = { EPERM: 1, ENOENT: 2, EINTR: 4, EAGAIN: 11, ENOBUFS: 105 } as const;
+
+export class SystemError extends Error {
+  readonly errno: number;
+
+  constructor(what: string, errno: number) {
+    super(`${what}: ${Deno.UnsafePointerView.getCString(libc().strerror(errno)!)}`);
+    this.errno = errno;
+  }
+}
+
+/** Read at once after a blocking call on this thread has failed. */
+export function errno(): number {
+  return errnoView?.getInt32() ?? 0;
+}
+
+export function lastError(what = "System call failed"): SystemError {
+  return new SystemError(what, errno());
+}
+
+/** The result of a call that gives -1 for failure. */
+export function checked(result: number, what: string): number {
+  if (result < 0) throw lastError(what);
+  return result;
+}
+
+/** Gives freed C heap back to the system: a large transaction leaves many megabytes of it. */
+export function trimHeap(): void {
+  libc().malloc_trim?.(0n);
+}

@@ -1,0 +1,126 @@
+/** The one way in which rules reach the kernel: JSON, through the distribution's libnftables. */
+import { OperatorError } from "../log/operator_error.ts";
+import { netfilterDescriptors, NETLINK_NETFILTER, NetlinkSocket, portIdOf } from "./netlink.ts";
+
+const SYMBOLS = {
+  nft_ctx_new: { parameters: ["u32"], result: "pointer" },
+  nft_ctx_free: { parameters: ["pointer"], result: "void" },
+  nft_ctx_output_set_flags: { parameters: ["pointer", "u32"], result: "void" },
+  nft_ctx_set_dry_run: { parameters: ["pointer", "bool"], result: "void" },
+  nft_ctx_buffer_output: { parameters: ["pointer"], result: "i32" },
+  nft_ctx_buffer_error: { parameters: ["pointer"], result: "i32" },
+  nft_ctx_get_output_buffer: { parameters: ["pointer"], result: "pointer" },
+  nft_ctx_get_error_buffer: { parameters: ["pointer"], result: "pointer" },
+  // On another thread: a large load, or a wait for another program's commit, can take seconds.
+  nft_run_cmd_from_buffer: { parameters: ["pointer", "buffer"], result: "i32", nonblocking: true },
+} as const satisfies Deno.ForeignLibraryInterface;
+
+/** The output flag for JSON turns JSON input on too. */
+const JSON_FLAG = 1 << 4;
+const encoder = new TextEncoder();
+
+type Library = Deno.DynamicLibrary<typeof SYMBOLS>;
+
+/** The transaction was refused, and nothing of it applied. */
+export class NftError extends Error {}
+
+/** What the agent needs of libnftables. */
+export interface Transactions {
+  /** All of the commands, atomically, or none. */
+  run(commands: readonly object[]): Promise<void>;
+  /** As `run`, but the kernel then takes it all back. */
+  check(commands: readonly object[]): Promise<void>;
+}
+
+export class Libnftables implements Transactions {
+  readonly #library: Library;
+  readonly #context: Deno.PointerValue;
+  readonly #socket: number | undefined;
+  /** A context does one thing at a time. */
+  #turn: Promise<unknown> = Promise.resolve();
+
+  private constructor(library: Library) {
+    this.#library = library;
+    const others = netfilterDescriptors();
+    this.#context = library.symbols.nft_ctx_new(0);
+    this.#socket = netfilterDescriptors().find((fd) => !others.includes(fd));
+    library.symbols.nft_ctx_output_set_flags(this.#context, JSON_FLAG);
+    library.symbols.nft_ctx_buffer_output(this.#context);
+    library.symbols.nft_ctx_buffer_error(this.#context);
+  }
+
+  static open(): Libnftables {
+    let library: Library;
+    try {
+      library = Deno.dlopen("libnftables.so.1", SYMBOLS);
+    } catch (cause) {
+      throw new OperatorError("Cannot load libnftables.so.1", {
+        mend: "Install the package libnftables1 (Debian, Ubuntu, SUSE) or nftables (others)",
+        cause,
+      });
+    }
+    try {
+      // Where it cannot open this socket, the library ends the whole process.
+      new NetlinkSocket(NETLINK_NETFILTER)[Symbol.dispose]();
+    } catch (cause) {
+      library.close();
+      throw new OperatorError("This kernel offers no netfilter netlink socket", {
+        mend: "Load the nfnetlink module (CONFIG_NETFILTER_NETLINK), and allow AF_NETLINK",
+        cause,
+      });
+    }
+    return new Libnftables(library);
+  }
+
+  /** The sender that the kernel's notifications name for our own commits. */
+  get portId(): number {
+    if (this.#socket === undefined) throw new Error("libnftables has opened no netlink socket");
+    return portIdOf(this.#socket);
+  }
+
+  async run(commands: readonly object[]): Promise<void> {
+    await this.#call(commands, false);
+  }
+
+  async check(commands: readonly object[]): Promise<void> {
+    await this.#call(commands, true);
+  }
+
+  /** The library has no call for this, but heads each listing with it. Needs NET_ADMIN. */
+  async version(): Promise<string> {
+    const listing = JSON.parse(await this.#call([{ list: { tables: {} } }], false));
+    return listing.nftables[0].metainfo.version;
+  }
+
+  /** Call only once every transaction has settled. */
+  close(): void {
+    this.#library.symbols.nft_ctx_free(this.#context);
+    this.#library.close();
+  }
+
+  #call(commands: readonly object[], dryRun: boolean): Promise<string> {
+    const input = encoder.encode(`${JSON.stringify({ nftables: commands })}\0`);
+    const { symbols } = this.#library;
+    const result = this.#turn.then(async () => {
+      symbols.nft_ctx_set_dry_run(this.#context, dryRun);
+      const status = await symbols.nft_run_cmd_from_buffer(this.#context, input);
+      // Reading a buffer is also what empties it.
+      const output = readText(symbols.nft_ctx_get_output_buffer(this.#context));
+      const errors = readText(symbols.nft_ctx_get_error_buffer(this.#context));
+      if (status !== 0) throw new NftError(firstError(errors));
+      return output;
+    });
+    this.#turn = result.catch(() => {});
+    return result;
+  }
+}
+
+function readText(pointer: Deno.PointerValue): string {
+  return pointer ? Deno.UnsafePointerView.getCString(pointer) : "";
+}
+
+/** The rest repeats it for each element, or quotes the whole input. */
+function firstError(errors: string): string {
+  const line = /Error: (.*)/.exec(errors)?.[1] ?? errors.trim().split("\n")[0];
+  return line.slice(0, 300) || "libnftables failed without a message";
+}

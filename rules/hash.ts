@@ -1,0 +1,21 @@
+/** 64 well-mixed bits of a text, as two words. It tells texts apart; it keeps no secret. */
+export function hashWords(text: string): [number, number] {
+  let [high, low] = [0x811c9dc5, 0x9e3779b9];
+  for (let i = 0; i < text.length; i++) {
+    const code = text.charCodeAt(i);
+    high = Math.imul(high ^ code, 0x01000193);
+    low = Math.imul(low ^ code, 0x85ebca6b);
+    low ^= low >>> 15;
+  }
+  return [avalanche(high + low), avalanche(low)];
+}
+
+export function hashHex(text: string): string {
+  return hashWords(text).map((word) => word.toString(16).padStart(8, "0")).join("");
+}
+
+function avalanche(word: number): number {
+  word = Math.imul(word ^ word >>> 16, 0x7feb352d);
+  word = Math.imul(word ^ word >>> 15, 0x846ca68b);
+  return (word ^ word >>> 16) >>> 0;
+}

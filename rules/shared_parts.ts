@@ -1,0 +1,55 @@
+/** Parts of a table that stay for as long as anything uses them. */
+export class SharedParts<Part> {
+  readonly #entries = new Map<string, { readonly part: Part; users: number }>();
+  /** How each name that came or went stood when recording began. */
+  #before?: Map<string, Part | undefined>;
+
+  get(name: string): Part | undefined {
+    return this.#entries.get(name)?.part;
+  }
+
+  *values(): Generator<Part> {
+    for (const { part } of this.#entries.values()) yield part;
+  }
+
+  /** `make` is called for the first user only. */
+  hold(name: string, make: () => Part): void {
+    const entry = this.#entries.get(name);
+    if (entry) {
+      entry.users++;
+      return;
+    }
+    this.#note(name, undefined);
+    this.#entries.set(name, { part: make(), users: 1 });
+  }
+
+  /** The part, if that was its last user. */
+  release(name: string): Part | undefined {
+    const entry = this.#entries.get(name);
+    if (!entry || --entry.users) return undefined;
+    this.#note(name, entry.part);
+    this.#entries.delete(name);
+    return entry.part;
+  }
+
+  startRecording(): void {
+    this.#before = new Map();
+  }
+
+  /** The net effect since recording began: a part that went and came back the same is none. */
+  finishRecording(same: (a: Part, b: Part) => boolean = () => true): { put: Part[]; gone: Part[] } {
+    const put: Part[] = [];
+    const gone: Part[] = [];
+    for (const [name, before] of this.#before ?? []) {
+      const after = this.get(name);
+      if (after && !(before && same(before, after))) put.push(after);
+      if (before && !after) gone.push(before);
+    }
+    this.#before = undefined;
+    return { put, gone };
+  }
+
+  #note(name: string, before: Part | undefined): void {
+    if (this.#before && !this.#before.has(name)) this.#before.set(name, before);
+  }
+}
