@@ -1,0 +1,90 @@
+/** What a command line asks for. Every flag's value is checked here. */
+import { Given, parseOrRefuse } from "../config/given.ts";
+import { closest } from "../config/suggest.ts";
+import { ALL_SETTINGS } from "../config/table/table.ts";
+import type { Command, Flag } from "./command.ts";
+import { COMMANDS } from "./commands.ts";
+import { splitArguments, usageError } from "./flags.ts";
+import { CLEANUP, HELP, INIT_ONLY, PROGRAM_FLAGS } from "./program_flags.ts";
+
+export interface CommandLine {
+  /** Absent where none was named. */
+  readonly commandName?: string;
+  readonly operands: readonly string[];
+  readonly wantsHelp: boolean;
+  readonly settingFlags: Given;
+  /** The names of all flags that were given. */
+  readonly flagNames: readonly string[];
+  option<T>(flag: Flag<T>): T;
+}
+
+export function parseCommandLine(args: readonly string[]): CommandLine {
+  // A flag may come before the command, so those of every command are known here.
+  const ownFlags = COMMANDS.flatMap((command) => command.flags ?? []);
+  const { flags, words } = splitArguments(args, [...PROGRAM_FLAGS, ...ALL_SETTINGS, ...ownFlags]);
+  const option = <T>({ flag, type, default: byDefault }: Flag<T>): T =>
+    flags.has(flag) ? parseOrRefuse(type, flags.get(flag), { name: `--${flag}` }) : byDefault;
+
+  const settingFlags = new Given();
+  for (const setting of ALL_SETTINGS) {
+    const { flag } = setting;
+    if (!flag || !flags.has(flag)) continue;
+    // An empty flag resets the file's value to the default, unless empty is a value of its own.
+    const resets = flags.get(flag) === "" && typeof setting.default === "string";
+    const value = resets ? setting.default : option({ ...setting, flag });
+    settingFlags.set(setting, { name: `--${flag}`, value });
+  }
+
+  const saysHelp = words[0] === "help";
+  const [word, ...operands] = words.slice(saysHelp ? 1 : 0);
+  const named = new Set([
+    ...option(INIT_ONLY) ? ["setup"] : [],
+    ...option(CLEANUP) ? ["cleanup"] : [],
+    ...word === undefined || word === "run" ? [] : [knownCommand(word).name],
+  ]);
+  if (named.size > 1) {
+    throw usageError(`Cannot do both ${[...named].join(" and ")}`, "Ask for one at a time");
+  }
+  return {
+    commandName: [...named][0] ?? word,
+    operands,
+    wantsHelp: saysHelp || option(HELP),
+    settingFlags,
+    flagNames: [...flags.keys()],
+    option,
+  };
+}
+
+export function knownCommand(name: string): Command {
+  const command = COMMANDS.find((each) => each.name === name);
+  if (command) return command;
+  const meant = closest(name, COMMANDS.map((each) => each.name));
+  throw usageError(
+    `Unknown command "${name}"`,
+    switchHint(name) ?? (meant && `Did you mean ${meant}?`),
+  );
+}
+
+/** Refuses operands and flags that are not this command's. */
+export function checkUsage(command: Command, line: CommandLine): void {
+  const seeHelp = `See edgeproxy ${command.name} --help`;
+  const extra = line.operands[command.operand ? 1 : 0];
+  if (extra !== undefined) {
+    throw usageError(`${command.name} has no use for "${extra}"`, switchHint(extra) ?? seeHelp);
+  }
+  if (command.operand?.startsWith("<") && !line.operands.length) {
+    throw usageError(`${command.name} needs ${command.operand}`, `Try: ${command.examples[0]}`);
+  }
+  for (const name of line.flagNames) {
+    const owners = COMMANDS.filter((each) => each.flags?.some(({ flag }) => flag === name));
+    if (owners.length && !owners.includes(command)) {
+      const names = owners.map((owner) => owner.name).join(", ");
+      throw usageError(`--${name} is a flag of ${names}, not of ${command.name}`, seeHelp);
+    }
+  }
+  for (const flag of command.flags ?? []) line.option(flag);
+}
+
+function switchHint(word: string): string | undefined {
+  if (/^(?:true|false)$/i.test(word)) return `Join a switch to its value, as in --flag=${word}`;
+}

@@ -1,0 +1,71 @@
+/** The program: from arguments to an exit status. */
+import { type LoadedSettings, loadSettings } from "../config/load.ts";
+import { TABLE } from "../config/table/table.ts";
+import { configureLog, escapeControls, log, type LogSettings } from "../log/log.ts";
+import { describeError, OperatorError } from "../log/operator_error.ts";
+import { checkUsage, type CommandLine, knownCommand, parseCommandLine } from "./command_line.ts";
+import { VERSION, WRITE_CONFIG_TO } from "./program_flags.ts";
+
+export async function main(args: readonly string[]): Promise<number> {
+  let logFormat: LogSettings["format"] = "text";
+  const useLog = (settings: LogSettings): void => {
+    configureLog(settings);
+    logFormat = settings.format;
+  };
+  try {
+    const line = parseCommandLine(args);
+    if (await answeredAboutItself(line)) return 0;
+    // So that a bad file is reported in the format that the flag asked for.
+    if (line.settingFlags.value(TABLE.loggingFormat) === "json") {
+      useLog({ format: "json", verbosity: 0 });
+    }
+    const loaded = loadSettings(line.settingFlags);
+    useLog(loaded.settings.log);
+    return await runCommand(line, loaded) ?? Deno.exitCode;
+  } catch (error) {
+    return report(error, logFormat);
+  }
+}
+
+async function answeredAboutItself(line: CommandLine): Promise<boolean> {
+  const version = line.option(VERSION);
+  if (line.wantsHelp) {
+    const { helpText } = await import("./help.ts");
+    console.log(helpText(line.commandName ? knownCommand(line.commandName) : undefined));
+  } else if (version === true || version === "raw") {
+    const { versionText } = await import("./version_text.ts");
+    console.log(await versionText(version === "raw"));
+  } else return false;
+  return true;
+}
+
+async function runCommand(line: CommandLine, loaded: LoadedSettings): Promise<number | void> {
+  const command = knownCommand(line.commandName ?? "run");
+  checkUsage(command, line);
+  const configTarget = line.option(WRITE_CONFIG_TO);
+  const logsAll = command.logsSettings && !configTarget;
+  for (const { level, message } of loaded.notes) {
+    if (logsAll || level === "warn") log[level](message);
+  }
+  if (logsAll && line.option(VERSION)) log.info("No effect in edgeproxy: --version with a value");
+  if (configTarget) {
+    const { writeConfig } = await import("./write_config.ts");
+    return writeConfig(configTarget, loaded.settings);
+  }
+  if (command.needsLinux && Deno.build.os !== "linux") {
+    throw new OperatorError(`edgeproxy ${command.name} needs Linux, and this is ${Deno.build.os}`, {
+      mend: "Run it on a Linux node; render works anywhere",
+    });
+  }
+  return await command.start({ loaded, operand: line.operands[0], option: line.option });
+}
+
+function report(error: unknown, logFormat: LogSettings["format"]): number {
+  // The reader of our output has had enough, as `head` does.
+  if (error instanceof Deno.errors.BrokenPipe) return 1;
+  const expected = error instanceof OperatorError;
+  const stack = !expected && error instanceof Error ? error.stack : undefined;
+  if (logFormat === "json") log.error(describeError(error), { stack });
+  else console.error(`edgeproxy: ${stack ?? escapeControls(describeError(error))}`);
+  return expected ? error.exitStatus : 1;
+}

@@ -1,0 +1,46 @@
+/** The flags that choose what the program does, as against how it is set. */
+import { boolean, scalar, text } from "../config/value_types.ts";
+import type { Flag } from "./command.ts";
+
+export const HELP: Flag<boolean> = {
+  flag: "help",
+  short: "h",
+  type: boolean,
+  default: false,
+  help: "Show this help.",
+};
+
+/** With a version as its value, kube-proxy runs on and reports that version as its own. */
+export const VERSION: Flag<boolean | string> = {
+  flag: "version",
+  type: scalar<boolean | string>(
+    undefined,
+    "no value, or raw",
+    (word) => /^(?:raw$|v\d)/.test(word) ? word : boolean.parse(word),
+  ),
+  default: false,
+  help: "Print the version, commit, Deno and libnftables; as JSON with --version=raw.",
+};
+
+export const INIT_ONLY: Flag<boolean> = {
+  flag: "init-only",
+  type: boolean,
+  default: false,
+  help: "The same as the setup command.",
+};
+
+export const CLEANUP: Flag<boolean> = {
+  flag: "cleanup",
+  type: boolean,
+  default: false,
+  help: "The same as the cleanup command.",
+};
+
+export const WRITE_CONFIG_TO: Flag<string> = {
+  flag: "write-config-to",
+  type: text("PATH"),
+  default: "",
+  help: "Write the settings in effect as a configuration file, and exit.",
+};
+
+export const PROGRAM_FLAGS: readonly Flag[] = [HELP, VERSION, INIT_ONLY, CLEANUP, WRITE_CONFIG_TO];

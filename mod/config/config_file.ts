@@ -1,0 +1,70 @@
+/** From a file's text to the KubeProxyConfiguration in it, with every scalar left as text. */
+import { FAILSAFE_SCHEMA, loadAll, mergeTag, nullCoreTag, YAMLException } from "js-yaml";
+import { OperatorError } from "../log/operator_error.ts";
+import { badValue, type Note } from "./given.ts";
+import { readTextFile } from "./text_file.ts";
+
+export const API_VERSION = "kubeproxy.config.k8s.io/v1alpha1";
+export const KIND = "KubeProxyConfiguration";
+
+/** No ConfigMap can hold more. */
+const MAX_BYTES = 1024 * 1024;
+/** The table knows each field's type, so YAML need not guess: a node may be named 007. */
+const SCHEMA = FAILSAFE_SCHEMA.withTags(nullCoreTag, mergeTag);
+const LIMITS = { maxAliases: 16, maxDepth: 16 };
+
+export type Mapping = Readonly<Record<string, unknown>>;
+
+export function isMapping(value: unknown): value is Mapping {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+export function readConfigFile(path: string, notes: Note[]): Mapping {
+  const documents = parseYaml(path, readTextFile(path, MAX_BYTES), notes).filter(Boolean);
+  const mappings = documents.filter(isMapping);
+  // kubeadm prints it after two documents of its own.
+  const [found, another] = mappings.filter((document) => document.kind === KIND);
+  if (!documents.length) throw refusal(`${path} is empty`, BEGINNING);
+  if (another) throw refusal(`${path} holds more than one ${KIND}`, "Keep one");
+  if (!found) throw wrongKind(path, mappings[0]?.kind);
+  if (found.apiVersion !== API_VERSION) {
+    throw badValue(
+      { file: path, name: "apiVersion" },
+      found.apiVersion ?? "",
+      `Give ${API_VERSION}`,
+    );
+  }
+  const { apiVersion: _version, kind: _kind, ...fields } = found;
+  return fields;
+}
+
+const BEGINNING = `Begin it with "apiVersion: ${API_VERSION}" and "kind: ${KIND}"`;
+const MEND_FOR_KIND: ReadonlyMap<unknown, string> = new Map([
+  ["ConfigMap", "Give the file inside the ConfigMap, which kubeadm names config.conf"],
+  ["Config", "Give a kubeconfig with --kubeconfig"],
+  ["Service", "Give Services with --manifests"],
+]);
+
+function wrongKind(path: string, kind: unknown): OperatorError {
+  if (typeof kind !== "string") return refusal(`${path} holds no ${KIND}`, BEGINNING);
+  return badValue({ file: path, name: "kind" }, kind, MEND_FOR_KIND.get(kind) ?? `Give ${KIND}`);
+}
+
+function parseYaml(path: string, text: string, notes: Note[], lastKeyWins = false): unknown[] {
+  try {
+    return loadAll(text, { schema: SCHEMA, json: lastKeyWins, ...LIMITS });
+  } catch (error) {
+    if (!(error instanceof YAMLException)) throw error;
+    const where = error.mark ? `${path}, line ${error.mark.line + 1}` : path;
+    if (lastKeyWins || !error.reason.startsWith("duplicated mapping key")) {
+      throw refusal(`${where}: ${error.reason}`, "Correct the YAML or JSON there");
+    }
+    // kube-proxy runs on such a file, so a swap must too.
+    notes.push({ level: "warn", message: `${where}: a field is given twice; the last one counts` });
+    return parseYaml(path, text, notes, true);
+  }
+}
+
+function refusal(message: string, mend: string): OperatorError {
+  return new OperatorError(message, { mend, exitStatus: 2 });
+}

@@ -1,0 +1,66 @@
+/** Between the table's settings and the nested fields of a KubeProxyConfiguration. */
+import { API_VERSION, isMapping, KIND, type Mapping } from "./config_file.ts";
+import { badValue, Given, type Note, parseOrRefuse } from "./given.ts";
+import { closest } from "./suggest.ts";
+import { IGNORED_SETTINGS } from "./table/ignored.ts";
+import type { Setting } from "./table/setting.ts";
+import { ALL_SETTINGS } from "./table/table.ts";
+
+const BY_FIELD: ReadonlyMap<string, Setting> = new Map(
+  ALL_SETTINGS.flatMap((setting) => setting.field ? [[setting.field, setting]] : []),
+);
+const SECTIONS: ReadonlySet<string> = new Set(
+  [...BY_FIELD.keys()].flatMap((field) =>
+    [...field.matchAll(/\./g)].map((dot) => field.slice(0, dot.index))
+  ),
+);
+
+export function readFields(file: string, document: Mapping, notes: Note[]): Given {
+  const given = new Given();
+  const readSection = (prefix: string, section: Mapping): void => {
+    for (const [key, raw] of Object.entries(section)) {
+      const name = prefix + key;
+      const setting = BY_FIELD.get(name);
+      if (!setting && !SECTIONS.has(name)) notes.push(unknownField(file, prefix, key));
+      else if (raw === null || raw === "") continue;
+      else if (setting) {
+        given.set(setting, { file, name, value: parseOrRefuse(setting.type, raw, { file, name }) });
+      } else if (isMapping(raw)) readSection(`${name}.`, raw);
+      else throw badValue({ file, name }, raw, "Give its fields, indented on the lines below it");
+    }
+  };
+  readSection("", document);
+  return given;
+}
+
+function unknownField(file: string, prefix: string, key: string): Note {
+  const known = [...BY_FIELD.keys(), ...SECTIONS];
+  const siblings = known.filter((name) => name === prefix + lastPart(name)).map(lastPart);
+  const sibling = closest(key, siblings);
+  // Else it may be in the wrong section, and then perhaps several have such a field.
+  const elsewhere = closest(key, known.map(lastPart));
+  const meant = sibling && (sibling === elsewhere || !known.map(lastPart).includes(key))
+    ? [prefix + sibling]
+    : known.filter((name) => lastPart(name) === elsewhere);
+  const hint = meant.length ? `. Did you mean ${meant.join(" or ")}?` : "";
+  return { level: "warn", message: `${file}: unknown field ${prefix}${key} is ignored${hint}` };
+}
+
+function lastPart(field: string): string {
+  return field.slice(field.lastIndexOf(".") + 1);
+}
+
+/** A document that reads back as the same settings, with the defaults spelt out. */
+export function writeFields(given: Given): Record<string, unknown> {
+  const document: Record<string, unknown> = { apiVersion: API_VERSION, kind: KIND };
+  for (const [field, setting] of BY_FIELD) {
+    if (IGNORED_SETTINGS.includes(setting)) continue;
+    let section = document;
+    for (const part of field.split(".").slice(0, -1)) {
+      section = (section[part] ??= {}) as Record<string, unknown>;
+    }
+    const value = given.value(setting);
+    section[lastPart(field)] = setting.type.format?.(value) ?? value;
+  }
+  return document;
+}

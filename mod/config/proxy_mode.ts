@@ -1,0 +1,111 @@
+/** What kube-proxy's `mode` still decides: which section is read, and where NodePorts answer. */
+import { anyContains, familyOf, isLoopback, splitCidr } from "../../rules/address.ts";
+import type { NodePortAddresses } from "../../rules/model.ts";
+import type { Given, Note } from "./given.ts";
+import type { Setting } from "./table/setting.ts";
+import { TABLE } from "./table/table.ts";
+
+export interface ModeSection {
+  readonly masqueradeAll: Setting<boolean>;
+  readonly masqueradeBit: Setting<number>;
+  readonly syncPeriod: Setting<number>;
+  readonly minSyncPeriod: Setting<number>;
+}
+
+const IPTABLES: ModeSection = {
+  masqueradeAll: TABLE.iptablesMasqueradeAll,
+  masqueradeBit: TABLE.iptablesMasqueradeBit,
+  syncPeriod: TABLE.iptablesSyncPeriod,
+  minSyncPeriod: TABLE.iptablesMinSyncPeriod,
+};
+const NFTABLES: ModeSection = {
+  masqueradeAll: TABLE.nftablesMasqueradeAll,
+  masqueradeBit: TABLE.nftablesMasqueradeBit,
+  syncPeriod: TABLE.nftablesSyncPeriod,
+  minSyncPeriod: TABLE.nftablesMinSyncPeriod,
+};
+/** kube-proxy's ipvs section has no masquerade fields of its own. */
+const IPVS: ModeSection = {
+  ...IPTABLES,
+  syncPeriod: TABLE.ipvsSyncPeriod,
+  minSyncPeriod: TABLE.ipvsMinSyncPeriod,
+};
+
+export function modeSection(given: Given): ModeSection {
+  const mode = given.value(TABLE.mode);
+  return mode === "nftables" ? NFTABLES : mode === "ipvs" ? IPVS : IPTABLES;
+}
+
+/** The nftables section has no flags of its own; those of iptables stand for it. */
+export function moveFlagsToModeSection(given: Given): void {
+  if (modeSection(given) !== NFTABLES) return;
+  for (const key of Object.keys(IPTABLES) as (keyof ModeSection)[]) {
+    const flag = given.get(IPTABLES[key]);
+    if (!flag || flag.file) continue;
+    given.set(NFTABLES[key], flag);
+    given.delete(IPTABLES[key]);
+  }
+}
+
+export function settingsOfOtherModes(given: Given): Setting[] {
+  const section = modeSection(given);
+  const others = new Set<Setting>([IPTABLES, NFTABLES, IPVS].flatMap(Object.values));
+  for (const setting of Object.values(section)) others.delete(setting);
+  if (section === NFTABLES) others.add(TABLE.localhostNodePorts);
+  return [...others];
+}
+
+const EVERY_ADDRESS = ["0.0.0.0/0", "::/0"];
+
+export function nodePortAddresses(given: Given, notes: Note[]): NodePortAddresses {
+  const legacy = modeSection(given) !== NFTABLES;
+  const listed = given.value(TABLE.nodePortAddresses);
+  const ranges = listed.filter((each) => each.includes("/"));
+  if (!listed.length && !legacy) return { primary: true, localhost: false, cidrs: [] };
+
+  // As in kube-proxy, a list of nothing but ranges does not restrict a family that it leaves out.
+  const open = ranges.length < listed.length
+    ? []
+    : EVERY_ADDRESS.filter((every) => !ranges.some((range) => familyOf(range) === familyOf(every)));
+  if (open.length === 1) {
+    const family = familyOf(open[0]) === "ip" ? "IPv4" : "IPv6";
+    notes.push({
+      level: "info",
+      message:
+        `nodePortAddresses has no ${family} range, so ${family} NodePorts answer on every address, as with kube-proxy`,
+    });
+  }
+  const cidrs = [...ranges, ...open];
+  const implied = legacy && given.value(TABLE.localhostNodePorts) &&
+    anyContains(cidrs, "127.0.0.1");
+  const localhost = implied || listed.includes("localhost") && !flagForbidsLocalhost(given);
+  if (!localhost && ranges.some((range) => isLoopback(splitCidr(range).address))) {
+    notes.push({
+      level: "warn",
+      message: "A loopback range in nodePortAddresses has no effect here. List localhost instead",
+    });
+  }
+  return { primary: listed.includes("primary"), localhost, cidrs };
+}
+
+function flagForbidsLocalhost(given: Given): boolean {
+  return modeSection(given) !== NFTABLES && given.isFlag(TABLE.localhostNodePorts) &&
+    !given.value(TABLE.localhostNodePorts) && !given.isFlag(TABLE.nodePortAddresses);
+}
+
+export function describeMode(given: Given, addresses: NodePortAddresses): Note[] {
+  const mode = given.value(TABLE.mode);
+  if (mode === "nftables") return [];
+  const everywhere = EVERY_ADDRESS.every((every) => addresses.cidrs.includes(every));
+  const places = [
+    ...everywhere ? ["every address"] : addresses.cidrs,
+    ...addresses.primary && !everywhere ? ["the primary address"] : [],
+    ...addresses.localhost ? ["localhost"] : [],
+  ];
+  return [{
+    level: "info",
+    message: `The mode is ${mode || "not set"}: nftables is used, with the settings and ` +
+      `defaults of kube-proxy's ${mode || "iptables"} mode. NodePorts answer on ` +
+      (places.join(" and ") || "no address"),
+  }];
+}

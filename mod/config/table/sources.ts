@@ -1,0 +1,98 @@
+/** Where Services come from, which node this is, and what holds while the cluster is away. */
+import { address, serverUrl } from "../network_types.ts";
+import { boolean, duration, listOf, text } from "../value_types.ts";
+import { setting } from "./setting.ts";
+
+export const SOURCE_SETTINGS = {
+  config: setting({
+    flag: "config",
+    type: text("PATH"),
+    default: "",
+    help: "A KubeProxyConfiguration in YAML or JSON. Changes to it are followed.",
+    everyday: true,
+  }),
+  kubeconfig: setting({
+    flag: "kubeconfig",
+    field: "clientConnection.kubeconfig",
+    type: text("PATH"),
+    default: "",
+    defaultText: "the pod's service account",
+    help: "The cluster's address and credentials.",
+    everyday: true,
+  }),
+  master: setting({
+    flag: "master",
+    type: serverUrl,
+    default: "",
+    help: "The API server, in place of the one that the credentials name.",
+  }),
+  apiServers: setting({
+    flag: "api-servers",
+    field: "edgeproxy.apiServers",
+    type: listOf(serverUrl),
+    default: [],
+    help: "Several addresses of the API server, to fail over among.",
+    everyday: true,
+  }),
+  manifests: setting({
+    flag: "manifests",
+    field: "edgeproxy.manifests",
+    type: text("PATH"),
+    default: "",
+    help: "Run with no cluster, from a file or folder of Services and EndpointSlices.",
+    everyday: true,
+  }),
+  hostnameOverride: setting({
+    flag: "hostname-override",
+    field: "hostnameOverride",
+    type: text("NAME"),
+    default: "",
+    defaultText: "$NODE_NAME, the name that setup recorded, or the hostname",
+    help: "The name of this machine's Node.",
+    everyday: true,
+  }),
+  bindAddress: setting({
+    flag: "bind-address",
+    field: "bindAddress",
+    type: address,
+    default: "0.0.0.0",
+    help: "Stands in for the Node's primary address. Nothing listens on it.",
+  }),
+};
+
+export const OFFLINE_SETTINGS = {
+  stateDir: setting({
+    flag: "state-dir",
+    field: "edgeproxy.stateDir",
+    type: text("PATH"),
+    default: "",
+    defaultText: "$STATE_DIRECTORY, else /var/lib/edgeproxy",
+    help: "Where the last committed state is saved, for a start with no cluster.",
+    everyday: true,
+  }),
+  stateMaxAge: setting({
+    flag: "state-max-age",
+    field: "edgeproxy.stateMaxAge",
+    type: duration,
+    default: 0,
+    help: "Saved state older than this is not used. 0 sets no bound.",
+    everyday: true,
+  }),
+  trustSavedPodAddresses: setting({
+    flag: "trust-saved-pod-addresses",
+    field: "edgeproxy.trustSavedPodAddresses",
+    type: boolean,
+    default: false,
+    help: "After a reboot, serve this node's saved pod addresses before the cluster confirms " +
+      "them. Only for networks that keep pod addresses.",
+    everyday: true,
+  }),
+  offlineProbes: setting({
+    flag: "offline-probes",
+    field: "edgeproxy.offlineProbes",
+    type: boolean,
+    default: false,
+    help: "While the cluster is out of reach, withdraw endpoints that stop answering TCP.",
+    everyday: true,
+  }),
+};

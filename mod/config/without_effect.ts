@@ -1,0 +1,43 @@
+/** Names each setting that was given and changes nothing, so that none is dropped silently. */
+import type { Given, Note } from "./given.ts";
+import { settingsOfOtherModes } from "./proxy_mode.ts";
+import { IGNORED_SETTINGS } from "./table/ignored.ts";
+import type { Setting } from "./table/setting.ts";
+import { TABLE } from "./table/table.ts";
+
+export function settingsWithoutEffect(given: Given): Note[] {
+  const note = (level: Note["level"], where: string, settings: readonly Setting[]): Note[] => {
+    const names = settings.filter((each) => isSet(given, each)).map((each) =>
+      given.place(each).name
+    );
+    return names.length ? [{ level, message: `No effect ${where}: ${names.join(", ")}` }] : [];
+  };
+  const detection = given.value(TABLE.detectLocalMode);
+  return [
+    ...note("info", "in edgeproxy", IGNORED_SETTINGS),
+    ...note(
+      "warn",
+      `in mode ${given.value(TABLE.mode) || "iptables"}`,
+      settingsOfOtherModes(given),
+    ),
+    ...note("warn", `with detectLocalMode ${detection}`, [
+      ...detection === "BridgeInterface" ? [] : [TABLE.bridgeInterface],
+      ...detection === "InterfaceNamePrefix" ? [] : [TABLE.interfaceNamePrefix],
+    ]),
+    ...given.value(TABLE.manifests)
+      ? note("info", "with manifests", [TABLE.kubeconfig, TABLE.master, TABLE.apiServers])
+      : note(
+        "warn",
+        "beside --api-servers",
+        given.value(TABLE.apiServers).length ? [TABLE.master] : [],
+      ),
+  ];
+}
+
+/** kubeadm writes out every field, with a zero or the default in those that nobody set. */
+function isSet(given: Given, setting: Setting): boolean {
+  if (given.isFlag(setting)) return true;
+  const value = given.value(setting);
+  const isZero = value === 0 || ["0", "0s", "[]"].includes(value as string);
+  return !isZero && JSON.stringify(value) !== JSON.stringify(setting.default);
+}
