@@ -1,0 +1,85 @@
+/** The secrets to use now. Files rotate and plugins' answers expire, so ask before each request. */
+import { readTextFile } from "../../config/text_file.ts";
+import { describeError, OperatorError } from "../../log/operator_error.ts";
+import type { Access, Material } from "./access.ts";
+import type { PluginAnswer } from "./exec_plugin.ts";
+import { LinkError } from "./failure.ts";
+import { pemBlocks } from "./pem.ts";
+
+/** A token that expires on its way to the server would cost a reconnection. */
+const EXPIRY_MARGIN_MS = 10_000;
+
+/** All but the token are PEM. */
+export interface Secrets {
+  readonly authority?: string;
+  readonly certificate?: string;
+  readonly key?: string;
+  readonly token?: string;
+}
+
+export class Credentials {
+  readonly access: Access;
+  readonly #lastRead = new Map<Material, string>();
+  #answer?: PluginAnswer;
+  #running?: Promise<PluginAnswer>;
+
+  constructor(access: Access) {
+    this.access = access;
+  }
+
+  /** Throws a LinkError. */
+  async current(signal: AbortSignal): Promise<Secrets> {
+    const { access } = this;
+    const secrets = {
+      authority: this.#read(access.authority, "certificate authority", "CERTIFICATE"),
+      certificate: this.#read(access.certificate, "client certificate", "CERTIFICATE"),
+      key: this.#read(access.key, "client key", "PRIVATE KEY"),
+      token: this.#read(access.token, "token"),
+    };
+    // As with kubectl, a token or certificate in the kubeconfig beats the plugin.
+    if (!access.plugin || secrets.token || secrets.certificate) return secrets;
+
+    if (!this.#answer || Date.now() > this.#answer.expires - EXPIRY_MARGIN_MS) {
+      const { runPlugin } = await import("./exec_plugin.ts");
+      this.#running ??= runPlugin(access.plugin, secrets.authority, signal)
+        .finally(() => this.#running = undefined);
+      this.#answer = await this.#running;
+    }
+    const { token, certificate, key } = this.#answer;
+    return { authority: secrets.authority, token, certificate, key };
+  }
+
+  /** Call when the server has refused them. */
+  forget(): void {
+    this.#answer = undefined;
+  }
+
+  /** A file that is missing or half written in mid-rotation keeps its last content. */
+  #read(material: Material | undefined, what: string, label?: string): string | undefined {
+    if (!material) return;
+    const origin = "path" in material ? material.path : "the kubeconfig";
+    try {
+      const text = "path" in material ? readTextFile(material.path) : material.text;
+      const content = label ? pemBlocks(text, label).join("") : usableToken(text);
+      if (!content) throw new Error(`${origin} holds no usable ${what}`);
+      this.#lastRead.set(material, content);
+      return content;
+    } catch (error) {
+      const spare = label ? undefined : usableToken(this.access.spareToken ?? "");
+      const known = this.#lastRead.get(material) ?? spare;
+      if (known) return known;
+      throw error instanceof OperatorError
+        ? new LinkError("credentials", `No ${what}: ${error.message}`, error.mend)
+        : new LinkError(
+          "credentials",
+          describeError(error),
+          label ? "Give it as unencrypted PEM" : "Give it as one line of text",
+        );
+    }
+  }
+}
+
+/** Anything else would fail as a header, with a message that quotes it. */
+export function usableToken(text: string): string | undefined {
+  return /^[ -~]+$/.test(text.trim()) ? text.trim() : undefined;
+}

@@ -1,0 +1,163 @@
+/** What `edgeproxy doctor` has to say about the way to the API server. It changes nothing. */
+import type { ClusterSettings } from "../../config/settings.ts";
+import { describeError, OperatorError } from "../../log/operator_error.ts";
+import { readAccess } from "./access.ts";
+import { Connection } from "./connection.ts";
+import { Credentials, type Secrets } from "./credentials.ts";
+import { BIND_ROLE, LinkError, RENEW_CREDENTIALS, silence } from "./failure.ts";
+import { listAll } from "./list.ts";
+import { parseJson } from "./list_parser.ts";
+import { expiryOf, fromBase64, pemBlocks } from "./pem.ts";
+import { resourcesOf } from "./resources.ts";
+import { TIMING } from "./timing.ts";
+
+const TIME_LIMIT_MS = 8_000;
+const MAX_SKEW_MS = 60_000;
+
+export interface Finding {
+  readonly check: string;
+  readonly ok: boolean;
+  readonly message: string;
+  readonly mend?: string;
+}
+
+/** Checks that depend on a failed one are left out. */
+export async function diagnoseCluster(
+  settings: ClusterSettings,
+  nodeName: string,
+  connectMs: number = TIMING.connectMs,
+): Promise<Finding[]> {
+  let credentials: Credentials;
+  try {
+    credentials = new Credentials(readAccess(settings));
+  } catch (error) {
+    return [failed("kubeconfig", error)];
+  }
+  const connections = credentials.access.servers.map((url) =>
+    new Connection(url, credentials, TIMING)
+  );
+  const closeAll = (): void =>
+    connections.forEach((each) => each.close(silence(each.server, TIME_LIMIT_MS)));
+  const timer = setTimeout(closeAll, TIME_LIMIT_MS);
+  try {
+    const secrets = await credentials.current(AbortSignal.timeout(connectMs));
+    const greetings = await Promise.all(connections.map((each) => greet(each, connectMs)));
+    const working = connections.find((_, i) => greetings[i].ok);
+    const skewMs = connections.find((each) => each.clockSkewMs !== undefined)?.clockSkewMs;
+    const expired = checkExpiry(secrets, Date.now() + (skewMs ?? 0));
+    return [
+      ...greetings.filter(({ check }) => !expired || check !== "credentials"),
+      ...expired ? [expired] : [],
+      ...skewMs === undefined ? [] : [checkClock(skewMs)],
+      ...working ? await checkAccount(working, nodeName) : [],
+    ];
+  } catch (error) {
+    return [failed("credentials", error)];
+  } finally {
+    clearTimeout(timer);
+    closeAll();
+  }
+}
+
+async function greet(connection: Connection, connectMs: number): Promise<Finding> {
+  try {
+    await connection.greet(connectMs);
+    return { check: "api-server", ok: true, message: `${connection.server} answers` };
+  } catch (error) {
+    const fault = error instanceof LinkError ? error.fault : "unreachable";
+    return failed(
+      fault === "refused" || fault === "credentials" ? "credentials" : "api-server",
+      error,
+    );
+  }
+}
+
+/** The server says only "Unauthorized", and an offline node cannot ask it at all. */
+function checkExpiry({ certificate, token }: Secrets, now: number): Finding | undefined {
+  const [leaf] = pemBlocks(certificate ?? "", "CERTIFICATE");
+  const [what, expires] = leaf
+    ? ["client certificate", expiryOf(leaf)]
+    : ["token", tokenExpiry(token)];
+  if (!expires || expires > now) return;
+  const message = `The ${what} expired at ${new Date(expires).toISOString()}`;
+  return { check: "credentials", ok: false, message, mend: RENEW_CREDENTIALS };
+}
+
+function tokenExpiry(token: string | undefined): number | undefined {
+  const claims = token?.split(".")[1]?.replaceAll("-", "+").replaceAll("_", "/");
+  const json = new TextDecoder().decode(fromBase64(claims ?? ""));
+  return Number((parseJson(json) as { exp?: number } | undefined)?.exp) * 1000 || undefined;
+}
+
+function checkClock(skewMs: number): Finding {
+  if (Math.abs(skewMs) <= MAX_SKEW_MS) {
+    return { check: "clock", ok: true, message: "The clock agrees with the API server's" };
+  }
+  const seconds = Math.round(Math.abs(skewMs) / 1000);
+  return {
+    check: "clock",
+    ok: false,
+    message: `The clock is ${seconds} s ${skewMs > 0 ? "behind" : "ahead of"} the API server's`,
+    mend: "Set it and keep it set, with `timedatectl set-ntp true` or chrony",
+  };
+}
+
+function checkAccount(connection: Connection, nodeName: string): Promise<Finding[]> {
+  return Promise.all([
+    checkRbac(connection, nodeName).catch((error) => failed("rbac", error)),
+    checkNode(connection, nodeName).catch((error) => failed("node", error)),
+  ]);
+}
+
+async function checkRbac(connection: Connection, nodeName: string): Promise<Finding> {
+  const needs = resourcesOf(nodeName).flatMap(({ name, kind, optional }) =>
+    ["list", "watch"].map((verb) => ({
+      verb,
+      name,
+      optional,
+      only: kind === "Node" ? nodeName : "",
+    }))
+  );
+  needs.push({ verb: "create", name: "events.events.k8s.io", optional: true, only: "" });
+  const allowed = await Promise.all(needs.map((need) => isAllowed(connection, need)));
+  const denied = needs.filter((_, i) => !allowed[i]);
+  const named = denied.map(({ verb, name }) => `${verb} ${name}`).join(", ");
+  if (denied.some(({ optional }) => !optional)) {
+    return { check: "rbac", ok: false, message: `RBAC does not allow: ${named}`, mend: BIND_ROLE };
+  }
+  const message = `RBAC allows all that is needed${named && `, though not the optional: ${named}`}`;
+  return { check: "rbac", ok: true, message };
+}
+
+async function isAllowed(
+  connection: Connection,
+  { verb, name, only }: { verb: string; name: string; only: string },
+): Promise<boolean> {
+  const [resource, ...group] = name.split(".");
+  let answer = "";
+  await connection.request({
+    what: "ask what RBAC allows",
+    path: "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+    body: { spec: { resourceAttributes: { verb, resource, group: group.join("."), name: only } } },
+    onText: (text) => answer += text,
+  });
+  return (parseJson(answer) as { status?: { allowed?: boolean } })?.status?.allowed === true;
+}
+
+async function checkNode(connection: Connection, nodeName: string): Promise<Finding> {
+  const nodes = resourcesOf(nodeName).find(({ kind }) => kind === "Node")!;
+  const { objects } = await listAll(connection, nodes, {});
+  const name = JSON.stringify(nodeName);
+  if (objects.length) return { check: "node", ok: true, message: `The Node ${name} exists` };
+  return {
+    check: "node",
+    ok: false,
+    message: `The cluster has no Node named ${name}`,
+    mend: "Set --hostname-override or $NODE_NAME to this node's name in `kubectl get nodes`",
+  };
+}
+
+function failed(check: string, error: unknown): Finding {
+  if (!(error instanceof OperatorError)) return { check, ok: false, message: describeError(error) };
+  return { check, ok: false, message: error.message, mend: error.mend };
+}

@@ -1,0 +1,83 @@
+/** What can go wrong on the way to the API server, each with its mend. */
+import { OperatorError } from "../../log/operator_error.ts";
+
+export type LinkFault = "credentials" | "unreachable" | "untrusted" | "refused";
+
+/** The connection is of no more use, to any request. */
+export class LinkError extends OperatorError {
+  readonly fault: LinkFault;
+
+  constructor(fault: LinkFault, message: string, mend: string) {
+    super(message, { mend });
+    this.fault = fault;
+  }
+}
+
+/** The server turned one request down; others may still work. */
+export class StatusError extends OperatorError {
+  readonly code: number;
+  readonly retryAfterMs: number;
+
+  constructor(what: string, code: number, detail: string, retryAfterMs: number = 0) {
+    super(`Cannot ${what}: the API server answered ${code} (${detail})`, {
+      mend: code === 403
+        ? BIND_ROLE
+        : code === 404
+        ? "Check that the server's URL is that of a Kubernetes API server, 1.21 or later"
+        : "Check the API server's health and load",
+    });
+    this.code = code;
+    this.retryAfterMs = retryAfterMs;
+  }
+}
+
+/** An answer that is not what an API server sends, or is over a limit. */
+export class BodyError extends OperatorError {
+  constructor(message: string) {
+    super(message, { mend: "Check whatever stands between this node and the API server" });
+  }
+}
+
+export const BIND_ROLE =
+  "Bind the ClusterRole system:node-proxier to the user or account that edgeproxy runs as";
+export const RENEW_CREDENTIALS =
+  "Renew the token or client certificate, and check the node's clock";
+
+export function silence(server: string, ms: number): LinkError {
+  return unreachable(server, `no answer within ${Math.round(ms / 100) / 10} s`);
+}
+
+/** Names the cause in words that stay the same from one attempt to the next. */
+export function linkErrorOf(error: unknown, server: string): LinkError {
+  if (error instanceof LinkError) return error;
+  const cause = causeOf(error);
+  if (/alert.*(certificate|unknown.?ca|access.?denied)/i.test(cause)) {
+    const message = `The API server ${server} refused the client certificate: ${cause}`;
+    return new LinkError("refused", message, RENEW_CREDENTIALS);
+  }
+  if (!/certificate|issuer/i.test(cause)) return unreachable(server, cause);
+  const mend = /expired|not.?(yet.?valid|valid.?yet)/i.test(cause)
+    ? "Check the node's clock, and else renew the server's certificate"
+    : /for.?name|altnames/i.test(cause)
+    ? "Use an address that the certificate names, or set tls-server-name in the kubeconfig"
+    : "Check that the certificate-authority is this cluster's";
+  const message = `The certificate of the API server ${server} is not trusted: ${cause}`;
+  return new LinkError("untrusted", message, mend);
+}
+
+/** The innermost message, less the request's URL, its source port and the time of day. */
+export function causeOf(error: unknown): string {
+  if (!(error instanceof Error)) return String(error);
+  if (error.cause) return causeOf(error.cause);
+  return (error.message || ("code" in error ? String(error.code) : error.name))
+    .replace(/^error sending request.*?\): (client error \(\w+\): )?/, "")
+    .replace(/: verification time \d+.*/, "");
+}
+
+function unreachable(server: string, cause: string): LinkError {
+  return new LinkError(
+    "unreachable",
+    `Cannot reach the API server ${server}: ${cause}`,
+    "Check the uplink, the address and that the server runs",
+  );
+}

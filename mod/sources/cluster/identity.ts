@@ -1,0 +1,43 @@
+/** Tells one cluster from another without asking it, so that saved state is never misapplied. */
+import type { ClusterSettings } from "../../config/settings.ts";
+import { readTextFile } from "../../config/text_file.ts";
+import { type Access, type Material, readAccess } from "./access.ts";
+import { pemBlocks, publicKeyOf } from "./pem.ts";
+
+/**
+ * Words such as `ca:1f3a…`, one for the key of each trusted authority, or else `server:URL`.
+ * Compare two with `sameCluster`. Throws an OperatorError of status 2 for a bad kubeconfig.
+ */
+export function clusterIdentity(settings: ClusterSettings): string {
+  return identityOf(readAccess(settings));
+}
+
+export function identityOf({ authority, servers }: Access): string {
+  const keys = authorityKeys(authority).map((key) => `ca:${fingerprint(key)}`);
+  const words = keys.length ? keys : servers.map((server) => `server:${server}`);
+  return [...new Set(words)].sort().join(" ");
+}
+
+/** A rotation trusts the old authority, then both, then the new: one in common is enough. */
+export function sameCluster(one: string, other: string): boolean {
+  const words = new Set(one.split(" "));
+  return other.split(" ").some((word) => words.has(word));
+}
+
+function authorityKeys(authority: Material | undefined): Uint8Array[] {
+  if (!authority) return [];
+  try {
+    const text = "text" in authority ? authority.text : readTextFile(authority.path);
+    return pemBlocks(text, "CERTIFICATE").flatMap((block) => publicKeyOf(block) ?? []);
+  } catch {
+    // The file may yet appear; the attempt to connect reports it.
+    return [];
+  }
+}
+
+/** 64-bit FNV-1a. It guards against mistakes, not forgery, and WebCrypto is asynchronous. */
+function fingerprint(bytes: Uint8Array): string {
+  let hash = 0xcbf29ce484222325n;
+  for (const byte of bytes) hash = BigInt.asUintN(64, (hash ^ BigInt(byte)) * 0x100000001b3n);
+  return hash.toString(16).padStart(16, "0");
+}

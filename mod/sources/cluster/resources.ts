@@ -1,0 +1,87 @@
+/** The four collections that a proxy follows. */
+import type { KubernetesObject, V1EndpointSlice } from "@kubernetes/client-node";
+import {
+  HEADLESS_LABEL,
+  namespacedKey,
+  nodeFromApi,
+  PROXY_NAME_LABEL,
+  serviceCidrFromApi,
+  serviceFromApi,
+  sliceFromApi,
+} from "../../../rules/from_api.ts";
+import type { ClusterObject, Kind } from "../../../rules/model.ts";
+import { log } from "../../log/log.ts";
+import { describeError } from "../../log/operator_error.ts";
+import { StatusError } from "./failure.ts";
+
+export type Query = Readonly<Record<string, string | number | undefined>>;
+
+export interface Resource {
+  readonly kind: Kind;
+  /** As RBAC names it. */
+  readonly name: string;
+  readonly path: string;
+  readonly selectors: Query;
+  readonly namespaced?: true;
+  /** Older clusters lack it, and older roles do not grant it. */
+  readonly optional?: true;
+  fromApi(api: KubernetesObject): ClusterObject | undefined;
+}
+
+export function resourcesOf(nodeName: string): Resource[] {
+  return [{
+    kind: "EndpointSlice",
+    name: "endpointslices.discovery.k8s.io",
+    path: "/apis/discovery.k8s.io/v1/endpointslices",
+    selectors: { labelSelector: `!${HEADLESS_LABEL},!${PROXY_NAME_LABEL}` },
+    namespaced: true,
+    fromApi: (api) => sliceFromApi(api as V1EndpointSlice),
+  }, {
+    kind: "Service",
+    name: "services",
+    path: "/api/v1/services",
+    selectors: { labelSelector: `!${PROXY_NAME_LABEL}` },
+    namespaced: true,
+    fromApi: serviceFromApi,
+  }, {
+    kind: "Node",
+    name: "nodes",
+    path: "/api/v1/nodes",
+    selectors: { fieldSelector: `metadata.name=${nodeName.replace(/[\\,=]/g, "\\$&")}` },
+    fromApi: nodeFromApi,
+  }, {
+    kind: "ServiceCIDR",
+    name: "servicecidrs.networking.k8s.io",
+    path: "/apis/networking.k8s.io/v1/servicecidrs",
+    selectors: {},
+    optional: true,
+    fromApi: serviceCidrFromApi,
+  }];
+}
+
+export function pathOf({ path, selectors }: Resource, query: Query): string {
+  const pairs = Object.entries({ ...selectors, ...query })
+    .filter(([, value]) => value !== undefined)
+    .map(([name, value]) => `${name}=${encodeURIComponent(value!)}`);
+  return pairs.length ? `${path}?${pairs.join("&")}` : path;
+}
+
+export function keyOf({ namespaced }: Resource, { metadata }: KubernetesObject): string {
+  return namespaced ? namespacedKey(metadata) : metadata?.name ?? "";
+}
+
+/** Undefined for an object that is not a proxy's business, or that cannot be read. */
+export function modelOf(resource: Resource, api: KubernetesObject): ClusterObject | undefined {
+  try {
+    return resource.fromApi(api);
+  } catch (error) {
+    log.warn(`A malformed ${resource.kind} is left out`, {
+      name: keyOf(resource, api ?? {}),
+      error: describeError(error),
+    });
+  }
+}
+
+export function isAbsent({ optional }: Resource, error: unknown): boolean {
+  return !!optional && error instanceof StatusError && (error.code === 403 || error.code === 404);
+}

@@ -1,0 +1,101 @@
+/** HTTP to one server with one set of TLS material, through Deno's own client where that serves. */
+import { readTextFile } from "../../config/text_file.ts";
+import type { Access } from "./access.ts";
+import type { Secrets } from "./credentials.ts";
+import { causeOf, LinkError } from "./failure.ts";
+
+const SYSTEM_BUNDLES = [
+  "/etc/ssl/certs/ca-certificates.crt",
+  "/etc/pki/tls/certs/ca-bundle.crt",
+  "/etc/ssl/ca-bundle.pem",
+  "/etc/ssl/cert.pem",
+];
+
+/** Certificates that Go accepts and that Deno's client does not, though node:https does. */
+const TOO_STRICT = /CaUsedAsEndEntity|UnsupportedCertVersion/;
+
+export interface Outgoing {
+  readonly method: "GET" | "POST";
+  readonly headers: Readonly<Record<string, string>>;
+  readonly body?: string;
+  readonly signal: AbortSignal;
+}
+
+export interface Incoming {
+  readonly status: number;
+  header(name: string): string | undefined;
+  /** Decompressed. */
+  readonly body: AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
+}
+
+export interface Transport {
+  /** Follows no redirect, which would carry the credentials elsewhere. */
+  send(url: string, request: Outgoing): Promise<Incoming>;
+  /** Requests under way go on until they end or are aborted. */
+  close(): void;
+}
+
+export function openTransport(access: Access, secrets: Secrets): Transport {
+  const trusted = { ...secrets, authority: secrets.authority ?? systemAuthorities() };
+  let native = access.insecure || access.serverName ? undefined : denoTransport(access, trusted);
+  let fallback: Transport | undefined;
+  return {
+    async send(url, request): Promise<Incoming> {
+      try {
+        if (native) return await native.send(url, request);
+      } catch (error) {
+        if (!TOO_STRICT.test(causeOf(error))) throw error;
+        native?.close();
+        native = undefined;
+      }
+      const { nodeTransport } = await import("./node_transport.ts");
+      request.signal.throwIfAborted();
+      fallback ??= nodeTransport(access, trusted, url);
+      return fallback.send(url, request);
+    },
+    close(): void {
+      (native ?? fallback)?.close();
+    },
+  };
+}
+
+function denoTransport({ proxyUrl }: Access, secrets: Secrets): Transport | undefined {
+  // Deno would trust the public authorities beside the cluster's own.
+  Deno.env.set("DENO_TLS_CA_STORE", "");
+  let client: Deno.HttpClient;
+  try {
+    client = Deno.createHttpClient({
+      caCerts: secrets.authority ? [secrets.authority] : [],
+      ...(secrets.certificate && secrets.key && { cert: secrets.certificate, key: secrets.key }),
+      proxy: proxyUrl ? { url: proxyUrl.replace(/^socks5:/, "socks5h:") } : undefined,
+    });
+  } catch (error) {
+    if (TOO_STRICT.test(causeOf(error))) return;
+    throw new LinkError(
+      "credentials",
+      `Cannot use the certificates: ${causeOf(error)}`,
+      "Check that each is whole, and that the client key belongs to the client certificate",
+    );
+  }
+  return {
+    async send(url, request): Promise<Incoming> {
+      const { status, headers, body } = await fetch(url, {
+        ...request,
+        client,
+        redirect: "manual",
+      });
+      return { status, header: (name) => headers.get(name) ?? undefined, body: body ?? [] };
+    },
+    close: (): void => client.close(),
+  };
+}
+
+function systemAuthorities(): string | undefined {
+  for (const path of [Deno.env.get("SSL_CERT_FILE"), ...SYSTEM_BUNDLES]) {
+    try {
+      if (path) return readTextFile(path);
+    } catch {
+      // Each distribution has one of them.
+    }
+  }
+}

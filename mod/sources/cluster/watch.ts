@@ -1,0 +1,66 @@
+import type { KubernetesObject } from "@kubernetes/client-node";
+import type { ObjectChange } from "../../../rules/model.ts";
+import { type ApiStatus, type Connection, statusError } from "./connection.ts";
+import { BodyError } from "./failure.ts";
+import { parseJson } from "./list_parser.ts";
+import { keyOf, modelOf, pathOf, type Resource } from "./resources.ts";
+
+/** Ten times the largest object that etcd stores by default. */
+export const MAX_EVENT_CHARS = 16 * 1024 * 1024;
+
+export interface Watch {
+  readonly version: string;
+  readonly seconds: number;
+  readonly graceMs: number;
+  onAccepted(): void;
+  /** A bookmark has no change. */
+  onEvent(version: string | undefined, change?: ObjectChange): void;
+}
+
+/** Follows a collection until the server ends the watch. A last line that is cut off is dropped. */
+export function watchOnce(connection: Connection, resource: Resource, watch: Watch): Promise<void> {
+  const what = `watch ${resource.name}`;
+  let partial = "";
+
+  function extend(text: string): string {
+    if (partial.length + text.length <= MAX_EVENT_CHARS) return partial + text;
+    throw new BodyError(`Cannot ${what}: an event is over the limit of 16 MiB`);
+  }
+
+  function onLine(line: string): void {
+    const event = parseJson(line) as { type?: string; object?: KubernetesObject } | undefined;
+    if (!event?.type || !event.object) {
+      if (!line.trim()) return;
+      throw new BodyError(`Cannot ${what}: a line of the answer is not an event`);
+    }
+    const { type, object: api } = event;
+    if (type === "ERROR") throw statusError(what, api as ApiStatus);
+    const version = api.metadata?.resourceVersion;
+    if (type !== "ADDED" && type !== "MODIFIED" && type !== "DELETED") {
+      return watch.onEvent(version);
+    }
+    const object = type === "DELETED" ? undefined : modelOf(resource, api);
+    watch.onEvent(version, { kind: resource.kind, key: keyOf(resource, api), object });
+  }
+
+  return connection.request({
+    what,
+    path: pathOf(resource, {
+      watch: "true",
+      allowWatchBookmarks: "true",
+      resourceVersion: watch.version,
+      timeoutSeconds: watch.seconds,
+    }),
+    lastsMs: watch.seconds * 1000,
+    patienceMs: watch.graceMs,
+    onAccepted: watch.onAccepted,
+    onText(text): void {
+      let start = 0;
+      for (let end; (end = text.indexOf("\n", start)) >= 0; start = end + 1) {
+        onLine(extend(text.slice(start, end)));
+        partial = "";
+      }
+      partial = extend(text.slice(start));
+    },
+  });
+}
