@@ -43,6 +43,7 @@ function checked<T extends Pick<V1Service, "metadata">>(
   }
   const api = result.data as T;
   api.metadata!.namespace ||= "default";
+  api.metadata!.uid ??= undefined;
   return api;
 }
 

@@ -1,0 +1,8 @@
+export const STATE_FILE = "state";
+/** A snapshot being written; a rename makes it the state. */
+export const NEXT_FILE = "state.next";
+/** The last state that could not be used, kept for whoever wants to know why. */
+export const SET_ASIDE_FILE = "state.set-aside";
+
+/** All that edgeproxy ever puts in its state directory. */
+export const STATE_FILE_NAMES: readonly string[] = [STATE_FILE, NEXT_FILE, SET_ASIDE_FILE];
