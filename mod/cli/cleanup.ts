@@ -1,0 +1,37 @@
+import type { LoadedSettings } from "../config/load.ts";
+import type { Settings } from "../config/settings.ts";
+import { Libnftables } from "../kernel/libnftables.ts";
+import { requireNetAdmin } from "../setup/privileges.ts";
+import { removeKubeProxy } from "../setup/remove_kube_proxy.ts";
+import { type OwnFiles, removeOwn } from "../setup/remove_own.ts";
+import { STATE_FILE_NAMES } from "../sources/saved/files.ts";
+import { reportSteps } from "./steps.ts";
+
+const SOCKET = "agent.sock";
+const NOTHING = { check: "cleanup", status: "ok", message: "Nothing to remove" } as const;
+
+export async function cleanup(
+  { settings }: LoadedSettings,
+  options: { readonly kubeProxy: boolean },
+): Promise<number> {
+  requireNetAdmin();
+  const nft = Libnftables.open();
+  try {
+    const steps = options.kubeProxy
+      ? await removeKubeProxy(nft)
+      : await removeOwn(nft, ownFiles(settings));
+    return reportSteps(steps.length ? steps : [NOTHING], settings.log);
+  } finally {
+    nft.close();
+  }
+}
+
+function ownFiles({ savedState, runtimeDirectory }: Settings): OwnFiles {
+  const names: readonly string[] = [...STATE_FILE_NAMES, SOCKET];
+  return {
+    socket: `${runtimeDirectory}/${SOCKET}`,
+    folders: [savedState.directory, runtimeDirectory],
+    // A setup that was cut short leaves a draft of the node's name, ending in a UUID.
+    isOwn: (name) => names.includes(name) || /^node-name(?:\.[0-9a-f-]{36})?$/.test(name),
+  };
+}

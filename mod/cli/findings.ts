@@ -1,0 +1,30 @@
+import { escapeControls } from "../log/log.ts";
+import { describeFinding, type Finding } from "../setup/finding.ts";
+import { hang, print, shellCommand, type Style } from "./output.ts";
+
+const LABELS: Record<Finding["status"], readonly [string, Style]> = {
+  ok: ["ok", "green"],
+  changed: ["changed", "cyan"],
+  planned: ["would", "cyan"],
+  warning: ["warning", "yellow"],
+  error: ["error", "red"],
+};
+const INDENT = 8;
+
+export function printFindings(findings: readonly Finding[]): void {
+  print(findings.flatMap(({ status, message, mend, commands = [] }) => [
+    ...hang(LABELS[status][0].padEnd(INDENT), message, LABELS[status][1]),
+    ...mend
+      ? hang(`${" ".repeat(INDENT)}Mend: `, mend + (commands.length ? ":" : "."), "bold")
+      : [],
+    ...commands.flatMap((command) => shellCommand(command, INDENT + 2)),
+  ]));
+}
+
+/** For a journal or a container's log, where a record is a line however long. */
+export function printFindingsUnwrapped(findings: readonly Finding[]): void {
+  print(findings.flatMap((finding) => [
+    LABELS[finding.status][0].padEnd(INDENT) + escapeControls(describeFinding(finding)),
+    ...finding.commands?.map((command) => " ".repeat(INDENT + 2) + command) ?? [],
+  ]));
+}

@@ -1,0 +1,59 @@
+/** The commands that prepare, examine and clear a node. */
+import { boolean, oneOf } from "../config/value_types.ts";
+import type { Command, Flag } from "./command.ts";
+
+function toggle(flag: string, help: string): Flag<boolean> {
+  return { flag, type: boolean, default: false, help };
+}
+
+const DRY_RUN = toggle("dry-run", "Say what would change, and change nothing.");
+const CONFIG_DRIVE = toggle(
+  "config-drive",
+  "Record the node's name from an OpenStack config drive, for the agent.",
+);
+const KUBE_PROXY = toggle("kube-proxy", "Remove kube-proxy's rules, and leave edgeproxy's.");
+const OUTPUT: Flag<"text" | "json"> = {
+  flag: "output",
+  short: "o",
+  type: oneOf("FORMAT", "text", "json"),
+  default: "text",
+  help: "Print text or json.",
+};
+
+export const SETUP: Command = {
+  name: "setup",
+  summary: "Prepare the kernel once, and exit",
+  details: "Loads modules, proves the nftables features and sets sysctls, so that the agent " +
+    "needs only NET_ADMIN. Run it as root at each boot, with the agent's configuration.",
+  flags: [DRY_RUN, CONFIG_DRIVE],
+  examples: ["edgeproxy setup --config /etc/edgeproxy/config.yaml --dry-run"],
+  needsLinux: true,
+  start: async ({ loaded, option }) =>
+    (await import("./setup.ts")).setup(loaded, {
+      dryRun: option(DRY_RUN),
+      configDrive: option(CONFIG_DRIVE),
+    }),
+};
+
+export const DOCTOR: Command = {
+  name: "doctor",
+  summary: "Look for what keeps Services from working on this node",
+  details: "Changes nothing. Run it as root, with the agent's configuration. The exit status " +
+    "is 1 if there is any warning or error.",
+  flags: [OUTPUT],
+  examples: ["edgeproxy doctor --config /etc/edgeproxy/config.yaml"],
+  needsLinux: true,
+  start: async ({ loaded, option }) =>
+    (await import("./doctor.ts")).doctor(loaded, { output: option(OUTPUT) }),
+};
+
+export const CLEANUP: Command = {
+  name: "cleanup",
+  summary: "Remove edgeproxy's rules and files, or kube-proxy's rules",
+  details: "First stop the proxy whose rules are to go, or it will put them back.",
+  flags: [KUBE_PROXY],
+  examples: ["edgeproxy cleanup", "edgeproxy cleanup --kube-proxy"],
+  needsLinux: true,
+  start: async ({ loaded, option }) =>
+    (await import("./cleanup.ts")).cleanup(loaded, { kubeProxy: option(KUBE_PROXY) }),
+};

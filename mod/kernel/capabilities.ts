@@ -1,0 +1,7 @@
+const BITS = { NET_ADMIN: 12n, SYS_MODULE: 16n } as const;
+
+export function hasCapability(name: keyof typeof BITS): boolean {
+  const status = Deno.readTextFileSync("/proc/self/status");
+  const effective = /^CapEff:\s*([0-9a-f]+)$/m.exec(status)?.[1] ?? "0";
+  return (BigInt(`0x${effective}`) >> BITS[name] & 1n) === 1n;
+}

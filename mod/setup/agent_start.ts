@@ -1,0 +1,108 @@
+/** What the agent does about the kernel as it starts, with whatever privileges it has. */
+import type { Family } from "../../rules/model.ts";
+import type { Settings } from "../config/settings.ts";
+import { hasCapability } from "../kernel/capabilities.ts";
+import { Libnftables } from "../kernel/libnftables.ts";
+import { absentModules, kernelRelease } from "../kernel/modules.ts";
+import { KernelFiles } from "../kernel/sysctl.ts";
+import { log } from "../log/log.ts";
+import { OperatorError } from "../log/operator_error.ts";
+import { conntrackTunables } from "./conntrack_tuning.ts";
+import { describeFinding, type Finding, isError, isTrouble, reasonOf } from "./finding.ts";
+import { prepareForwarding } from "./forwarding.ts";
+import { type Host, surveyHost } from "./host.ts";
+import { checkBridgeNetfilter, NETFILTER_MODULES, prepareModules } from "./modules.ts";
+import { requireNetAdmin } from "./privileges.ts";
+import { RUN_SETUP, tune } from "./tunables.ts";
+import { checkVersion, libraryVersion } from "./versions.ts";
+
+export interface StartOptions {
+  /** The agent's own context, which saves opening one and waiting for it to close. */
+  readonly nft?: Libnftables;
+  readonly sysRoot?: string;
+}
+
+/** Throws an OperatorError on an unsuitable node, before anything is changed. */
+export async function prepareForAgent(
+  settings: Settings,
+  options: StartOptions = {},
+): Promise<{ families: Family[] }> {
+  const host = surveyHost(settings, options.sysRoot);
+  const { files, families } = host;
+  const { skipVersionCheck } = settings;
+  requireNetAdmin();
+  insist(checkVersion("kernel", kernelRelease(files), skipVersionCheck));
+  // Never br_netfilter: loading it turns the bridge settings on.
+  if (hasCapability("SYS_MODULE")) report(await prepareModules(files, NETFILTER_MODULES, "apply"));
+  insist(checkVersion("libnftables", await askLibraryVersion(options.nft), skipVersionCheck));
+
+  report(tuneConntrack(host));
+  report([...checkBridgeNetfilter(host), ...prepareForwarding(host, "inspect")]);
+  adjustOomScore(settings.oomScoreAdj);
+  if (!families.includes("ip6")) log.info("This host has no IPv6, so only IPv4 is served");
+  return { families };
+}
+
+/** After the kernel refused the base ruleset: which feature it lacks, and the mend. */
+export async function explainRefusal(settings: Settings): Promise<string | undefined> {
+  const { checkNftables } = await import("./kernel_checks.ts");
+  const { findings, usable } = await checkNftables(surveyHost(settings));
+  const faults = findings.filter(usable.length ? isTrouble : isError);
+  return faults.map(describeFinding).join(". ") || undefined;
+}
+
+/** After such a refusal too: a kernel may have a family, yet lack its nftables modules. */
+export async function usableFamilies(settings: Settings): Promise<Family[]> {
+  const { checkNftables } = await import("./kernel_checks.ts");
+  return (await checkNftables(surveyHost(settings))).usable;
+}
+
+/** Never throws. */
+export async function warnOfKubeProxyLeftovers(): Promise<void> {
+  try {
+    const { checkLeftovers } = await import("./leftovers.ts");
+    report([checkLeftovers(new KernelFiles())]);
+  } catch (error) {
+    log.warn(`Cannot look for kube-proxy's leftover rules: ${reasonOf(error)}`);
+  }
+}
+
+async function askLibraryVersion(open?: Libnftables): Promise<string> {
+  if (open) return libraryVersion(open);
+  const nft = Libnftables.open();
+  try {
+    return await libraryVersion(nft);
+  } finally {
+    nft.close();
+  }
+}
+
+function tuneConntrack({ files, settings }: Host): Finding[] {
+  const tunables = conntrackTunables(files, settings.conntrack);
+  if (tunables.length && absentModules(files, ["nf_conntrack"]).length) {
+    const message = "nf_conntrack is not loaded yet, so its limit and timeouts are not set";
+    return [{ check: "conntrack", status: "warning", message, mend: RUN_SETUP }];
+  }
+  return tunables.map((tunable) => tune(files, tunable, "apply"));
+}
+
+function adjustOomScore(score: number): void {
+  const [files, path] = [new KernelFiles(), "/proc/self/oom_score_adj"];
+  const current = files.readNumber(path);
+  try {
+    if (current !== score) files.write(path, score);
+  } catch {
+    log.info(`oomScoreAdj stays ${current}: lowering it to ${score} takes CAP_SYS_RESOURCE`);
+  }
+}
+
+function insist(finding: Finding): void {
+  if (isError(finding)) throw new OperatorError(finding.message, { mend: finding.mend ?? "" });
+}
+
+function report(findings: readonly Finding[]): void {
+  for (const finding of findings) {
+    if (isTrouble(finding)) log.warn(describeFinding(finding));
+    else if (finding.status === "changed") log.info(finding.message);
+  }
+}

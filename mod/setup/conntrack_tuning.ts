@@ -1,0 +1,40 @@
+import type { ConntrackSettings } from "../config/settings.ts";
+import type { KernelFiles } from "../kernel/sysctl.ts";
+import type { Tunable } from "./tunables.ts";
+
+const LARGEST_SYSCTL = 2 ** 31 - 1;
+
+/** The values that kube-proxy sets. Zero leaves the kernel's. */
+export function conntrackTunables(files: KernelFiles, settings: ConntrackSettings): Tunable[] {
+  const limit = settings.maxPerCore &&
+    Math.min(Math.max(settings.maxPerCore * countCores(files), settings.min), LARGEST_SYSCTL);
+  const tunable = (suffix: string, value: number): Tunable => ({
+    check: "conntrack",
+    name: `net.netfilter.nf_conntrack_${suffix}`,
+    value,
+  });
+  return [
+    { ...tunable("max", limit), orMore: true },
+    {
+      ...tunable("buckets", Math.floor(limit / 4)),
+      orMore: true,
+      // Only root can read the parameter, and only the first namespace can write the sysctl.
+      writeTo: "/sys/module/nf_conntrack/parameters/hashsize",
+    },
+    tunable("tcp_timeout_established", settings.tcpEstablishedSeconds),
+    tunable("tcp_timeout_close_wait", settings.tcpCloseWaitSeconds),
+    tunable("tcp_be_liberal", Number(settings.tcpBeLiberal)),
+    tunable("udp_timeout", settings.udpSeconds),
+    tunable("udp_timeout_stream", settings.udpStreamSeconds),
+  ].filter(({ value }) => value > 0);
+}
+
+/** The machine's cores, since the table is the machine's: a container may be pinned to fewer. */
+function countCores(files: KernelFiles): number {
+  const online = files.read("/sys/devices/system/cpu/online");
+  if (!online) return navigator.hardwareConcurrency;
+  return online.split(",").reduce((count, range) => {
+    const [first, last = first] = range.split("-").map(Number);
+    return count + last - first + 1;
+  }, 0);
+}

@@ -1,0 +1,25 @@
+import { inFamily } from "../../rules/address.ts";
+import type { Family } from "../../rules/model.ts";
+import type { Settings } from "../config/settings.ts";
+import { interfaceSysctl, type KernelFiles, sysctlPath } from "../kernel/sysctl.ts";
+
+export const FAMILY_NAMES: Record<Family, string> = { ip: "IPv4", ip6: "IPv6" };
+
+/**
+ * Addresses are no guide, since the agent may start before the network does. Linux cannot be
+ * without IPv4, and IPv4 rules are harmless on a host that has no such address.
+ */
+export function hostFamilies(files: KernelFiles): Family[] {
+  return lacksIpv6(files) ? ["ip"] : ["ip", "ip6"];
+}
+
+export function hasPodRange(settings: Settings, family: Family): boolean {
+  return inFamily(family, settings.clusterCidrs).length > 0;
+}
+
+function lacksIpv6(files: KernelFiles): boolean {
+  if (!files.exists("/proc/sys/net/ipv6")) return files.exists("/proc/sys/net/ipv4");
+  const disabled = (link: string): boolean =>
+    files.readNumber(sysctlPath(interfaceSysctl("ipv6", link, "disable_ipv6"))) === 1;
+  return disabled("all") && files.list("/proc/sys/net/ipv6/conf").every(disabled);
+}

@@ -1,0 +1,65 @@
+import type { Family } from "../../rules/model.ts";
+import type { FirewallChain } from "../kernel/firewall.ts";
+import { readForeignTable } from "../kernel/foreign_tables.ts";
+import { legacyTableNames, readLegacyTable } from "../kernel/legacy_iptables.ts";
+import { FAMILY_NUMBERS } from "../kernel/netlink.ts";
+import { listTables } from "../kernel/nft_dump.ts";
+import { hasPodRange } from "./families.ts";
+import type { Finding } from "./finding.ts";
+import { droppingForwardChains } from "./forward_fate.ts";
+import type { Host } from "./host.ts";
+
+const INET = 1;
+const check = "firewall";
+
+/** An accept in one table does not undo a drop in another, so edgeproxy cannot mend this itself. */
+export function checkFirewall({ settings, families: all, files }: Host): Finding[] {
+  const families = settings.clusterCidrs.length
+    ? all.filter((family) => hasPodRange(settings, family))
+    : all;
+  const findings = [
+    ...nftablesFindings("inet", INET),
+    ...families.flatMap((family) => nftablesFindings(family, FAMILY_NUMBERS[family])),
+    ...families.flatMap((family) =>
+      legacyTableNames(files, family).filter((table) => table !== "nat").flatMap((table) =>
+        droppingForwardChains(readLegacyTable(family, table))
+          .map(() => iptablesFinding(`${family}tables-legacy`, table))
+      )
+    ),
+  ];
+  if (findings.length) return findings;
+  return [{ check, status: "ok", message: "No forward chain drops Services' packets by default" }];
+}
+
+function nftablesFindings(family: Family | "inet", number: number): Finding[] {
+  const forwards = (chains: readonly FirewallChain[]): boolean =>
+    chains.some(({ base }) => base?.forward);
+  return listTables().filter((table) => table.family === number).flatMap(({ name: table }) =>
+    droppingForwardChains(readForeignTable(number, table, forwards)).map(({ name }) => {
+      const ofIptables = family !== "inet" && name === "FORWARD" &&
+        ["filter", "mangle", "security"].includes(table);
+      if (ofIptables) return iptablesFinding(`${family}tables-nft`, table);
+      const chain = `${family} ${table} ${name}`;
+      return dropping(`The chain ${chain}`, `nft insert rule ${chain} ct status dnat accept`);
+    })
+  );
+}
+
+function iptablesFinding(program: string, table: string): Finding {
+  return dropping(
+    `${program}'s FORWARD chain (${table})`,
+    `${program} -t ${table} -I FORWARD -m conntrack --ctstate DNAT -j ACCEPT`,
+  );
+}
+
+function dropping(chain: string, command: string): Finding {
+  return {
+    check,
+    status: "warning",
+    message: `${chain} drops forwarded packets by default, and no rule there accepts all ` +
+      "connections to Services",
+    mend: "Accept them with the command below, and add it to the firewall's saved rules. Put " +
+      "it after any network policy rules, or it will bypass them",
+    commands: [command],
+  };
+}

@@ -1,0 +1,44 @@
+/** Whether this kernel can run edgeproxy at all: the part that `setup` and `doctor` share. */
+import { Libnftables } from "../kernel/libnftables.ts";
+import { kernelRelease } from "../kernel/modules.ts";
+import { hasPodRange } from "./families.ts";
+import { failure, type Finding, isError } from "./finding.ts";
+import type { Host } from "./host.ts";
+import { neededModules, prepareModules } from "./modules.ts";
+import { requireNetAdmin } from "./privileges.ts";
+import { type Proof, proveFeatures } from "./proofs.ts";
+import type { Mode } from "./tunables.ts";
+import { checkVersion, libraryVersion } from "./versions.ts";
+
+export async function checkKernel(host: Host, mode: Mode): Promise<Finding[]> {
+  const { files, settings } = host;
+  const kernel = checkVersion("kernel", kernelRelease(files), settings.skipVersionCheck);
+  if (isError(kernel)) return [kernel];
+  const modules = await prepareModules(files, neededModules(host), mode);
+  // A check-load would make the kernel load the very modules that a dry run holds back.
+  if (modules.some(({ status }) => status === "planned")) {
+    const message = "Check libnftables, and check-load each nftables feature";
+    return [kernel, ...modules, { check: "features", status: "planned", message }];
+  }
+  return [kernel, ...modules, ...(await checkNftables(host)).findings];
+}
+
+export async function checkNftables({ settings, families }: Host): Promise<Proof> {
+  let nft: Libnftables | undefined;
+  try {
+    requireNetAdmin();
+    nft = Libnftables.open();
+    const version = checkVersion(
+      "libnftables",
+      await libraryVersion(nft),
+      settings.skipVersionCheck,
+    );
+    if (isError(version)) return { findings: [version], usable: [] };
+    const proof = await proveFeatures(nft, families, (family) => hasPodRange(settings, family));
+    return { ...proof, findings: [version, ...proof.findings] };
+  } catch (error) {
+    return { findings: [failure("libnftables", error, "Check that `nft` works here")], usable: [] };
+  } finally {
+    nft?.close();
+  }
+}

@@ -1,0 +1,53 @@
+/**
+ * What kube-proxy makes, by name. The prefix `KUBE-` would not do: the kubelet, kube-router and
+ * network policy controllers use it too.
+ */
+
+export const NFTABLES_TABLE = "kube-proxy";
+export const IPVS_INTERFACE = "kube-ipvs0";
+
+const CHAINS: Record<string, readonly string[]> = {
+  nat: [
+    "KUBE-SERVICES",
+    "KUBE-NODEPORTS",
+    "KUBE-POSTROUTING",
+    "KUBE-MARK-MASQ",
+    "KUBE-PROXY-CANARY",
+    // IPVS mode
+    "KUBE-NODE-PORT",
+    "KUBE-LOAD-BALANCER",
+  ],
+  filter: [
+    "KUBE-SERVICES",
+    "KUBE-EXTERNAL-SERVICES",
+    "KUBE-NODEPORTS",
+    "KUBE-FORWARD",
+    "KUBE-PROXY-FIREWALL",
+    "KUBE-PROXY-CANARY",
+    // IPVS mode
+    "KUBE-NODE-PORT",
+    "KUBE-SOURCE-RANGES-FIREWALL",
+    "KUBE-IPVS-FILTER",
+    "KUBE-IPVS-OUT-FILTER",
+  ],
+  mangle: ["KUBE-PROXY-CANARY"],
+};
+const HASHED_NAT_CHAIN = /^KUBE-(?:SVC|SVL|EXT|FW|XLB|SEP)-[A-Z2-7]{16}$/;
+
+export const IPTABLES_TABLES: readonly string[] = Object.keys(CHAINS);
+
+/** In nat or filter whenever kube-proxy's rules are, and never kept by a clean-up. */
+export const TELLTALE_CHAIN = "KUBE-SERVICES";
+
+export function isKubeProxyChain(table: string, chain: string): boolean {
+  return CHAINS[table]?.includes(chain) || (table === "nat" && HASHED_NAT_CHAIN.test(chain));
+}
+
+const IPSETS = "^KUBE-(6-)?(CLUSTER-IP|EXTERNAL-IP|LOAD-BAL|NODE-PORT|LOOP-BACK)";
+
+export const IPVS_REMOVAL: readonly string[] = [
+  "ipvsadm --clear",
+  `ip link delete ${IPVS_INTERFACE}`,
+  `ipset list -n | grep -E -e '${IPSETS}' -e '^KUBE-(6-)?(HEALTH-CHECK|IPVS-IPS)' | ` +
+  "xargs -rn1 ipset destroy",
+];

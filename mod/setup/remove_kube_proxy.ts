@@ -1,0 +1,112 @@
+/** `edgeproxy cleanup --kube-proxy`. It leaves edgeproxy's own rules, so it suits a live node. */
+import { FAMILIES, type Family } from "../../rules/model.ts";
+import { readForeignTable } from "../kernel/foreign_tables.ts";
+import { legacyTableNames, readLegacyTable } from "../kernel/legacy_iptables.ts";
+import type { Transactions } from "../kernel/libnftables.ts";
+import { FAMILY_NUMBERS } from "../kernel/netlink.ts";
+import { runProgram } from "../kernel/programs.ts";
+import { KernelFiles } from "../kernel/sysctl.ts";
+import { OperatorError } from "../log/operator_error.ts";
+import { failure, type Finding } from "./finding.ts";
+import { IPTABLES_TABLES, IPVS_REMOVAL, NFTABLES_TABLE } from "./kube_proxy_names.ts";
+import { hasIpvsInterface, hasTable } from "./leftovers.ts";
+import { planRemoval, type RemovalPlan } from "./removal_plan.ts";
+import { removeTables } from "./remove_tables.ts";
+
+export async function removeKubeProxy(nft: Transactions): Promise<Finding[]> {
+  const findings = await removeTables(nft, NFTABLES_TABLE);
+  for (const family of FAMILIES) {
+    const legacyTables = legacyTableNames(new KernelFiles(), family);
+    for (const table of IPTABLES_TABLES) {
+      if (hasTable(family, table)) {
+        const remove = (): Promise<RemovalPlan> => removeFromNft(nft, family, table);
+        findings.push(...await attempt(`${family}tables-nft`, table, remove));
+      }
+      if (legacyTables.includes(table)) {
+        const remove = (): Promise<RemovalPlan> => removeFromLegacy(family, table);
+        findings.push(...await attempt(`${family}tables-legacy`, table, remove));
+      }
+    }
+  }
+  if (!hasIpvsInterface()) return findings;
+  return [...findings, {
+    check: "ipvs",
+    status: "warning",
+    message: "kube-proxy's IPVS servers, interface and ipsets are still there",
+    mend: "Remove them with these commands. The first clears other software's IPVS servers too",
+    commands: IPVS_REMOVAL,
+  }];
+}
+
+/** One table's failure does not stop the others. */
+async function attempt(
+  check: string,
+  table: string,
+  remove: () => Promise<RemovalPlan>,
+): Promise<Finding[]> {
+  try {
+    const { chains, kept } = await remove();
+    const count = `${chains.length} ${chains.length === 1 ? "chain" : "chains"}`;
+    const removed: Finding = {
+      check,
+      status: "changed",
+      message: `Removed ${count} from ${table}`,
+    };
+    return [
+      ...chains.length ? [removed] : [],
+      ...[...kept].map(([chain, why]): Finding => (
+        { check, status: "ok", message: `Kept ${chain}: ${why}` }
+      )),
+    ];
+  } catch (error) {
+    const finding = failure(check, error, "Make sure that kube-proxy has stopped, and try again");
+    return [{ ...finding, message: `Left the ${table} table as it was: ${finding.message}` }];
+  }
+}
+
+async function removeFromNft(
+  nft: Transactions,
+  family: Family,
+  table: string,
+): Promise<RemovalPlan> {
+  const plan = planRemoval(table, readForeignTable(FAMILY_NUMBERS[family], table));
+  if (!plan.chains.length) return plan;
+  const chains = plan.chains.map((name) => ({ chain: { family, table, name } }));
+  await nft.run([
+    ...plan.jumps.map(({ chain, rule: { handle } }) => (
+      { delete: { rule: { family, table, chain, handle } } }
+    )),
+    ...chains.map((chain) => ({ flush: chain })),
+    ...chains.map((chain) => ({ delete: chain })),
+  ]);
+  return plan;
+}
+
+/** Through its own tools, which take the lock that other writers of these tables respect. */
+async function removeFromLegacy(family: Family, table: string): Promise<RemovalPlan> {
+  const plan = planRemoval(table, readLegacyTable(family, table));
+  if (!plan.chains.length) return plan;
+  const isJump = (line: string): boolean =>
+    plan.jumps.some(({ chain, rule }) =>
+      line.startsWith(`-A ${chain} `) && line.endsWith(` ${rule.target}`)
+    );
+  const saved = await legacyTool(`${family}tables-legacy-save`, ["-t", table]);
+  const script = [
+    `*${table}`,
+    // Declaring a chain empties it.
+    ...plan.chains.map((chain) => `:${chain} - [0:0]`),
+    ...saved.split("\n").filter(isJump).map((line) => line.replace("-A", "-D")),
+    ...plan.chains.map((chain) => `-X ${chain}`),
+    "COMMIT\n",
+  ];
+  await legacyTool(`${family}tables-legacy-restore`, ["--noflush", "--wait=10"], script.join("\n"));
+  return plan;
+}
+
+async function legacyTool(name: string, args: string[], input?: string): Promise<string> {
+  const result = await runProgram(name, args, input);
+  if (!result.failure) return result.output;
+  throw new OperatorError(result.failure, {
+    mend: `Run this as root, with CAP_NET_RAW too, where ${name} is on PATH (package iptables)`,
+  });
+}

@@ -1,0 +1,35 @@
+/** `edgeproxy setup`: prepares the kernel once, so that the agent needs only NET_ADMIN. */
+import type { Settings } from "../config/settings.ts";
+import { recordNameFromConfigDrive } from "./config_drive.ts";
+import { conntrackTunables } from "./conntrack_tuning.ts";
+import { type Finding, isError } from "./finding.ts";
+import { prepareForwarding } from "./forwarding.ts";
+import { surveyHost } from "./host.ts";
+import { checkKernel } from "./kernel_checks.ts";
+import { checkBridgeNetfilter } from "./modules.ts";
+import { tune } from "./tunables.ts";
+
+export interface SetupOptions {
+  readonly dryRun?: boolean;
+  readonly configDrive?: boolean;
+  /** A stand-in for the root above /proc and /sys. */
+  readonly sysRoot?: string;
+}
+
+/** A finding for each step. An unsuitable node's settings are left as they were. */
+export async function prepareNode(settings: Settings, options: SetupOptions): Promise<Finding[]> {
+  const host = surveyHost(settings, options.sysRoot);
+  const mode = options.dryRun ? "plan" : "apply";
+  const kernel = await checkKernel(host, mode);
+  const modulesAreIn = !kernel.some(({ status }) => status === "planned");
+  if (modulesAreIn && !kernel.some(isError)) kernel.push(...checkBridgeNetfilter(host));
+  if (kernel.some(isError)) return kernel;
+
+  const { files } = host;
+  return [
+    ...kernel,
+    ...conntrackTunables(files, settings.conntrack).map((each) => tune(files, each, mode)),
+    ...prepareForwarding(host, mode),
+    ...options.configDrive ? [recordNameFromConfigDrive(files, settings, mode)] : [],
+  ];
+}
