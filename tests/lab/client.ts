@@ -3,11 +3,21 @@ import { familyOf, NoAnswer, Socket } from "./socket.ts";
 const QUESTION = new TextEncoder().encode("Who is there?");
 const decoder = new TextDecoder();
 
+const heldPorts = new Set();
+let portsTaken = 0;
+
+/** Ports in turn: with random ones, a new flow now and then inherits an old conntrack entry. */
+function freshPort() {
+  const port = 11_000 + portsTaken++ % 19_000;
+  return heldPorts.has(port) ? freshPort() : port;
+}
+
 /** A TCP connection or a UDP flow to an echo server, which can be asked again and again. */
 export class Flow {
   #socket;
   #connect;
   #timeoutMs;
+  #sourcePort;
 
   constructor(host, ip, options = {}) {
     const { port = 80, protocol = "tcp", source, sourcePort, mark, timeoutMs = 700 } = options;
@@ -16,9 +26,9 @@ export class Flow {
     this.#timeoutMs = timeoutMs;
     this.#socket.resetOnClose();
     if (mark) this.#socket.setMark(mark);
-    if (source || sourcePort) {
-      this.#socket.bind(source ?? (family === 4 ? "0.0.0.0" : "::"), sourcePort ?? 0);
-    }
+    this.#sourcePort = sourcePort ?? freshPort();
+    heldPorts.add(this.#sourcePort);
+    this.#socket.bind(source ?? (family === 4 ? "0.0.0.0" : "::"), this.#sourcePort);
     this.#connect = () => this.#socket.connect(ip, port);
   }
 
@@ -42,6 +52,7 @@ export class Flow {
 
   close() {
     this.#socket.close();
+    heldPorts.delete(this.#sourcePort);
   }
 
   [Symbol.dispose]() {

@@ -4,14 +4,16 @@ import { serveEcho } from "./echo.ts";
 import { clusterIp, keyOf, node, service, serviceCidr } from "./objects.ts";
 import { probeSctp } from "./sctp.ts";
 import { must, run, writeAtomically } from "./shell.ts";
+import { familyOf } from "./socket.ts";
 import { address, buildNetwork, enter, FAMILIES, HOSTS, ipBatch, nodeOf } from "./topology.ts";
 import { sleep, until } from "./until.ts";
 
 const ECHO_PORTS = [8080, 8081];
 const SERVICE_NAME_LABEL = "kubernetes.io/service-name";
 
-/** A target is an address, a host's name or a Service's name. */
+/** A target is an address, `{ 4: address, 6: address }`, a host's name or a Service's name. */
 function resolve(target, { family = 4 } = {}) {
+  if (typeof target === "object") return target[family];
   if (/[.:]/.test(target)) return target;
   return HOSTS.includes(target) ? address(target, family) : clusterIp(target, family);
 }
@@ -186,13 +188,15 @@ class Lab {
     this.#echoes.delete(host);
   }
 
-  /** Gives a pod more addresses, to which its own node has routes. */
-  async addAddresses(pod, ips) {
-    // Deprecated IPv6 addresses are not chosen as the source of the pod's own connections.
-    const flags = (ip) => ip.includes(":") ? "nodad preferred_lft 0" : "";
-    await ipBatch(pod, ips.map((ip) => `address add ${ip} dev eth0 ${flags(ip)}`));
-    const via = (ip) => address(pod, ip.includes(":") ? 6 : 4);
-    await ipBatch(nodeOf(pod), ips.map((ip) => `route add ${ip} via ${via(ip)}`));
+  /** Gives a host more addresses, or whole ranges, to which node-a has routes. */
+  async addAddresses(host, ranges) {
+    await this.sh(host, "echo 1 >/proc/sys/net/ipv6/ip_nonlocal_bind");
+    await ipBatch(host, ranges.map((range) => `route add local ${range} dev lo`));
+    const path = [...new Set(["node-a", nodeOf(host), host])];
+    for (const [i, next] of path.slice(1).entries()) {
+      const route = (range) => `route add ${range} via ${address(next, familyOf(range))}`;
+      await ipBatch(path[i], ranges.map(route));
+    }
   }
 
   /** What a reboot leaves of node-a: the state directory, and nothing in the kernel. */

@@ -4,6 +4,7 @@ export { httpGet } from "./client.ts";
 export { requireIsolation } from "./isolation.ts";
 export { startLab } from "./lab.ts";
 export { clusterIp, node, ports, service, serviceCidr, slice } from "./objects.ts";
+export { holdsRules, kernelRules, loadedRules, matchesRender, renderedRules } from "./ruleset.ts";
 export { must, ROOT, run } from "./shell.ts";
 export { inHost } from "./socket.ts";
 export { kubeBinary } from "./tools.ts";

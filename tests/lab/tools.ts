@@ -24,6 +24,7 @@ export const TEST_PACKAGES = {
   conntrack: "conntrack",
   "iptables-legacy": "iptables",
   openssl: "openssl",
+  ethtool: "ethtool",
 };
 
 export function fail(message) {
