@@ -43,6 +43,11 @@ async function runCommand(line: CommandLine, loaded: LoadedSettings): Promise<nu
   const command = knownCommand(line.commandName ?? "run");
   checkUsage(command, line);
   const configTarget = line.option(WRITE_CONFIG_TO);
+  if (command.needsLinux && !configTarget && Deno.build.os !== "linux") {
+    throw new OperatorError(`edgeproxy ${command.name} needs Linux, and this is ${Deno.build.os}`, {
+      mend: "Run it on a Linux node; render works anywhere",
+    });
+  }
   const logsAll = command.logsSettings && !configTarget;
   for (const { level, message } of loaded.notes) {
     if (logsAll || level === "warn") log[level](message);
@@ -51,11 +56,6 @@ async function runCommand(line: CommandLine, loaded: LoadedSettings): Promise<nu
   if (configTarget) {
     const { writeConfig } = await import("./write_config.ts");
     return writeConfig(configTarget, loaded.settings);
-  }
-  if (command.needsLinux && Deno.build.os !== "linux") {
-    throw new OperatorError(`edgeproxy ${command.name} needs Linux, and this is ${Deno.build.os}`, {
-      mend: "Run it on a Linux node; render works anywhere",
-    });
   }
   return await command.start({ loaded, operand: line.operands[0], option: line.option });
 }

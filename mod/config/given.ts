@@ -1,7 +1,7 @@
 /** The values that an operator gave, each with its place, so that a message can point at it. */
 import { OperatorError } from "../log/operator_error.ts";
 import type { Setting } from "./table/setting.ts";
-import type { ValueType } from "./value_types.ts";
+import { asText, type ValueType } from "./value_types.ts";
 
 export interface Note {
   readonly level: "info" | "warn";
@@ -35,7 +35,7 @@ export class Given extends Map<Setting, GivenValue> {
 }
 
 export function badValue({ name, file }: Place, raw: unknown, mend: string): OperatorError {
-  const quoted = JSON.stringify(raw);
+  const quoted = asText(raw);
   const shown = quoted.length > 200 ? `${quoted.slice(0, 200)}...` : quoted;
   return new OperatorError(`${file ? `${file}: ` : ""}${name} cannot be ${shown}`, {
     mend,

@@ -111,6 +111,14 @@ export function unchecked(placeholder: string): ValueType<string> {
   return {
     placeholder,
     expected: "any value",
-    parse: (raw) => typeof raw === "string" ? raw : JSON.stringify(raw),
+    parse: (raw) => typeof raw === "string" ? raw : asText(raw),
   };
+}
+
+export function asText(raw: unknown): string {
+  try {
+    return JSON.stringify(raw);
+  } catch {
+    return "a YAML alias of itself";
+  }
 }
