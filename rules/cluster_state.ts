@@ -9,6 +9,10 @@ import type {
 } from "./model.ts";
 import { sortedBy } from "./order.ts";
 
+export interface AppliedChange extends ObjectChange {
+  readonly before?: ClusterObject;
+}
+
 const NO_SLICES: readonly EndpointSlice[] = [];
 
 /** The objects that are known, and which Services they have changed since last asked. */
@@ -51,12 +55,12 @@ export class ClusterState {
     for (const ofKind of Object.values(this.#objects)) yield* ofKind.values();
   }
 
-  /** Whether it made a difference. */
-  apply({ kind, key, object }: ObjectChange): boolean {
+  /** Undefined where it makes no difference. */
+  apply({ kind, key, object }: ObjectChange): AppliedChange | undefined {
     const ofKind: Map<string, ClusterObject> = this.#objects[kind];
     const before = ofKind.get(key);
-    if (before === object) return false;
-    if (before && object && JSON.stringify(before) === JSON.stringify(object)) return false;
+    if (before === object) return undefined;
+    if (before && object && JSON.stringify(before) === JSON.stringify(object)) return undefined;
 
     if (object) ofKind.set(object.key, object);
     else ofKind.delete(key);
@@ -68,16 +72,16 @@ export class ClusterState {
     if (object?.kind === "EndpointSlice") {
       this.#setSlices(object.service, this.slicesOf(object.service).concat(object));
     }
-    return true;
+    return { kind, key, object, before };
   }
 
   /** Makes `objects` the only ones of their kind, and returns what that changed. */
-  replace(kind: Kind, objects: readonly ClusterObject[]): ObjectChange[] {
+  replace(kind: Kind, objects: readonly ClusterObject[]): AppliedChange[] {
     const gone = new Set(this.#objects[kind].keys());
     const changes: ObjectChange[] = objects.map((object) => ({ kind, key: object.key, object }));
     for (const { key } of objects) gone.delete(key);
     for (const key of gone) changes.push({ kind, key });
-    return changes.filter((change) => this.apply(change));
+    return changes.flatMap((change) => this.apply(change) ?? []);
   }
 
   takeChangedServices(): ReadonlySet<string> {

@@ -17,7 +17,6 @@ export interface Doubts {
   readonly withdrawn?: ReadonlySet<string>;
   /** The state is from before a reboot, so this node's pods may have swapped addresses. */
   readonly localPodsUnconfirmed?: boolean;
-  readonly kernelRefusesAffinity?: boolean;
 }
 
 /** All that the rules depend on besides Services and slices. A change means a new Ruleset. */
@@ -33,6 +32,7 @@ export interface NodeContext {
   readonly withdrawn: ReadonlySet<string>;
   /** Present while local endpoints are held back: those on the host's network stay in use. */
   readonly holdBackAllBut?: readonly string[];
+  /** False once the kernel has refused the rules for it. */
   readonly affinity: boolean;
 }
 
@@ -59,14 +59,14 @@ export function nodeContext(
     ]),
     withdrawn: doubts.withdrawn ?? new Set(),
     holdBackAllBut: doubts.localPodsUnconfirmed ? distinct(host.addresses) : undefined,
-    affinity: !doubts.kernelRefusesAffinity,
+    affinity: true,
   };
 }
 
 export function sameContext(a: NodeContext, b: NodeContext): boolean {
   const asText = (context: NodeContext): string =>
     JSON.stringify({ ...context, withdrawn: distinct(context.withdrawn) });
-  return asText(a) === asText(b);
+  return a === b || asText(a) === asText(b);
 }
 
 function primaryOf(

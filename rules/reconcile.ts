@@ -35,6 +35,14 @@ export function isLive(held: HeldTable | undefined): boolean {
   return held !== undefined && [...held.chains.values()].some(({ hook }) => hook);
 }
 
+/** Whether it has the chains that every ruleset has, and none was flushed. */
+export function isWhole(table: Table, held: HeldTable | undefined): boolean {
+  const hasRules = ({ name }: { name: string }): boolean =>
+    Boolean(held?.chains.get(name)?.fingerprints.length);
+  return !held?.dormant && [...table.chains()]
+    .every((chain) => !chain.hook || hasRules(chain) && (chain.chains ?? []).every(hasRules));
+}
+
 /**
  * The least edit, which keeps the affinity and counters that are there. A rule can be altered
  * under its comment, so `distrustRules` rewrites them all. Where `held` is absent, `add` is

@@ -1,6 +1,7 @@
 /** The one way in which rules reach the kernel: JSON, through the distribution's libnftables. */
 import { OperatorError } from "../log/operator_error.ts";
 import { netfilterDescriptors, NETLINK_NETFILTER, NetlinkSocket, portIdOf } from "./netlink.ts";
+import { Turns } from "./turns.ts";
 
 const SYMBOLS = {
   nft_ctx_new: { parameters: ["u32"], result: "pointer" },
@@ -37,7 +38,7 @@ export class Libnftables implements Transactions {
   readonly #context: Deno.PointerValue;
   readonly #socket: number | undefined;
   /** A context does one thing at a time. */
-  #turn: Promise<unknown> = Promise.resolve();
+  readonly #turns = new Turns();
 
   private constructor(library: Library) {
     this.#library = library;
@@ -88,7 +89,8 @@ export class Libnftables implements Transactions {
 
   /** The library has no call for this, but heads each listing with it. Needs NET_ADMIN. */
   async version(): Promise<string> {
-    const listing = JSON.parse(await this.#call([{ list: { tables: {} } }], false));
+    // To list even the names of tables, nft 1.0.6 would read every element.
+    const listing = JSON.parse(await this.#call([{ list: { flowtables: {} } }], false));
     return listing.nftables[0].metainfo.version;
   }
 
@@ -101,7 +103,7 @@ export class Libnftables implements Transactions {
   #call(commands: readonly object[], dryRun: boolean): Promise<string> {
     const input = encoder.encode(`${JSON.stringify({ nftables: commands })}\0`);
     const { symbols } = this.#library;
-    const result = this.#turn.then(async () => {
+    return this.#turns.take(async () => {
       symbols.nft_ctx_set_dry_run(this.#context, dryRun);
       const status = await symbols.nft_run_cmd_from_buffer(this.#context, input);
       // Reading a buffer is also what empties it.
@@ -110,8 +112,6 @@ export class Libnftables implements Transactions {
       if (status !== 0) throw new NftError(firstError(errors));
       return output;
     });
-    this.#turn = result.catch(() => {});
-    return result;
   }
 }
 

@@ -66,9 +66,12 @@ export class NetlinkSocket implements Disposable {
     throw new Error("Cannot read a dump from the kernel");
   }
 
-  /** Throws a SystemError if the kernel refuses. */
-  request(type: number, ...parts: Uint8Array[]): void {
-    Array.from(this.#exchange(type, Flag.ACK, parts));
+  /** A copy of each answer. Throws a SystemError if the kernel refuses. */
+  request(type: number, ...parts: Uint8Array[]): Message[] {
+    return Array.from(
+      this.#exchange(type, Flag.ACK, parts),
+      (m) => ({ ...m, body: m.body.slice() }),
+    );
   }
 
   /** Past the system's limit where NET_ADMIN allows. It costs memory only while it is filled. */

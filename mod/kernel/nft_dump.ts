@@ -13,6 +13,7 @@ import { DumpInterrupted, FAMILY_NUMBERS, NETLINK_NETFILTER } from "./netlink.ts
 import { netfilterHeader, NetlinkSocket } from "./netlink.ts";
 import { attribute, attributeList, type Attributes, attributes } from "./netlink_message.ts";
 import { networkNumber, padded, text } from "./netlink_message.ts";
+import { Turns } from "./turns.ts";
 
 // From linux/netfilter/nf_tables.h. Attribute 1 of every object is its table's name.
 const Get = { TABLE: 0xa01, CHAIN: 0xa04, RULE: 0xa07, SET: 0xa0a, ELEMENTS: 0xa0d };
@@ -52,7 +53,10 @@ export interface HeldElement {
   readonly packets?: number;
 }
 
+// Kept open: closing a netfilter socket waits for the kernel's deferred clean-up.
 let sharedSocket: NetlinkSocket | undefined;
+let slowSocket: NetlinkSocket | undefined;
+const slowReads = new Turns();
 
 /** Everyone's, by the kernel's family numbers. */
 export function listTables(): { family: number; name: string }[] {
@@ -99,14 +103,28 @@ export function readTable(family: Family, withElements = true): HeldTable | unde
   return { dormant: (flags & DORMANT) !== 0, chains: new Map(chains), sets: new Map(sets) };
 }
 
-/** The elements of one of edgeproxy's sets that `keep` accepts; none where it is missing. */
+/**
+ * The elements of one of edgeproxy's sets that `keep` accepts; none where it is missing. Read off
+ * the main thread, since packets may have filled it.
+ */
 export function readElements(
   family: Family,
   name: string,
-  keep?: (element: HeldElement) => boolean,
-): HeldElement[] {
-  const set = dumpSets(family).find((each) => each.name === name);
-  return set ? dumpElements(family, set, keep) : [];
+  keep: (element: HeldElement) => boolean = () => true,
+): Promise<HeldElement[]> {
+  return slowReads.take(async () => {
+    const set = dumpSets(family).find((each) => each.name === name);
+    if (!set) return [];
+    slowSocket ??= new NetlinkSocket(NETLINK_NETFILTER);
+    const kept: HeldElement[] = [];
+    const header = netfilterHeader(FAMILY_NUMBERS[family]);
+    for await (const messages of slowSocket.slowDump(Get.ELEMENTS, header, ...naming(set))) {
+      for (const { body } of messages) {
+        kept.push(...elementsIn(attributes(body, 4), set).filter(keep));
+      }
+    }
+    return kept;
+  });
 }
 
 function dumpChains(family: number, table: string): [string, HeldChain["hook"]][] {
@@ -152,20 +170,19 @@ function dumpSets(family: Family): SetLayout[] {
   });
 }
 
-function dumpElements(
-  family: Family,
-  set: SetLayout,
-  keep: (element: HeldElement) => boolean = () => true,
-): HeldElement[] {
-  const which = [attribute(TABLE_NAME, TABLE), attribute(SetAttr.NAME, set.name)];
-  return dumpAll(
-    Get.ELEMENTS,
-    FAMILY_NUMBERS[family],
-    which,
-    (message) =>
-      attributeList(message[ElementAttr.LIST])
-        .map((element) => decodeElement(attributes(element), set)).filter(keep),
-  ).flat();
+function dumpElements(family: Family, set: SetLayout): HeldElement[] {
+  return dumpAll(Get.ELEMENTS, FAMILY_NUMBERS[family], naming(set), (m) => elementsIn(m, set))
+    .flat();
+}
+
+function naming(set: SetLayout): Uint8Array[] {
+  return [attribute(TABLE_NAME, TABLE), attribute(SetAttr.NAME, set.name)];
+}
+
+function elementsIn(message: Attributes, set: SetLayout): HeldElement[] {
+  return attributeList(message[ElementAttr.LIST]).map((each) =>
+    decodeElement(attributes(each), set)
+  );
 }
 
 function decodeElement(element: Attributes, set: SetLayout): HeldElement {
@@ -211,7 +228,6 @@ function dumpAll<T>(
   filter: Uint8Array[],
   decode: (object: Attributes, family: number) => T | undefined,
 ): T[] {
-  // Kept open: closing a netfilter socket waits for the kernel's deferred clean-up.
   sharedSocket ??= new NetlinkSocket(NETLINK_NETFILTER);
   for (let attempt = 1;; attempt++) {
     const items: T[] = [];

@@ -1,0 +1,197 @@
+import type { Family } from "../../rules/model.ts";
+import type { Ruleset } from "../../rules/ruleset.ts";
+import type { Settings } from "../config/settings.ts";
+import { watchAddresses } from "../kernel/host_addresses.ts";
+import { Libnftables } from "../kernel/libnftables.ts";
+import { readTable } from "../kernel/nft_dump.ts";
+import { NftMonitor } from "../kernel/nft_monitor.ts";
+import { configureLog, log } from "../log/log.ts";
+import { describeError, OperatorError } from "../log/operator_error.ts";
+import { Health } from "../serve/health.ts";
+import { type Listeners, startListeners } from "../serve/listeners.ts";
+import { Metrics } from "../serve/metrics.ts";
+import * as kernelSetup from "../setup/agent_start.ts";
+import { AffinitySweeper } from "./affinity_sweeper.ts";
+import { type Commit, UnsuitableKernel } from "./committer.ts";
+import { Feed } from "./feed.ts";
+import { FlowSweeper } from "./flow_sweeper.ts";
+import { startInspection } from "./inspection.ts";
+import { NodePorts } from "./node_ports.ts";
+import { OfflineProbes } from "./offline_probes.ts";
+import { ProblemLog } from "./problem_log.ts";
+import { Proxier } from "./proxier.ts";
+import { readingsOf } from "./readings.ts";
+import { Supervision } from "./supervision.ts";
+import type { AgentView, Inspectable } from "./view.ts";
+
+/** Puts the parts together, from start to stop. */
+export class Agent implements Inspectable {
+  readonly supervision = new Supervision(this);
+  readonly #nft = Libnftables.open();
+  readonly #metrics = new Metrics(() =>
+    readingsOf(this.view(), this.#proxier?.committer.leftOut.size ?? 0)
+  );
+  readonly #flows = new FlowSweeper(this.#metrics);
+  readonly #affinity = new AffinitySweeper(this.#nft);
+  readonly #problems = new ProblemLog((problem) => {
+    this.#metrics.problem(problem.reason);
+    this.#feed.report(problem);
+  });
+  readonly #probes = new OfflineProbes(this, (withdrawn) => this.#proxier?.withdraw(withdrawn));
+  readonly #ended = Promise.withResolvers<void>();
+  readonly #health: Health;
+  readonly #nodePorts: NodePorts;
+  #settings: Settings;
+  #feed: Feed;
+  #proxier?: Proxier;
+  #listeners?: Promise<Listeners | undefined>;
+  #hasRules = false;
+
+  /** Throws for bad settings, and touches nothing. */
+  constructor(settings: Settings) {
+    this.#settings = settings;
+    this.#feed = this.#newFeed(settings);
+    this.#health = new Health(settings.syncPeriodMs);
+    this.#nodePorts = new NodePorts(this.#health);
+  }
+
+  /** Until `signal` aborts. However it ends, the rules stay. */
+  async run(signal: AbortSignal): Promise<void> {
+    signal.addEventListener("abort", () => this.#ended.resolve());
+    const { families } = await kernelSetup.prepareForAgent(this.#settings, { nft: this.#nft });
+    if (signal.aborted) return;
+    this.#useFamilies(families);
+    this.#listeners = Promise.resolve(startListeners(this.#settings, this.#health, this.#metrics));
+    const inspection = startInspection(this, this.#settings.runtimeDirectory);
+    try {
+      this.#orEnd(this.#start(families, signal));
+      await this.#ended.promise;
+    } finally {
+      inspection.close();
+      await this.supervision.stop();
+      await this.#proxier?.stop();
+      await this.#feed.close();
+    }
+  }
+
+  /** Throws to refuse the settings, and then nothing has changed. */
+  reconfigure(settings: Settings): void {
+    const feed = this.#feed.differsFrom(settings) ? this.#newFeed(settings) : undefined;
+    const before = this.#settings;
+    const changed = (pick: (settings: Settings) => unknown): boolean =>
+      JSON.stringify(pick(settings)) !== JSON.stringify(pick(before));
+    this.#settings = settings;
+    configureLog(settings.log);
+    this.#health.syncPeriodMs = settings.syncPeriodMs;
+    this.#probes.setEnabled(settings.offlineProbes);
+    if (changed((each) => [each.conntrack, each.oomScoreAdj])) {
+      kernelSetup.prepareForAgent(settings, { nft: this.#nft })
+        .catch((error) => log.warn(describeError(error)));
+    }
+    if (changed((each) => [each.healthzAddress, each.metricsAddress])) this.#rebind();
+
+    this.#proxier?.configure(settings, feed);
+    if (!feed) return;
+    const former = this.#feed;
+    this.#feed = feed;
+    this.#orEnd(former.close().then(() => this.#follow(feed)));
+  }
+
+  view(): AgentView {
+    const proxier = this.#proxier;
+    return {
+      settings: this.#settings,
+      ruleset: proxier?.committer.ruleset,
+      basis: proxier?.basis ?? "none",
+      source: this.#feed.status,
+      currentAt: proxier?.feed.currentAt,
+      commits: proxier?.commits ?? { repairs: 0 },
+      stateWriteFailures: this.#feed.writeFailures,
+    };
+  }
+
+  async betweenCommits<T>(look: () => T | Promise<T>): Promise<T> {
+    return await (this.#proxier ? this.#proxier.pacer.turns.take(look) : look());
+  }
+
+  async #start(families: readonly Family[], signal: AbortSignal): Promise<void> {
+    const feed = this.#feed;
+    // Both listen before anything is read, so that no change falls in between.
+    const monitor = new NftMonitor(this.#nft.portId);
+    this.#orEnd(monitor.watch((how) => proxier.disturbed(how), signal));
+    this.#orEnd(watchAddresses(() => proxier.rereadHost(), signal));
+    const proxier: Proxier = this.#proxier = new Proxier(feed, this.#settings, families, {
+      nft: this.#nft,
+      health: this.#health,
+      metrics: this.#metrics,
+      inPlace: (ruleset, commit) => this.#inPlace(ruleset, commit),
+      failed: (error) => this.#commitFailed(error).catch(this.#ended.reject),
+    });
+    proxier.configure(this.#settings);
+    this.supervision.start(() => this.#feed.noteContact());
+    this.#probes.setEnabled(this.#settings.offlineProbes);
+
+    feed.loadSaved();
+    // Manifests are read sooner than saved state could be programmed.
+    if (feed.isCluster) await proxier.startFromSaved();
+    await this.#follow(feed);
+  }
+
+  #newFeed(settings: Settings): Feed {
+    return new Feed(settings, (kind, count) => {
+      this.#metrics.queued(kind, count);
+      this.#proxier?.sourceChanged();
+    });
+  }
+
+  #follow(feed: Feed): Promise<void> {
+    return feed.follow(() => this.#health.families.some((family) => readTable(family, false)));
+  }
+
+  #inPlace(ruleset: Ruleset, commit?: Commit): void {
+    const node = ruleset.state.nodes.get(ruleset.context.settings.nodeName);
+    this.#health.setNodeEligible(!node?.leaving);
+    if (commit) {
+      this.#flows.after(commit, ruleset);
+      this.#affinity.after(commit, ruleset);
+      this.#nodePorts.after(commit, ruleset);
+      this.#problems.after(commit, ruleset, this.#feed.isCluster && !this.#feed.saved);
+    } else this.#nodePorts.openAll(ruleset);
+    if (this.#hasRules) return;
+    this.#hasRules = true;
+    this.supervision.ready();
+    kernelSetup.warnOfKubeProxyLeftovers();
+  }
+
+  /** A kernel that has never taken our rules will not take them on another try. */
+  async #commitFailed(error: unknown): Promise<void> {
+    if (!(error instanceof UnsuitableKernel) || this.#proxier?.commits.last) return;
+    const usable = await kernelSetup.usableFamilies(this.#settings);
+    const reason = await kernelSetup.explainRefusal(this.#settings);
+    if (!usable.length || usable.length === this.#health.families.length) {
+      throw new OperatorError(`The kernel refuses edgeproxy's rules: ${error.message}`, {
+        mend: reason ?? "Run `edgeproxy doctor` to find what it lacks",
+      });
+    }
+    log.warn(`Only one address family is served. ${reason}`);
+    this.#useFamilies(usable);
+    this.#proxier?.rereadHost(usable);
+  }
+
+  #useFamilies(families: readonly Family[]): void {
+    this.#health.families = this.#metrics.families = families;
+  }
+
+  #rebind(): void {
+    this.#listeners = this.#listeners?.then(async (listeners) => {
+      await listeners?.close();
+      const settings = { ...this.#settings, bindAddressHardFail: false };
+      return startListeners(settings, this.#health, this.#metrics);
+    });
+  }
+
+  /** A part that fails for good ends the agent, so that its supervisor starts a whole one. */
+  #orEnd(task: Promise<unknown>): void {
+    task.catch(this.#ended.reject);
+  }
+}

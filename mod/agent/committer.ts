@@ -1,0 +1,117 @@
+import type { FrontendChange } from "../../rules/claims.ts";
+import type { ClusterState } from "../../rules/cluster_state.ts";
+import { type NodeContext, sameContext } from "../../rules/node_context.ts";
+import type { Element } from "../../rules/parts.ts";
+import { Ruleset } from "../../rules/ruleset.ts";
+import { NftError, type Transactions } from "../kernel/libnftables.ts";
+import { log } from "../log/log.ts";
+import { findFault } from "./fault_finder.ts";
+import { KernelWriter } from "./kernel_writer.ts";
+
+/** What a commit did, for the work that follows it. */
+export type Commit =
+  | {
+    readonly scope: "partial";
+    readonly changes: readonly FrontendChange[];
+    readonly affected: ReadonlySet<string>;
+  }
+  | {
+    readonly scope: "full";
+    readonly changed: boolean;
+    /** The elements that the kernel held and should not have. */
+    readonly removed: readonly Element[];
+  };
+
+/** The kernel refuses edgeproxy's rules even with no Service in them. */
+export class UnsuitableKernel extends Error {}
+
+/** Gets a state into the kernel, whatever the kernel holds and whichever Service it refuses. */
+export class Committer {
+  readonly writer: KernelWriter;
+  /** The kernel's reason, by Service. */
+  readonly leftOut = new Map<string, string>();
+  ruleset?: Ruleset;
+  readonly #nft: Transactions;
+  readonly #refused: () => void;
+  /** How far the kernel's copy may have strayed from the ruleset. */
+  #doubt?: { readonly distrustRules: boolean } = { distrustRules: true };
+  #affinityRefused = false;
+
+  constructor(nft: Transactions, refused: () => void = () => {}) {
+    this.#nft = nft;
+    this.#refused = refused;
+    this.writer = new KernelWriter(nft);
+  }
+
+  /** Has the next commit read the kernel, and mend what it finds. */
+  doubtKernel(distrustRules: boolean): void {
+    this.#doubt = { distrustRules: distrustRules || this.#doubt?.distrustRules === true };
+  }
+
+  /** Renders the state, and leaves the kernel alone. */
+  assume(state: ClusterState, context: NodeContext): Ruleset {
+    state.takeChangedServices();
+    return this.ruleset = new Ruleset(state, context, this.leftOut);
+  }
+
+  /** Where this throws, the kernel keeps the last good rules, and the next commit is a full one. */
+  async commit(state: ClusterState, wanted: NodeContext): Promise<Commit> {
+    const context = this.#affinityRefused ? { ...wanted, affinity: false } : wanted;
+    const changed = state.takeChangedServices();
+    for (const key of changed) this.leftOut.delete(key);
+
+    let ruleset = this.ruleset;
+    if (ruleset?.state !== state || !sameContext(ruleset.context, context)) {
+      ruleset = this.assume(state, context);
+      this.doubtKernel(false);
+    } else {
+      const { edits, changes, affected } = ruleset.update(changed);
+      if (!this.#doubt && await this.#attempt(() => this.writer.apply(edits))) {
+        return { scope: "partial", changes, affected };
+      }
+    }
+    return await this.#commitInFull(ruleset, changed);
+  }
+
+  async #commitInFull(ruleset: Ruleset, suspects: ReadonlySet<string>): Promise<Commit> {
+    while (true) {
+      const distrustRules = this.#doubt?.distrustRules ?? false;
+      // Cleared first, so that damage done during this commit leads to another.
+      this.#doubt = undefined;
+      let commit: Commit = { scope: "full", changed: true, removed: [] };
+      const succeeded = await this.#attempt(async () => {
+        commit = { scope: "full", ...await this.writer.reconcile(ruleset, distrustRules) };
+      });
+      if (succeeded) return commit;
+
+      const fault = await findFault(this.#nft, ruleset, suspects, this.leftOut);
+      if (!fault) {
+        log.warn("No Service is at fault, so edgeproxy's tables are replaced whole");
+        await this.writer.replace(ruleset);
+        this.#doubt = undefined;
+        return commit;
+      }
+      if (fault.in === "base") throw new UnsuitableKernel(fault.message);
+      if (fault.in === "affinity") this.#affinityRefused = true;
+      else for (const [key, message] of fault.messages) this.leftOut.set(key, message);
+      ruleset = this.assume(ruleset.state, {
+        ...ruleset.context,
+        affinity: !this.#affinityRefused,
+      });
+    }
+  }
+
+  /** False where the kernel refused. */
+  async #attempt(write: () => Promise<void>): Promise<boolean> {
+    try {
+      await write();
+      return true;
+    } catch (error) {
+      this.doubtKernel(true);
+      if (!(error instanceof NftError)) throw error;
+      log.debug("The kernel refused a transaction", { error: error.message });
+      this.#refused();
+      return false;
+    }
+  }
+}

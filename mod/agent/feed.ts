@@ -1,0 +1,117 @@
+import { type AppliedChange, ClusterState } from "../../rules/cluster_state.ts";
+import type { Kind, Problem } from "../../rules/model.ts";
+import type { Settings } from "../config/settings.ts";
+import { clusterIdentity } from "../sources/cluster/identity.ts";
+import { StateStore } from "../sources/saved/state_store.ts";
+import type { Source, SourceStatus } from "../sources/source.ts";
+import { Inbox } from "./inbox.ts";
+import { openSource } from "./open_source.ts";
+
+/** The state of one cluster as one node knows it: first from disk, then from the source. */
+export class Feed {
+  readonly nodeName: string;
+  readonly isCluster: boolean;
+  readonly inbox: Inbox;
+  state = new ClusterState();
+  /** Set while the state is what the last run saved. */
+  saved?: { readonly savedAt: number; readonly rebooted: boolean };
+  readonly #settings: Settings;
+  readonly #store: StateStore;
+  readonly #closing = new AbortController();
+  /** Delivered to the state, but not yet in the kernel. */
+  #uncommitted: AppliedChange[] = [];
+  #source?: Source;
+  #hasConfirmed = false;
+  #wasConnected = false;
+
+  /** Throws for a bad kubeconfig, and touches nothing. */
+  constructor(settings: Settings, arrived: (kind: Kind, count: number) => void) {
+    this.#settings = settings;
+    this.nodeName = settings.rules.nodeName;
+    this.isCluster = !settings.manifests;
+    this.inbox = new Inbox(arrived);
+    const cluster = this.isCluster ? clusterIdentity(settings.cluster) : "manifests";
+    const identity = { node: this.nodeName, cluster };
+    this.#store = new StateStore(settings.savedState, identity, () => this.state.objects());
+  }
+
+  /** Whether these settings would need another feed. */
+  differsFrom(settings: Settings): boolean {
+    const essentials = ({ manifests, cluster, rules, savedState }: Settings): string =>
+      JSON.stringify([manifests, cluster, rules.nodeName, savedState.directory]);
+    return essentials(settings) !== essentials(this.#settings);
+  }
+
+  get status(): SourceStatus | undefined {
+    return this.#source?.status();
+  }
+
+  get currentAt(): number | undefined {
+    return this.#hasConfirmed ? this.status?.lastContact : this.saved?.savedAt;
+  }
+
+  get writeFailures(): number {
+    return this.#store.writeFailures;
+  }
+
+  loadSaved(): void {
+    const saved = this.#store.open();
+    if (!saved) return;
+    this.state = new ClusterState(saved.objects);
+    this.saved = { savedAt: saved.savedAt, rebooted: saved.rebooted };
+  }
+
+  /** Ends on `close`. */
+  async follow(kernelHasRules: () => boolean): Promise<void> {
+    this.#source = await openSource(
+      this.#settings,
+      () => this.saved ? this.state.objects() : kernelHasRules() ? undefined : [],
+    );
+    await this.#source.watch(this.inbox, this.#closing.signal);
+  }
+
+  /** Brings the state up to date with what has arrived, and returns what changed. */
+  catchUp(): AppliedChange[] {
+    const changes = this.inbox.deliverTo(this.state);
+    if (this.inbox.isComplete) this.saved = undefined;
+    // Left over only while commits fail, and then an object's latest version is enough.
+    const all = this.#uncommitted.concat(changes);
+    this.#uncommitted = all.length === changes.length
+      ? all
+      : [...new Map(all.map((change) => [`${change.kind} ${change.key}`, change])).values()];
+    return changes;
+  }
+
+  /** The kernel now holds the state as of the last `catchUp`. Returns what is new to it. */
+  committed(): AppliedChange[] {
+    if (this.saved) return [];
+    const changes = this.#uncommitted.splice(0);
+    // The store compares the first full list with its file by itself.
+    if (!this.#hasConfirmed) this.#store.confirm();
+    else this.#store.record(changes.map(({ kind, key, object }) => ({ kind, key, object })));
+    this.#hasConfirmed = true;
+    return changes;
+  }
+
+  /** Nothing is written while idle, so the saved state's age is noted when contact ends. */
+  noteContact(): void {
+    const connected = this.status?.connected ?? false;
+    if (this.#wasConnected && !connected) this.#markCurrent();
+    this.#wasConnected = connected;
+  }
+
+  report(problem: Problem): void {
+    this.#source?.report(problem, this.state.services.get(problem.service)?.uid);
+  }
+
+  async close(): Promise<void> {
+    if (this.#wasConnected) this.#markCurrent();
+    this.#closing.abort();
+    await this.#store.close();
+  }
+
+  #markCurrent(): void {
+    const at = this.currentAt;
+    if (this.#hasConfirmed && at !== undefined) this.#store.markCurrent(at);
+  }
+}

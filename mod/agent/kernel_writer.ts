@@ -1,0 +1,91 @@
+import { addTable, commandsOf, type TableEdit } from "../../rules/edit.ts";
+import type { Family } from "../../rules/model.ts";
+import type { Command } from "../../rules/nft.ts";
+import type { Element } from "../../rules/parts.ts";
+import { isLive, reconcile, wholeRuleset } from "../../rules/reconcile.ts";
+import type { Ruleset } from "../../rules/ruleset.ts";
+import { stagedLoad } from "../../rules/staged_load.ts";
+import { trimHeap } from "../kernel/libc.ts";
+import type { Transactions } from "../kernel/libnftables.ts";
+import { readTable } from "../kernel/nft_dump.ts";
+import { log } from "../log/log.ts";
+import { RetiredParts } from "./retired_parts.ts";
+
+/** Above this many commands or elements, the C heap is worth giving back. */
+const LARGE = 1000;
+
+export interface Reconciled {
+  /** Whether the kernel had to be changed. */
+  readonly changed: boolean;
+  readonly removed: readonly Element[];
+}
+
+/** Turns edits into transactions. Call one method at a time. */
+export class KernelWriter {
+  readonly retired = new RetiredParts();
+  readonly #nft: Transactions;
+
+  constructor(nft: Transactions) {
+    this.#nft = nft;
+  }
+
+  /** One transaction, which takes it that the kernel holds what it was last given. */
+  async apply(edits: readonly TableEdit[]): Promise<void> {
+    const commands = edits.flatMap(commandsOf);
+    if (!commands.length) return;
+    await this.#run(commands);
+    for (const edit of edits) this.retired.note(edit);
+    if (edits.some(({ add }) => Array.isArray(add) && add.length > LARGE)) trimHeap();
+  }
+
+  /** From whatever the kernel holds. All that packets can see changes in one transaction. */
+  async reconcile(ruleset: Ruleset, distrustRules: boolean): Promise<Reconciled> {
+    const [live, idle]: TableEdit[][] = [[], []];
+    const dormant: Family[] = [];
+    for (const table of ruleset.tables) {
+      const held = readTable(table.family);
+      if (held?.dormant) dormant.push(table.family);
+      (isLive(held) ? live : idle).push(reconcile(table, held, distrustRules));
+    }
+    // By itself, since the kernel will not change a table's flags and its hooks together.
+    if (dormant.length) await this.#run(dormant.map(addTable));
+
+    let changed = dormant.length > 0;
+    try {
+      // Each transaction is rendered while the one before it runs.
+      let running: Promise<void> | undefined;
+      for (const commands of stagedLoad(live, idle)) {
+        await running;
+        running = this.#run(commands);
+        changed = true;
+      }
+      await running;
+    } finally {
+      trimHeap();
+    }
+    this.retired.clear();
+    const edits = [...live, ...idle];
+    for (const edit of edits) this.retired.note(edit);
+    return { changed, removed: edits.flatMap(({ remove = [] }) => [...remove]) };
+  }
+
+  /** The last resort: still one transaction, but affinity and counters are lost. */
+  async replace(ruleset: Ruleset): Promise<void> {
+    try {
+      await this.#run(wholeRuleset(ruleset));
+      this.retired.clear();
+    } finally {
+      trimHeap();
+    }
+  }
+
+  async deleteRetired(): Promise<void> {
+    const commands = this.retired.takeDue().flatMap(commandsOf);
+    if (commands.length) await this.#run(commands);
+  }
+
+  #run(commands: readonly Command[]): Promise<void> {
+    log.trace("Transaction", { commands });
+    return this.#nft.run(commands);
+  }
+}

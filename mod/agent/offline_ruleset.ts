@@ -1,0 +1,30 @@
+/** A ruleset for this host with no agent running. It needs no privileges and changes nothing. */
+import { ClusterState } from "../../rules/cluster_state.ts";
+import { type ClusterObject, FAMILIES } from "../../rules/model.ts";
+import { type Doubts, type Host, nodeContext } from "../../rules/node_context.ts";
+import { Ruleset } from "../../rules/ruleset.ts";
+import type { Settings } from "../config/settings.ts";
+import { readHost } from "../kernel/host_addresses.ts";
+import { KernelFiles } from "../kernel/sysctl.ts";
+import { hostFamilies } from "../setup/families.ts";
+import { openSource } from "./open_source.ts";
+
+export async function rulesetFromSource(settings: Settings): Promise<Ruleset> {
+  const source = await openSource(settings);
+  return rulesetOf(await source.list(), settings);
+}
+
+export function rulesetOf(
+  objects: Iterable<ClusterObject>,
+  settings: Settings,
+  doubts?: Doubts,
+): Ruleset {
+  const state = new ClusterState(objects);
+  return new Ruleset(state, nodeContext(settings.rules, state, thisHost(state, settings), doubts));
+}
+
+function thisHost(state: ClusterState, { rules }: Settings): Host {
+  if (Deno.build.os === "linux") return readHost(hostFamilies(new KernelFiles()));
+  const addresses = state.nodes.get(rules.nodeName)?.addresses ?? [];
+  return { families: FAMILIES, addresses, defaultAddresses: [] };
+}

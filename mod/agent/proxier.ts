@@ -1,0 +1,209 @@
+import type { Family, RuleSettings } from "../../rules/model.ts";
+import { type Host, type NodeContext, nodeContext, sameContext } from "../../rules/node_context.ts";
+import { isWhole } from "../../rules/reconcile.ts";
+import type { Ruleset } from "../../rules/ruleset.ts";
+import type { Settings } from "../config/settings.ts";
+import { readHost } from "../kernel/host_addresses.ts";
+import type { Transactions } from "../kernel/libnftables.ts";
+import { readTable } from "../kernel/nft_dump.ts";
+import type { Disturbance } from "../kernel/nft_monitor.ts";
+import { log } from "../log/log.ts";
+import { describeError } from "../log/operator_error.ts";
+import type { Health } from "../serve/health.ts";
+import type { Metrics } from "../serve/metrics.ts";
+import { type Commit, Committer } from "./committer.ts";
+import type { Feed } from "./feed.ts";
+import { Pacer } from "./pacer.ts";
+import { RETIREMENT_MS } from "./retired_parts.ts";
+import type { AgentView, CommitRecord } from "./view.ts";
+
+export interface ProxierParts {
+  readonly nft: Transactions;
+  readonly health: Health;
+  readonly metrics: Metrics;
+  /** The kernel has rules: those of `commit`, or with none, those that the last run left. */
+  inPlace(ruleset: Ruleset, commit?: Commit): void;
+  failed(error: unknown): Promise<void>;
+}
+
+/** The loop: takes what has changed, commits it, and repairs what others have damaged. */
+export class Proxier {
+  readonly pacer = new Pacer(() => this.#step());
+  readonly committer: Committer;
+  feed: Feed;
+  basis: AgentView["basis"] = "none";
+  commits: CommitRecord = { repairs: 0 };
+  readonly #parts: ProxierParts;
+  #nextFeed?: Feed;
+  #rules: RuleSettings;
+  #trustsSavedPods = false;
+  #host: Host;
+  #withdrawn: ReadonlySet<string> = new Set();
+  /** Absent once something that it is made from has changed. */
+  #context?: NodeContext;
+  #isDisturbed = false;
+  #retirement?: ReturnType<typeof setTimeout>;
+
+  constructor(feed: Feed, settings: Settings, families: readonly Family[], parts: ProxierParts) {
+    this.feed = feed;
+    this.#parts = parts;
+    this.#rules = settings.rules;
+    this.#host = readHost(families);
+    this.committer = new Committer(parts.nft, () => parts.metrics.commitFailed());
+  }
+
+  /** Programs the saved state, unless the kernel's rules are from this boot and may be newer. */
+  async startFromSaved(): Promise<void> {
+    const { saved, state } = this.feed;
+    if (!saved) return;
+    const ruleset = this.committer.assume(state, this.#currentContext());
+    const isInPlace = ruleset.tables.every((each) => isWhole(each, readTable(each.family, false)));
+    if (isInPlace && !saved.rebooted) {
+      log.info("The last run's rules stay as they are until the cluster answers");
+      this.basis = "kernel";
+      this.#parts.health.updated();
+      this.#parts.inPlace(ruleset);
+    } else {
+      this.basis = "saved";
+      await this.pacer.runNow();
+    }
+  }
+
+  /** With a `feed`, the present one is served until the new one has its full lists. */
+  configure(settings: Settings, feed?: Feed): void {
+    this.#rules = settings.rules;
+    this.#trustsSavedPods = settings.savedState.trustPodAddresses;
+    this.pacer.minPeriodMs = settings.minSyncPeriodMs;
+    this.#nextFeed = feed ?? this.#nextFeed;
+    this.#contextChanged();
+  }
+
+  rereadHost(families = this.#host.families): void {
+    const host = readHost(families);
+    if (JSON.stringify(host) === JSON.stringify(this.#host)) return;
+    this.#host = host;
+    this.#contextChanged();
+  }
+
+  withdraw(withdrawn: ReadonlySet<string>): void {
+    this.#withdrawn = withdrawn;
+    this.#contextChanged();
+  }
+
+  disturbed({ certain, rulesAdded }: Disturbance): void {
+    this.committer.doubtKernel(rulesAdded);
+    this.#isDisturbed = true;
+    if (certain) this.#parts.metrics.queued();
+    this.#request("repair");
+  }
+
+  sourceChanged(): void {
+    if ((this.#nextFeed ?? this.feed).inbox.isComplete) this.#request("change");
+  }
+
+  async stop(): Promise<void> {
+    clearTimeout(this.#retirement);
+    await this.pacer.stop();
+  }
+
+  #contextChanged(): void {
+    this.#context = undefined;
+    this.#request("change");
+  }
+
+  #request(reason: "change" | "repair"): void {
+    if (this.basis === "none" && !(this.#nextFeed ?? this.feed).inbox.isComplete) return;
+    this.#parts.health.queued();
+    this.pacer.request(reason);
+  }
+
+  #currentContext(): NodeContext {
+    const { state, saved, nodeName } = this.feed;
+    return this.#context ??= nodeContext({ ...this.#rules, nodeName }, state, this.#host, {
+      withdrawn: this.#withdrawn,
+      localPodsUnconfirmed: saved?.rebooted && !this.#trustsSavedPods,
+    });
+  }
+
+  async #step(): Promise<boolean> {
+    const start = performance.now();
+    const isRepair = this.#isDisturbed;
+    this.#isDisturbed = false;
+    try {
+      this.#catchUp();
+      const context = this.#currentContext();
+      const { feed, committer } = this;
+      if (this.basis === "kernel" && feed.saved && !isRepair) {
+        if (sameContext(context, committer.ruleset!.context)) return this.#upToDate();
+      }
+      const commit = await committer.commit(feed.state, context);
+      this.#committed(commit, isRepair, (performance.now() - start) / 1000);
+      return this.#upToDate();
+    } catch (error) {
+      this.#isDisturbed ||= isRepair;
+      const message = describeError(error);
+      if (message !== this.commits.error) {
+        log.error(`Cannot commit, so the last good rules stay while this is retried: ${message}`);
+      }
+      this.commits = { ...this.commits, error: message };
+      await this.#parts.failed(error);
+      return false;
+    }
+  }
+
+  #catchUp(): void {
+    if (this.#nextFeed?.inbox.isComplete) {
+      [this.feed, this.#nextFeed, this.#context] = [this.#nextFeed, undefined, undefined];
+    }
+    const wasSaved = this.feed.saved;
+    const changes = this.feed.catchUp();
+    const touchesContext = changes.some(({ kind }) => kind === "Node" || kind === "ServiceCIDR");
+    if (touchesContext || wasSaved !== this.feed.saved) this.#context = undefined;
+  }
+
+  #committed(commit: Commit, isRepair: boolean, seconds: number): void {
+    const { metrics } = this.#parts;
+    const ruleset = this.committer.ruleset!;
+    const basis = this.feed.saved ? "saved" : "source";
+    if (basis !== this.basis || !this.commits.last) {
+      const from = basis === "saved" ? "the saved state" : this.feed.status?.location;
+      log.info(`The rules are in place, from ${from}`, { services: ruleset.state.services.size });
+    } else if (this.commits.error) log.info("Commits succeed again");
+    log.debug("Committed", { scope: commit.scope, ms: Math.round(seconds * 1e4) / 10 });
+
+    this.basis = basis;
+    this.commits = { ...this.commits, last: { at: Date.now(), seconds }, error: undefined };
+    if (isRepair && commit.scope === "full" && commit.changed) {
+      log.warn("Another program changed edgeproxy's rules, and they have been repaired");
+      this.commits = { ...this.commits, repairs: this.commits.repairs + 1, lastRepair: Date.now() };
+      metrics.repaired();
+    }
+    metrics.committed(seconds, commit.scope);
+    for (const { object, before } of this.feed.committed()) {
+      if (object?.kind !== "EndpointSlice" || !object.triggered) continue;
+      const isNew = before?.kind !== "EndpointSlice" || before.triggered !== object.triggered;
+      if (isNew) metrics.programmed(object.family, object.triggered);
+    }
+    this.#parts.inPlace(ruleset, commit);
+    this.#planRetirement();
+  }
+
+  #upToDate(): true {
+    this.#parts.health.updated();
+    if (this.pacer.isWanted) this.#parts.health.queued();
+    return true;
+  }
+
+  #planRetirement(): void {
+    const { writer } = this.committer;
+    if (this.#retirement !== undefined || writer.retired.isEmpty) return;
+    this.#retirement = setTimeout(async () => {
+      await this.pacer.turns.take(() => writer.deleteRetired()).catch((error) => {
+        log.warn(`Cannot delete unused chains and maps, which do no harm: ${describeError(error)}`);
+        this.#parts.metrics.cleanupFailed();
+      });
+      this.#retirement = undefined;
+      this.#planRetirement();
+    }, RETIREMENT_MS + 10);
+  }
+}

@@ -1,0 +1,51 @@
+/** The metrics that are looked up at a scrape. */
+import { COUNTER_SETS } from "../../rules/names.ts";
+import type { Ruleset } from "../../rules/ruleset.ts";
+import type { Table } from "../../rules/table.ts";
+import { readElements } from "../kernel/nft_dump.ts";
+import type { Readings } from "../serve/metrics.ts";
+import type { AgentView } from "./view.ts";
+
+export async function readingsOf(view: AgentView, servicesLeftOut: number): Promise<Readings> {
+  const { ruleset, source, currentAt } = view;
+  const age = currentAt === undefined ? undefined : Math.max(0, Date.now() - currentAt) / 1000;
+  const counting = ruleset?.context.settings.serviceCounters;
+  return {
+    stateAgeSeconds: age,
+    sourceConnected: source?.connected ?? false,
+    servicesLeftOut,
+    // The others are bare addresses, which stand for the same endpoints' UDP ports.
+    endpointsWithdrawn: [...ruleset?.context.withdrawn ?? []]
+      .filter((each) => /^(\[.*\]|[\d.]+):\d+$/.test(each)).length,
+    stateWriteFailures: view.stateWriteFailures,
+    noLocalEndpoints: Object.fromEntries(
+      ruleset?.tables.map((table) => [table.family, withoutLocalEndpoints(table)]) ?? [],
+    ),
+    serviceConnections: counting ? await connectionCounts(ruleset) : undefined,
+  };
+}
+
+function withoutLocalEndpoints({ claims }: Table): { internal: number; external: number } {
+  const [internal, external] = [new Set(), new Set()];
+  for (const { serving, targets, outsiderTargets, servicePort } of claims.winners()) {
+    if (!serving.length) continue;
+    if (!targets.length) internal.add(servicePort);
+    if (outsiderTargets?.length === 0) external.add(servicePort);
+  }
+  return { internal: internal.size, external: external.size };
+}
+
+async function connectionCounts(ruleset: Ruleset): Promise<Map<string, number>> {
+  const counts = new Map<string, number>();
+  for (const { family, claims } of ruleset.tables) {
+    for (const set of Object.values(COUNTER_SETS)) {
+      // A dump that meets a resize of the set may give an element twice.
+      const elements = new Map((await readElements(family, set)).map((e) => [e.key, e.packets]));
+      for (const [id, packets = 0] of elements) {
+        const service = claims.winner(id)?.service.key;
+        if (service) counts.set(service, (counts.get(service) ?? 0) + packets);
+      }
+    }
+  }
+  return counts;
+}

@@ -1,0 +1,19 @@
+import { Agent } from "../agent/agent.ts";
+import type { LoadedSettings } from "../config/load.ts";
+import { watchConfig } from "../config/watch.ts";
+import { log } from "../log/log.ts";
+import { BUILD } from "./version.ts";
+
+export async function run(loaded: LoadedSettings): Promise<void> {
+  const { settings } = loaded;
+  log.info("Starting edgeproxy", { version: BUILD.version, node: settings.rules.nodeName });
+
+  const stopping = new AbortController();
+  const agent = new Agent(settings);
+  const config = watchConfig(loaded, (next) => agent.reconfigure(next.settings), stopping.signal);
+  Deno.addSignalListener("SIGTERM", () => stopping.abort());
+  Deno.addSignalListener("SIGINT", () => stopping.abort());
+  Deno.addSignalListener("SIGHUP", () => agent.supervision.reload(config.reloadNow));
+  await agent.run(stopping.signal);
+  log.info("Stopped; the rules stay in place");
+}
