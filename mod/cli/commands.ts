@@ -1,5 +1,6 @@
 /** The commands, in the order of `--help`. */
 import type { Command } from "./command.ts";
+import { HANDOVER } from "./handover_command.ts";
 import { CLEANUP, DOCTOR, SETUP } from "./node_commands.ts";
 
 const RUN: Command = {
@@ -25,4 +26,4 @@ const RENDER: Command = {
   start: async ({ loaded }) => (await import("./render.ts")).render(loaded),
 };
 
-export const COMMANDS: readonly Command[] = [RUN, RENDER, SETUP, DOCTOR, CLEANUP];
+export const COMMANDS: readonly Command[] = [RUN, RENDER, SETUP, DOCTOR, CLEANUP, HANDOVER];

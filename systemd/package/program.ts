@@ -18,7 +18,7 @@ export interface BuildOptions {
 export const VERSION: string = project.version;
 
 /** In the order in which they are put in place: the launcher comes after what it runs. */
-export const PROGRAM_FILES: Readonly<Record<Form, readonly string[]>> = {
+const PROGRAM_FILES: Readonly<Record<Form, readonly string[]>> = {
   compiled: ["edgeproxy"],
   portable: ["deno", "edgeproxy.js", "edgeproxy"],
 };
@@ -37,7 +37,7 @@ async function commit(): Promise<string> {
   return git.success ? git.stdout.trim() : "unknown";
 }
 
-export async function writeBundle(path: string): Promise<void> {
+async function writeBundle(path: string): Promise<void> {
   await run(Deno.execPath(), ["bundle", "--minify", "--output", path, "main.ts"]);
   const code = (await Deno.readTextFile(path)).replace(/^#!.*\n/, "");
   const build = JSON.stringify({ version: VERSION, commit: await commit() });
@@ -92,6 +92,11 @@ export async function buildProgram(options: BuildOptions): Promise<Form> {
   for (const name of PROGRAM_FILES[form]) {
     await Deno.chmod(`${staging.path}/${name}`, name.endsWith(".js") ? 0o644 : 0o755);
     await Deno.rename(`${staging.path}/${name}`, `${options.folder}/${name}`);
+  }
+  // What the other form left would end up in an image.
+  for (const name of PROGRAM_FILES.portable) {
+    if (PROGRAM_FILES[form].includes(name)) continue;
+    await Deno.remove(`${options.folder}/${name}`).catch(() => {});
   }
   return form;
 }
