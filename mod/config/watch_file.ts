@@ -61,8 +61,10 @@ export function watchFile(path: string, onChange: () => void, signal: AbortSigna
 
 /** The folder sees renames and link swaps; a file that is a mount of its own tells only itself. */
 function placesToWatch(path: string): string[] {
-  const target = orUndefined(() => Deno.realPathSync(path));
-  return [...new Set([folderOf(path), ...target ? [folderOf(target), target] : []])];
+  // Deno shares watches by name: closing one under another name would end the manifests' too.
+  const real = (each: string): string[] => orUndefined(() => [Deno.realPathSync(each)]) ?? [];
+  const target = real(path);
+  return [...new Set([...real(folderOf(path)), ...target.map(folderOf), ...target])];
 }
 
 function folderOf(path: string): string {
