@@ -11,6 +11,7 @@ const { symbols: libc } = Deno.dlopen("libc.so.6", {
   bind: call("i32", "buffer", "u32"),
   connect: call("i32", "buffer", "u32"),
   setsockopt: call("i32", "i32", "i32", "buffer", "u32"),
+  getsockopt: call("i32", "i32", "i32", "buffer", "buffer"),
   send: call("i32", "buffer", "usize", "i32"),
   recvfrom: call("i32", "buffer", "usize", "i32", "buffer", "buffer"),
   poll: call("buffer", "usize", "i32"),
@@ -21,7 +22,7 @@ const errno = new Deno.UnsafePointerView(libc.__errno_location());
 const [AF_INET, AF_INET6] = [2, 10];
 const KINDS = { tcp: [1, 0], udp: [2, 0], sctp: [3, 132] };
 const [NONBLOCK, CLOEXEC, NOSIGNAL, CLONE_NEWNET] = [0o4000, 0o2000000, 0x4000, 0x40000000];
-const [SOL_SOCKET, SO_REUSEADDR, SO_LINGER, SO_MARK] = [1, 2, 13, 36];
+const [SOL_SOCKET, SO_REUSEADDR, SO_ERROR, SO_LINGER, SO_MARK] = [1, 2, 4, 13, 36];
 const [POLLIN, POLLOUT, EINPROGRESS] = [1, 4, 115];
 // EPERM is what a local sender gets for a datagram that a rule stopped.
 const OUTCOMES = {
@@ -36,9 +37,8 @@ const OUTCOMES = {
 /** The network's answer, as opposed to a fault in the test. */
 export class NoAnswer extends Error {}
 
-function checked(result, what) {
+function checked(result, what, code = errno.getInt32()) {
   if (result >= 0) return result;
-  const code = errno.getInt32();
   throw code in OUTCOMES ? new NoAnswer(OUTCOMES[code]) : new Error(`${what}: errno ${code}`);
 }
 
@@ -133,6 +133,10 @@ export class Socket {
 
   async send(bytes, timeoutMs) {
     await this.#wait(POLLOUT, timeoutMs);
+    // An ICMP error that comes back within `connect` is only noted, and shows nowhere else.
+    const noted = new Int32Array(1);
+    libc.getsockopt(this.#fd, SOL_SOCKET, SO_ERROR, noted, new Uint32Array([4]));
+    checked(-noted[0], "connect", noted[0]);
     this.sendNow(bytes);
   }
 

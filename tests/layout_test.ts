@@ -1,0 +1,81 @@
+import assert from "node:assert/strict";
+import { dirname, join } from "node:path";
+import { ROOT } from "./lab/shell.ts";
+
+const LAYERS = [
+  ["main.ts"],
+  ["mod/cli"],
+  ["mod/agent"],
+  ["mod/sources", "mod/kernel", "mod/serve", "mod/setup"],
+  ["mod/config", "mod/log"],
+  ["rules"],
+];
+const WITHIN_A_LAYER = ["mod/setup -> mod/kernel", "mod/config -> mod/log"];
+const TOP_LEVEL = [
+  ...[".ci", "container", "docs", "mod", "rules", "systemd", "tests"],
+  ...["LICENSE", "README.md", "deno.json", "deno.lock", "main.ts"],
+];
+
+function filesIn(path) {
+  if (Deno.statSync(`${ROOT}/${path}`).isFile) return [path];
+  return [...Deno.readDirSync(`${ROOT}/${path}`)].flatMap(({ name }) => filesIn(`${path}/${name}`));
+}
+
+const placeOf = (path) => LAYERS.flat().find((place) => `${path}/`.startsWith(`${place}/`));
+const layerOf = (place) => LAYERS.findIndex((layer) => layer.includes(place));
+
+const sources = ["main.ts", "mod", "rules"].flatMap(filesIn).map((path) => {
+  const code = Deno.readTextFileSync(`${ROOT}/${path}`).replace(/^\s*(\/\/.*|\/\*[^]*?\*\/)/gm, "");
+  const found = code.matchAll(
+    /(?:^(?:import|export|\})[^"\n]* from |^import |\bimport\(\s*)"([^"]+)"/gm,
+  );
+  return { path, place: placeOf(path), code, imports: [...found].map(([, name]) => name) };
+});
+const imports = sources.flatMap((source) => source.imports.map((name) => ({ ...source, name })));
+const pathsOf = (found) => found.map(({ path, name }) => name ? `${path}: ${name}` : path);
+const placesOf = (found) => [...new Set(found.map(({ place }) => place))];
+
+Deno.test("the top level is fixed, and each source file is in a layer", () => {
+  // Hidden files belong to git and to editors, and dist/ to the build.
+  const names = [...Deno.readDirSync(ROOT)].map(({ name }) => name)
+    .filter((name) => name === ".ci" || !(name.startsWith(".") || name === "dist"));
+  assert.deepEqual(names.sort(), TOP_LEVEL.toSorted());
+  assert.deepEqual(pathsOf(sources.filter(({ place }) => !place)), []);
+});
+
+Deno.test("imports run one way", () => {
+  const local = imports.filter(({ name }) => name.startsWith("."));
+  assert.ok(local.length > sources.length);
+  const wrong = local.filter(({ path, place, name }) => {
+    const target = join(dirname(path), name);
+    const to = placeOf(target);
+    if (target === "deno.json" || to === place) return false;
+    return layerOf(to) <= layerOf(place) && !WITHIN_A_LAYER.includes(`${place} -> ${to}`);
+  });
+  assert.deepEqual(pathsOf(wrong), []);
+});
+
+Deno.test("rules/ has no I/O, clock, chance or log", () => {
+  const impure =
+    /\b(Deno|console|process|performance|crypto|globalThis)\.|\b(fetch|setTimeout|setInterval)\(|\bawait |Date\.now|new Date\(\)|Math\.random/;
+  const rules = sources.filter(({ place }) => place === "rules");
+  assert.deepEqual(pathsOf(rules.filter(({ code }) => impure.test(code))), []);
+  const foreign = imports.filter(({ place, name, code }) =>
+    place === "rules" && !name.startsWith(".") && name !== "ipaddr.js" &&
+    !new RegExp(`import type [^;]* from "${name}"`).test(code)
+  );
+  assert.deepEqual(pathsOf(foreign), []);
+});
+
+Deno.test("FFI, the command-line library and the logger each stay in one folder", () => {
+  const usesFfi = ({ code }) => /Deno\.(dlopen|Unsafe)/.test(code);
+  assert.deepEqual(placesOf(sources.filter(usesFfi)), ["mod/kernel"]);
+  assert.deepEqual(placesOf(imports.filter(({ name }) => name.includes("commander"))), ["mod/cli"]);
+  assert.deepEqual(placesOf(imports.filter(({ name }) => name.includes("logtape"))), ["mod/log"]);
+});
+
+Deno.test("the source needs nothing beside it, so that it runs the same when compiled", () => {
+  const unbundlable =
+    /Deno\.execPath|import\.meta\.(url|dirname|filename|resolve)|\bimport\(\s*[^"\s]/;
+  assert.deepEqual(pathsOf(sources.filter(({ code }) => unbundlable.test(code))), []);
+});
