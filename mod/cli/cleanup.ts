@@ -1,13 +1,13 @@
 import type { LoadedSettings } from "../config/load.ts";
 import type { Settings } from "../config/settings.ts";
 import { Libnftables } from "../kernel/libnftables.ts";
+import { controlSocketPath } from "../serve/control_socket.ts";
 import { requireNetAdmin } from "../setup/privileges.ts";
 import { removeKubeProxy } from "../setup/remove_kube_proxy.ts";
 import { type OwnFiles, removeOwn } from "../setup/remove_own.ts";
 import { STATE_FILE_NAMES } from "../sources/saved/files.ts";
 import { reportSteps } from "./steps.ts";
 
-const SOCKET = "agent.sock";
 const NOTHING = { check: "cleanup", status: "ok", message: "Nothing to remove" } as const;
 
 export async function cleanup(
@@ -27,9 +27,10 @@ export async function cleanup(
 }
 
 function ownFiles({ savedState, runtimeDirectory }: Settings): OwnFiles {
-  const names: readonly string[] = [...STATE_FILE_NAMES, SOCKET];
+  const socket = controlSocketPath(runtimeDirectory);
+  const names = [...STATE_FILE_NAMES, socket.split("/").at(-1)];
   return {
-    socket: `${runtimeDirectory}/${SOCKET}`,
+    socket,
     folders: [savedState.directory, runtimeDirectory],
     // A setup that was cut short leaves a draft of the node's name, ending in a UUID.
     isOwn: (name) => names.includes(name) || /^node-name(?:\.[0-9a-f-]{36})?$/.test(name),

@@ -1,4 +1,5 @@
 /** The settings that let pods' packets through the node. Only `setup` ever writes them. */
+import { absentModules } from "../kernel/modules.ts";
 import { interfaceSysctl, sysctlPath } from "../kernel/sysctl.ts";
 import { hasPodRange } from "./families.ts";
 import type { Finding } from "./finding.ts";
@@ -17,7 +18,7 @@ export function prepareForwarding(host: Host, mode: Mode): Finding[] {
   return [
     ...needsIpv4 ? [tune(files, ipv4, mode)] : [],
     ...ipv6 ? prepareIpv6(host, mode) : [],
-    ...bridgeTunables(host).map((tunable) => tune(files, tunable, mode)),
+    ...bridgeTunables(host, mode).map((tunable) => tune(files, tunable, mode)),
   ];
 }
 
@@ -68,8 +69,9 @@ function uplinksThatHeedRouters({ settings, files, links }: Host): string[] {
     .filter((name) => setting(name, "accept_ra") === 1 && setting(name, "forwarding") === 0);
 }
 
-function bridgeTunables({ settings, families, bridgedBy }: Host): Tunable[] {
-  if (!bridgedBy) return [];
+function bridgeTunables({ settings, families, bridgedBy, files }: Host, mode: Mode): Tunable[] {
+  // A missing br_netfilter is a finding of its own, though in a dry run it is yet to be loaded.
+  if (!bridgedBy || (mode !== "plan" && absentModules(files, ["br_netfilter"]).length)) return [];
   const harm = `pods on one bridge cannot reach each other through a Service (${bridgedBy})`;
   // Without a configured range, pods may be of either family.
   return families

@@ -88,7 +88,8 @@ async function removeFromLegacy(family: Family, table: string): Promise<RemovalP
   if (!plan.chains.length) return plan;
   const isJump = (line: string): boolean =>
     plan.jumps.some(({ chain, rule }) =>
-      line.startsWith(`-A ${chain} `) && line.endsWith(` ${rule.target}`)
+      line.startsWith(`-A ${chain} `) &&
+      line.endsWith(` -${rule.verdict === "goto" ? "g" : "j"} ${rule.target}`)
     );
   const saved = await legacyTool(`${family}tables-legacy-save`, ["-t", table]);
   const script = [

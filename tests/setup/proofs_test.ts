@@ -1,0 +1,67 @@
+import assert from "node:assert/strict";
+import { Libnftables } from "../../mod/kernel/libnftables.ts";
+import { proveFeatures } from "../../mod/setup/proofs.ts";
+import { edgeproxyCommand, requireIsolation, run } from "../lab/mod.ts";
+import { said } from "./stand_in.ts";
+
+requireIsolation();
+
+/** The real kernel, except that it refuses the commands that match, as one without them does. */
+async function proveWithout(missing, families, needed = families) {
+  const nft = Libnftables.open();
+  let checks = 0;
+  const check = (commands) => {
+    checks++;
+    if (!commands.some((command) => missing.test(JSON.stringify(command)))) {
+      return nft.check(commands);
+    }
+    return Promise.reject(new Error("Could not process rule: No such file or directory"));
+  };
+  try {
+    const proof = await proveFeatures({ check }, families, (family) => needed.includes(family));
+    return { ...proof, checks };
+  } finally {
+    nft.close();
+  }
+}
+
+Deno.test("a kernel that has every feature is proven by one check-load", async () => {
+  const { usable, checks } = await proveWithout(/nothing/, ["ip", "ip6"]);
+  assert.deepEqual({ usable, checks }, { usable: ["ip", "ip6"], checks: 1 });
+});
+
+Deno.test("each missing feature is named with its module and kernel option", async () => {
+  const { findings, usable } = await proveWithout(/"(numgen|masquerade|fib)"/, ["ip6"]);
+  assert.deepEqual(usable, []);
+  assert.deepEqual(said(findings, "error").match(/nft_\w+ \(CONFIG_\w+\)/g), [
+    "nft_masq (CONFIG_NFT_MASQ)",
+    "nft_numgen (CONFIG_NFT_NUMGEN)",
+    "nft_fib_ipv6 (CONFIG_NFT_FIB_IPV6)",
+  ]);
+});
+
+Deno.test("a family without nftables is an error only where pods use it", async () => {
+  for (const [lacking, other] of [["ip6", "ip"], ["ip", "ip6"]]) {
+    const missing = new RegExp(`"family":"${lacking}"`);
+    const spare = await proveWithout(missing, ["ip", "ip6"], [other]);
+    assert.deepEqual([spare.usable, said(spare.findings, "error")], [[other], ""]);
+    assert.match(said(spare.findings, "warning"), /Services will not be served/);
+    const needed = await proveWithout(missing, ["ip", "ip6"]);
+    assert.match(said(needed.findings, "error"), /^[^\n]*CONFIG_NF_TABLES_IPV[46][^\n]*$/);
+  }
+});
+
+Deno.test("in a user namespace setup succeeds, and at most warns of affinity", async () => {
+  const inUserNamespace = ["unshare", "--user", "--map-root-user", "--net"];
+  const flags = ["--dry-run", "--conntrack-max-per-core=0"];
+  const { code, output } = await run([
+    ...inUserNamespace,
+    ...edgeproxyCommand(),
+    "setup",
+    ...flags,
+  ]);
+  assert.equal(code, 0, output);
+  const rewrite = "add table ip t; add chain ip t c; add rule ip t c ip daddr set 192.0.2.1";
+  const refused = (await run([...inUserNamespace, "nft", "--check", rewrite])).code !== 0;
+  assert.equal(/^warning .*header rewriting.*session affinity/m.test(output), refused, output);
+});
