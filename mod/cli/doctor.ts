@@ -41,13 +41,13 @@ async function examineSource({ manifests, cluster, rules }: Settings): Promise<S
       const clusterIps = await listClusterIps(openManifests(manifests, rules.nodeName));
       return { findings: [{ check, status: "ok", message: `${manifests} is valid` }], clusterIps };
     } catch (error) {
-      return { findings: [failure(check, error, "Correct it")], clusterIps: programmedIps() };
+      return { findings: [failure(check, error, "Correct it")], clusterIps: await programmedIps() };
     }
   }
   const findings = (await diagnoseCluster(cluster, rules.nodeName))
     .map(({ check, ok, ...words }): Finding => ({ check, status: ok ? "ok" : "error", ...words }));
   // The kernel's list costs the uplink nothing, and is there offline too.
-  const programmed = programmedIps();
+  const programmed = await programmedIps();
   if (programmed.length || findings.some(isError)) return { findings, clusterIps: programmed };
   try {
     return { findings, clusterIps: await listClusterIps(openCluster(cluster, rules.nodeName)) };
@@ -60,10 +60,14 @@ async function listClusterIps(source: Source): Promise<string[]> {
   return (await source.list()).flatMap((each) => each.kind === "Service" ? each.clusterIPs : []);
 }
 
-function programmedIps(): string[] {
+async function programmedIps(): Promise<string[]> {
   if (!hasCapability("NET_ADMIN")) return [];
   try {
-    return FAMILIES.flatMap((family) => readElements(family, CLUSTER_IPS).map(({ key }) => key));
+    const addresses: string[] = [];
+    for (const family of FAMILIES) {
+      for (const { key } of await readElements(family, CLUSTER_IPS)) addresses.push(key);
+    }
+    return addresses;
   } catch {
     // A kernel without nftables is a finding of its own.
     return [];

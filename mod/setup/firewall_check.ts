@@ -23,7 +23,7 @@ export function checkFirewall({ settings, families: all, files }: Host): Finding
     ...families.flatMap((family) =>
       legacyTableNames(files, family).filter((table) => table !== "nat").flatMap((table) =>
         droppingForwardChains(readLegacyTable(family, table))
-          .map(() => iptablesFinding(`${family}tables-legacy`, table))
+          .map(({ byPolicy }) => iptablesFinding(`${family}tables-legacy`, table, byPolicy))
       )
     ),
   ];
@@ -35,31 +35,32 @@ function nftablesFindings(family: Family | "inet", number: number): Finding[] {
   const forwards = (chains: readonly FirewallChain[]): boolean =>
     chains.some(({ base }) => base?.forward);
   return listTables().filter((table) => table.family === number).flatMap(({ name: table }) =>
-    droppingForwardChains(readForeignTable(number, table, forwards)).map(({ name }) => {
+    droppingForwardChains(readForeignTable(number, table, forwards)).map(({ name, byPolicy }) => {
       const ofIptables = family !== "inet" && name === "FORWARD" &&
         ["filter", "mangle", "security"].includes(table);
-      if (ofIptables) return iptablesFinding(`${family}tables-nft`, table);
+      if (ofIptables) return iptablesFinding(`${family}tables-nft`, table, byPolicy);
       const chain = `${family} ${table} ${name}`;
-      return dropping(`The chain ${chain}`, `nft insert rule ${chain} ct status dnat accept`);
+      const command = `nft ${byPolicy ? "add" : "insert"} rule ${chain} ct status dnat accept`;
+      return dropping(`The chain ${chain}`, command, byPolicy);
     })
   );
 }
 
-function iptablesFinding(program: string, table: string): Finding {
-  return dropping(
-    `${program}'s FORWARD chain (${table})`,
-    `${program} -t ${table} -I FORWARD -m conntrack --ctstate DNAT -j ACCEPT`,
-  );
+function iptablesFinding(program: string, table: string, byPolicy: boolean): Finding {
+  const rule = "FORWARD -m conntrack --ctstate DNAT -j ACCEPT";
+  const command = `${program} -t ${table} ${byPolicy ? "-A" : "-I"} ${rule}`;
+  return dropping(`${program}'s FORWARD chain (${table})`, command, byPolicy);
 }
 
-function dropping(chain: string, command: string): Finding {
+function dropping(chain: string, command: string, byPolicy: boolean): Finding {
+  const caution = ". This puts it first, ahead of any network policy in that chain; it is " +
+    "better placed just before the rule that drops";
   return {
     check,
     status: "warning",
     message: `${chain} drops forwarded packets by default, and no rule there accepts all ` +
       "connections to Services",
-    mend: "Accept them with the command below, and add it to the firewall's saved rules. Put " +
-      "it after any network policy rules, or it will bypass them",
+    mend: `Add a rule that does, and save it with the firewall's others${byPolicy ? "" : caution}`,
     commands: [command],
   };
 }

@@ -1,0 +1,79 @@
+import assert from "node:assert/strict";
+import { kubeBinary, must, service, sharedApiServer, startLab, until } from "../lab/mod.ts";
+
+const NODE_PORT = 30080;
+const PATHS = [
+  ["a2", "web", { family: 4 }],
+  ["a2", "web", { family: 6 }],
+  ["node-a", "web", { family: 4 }],
+  ["ext", "node-a", { family: 4, port: NODE_PORT }],
+];
+
+/** kube-proxy uses whichever back end the programs on its PATH are of. */
+async function pathWith(lab, backEnd) {
+  const folder = `${lab.directory}/bin`;
+  Deno.mkdirSync(folder);
+  const program = (await must(["sh", "-c", `command -v xtables-${backEnd}-multi`])).trim();
+  for (const name of ["iptables", "ip6tables"]) {
+    for (const suffix of ["", "-save", "-restore"]) {
+      Deno.symlinkSync(program, `${folder}/${name}${suffix}`);
+    }
+  }
+  return `${folder}:${Deno.env.get("PATH")}`;
+}
+
+for (const [mode, backEnd] of [["nftables", "nft"], ["iptables", "nft"], ["iptables", "legacy"]]) {
+  const name = mode === "nftables" ? mode : `iptables-${backEnd}`;
+
+  Deno.test(`no connection fails on the way from kube-proxy (${name}) and back`, async () => {
+    const web = (...endpoints) => service("web", { endpoints, nodePort: NODE_PORT });
+    await using lab = await startLab([web("a1", "b1")], {
+      api: await sharedApiServer(),
+      start: false,
+    });
+    const env = { PATH: await pathWith(lab, backEnd) };
+    const listing = mode === "nftables"
+      ? "nft list table ip kube-proxy; nft list table ip6 kube-proxy"
+      : "iptables-save; ip6tables-save";
+    const kubeProxyRules = async () => (await lab.trySh("node-a", listing, { env })).stdout;
+    const startKubeProxy = async () => {
+      await lab.agent.start({ command: [kubeBinary("kube-proxy")], config: { mode }, env });
+      await until(kubeProxyRules, /10\.244\.2\.1\d[^]*fd00:244:0:2::1\d/, { withinMs: 60_000 });
+    };
+    const cleanUp = async (...flags) => {
+      const { code, output } = await lab.agent.run(["cleanup", ...flags]);
+      assert.equal(code, 0, output);
+    };
+
+    async function thereAndBack() {
+      await lab.agent.stop();
+      await lab.agent.start({ config: { mode } });
+      await until(() => lab.agent.log(), new RegExp(`WARNING kube-proxy's rules .*\\(${name}\\)`));
+
+      // The stale rules still lead to a1 and b1.
+      await lab.settle(web("a3", "b2"));
+      for (const [from, target, options] of PATHS) {
+        await until(() => lab.reached(from, target, options), ["a3", "b2"]);
+      }
+
+      await cleanUp("--kube-proxy");
+      const chains = [...new Set((await kubeProxyRules()).match(/KUBE-[\w-]+|kube-proxy/g))];
+      assert.deepEqual(chains, mode === "nftables" ? [] : ["KUBE-FIREWALL"]);
+      assert.deepEqual(await lab.reached("a2", "web"), ["a3", "b2"]);
+
+      await lab.agent.stop();
+      await startKubeProxy();
+      await cleanUp();
+      assert.doesNotMatch(await lab.sh("node-a", "nft list tables"), /edgeproxy/);
+      assert.deepEqual(await lab.reached("a2", "web"), ["a3", "b2"]);
+    }
+
+    await startKubeProxy();
+    const underTraffic = PATHS.reduce(
+      (action, [from, target, options]) => () =>
+        lab.unbroken(from, target, action, { ...options, everyMs: 10 }),
+      thereAndBack,
+    );
+    await underTraffic();
+  });
+}
