@@ -37,8 +37,13 @@ export function address(host, family = 4) {
 /** The start of a command line that runs in `host`'s network; none means this process's own. */
 export const enter = (host) => host ? ["nsenter", `--net=/run/netns/${host}`] : [];
 
+// Even with detection off, an IPv6 address is unusable for a moment unless it has this flag.
+const withoutDad = (line) => /^address add \S*:/.test(line) ? `${line} nodad` : line;
+
 export function ipBatch(host, lines) {
-  return must([...enter(host), "ip", "-batch", "-"], { stdin: lines.join("\n") + "\n" });
+  return must([...enter(host), "ip", "-batch", "-"], {
+    stdin: lines.map(withoutDad).join("\n") + "\n",
+  });
 }
 
 const eachFamily = (lines) => FAMILIES.flatMap(lines);
