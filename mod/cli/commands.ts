@@ -1,6 +1,7 @@
 /** The commands, in the order of `--help`. */
 import type { Command } from "./command.ts";
 import { HANDOVER } from "./handover_command.ts";
+import { INSPECT_COMMANDS } from "./inspect_commands.ts";
 import { CLEANUP, DOCTOR, SETUP } from "./node_commands.ts";
 
 const RUN: Command = {
@@ -26,4 +27,12 @@ const RENDER: Command = {
   start: async ({ loaded }) => (await import("./render.ts")).render(loaded),
 };
 
-export const COMMANDS: readonly Command[] = [RUN, RENDER, SETUP, DOCTOR, CLEANUP, HANDOVER];
+export const COMMANDS: readonly Command[] = [
+  RUN,
+  ...INSPECT_COMMANDS,
+  RENDER,
+  SETUP,
+  DOCTOR,
+  CLEANUP,
+  HANDOVER,
+];

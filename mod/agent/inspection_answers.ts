@@ -1,0 +1,77 @@
+/** Puts a question to a ruleset and to this host's kernel. */
+import { familyOf } from "../../rules/address.ts";
+import { FIELD_SEPARATOR } from "../../rules/frontends.ts";
+import { differences } from "../../rules/inspect/differences.ts";
+import {
+  noSuchService,
+  reportService,
+  servicesNamed,
+} from "../../rules/inspect/service_reports.ts";
+import type { TraceQuestion } from "../../rules/inspect/target.ts";
+import { explain } from "../../rules/inspect/trace.ts";
+import type { Trace } from "../../rules/inspect/trace_types.ts";
+import type { Refusal } from "../../rules/inspect/words.ts";
+import { AFFINITY_SET } from "../../rules/names.ts";
+import type { Ruleset } from "../../rules/ruleset.ts";
+import { readElements, readTable } from "../kernel/nft_dump.ts";
+import { OperatorError } from "../log/operator_error.ts";
+import type { Origin, Report, RulesetQuestion } from "./inspection_protocol.ts";
+import { hostRoutes } from "./inspection_routes.ts";
+
+export interface Subject {
+  readonly ruleset: Ruleset;
+  readonly origin: Origin;
+  /** Whether this host's routes are the node's. */
+  readonly usesRoutes: boolean;
+}
+
+export async function answer(question: RulesetQuestion, subject: Subject): Promise<Report> {
+  const { ruleset, origin } = subject;
+  switch (question.command) {
+    case "services": {
+      const { name } = question;
+      const services = servicesNamed(ruleset, name);
+      if (name !== undefined && !services.length) throw refused(noSuchService(name));
+      return { origin, services: services.map((each) => reportService(ruleset, each)) };
+    }
+    case "explain":
+      return { origin, ...await trace(question, subject) };
+    case "diff": {
+      const found = differences(ruleset, (family) => readTable(family));
+      return { origin, same: !found.length, differences: found };
+    }
+  }
+}
+
+async function trace(
+  question: TraceQuestion,
+  { ruleset, origin, usesRoutes }: Subject,
+): Promise<Trace> {
+  const routeTo = usesRoutes ? hostRoutes() : undefined;
+  const traceWith = (tokens?: string[]): Trace => {
+    const result = explain(ruleset, question, { routeTo, tokens });
+    if ("error" in result) throw refused(result);
+    return result;
+  };
+  const plain = traceWith();
+  // The set may be large, so it is read only for a Service that uses it.
+  const sticks = plain.outcome === "forwarded" &&
+    plain.steps.some(({ topic }) => topic === "affinity");
+  return sticks && plain.source && origin.type === "agent"
+    ? traceWith(await tokensOf(plain.source))
+    : plain;
+}
+
+async function tokensOf(client: string): Promise<string[]> {
+  const prefix = client + FIELD_SEPARATOR;
+  const entries = await readElements(
+    familyOf(client),
+    AFFINITY_SET,
+    ({ key }) => key.startsWith(prefix),
+  );
+  return entries.map(({ key }) => key.slice(prefix.length));
+}
+
+function refused({ error, mend }: Refusal): OperatorError {
+  return new OperatorError(error, { mend });
+}

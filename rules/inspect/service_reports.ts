@@ -1,0 +1,88 @@
+/** Each Service as this node serves it. */
+import { joinHostPort } from "../address.ts";
+import { type Frontend, frontendsOf, type FrontendType } from "../frontends.ts";
+import type { Family, Problem, Protocol, Service } from "../model.ts";
+import { compareText } from "../order.ts";
+import type { Ruleset } from "../ruleset.ts";
+import { type EndpointUse, endpointUses, type Policy, policyOf } from "./endpoint_use.ts";
+import type { Refusal } from "./words.ts";
+
+export interface ReportedEndpoint extends EndpointUse {
+  /** Closed to outside clients by the policy, and still used for pods and the node. */
+  readonly insideOnly?: true;
+}
+
+export interface FrontendReport {
+  readonly type: FrontendType;
+  readonly family: Family;
+  /** Absent for a NodePort. */
+  readonly address?: string;
+  readonly port: number;
+  readonly protocol: Protocol;
+  readonly portName: string;
+  readonly policy: Policy;
+  /** False where it is left out of the rules; the Service's problems say why. */
+  readonly served: boolean;
+  readonly endpoints: readonly ReportedEndpoint[];
+}
+
+export interface ServiceReport {
+  readonly name: string;
+  readonly affinitySeconds?: number;
+  readonly sourceRanges?: readonly string[];
+  readonly healthCheckNodePort?: number;
+  readonly frontends: readonly FrontendReport[];
+  readonly problems: readonly Omit<Problem, "service">[];
+}
+
+/** Those called `namespace/name`, or `name` in any namespace; all with no name. */
+export function servicesNamed({ state }: Ruleset, name?: string): Service[] {
+  return [...state.services.values()]
+    .filter(({ key }) => name === undefined || key === name || key.endsWith(`/${name}`))
+    .sort((a, b) => compareText(a.key, b.key));
+}
+
+export function noSuchService(name: string): Refusal {
+  return {
+    error: `This node knows no Service ${name}`,
+    mend: "See edgeproxy services. A headless or ExternalName Service is served by DNS alone, " +
+      "and one with a service-proxy-name label by another proxy",
+  };
+}
+
+/** All that a Service asks for, whether or not it is in the rules. */
+export function wantedFrontends({ state, context }: Ruleset, service: Service): Frontend[] {
+  return context.families.flatMap((family) =>
+    frontendsOf(service, state.slicesOf(service.key), family, context)
+  );
+}
+
+export function reportService(ruleset: Ruleset, service: Service): ServiceReport {
+  const { key, affinitySeconds, sourceRanges, healthCheckNodePort } = service;
+  return {
+    name: key,
+    affinitySeconds,
+    sourceRanges,
+    healthCheckNodePort,
+    frontends: wantedFrontends(ruleset, service).map((each) => reportFrontend(ruleset, each)),
+    problems: ruleset.problemsOf(key).map(({ reason, message }) => ({ reason, message })),
+  };
+}
+
+function reportFrontend(ruleset: Ruleset, frontend: Frontend): FrontendReport {
+  const { id, type, family, address, port, service, servicePort, targets, outsiderTargets } =
+    frontend;
+  const policy = policyOf(frontend);
+  const served = ruleset.table(family)?.claims.winner(id)?.service.key === service.key;
+  const forInsiders = new Set(
+    outsiderTargets && targets.map((each) => joinHostPort(each.endpoint.address, each.port)),
+  );
+  const uses = served ? endpointUses(ruleset, frontend, outsiderTargets ?? targets, policy) : [];
+  const endpoints = uses.map((use): ReportedEndpoint =>
+    !use.inUse && forInsiders.has(joinHostPort(use.address, use.port))
+      ? { ...use, insideOnly: true }
+      : use
+  );
+  const { protocol, name: portName } = servicePort;
+  return { type, family, address, port, protocol, portName, policy, served, endpoints };
+}

@@ -1,0 +1,74 @@
+/** From a part of a table back to the Services that depend on it. */
+import { FIELD_SEPARATOR, type Frontend } from "../frontends.ts";
+import { CLUSTER_IPS, HAIRPINS, NODE_PORT_ADDRESSES } from "../keys.ts";
+import type { NodeContext } from "../node_context.ts";
+import type { Chain, Element } from "../parts.ts";
+import { routeOf } from "../routes.ts";
+import type { Table } from "../table.ts";
+import { distinct } from "./words.ts";
+
+type Index = ReadonlyMap<string, readonly string[]>;
+
+export class Users {
+  readonly #chains: ReadonlyMap<string, Chain>;
+  readonly #indexes = new Map<string, Index>();
+
+  constructor(private readonly table: Table, private readonly context: NodeContext) {
+    this.#chains = new Map([...table.chains()].map((chain) => [chain.name, chain]));
+  }
+
+  /** A chain that no frontend leads to is one of those that every packet passes. */
+  ofChain(name: string): readonly string[] | "all" {
+    const index = this.#index(
+      "chain",
+      (frontend) => this.#reached(routeOf(frontend, this.context).chain?.name),
+    );
+    return index.get(name) ?? "all";
+  }
+
+  ofSet(name: string): readonly string[] | "all" {
+    const users = [...this.#chains.values()]
+      .filter(({ sets }) => sets?.some((set) => set.name === name))
+      .map((chain) => this.ofChain(chain.name));
+    return users.includes("all") ? "all" : distinct(users.flat()).sort();
+  }
+
+  ofElement({ set, key }: Element): readonly string[] {
+    const [first] = key.split(FIELD_SEPARATOR);
+    if (set === NODE_PORT_ADDRESSES) {
+      return this.#index("type", ({ type }) => [type]).get("nodePort") ?? [];
+    }
+    if (set === HAIRPINS) {
+      return this.#index(
+        "endpoint",
+        ({ serving }) => serving.map(({ endpoint }) => endpoint.address),
+      ).get(first) ?? [];
+    }
+    const winner = set === CLUSTER_IPS ? undefined : this.table.claims.winner(key);
+    if (winner) return [winner.service.key];
+    // A port that is gone still has its Service's address.
+    return this.#index("address", ({ address }) => address ? [address] : []).get(first) ?? [];
+  }
+
+  #reached(name: string | undefined): string[] {
+    const chain = name === undefined ? undefined : this.#chains.get(name);
+    return chain
+      ? [chain.name, ...(chain.chains ?? []).flatMap((next) => this.#reached(next.name))]
+      : [];
+  }
+
+  /** Made when first asked for: a table with no difference needs none. */
+  #index(name: string, keysOf: (frontend: Frontend) => readonly string[]): Index {
+    const known = this.#indexes.get(name);
+    if (known) return known;
+    const services = new Map<string, Set<string>>();
+    for (const frontend of this.table.claims.winners()) {
+      for (const key of keysOf(frontend)) {
+        services.set(key, (services.get(key) ?? new Set<string>()).add(frontend.service.key));
+      }
+    }
+    const index = new Map([...services].map(([key, users]) => [key, [...users].sort()]));
+    this.#indexes.set(name, index);
+    return index;
+  }
+}
