@@ -23,7 +23,8 @@ export async function doctor(
   options: { readonly output: "text" | "json" },
 ): Promise<number> {
   const source = await examineSource(settings);
-  const findings = [...await examineNode(settings, source.clusterIps), ...source.findings];
+  const node = await examineNode(settings, source.clusterIps);
+  const findings = [describeSettings(settings), ...node, ...source.findings];
   const troubles = findings.filter(isTrouble);
   if (options.output === "json") printJson({ healthy: !troubles.length, findings });
   else {
@@ -32,6 +33,12 @@ export async function doctor(
     print(["", summarise(troubles)]);
   }
   return troubles.length ? 1 : 0;
+}
+
+function describeSettings({ configFile, rules }: Settings): Finding {
+  const basis = configFile ?? "flags and defaults; give --config if the agent has a file";
+  const message = `Checking node ${rules.nodeName} against ${basis}`;
+  return { check: "configuration", status: "ok", message };
 }
 
 async function examineSource({ manifests, cluster, rules }: Settings): Promise<SourceReport> {

@@ -7,13 +7,13 @@ import { absentModules, kernelRelease } from "../kernel/modules.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
 import { log } from "../log/log.ts";
 import { OperatorError } from "../log/operator_error.ts";
-import { conntrackTunables } from "./conntrack_tuning.ts";
+import { tuneConntrack } from "./conntrack_tuning.ts";
 import { describeFinding, type Finding, isError, isTrouble, reasonOf } from "./finding.ts";
 import { prepareForwarding } from "./forwarding.ts";
 import { type Host, surveyHost } from "./host.ts";
 import { checkBridgeNetfilter, NETFILTER_MODULES, prepareModules } from "./modules.ts";
 import { requireNetAdmin } from "./privileges.ts";
-import { RUN_SETUP, tune } from "./tunables.ts";
+import { RUN_SETUP } from "./tunables.ts";
 import { checkVersion, libraryVersion } from "./versions.ts";
 
 export interface StartOptions {
@@ -36,7 +36,7 @@ export async function prepareForAgent(
   if (hasCapability("SYS_MODULE")) report(await prepareModules(files, NETFILTER_MODULES, "apply"));
   insist(checkVersion("libnftables", await askLibraryVersion(options.nft), skipVersionCheck));
 
-  report(tuneConntrack(host));
+  report(prepareConntrack(host));
   report([...checkBridgeNetfilter(host), ...prepareForwarding(host, "inspect")]);
   adjustOomScore(settings.oomScoreAdj);
   if (!families.includes("ip6")) log.info("This host has no IPv6, so only IPv4 is served");
@@ -77,13 +77,11 @@ async function askLibraryVersion(open?: Libnftables): Promise<string> {
   }
 }
 
-function tuneConntrack({ files, settings }: Host): Finding[] {
-  const tunables = conntrackTunables(files, settings.conntrack);
-  if (tunables.length && absentModules(files, ["nf_conntrack"]).length) {
-    const message = "nf_conntrack is not loaded yet, so its limit and timeouts are not set";
-    return [{ check: "conntrack", status: "warning", message, mend: RUN_SETUP }];
-  }
-  return tunables.map((tunable) => tune(files, tunable, "apply"));
+function prepareConntrack({ files, settings }: Host): Finding[] {
+  const findings = tuneConntrack(files, settings.conntrack, "apply");
+  if (!findings.some(isTrouble) || !absentModules(files, ["nf_conntrack"]).length) return findings;
+  const message = "nf_conntrack is not loaded yet, so its limit and timeouts are not set";
+  return [{ check: "conntrack", status: "warning", message, mend: RUN_SETUP }];
 }
 
 function adjustOomScore(score: number): void {

@@ -1,11 +1,26 @@
 import type { ConntrackSettings } from "../config/settings.ts";
 import type { KernelFiles } from "../kernel/sysctl.ts";
-import type { Tunable } from "./tunables.ts";
+import { type Finding, isTrouble } from "./finding.ts";
+import { type Mode, type Tunable, tune } from "./tunables.ts";
 
 const LARGEST_SYSCTL = 2 ** 31 - 1;
 
+export function tuneConntrack(
+  files: KernelFiles,
+  settings: ConntrackSettings,
+  mode: Mode,
+): Finding[] {
+  const findings: Finding[] = [];
+  for (const tunable of conntrackTunables(files, settings)) {
+    // Where the limit is refused, this is a guest's namespace, and the hash size is not ours either.
+    if (tunable.writeTo && mode === "apply" && findings.some(isTrouble)) continue;
+    findings.push(tune(files, tunable, mode));
+  }
+  return findings;
+}
+
 /** The values that kube-proxy sets. Zero leaves the kernel's. */
-export function conntrackTunables(files: KernelFiles, settings: ConntrackSettings): Tunable[] {
+function conntrackTunables(files: KernelFiles, settings: ConntrackSettings): Tunable[] {
   const limit = settings.maxPerCore &&
     Math.min(Math.max(settings.maxPerCore * countCores(files), settings.min), LARGEST_SYSCTL);
   const tunable = (suffix: string, value: number): Tunable => ({

@@ -1,7 +1,7 @@
 /** The part of `edgeproxy doctor` that looks at the node itself. */
 import type { Settings } from "../config/settings.ts";
 import { hasCapability } from "../kernel/capabilities.ts";
-import { conntrackTunables } from "./conntrack_tuning.ts";
+import { tuneConntrack } from "./conntrack_tuning.ts";
 import { failure, type Finding } from "./finding.ts";
 import { checkFirewall } from "./firewall_check.ts";
 import { prepareForwarding } from "./forwarding.ts";
@@ -10,7 +10,6 @@ import { checkKernel } from "./kernel_checks.ts";
 import { checkLeftovers } from "./leftovers.ts";
 import { checkBridgeNetfilter } from "./modules.ts";
 import * as network from "./network_checks.ts";
-import { tune } from "./tunables.ts";
 
 export async function examineNode(
   settings: Settings,
@@ -21,7 +20,7 @@ export async function examineNode(
   const { files } = host;
   return [
     ...await checkKernel(host, "inspect"),
-    ...conntrackTunables(files, settings.conntrack).map((each) => tune(files, each, "inspect")),
+    ...tuneConntrack(files, settings.conntrack, "inspect"),
     ...network.checkConntrackRoom(host),
     ...prepareForwarding(host, "inspect"),
     ...checkBridgeNetfilter(host),

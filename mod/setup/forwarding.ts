@@ -63,7 +63,8 @@ function uplinksThatHeedRouters({ settings, files, links }: Host): string[] {
       if (link.kind === "bridge") {
         return !bridges.includes(link) && !isBridgeOfContainers(link.index);
       }
-      return !link.loopback && link.kind !== "veth";
+      // A node that is itself a container has a veth as its uplink.
+      return link.kind === "veth" ? /^(?:eth|host)\d+$/.test(link.name) : !link.loopback;
     })
     .map(({ name }) => name)
     .filter((name) => setting(name, "accept_ra") === 1 && setting(name, "forwarding") === 0);

@@ -1,13 +1,12 @@
 /** `edgeproxy setup`: prepares the kernel once, so that the agent needs only NET_ADMIN. */
 import type { Settings } from "../config/settings.ts";
 import { recordNameFromConfigDrive } from "./config_drive.ts";
-import { conntrackTunables } from "./conntrack_tuning.ts";
+import { tuneConntrack } from "./conntrack_tuning.ts";
 import { type Finding, isError } from "./finding.ts";
 import { prepareForwarding } from "./forwarding.ts";
 import { surveyHost } from "./host.ts";
 import { checkKernel } from "./kernel_checks.ts";
 import { checkBridgeNetfilter } from "./modules.ts";
-import { tune } from "./tunables.ts";
 
 export interface SetupOptions {
   readonly dryRun?: boolean;
@@ -28,7 +27,7 @@ export async function prepareNode(settings: Settings, options: SetupOptions): Pr
   const { files } = host;
   return [
     ...kernel,
-    ...conntrackTunables(files, settings.conntrack).map((each) => tune(files, each, mode)),
+    ...tuneConntrack(files, settings.conntrack, mode),
     ...prepareForwarding(host, mode),
     ...options.configDrive ? [recordNameFromConfigDrive(files, settings, mode)] : [],
   ];

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { prepareNode } from "../../mod/setup/setup.ts";
-import { isAtLeast, requireLinux } from "../../mod/setup/versions.ts";
+import { checkVersion, isAtLeast, requireLinux } from "../../mod/setup/versions.ts";
 import { must } from "../lab/mod.ts";
 import { CONNTRACK, HASH_SIZE, NO_BRIDGE_NETFILTER, said, StandIn } from "./stand_in.ts";
 
@@ -78,6 +78,12 @@ Deno.test("a value that cannot be written is a warning, and the rest are still s
   assert.match(said(findings, "warning"), /Cannot set .*tcp_timeout_established=86400/);
   assert.equal(said(findings, "error"), "");
   assert.equal(node.read(`${CONNTRACK}tcp_timeout_close_wait`), "3600");
+});
+
+Deno.test("where the conntrack limit is refused, the hash size is left too", async () => {
+  using node = new StandIn({ [`${CONNTRACK}max`]: undefined });
+  assert.match(said(await setUp(node), "warning"), /nf_conntrack_max/);
+  assert.equal(node.read(HASH_SIZE), "16384");
 });
 
 Deno.test("IPv6 forwarding is turned on only with an IPv6 pod range", async () => {
@@ -181,6 +187,12 @@ Deno.test("versions are compared as versions", () => {
   for (const [version, minimum, wanted] of cases) {
     assert.equal(isAtLeast(version, minimum), wanted, `${version} against ${minimum}`);
   }
+});
+
+Deno.test("libnftables must be 1.0.1 or later, unless the check is skipped", () => {
+  assert.equal(checkVersion("libnftables", "1.0.0", false).status, "error");
+  assert.equal(checkVersion("libnftables", "1.0.0", true).status, "ok");
+  assert.equal(checkVersion("libnftables", "1.0.10", false).status, "ok");
 });
 
 Deno.test("another operating system gets one clear error", () => {
