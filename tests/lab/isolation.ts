@@ -8,7 +8,7 @@ mount -t tmpfs -o mode=755 lab /run
 mkdir /run/netns && mkdir -m 1777 /run/tmp
 ip link set lo up
 readlink /proc/self/ns/net >${MARKER}
-TMPDIR=/run/tmp "$@"
+TMPDIR=/run/tmp DENO_NO_UPDATE_CHECK=1 "$@"
 exit $?`;
 
 /** `argv`, in network, mount and PID namespaces of its own that end when this process does. */

@@ -26,6 +26,7 @@ class Lab {
   #echoes = new Map();
   #removeNetwork;
   #markerPort = 1000;
+  #isRemoving = false;
 
   constructor(api) {
     this.api = api;
@@ -65,6 +66,7 @@ class Lab {
       );
     const flat = objects.flat(Infinity).flatMap((each) => each.kind ? each : named(each));
     for (const object of flat) this.#objects.delete(keyOf(object));
+    this.#isRemoving = !this.api;
     await (this.api ? this.api.remove(flat) : this.#writeManifests());
   }
 
@@ -81,13 +83,21 @@ class Lab {
   async settle(...objects) {
     const port = ++this.#markerPort;
     const ports = [{ name: `p${port}`, protocol: "TCP", port, targetPort: 8080 }];
+    const markerAnswers = (want) =>
+      until(() => this.connect("node-a", "lab-marker", { port, timeoutMs: 20 }), want, {
+        what: "The last change",
+        withinMs: 40_000,
+        everyMs: 10,
+      }).catch((error) => {
+        throw new Error(`${error.message}\n${this.agent.log()}`);
+      });
     await this.apply(objects, service("lab-marker", { ports, endpoints: ["a1"], families: [4] }));
-    await until(() => this.connect("node-a", "lab-marker", { port, timeoutMs: 30 }), "a1", {
-      what: "The last change",
-      withinMs: 40_000,
-    }).catch((error) => {
-      throw new Error(`${error.message}\n${this.agent.log()}`);
-    });
+    await markerAnswers("a1");
+    if (!this.#isRemoving) return;
+    // What vanishes from manifests is kept for a moment, so it has gone when a later removal has.
+    await this.remove("lab-marker");
+    await markerAnswers((who) => who !== "a1");
+    this.#isRemoving = false;
   }
 
   /** A long-lived TCP connection or UDP flow. Options are as for `probe`. */

@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
 import {
-  clusterIp,
   FAMILIES,
   holdsRules,
   kernelRules,
@@ -10,7 +9,7 @@ import {
   startLab,
   until,
 } from "../lab/mod.ts";
-import { expectPackets, fromEveryone, FRONTENDS, range } from "./expect.ts";
+import { expectPackets, fromEveryone, FRONTENDS, LB, range } from "./expect.ts";
 import { openFlows } from "./flows.ts";
 import { stickyClients } from "./sticky.ts";
 import { commitsDuring, FOREIGN_TABLES, VARIETY } from "./variety.ts";
@@ -24,7 +23,7 @@ async function partsOf(lab, family) {
   const table = `${family} edgeproxy`;
   const { nftables } = JSON.parse(await lab.sh("node-a", `nft -j list table ${table}`));
   const all = (kind) => nftables.flatMap((entry) => entry[kind] ?? []);
-  const ip = clusterIp("web", family === "ip" ? 4 : 6);
+  const ip = LB[family === "ip" ? 4 : 6];
   const hook = all("chain").find(({ hook, type }) => hook === "prerouting" && type === "nat").name;
   const mapTo = (type) =>
     all("map").find(({ map, elem }) =>
@@ -87,7 +86,7 @@ for (const [part, damages] of Object.entries(DAMAGE)) {
       const commands = damage(await partsOf(lab, i % 2 ? "ip6" : "ip"));
       await nft(lab, commands);
       await holdsRules(intact, { what: `After "${commands}"` });
-      await expectPackets(lab, [["a3", "web", "a1 b1"]]);
+      await expectPackets(lab, [["a3", LB, "a1 b1"]]);
     }
     await lab.settle(service("later", { endpoints: ["b2"] }));
     await expectPackets(lab, [["a3", "later", "b2"]]);
@@ -128,7 +127,7 @@ Deno.test("other programs' commits cause no reload, and their tables are left as
   assert.deepEqual(commits, []);
 
   const foreign = () =>
-    lab.sh("node-a", 'nft "list table inet firewall; list table ip edgeproxy-not"');
+    lab.sh("node-a", "nft list table inet firewall; nft list table ip edgeproxy-not");
   const [before, intact] = [await foreign(), await kernelRules()];
   await nft(lab, "delete table ip edgeproxy");
   await holdsRules(intact);

@@ -6,6 +6,11 @@ import { openFlows } from "./flows.ts";
 const web = (endpoints, spec) => service("web", { endpoints, ...EXPOSED, ...spec });
 const isSilence = (answers) => answers.every((who) => who === "refused" || who === "timeout");
 
+async function udpEntries(lab) {
+  const listing = await lab.sh("node-a", "for f in ipv4 ipv6; do conntrack -L -p udp -f $f; done");
+  return (listing.match(/src=.* dport=\d+/g) ?? []).sort();
+}
+
 Deno.test("UDP flows follow their Service, with no conntrack program", async () => {
   await using lab = await startLab(web(["a1"]), { wrapper: ["env", "PATH=/nowhere"] });
   using flows = openFlows(lab, fromEveryone(FRONTENDS));
@@ -40,6 +45,8 @@ Deno.test("a UDP flow that is older than its Service is translated", async () =>
   using flows = openFlows(lab, fromEveryone(FRONTENDS));
   assert.deepEqual(await flows.answers(), ["node-b", "refused", "timeout"]);
   await lab.apply(web(["a1"]));
+  // In silence: a decoy's answer that crossed the sweep would start a flow in its own direction.
+  await until(() => udpEntries(lab), []);
   await until(flows.answers, ["a1"]);
 });
 
@@ -76,21 +83,14 @@ Deno.test("only stale flows are deleted: not a good one, nor another's on the sa
   ]]);
 
   // Nothing is sent from here on, so an entry that is deleted stays away.
-  async function entries() {
-    const listing = await lab.sh(
-      "node-a",
-      "for f in ipv4 ipv6; do conntrack -L -p udp -f $f; done",
-    );
-    return listing.match(/src=.* dport=\d+/g).sort();
-  }
   const isStale = (line) =>
     FAMILIES.some((f) =>
       line.includes(`dst=${clusterIp("web", f)} `) && line.includes(`src=${address("a1", f)} `)
     );
-  const before = await entries();
+  const before = await udpEntries(lab);
   assert.ok(before.some(isStale));
   await lab.settle(web(["a2", "b1"]));
-  await until(entries, before.filter((line) => !isStale(line)));
+  await until(() => udpEntries(lab), before.filter((line) => !isStale(line)));
 });
 
 Deno.test("a UDP flow stays with a terminating endpoint until it is gone", async () => {
