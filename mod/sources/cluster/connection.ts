@@ -1,34 +1,25 @@
 /** Requests to one API server, which stand or fall together. */
 import project from "../../../deno.json" with { type: "json" };
 import type { Credentials, Secrets } from "./credentials.ts";
-import { LinkError, linkErrorOf, RENEW_CREDENTIALS, silence, StatusError } from "./failure.ts";
+import { linkErrorOf, silence, StatusError } from "./failure.ts";
+import { refusalOf } from "./refusal.ts";
 import type { Timing } from "./timing.ts";
 import { type Incoming, openTransport, type Transport } from "./transport.ts";
-
-const MAX_STATUS_CHARS = 65_536;
-const MAX_QUOTED_CHARS = 300;
-const MAX_RETRY_AFTER_SECONDS = 120;
 
 export interface ApiRequest {
   /** For messages, such as "list services". */
   readonly what: string;
   readonly path: string;
+  readonly accept?: string;
   /** Makes it a POST. */
   readonly body?: unknown;
   /** How long the answer may take to begin, and may then pause. */
   readonly patienceMs?: number;
   /** How long the answer is expected to last; a pause counts only from then. */
   readonly lastsMs?: number;
-  readonly onAccepted?: () => void;
+  readonly onAccepted?: (contentType: string | undefined) => void;
   /** Takes the answer as it arrives. What it throws ends the request, and is passed on. */
-  readonly onText?: (text: string) => void;
-}
-
-/** The API's `Status`, as far as it is used. */
-export interface ApiStatus {
-  readonly code?: number;
-  readonly message?: string;
-  readonly details?: { readonly retryAfterSeconds?: number };
+  readonly onBytes?: (bytes: Uint8Array) => void;
 }
 
 export class Connection {
@@ -59,7 +50,7 @@ export class Connection {
     }
   }
 
-  /** Throws a StatusError or a LinkError, unless `onText` throws first. */
+  /** Throws a StatusError or a LinkError, unless `onBytes` throws first. */
   async request(request: ApiRequest): Promise<void> {
     const secrets = await this.#credentials.current(this.signal);
     this.signal.throwIfAborted();
@@ -83,16 +74,15 @@ export class Connection {
     try {
       const answer = await this.#send(request, secrets, ending.signal);
       quietFrom = performance.now();
-      if (answer.status >= 300) throw await this.#refusal(request.what, answer);
+      if (answer.status >= 300) throw await refusalOf(request.what, answer, this.server);
       lastsUntil = quietFrom + (request.lastsMs ?? 0);
-      request.onAccepted?.();
-      const decoder = new TextDecoder();
-      for await (const chunk of answer.body) {
+      request.onAccepted?.(answer.header("content-type"));
+      await answer.read((bytes) => {
         inCaller = true;
-        request.onText?.(decoder.decode(chunk, { stream: true }));
+        request.onBytes?.(bytes);
         inCaller = false;
         quietFrom = performance.now();
-      }
+      });
     } catch (error) {
       const cause = ending.signal.aborted ? ending.signal.reason : error;
       ending.abort();
@@ -114,13 +104,13 @@ export class Connection {
   }
 
   async #send(
-    { path, body }: ApiRequest,
+    { path, accept, body }: ApiRequest,
     secrets: Secrets,
     signal: AbortSignal,
   ): Promise<Incoming> {
     const { access } = this.#credentials;
     const headers: Record<string, string> = {
-      "accept": "application/json",
+      "accept": accept ?? "application/json",
       "accept-encoding": access.uncompressed ? "identity" : "gzip",
       "user-agent": `edgeproxy/${project.version}`,
     };
@@ -155,36 +145,5 @@ export class Connection {
     }
     old?.transport.close();
     return this.#open.transport;
-  }
-
-  async #refusal(what: string, answer: Incoming): Promise<Error> {
-    let text = "";
-    for await (const chunk of answer.body) {
-      text += new TextDecoder().decode(chunk);
-      if (text.length > MAX_STATUS_CHARS) break;
-    }
-    if (answer.status === 401) {
-      const message = `The API server ${this.server} refused the credentials (401 Unauthorized)`;
-      return new LinkError("refused", message, RENEW_CREDENTIALS);
-    }
-    const status = parseStatus(text);
-    const header = answer.header("retry-after") ?? "";
-    const seconds = Number(header) || (Date.parse(header) - Date.now()) / 1000;
-    const details = seconds ? { retryAfterSeconds: seconds } : status.details;
-    return statusError(what, { message: status.message, code: answer.status, details });
-  }
-}
-
-export function statusError(what: string, { code, message, details }: ApiStatus): StatusError {
-  const seconds = Math.min(Number(details?.retryAfterSeconds) || 0, MAX_RETRY_AFTER_SECONDS);
-  const detail = String(message || "no reason given").trim().slice(0, MAX_QUOTED_CHARS);
-  return new StatusError(what, Number(code) || 500, detail, seconds * 1000);
-}
-
-function parseStatus(text: string): ApiStatus {
-  try {
-    return JSON.parse(text) ?? {};
-  } catch {
-    return { message: text };
   }
 }

@@ -5,8 +5,8 @@ import { readAccess } from "./access.ts";
 import { Connection } from "./connection.ts";
 import { Credentials, type Secrets } from "./credentials.ts";
 import { BIND_ROLE, LinkError, RENEW_CREDENTIALS, silence } from "./failure.ts";
+import { JsonBody, parseJson } from "./json.ts";
 import { listAll } from "./list.ts";
-import { parseJson } from "./list_parser.ts";
 import { expiryOf, fromBase64, pemBlocks } from "./pem.ts";
 import { resourcesOf } from "./resources.ts";
 import { TIMING } from "./timing.ts";
@@ -134,14 +134,14 @@ async function isAllowed(
   { verb, name, only }: { verb: string; name: string; only: string },
 ): Promise<boolean> {
   const [resource, ...group] = name.split(".");
-  let answer = "";
+  const answer = new JsonBody();
   await connection.request({
     what: "ask what RBAC allows",
     path: "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
     body: { spec: { resourceAttributes: { verb, resource, group: group.join("."), name: only } } },
-    onText: (text) => answer += text,
+    onBytes: (bytes) => answer.push(bytes),
   });
-  return (parseJson(answer) as { status?: { allowed?: boolean } })?.status?.allowed === true;
+  return (answer.value as { status?: { allowed?: boolean } })?.status?.allowed === true;
 }
 
 async function checkNode(connection: Connection, nodeName: string): Promise<Finding> {

@@ -1,6 +1,13 @@
+import type { KubernetesObject } from "@kubernetes/client-node";
 import type { ClusterObject } from "../../../rules/model.ts";
+import { PROTOBUF } from "./api_messages.ts";
 import type { Connection } from "./connection.ts";
-import { type ListMetadata, ListParser } from "./list_parser.ts";
+import {
+  JsonListParser,
+  type ListMetadata,
+  type ListParser,
+  ProtobufListParser,
+} from "./list_parser.ts";
 import { modelOf, pathOf, type Query, type Resource } from "./resources.ts";
 
 export interface Listing {
@@ -30,14 +37,20 @@ export async function listPage(
   query: Query,
   objects: ClusterObject[] = [],
 ): Promise<ListMetadata> {
-  const parser = new ListParser((item) => {
+  const { message } = resource;
+  const onItem = (item: KubernetesObject): void => {
     const object = modelOf(resource, item);
     if (object) objects.push(object);
-  });
+  };
+  let parser: ListParser = new JsonListParser(onItem);
   await connection.request({
     what: `list ${resource.name}`,
     path: pathOf(resource, query),
-    onText: (text) => parser.push(text),
+    accept: message && `${PROTOBUF}, application/json`,
+    onAccepted(type): void {
+      if (message && type?.startsWith(PROTOBUF)) parser = new ProtobufListParser(message, onItem);
+    },
+    onBytes: (bytes) => parser.push(bytes),
   });
   return parser.end();
 }

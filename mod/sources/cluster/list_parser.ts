@@ -1,72 +1,129 @@
-/** Parses a list as it arrives, so that neither its text nor its API objects pile up. */
 import type { KubernetesObject } from "@kubernetes/client-node";
+import { LIST_METADATA, MAGIC_BYTES } from "./api_messages.ts";
 import { BodyError } from "./failure.ts";
+import { JsonBody } from "./json.ts";
+import { DELIMITED, type Message, Reader } from "./protobuf.ts";
 
-const ITEMS = '"items":[';
-/** No JSON string can hold this, since its quotes would be escaped. */
-const SEAM = '},{"metadata":{';
-const MAX_UNPARSED_CHARS = 128 * 1024 * 1024;
+const ENVELOPE_CONTENT = 2;
+const LIST_METADATA_FIELD = 1;
+const LIST_ITEMS_FIELD = 2;
+const MAX_ITEM_BYTES = 16 * 1024 * 1024;
 
 export interface ListMetadata {
   readonly resourceVersion: string;
   readonly continue?: string;
 }
 
-/**
- * Cuts the text where one item seems to end and the next to begin. A cut is right if what precedes
- * it parses, so text that is laid out in another way is merely parsed later, as a whole.
- */
-export class ListParser {
-  readonly #onItem: (item: KubernetesObject) => void;
-  /** The text up to the first item, once it has been split off. */
-  #head = "";
-  #unparsed = "";
-  /** Doubles with each wrong cut, which keeps the work linear. */
-  #nextCutFrom = 0;
+export interface ListParser {
+  /** Keeps no reference to `bytes`. */
+  push(bytes: Uint8Array): void;
+  /** Throws unless the list is whole: a part of one would remove Services that exist. */
+  end(): ListMetadata;
+}
 
-  constructor(onItem: (item: KubernetesObject) => void) {
+type OnItem = (item: KubernetesObject) => void;
+
+export class JsonListParser implements ListParser {
+  readonly #body = new JsonBody();
+  readonly #onItem: OnItem;
+
+  constructor(onItem: OnItem) {
     this.#onItem = onItem;
   }
 
-  push(text: string): void {
-    const seam = text.lastIndexOf(SEAM);
-    const cut = this.#unparsed.length + seam + 1;
-    this.#unparsed += text;
-    if (seam >= 0 && cut >= this.#nextCutFrom) this.#parseUpTo(cut);
-    if (this.#unparsed.length > MAX_UNPARSED_CHARS) {
-      throw new BodyError("A list holds an object that is over the limit of 128 MiB");
-    }
+  push(bytes: Uint8Array): void {
+    this.#body.push(bytes);
   }
 
-  /** Throws unless the list is whole: a part of one would remove Services that exist. */
   end(): ListMetadata {
-    const list = parseJson(this.#head + this.#unparsed) as
-      | { metadata?: ListMetadata; items?: KubernetesObject[] | null }
-      | undefined;
-    const items = list?.items === null ? [] : list?.items;
-    if (typeof list?.metadata?.resourceVersion !== "string" || !Array.isArray(items)) {
-      throw new BodyError("A list was cut off, or is not a Kubernetes list");
-    }
-    for (const item of items) this.#onItem(item);
-    return list.metadata;
-  }
-
-  #parseUpTo(cut: number): void {
-    const text = this.#unparsed;
-    const start = this.#head ? 0 : text.indexOf(ITEMS) + ITEMS.length;
-    const items = parseJson(`[${text.slice(start, cut)}]`) as KubernetesObject[] | undefined;
-    this.#nextCutFrom = items ? 0 : cut * 2;
-    if (!items) return;
-    this.#head ||= text.slice(0, start);
-    this.#unparsed = text.slice(cut + 1);
-    for (const item of items) this.#onItem(item);
+    const { metadata, items } = (this.#body.value ?? {}) as {
+      metadata?: ListMetadata;
+      items?: KubernetesObject[] | null;
+    };
+    if (!metadata?.resourceVersion || !(items === null || Array.isArray(items))) throw notWhole();
+    for (const item of items ?? []) this.#onItem(item);
+    return metadata;
   }
 }
 
-export function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
+/**
+ * Hands over each item as it arrives, so that neither bytes nor API objects pile up. The answer is
+ * four magic bytes and an envelope, one field of which holds the list's metadata and items.
+ */
+export class ProtobufListParser implements ListParser {
+  readonly #item: Message;
+  readonly #onItem: OnItem;
+  readonly #reader = new Reader();
+  #buffer = new Uint8Array(128 * 1024);
+  #filled = 0;
+  /** Where the buffer starts in the answer, and where the next field does. */
+  #base = 0;
+  #next = MAGIC_BYTES;
+  #listEnd?: number;
+  #metadata?: Partial<ListMetadata>;
+
+  constructor(item: Message, onItem: OnItem) {
+    this.#item = item;
+    this.#onItem = onItem;
   }
+
+  push(bytes: Uint8Array): void {
+    if (this.#filled + bytes.length > this.#buffer.length) {
+      const larger = new Uint8Array((this.#filled + bytes.length) * 2);
+      larger.set(this.#buffer);
+      this.#buffer = larger;
+    }
+    this.#buffer.set(bytes, this.#filled);
+    this.#filled += bytes.length;
+    this.#reader.bytes = this.#buffer.subarray(0, this.#filled);
+    try {
+      while (this.#readField());
+    } catch (error) {
+      throw error instanceof RangeError ? notWhole() : error;
+    }
+    const used = Math.min(this.#next - this.#base, this.#filled);
+    if (used) this.#buffer.copyWithin(0, used, this.#filled);
+    this.#filled -= used;
+    this.#base += used;
+  }
+
+  end(): ListMetadata {
+    const whole = this.#listEnd !== undefined && this.#base >= this.#listEnd;
+    if (!whole || !this.#metadata?.resourceVersion) throw notWhole();
+    return this.#metadata as ListMetadata;
+  }
+
+  /** False if the next field has not arrived in full. */
+  #readField(): boolean {
+    const reader = this.#reader;
+    if (this.#listEnd !== undefined && this.#next >= this.#listEnd) {
+      this.#next = Infinity;
+      return false;
+    }
+    reader.offset = this.#next - this.#base;
+    const tag = reader.varint();
+    const length = reader.varint();
+    if (reader.offset > this.#filled) return false;
+    if ((tag & 7) !== DELIMITED) throw notWhole();
+
+    const end = reader.offset + length;
+    if (this.#listEnd === undefined && tag >>> 3 === ENVELOPE_CONTENT) {
+      this.#listEnd = this.#base + end;
+      this.#next = this.#base + reader.offset;
+      return true;
+    }
+    if (!(length <= MAX_ITEM_BYTES)) {
+      throw new BodyError("A list holds an object that is over the limit of 16 MiB");
+    }
+    if (end > this.#filled) return false;
+    const field = this.#listEnd === undefined ? undefined : tag >>> 3;
+    if (field === LIST_METADATA_FIELD) this.#metadata = reader.message(LIST_METADATA, end);
+    if (field === LIST_ITEMS_FIELD) this.#onItem(reader.message(this.#item, end));
+    this.#next = this.#base + end;
+    return true;
+  }
+}
+
+function notWhole(): BodyError {
+  return new BodyError("A list was cut off, or is not a Kubernetes list");
 }

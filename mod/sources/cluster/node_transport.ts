@@ -77,7 +77,10 @@ function incoming(response: http.IncomingMessage): Incoming {
   return {
     status: response.statusCode ?? 0,
     header: (name) => response.headers[name]?.toString(),
-    // A failure of either stream reaches whoever reads the last.
-    body: compressed ? pipeline(response, createGunzip({ chunkSize: 65_536 }), () => {}) : response,
+    async read(onBytes): Promise<void> {
+      // A failure of either stream reaches whoever reads the last.
+      const body = compressed ? pipeline(response, createGunzip(), () => {}) : response;
+      for await (const bytes of body) onBytes(bytes);
+    },
   };
 }

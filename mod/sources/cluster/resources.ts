@@ -12,7 +12,9 @@ import {
 import type { ClusterObject, Kind } from "../../../rules/model.ts";
 import { log } from "../../log/log.ts";
 import { describeError } from "../../log/operator_error.ts";
+import { ENDPOINT_SLICE, SERVICE } from "./api_messages.ts";
 import { StatusError } from "./failure.ts";
+import type { Message } from "./protobuf.ts";
 
 export type Query = Readonly<Record<string, string | number | undefined>>;
 
@@ -25,6 +27,8 @@ export interface Resource {
   readonly namespaced?: true;
   /** Older clusters lack it, and older roles do not grant it. */
   readonly optional?: true;
+  /** For the large collections, whose lists are asked for as protobuf. */
+  readonly message?: Message;
   fromApi(api: KubernetesObject): ClusterObject | undefined;
 }
 
@@ -35,6 +39,7 @@ export function resourcesOf(nodeName: string): Resource[] {
     path: "/apis/discovery.k8s.io/v1/endpointslices",
     selectors: { labelSelector: `!${HEADLESS_LABEL},!${PROXY_NAME_LABEL}` },
     namespaced: true,
+    message: ENDPOINT_SLICE,
     fromApi: (api) => sliceFromApi(api as V1EndpointSlice),
   }, {
     kind: "Service",
@@ -42,6 +47,7 @@ export function resourcesOf(nodeName: string): Resource[] {
     path: "/api/v1/services",
     selectors: { labelSelector: `!${PROXY_NAME_LABEL}` },
     namespaced: true,
+    message: SERVICE,
     fromApi: serviceFromApi,
   }, {
     kind: "Node",

@@ -19,16 +19,17 @@ export async function throughSocks(
 ): Promise<Socket> {
   const socket = connect(Number(proxy.port) || DEFAULT_PORT, proxy.hostname.replace(/[[\]]/g, ""));
   const send = (...bytes: number[]): boolean => socket.write(Uint8Array.from(bytes));
+  const hungUp = (): void => void socket.destroy(new Error("the SOCKS proxy hung up"));
+  socket.once("end", hungUp);
   async function receive(count: number): Promise<Uint8Array> {
-    for (let bytes; !socket.readableEnded; await once(socket, "readable", { signal })) {
-      if ((bytes = socket.read(count))?.length === count) return bytes;
+    for (;; await once(socket, "readable", { signal })) {
+      const bytes = socket.read(count);
+      if (bytes?.length === count) return bytes;
     }
-    throw new Error("the SOCKS proxy closed the connection");
   }
 
   try {
-    const method = proxy.username ? PASSWORD : NO_SIGN_IN;
-    send(VERSION, ...(proxy.username ? [2, NO_SIGN_IN, method] : [1, method]));
+    send(VERSION, ...(proxy.username ? [2, NO_SIGN_IN, PASSWORD] : [1, NO_SIGN_IN]));
     const [, chosen] = await receive(2);
     if (chosen === PASSWORD) {
       send(1, ...[proxy.username, proxy.password].map(decodeURIComponent).flatMap(counted));
@@ -40,7 +41,7 @@ export async function throughSocks(
     if (outcome) throw new Error(`the SOCKS proxy could not connect (reply ${outcome})`);
     // The rest of the proxy's own address, and its port.
     await receive((addressType === NAME ? firstByte : addressType === IPV4 ? 3 : 15) + 2);
-    return socket;
+    return socket.off("end", hungUp);
   } catch (error) {
     socket.destroy();
     throw error;

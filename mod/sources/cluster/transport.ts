@@ -4,6 +4,7 @@ import type { Access } from "./access.ts";
 import type { Secrets } from "./credentials.ts";
 import { causeOf, LinkError } from "./failure.ts";
 
+const READ_BYTES = 64 * 1024;
 const SYSTEM_BUNDLES = [
   "/etc/ssl/certs/ca-certificates.crt",
   "/etc/pki/tls/certs/ca-bundle.crt",
@@ -24,8 +25,8 @@ export interface Outgoing {
 export interface Incoming {
   readonly status: number;
   header(name: string): string | undefined;
-  /** Decompressed. */
-  readonly body: AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
+  /** Gives the body, decompressed. The bytes are valid only during the call. */
+  read(onBytes: (bytes: Uint8Array) => void): Promise<void>;
 }
 
 export interface Transport {
@@ -84,10 +85,34 @@ function denoTransport({ proxyUrl }: Access, secrets: Secrets): Transport | unde
         client,
         redirect: "manual",
       });
-      return { status, header: (name) => headers.get(name) ?? undefined, body: body ?? [] };
+      return {
+        status,
+        header: (name) => headers.get(name) ?? undefined,
+        read: (onBytes) => body ? readBody(body, request.signal, onBytes) : Promise.resolve(),
+      };
     },
     close: (): void => client.close(),
   };
+}
+
+/** Reads into one buffer: a new one for each chunk would add tens of megabytes to a list's peak. */
+async function readBody(
+  body: ReadableStream<Uint8Array>,
+  signal: AbortSignal,
+  onBytes: (bytes: Uint8Array) => void,
+): Promise<void> {
+  const reader = body.getReader({ mode: "byob" });
+  // fetch misses an abort that comes just as the headers do, and would leave the body open.
+  const cancel = (): void => void reader.cancel().catch(() => {});
+  if (signal.aborted) cancel();
+  signal.addEventListener("abort", cancel);
+  for (let buffer = new ArrayBuffer(READ_BYTES);;) {
+    const { done, value } = await reader.read(new Uint8Array(buffer));
+    signal.throwIfAborted();
+    if (done) return;
+    onBytes(value);
+    buffer = value.buffer;
+  }
 }
 
 function systemAuthorities(): string | undefined {

@@ -1,8 +1,9 @@
 import type { KubernetesObject } from "@kubernetes/client-node";
 import type { ObjectChange } from "../../../rules/model.ts";
-import { type ApiStatus, type Connection, statusError } from "./connection.ts";
+import type { Connection } from "./connection.ts";
 import { BodyError } from "./failure.ts";
-import { parseJson } from "./list_parser.ts";
+import { parseJson } from "./json.ts";
+import { type ApiStatus, statusError } from "./refusal.ts";
 import { keyOf, modelOf, pathOf, type Resource } from "./resources.ts";
 
 /** Ten times the largest object that etcd stores by default. */
@@ -20,6 +21,7 @@ export interface Watch {
 /** Follows a collection until the server ends the watch. A last line that is cut off is dropped. */
 export function watchOnce(connection: Connection, resource: Resource, watch: Watch): Promise<void> {
   const what = `watch ${resource.name}`;
+  const decoder = new TextDecoder();
   let partial = "";
 
   function extend(text: string): string {
@@ -54,7 +56,8 @@ export function watchOnce(connection: Connection, resource: Resource, watch: Wat
     lastsMs: watch.seconds * 1000,
     patienceMs: watch.graceMs,
     onAccepted: watch.onAccepted,
-    onText(text): void {
+    onBytes(bytes): void {
+      const text = decoder.decode(bytes, { stream: true });
       let start = 0;
       for (let end; (end = text.indexOf("\n", start)) >= 0; start = end + 1) {
         onLine(extend(text.slice(start, end)));

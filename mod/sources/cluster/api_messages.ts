@@ -1,0 +1,86 @@
+/**
+ * The fields that `rules/from_api.ts` reads, by their numbers in the API's `generated.proto` files.
+ * A test fails if it reads one that is not here.
+ */
+import { message } from "./protobuf.ts";
+
+export const PROTOBUF = "application/vnd.kubernetes.protobuf";
+/** What precedes the envelope that every answer comes in. */
+export const MAGIC_BYTES = "k8s\0".length;
+
+export const STATUS_ENVELOPE = message({ 2: ["status", message({ 3: ["message", "string"] })] });
+
+export const LIST_METADATA = message({
+  2: ["resourceVersion", "string"],
+  3: ["continue", "string"],
+});
+
+const METADATA = message({
+  1: ["name", "string"],
+  3: ["namespace", "string"],
+  5: ["uid", "string"],
+  8: ["creationTimestamp", "time"],
+  11: ["labels", "map"],
+  12: ["annotations", "map"],
+});
+
+const SERVICE_PORT = message({
+  1: ["name", "string"],
+  2: ["protocol", "string"],
+  3: ["port", "integer"],
+  5: ["nodePort", "integer"],
+});
+
+const AFFINITY = message({ 1: ["clientIP", message({ 1: ["timeoutSeconds", "integer"] })] });
+
+const SERVICE_SPEC = message({
+  1: ["ports", SERVICE_PORT, "repeated"],
+  3: ["clusterIP", "string"],
+  4: ["type", "string"],
+  5: ["externalIPs", "string", "repeated"],
+  7: ["sessionAffinity", "string"],
+  9: ["loadBalancerSourceRanges", "string", "repeated"],
+  11: ["externalTrafficPolicy", "string"],
+  12: ["healthCheckNodePort", "integer"],
+  14: ["sessionAffinityConfig", AFFINITY],
+  18: ["clusterIPs", "string", "repeated"],
+  22: ["internalTrafficPolicy", "string"],
+});
+
+const INGRESS = message({ 1: ["ip", "string"], 3: ["ipMode", "string"] });
+const LOAD_BALANCER = message({ 1: ["ingress", INGRESS, "repeated"] });
+
+export const SERVICE = message({
+  1: ["metadata", METADATA],
+  2: ["spec", SERVICE_SPEC],
+  3: ["status", message({ 1: ["loadBalancer", LOAD_BALANCER] })],
+});
+
+const CONDITIONS = message({
+  1: ["ready", "boolean"],
+  2: ["serving", "boolean"],
+  3: ["terminating", "boolean"],
+});
+
+const HINT = message({ 1: ["name", "string"] });
+const HINTS = message({ 1: ["forZones", HINT, "repeated"], 2: ["forNodes", HINT, "repeated"] });
+
+const ENDPOINT = message({
+  1: ["addresses", "string", "repeated"],
+  2: ["conditions", CONDITIONS],
+  6: ["nodeName", "string"],
+  8: ["hints", HINTS],
+});
+
+const SLICE_PORT = message({
+  1: ["name", "string"],
+  2: ["protocol", "string"],
+  3: ["port", "integer"],
+});
+
+export const ENDPOINT_SLICE = message({
+  1: ["metadata", METADATA],
+  2: ["endpoints", ENDPOINT, "repeated"],
+  3: ["ports", SLICE_PORT, "repeated"],
+  4: ["addressType", "string"],
+});
