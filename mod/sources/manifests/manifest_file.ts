@@ -1,5 +1,6 @@
 /** All that one manifest file holds, and all that is wrong with it. */
 import { type ClusterObject, type Kind, KINDS } from "../../../rules/model.ts";
+import { closest } from "../../config/suggest.ts";
 import { readTextFile } from "../../config/text_file.ts";
 import { OperatorError } from "../../log/operator_error.ts";
 import { type Document, parseDocuments } from "./documents.ts";
@@ -8,6 +9,7 @@ import { badField, FieldError, objectFromManifest, valueAt } from "./objects.ts"
 
 export const MAX_FILE_BYTES = 64 * 1024 * 1024;
 const MAX_FAULTS = 20;
+const SERVICE_NAME_PATH = ["metadata", "labels", "kubernetes.io/service-name"];
 
 const API_VERSIONS: Record<Kind, string> = {
   Service: "v1",
@@ -69,10 +71,10 @@ export class ManifestFile {
     let id: string | undefined;
     try {
       if (Array.isArray(value)) return this.#takeItems(document, at, value);
-      if (typeof kind !== "string" || !kind) {
+      if (typeof kind !== "string" || !/^[a-z][-a-z0-9]*$/i.test(kind)) {
         throw badField(["kind"], kind, "Give each object its kind, or move the file elsewhere");
       }
-      const listed = kind.endsWith("List") ? kind.slice(0, -"List".length) : undefined;
+      const listed = /^(.*)List$/i.exec(kind)?.[1];
       const ourKind = recognise(listed ?? kind, valueAt(value, ["apiVersion"]));
       if (listed === "" || listed && ourKind) {
         const items = valueAt(value, ["items"]);
@@ -122,20 +124,26 @@ export class ManifestFile {
   }
 }
 
-const SERVICE_NAME_PATH = ["metadata", "labels", "kubernetes.io/service-name"];
-
 /** Undefined for other kinds, and for namesakes in other API groups, such as Knative's Service. */
 function recognise(kind: string, apiVersion: unknown): Kind | undefined {
-  const ours = KINDS.find((each) => each.toLowerCase() === kind.trim().toLowerCase());
+  const ours = KINDS.find((each) => each === kind) ?? misspeltKind(kind);
   if (!ours) return;
   const expected = API_VERSIONS[ours];
   const group = groupOf(typeof apiVersion === "string" ? apiVersion : expected);
   if (group !== groupOf(expected)) {
-    if (group.includes(".") && !Object.values(API_VERSIONS).map(groupOf).includes(group)) return;
+    const isForeign = group.includes(".") &&
+      !Object.values(API_VERSIONS).map(groupOf).includes(group);
+    if (isForeign || ours !== kind) return;
     throw badField(["apiVersion"], apiVersion, `Write ${expected}`);
   }
   if (ours !== kind) throw badField(["kind"], kind, `Write ${ours}`);
   return ours;
+}
+
+/** A slip of the keyboard would otherwise make a Service "another kind", and so remove it. */
+function misspeltKind(kind: string): Kind | undefined {
+  const meant = closest(kind, [...KINDS, "Pod", "Endpoints"]);
+  return KINDS.find((each) => each === meant);
 }
 
 function groupOf(apiVersion: string): string {

@@ -72,7 +72,9 @@ export class ManifestSet {
     let changed = false;
     for (const [path, version] of versions) {
       if (version && version === this.#tracked.get(path)?.version) continue;
-      this.#track(path, version, new ManifestFile(path, this.nodeName));
+      const file = new ManifestFile(path, this.nodeName);
+      // An error of the system's may pass with no change to the file.
+      this.#track(path, file.faults[0]?.cause ? undefined : version, file);
       changed = true;
     }
     for (const [path, { file }] of this.#tracked) {
