@@ -40,10 +40,21 @@ export function decodeVersion(line: Uint8Array): number | undefined {
   return magic === MAGIC && /^[1-9]\d*$/.test(version) ? Number(version) : undefined;
 }
 
-export function encodeRecord(record: StateRecord): Uint8Array {
-  const line = encoder.encode(`${" ".repeat(CHECKSUM_DIGITS)} ${JSON.stringify(record)}\n`);
-  encoder.encodeInto(checksum(line.subarray(CHECKSUM_DIGITS + 1, -1)), line);
-  return line;
+/** Reuses one buffer: those of a whole snapshot would pile up until the next collection. */
+export class RecordEncoder {
+  #buffer = new Uint8Array();
+
+  /** The line is valid until the next call. */
+  encode(record: StateRecord): Uint8Array {
+    const json = JSON.stringify(record);
+    const start = CHECKSUM_DIGITS + 1;
+    const mostBytes = start + json.length * 3 + 1;
+    if (this.#buffer.length < mostBytes) this.#buffer = new Uint8Array(mostBytes * 2);
+    const end = start + encoder.encodeInto(json, this.#buffer.subarray(start)).written;
+    encoder.encodeInto(`${checksum(this.#buffer.subarray(start, end))} `, this.#buffer);
+    this.#buffer[end] = NEWLINE;
+    return this.#buffer.subarray(0, end + 1);
+  }
 }
 
 /** The JSON of a line without its end, or undefined if it fails its checksum. */

@@ -1,7 +1,7 @@
 /** The two ways to write a state file. After a power cut each has happened wholly or not at all. */
 import type { ClusterObject, Kind, ObjectChange } from "../../../rules/model.ts";
 import { NEXT_FILE, STATE_FILE } from "./files.ts";
-import { encodeHeader, encodeRecord, type Stamp } from "./format.ts";
+import { encodeHeader, RecordEncoder, type Stamp } from "./format.ts";
 import type { Extent } from "./replay.ts";
 
 /** Objects and endpoints to a record: some 50 kB, which is under a millisecond of the loop. */
@@ -54,8 +54,14 @@ export async function appendBatch(
     await file.syncData();
   }
   await file.seek(extent.bytes, Deno.SeekMode.Start);
-  const bytes = extent.bytes + await writeBatch(file, extent.batches, changes, stamp);
-  return { ...extent, batches: extent.batches + 1, bytes };
+  try {
+    const bytes = extent.bytes + await writeBatch(file, extent.batches, changes, stamp);
+    return { ...extent, batches: extent.batches + 1, bytes };
+  } catch (error) {
+    // On a full disk, half a batch would hold the space that the next attempt needs.
+    await file.truncate(extent.bytes).catch(() => {});
+    throw error;
+  }
 }
 
 async function writeBatch(
@@ -65,10 +71,11 @@ async function writeBatch(
   stamp: Stamp,
 ): Promise<number> {
   const record = { batch, put: [] as ClusterObject[], delete: [] as [Kind, string][] };
+  const encoder = new RecordEncoder();
   let bytes = 0, records = 1, weight = 0;
   for (const { kind, key, object } of changes) {
     if (weight >= RECORD_WEIGHT) {
-      bytes += await writeAll(file, encodeRecord(record));
+      bytes += await writeAll(file, encoder.encode(record));
       record.put.length = record.delete.length = weight = 0;
       records++;
     }
@@ -76,7 +83,7 @@ async function writeBatch(
     else record.delete.push([kind, key]);
     weight += 3 + (object?.kind === "EndpointSlice" ? object.endpoints.length : 0);
   }
-  bytes += await writeAll(file, encodeRecord({ ...record, commit: { records, ...stamp } }));
+  bytes += await writeAll(file, encoder.encode({ ...record, commit: { records, ...stamp } }));
   await file.syncData();
   return bytes;
 }

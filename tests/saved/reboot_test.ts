@@ -1,0 +1,100 @@
+import assert from "node:assert/strict";
+import { readSavedState } from "../../mod/sources/saved/read_state.ts";
+import { address, FAMILIES, service, sharedApiServer, startLab, until } from "../lab/mod.ts";
+
+const api = await sharedApiServer();
+
+const web = (...endpoints) => service("web", { endpoints, nodePort: 30080 });
+const reaches = (lab, hosts, options) => until(() => lab.reached("a3", "web", options), hosts);
+
+function isSaved(lab, host) {
+  const settings = { directory: lab.agent.stateDirectory, maxAgeMs: 0 };
+  const saved = () => JSON.stringify(readSavedState(settings, { node: "node-a" })?.objects);
+  return until(() => FAMILIES.every((family) => saved().includes(`"${address(host, family)}"`)));
+}
+
+/** A wrapper under which the agent sees another boot id. */
+function anotherBoot(lab) {
+  const file = `${lab.directory}/boot_id`;
+  Deno.writeTextFileSync(file, `${crypto.randomUUID()}\n`);
+  const script = `mount --bind ${file} /proc/sys/kernel/random/boot_id; exec "$@"`;
+  return ["unshare", "--mount", "sh", "-ec", script, "sh"];
+}
+
+Deno.test("after a reboot offline, all but this node's pods are served until the cluster answers", async () => {
+  await using lab = await startLab(web("a1", "b1", "node-a"), { api });
+  await isSaved(lab, "b1");
+  await lab.reboot();
+  api.freeze();
+  const wrapper = anotherBoot(lab);
+  await lab.agent.start({ wrapper });
+  for (const family of [4, 6]) await reaches(lab, ["b1", "node-a"], { family });
+  assert.deepEqual(await lab.reached("ext", "node-a", { port: 30080 }), ["b1", "node-a"]);
+  assert.equal(await lab.agent.metric("edgeproxy_source_connected"), 0);
+  assert.ok(await lab.agent.metric("edgeproxy_state_age_seconds") > 0);
+
+  await lab.agent.stop();
+  await lab.agent.start({ wrapper, flags: ["--trust-saved-pod-addresses"] });
+  await reaches(lab, ["a1", "b1", "node-a"]);
+
+  await lab.agent.stop();
+  await lab.agent.start({ wrapper });
+  await reaches(lab, ["b1", "node-a"]);
+  api.thaw();
+  await reaches(lab, ["a1", "b1", "node-a"]);
+});
+
+Deno.test("rules from this boot are left alone offline, since they may be newer", async () => {
+  await using lab = await startLab(web("a1"), { api });
+  await isSaved(lab, "a1");
+  const file = `${lab.agent.stateDirectory}/state`;
+  const older = Deno.readFileSync(file);
+  await lab.settle(web("b1"));
+  await lab.agent.stop("SIGKILL");
+  Deno.writeFileSync(file, older);
+  api.freeze();
+  await lab.unbroken("a3", "web", () => lab.agent.start());
+  assert.deepEqual(await lab.reached("a3", "web"), ["b1"]);
+
+  await lab.sh("node-a", "nft flush ruleset");
+  await reaches(lab, ["a1"]);
+  api.thaw();
+  await reaches(lab, ["b1"]);
+});
+
+Deno.test("state that is damaged, another node's or too old is never served", async () => {
+  await using lab = await startLab(web("b1"), { api });
+  await isSaved(lab, "b1");
+  await lab.reboot();
+  const file = `${lab.agent.stateDirectory}/state`;
+  const good = Deno.readFileSync(file);
+  assert.doesNotMatch(new TextDecoder().decode(good), /token|BEGIN/i);
+  api.freeze();
+  const cases = [
+    [/another node/, good, ["--hostname-override=node-b"]],
+    [/--state-max-age/, good, ["--state-max-age=1ms"]],
+    [/damaged/, good.subarray(0, 200), []],
+  ];
+  for (const [reason, content, flags] of cases) {
+    Deno.writeFileSync(file, content);
+    await lab.agent.start({ flags, wait: false });
+    await until(() => lab.agent.log(), /set aside/);
+    assert.match(lab.agent.log(), reason);
+    assert.deepEqual([await lab.agent.health(), await lab.agent.health("/livez")], [503, 200]);
+    assert.equal(await lab.connect("a3", "web", { timeoutMs: 100 }), "timeout");
+  }
+  api.thaw();
+  await reaches(lab, ["b1"]);
+  await isSaved(lab, "b1");
+});
+
+Deno.test("a read-only disk is a warning, and changes still reach the kernel", async () => {
+  await using lab = await startLab(web("a1"), { api, start: false });
+  const script = `mount -t tmpfs -o ro none ${lab.agent.stateDirectory}; exec "$@"`;
+  await lab.agent.start({ wrapper: ["unshare", "--mount", "sh", "-ec", script, "sh"] });
+  await until(() => lab.agent.metric("edgeproxy_saved_state_write_failures_total"));
+  assert.match(lab.agent.log(), /Cannot save the state.*Read-only/);
+  await lab.apply(web("b1"));
+  await reaches(lab, ["b1"]);
+  assert.equal((await lab.agent.stop()).code, 0);
+});
