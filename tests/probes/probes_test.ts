@@ -1,0 +1,119 @@
+import assert from "node:assert/strict";
+import { Probes } from "../../mod/agent/probes.ts";
+import { DEFAULT_PACE } from "../../mod/agent/probes_schedule.ts";
+import { must, requireIsolation, sleep, until } from "../lab/mod.ts";
+
+requireIsolation();
+
+const QUICK = {
+  ...DEFAULT_PACE,
+  timeoutMs: 300,
+  retryMs: 10,
+  offlineRestMs: 50,
+  onlineRestMs: 50,
+  relistMs: 10,
+};
+
+function serve(address, port) {
+  const listener = Deno.listen({ hostname: address, port });
+  const server = { address, port, probes: 0, close: () => listener.close() };
+  (async () => {
+    for await (const connection of listener) {
+      server.probes++;
+      connection.close();
+    }
+  })();
+  return server;
+}
+
+function probe(targets, { offline = true, pace = QUICK } = {}) {
+  const stop = new AbortController();
+  const site = {
+    targets,
+    offline,
+    changes: [],
+    withdraws: (expected) => until(() => site.changes.at(-1), expected),
+    [Symbol.asyncDispose]: () => (stop.abort(), done),
+  };
+  const done = new Probes({
+    targets: () => site.targets,
+    isOffline: () => site.offline,
+    onChange: (withdrawn) => site.changes.push([...withdrawn].sort()),
+    pace,
+  }).run(stop.signal);
+  return site;
+}
+
+/** The second probe shows that the answer to the first was taken in. */
+const haveAnswered = (servers) => until(() => servers.every(({ probes }) => probes >= 2));
+
+Deno.test("a port that stops answering is withdrawn, and its address with the last", async () => {
+  const servers = [serve("127.0.0.2", 80), serve("127.0.0.2", 81), serve("::1", 80)];
+  const neverAnswers = [{ address: "127.0.0.2", port: 82 }, { address: "127.0.0.3", port: 80 }];
+  await using site = probe([...servers, ...servers, ...neverAnswers]);
+  await haveAnswered(servers);
+  servers[0].close();
+  await site.withdraws(["127.0.0.2:80"]);
+  servers[1].close();
+  servers[2].close();
+  await site.withdraws(["127.0.0.2", "127.0.0.2:80", "127.0.0.2:81", "::1", "[::1]:80"]);
+
+  const back = serve("127.0.0.2", 81);
+  await site.withdraws(["127.0.0.2:80", "::1", "[::1]:80"]);
+  site.targets = [back];
+  await site.withdraws([]);
+  back.close();
+});
+
+Deno.test("the cluster's word wins before an outage and after it", async () => {
+  const server = serve("127.0.0.2", 80);
+  await using site = probe([], { offline: false });
+  site.targets = [server];
+  await haveAnswered([server]);
+  server.close();
+  await sleep(2200);
+  assert.deepEqual(site.changes, []);
+  site.offline = true;
+  await site.withdraws(["127.0.0.2", "127.0.0.2:80"]);
+  site.offline = false;
+  await site.withdraws([]);
+});
+
+Deno.test("while online a new endpoint is probed once, and then left in peace", async () => {
+  const servers = [serve("127.0.0.2", 80), serve("127.0.0.3", 80)];
+  const pace = { ...DEFAULT_PACE, relistMs: 10 };
+  await using site = probe([servers[0]], { offline: false, pace });
+  await until(() => servers[0].probes);
+  site.targets = servers;
+  await until(() => servers[1].probes);
+  assert.deepEqual(servers.map(({ probes }) => probes), [1, 1]);
+  for (const server of servers) server.close();
+});
+
+Deno.test("500 endpoints that go silent are withdrawn, at a bounded rate and cost", async () => {
+  const server = serve("0.0.0.0", 90);
+  const targets = Array.from(
+    { length: 500 },
+    (_, i) => ({ address: `127.1.${i >> 7}.${i % 128 + 1}`, port: 90 }),
+  );
+  const descriptors = () => [...Deno.readDirSync("/proc/self/fd")].length;
+  const idle = descriptors();
+  const pace = { ...QUICK, perSecond: 1000, maxInFlight: 200, timeoutMs: 200 };
+  {
+    const started = performance.now();
+    await using site = probe(targets, { pace });
+    await until(() => server.probes > 600);
+    assert.ok(server.probes <= (performance.now() - started + 100) / 1000 * pace.perSecond);
+
+    const hole = "chain in { type filter hook input priority 0; tcp dport 90 drop; }";
+    await must(["nft", `table inet hole { ${hole}; }`]);
+    let most = 0;
+    await until(() => {
+      most = Math.max(most, descriptors() - idle);
+      return site.changes.at(-1)?.length;
+    }, 1000);
+    assert.ok(most <= pace.maxInFlight + 10, `${most} descriptors`);
+  }
+  assert.equal(await must(["ss", "-Htn", "state", "syn-sent"]), "");
+  server.close();
+});
