@@ -32,10 +32,9 @@ const EXTENSION_HEADER = 32;
 export function legacyTableNames(files: KernelFiles, family: Family): string[] {
   const listed = files.read(`/proc/net/${family}_tables_names`);
   if (listed !== undefined) return listed.split("\n").filter(Boolean);
-  // Only root may read that list, but a table with rules in it holds on to its module.
-  return ["nat", "filter", "mangle"].filter((name) =>
-    files.readNumber(`/sys/module/${family}table_${name}/refcnt`)
-  );
+  // Only root may read that list, but a table with rules in it holds on to its module. The nat
+  // module is no guide, since pods' sidecars fill that table in their own namespaces.
+  return files.readNumber(`/sys/module/${family}table_filter/refcnt`) ? ["filter"] : [];
 }
 
 export function readLegacyTable(family: Family, table: string): FirewallChain[] {

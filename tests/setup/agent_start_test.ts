@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
 import { prepareForAgent } from "../../mod/setup/agent_start.ts";
 import { hasCapability } from "../../mod/kernel/capabilities.ts";
+import { legacyTableNames } from "../../mod/kernel/legacy_iptables.ts";
+import { KernelFiles } from "../../mod/kernel/sysctl.ts";
 import { service, startLab, until } from "../lab/mod.ts";
 import { CONNTRACK, NET_ADMIN_ONLY, NO_BRIDGE_NETFILTER, NO_CAPABILITIES } from "./stand_in.ts";
 import { READ_ONLY_SYSCTLS, StandIn, withMounts } from "./stand_in.ts";
@@ -66,6 +68,18 @@ Deno.test("an agent without NET_ADMIN says so, and the node's rules stay", async
   assert.equal((await lab.agent.exited).code, 1);
   assert.match(lab.agent.log(), /CAP_NET_ADMIN/);
   assert.equal(await lab.connect("a2", "web"), "a1");
+});
+
+Deno.test("an agent that may not list iptables-legacy's tables goes by the module's use", () => {
+  using node = new StandIn({
+    "sys/module/iptable_filter/refcnt": 1,
+    "sys/module/ip6table_filter/refcnt": 0,
+  });
+  const files = new KernelFiles(node.root);
+  assert.deepEqual(["ip", "ip6"].map((family) => legacyTableNames(files, family)), [
+    ["filter"],
+    [],
+  ]);
 });
 
 Deno.test("a host without IPv6 serves IPv4", async () => {
