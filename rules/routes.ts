@@ -82,6 +82,7 @@ function policyChain(
   elements: Element[],
 ): ChainSpec | undefined {
   const { family, serving, targets, outsiderTargets } = frontend;
+  if (frontend.sourceRanges?.length === 0) return undefined;
   if (!serving.length) return refuse;
   if (!targets.length) return undefined;
 
@@ -144,8 +145,7 @@ function sourceRangeChain(
   ranges: readonly string[],
   next: ChainSpec,
   context: NodeContext,
-): ChainSpec | undefined {
-  if (!ranges.length) return undefined;
+): ChainSpec {
   // Spelt out rather than hashed, so that no Service can forge its way into another's chain.
   const list = ranges.join("-").replaceAll(":", "_");
   return {

@@ -32,12 +32,12 @@ export class Committer {
   readonly leftOut = new Map<string, string>();
   ruleset?: Ruleset;
   readonly #nft: Transactions;
-  readonly #refused: () => void;
+  readonly #refused: (message: string) => void;
   /** How far the kernel's copy may have strayed from the ruleset. */
   #doubt?: { readonly distrustRules: boolean } = { distrustRules: true };
   #affinityRefused = false;
 
-  constructor(nft: Transactions, refused: () => void = () => {}) {
+  constructor(nft: Transactions, refused: (message: string) => void) {
     this.#nft = nft;
     this.#refused = refused;
     this.writer = new KernelWriter(nft);
@@ -109,8 +109,7 @@ export class Committer {
     } catch (error) {
       this.doubtKernel(true);
       if (!(error instanceof NftError)) throw error;
-      log.debug("The kernel refused a transaction", { error: error.message });
-      this.#refused();
+      this.#refused(error.message);
       return false;
     }
   }

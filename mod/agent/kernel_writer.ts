@@ -79,8 +79,8 @@ export class KernelWriter {
     }
   }
 
-  async deleteRetired(): Promise<void> {
-    const commands = this.retired.takeDue().flatMap(commandsOf);
+  async deleteRetired(now = performance.now()): Promise<void> {
+    const commands = this.retired.takeDue(now).flatMap(commandsOf);
     if (commands.length) await this.#run(commands);
   }
 

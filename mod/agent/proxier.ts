@@ -49,7 +49,10 @@ export class Proxier {
     this.#parts = parts;
     this.#rules = settings.rules;
     this.#host = readHost(families);
-    this.committer = new Committer(parts.nft, () => parts.metrics.commitFailed());
+    this.committer = new Committer(parts.nft, (error) => {
+      log.debug("The kernel refused a transaction", { error });
+      parts.metrics.commitFailed();
+    });
   }
 
   /** Programs the saved state, unless the kernel's rules are from this boot and may be newer. */

@@ -34,8 +34,7 @@ export class RetiredParts {
   }
 
   /** The edits that delete those whose time has come. */
-  takeDue(): TableEdit[] {
-    const now = performance.now();
+  takeDue(now: number): TableEdit[] {
     const due = [...this.#parts].filter(([, part]) => part.due <= now);
     for (const [key] of due) this.#parts.delete(key);
     return FAMILIES.map((family) => {

@@ -1,0 +1,85 @@
+import assert from "node:assert/strict";
+import { UnsuitableKernel } from "../../mod/agent/committer.ts";
+import { kernelRules } from "../lab/mod.ts";
+import { service, slice } from "../rules/model.ts";
+import { nft, runNft, startCommitter } from "./own_kernel.ts";
+
+const CURSED = "10.244.6.66";
+
+/** No valid Service makes a healthy kernel fail, so a command that must fail is slipped in. */
+function failingOn(pattern) {
+  const doomed = { delete: { chain: { family: "ip", table: "absent", name: "absent" } } };
+  const spoil = (commands) => {
+    const added = JSON.stringify(commands.filter(({ add }) => add));
+    return pattern.test(added) ? [...commands, doomed] : commands;
+  };
+  return { run: (all) => nft.run(spoil(all)), check: (all) => nft.check(spoil(all)) };
+}
+
+const services = (count, fields) =>
+  Array.from({ length: count }, (_, i) => [
+    service(`s${i}`, { clusterIPs: [`10.96.${i >> 8}.${i & 255}`], ...fields }),
+    slice(`s${i}`, ["10.244.2.1"]),
+  ]).flat();
+
+Deno.test("Services that the kernel refuses in a first load are found and left out", async () => {
+  const objects = [...services(450), slice("s7", [CURSED]), slice("s400", [CURSED])];
+  const rig = await startCommitter({ objects, transactions: failingOn(/10\.244\.6\.66/) });
+  await rig.commit();
+  assert.deepEqual([...rig.committer.leftOut.keys()], ["default/s7", "default/s400"]);
+  const [problem] = rig.committer.ruleset.problemsOf("default/s7");
+  assert.equal(problem.reason, "RejectedByKernel");
+  assert.match(problem.message, /No such file/);
+  await rig.assertEqualsFullLoad(["default/s7", "default/s400"]);
+});
+
+Deno.test("the rest of a refused change is committed, and the Service returns once mended", async () => {
+  const transactions = failingOn(/10\.244\.6\.66/);
+  const rig = await startCommitter({ objects: services(3), transactions });
+  await rig.commit();
+  await rig.commit([slice("s0", ["10.244.2.2"]), slice("s1", [CURSED])]);
+  await rig.assertEqualsFullLoad(["default/s1"]);
+
+  assert.equal((await rig.commit([slice("s2", ["10.244.2.3"])])).scope, "partial");
+  await rig.commit([slice("s1", ["10.244.2.4"])]);
+  assert.deepEqual(rig.committer.ruleset.problemsOf("default/s1"), []);
+  await rig.assertEqualsFullLoad();
+});
+
+Deno.test("a kernel that refuses the affinity rules serves those Services without", async () => {
+  const objects = services(3, { affinitySeconds: 60 });
+  const rig = await startCommitter({ objects, transactions: failingOn(/@affinity/) });
+  await rig.commit();
+  assert.equal(rig.committer.ruleset.problemsOf("default/s2")[0].reason, "AffinityUnavailable");
+  assert.equal((await kernelRules("own")).filter((line) => / address-0 /.test(line)).length, 3);
+});
+
+Deno.test("a kernel that refuses everything keeps the last good rules", async () => {
+  await (await startCommitter({ objects: services(3) })).commit();
+  const before = await kernelRules("own");
+  const rig = await startCommitter({ transactions: failingOn(/numgen/), keep: true });
+  await assert.rejects(rig.commit(), UnsuitableKernel);
+  assert.deepEqual(await kernelRules("own"), before);
+});
+
+const KEY = "ipv4_addr . inet_proto . inet_service";
+const STRANGE_TABLES = {
+  "a map of another type": "map port { type ipv4_addr : mark; }",
+  "a map with a size limit": `map address-0 { type ${KEY} : ipv4_addr; size 1; }`,
+  "a set of intervals":
+    "set cluster-ips { type ipv4_addr; flags interval; elements = { 10.0.0.0/8 } }",
+  "a catch-all verdict": `map frontends { type ${KEY} : verdict; elements = { * : drop } }`,
+  "a chain on another hook": "chain output { type filter hook input priority 0; policy drop; }",
+  "a hooked chain that we have unhooked": "chain services { type filter hook input priority 0; }",
+  "chains and maps of no use": `chain a { }; chain b { jump a; }
+    map c { type ipv4_addr : verdict; elements = { 10.0.0.1 : goto b } }`,
+};
+for (const [what, content] of Object.entries(STRANGE_TABLES)) {
+  Deno.test(`a table of ours with ${what} is put right`, async () => {
+    const rig = await startCommitter({ objects: services(3) });
+    await runNft(`table ip edgeproxy {\n${content}\n}`);
+    await rig.commit();
+    assert.equal(rig.committer.leftOut.size, 0);
+    await rig.assertEqualsFullLoad();
+  });
+}

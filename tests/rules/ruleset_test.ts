@@ -1,0 +1,159 @@
+import assert from "node:assert/strict";
+import * as fc from "fast-check";
+import { ClusterState } from "../../rules/cluster_state.ts";
+import { commandsOf } from "../../rules/edit.ts";
+import { reconcile, wholeRuleset } from "../../rules/reconcile.ts";
+import { Ruleset } from "../../rules/ruleset.ts";
+import { stagedLoad } from "../../rules/staged_load.ts";
+import { history, SEED } from "./histories.ts";
+import { addressesOf, contextOf, removal, rulesetOf, service, slice, update } from "./model.ts";
+
+const SHARED = "203.0.113.1";
+const ownerOf = (ruleset, address, port = 80) => ruleset.find(address, "tcp", port)?.service.key;
+const commandsFor = (...args) => update(...args).edits.flatMap(commandsOf);
+const pods = (count) =>
+  Array.from({ length: count }, (_, i) => `10.244.${2 + (i >> 8)}.${i & 255}`);
+
+Deno.test("the same state renders the same bytes, whatever its history", () => {
+  const render = (ruleset) => JSON.stringify(wholeRuleset(ruleset));
+  fc.assert(
+    fc.property(history, (batches) => {
+      const state = new ClusterState();
+      const context = contextOf(state);
+      const followed = new Ruleset(state, context);
+      for (const batch of batches) {
+        for (const change of batch) state.apply(change);
+        followed.update(state.takeChangedServices());
+      }
+      const backwards = new ClusterState([...state.objects()].reverse());
+      assert.equal(render(followed), render(new Ruleset(backwards, context)));
+    }),
+    { seed: SEED, numRuns: 150 },
+  );
+});
+
+Deno.test("a change of endpoint count touches one Service's slots and no verdict", () => {
+  const others = pods(50).flatMap((pod, i) => [
+    service(`other${i}`, { clusterIPs: [`10.96.1.${i}`] }),
+    slice(`other${i}`, [pod]),
+  ]);
+  const ruleset = rulesetOf([...others, service("web"), slice("web", pods(1))]);
+  const elem = [[{ concat: ["10.96.0.1", 6, 80] }, "10.244.2.1"]];
+  assert.deepEqual(commandsFor(ruleset, slice("web", pods(2))), [
+    { add: { element: { family: "ip", table: "edgeproxy", name: "address-1", elem } } },
+  ]);
+});
+
+Deno.test("a change that makes no difference to packets sends nothing", () => {
+  const ruleset = rulesetOf([service("web", { affinitySeconds: 5 }), slice("web", pods(3))]);
+  const unready = { address: "10.244.9.9", state: "unready" };
+  assert.deepEqual(commandsFor(ruleset, slice("web", [unready, ...pods(3).reverse()])), []);
+});
+
+Deno.test("the number of chains and maps does not follow the number of Services", () => {
+  const partsFor = (count) => {
+    const [table] = rulesetOf(
+      pods(count).flatMap((pod, i) => [
+        service(`s${i}`, {
+          clusterIPs: [`10.96.1.${i}`],
+          loadBalancerIPs: [`203.0.113.${i}`],
+          ports: [{ name: "", protocol: "tcp", port: 80, nodePort: 30_000 + i }],
+          sourceRanges: ["10.0.0.0/8"],
+          externalLocal: true,
+          affinitySeconds: 10_800,
+        }),
+        slice(`s${i}`, [{ address: pod, node: "here" }]),
+      ]),
+    ).tables;
+    return [...table.chains(), ...table.sets()].map(({ name }) => name).sort();
+  };
+  assert.deepEqual(partsFor(200), partsFor(1));
+});
+
+Deno.test("a very large Service gets a chain of its own, and adds no map", () => {
+  const setsWith = (
+    count,
+  ) => [...rulesetOf([service("web"), slice("web", pods(count))]).tables[0].sets()];
+  assert.deepEqual(setsWith(1000), setsWith(1));
+});
+
+Deno.test("a slice that is relabelled leaves one Service and joins the other", () => {
+  const second = service("second", { clusterIPs: ["10.96.0.2"] });
+  const ruleset = rulesetOf([service("web"), second, slice("web", pods(1))]);
+  update(ruleset, slice("second", pods(1), { name: "web-1" }));
+  const targets = ["10.96.0.1", "10.96.0.2"].map((ip) =>
+    addressesOf(ruleset.find(ip, "tcp", 80).targets)
+  );
+  assert.deepEqual(targets, [[], pods(1)]);
+});
+
+Deno.test("a contested address goes to its cluster IP, then to the oldest, in turn", () => {
+  const claimant = (name, created, n) =>
+    service(name, { created, clusterIPs: [`10.96.0.${n}`], externalIPs: [SHARED] });
+  const inLine = [
+    service("owner", { created: 9, clusterIPs: [SHARED] }),
+    claimant("old", 1, 1),
+    claimant("twin-a", 2, 2),
+    claimant("twin-b", 2, 3),
+  ];
+  const ruleset = rulesetOf(inLine.toReversed());
+  assert.match(ruleset.problemsOf("default/old")[0].message, /203\.0\.113\.1:80.*default\/owner/);
+  for (const each of inLine) {
+    assert.equal(ownerOf(ruleset, SHARED), each.key);
+    assert.deepEqual(ruleset.problemsOf(each.key), []);
+    const { affected } = update(ruleset, removal(each));
+    assert(inLine.slice(inLine.indexOf(each)).every(({ key }) => affected.has(key)));
+  }
+  assert.equal(ownerOf(ruleset, SHARED), undefined);
+});
+
+Deno.test("a NodePort and an external IP on the node's address contend by age too", () => {
+  const ports = (fields) => [{ name: "", protocol: "tcp", ...fields }];
+  const nodePort = service("node-port", {
+    created: 5,
+    ports: ports({ port: 80, nodePort: 30_000 }),
+  });
+  const external = (created) =>
+    service("external", {
+      created,
+      clusterIPs: ["10.96.0.2"],
+      externalIPs: ["192.0.2.1"],
+      ports: ports({ port: 30_000 }),
+    });
+  const ruleset = rulesetOf([nodePort, external(9)]);
+  assert.equal(ownerOf(ruleset, "192.0.2.1", 30_000), "default/node-port");
+  update(ruleset, external(1));
+  assert.equal(ownerOf(ruleset, "192.0.2.1", 30_000), "default/external");
+  assert.equal(ruleset.problemsOf("default/node-port")[0].reason, "AddressConflict");
+});
+
+Deno.test("an address that is both a load balancer's and external keeps its source ranges", () => {
+  const fields = { externalIPs: [SHARED], loadBalancerIPs: [SHARED], sourceRanges: ["10.0.0.0/8"] };
+  const ruleset = rulesetOf([service("web", fields)]);
+  assert.deepEqual(ruleset.find(SHARED, "tcp", 80).sourceRanges, ["10.0.0.0/8"]);
+  assert.deepEqual(ruleset.problemsOf("default/web"), []);
+});
+
+Deno.test("no name from the cluster reaches the rules", () => {
+  const name = 'x"; flush ruleset; #';
+  const ports = [{ name, protocol: "tcp", port: 80 }];
+  const ruleset = rulesetOf([
+    service(name, { ports, affinitySeconds: 5 }),
+    slice(name, pods(200), { ports }),
+  ]);
+  assert.equal(ruleset.find("10.96.0.1", "tcp", 80).targets.length, 200);
+  assert.doesNotMatch(JSON.stringify(wholeRuleset(ruleset)), /flush ruleset/);
+});
+
+Deno.test("a first load is sent in pieces, and only the last one hooks the table in", () => {
+  const ruleset = rulesetOf(
+    pods(600).flatMap((_, i) => [
+      service(`s${i}`, { clusterIPs: [`10.96.${i >> 8}.${i & 255}`] }),
+      slice(`s${i}`, pods(5)),
+    ]),
+  );
+  const stages = [...stagedLoad([], ruleset.tables.map((table) => reconcile(table, undefined)))];
+  const hooks = stages.map((commands) => commands.some(({ add }) => add?.chain?.hook));
+  assert(stages.length > 4);
+  assert.deepEqual(hooks, stages.map((_, i) => i === stages.length - 1));
+});
