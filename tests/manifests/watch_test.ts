@@ -68,6 +68,21 @@ Deno.test("an editor's save, a slow writer and a renamed file remove nothing", a
   assert.deepEqual(seen.changes, ["put default/b", "put default/a"]);
 });
 
+Deno.test("an object is removed from a file that is never still for a second", async () => {
+  using folder = folderOf({ "all.yaml": documents(on("busy", 1), on("gone", 1)) });
+  await using seen = watch(folder.path);
+  let port = 1;
+  await until(
+    () => {
+      folder.write("next.tmp", on("busy", ++port));
+      folder.rename("next.tmp", "all.yaml");
+      return Object.keys(seen.ports());
+    },
+    ["busy"],
+    { ...BY_EVENT, everyMs: 100 },
+  );
+});
+
 Deno.test("what breaks keeps its last good content, and stops nothing else", async () => {
   const log = captureLog();
   using folder = folderOf({

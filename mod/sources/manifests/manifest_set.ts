@@ -10,12 +10,18 @@ import { emptyFileFault, idOf, ManifestFile } from "./manifest_file.ts";
  */
 export const REMOVAL_DELAY_MS = 1000;
 
+interface Kept {
+  readonly object: ClusterObject;
+  /** Since when it has been missing with no fault to explain that. */
+  readonly since: number;
+}
+
 interface Tracked {
   readonly version?: string;
   /** Absent once the file is deleted. */
   readonly file?: ManifestFile;
   /** What earlier versions held, and this one does not. */
-  readonly kept: Map<string, ClusterObject>;
+  readonly kept: Map<string, Kept>;
   readonly readAt: number;
   /** It has been broken since the start, so its last good content is unknown. */
   readonly neverGood: boolean;
@@ -88,21 +94,30 @@ export class ManifestSet {
 
   #track(path: string, version?: string, file?: ManifestFile): void {
     const before = this.#tracked.get(path);
-    const kept = new Map([...before?.kept ?? [], ...before?.file?.objects ?? []]);
-    for (const id of file?.objects.keys() ?? []) kept.delete(id);
+    const now = performance.now();
+    const kept = new Map<string, Kept>();
+    const keep = (id: string, object: ClusterObject, since: number): void => {
+      if (!file?.objects.has(id)) kept.set(id, { object, since });
+    };
+    for (const [id, { object, since }] of before?.kept ?? []) {
+      keep(id, object, before?.file?.mayHide(id) ? now : since);
+    }
+    for (const [id, object] of before?.file?.objects ?? []) keep(id, object, now);
     if (kept.size && file?.documentCount === 0 && !file.faults.length) {
       file.markUnreadable(emptyFileFault(path));
     }
     const neverGood = (before?.neverGood ?? !this.#hasListed) && file?.faults.length !== 0;
-    this.#tracked.set(path, { version, file, kept, neverGood, readAt: performance.now() });
+    this.#tracked.set(path, { version, file, kept, neverGood, readAt: now });
   }
 
   #expire(): boolean {
+    const limit = performance.now() - REMOVAL_DELAY_MS;
     let changed = false;
     for (const [path, { file, kept, readAt }] of this.#tracked) {
-      if (performance.now() - readAt < REMOVAL_DELAY_MS) continue;
-      if (!file) changed = this.#tracked.delete(path);
-      for (const id of kept.keys()) if (!file?.mayHide(id)) changed = kept.delete(id);
+      if (!file && readAt <= limit) changed = this.#tracked.delete(path);
+      for (const [id, { since }] of kept) {
+        if (since <= limit && !file?.mayHide(id)) changed = kept.delete(id);
+      }
     }
     return changed;
   }
@@ -113,12 +128,15 @@ export class ManifestSet {
     const files = tracked.flatMap(({ file }) => file ?? []);
     this.faults = this.#rootFault ? [this.#rootFault] : files.flatMap(({ faults }) => faults);
     this.warnings = files.flatMap(({ warnings }) => warnings);
-    this.objects = new Map(tracked.flatMap(({ kept }) => [...kept]));
+    this.objects = new Map();
+    for (const [id, { object }] of tracked.flatMap(({ kept }) => [...kept])) {
+      this.objects.set(id, object);
+    }
 
     const owners = new Map<string, string>();
     for (const { file, kept } of tracked) {
       if (!file) continue;
-      for (const [id, object] of kept) if (file.mayHide(id)) this.objects.set(id, object);
+      for (const [id, { object }] of kept) if (file.mayHide(id)) this.objects.set(id, object);
       for (const [id, object] of file.objects) {
         if (owners.has(id)) {
           const both = `both ${owners.get(id)} and ${file.path}`;
