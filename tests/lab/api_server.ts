@@ -180,13 +180,17 @@ class ApiServer {
     return this.call("POST", collectionOf(object), object);
   }
 
+  replace(object) {
+    return this.call("PUT", pathOf(object), object);
+  }
+
   /** Creates or replaces objects, with their status, in the order given. */
   async apply(...objects) {
     for (const object of objects.flat(Infinity)) {
       await this.create(object).catch((error) => {
         // A Service that exists is refused for its own cluster IP, before its name is looked at.
         if (error.status !== 409 && !error.message.includes("already allocated")) throw error;
-        return this.call("PUT", pathOf(object), object);
+        return this.replace(object);
       });
       const { status } = object;
       if (status) await this.call("PATCH", `${pathOf(object)}/status`, { status });

@@ -1,4 +1,4 @@
-import { inHost } from "./socket.ts";
+import { inHost, wakeSockets } from "./socket.ts";
 
 const encoder = new TextEncoder();
 
@@ -15,7 +15,10 @@ export function serveEcho(host, address, port, who = host) {
     open.add(connection);
     try {
       const buffer = new Uint8Array(2048);
-      while (await connection.read(buffer)) await connection.write(answer(connection.remoteAddr));
+      while (await connection.read(buffer)) {
+        await connection.write(answer(connection.remoteAddr));
+        wakeSockets();
+      }
     } catch {
       // Clients end with a reset.
     }
@@ -30,6 +33,7 @@ export function serveEcho(host, address, port, who = host) {
   repeat(datagrams, async () => {
     const [, peer] = await datagrams.receive(new Uint8Array(2048));
     await datagrams.send(answer(peer), peer);
+    wakeSockets();
   });
 
   return {

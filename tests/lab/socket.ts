@@ -1,6 +1,5 @@
 /** Sockets in any of the lab's hosts. A socket stays in the namespace where it was made. */
 import ipaddr from "ipaddr.js";
-import { sleep } from "./until.ts";
 
 const call = (...parameters) => ({ parameters, result: "i32" });
 const { symbols: libc } = Deno.dlopen("libc.so.6", {
@@ -69,6 +68,14 @@ function socketAddress(ip, port) {
   return bytes;
 }
 
+const waiting = new Set();
+const scratch = new Uint8Array(65_536);
+
+/** The echo servers call this after each answer, so that a client need not wait for its timer. */
+export function wakeSockets() {
+  for (const look of waiting) look();
+}
+
 /** A non-blocking socket. SCTP's is a raw one, since few kernels have the protocol loaded. */
 export class Socket {
   #fd;
@@ -118,13 +125,27 @@ export class Socket {
   }
 
   /** Counts only the time that it asked to sleep, so a stalled test is not taken for a drop. */
-  async #wait(events, timeoutMs) {
-    for (let turn = 0, waited = 0; !this.#isReady(events); turn++) {
-      if (waited >= timeoutMs) throw new NoAnswer("timeout");
-      const pause = turn < 6 ? 0 : Math.min(turn - 5, 20);
-      await (pause ? sleep(pause) : new Promise(setImmediate));
-      waited += pause;
-    }
+  #wait(events, timeoutMs) {
+    if (this.#isReady(events)) return;
+    return new Promise((resolve, reject) => {
+      let [timer, waited] = [undefined, 0];
+      const end = (how) => {
+        clearTimeout(timer);
+        waiting.delete(look);
+        how();
+      };
+      const look = () => this.#isReady(events) && end(resolve);
+      const tick = (pause) => {
+        timer = setTimeout(() => {
+          waited += pause;
+          if (this.#isReady(events)) end(resolve);
+          else if (waited >= timeoutMs) end(() => reject(new NoAnswer("timeout")));
+          else tick(Math.min(pause + 1, 20));
+        }, pause);
+      };
+      waiting.add(look);
+      tick(1);
+    });
   }
 
   sendNow(bytes) {
@@ -141,11 +162,11 @@ export class Socket {
   }
 
   receiveNow() {
-    const [bytes, peer] = [new Uint8Array(16_384), new Uint8Array(28)];
+    const peer = new Uint8Array(28);
     const size = new Uint32Array([peer.length]);
-    const length = checked(libc.recvfrom(this.#fd, bytes, bytes.length, 0, peer, size), "recv");
+    const length = checked(libc.recvfrom(this.#fd, scratch, scratch.length, 0, peer, size), "recv");
     const from = peer[0] === AF_INET ? peer.subarray(4, 8) : peer.subarray(8, 24);
-    return { bytes: bytes.subarray(0, length), from: ipaddr.fromByteArray([...from]).toString() };
+    return { bytes: scratch.slice(0, length), from: ipaddr.fromByteArray([...from]).toString() };
   }
 
   async receive(timeoutMs) {

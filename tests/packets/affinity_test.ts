@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { FAMILIES, service, sleep, slice, startLab } from "../lab/mod.ts";
+import { FAMILIES, service, sleep, slice, startLab, until } from "../lab/mod.ts";
 import { ALL_PROTOCOLS, CLIENTS, expectPackets, EXPOSED, FRONTENDS, LB, UPLINK } from "./expect.ts";
 import { distinct, STICKY, stickyClients } from "./sticky.ts";
 
@@ -82,6 +82,10 @@ Deno.test("a client whose endpoint leaves gets a new one, and stays when the old
     const moved = await ask("web");
     assert.ok(chosen.includes(leaver) && !moved.includes(leaver));
     assert.deepEqual(moved.map((who, i) => chosen[i] === leaver ? leaver : who), chosen);
+    // The old choices are forgotten beside the commit, not in it.
+    const entries = async () =>
+      (await lab.sh("node-a", "nft list ruleset")).match(/ expires /g).length;
+    await until(entries, moved.length);
     await lab.settle(web(["a1", "a2", "b1"]));
     assert.deepEqual(await ask("web"), moved);
     chosen = moved;

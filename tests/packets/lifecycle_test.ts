@@ -141,6 +141,7 @@ Deno.test("a new address and new pod ranges of the Node are followed in place", 
   );
   const podCIDRs = FAMILIES.map((family) => podCidr("node-b", family));
   await lab.settle(node("node-a", { addresses: both(moved), podCIDRs }));
+  await until(() => lab.connect("a3", moved, { ...VIA_NODE_PORT, family: 6 }), /^[ab]1$/);
   await expectPackets(lab, [
     ["ext", moved, "a1 b1", VIA_NODE_PORT],
     ["ext", "node-a", "refused", VIA_NODE_PORT],
