@@ -106,7 +106,8 @@ export class Agent implements Inspectable {
       source: this.#feed.status,
       currentAt: proxier?.feed.currentAt,
       commits: proxier?.commits ?? { repairs: 0 },
-      stateWriteFailures: this.#feed.writeFailures,
+      stateWriteFailures: this.#feed.store.writeFailures,
+      stateWritesFailing: this.#feed.store.isFailing,
     };
   }
 

@@ -12,11 +12,12 @@ export class Feed {
   readonly nodeName: string;
   readonly isCluster: boolean;
   readonly inbox: Inbox;
+  readonly store: StateStore;
   state = new ClusterState();
   /** Set while the state is what the last run saved. */
   saved?: { readonly savedAt: number; readonly rebooted: boolean };
   readonly #settings: Settings;
-  readonly #store: StateStore;
+  readonly #identity: { node: string; cluster: string };
   readonly #closing = new AbortController();
   /** Delivered to the state, but not yet in the kernel. */
   #uncommitted: AppliedChange[] = [];
@@ -31,8 +32,8 @@ export class Feed {
     this.isCluster = !settings.manifests;
     this.inbox = new Inbox(arrived);
     const cluster = this.isCluster ? clusterIdentity(settings.cluster) : "manifests";
-    const identity = { node: this.nodeName, cluster };
-    this.#store = new StateStore(settings.savedState, identity, () => this.state.objects());
+    this.#identity = { node: this.nodeName, cluster };
+    this.store = new StateStore(settings.savedState, this.#identity, () => this.state.objects());
   }
 
   /** Whether these settings would need another feed. */
@@ -50,12 +51,8 @@ export class Feed {
     return this.#hasConfirmed ? this.status?.lastContact : this.saved?.savedAt;
   }
 
-  get writeFailures(): number {
-    return this.#store.writeFailures;
-  }
-
   loadSaved(): void {
-    const saved = this.#store.open();
+    const saved = this.store.open();
     if (!saved) return;
     this.state = new ClusterState(saved.objects);
     this.saved = { savedAt: saved.savedAt, rebooted: saved.rebooted };
@@ -87,8 +84,8 @@ export class Feed {
     if (this.saved) return [];
     const changes = this.#uncommitted.splice(0);
     // The store compares the first full list with its file by itself.
-    if (!this.#hasConfirmed) this.#store.confirm();
-    else this.#store.record(changes.map(({ kind, key, object }) => ({ kind, key, object })));
+    if (!this.#hasConfirmed) this.store.confirm();
+    else this.store.record(changes.map(({ kind, key, object }) => ({ kind, key, object })));
     this.#hasConfirmed = true;
     return changes;
   }
@@ -97,6 +94,7 @@ export class Feed {
   noteContact(): void {
     const connected = this.status?.connected ?? false;
     if (this.#wasConnected && !connected) this.#markCurrent();
+    if (connected && !this.#wasConnected && this.isCluster) this.#followAuthority();
     this.#wasConnected = connected;
   }
 
@@ -107,11 +105,20 @@ export class Feed {
   async close(): Promise<void> {
     if (this.#wasConnected) this.#markCurrent();
     this.#closing.abort();
-    await this.#store.close();
+    await this.store.close();
+  }
+
+  /** Or state saved after a rotation of the cluster's CA would seem to be another cluster's. */
+  #followAuthority(): void {
+    try {
+      this.#identity.cluster = clusterIdentity(this.#settings.cluster);
+    } catch {
+      // The source reports a broken kubeconfig.
+    }
   }
 
   #markCurrent(): void {
     const at = this.currentAt;
-    if (this.#hasConfirmed && at !== undefined) this.#store.markCurrent(at);
+    if (this.#hasConfirmed && at !== undefined) this.store.markCurrent(at);
   }
 }

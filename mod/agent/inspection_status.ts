@@ -80,7 +80,7 @@ export function caveatsOf({ source, basis, commits }: AgentView): string[] {
 }
 
 function concernsOf(
-  { ruleset, settings, stateWriteFailures }: AgentView,
+  { ruleset, settings, stateWriteFailures, stateWritesFailing }: AgentView,
   census: Census,
 ): string[] {
   const concerns: string[] = [];
@@ -100,7 +100,7 @@ function concernsOf(
       "This node's pods are held back until the cluster confirms their addresses. If they keep them over a reboot, set --trust-saved-pod-addresses.",
     );
   }
-  if (stateWriteFailures) {
+  if (stateWritesFailing) {
     concerns.push(
       `${
         counted(stateWriteFailures, "write")

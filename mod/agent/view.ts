@@ -27,6 +27,8 @@ export interface AgentView {
   readonly currentAt?: number;
   readonly commits: CommitRecord;
   readonly stateWriteFailures: number;
+  /** Whether the latest write was one of them. */
+  readonly stateWritesFailing: boolean;
 }
 
 export interface Inspectable {

@@ -39,6 +39,10 @@ export class StateStore {
     private readonly everything: () => Iterable<ClusterObject>,
   ) {}
 
+  get isFailing(): boolean {
+    return this.#failuresInARow > 0;
+  }
+
   open(): SavedState | undefined {
     try {
       const loaded = loadState(this.settings, this.identity);
