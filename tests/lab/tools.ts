@@ -25,6 +25,9 @@ export const TEST_PACKAGES = {
   "iptables-legacy": "iptables",
   openssl: "openssl",
   ethtool: "ethtool",
+  mke2fs: "e2fsprogs",
+  losetup: "mount",
+  script: "bsdutils",
 };
 
 export function fail(message) {

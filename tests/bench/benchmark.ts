@@ -1,0 +1,37 @@
+import { sleep, startApiServer } from "../lab/mod.ts";
+import { chart } from "./chart.ts";
+import { API_FLAGS, grow } from "./cluster.ts";
+import { measure } from "./measure.ts";
+import { proxies } from "./proxies.ts";
+import { describeMachine, markdown, summary } from "./report.ts";
+
+function save(out, results) {
+  Deno.writeTextFileSync(`${out}/results.json`, JSON.stringify(results, null, 2) + "\n");
+  Deno.writeTextFileSync(`${out}/results.md`, markdown(results));
+  Deno.writeTextFileSync(`${out}/chart.svg`, chart(results.rows));
+}
+
+export async function benchmark({ out, ...options }) {
+  Deno.mkdirSync(out, { recursive: true });
+  const command = ["deno task bench", ...Deno.args.map((arg) => arg || '""')].join(" ");
+  const results = { command, machine: await describeMachine(options), options, rows: [] };
+  await using api = await startApiServer({ flags: API_FLAGS });
+
+  for (const [i, services] of options.sizes.entries()) {
+    console.log(`Growing the cluster to ${services} Services`);
+    await grow(api, options.sizes[i - 1] ?? 0, services, options);
+    // The API server's own work on them would slow the first proxy alone.
+    await sleep(Math.min(services, 5000));
+    for (const proxy of proxies(options.peers)) {
+      console.log(`${proxy.name}, ${services} Services`);
+      const row = { services, proxy: proxy.name };
+      await measure(api, proxy, row, options);
+      console.log(summary(row));
+      results.rows.push(row);
+      // After each run, so that an interrupted benchmark keeps what it has.
+      save(out, results);
+    }
+  }
+  console.log(`\n${markdown(results)}\nWrote results.md, results.json and chart.svg in ${out}`);
+  return results.rows;
+}

@@ -1,0 +1,56 @@
+/** The Services that fill the cluster. No packet is sent to their endpoints. */
+import { ports, service, slice } from "../lab/mod.ts";
+
+const WRITERS = 8;
+/** The range of NodePorts that a large mixed cluster needs, clear of the lab's source ports. */
+export const API_FLAGS = ["--service-node-port-range=30000-50000"];
+
+const nth = (base, n) => `10.${base + (n >> 16)}.${n >> 8 & 0xff}.${n & 0xff}`;
+
+function kindOf(n) {
+  if (n % 20 === 1) return { sessionAffinity: "ClientIP" };
+  if (n % 20 === 2) return { type: "NodePort" };
+  if (n % 20 !== 3) return {};
+  return {
+    ingress: [nth(120, n)],
+    externalTrafficPolicy: "Local",
+    loadBalancerSourceRanges: ["10.250.0.0/24"],
+  };
+}
+
+export const tcpService = (name, spec) =>
+  service(name, { families: [4], protocols: ["TCP"], ...spec });
+export const tcpSlice = (name, endpoints) =>
+  slice(name, endpoints, { ports: ports({ port: 8080 }, ["TCP"]) });
+
+/** As in a cluster of 100 nodes. Each `version` has another first endpoint. */
+export function fillerSlice(n, { endpoints }, version = 0) {
+  return tcpSlice(
+    `fill-${n}`,
+    Array.from({ length: endpoints }, (_, i) => {
+      const pod = n * endpoints + i;
+      return {
+        host: version && i === 0 ? nth(224, version % 2 ** 20) : nth(128, pod),
+        serving: true,
+        terminating: false,
+        nodeName: pod % 100 === 0 ? "node-a" : `node-${pod % 100}`,
+        targetRef: { kind: "Pod", namespace: "default", name: `pod-${pod}` },
+      };
+    }),
+  );
+}
+
+export async function inParallel(from, to, write) {
+  let next = from;
+  await Promise.all(Array.from({ length: WRITERS }, async () => {
+    while (next < to) await write(next++);
+  }));
+}
+
+export function grow(api, from, to, options) {
+  return inParallel(from, to, (n) =>
+    api.apply(
+      tcpService(`fill-${n}`, { clusterIP: nth(97, n + 1), ...options.mixed && kindOf(n) }),
+      fillerSlice(n, options),
+    ));
+}

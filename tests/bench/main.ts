@@ -1,0 +1,25 @@
+/** `deno task bench`: edgeproxy and the real kube-proxy, one after the other on one real cluster. */
+import { isIsolated, runIsolated } from "../lab/isolation.ts";
+import { ROOT, run } from "../lab/shell.ts";
+import { fail, installKubernetes, prepareMachine, TEST_PACKAGES } from "../lab/tools.ts";
+import { parseOptions } from "./options.ts";
+
+const options = parseOptions(Deno.args);
+
+if (!isIsolated()) {
+  await prepareMachine("bench", TEST_PACKAGES);
+  const advice = await installKubernetes();
+  if (advice) fail(advice);
+  if (!Deno.env.get("EDGEPROXY_BIN")) {
+    console.log("Building edgeproxy");
+    const built = await run([Deno.execPath(), "task", "build"], { cwd: ROOT, timeoutMs: 900_000 });
+    if (built.code !== 0) fail(built.output);
+    Deno.env.set("EDGEPROXY_BIN", `${ROOT}/dist/edgeproxy`);
+  }
+  Deno.exit(await runIsolated(import.meta.url, Deno.args));
+}
+
+// This needs the npm packages, which are there only now.
+const { benchmark } = await import("./benchmark.ts");
+const rows = await benchmark(options);
+Deno.exit(rows.some(({ failure }) => failure) ? 1 : 0);

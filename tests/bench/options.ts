@@ -1,0 +1,63 @@
+import { resolve } from "node:path";
+import { parseArgs } from "node:util";
+import { fail } from "../lab/tools.ts";
+
+const PEERS = ["nftables", "iptables-legacy"];
+const USAGE = `Usage: deno task bench [OPTION]...
+  --sizes N,N     numbers of Services (default: 100,1000,5000)
+  --endpoints N   endpoints of each Service (default: 5)
+  --mixed         one Service in twenty each has affinity, a NodePort or a Local load balancer
+  --peers A,B     kube-proxy's modes, or "" for none (default: ${PEERS})
+  --changes N     changes to time (default: 11)
+  --storm N       changes in the storm (default: 300)
+  --idle N        seconds over which idle CPU is measured (default: 10)
+  --patience N    seconds allowed for one step (default: 900)
+  --out FOLDER    for results.md, results.json and chart.svg (default: dist/bench)
+$EDGEPROXY_BIN is measured if it is set; otherwise edgeproxy is built first.`;
+
+const text = (value) => ({ type: "string", default: value });
+const FLAGS = {
+  sizes: text("100,1000,5000"),
+  endpoints: text("5"),
+  mixed: { type: "boolean", default: false },
+  peers: text(PEERS.join()),
+  changes: text("11"),
+  storm: text("300"),
+  idle: text("10"),
+  patience: text("900"),
+  out: text("dist/bench"),
+  help: { type: "boolean", short: "h" },
+};
+
+function count(flag, given, max = 100_000) {
+  if (/^[1-9]\d*$/.test(given) && Number(given) <= max) return Number(given);
+  throw new Error(`--${flag} takes whole numbers from 1 to ${max}, not "${given}"`);
+}
+
+export function parseOptions(args) {
+  try {
+    const { values } = parseArgs({ args, options: FLAGS });
+    if (values.help) {
+      console.log(USAGE);
+      Deno.exit(0);
+    }
+    const peers = values.peers.split(",").filter(Boolean);
+    const unknown = peers.find((peer) => !PEERS.includes(peer));
+    if (unknown) throw new Error(`--peers takes ${PEERS.join(" and ")}, not "${unknown}"`);
+    const sizes = values.sizes.split(",").map((size) => count("sizes", size));
+    return {
+      sizes: [...new Set(sizes)].sort((a, b) => a - b),
+      // One EndpointSlice holds no more.
+      endpoints: count("endpoints", values.endpoints, 1000),
+      mixed: values.mixed,
+      peers,
+      changes: count("changes", values.changes),
+      storm: count("storm", values.storm),
+      idleMs: 1000 * count("idle", values.idle),
+      patienceMs: 1000 * count("patience", values.patience),
+      out: resolve(values.out),
+    };
+  } catch (error) {
+    fail(`${error.message}\n${USAGE}`);
+  }
+}

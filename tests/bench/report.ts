@@ -1,0 +1,62 @@
+import { cpus, totalmem } from "node:os";
+import { edgeproxyCommand, kubeBinary, must } from "../lab/mod.ts";
+
+/** Three significant digits, with thousands separated. */
+export const figure = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 3 });
+
+const COLUMNS = [
+  ["changeMs", "Change, median (ms)"],
+  ["worstChangeMs", "Change, worst (ms)"],
+  ["changeCpuMs", "CPU a change (ms)"],
+  ["coldStartMs", "Cold start (ms)"],
+  ["steadyMib", "Steady memory (MiB)"],
+  ["peakMib", "Peak memory (MiB)"],
+  ["idleCpuPercent", "Idle CPU (%)"],
+  ["catchUpMs", "Catch-up (ms)"],
+];
+
+export const summary = (row) =>
+  COLUMNS.filter(([field]) => field in row)
+    .map(([field, title]) => `  ${title.padEnd(20)} ${figure(row[field]).padStart(8)}`).join("\n");
+
+export async function describeMachine({ peers }) {
+  const version = async (argv) =>
+    (await must([...argv, "--version"])).trim().replaceAll("\n", ", ");
+  return [
+    `${cpus().length} cores of ${cpus()[0].model}, ${Math.round(totalmem() / 2 ** 30)} GiB`,
+    `Linux ${Deno.osRelease()}`,
+    await version(edgeproxyCommand()),
+    ...peers.length ? [`kube-proxy of ${await version([kubeBinary("kube-proxy")])}`] : [],
+    await version(["nft"]),
+    ...peers.includes("iptables-legacy") ? [await version(["iptables-legacy"])] : [],
+  ].join("; ");
+}
+
+export function markdown({ command, machine, options, rows }) {
+  const line = (cells) => `| ${cells.join(" | ")} |`;
+  const cells = (row) => COLUMNS.map(([field]) => field in row ? figure(row[field]) : "failed");
+  const mixed = options.mixed
+    ? " One Service in twenty each has affinity, a NodePort or a `Local` load balancer."
+    : "";
+  return [
+    line(["Services", "Proxy", ...COLUMNS.map(([, title]) => title)]),
+    line(["--:", "---", ...COLUMNS.map(() => "--:")]),
+    ...rows.map((row) => line([row.services.toLocaleString("en-US"), row.proxy, ...cells(row)])),
+    "",
+    `\`${command}\` on ${machine}.`,
+    "",
+    `- Each Service has ${options.endpoints} endpoints.${mixed} kube-proxy has \`minSyncPeriod: 1ms\`.`,
+    "- A change is timed from the API server's answer to the write of an EndpointSlice, until a new " +
+    `connection is answered by a new endpoint, ${options.changes} times.`,
+    "- Cold start runs from the start of the process, with no rules or saved state, to the first answer.",
+    "- CPU and memory include child processes. Memory is resident, and leaves out the kernel's rules.",
+    `- Idle CPU is a share of one core over ${
+      options.idleMs / 1000
+    } s, so it may miss a periodic sync.`,
+    `- Catch-up is the delay of the last change in a storm of ${options.storm}. ` +
+    "Peak memory covers the start and the storm.",
+    ...rows.filter(({ failure }) => failure)
+      .map(({ proxy, services, failure }) => `- ${proxy} failed at ${services}: ${failure}.`),
+    "",
+  ].join("\n");
+}
