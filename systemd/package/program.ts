@@ -43,7 +43,9 @@ async function commit(): Promise<string> {
  * one that took longer than all the rest of a start, and 20 MB.
  */
 async function writeBundle(path: string): Promise<void> {
-  await run(Deno.execPath(), ["bundle", "--minify", "--format=cjs", "--output", path, "main.ts"]);
+  // As for a browser, or the logger would load node:util at every start.
+  const flags = ["--minify", "--format=cjs", "--platform=browser"];
+  await run(Deno.execPath(), ["bundle", ...flags, "--output", path, "main.ts"]);
   const code = (await Deno.readTextFile(path)).replace(/^#!.*\n/, "");
   const script = `((require) => {"use strict";${code}})\n//# sourceURL=edgeproxy.js`;
   const build = JSON.stringify({ version: VERSION, commit: await commit() });

@@ -1,6 +1,8 @@
 /** One manifest object to the compact model, with what an API server would check and fill in. */
 import type { V1EndpointSlice, V1Node, V1Service, V1ServiceCIDR } from "@kubernetes/client-node";
 import * as z from "zod/mini";
+// By name: a use of `z.core` would keep all of zod, with its translations, in the bundle.
+import { toDotPath } from "zod/v4/core";
 import {
   nodeFromApi,
   PROXY_NAME_LABEL,
@@ -48,7 +50,7 @@ function checked<T extends Pick<V1Service, "metadata">>(
 }
 
 export function badField(path: FieldPath, value: unknown, mend: string): FieldError {
-  const field = z.core.toDotPath([...path]);
+  const field = toDotPath([...path]);
   const complaint = value === undefined || value === null
     ? `has no ${field}`
     : `has ${field}: ${JSON.stringify(value).slice(0, 80)}`;
