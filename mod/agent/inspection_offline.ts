@@ -17,7 +17,8 @@ export async function subjectFromSource(settings: Settings, forKernel: boolean):
   const source = await openSource(settings);
   const ruleset = rulesetOf(await source.list(), settings);
   const { type, location } = source.status();
-  return subjectOf(ruleset, { type, location, caveats: [] }, settings, forKernel);
+  const caveats = forKernel ? settingsCaveats(settings) : [];
+  return subjectOf(ruleset, { type, location, caveats }, settings, forKernel);
 }
 
 /** Undefined where nothing is saved. */
@@ -27,11 +28,15 @@ export function subjectFromSavedState(settings: Settings, forKernel: boolean): S
   if (!saved) return undefined;
   const localPodsUnconfirmed = saved.rebooted && !settings.savedState.trustPodAddresses;
   const ruleset = rulesetOf(saved.objects, settings, { localPodsUnconfirmed });
-  const caveats = [`It was last known to be current at ${new Date(saved.savedAt).toISOString()}.`];
-  if (!settings.configFile) {
-    caveats.push("It holds no settings: give the agent's --config or flags, if it has any.");
-  }
+  const age = `It was last known to be current at ${new Date(saved.savedAt).toISOString()}.`;
+  const caveats = [age, ...settingsCaveats(settings)];
   return subjectOf(ruleset, { type: "saved", location, caveats }, settings, forKernel);
+}
+
+function settingsCaveats({ configFile }: Settings): string[] {
+  return configFile
+    ? []
+    : ["The settings are this command's, so give it the agent's --config or flags."];
 }
 
 function readSaved({ savedState, rules }: Settings, path: string): SavedState | undefined {

@@ -9,8 +9,8 @@ import type { Settings } from "../config/settings.ts";
 import { describeOrigin, inquire, type InspectOptions } from "./inspect_source.ts";
 import { hang, paint, print, printJson, type Style, WIDTH, wrap } from "./output.ts";
 
-const POLICY_COLUMN = 29;
-const ENDPOINT_COLUMN = 38;
+const POLICY_COLUMN = 26;
+const ENDPOINT_COLUMN = 35;
 
 interface Cell {
   readonly text: string;

@@ -26,7 +26,7 @@ export async function askAgent(
   timeoutMs = CONTROL_LIMITS.answerMs,
 ): Promise<unknown> {
   const path = controlSocketPath(runtimeDirectory);
-  const connection = await connect(path);
+  using connection = await connect(path);
   const patience = AbortSignal.timeout(timeoutMs);
   try {
     await writeJsonLine(connection, request);

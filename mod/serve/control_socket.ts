@@ -79,11 +79,16 @@ export class ControlSocket {
   }
 
   async #accept(listener: Deno.Listener): Promise<void> {
+    const serving = new Set<Promise<unknown>>();
     while (!this.#closed) {
       try {
-        this.#serve(await listener.accept());
+        const done: Promise<unknown> = this.#serve(await listener.accept()).then(() =>
+          serving.delete(done)
+        );
+        // Further clients wait in the backlog, where they cost nothing.
+        if (serving.add(done).size >= this.limits.clients) await Promise.race(serving);
       } catch {
-        // Out of descriptors, most likely; the client waits in the backlog.
+        // Out of descriptors, most likely.
         if (!this.#closed) await new Promise((resolve) => setTimeout(resolve, 100));
       }
     }
@@ -94,12 +99,17 @@ export class ControlSocket {
     const hangUp = (): void => this.#release(client);
     let deadline = setTimeout(hangUp, this.limits.requestMs);
     try {
-      if (this.#clients.size > this.limits.clients) return;
       const request = await readLine(client, this.limits.requestBytes);
       if (request === undefined) return;
       clearTimeout(deadline);
-      deadline = setTimeout(hangUp, this.limits.answerMs);
-      await writeJsonLine(client, await this.answer(request));
+      // An answer that never comes must not keep its place among the clients.
+      const late = new Promise<void>((resolve) =>
+        deadline = setTimeout(resolve, this.limits.answerMs)
+      );
+      await Promise.race([
+        late,
+        this.answer(request).then((reply) => writeJsonLine(client, reply)),
+      ]);
     } catch (error) {
       log.debug("A command got no answer", { error: describeError(error) });
     } finally {
