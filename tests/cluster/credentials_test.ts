@@ -25,6 +25,18 @@ async function assertFollows(settings) {
   await cluster.sees(name);
 }
 
+async function withEnvironment(variables, action) {
+  const before = Deno.env.toObject();
+  for (const [name, value] of Object.entries(variables)) Deno.env.set(name, value);
+  try {
+    await action();
+  } finally {
+    for (const name of Object.keys(variables)) {
+      name in before ? Deno.env.set(name, before[name]) : Deno.env.delete(name);
+    }
+  }
+}
+
 /** Signs `NAME.key` for kube-proxy, and gives the kubeconfig's user. */
 async function sign(name, extra = "-addext basicConstraints=CA:FALSE") {
   await shell(
@@ -129,6 +141,8 @@ Deno.test("rotated certificate files are used, and a half-done rotation breaks n
 Deno.test("a kubeconfig is read again once its credentials are refused", async () => {
   await using cluster = follow(api.writeKubeconfig("renewed", { user: { token: "revoked" } }));
   await cluster.fails(/401/);
+  api.writeKubeconfig("renewed", { user: { token: api.tokens.nobody } });
+  await cluster.fails(/403/);
   api.writeKubeconfig("renewed");
   await cluster.connected();
 });
@@ -203,18 +217,20 @@ Deno.test("an untrusted server is not believed, unless insecure-skip-tls-verify 
 
 Deno.test("the system's authorities count only where the kubeconfig names none", async () => {
   const other = await makeAuthority(folder, "other");
-  const before = Deno.env.get("SSL_CERT_FILE");
-  Deno.env.set("SSL_CERT_FILE", api.caFile);
-  try {
+  await withEnvironment({ SSL_CERT_FILE: api.caFile }, async () => {
     await assertLists(kubeconfig({ cluster: { "certificate-authority": undefined } }));
     const named = kubeconfig({ cluster: { "certificate-authority": other } });
     await assert.rejects(listOnce(named), /not trusted/);
-  } finally {
-    before ? Deno.env.set("SSL_CERT_FILE", before) : Deno.env.delete("SSL_CERT_FILE");
-  }
+  });
 });
 
-for (const [scheme, start] of Object.entries({ http: startHttpProxy, socks5: startSocksProxy })) {
+const [cert, key] = ["crt", "key"].map((part) => Deno.readTextFileSync(`${folder}/server.${part}`));
+const PROXIES = {
+  http: startHttpProxy,
+  https: () => startHttpProxy({ cert, key }),
+  socks5: startSocksProxy,
+};
+for (const [scheme, start] of Object.entries(PROXIES)) {
   for (const name of [undefined, API_SERVER_NAME]) {
     Deno.test(`proxy-url with ${scheme} is used${name ? ", beside tls-server-name" : ""}`, async () => {
       using proxy = await start();
@@ -232,6 +248,25 @@ for (const [scheme, start] of Object.entries({ http: startHttpProxy, socks5: sta
     });
   }
 }
+
+Deno.test("HTTPS_PROXY is used, though not for loopback, and NO_PROXY leaves proxy-url alone", async () => {
+  using proxy = await startHttpProxy();
+  const url = `http://${PROXY_USER}@${proxy.address}`;
+  const isProxied = async (variables, cluster) => {
+    const before = proxy.accepted;
+    await withEnvironment(variables, () => assertLists(kubeconfig({ cluster })));
+    return proxy.accepted > before;
+  };
+  for (const name of [undefined, API_SERVER_NAME]) {
+    const cluster = { "tls-server-name": name };
+    const NO_PROXY = ".example.test, 10.0.0.0/8";
+    const server = `https://127.0.0.1:${api.port}`;
+    assert.equal(await isProxied({ HTTPS_PROXY: url }, cluster), true);
+    assert.equal(await isProxied({ HTTPS_PROXY: url, NO_PROXY }, cluster), false);
+    assert.equal(await isProxied({ HTTPS_PROXY: url }, { ...cluster, server }), false);
+    assert.equal(await isProxied({ NO_PROXY }, { ...cluster, "proxy-url": url }), true);
+  }
+});
 
 Deno.test("--master replaces the kubeconfig's server", async () => {
   using uplink = await startUplink(api.port);

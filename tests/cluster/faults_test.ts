@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { EVENT_BURST, MAX_WAITING_EVENTS } from "../../mod/sources/cluster/events.ts";
 import { runPlugin } from "../../mod/sources/cluster/exec_plugin.ts";
-import { backoffMs } from "../../mod/sources/cluster/timing.ts";
+import { backoffMs, SilenceTimer } from "../../mod/sources/cluster/timing.ts";
 import { MAX_EVENT_CHARS } from "../../mod/sources/cluster/watch.ts";
 import { sleep, until } from "../lab/mod.ts";
 import { follow, listOnce, makeAuthority, writeKubeconfig } from "./harness.ts";
@@ -261,4 +261,40 @@ Deno.test("a plugin that hangs, or prints without end, is stopped", async () => 
     runPlugin({ command, args, env: {} }, undefined, new AbortController().signal, limitMs);
   await assert.rejects(run("sleep", ["600"], 100), /did not end within 0\.1 s/);
   await assert.rejects(run("yes", []), /more than 1 MiB/);
+});
+
+Deno.test("attempts on a server or proxy that never answers leave no socket open", async () => {
+  using frozen = Deno.listen({ hostname: "127.0.0.1", port: 0 });
+  let open = 0;
+  let accepted = 0;
+  (async () => {
+    for await (const socket of frozen) {
+      accepted++, open++;
+      socket.readable.pipeTo(new WritableStream()).catch(() => {}).finally(() => open--);
+    }
+  })();
+  const address = `127.0.0.1:${frozen.addr.port}`;
+  for (const name of [undefined, "api.test"]) {
+    for (const proxy of [undefined, `http://${address}`, `socks5://${address}`]) {
+      const cluster = { server: `https://${address}`, "tls-server-name": name, "proxy-url": proxy };
+      {
+        await using _cluster = follow(writeKubeconfig(cluster), { connectMs: 100 });
+        const enough = accepted + 3;
+        await until(() => accepted >= enough);
+      }
+      await until(() => open, 0, {
+        what: `The sockets of ${JSON.stringify(cluster)}`,
+      });
+    }
+  }
+});
+
+Deno.test("a process that was busy itself does not take the server for dead", async () => {
+  let silences = 0;
+  const timer = new SilenceTimer(50, () => silences++);
+  setTimeout(() => timer.heard(), 100);
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 400);
+  await sleep(1);
+  assert.equal(silences, 0);
+  await until(() => silences, 1);
 });

@@ -4,6 +4,10 @@ import { openCluster } from "../../mod/sources/cluster/cluster_source.ts";
 import { must, until } from "../lab/mod.ts";
 
 configureLog({ format: "text", verbosity: 0 });
+for (const name of Object.keys(Deno.env.toObject())) {
+  if (/_proxy$/i.test(name)) Deno.env.delete(name);
+}
+
 let logged = [];
 for (const level of ["info", "warn", "error"]) {
   log[level] = (message, fields) => logged.push(`${message} ${JSON.stringify(fields ?? {})}`);

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { readAccess } from "../../mod/sources/cluster/access.ts";
 import { clusterIdentity, sameCluster } from "../../mod/sources/cluster/identity.ts";
+import { proxyFor } from "../../mod/sources/cluster/proxy_choice.ts";
 import { base64Of, makeAuthority, settingsOf, shell, writeKubeconfig } from "./harness.ts";
 
 const server = "https://192.0.2.1:6443";
@@ -75,6 +76,16 @@ Deno.test("with no kubeconfig, the pod's environment names the server, or the er
   assert.deepEqual(readAccess(settingsOf({})).servers, ["https://[fd00:96::1]:6443"]);
   for (const name of ["HOST", "PORT"]) Deno.env.delete(`KUBERNETES_SERVICE_${name}`);
   assert.throws(() => readAccess(settingsOf({})), { exitStatus: 2, mend: /--kubeconfig/ });
+});
+
+Deno.test("NO_PROXY takes names, domains, addresses and ranges", () => {
+  Deno.env.set("HTTPS_PROXY", "proxy.test:3128");
+  Deno.env.set("NO_PROXY", "site.test, .svc,10.0.0.0/8,192.0.2.1:6443,fd00::/8,");
+  const direct = (host) => !proxyFor(new URL(`https://${host}`), undefined);
+  const exempt = ["site.test", "api.site.test", "a.svc", "10.1.2.3", "192.0.2.1:6443", "[fd00::1]"];
+  assert.deepEqual([...exempt, "localhost", "[::1]"].filter((host) => !direct(host)), []);
+  assert.deepEqual(["offsite.test", "192.0.2.1:443", "11.0.0.1"].filter(direct), []);
+  for (const name of ["HTTPS_PROXY", "NO_PROXY"]) Deno.env.delete(name);
 });
 
 const identity = (fields) => clusterIdentity(settingsOf(withCluster(fields)));

@@ -13,7 +13,7 @@ const annotations = {
   "endpoints.kubernetes.io/last-change-trigger-time": "2026-01-02T03:04:05.678Z",
   long: "é€".repeat(40_000),
 };
-const hints = { forZones: [{ name: "zoné" }, { name: "b" }], forNodes: [{ name: "node-a" }] };
+const hints = { forZones: [{ name: "a" }, { name: "b" }], forNodes: [{ name: "node-a" }] };
 await api.apply(
   service("plain", { endpoints: ["a1", "b1"] }),
   service("headless", { clusterIP: "None", families: [4] }),

@@ -1,9 +1,10 @@
 /** What stands between a node and its API server: an uplink that fails, or a proxy. */
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
+import { createServer as createTlsServer } from "node:tls";
 
 /** `target(client)` reads the client's wish and gives `[host, port]`. */
-async function startRelay(target) {
+async function startRelay(target, tls) {
   const pairs = new Set();
   const relay = {
     accepted: 0,
@@ -20,21 +21,24 @@ async function startRelay(target) {
       relay.cut();
     },
   };
-  const listener = createServer({ noDelay: true }, async (client) => {
-    client.on("error", () => {});
-    const wish = !relay.down && await target(client);
-    if (!wish) return client.destroy();
-    relay.accepted++;
-    const server = connect({ host: wish[0], port: wish[1], noDelay: true });
-    const pair = { end: () => [client.destroy(), server.destroy(), pairs.delete(pair)] };
-    pairs.add(pair);
-    client.on("data", (bytes) => pair.forgotten || server.write(bytes)).on("close", pair.end);
-    server.on("data", (bytes) => {
-      relay.bytesDown += bytes.length;
-      if (!pair.forgotten) client.write(bytes);
-    });
-    server.on("error", () => {}).on("close", () => pair.forgotten || client.end());
-  }).listen(0, "127.0.0.1");
+  const listener = (tls ? createTlsServer : createServer)(
+    { noDelay: true, ...tls },
+    async (client) => {
+      client.on("error", () => {});
+      const wish = !relay.down && await target(client);
+      if (!wish) return client.destroy();
+      relay.accepted++;
+      const server = connect({ host: wish[0], port: wish[1], noDelay: true });
+      const pair = { end: () => [client.destroy(), server.destroy(), pairs.delete(pair)] };
+      pairs.add(pair);
+      client.on("data", (bytes) => pair.forgotten || server.write(bytes)).on("close", pair.end);
+      server.on("data", (bytes) => {
+        relay.bytesDown += bytes.length;
+        if (!pair.forgotten) client.write(bytes);
+      });
+      server.on("error", () => {}).on("close", () => pair.forgotten || client.end());
+    },
+  ).listen(0, "127.0.0.1");
   await once(listener, "listening");
   return Object.assign(relay, { address: `127.0.0.1:${listener.address().port}` });
 }
@@ -46,14 +50,14 @@ export const startUplink = (port) => startRelay(() => ["127.0.0.1", port]);
 /** Both proxies want the user "edge" with the password "p@ss". */
 export const PROXY_USER = "edge:p%40ss";
 
-export function startHttpProxy() {
+export function startHttpProxy(tls) {
   return startRelay(async (client) => {
     const request = String(await next(client));
     if (!request.includes(`Basic ${btoa("edge:p@ss")}`)) return;
     const [, host, port] = request.match(/^CONNECT (.+):(\d+) /);
     client.write("HTTP/1.1 200 OK\r\n\r\n");
     return [host, Number(port)];
-  });
+  }, tls);
 }
 
 export function startSocksProxy() {

@@ -10,11 +10,10 @@ import { Credentials } from "./credentials.ts";
 import { EventPoster } from "./events.ts";
 import { Follower } from "./follower.ts";
 import { identityOf, sameCluster } from "./identity.ts";
+import { LinkLog } from "./link_log.ts";
 import { listAll } from "./list.ts";
 import { isAbsent, type Resource, resourcesOf } from "./resources.ts";
 import { backoffMs, pause, TIMING, type Timing } from "./timing.ts";
-
-const MAX_LOGGED_CAUSES = 20;
 
 /** Throws an OperatorError of status 2 for a bad kubeconfig. Connects only once it is used. */
 export function openCluster(
@@ -30,13 +29,13 @@ class ClusterSource implements Source {
   readonly #timing: Timing;
   readonly #resources: readonly Resource[];
   readonly #events: EventPoster;
-  /** What has been logged since all was last well. */
-  readonly #logged = new Set<string>();
+  readonly #log = new LinkLog();
   #credentials: Credentials;
   #followers: readonly Follower[] = [];
   #serverIndex = 0;
   #error?: string;
-  #announced = false;
+  /** When the present connection first brought everything up to date. */
+  #currentSince?: number;
 
   constructor(settings: ClusterSettings, nodeName: string, timing: Timing) {
     this.#settings = settings;
@@ -54,8 +53,8 @@ class ClusterSource implements Source {
         timing: this.#timing,
         phase: i / all.length,
         hasOtherServers: this.#servers.length > 1,
-        onCurrent: () => this.#announce(),
-        onFailure: (error) => this.#logOnce(error),
+        onCurrent: () => this.#onCurrent(),
+        onFailure: (error, connection) => this.#onFailure(error, connection),
       })
     );
     for (let failures = 0; !signal.aborted;) {
@@ -65,11 +64,12 @@ class ClusterSource implements Source {
       const error = await this.#follow(patient ? connectMs * 2 : connectMs, signal);
       if (signal.aborted) return;
 
-      const lasted = this.#announced && performance.now() - began > longestRetryMs;
+      const lasted = performance.now() - (this.#currentSince ?? Infinity) > longestRetryMs;
+      this.#currentSince = undefined;
       failures = lasted ? 1 : failures + 1;
-      this.#announced = false;
+      if (lasted) this.#log.newOutage();
       this.#error = describeError(error);
-      this.#logOnce(error);
+      this.#log.failed(error);
       this.#serverIndex++;
       const rounds = failures / this.#servers.length;
       if (Number.isInteger(rounds)) {
@@ -151,32 +151,33 @@ class ClusterSource implements Source {
     return connection.signal.reason;
   }
 
-  /** Renewing a certificate rewrites the kubeconfig that embeds it. */
-  #rereadAccess(): void {
+  /** Renewing a certificate rewrites the kubeconfig that embeds it. True if that has changed. */
+  #rereadAccess(): boolean {
     try {
       const [old, access] = [this.#credentials.access, readAccess(this.#settings)];
-      if (JSON.stringify(access) === JSON.stringify(old)) return;
+      if (JSON.stringify(access) === JSON.stringify(old)) return false;
       this.#credentials = new Credentials(access);
       log.info("The kubeconfig has changed, and is used as it is now");
-      if (sameCluster(identityOf(old), identityOf(access))) return;
-      for (const follower of this.#followers) follower.startOver();
+      if (!sameCluster(identityOf(old), identityOf(access))) {
+        for (const follower of this.#followers) follower.startOver();
+      }
+      return true;
     } catch (error) {
-      this.#logOnce(error);
+      this.#log.failed(error);
+      return false;
     }
   }
 
-  #announce(): void {
-    if (!this.#connected || this.#announced) return;
-    this.#announced = true;
-    this.#logged.clear();
-    log.info("Following the API server", { server: this.#server });
+  /** A 403 may be mended in the kubeconfig, by naming another user. */
+  #onFailure(error: unknown, connection: Connection): void {
+    this.#log.failed(error);
+    if (this.#rereadAccess()) connection.close(error);
   }
 
-  #logOnce(error: unknown): void {
-    const message = describeError(error);
-    const isNew = !this.#logged.has(message) && this.#logged.size < MAX_LOGGED_CAUSES;
-    if (isNew) this.#logged.add(message);
-    (isNew ? log.warn : log.debug)(message);
+  #onCurrent(): void {
+    if (!this.#connected) return;
+    this.#currentSince ??= performance.now();
+    this.#log.connected(this.#server);
   }
 }
 

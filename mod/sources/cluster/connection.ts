@@ -3,7 +3,7 @@ import project from "../../../deno.json" with { type: "json" };
 import type { Credentials, Secrets } from "./credentials.ts";
 import { linkErrorOf, silence, StatusError } from "./failure.ts";
 import { refusalOf } from "./refusal.ts";
-import type { Timing } from "./timing.ts";
+import { SilenceTimer, type Timing } from "./timing.ts";
 import { type Incoming, openTransport, type Transport } from "./transport.ts";
 
 export interface ApiRequest {
@@ -59,29 +59,22 @@ export class Connection {
     this.signal.addEventListener("abort", end);
 
     const patienceMs = request.patienceMs ?? this.#timing.stallMs;
-    const began = performance.now();
-    let quietFrom = began;
-    let lastsUntil = began;
-    // One timer that looks at the clock, since setting one for each chunk would slow every change.
-    const checkSilence = (): void => {
-      const left = Math.max(quietFrom, lastsUntil) + patienceMs - performance.now();
-      if (left > 0) timer = setTimeout(checkSilence, left);
-      else ending.abort(silence(this.server, patienceMs));
-    };
-    let timer = setTimeout(checkSilence, patienceMs);
-
+    const timer = new SilenceTimer(
+      patienceMs,
+      () => ending.abort(silence(this.server, patienceMs)),
+    );
     let inCaller = false;
     try {
       const answer = await this.#send(request, secrets, ending.signal);
-      quietFrom = performance.now();
+      timer.heard();
       if (answer.status >= 300) throw await refusalOf(request.what, answer, this.server);
-      lastsUntil = quietFrom + (request.lastsMs ?? 0);
+      timer.allow(request.lastsMs ?? 0);
       request.onAccepted?.(answer.header("content-type"));
       await answer.read((bytes) => {
         inCaller = true;
         request.onBytes?.(bytes);
         inCaller = false;
-        quietFrom = performance.now();
+        timer.heard();
       });
     } catch (error) {
       const cause = ending.signal.aborted ? ending.signal.reason : error;
@@ -91,7 +84,7 @@ export class Connection {
       if (failure.fault === "refused") this.#credentials.forget();
       throw failure;
     } finally {
-      clearTimeout(timer);
+      timer.stop();
       this.signal.removeEventListener("abort", end);
     }
   }
@@ -137,7 +130,10 @@ export class Connection {
     const fields = ["authority", "certificate", "key"] as const;
     if (old && fields.every((field) => old.secrets[field] === secrets[field])) return old.transport;
     try {
-      this.#open = { transport: openTransport(this.#credentials.access, secrets), secrets };
+      this.#open = {
+        transport: openTransport(new URL(this.server), this.#credentials.access, secrets),
+        secrets,
+      };
     } catch (error) {
       // The certificate has been replaced, and its key not yet.
       if (old) return old.transport;

@@ -23,7 +23,7 @@ export interface FollowerOptions {
   /** Called when `current` turns true. */
   onCurrent(): void;
   /** Called with a failure that concerns this collection alone. */
-  onFailure(error: unknown): void;
+  onFailure(error: unknown, connection: Connection): void;
 }
 
 export class Follower {
@@ -37,7 +37,8 @@ export class Follower {
   /** Where the next watch starts; absent while a list is needed. */
   #version?: string;
   #state: "new" | "listed" | "absent" = "new";
-  #failures = 0;
+  /** By status code, so that the 429s of a starting server do not delay the list after a 410. */
+  readonly #failures = new Map<number | undefined, number>();
   #brokenLists = 0;
 
   constructor(resource: Resource, options: FollowerOptions) {
@@ -56,7 +57,7 @@ export class Follower {
   /** Runs until the connection is closed, or throws when it should be. */
   async follow(connection: Connection): Promise<void> {
     let checked = false;
-    this.#failures = 0;
+    this.#failures.clear();
     while (!connection.signal.aborted) {
       try {
         if (!checked) await this.#checkHistory(connection);
@@ -65,7 +66,7 @@ export class Follower {
         await this.#watch(connection, this.#version);
       } catch (error) {
         if (error instanceof LinkError || connection.signal.aborted) throw error;
-        await pause(this.#recover(error), connection.signal);
+        await pause(this.#recover(error, connection), connection.signal);
       }
     }
   }
@@ -109,18 +110,20 @@ export class Follower {
       graceMs: timing.graceMs,
       onAccepted: () => this.#becomeCurrent(),
       onEvent: (version, change) => {
-        if (change) sink.change(change);
+        // First, so that a change on which the sink throws is not met again and again.
         this.#version = version || this.#version;
         this.lastContact = Date.now();
-        if (this.#failures && change) this.#failures = 0;
+        if (!change) return;
+        sink.change(change);
+        if (this.#failures.size) this.#failures.clear();
       },
     });
     if (performance.now() - began > seconds * 500) {
-      this.#failures = 0;
+      this.#failures.clear();
       this.lastContact = Date.now();
     } else {
       // A server that is stopping ends each watch at once, and must not be called in a tight loop.
-      await pause(this.#backoffMs(++this.#failures, timing.longestRetryMs), connection.signal);
+      await pause(this.#backoffMs(this.#count(200), timing.longestRetryMs), connection.signal);
     }
   }
 
@@ -140,12 +143,12 @@ export class Follower {
   }
 
   /** How long to wait before the next attempt. */
-  #recover(error: unknown): number {
+  #recover(error: unknown, connection: Connection): number {
     const { timing, hasOtherServers } = this.#options;
-    const failures = ++this.#failures;
     const code = error instanceof StatusError ? error.code : undefined;
+    const failures = this.#count(code);
 
-    if (isAbsent(this.#resource, error)) return this.#doWithout(error);
+    if (isAbsent(this.#resource, error)) return this.#doWithout(error, failures);
     this.current = false;
     if (code === 410 || error instanceof BodyError) this.startOver();
     if (code === 410) {
@@ -155,15 +158,15 @@ export class Follower {
     if (hasOtherServers && failures >= FAILURES_BEFORE_FAILOVER && code && code >= 429) throw error;
 
     this.error = describeError(error);
-    this.#options.onFailure(error);
+    this.#options.onFailure(error, connection);
     const longestMs = code && code >= 429 ? timing.longestRetryMs : timing.longestRefusalMs;
     const askedMs = error instanceof StatusError ? error.retryAfterMs : 0;
     return askedMs + this.#backoffMs(failures, longestMs);
   }
 
-  #doWithout(error: unknown): number {
+  #doWithout(error: unknown, denials: number): number {
     const { sink, timing } = this.#options;
-    if (this.#state === "new" || !this.absent && this.#failures >= DENIALS_BEFORE_ABSENT) {
+    if (this.#state === "new" || !this.absent && denials >= DENIALS_BEFORE_ABSENT) {
       log.info("Running without ServiceCIDRs, so unallocated Service addresses are not dropped", {
         cause: (error as Error).message,
       });
@@ -172,7 +175,13 @@ export class Follower {
       sink.replace(this.#resource.kind, []);
     }
     this.#becomeCurrent();
-    return this.#backoffMs(this.#failures, timing.longestAbsenceMs);
+    return this.#backoffMs(denials, timing.longestAbsenceMs);
+  }
+
+  #count(code: number | undefined): number {
+    const count = (this.#failures.get(code) ?? 0) + 1;
+    this.#failures.set(code, count);
+    return count;
   }
 
   #backoffMs(failures: number, longestMs: number): number {

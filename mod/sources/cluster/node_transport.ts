@@ -12,41 +12,38 @@ import {
 import { createGunzip } from "node:zlib";
 import type { Access } from "./access.ts";
 import type { Secrets } from "./credentials.ts";
-import { throughSocks } from "./socks.ts";
+import { hostOf, proxyFor } from "./proxy_choice.ts";
 import type { Incoming, Transport } from "./transport.ts";
+import { tunnel } from "./tunnel.ts";
 
-export function nodeTransport(access: Access, secrets: Secrets, server: string): Transport {
-  const protocol = server.startsWith("https:") ? https : http;
-  const { proxyUrl } = access;
-  const proxyEnv = proxyUrl ? { http_proxy: proxyUrl, https_proxy: proxyUrl } : Deno.env.toObject();
-  const socks = proxyUrl?.startsWith("socks") ? new URL(proxyUrl) : undefined;
-  const options = { keepAlive: true, proxyEnv: socks ? undefined : proxyEnv };
-  const agent = new protocol.Agent(options);
+export function nodeTransport(access: Access, secrets: Secrets, server: URL): Transport {
+  const protocol = server.protocol === "https:" ? https : http;
+  const agent = new protocol.Agent({ keepAlive: true });
   const tls = tlsOptions(access, secrets);
+  const closing = new AbortController();
 
-  async function route(signal: AbortSignal): Promise<https.RequestOptions> {
-    if (!socks) return { ...tls, agent };
-    const url = new URL(server);
-    const host = url.hostname.replace(/[[\]]/g, "");
-    const port = Number(url.port) || (protocol === https ? 443 : 80);
-    const socket = await throughSocks(socks, host, port, signal);
-    const secured = { servername: sentName(host), ...tls, host, socket } as ConnectionOptions;
-    return { createConnection: () => protocol === https ? connect(secured) : socket };
+  const proxy = proxyFor(server, access.proxyUrl);
+  if (proxy) {
+    const host = hostOf(server);
+    const options = { servername: sentName(host), ...tls, host } as ConnectionOptions;
+    agent.createConnection = (_options, onOpen): undefined =>
+      void tunnel(proxy, server, secrets.authority, closing.signal)
+        .then((socket) => protocol === https ? connect({ ...options, socket }) : socket)
+        .then((socket) => onOpen!(null, socket), (error) => onOpen!(error, undefined!));
   }
 
   return {
-    async send(url, { method, headers, body, signal }): Promise<Incoming> {
-      const options = { ...await route(signal), method, headers, signal };
-      return new Promise((resolve, reject) => {
-        // A request that still waits for its proxy does not hear the signal.
+    send: (url, { method, headers, body, signal }) =>
+      new Promise((resolve, reject) => {
+        // A request that still waits for its tunnel does not hear the signal.
         signal.addEventListener("abort", () => reject(signal.reason));
-        protocol.request(url, options)
+        protocol.request(url, { ...tls, agent, method, headers, signal })
           .on("response", (response) => resolve(incoming(response)))
           .on("error", reject)
           .end(body);
-      });
-    },
+      }),
     close(): void {
+      closing.abort();
       agent.maxFreeSockets = 0;
       for (const idle of Object.values(agent.freeSockets).flat()) idle?.destroy();
     },

@@ -39,3 +39,41 @@ export function pause(ms: number, signal: AbortSignal): Promise<void> {
     }
   });
 }
+
+/** A timer this late shows that we were busy ourselves, and may have bytes yet to read. */
+const LATE_MS = 250;
+
+/** Calls `onSilence` once nothing has been heard for `patienceMs`. */
+export class SilenceTimer {
+  readonly #patienceMs: number;
+  readonly #onSilence: () => void;
+  #quietFrom = performance.now();
+  #timer: ReturnType<typeof setTimeout>;
+
+  constructor(patienceMs: number, onSilence: () => void) {
+    this.#patienceMs = patienceMs;
+    this.#onSilence = onSilence;
+    this.#timer = setTimeout(() => this.#check(), patienceMs);
+  }
+
+  /** Only notes the time: setting a timer for each chunk would slow every change. */
+  heard(): void {
+    this.allow(0);
+  }
+
+  /** Silence does not count for the next `ms`. */
+  allow(ms: number): void {
+    this.#quietFrom = Math.max(this.#quietFrom, performance.now() + ms);
+  }
+
+  stop(): void {
+    clearTimeout(this.#timer);
+  }
+
+  #check(mayBeLate: boolean = true): void {
+    const left = this.#quietFrom + this.#patienceMs - performance.now();
+    if (left > 0) this.#timer = setTimeout(() => this.#check(), left);
+    else if (mayBeLate && left < -LATE_MS) this.#timer = setTimeout(() => this.#check(false), 1000);
+    else this.#onSilence();
+  }
+}

@@ -3,6 +3,7 @@ import { readTextFile } from "../../config/text_file.ts";
 import type { Access } from "./access.ts";
 import type { Secrets } from "./credentials.ts";
 import { causeOf, LinkError } from "./failure.ts";
+import { variablesInterfere } from "./proxy_choice.ts";
 
 const READ_BYTES = 64 * 1024;
 const SYSTEM_BUNDLES = [
@@ -36,9 +37,9 @@ export interface Transport {
   close(): void;
 }
 
-export function openTransport(access: Access, secrets: Secrets): Transport {
+export function openTransport(server: URL, access: Access, secrets: Secrets): Transport {
   const trusted = { ...secrets, authority: secrets.authority ?? systemAuthorities() };
-  let native = access.insecure || access.serverName ? undefined : denoTransport(access, trusted);
+  let native = needsNode(server, access) ? undefined : denoTransport(access, trusted);
   let fallback: Transport | undefined;
   return {
     async send(url, request): Promise<Incoming> {
@@ -51,7 +52,7 @@ export function openTransport(access: Access, secrets: Secrets): Transport {
       }
       const { nodeTransport } = await import("./node_transport.ts");
       request.signal.throwIfAborted();
-      fallback ??= nodeTransport(access, trusted, url);
+      fallback ??= nodeTransport(access, trusted, server);
       return fallback.send(url, request);
     },
     close(): void {
@@ -60,9 +61,13 @@ export function openTransport(access: Access, secrets: Secrets): Transport {
   };
 }
 
+function needsNode(server: URL, { insecure, serverName, proxyUrl }: Access): boolean {
+  return !!(insecure || serverName) || variablesInterfere(server, proxyUrl);
+}
+
 function denoTransport({ proxyUrl }: Access, secrets: Secrets): Transport | undefined {
   // Deno would trust the public authorities beside the cluster's own.
-  Deno.env.set("DENO_TLS_CA_STORE", "");
+  if (Deno.env.get("DENO_TLS_CA_STORE") !== "") Deno.env.set("DENO_TLS_CA_STORE", "");
   let client: Deno.HttpClient;
   try {
     client = Deno.createHttpClient({

@@ -1,0 +1,36 @@
+/** Which proxy leads to a server, by the rules of Go's programs. */
+import { cidrContains, parseAddress, parseCidr } from "../../../rules/address.ts";
+
+export function proxyFor(server: URL, proxyUrl: string | undefined): URL | undefined {
+  if (proxyUrl) return new URL(proxyUrl);
+  const proxy = variable(proxyVariable(server));
+  const exceptions = ["localhost", "127.0.0.0/8", "::1", ...variable("NO_PROXY").split(",")];
+  if (!proxy || exceptions.some((each) => covers(each.trim().toLowerCase(), server))) return;
+  return URL.parse(proxy.includes("://") ? proxy : `http://${proxy}`) ?? undefined;
+}
+
+/** Deno's client applies the variables by rules of its own, even over a proxy that it is given. */
+export function variablesInterfere(server: URL, proxyUrl: string | undefined): boolean {
+  if (proxyFor(server, proxyUrl)) return variable("NO_PROXY") !== "" && proxyUrl !== undefined;
+  return [proxyVariable(server), "ALL_PROXY"].some(variable);
+}
+
+export function hostOf(url: URL): string {
+  return url.hostname.replace(/[[\]]/g, "");
+}
+
+function covers(exception: string, server: URL): boolean {
+  const host = hostOf(server);
+  const [address, range] = [parseAddress(host), parseCidr(exception)];
+  if (address && range) return cidrContains(range, address);
+  if (exception === "*" || exception === host || exception === server.host) return true;
+  return !address && exception !== "" && host.endsWith(exception.replace(/^\*?\.?/, "."));
+}
+
+function variable(name: string): string {
+  return Deno.env.get(name) || Deno.env.get(name.toLowerCase()) || "";
+}
+
+function proxyVariable(server: URL): string {
+  return server.protocol === "https:" ? "HTTPS_PROXY" : "HTTP_PROXY";
+}
