@@ -19,7 +19,7 @@ if (!isIsolated()) {
   Deno.exit(await runIsolated(import.meta.url, Deno.args));
 }
 
-// This needs the npm packages, which are there only now.
+// The lab opens the C library as it loads, which on another system would hide the advice above.
 const { benchmark } = await import("./benchmark.ts");
 const rows = await benchmark(options);
 Deno.exit(rows.some(({ failure }) => failure) ? 1 : 0);

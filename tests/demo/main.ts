@@ -9,7 +9,7 @@ if (!isIsolated()) {
   Deno.exit(await runIsolated(import.meta.url));
 }
 
-// These need the npm packages, which are there only now.
+// The lab opens the C library as it loads, which on another system would hide the advice above.
 const { address, startLab, until } = await import("../lab/mod.ts");
 
 const [CLUSTER_IP, NODE_PORT, REQUESTS] = ["10.96.0.80", 30080, 90];

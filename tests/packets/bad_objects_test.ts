@@ -188,6 +188,19 @@ for (const order of ["oldest", "newest"]) {
   });
 }
 
+Deno.test("of two Services of one age, the same one wins in either order of arrival", async () => {
+  const twins = [["one", "a1"], ["other", "b1"]].map(([name, host]) =>
+    service(name, { endpoints: [host], externalIPs: both(LB), metadata: born(2020) })
+  );
+  const winners = [];
+  for (const order of [twins, twins.toReversed()]) {
+    await using lab = await startLab(order[0]);
+    await lab.settle(order[1]);
+    for (const family of FAMILIES) winners.push(...await lab.reached("ext", LB, { family }));
+  }
+  assert.match(winners.join(), /^([ab]1),\1,\1,\1$/);
+});
+
 Deno.test("a cluster IP beats an older claim, which takes over when it goes", async () => {
   const externalIPs = FAMILIES.map((family) => clusterIp("web", family));
   await using lab = await startLab(

@@ -49,6 +49,18 @@ Deno.test("a stop leaves the rules, and a restart updates them with no gap", asy
   assert.equal(await lab.sh("node-a", "nft list ruleset"), before);
 });
 
+Deno.test("a restart brings both families up to date in one transaction", async () => {
+  await using lab = await startLab([VARIETY, service("doomed", { endpoints: ["a2"] })]);
+  await lab.agent.stop();
+  await lab.remove("doomed");
+  await lab.apply(service("new", { endpoints: ["b2"] }));
+  const commits = await commitsDuring(lab, async () => {
+    await lab.agent.start();
+    await expectPackets(lab, [["a3", "new", "b2"], ["a3", "doomed", "dropped"]]);
+  });
+  assert.equal(commits.length, 1, commits.join("---"));
+});
+
 Deno.test("nothing is removed while the first list has not come", async () => {
   await using lab = await startLab(VARIETY);
   await lab.agent.stop();

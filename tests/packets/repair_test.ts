@@ -143,6 +143,21 @@ Deno.test("repair keeps the affinity that the kernel still has", async () => {
   assert.deepEqual(await ask("sticky"), chosen);
 });
 
+Deno.test("repair and restart keep the counters that the kernel still has", async () => {
+  const options = { config, flags: ["--service-counters"] };
+  await using lab = await startLab(VARIETY, options);
+  const counted = async () =>
+    (await lab.agent.metrics()).match(/^edgeproxy_service_connections_total.*"web".* (\d+)$/m)?.[1];
+  await lab.tally("a3", "web", { count: 7 });
+  await until(counted, "7");
+  const intact = await kernelRules();
+  await nft(lab, "flush table ip edgeproxy");
+  await holdsRules(intact);
+  await lab.agent.start(options);
+  await lab.tally("ext", LB, { count: 3, family: 6 });
+  await until(counted, "10");
+});
+
 Deno.test("flows that began while the rules were missing are swept", async () => {
   await using lab = await startLab(VARIETY, { config });
   // Another program's NAT keeps connection tracking on while edgeproxy's tables are gone.

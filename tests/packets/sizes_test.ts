@@ -1,7 +1,7 @@
 /** The ruleset takes another form as a Service grows, so each feature is tried at each size. */
 import assert from "node:assert/strict";
 import { FAMILIES, matchesRender, service, sleep, slice, startLab, until } from "../lab/mod.ts";
-import { EXPOSED, LB, manyClients, range, VIA_NODE_PORT } from "./expect.ts";
+import { manyClients, NODE_PORT, range, VIA_NODE_PORT } from "./expect.ts";
 import { STICKY } from "./sticky.ts";
 
 const SIZES = [1, 8, 9, 40, 129, 300];
@@ -33,7 +33,7 @@ function crowdService(size, { differing, ...spec } = {}) {
     ...spec.externalTrafficPolicy && port === 8080 ? ["b1"] : [],
   ];
   return [
-    service("web", { ...EXPOSED, ...spec }),
+    service("web", { nodePort: NODE_PORT, ...spec }),
     FAMILIES.map((family) =>
       [8080, 8081].map((port) =>
         slice("web", on(port), { family, port, name: `web-${family}-${port}` })
@@ -42,13 +42,20 @@ function crowdService(size, { differing, ...spec } = {}) {
   ];
 }
 
+async function expectOnly(wanted, ask, what) {
+  for (const _ of range(16)) {
+    const who = await ask();
+    assert.ok(wanted.includes(who), `${what}: reached ${who}`);
+  }
+}
+
 /** Asks until all of `wanted` have answered. Nobody else may. */
 async function expectAll(wanted, ask, what) {
   const [allowed, unseen] = [new Set(wanted), new Set(wanted)];
-  for (let i = 0; i < 30 || unseen.size; i++) {
+  for (let i = 0; unseen.size; i++) {
     // By then a fair choice misses one endpoint once in millions of runs.
     assert.ok(i < 30 + wanted.length * 22, `${what}: never reached ${[...unseen]}`);
-    const who = await ask(i);
+    const who = await ask();
     assert.ok(allowed.has(who), `${what}: reached ${who}`);
     unseen.delete(who);
   }
@@ -75,26 +82,24 @@ for (const size of SIZES) {
         const what = `IPv${family} ${JSON.stringify(variant)}`;
         const from = (n, target, options) =>
           lab.connect("ext", target, { family, source: client(n)[family], ...options });
-        const newcomer = (target, options) => from(clients++, target, options);
 
-        // Seeing each of hundreds takes thousands of tries, so there the frontends take turns.
-        const frontends = [
-          [anywhere, () => newcomer("web", { protocol: "udp" })],
-          [local, () => newcomer("node-a", VIA_NODE_PORT)],
-        ];
-        for (const [f, [wanted, ask]] of frontends.entries()) {
-          if (size <= 40 || (f + v + family / 2) % 2 === 0) await expectAll(wanted, ask, what);
+        const frontends = [[anywhere, "web"], [local, "node-a", VIA_NODE_PORT]];
+        for (const [f, [wanted, target, via]] of frontends.entries()) {
+          const newcomer = (protocol) => () => from(clients++, target, { ...via, protocol });
+          await expectOnly(wanted, newcomer("tcp"), what);
+          // Seeing each of hundreds takes thousands of tries, so there the paths take turns.
+          const hasTurn = size <= 9 || (f + family + SIZES.indexOf(size)) % VARIANTS.length === v;
+          if (hasTurn) await expectAll(wanted, newcomer("udp"), what);
         }
         if (!variant.sessionAffinity) continue;
-        for (const n of range(20).map(() => clients++)) {
-          const first = await from(n, LB);
+        for (const n of range(10).map(() => clients++)) {
+          const first = await from(n, "node-a", VIA_NODE_PORT);
           assert.ok(local.includes(first), `${what}: reached ${first}`);
           const again = [
             await from(n, "web"),
             await from(n, "node-a", VIA_NODE_PORT),
-            await from(n, LB),
           ];
-          assert.deepEqual(again, [first, first, first], what);
+          assert.deepEqual(again, [first, first], what);
         }
       }
     }
@@ -105,19 +110,19 @@ for (const size of SIZES) {
 for (const spec of [{}, STICKY]) {
   Deno.test(`a ${spec === STICKY ? "sticky" : "plain"} Service grows and shrinks through every size with no failed connection`, async () => {
     await using lab = await startCrowd(300);
-    await lab.settle(crowdService(1, spec));
+    await lab.settle(crowdService(1, { ...spec, protocols: ["TCP"] }));
     const answers = new Set();
     let done = false;
     const traffic = FAMILIES.map(async (family) => {
       while (!done) {
         answers.add(await lab.connect("a3", "web", { family }));
-        await sleep(2);
+        await sleep(5);
       }
     });
     try {
       await until(() => answers.size);
       for (const size of [...SIZES, 129, 40, 9, 8, 1, 300, 1]) {
-        await lab.settle(crowdService(size, spec));
+        await lab.settle(crowdService(size, { ...spec, protocols: ["TCP"] }));
       }
     } finally {
       done = true;

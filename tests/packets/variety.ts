@@ -32,7 +32,7 @@ table ip edgeproxy-not {
 table inet edgeproxy-too {
 }`;
 
-/** Resolves to the changes that anyone committed to edgeproxy's tables while `action` ran. */
+/** Resolves to each transaction that touched edgeproxy's tables while `action` ran. */
 export async function commitsDuring(lab, action) {
   const file = `${lab.directory}/monitor.log`;
   const monitor = spawnLogged([...enter("node-a"), "nft", "monitor"], file);
@@ -45,9 +45,8 @@ export async function commitsDuring(lab, action) {
     await sees("before");
     await action();
     await sees("after");
-    return Deno.readTextFileSync(file).split("\n").filter((line) =>
-      /ip6? edgeproxy( |$)/.test(line)
-    );
+    return Deno.readTextFileSync(file).split(/^# new generation.*/m)
+      .filter((changes) => /ip6? edgeproxy\s/.test(changes));
   } finally {
     monitor.kill();
     await monitor.status;
