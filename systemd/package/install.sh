@@ -66,7 +66,7 @@ install_program() {
       rm -rf "$home/new"
       fail "this release does not run here. It needs glibc, and this machine is $(uname -m)"
     fi
-    sync
+    sync -f "$home/new" 2>/dev/null || sync
     rm -rf "${home:?}/$id"
     mv "$home/new" "$home/$id"
     changed=yes

@@ -1,0 +1,113 @@
+/** A real kubelet and containerd on the lab's node-a, with a scheduler and the controllers for them. */
+import { address, enter, kubeBinary, must, until } from "../lab/mod.ts";
+import { signal, spawnLogged } from "../lab/shell.ts";
+import { artifacts } from "./artifacts.ts";
+import { PAUSE_IMAGE } from "./image.ts";
+import { PATIENTLY } from "./machine.ts";
+
+/** The kubelet sets these for the whole machine, unless it finds them set. */
+const KUBELET_SYSCTLS = {
+  "vm/overcommit_memory": 1,
+  "vm/panic_on_oom": 0,
+  "kernel/panic": 10,
+  "kernel/panic_on_oops": 1,
+  "kernel/keys/root_maxkeys": 1000000,
+  "kernel/keys/root_maxbytes": 25000000,
+};
+
+/** In this test file's mount namespace, hides all that a kubelet or a host path would write. */
+function shieldMachine() {
+  const masks = Object.entries(KUBELET_SYSCTLS).map(([name, value], i) =>
+    `echo ${value} >mask${i}; mount --bind mask${i} /proc/sys/${name}`
+  );
+  const script = `
+    mount --bind /proc/sys /proc/sys; mount -o remount,bind,ro /proc/sys
+    ${masks.join("\n")}
+    for folder in /etc /usr/lib; do
+      mkdir -p upper$folder work$folder
+      mount -t overlay -o lowerdir=$folder,upperdir=$PWD/upper$folder,workdir=$PWD/work$folder none $folder
+    done
+    for folder in /var/lib /var/log; do mount -t tmpfs tmpfs $folder; done
+    rm -rf /etc/cni /etc/edgeproxy
+    mount --make-rshared /`;
+  return must(["sh", "-ec", script], { cwd: Deno.makeTempDirSync() });
+}
+
+function containerdConfig(folder) {
+  return `version = 2
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "${PAUSE_IMAGE}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+[plugins."io.containerd.grpc.v1.cri".cni]
+conf_dir = "${folder}/cni"
+`;
+}
+
+async function kubeletConfig(folder) {
+  return JSON.stringify({
+    apiVersion: "kubelet.config.k8s.io/v1beta1",
+    kind: "KubeletConfiguration",
+    containerRuntimeEndpoint: "unix:///run/containerd/containerd.sock",
+    staticPodPath: `${folder}/static`,
+    volumePluginDir: `${folder}/plugins`,
+    fileCheckFrequency: "1s",
+    resolvConf: "",
+    failSwapOn: false,
+    oomScoreAdj: 0,
+    maxOpenFiles: Number(await must(["sh", "-c", "ulimit -Hn"])),
+    makeIPTablesUtilChains: false,
+    protectKernelDefaults: true,
+    imageGCHighThresholdPercent: 100,
+    evictionHard: { "memory.available": "10Mi" },
+    authentication: { anonymous: { enabled: true }, webhook: { enabled: false } },
+    authorization: { mode: "AlwaysAllow" },
+  });
+}
+
+export const ctr = (...args) => must(["ctr", "--namespace=k8s.io", ...args]);
+
+/** All of it ends with the test file's namespaces. */
+export async function startKubelet(api, kubeconfig) {
+  await shieldMachine();
+  const folder = Deno.makeTempDirSync();
+  const start = (name, argv) => spawnLogged(argv, `${folder}/${name}.log`);
+  for (const name of ["cni", "static"]) Deno.mkdirSync(`${folder}/${name}`);
+  Deno.writeTextFileSync(`${folder}/containerd.toml`, containerdConfig(folder));
+  Deno.writeTextFileSync(`${folder}/kubelet.json`, await kubeletConfig(folder));
+
+  const common = [`--kubeconfig=${kubeconfig}`, "--leader-elect=false", "--secure-port=0"];
+  start("scheduler", [kubeBinary("kube-scheduler"), ...common]);
+  start("controllers", [
+    ...[kubeBinary("kube-controller-manager"), ...common, `--root-ca-file=${api.caFile}`],
+    "--controllers=daemonset,serviceaccount,root-ca-cert-publisher,garbagecollector",
+  ]);
+  start("containerd", [...enter("node-a"), "containerd", `--config=${folder}/containerd.toml`]);
+  await until(() => ctr("version"), /Server/, PATIENTLY);
+  for (const name of ["image", "pause"]) {
+    await ctr("images", "import", `${artifacts().work}/${name}.tar`);
+  }
+  const launch = () =>
+    start("kubelet", [
+      ...[...enter("node-a"), kubeBinary("kubelet"), `--config=${folder}/kubelet.json`],
+      ...[`--kubeconfig=${kubeconfig}`, "--hostname-override=node-a"],
+      `--node-ip=${address("node-a")}`,
+    ]);
+  let kubelet = launch();
+  return {
+    staticPods: `${folder}/static`,
+    /** Ends the kubelet and every container, and starts the kubelet again after `whileDown`. */
+    async reboot(whileDown) {
+      signal(kubelet, "SIGKILL");
+      await kubelet.status;
+      const tasks = async () => (await ctr("tasks", "list", "--quiet")).split("\n").filter(Boolean);
+      // The container that shares a killed sandbox may be gone before its turn.
+      for (const id of await tasks()) await ctr("tasks", "kill", "-s", "KILL", id).catch(() => {});
+      await until(tasks, [], PATIENTLY);
+      await whileDown();
+      kubelet = launch();
+    },
+    log: () => Deno.readTextFileSync(`${folder}/kubelet.log`).slice(-4000),
+  };
+}

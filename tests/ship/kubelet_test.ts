@@ -1,0 +1,175 @@
+/** The image under a real kubelet: each test goes on from where the last one ended. */
+import assert from "node:assert/strict";
+import { load, loadAll } from "js-yaml";
+import {
+  API_ADDRESS,
+  kubeBinary,
+  must,
+  service,
+  startApiServer,
+  startLab,
+  until,
+} from "../lab/mod.ts";
+import { artifacts, IMAGE } from "./artifacts.ts";
+import { ctr, startKubelet } from "./kubelet.ts";
+import { administrator, overlay, rendered } from "./kustomize.ts";
+import { configuration, manifestOf, ONLY_NET_ADMIN, PATIENTLY, statusField } from "./machine.ts";
+import { rootPath } from "./root_filesystems.ts";
+
+const { release } = artifacts();
+const api = await startApiServer({
+  flags: ["--allow-privileged", "--kubelet-preferred-address-types=InternalIP"],
+});
+const lab = await startLab([service("web", { endpoints: ["b1"] })], { api, start: false });
+const { kubeconfig, kubectl } = administrator(api);
+const kubelet = await startKubelet(api, kubeconfig);
+
+const serves = (name = "web") => until(() => lab.connect("a1", name), "b1", PATIENTLY);
+const pods = async () => JSON.parse(await kubectl("get", "pods", "-o", "json")).items;
+const inAgent = (...argv) => kubectl("exec", "ds/edgeproxy", "-c", "edgeproxy", "--", ...argv);
+const tables = () => lab.sh("node-a", "nft list tables");
+
+/** Until the node has registered, a DaemonSet with no pod counts as rolled out. */
+async function rolledOut(name) {
+  const wanted = "jsonpath={.status.desiredNumberScheduled}";
+  await until(() => kubectl("get", "ds", name, "-o", wanted), "1", PATIENTLY);
+  await kubectl("rollout", "status", "ds", name, "--timeout=150s");
+}
+
+async function removeDaemonSet(...which) {
+  await kubectl("delete", ...which);
+  await until(pods, [], PATIENTLY);
+}
+
+function test(name, body) {
+  Deno.test(name, { sanitizeOps: false, sanitizeResources: false }, async () => {
+    try {
+      await body();
+    } catch (error) {
+      const logs = await must(["sh", "-c", "tail -n 30 /var/log/pods/*/*/*.log || true"]);
+      console.log(await kubectl("get", "events").catch(String), logs, kubelet.log());
+      throw error;
+    }
+  });
+}
+
+const site = await overlay({ data: { "api-servers": api.url, "config.yaml": configuration() } });
+
+test("the DaemonSet rolls out, its initContainer exits 0, and a Service answers", async () => {
+  const { data } = (await rendered(site)).find(({ kind }) => kind === "ConfigMap");
+  assert.equal(load(data["config.yaml"]).conntrack.maxPerCore, 0, "setup may size no table here");
+  await kubectl("apply", "-k", site);
+  await rolledOut("edgeproxy");
+  const [{ status }] = await pods();
+  assert.equal(status.initContainerStatuses[0].state.terminated.exitCode, 0);
+  assert.equal(status.containerStatuses[0].restartCount, 0);
+  assert.equal(await lab.connect("a1", "web"), "b1");
+  assert.equal((await lab.get("node-b", "node-a", 10256, "/livez")).status, 200);
+  assert.doesNotMatch(await kubectl("logs", "ds/edgeproxy", "-c", "edgeproxy"), /forbidden/i);
+});
+
+test("the agent's effective capabilities are NET_ADMIN alone, and its root is read-only", async () => {
+  const read = 'while read -r line; do echo "$line"; done </proc/1/$0';
+  assert.equal(statusField(await inAgent("sh", "-c", read, "status"), "CapEff"), ONLY_NET_ADMIN);
+  assert.match(await inAgent("sh", "-c", read, "mounts"), /^\S+ \/ \S+ ro,/m);
+});
+
+test("the image crashes no older nft on the host, and a newer one's sets do not crash it", async () => {
+  const nft = (root, command) => lab.sh("node-a", `chroot ${rootPath(root)} nft '${command}'`);
+  assert.match(await nft("debian12", "list ruleset"), /table ip edgeproxy/);
+  await nft("debian13", "table ip firewall { set banned { type ipv4_addr; }; }");
+  await lab.apply(service("later", { endpoints: ["b1"] }));
+  await serves("later");
+  await nft("debian13", "delete table ip firewall");
+  assert.equal((await pods())[0].status.containerStatuses[0].restartCount, 0);
+});
+
+test("kubectl exec reaches the agent's status", async () => {
+  assert.match(await until(() => inAgent("edgeproxy", "status"), Boolean, PATIENTLY), /node-a/);
+});
+
+test("rolling updates fail no connection", async () => {
+  const created = async ({ containerID }) =>
+    Date.parse(JSON.parse(await ctr("containers", "info", containerID.split("//")[1])).CreatedAt);
+  const costs = [];
+  await lab.unbroken("a1", "web", async () => {
+    for (let round = 0; round < 3; round++) {
+      await kubectl("rollout", "restart", "ds/edgeproxy");
+      await rolledOut("edgeproxy");
+      const { status } = (await pods()).find(({ metadata }) => !metadata.deletionTimestamp);
+      const [[setup], [agent]] = [status.initContainerStatuses, status.containerStatuses];
+      costs.push(await created(agent) - await created(setup));
+    }
+  }, { timeoutMs: 5000 });
+  console.log(`The initContainer added ${costs.join(", ")} ms to the pod's start`);
+});
+
+test("the clean-up DaemonSet removes the rules and the saved state", async () => {
+  await removeDaemonSet("-k", site);
+  assert.match(await tables(), /edgeproxy/);
+  assert.notDeepEqual([...Deno.readDirSync("/var/lib/edgeproxy")], []);
+  await kubectl("apply", "-k", `${release}/container/cleanup`);
+  await rolledOut("edgeproxy-cleanup");
+  assert.equal(await tables(), "");
+  assert.deepEqual([...Deno.readDirSync("/var/lib/edgeproxy")], []);
+  await removeDaemonSet("-k", `${release}/container/cleanup`);
+});
+
+test("kubeadm's own manifests work with the image changed", async () => {
+  const folder = Deno.makeTempDirSync();
+  const kubeadm = { apiVersion: "kubeadm.k8s.io/v1beta4" };
+  const documents = [
+    { ...kubeadm, kind: "InitConfiguration", localAPIEndpoint: { advertiseAddress: API_ADDRESS } },
+    { ...kubeadm, kind: "ClusterConfiguration", kubernetesVersion: "v1.34.3" },
+    JSON.parse(configuration({ mode: "" })),
+  ];
+  Deno.writeTextFileSync(
+    `${folder}/init.yaml`,
+    documents.map((each) => JSON.stringify(each)).join("\n---\n"),
+  );
+  const objects = loadAll(
+    await must([
+      ...[kubeBinary("kubeadm"), "init", "phase", "addon", "kube-proxy", "--print-manifest"],
+      ...[`--config=${folder}/init.yaml`, `--kubeconfig=${kubeconfig}`],
+    ]),
+  ).filter(Boolean);
+  const ofKind = (wanted) => objects.find(({ kind }) => kind === wanted);
+  assert.equal(load(ofKind("ConfigMap").data["config.conf"]).conntrack.maxPerCore, 0);
+  ofKind("DaemonSet").spec.template.spec.containers[0].image = IMAGE;
+  Deno.writeTextFileSync(`${folder}/addon.json`, manifestOf(objects));
+
+  await kubectl("apply", "-f", `${folder}/addon.json`);
+  await rolledOut("kube-proxy");
+  await serves();
+});
+
+test("the image can remove what kube-proxy left in iptables-legacy", async () => {
+  await lab.sh(
+    "node-a",
+    "iptables-legacy -t nat -N KUBE-SERVICES; iptables-legacy -t nat -A OUTPUT -j KUBE-SERVICES",
+  );
+  await kubectl("exec", "ds/kube-proxy", "--", "edgeproxy", "cleanup", "--kube-proxy");
+  assert.doesNotMatch(await lab.sh("node-a", "iptables-legacy-save"), /KUBE-SERVICES/);
+  await removeDaemonSet("ds/kube-proxy");
+});
+
+test("the static pod serves from the host's kubeconfig, and starts again with no API server", async () => {
+  await lab.sh("node-a", "nft flush ruleset");
+  const cluster = { "certificate-authority": "ca.crt" };
+  await must(["install", "-Dm600", api.caFile, "/etc/edgeproxy/ca.crt"]);
+  await must([
+    "install",
+    "-m600",
+    api.writeKubeconfig("static", { cluster }),
+    "/etc/edgeproxy/kubeconfig",
+  ]);
+  Deno.writeTextFileSync("/etc/edgeproxy/config.yaml", configuration());
+  const manifest = `${kubelet.staticPods}/edgeproxy.yaml`;
+  Deno.copyFileSync(`${release}/container/static-pod/edgeproxy.yaml`, manifest);
+  await serves();
+  await until(() => [...Deno.readDirSync("/var/lib/edgeproxy")].length, Boolean, PATIENTLY);
+
+  await api.stop();
+  await kubelet.reboot(() => lab.sh("node-a", "nft flush ruleset"));
+  await serves();
+});

@@ -1,0 +1,51 @@
+import { must, run, signal, spawnLogged } from "../lab/shell.ts";
+import { until } from "../lab/until.ts";
+import { machine, PATIENTLY } from "./machine.ts";
+import { scratchRoot } from "./root_filesystems.ts";
+
+/** These would write settings of the whole machine, or wait for a terminal. */
+const MASKED = ["systemd-sysctl", "systemd-binfmt", "systemd-modules-load", "console-getty"];
+
+const firstChild = (pid) => Deno.readTextFileSync(`/proc/${pid}/task/${pid}/children`).trim();
+
+/** Debian 13 with systemd as process 1, in the network of one of the lab's hosts. */
+export async function startContainer(host) {
+  const root = await scratchRoot("debian13");
+  await must(["systemctl", `--root=${root}`, "mask", ...MASKED]);
+  Deno.writeTextFileSync(`${root}/etc/hostname`, host);
+  const logFile = Deno.makeTempFileSync();
+  let nspawn, init;
+
+  const node = machine((script) =>
+    run([
+      ...["nsenter", `--target=${init}`, "--mount", "--uts", "--ipc", "--net", "--pid", "--root"],
+      ...["--wd", "env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin", "sh", "-ec", script],
+    ])
+  );
+
+  async function boot() {
+    nspawn = spawnLogged([
+      ...["systemd-nspawn", "--boot", `--directory=${root}`, `--machine=${host}`],
+      ...[`--network-namespace-path=/run/netns/${host}`, "--capability=CAP_NET_ADMIN"],
+      ...["--register=no", "--keep-unit", "--console=pipe", "--link-journal=no"],
+      ...["--resolv-conf=off", "--timezone=off"],
+    ], logFile);
+    const state = async () => {
+      init = firstChild(nspawn.pid);
+      if (Deno.readTextFileSync(`/proc/${init}/comm`) !== "systemd\n") return "not started";
+      return (await node.trySh("systemctl is-active multi-user.target")).output;
+    };
+    await until(state, "active\n", PATIENTLY).catch((error) => {
+      throw new Error(`${error.message}\n${Deno.readTextFileSync(logFile)}`);
+    });
+  }
+
+  /** nspawn turns SIGTERM into an orderly shutdown. */
+  async function powerOff() {
+    signal(nspawn, "SIGTERM");
+    await nspawn.status;
+  }
+
+  await boot();
+  return { ...node, root, boot, powerOff };
+}

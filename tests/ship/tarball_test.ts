@@ -1,0 +1,120 @@
+import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { must, ROOT, run, service, startLab } from "../lab/mod.ts";
+import { artifacts, formOf, tarballIn, VERSION } from "./artifacts.ts";
+import { configuration, machine, manifestOf } from "./machine.ts";
+import { bind, scratchRoot } from "./root_filesystems.ts";
+
+const { work, release, tarball } = artifacts();
+
+/** Installs from a tarball, and removes the unpacked files. */
+async function install(from, prefix) {
+  const script = 'tar -xzf "$0"; ./*/install.sh --no-systemd --prefix "$1"; rm -r ./*';
+  return await must(["sh", "-ec", script, from, prefix], { cwd: Deno.makeTempDirSync() });
+}
+
+async function assertServes(prefix) {
+  const command = [`${prefix}/bin/edgeproxy`];
+  await using lab = await startLab([service("web", { endpoints: ["b1"] })], { command });
+  assert.equal(await lab.connect("a1", "web"), "b1");
+  assert.equal((await lab.agent.stop()).code, 0, "SIGTERM reaches the agent itself");
+}
+
+const listing = (folder) => must(["find", folder, "!", "-type", "d", "-printf", "%P %T@ %i\n"]);
+
+Deno.test("the tarball has its form in its name, checksums, and all that a node needs", async () => {
+  assert.ok(tarball.endsWith(`/edgeproxy-${VERSION}-x86_64-${formOf(tarball)}.tar.gz`));
+  assert.equal(existsSync(`${release}/deno`), formOf(tarball) === "portable");
+  await must(["sha256sum", "-c", `${tarball}.sha256`], { cwd: work });
+  const checked = await must(["sha256sum", "-c", "SHA256SUMS"], { cwd: release });
+  const units = ["systemd/edgeproxy.service", "systemd/edgeproxy-setup.service"];
+  for (const file of ["edgeproxy", "install.sh", "systemd/config.example.yaml", ...units]) {
+    assert.ok(checked.includes(`\n${file}: OK`), file);
+  }
+  const licences = Deno.readTextFileSync(`${release}/THIRD-PARTY-LICENSES`);
+  for (const name of ["Deno", "commander", "js-yaml", "zod", "@logtape/logtape"]) {
+    assert.match(licences, new RegExp(`^${name} \\d[^]*?Copyright`, "m"));
+  }
+});
+
+Deno.test("an unpacked tarball installs under a prefix and serves a Service", async () => {
+  const prefix = Deno.makeTempDirSync();
+  await install(tarball, prefix);
+  await assertServes(prefix);
+});
+
+Deno.test("clones from a git URL give one and the same tarball, which serves a Service", async () => {
+  const tarballs = [];
+  for (const [folder, umask] of [["one", "022"], ["another/clone", "077"]]) {
+    const cwd = Deno.makeTempDirSync();
+    const script = `umask ${umask}; git clone --quiet "file://$0" ${folder}; cd ${folder}
+      deno task release --out "$1"; rm -rf "$PWD"`;
+    await must(["sh", "-ec", script, ROOT, cwd], { cwd, timeoutMs: 300_000 });
+    tarballs.push(tarballIn(cwd));
+  }
+  await must(["cmp", ...tarballs]);
+  const prefix = Deno.makeTempDirSync();
+  await install(tarballs[0], prefix);
+  await assertServes(prefix);
+});
+
+Deno.test("installing twice changes nothing, and an edited configuration goes only with --purge", async () => {
+  const prefix = Deno.makeTempDirSync();
+  const config = `${prefix}/etc/edgeproxy/config.yaml`;
+  await install(tarball, prefix);
+  const unit = Deno.readTextFileSync(`${prefix}/lib/systemd/system/edgeproxy.service`);
+  assert.ok(unit.includes(`ExecStart=${prefix}/bin/edgeproxy --config=${config}`), unit);
+
+  Deno.writeTextFileSync(config, configuration());
+  const before = await listing(prefix);
+  assert.match(await install(tarball, prefix), /Already in/);
+  assert.equal(await listing(prefix), before);
+
+  await must([`${prefix}/lib/edgeproxy/current/install.sh`, "--uninstall", "--no-systemd"]);
+  assert.match(await listing(prefix), /^etc\/edgeproxy\/config.yaml .*\n$/);
+  await must([`${release}/install.sh`, "--uninstall", "--purge", `--prefix=${prefix}`]);
+  assert.equal(await listing(prefix), "");
+});
+
+Deno.test("a damaged release or a bad prefix is refused before anything is written", async () => {
+  const cwd = Deno.makeTempDirSync();
+  await must(["sh", "-ec", 'cp -r "$0" damaged; echo >>damaged/edgeproxy', release], { cwd });
+  const damaged = await run([`${cwd}/damaged/install.sh`, "--prefix", `${cwd}/prefix`]);
+  assert.equal(damaged.code, 1);
+  assert.match(damaged.stderr, /does not match its SHA256SUMS/);
+  for (const prefix of ["prefix", `${cwd}/prefix with space`]) {
+    assert.equal((await run([`${release}/install.sh`, "--prefix", prefix], { cwd })).code, 2);
+  }
+  assert.deepEqual([...Deno.readDirSync(cwd)].map(({ name }) => name), ["damaged"]);
+});
+
+Deno.test("on a read-only node with no libnftables, only running fails, and names the package", async () => {
+  const root = await scratchRoot("bare");
+  for (const folder of ["/proc", "/dev"]) await bind(root, folder);
+  await bind(root, release, "/mnt");
+  const node = machine((script) =>
+    run([
+      "env",
+      "-i",
+      "PATH=/usr/local/bin:/usr/bin",
+      "/usr/sbin/chroot",
+      root,
+      "sh",
+      "-ec",
+      script,
+    ])
+  );
+  assert.match(await node.sh("/mnt/install.sh"), /libnftables not installed/);
+  Deno.writeTextFileSync(
+    `${root}/web.json`,
+    manifestOf(service("web", { clusterIP: "10.96.0.7" })),
+  );
+  await must(["mount", "-o", "remount,bind,ro", root]);
+
+  assert.match(await node.sh("edgeproxy --help"), /Usage/);
+  assert.match(await node.sh("edgeproxy --version"), /^edgeproxy \d/);
+  assert.match(await node.sh("edgeproxy render --manifests /web.json"), /10\.96\.0\.7/);
+  const agent = await node.trySh("exec edgeproxy --manifests /web.json --conntrack-max-per-core=0");
+  assert.notEqual(agent.code, 0);
+  assert.match(agent.output, /libnftables1/);
+});
