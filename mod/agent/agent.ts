@@ -16,6 +16,7 @@ import { type Commit, UnsuitableKernel } from "./committer.ts";
 import { Feed } from "./feed.ts";
 import { FlowSweeper } from "./flow_sweeper.ts";
 import { startInspection } from "./inspection.ts";
+import { MemoryRelease } from "./memory.ts";
 import { NodePorts } from "./node_ports.ts";
 import { OfflineProbes } from "./offline_probes.ts";
 import { ProblemLog } from "./problem_log.ts";
@@ -38,6 +39,7 @@ export class Agent implements Inspectable {
     this.#feed.report(problem);
   });
   readonly #probes = new OfflineProbes(this, (withdrawn) => this.#proxier?.withdraw(withdrawn));
+  readonly #memory = new MemoryRelease();
   readonly #ended = Promise.withResolvers<void>();
   readonly #health: Health;
   readonly #nodePorts: NodePorts;
@@ -141,6 +143,7 @@ export class Agent implements Inspectable {
   #newFeed(settings: Settings): Feed {
     return new Feed(settings, (kind, count) => {
       this.#metrics.queued(kind, count);
+      if (count > 1) this.#memory.request();
       this.#proxier?.sourceChanged();
     });
   }
@@ -158,6 +161,8 @@ export class Agent implements Inspectable {
       this.#nodePorts.after(commit, ruleset);
       this.#problems.after(commit, ruleset, this.#feed.isCluster && !this.#feed.saved);
     } else this.#nodePorts.openAll(ruleset);
+    if (commit?.scope === "partial") this.#memory.postpone();
+    else this.#memory.request();
     if (this.#hasRules) return;
     this.#hasRules = true;
     this.supervision.ready();

@@ -74,7 +74,7 @@ export class Committer {
   }
 
   async #commitInFull(ruleset: Ruleset, suspects: ReadonlySet<string>): Promise<Commit> {
-    while (true) {
+    for (let attempt = 1;; attempt++) {
       const distrustRules = this.#doubt?.distrustRules ?? false;
       // Cleared first, so that damage done during this commit leads to another.
       this.#doubt = undefined;
@@ -83,6 +83,8 @@ export class Committer {
         commit = { scope: "full", ...await this.writer.reconcile(ruleset, distrustRules) };
       });
       if (succeeded) return commit;
+      // Most likely a firewall flushed the ruleset under us, and a search would find nothing.
+      if (attempt === 1) continue;
 
       const fault = await findFault(this.#nft, ruleset, suspects, this.leftOut);
       if (!fault) {

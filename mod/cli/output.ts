@@ -72,5 +72,5 @@ export function print(lines: readonly string[]): void {
 }
 
 export function printJson(value: unknown): void {
-  print([JSON.stringify(value, null, 2)]);
+  print(JSON.stringify(value, null, 2).split("\n").map(escapeControls));
 }

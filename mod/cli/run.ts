@@ -1,12 +1,14 @@
 import { Agent } from "../agent/agent.ts";
 import type { LoadedSettings } from "../config/load.ts";
 import { watchConfig } from "../config/watch.ts";
+import { shareOneHeap } from "../kernel/libc.ts";
 import { log } from "../log/log.ts";
 import { warmUpTls } from "../sources/cluster/warm_up.ts";
 import { BUILD } from "./version.ts";
 
 export async function run(loaded: LoadedSettings): Promise<void> {
   const { settings } = loaded;
+  shareOneHeap();
   if (!settings.manifests) warmUpTls();
   log.info("Starting edgeproxy", { version: BUILD.version, node: settings.rules.nodeName });
 

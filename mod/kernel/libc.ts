@@ -18,6 +18,7 @@ const SYMBOLS = {
   eventfd: { parameters: ["u32", "i32"], result: "i32" },
   eventfd_write: { parameters: ["i32", "u64"], result: "i32" },
   poll: { parameters: ["buffer", "usize", "i32"], result: "i32", nonblocking: true },
+  mallopt: { parameters: ["i32", "i32"], result: "i32", optional: true },
   malloc_trim: { parameters: ["usize"], result: "i32", optional: true },
 } as const satisfies Deno.ForeignLibraryInterface;
 
@@ -58,6 +59,13 @@ export function lastError(what = "System call failed"): SystemError {
 export function checked(result: number, what: string): number {
   if (result < 0) throw lastError(what);
   return result;
+}
+
+const M_ARENA_MAX = -8;
+
+/** Each thread would otherwise get a heap of its own, which `trimHeap` cannot shrink. */
+export function shareOneHeap(): void {
+  libc().mallopt?.(M_ARENA_MAX, 1);
 }
 
 /** Gives freed C heap back to the system: a large transaction leaves many megabytes of it. */

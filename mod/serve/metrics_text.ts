@@ -1,5 +1,7 @@
 /** The name and meaning of each metric. Those that start with kubeproxy_ match kube-proxy's. */
-import { type Metric, Registry } from "prom-client";
+import type { Metric, Registry } from "prom-client";
+// The registry alone: the whole package loads a dozen node: modules, which take 9 MB.
+import BareRegistry from "prom-client/lib/registry.js";
 import { FAMILIES } from "../../rules/model.ts";
 import { FAMILY_LABELS } from "./health.ts";
 import { type Histograms, type MetricFamily, type Sample, single } from "./instruments.ts";
@@ -9,7 +11,7 @@ import { processMetrics } from "./process_metrics.ts";
 const SYNC = "kubeproxy_sync_proxy_rules";
 
 export function formatMetrics(recorded: Recorded, readings: Readings): Promise<string> {
-  const registry = new Registry();
+  const registry: Registry = new BareRegistry();
   const families = [
     ...kubeProxyMetrics(recorded, readings),
     ...ownMetrics(recorded, readings),

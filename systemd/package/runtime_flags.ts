@@ -1,7 +1,12 @@
 /** The Deno that is built with, tested and shipped. */
 export const DENO_VERSION = "2.9.6";
 
-const V8_FLAGS: readonly string[] = ["--expose-gc", "--max-semi-space-size=1"];
+const V8_FLAGS: readonly string[] = [
+  // For mod/agent/memory.ts.
+  "--expose-gc",
+  // The young generation would grow to many times this during a list, and stay so.
+  "--max-semi-space-size=1",
+];
 
 /** Given to `deno compile` and, in the portable form, to `deno run`. */
 export const RUNTIME_FLAGS: readonly string[] = [
