@@ -11,6 +11,8 @@ import { describeError } from "../log/operator_error.ts";
 import type { Commit } from "./committer.ts";
 
 const ENTRIES_A_TRANSACTION = 1000;
+/** A dump of a set that packets are filling can skip entries. */
+const MOST_PASSES = 4;
 
 /**
  * Forgets which clients had an endpoint that has left. The rules already pass such entries over,
@@ -46,7 +48,8 @@ export class AffinitySweeper {
       [this.#checkAll, this.#departed] = [false, new Set()];
       try {
         for (const table of this.#ruleset!.tables) {
-          if (table.set(AFFINITY_SET)) await this.#sweep(table, departed, checkAll);
+          let passes = table.set(AFFINITY_SET) ? MOST_PASSES : 0;
+          while (passes-- && await this.#sweep(table, departed, checkAll));
         }
       } catch (error) {
         // The set may have gone with its last Service; what is left expires by itself.
@@ -56,7 +59,8 @@ export class AffinitySweeper {
     this.#isSweeping = false;
   }
 
-  async #sweep(table: Table, departed: ReadonlySet<string>, checkAll: boolean): Promise<void> {
+  /** Returns how many entries it deleted. */
+  async #sweep(table: Table, departed: ReadonlySet<string>, checkAll: boolean): Promise<number> {
     const { family } = table;
     const tokenOf = ({ key }: { key: string }): string => key.split(FIELD_SEPARATOR)[1];
     let stale = await readElements(
@@ -77,5 +81,6 @@ export class AffinitySweeper {
         [{ family, add: entries }, { family, remove: entries }].flatMap(commandsOf),
       );
     }
+    return stale.length;
   }
 }

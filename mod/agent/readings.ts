@@ -39,9 +39,7 @@ async function connectionCounts(ruleset: Ruleset): Promise<Map<string, number>> 
   const counts = new Map<string, number>();
   for (const { family, claims } of ruleset.tables) {
     for (const set of Object.values(COUNTER_SETS)) {
-      // A dump that meets a resize of the set may give an element twice.
-      const elements = new Map((await readElements(family, set)).map((e) => [e.key, e.packets]));
-      for (const [id, packets = 0] of elements) {
+      for (const { key: id, packets = 0 } of await readElements(family, set)) {
         const service = claims.winner(id)?.service.key;
         if (service) counts.set(service, (counts.get(service) ?? 0) + packets);
       }

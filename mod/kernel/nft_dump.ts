@@ -2,17 +2,14 @@
  * Reading nftables over netlink. A listing through libnftables would cost as much as a load,
  * and would not give rules back as they were written.
  */
-import { addressFromBytes } from "../../rules/address.ts";
-import { FIELD_SEPARATOR } from "../../rules/frontends.ts";
 import type { Family } from "../../rules/model.ts";
 import { TABLE } from "../../rules/names.ts";
-import { PROTOCOL_NUMBERS } from "../../rules/nft.ts";
 import type { HeldChain, HeldSet, HeldTable } from "../../rules/reconcile.ts";
 import { Errno, SystemError } from "./libc.ts";
 import { DumpInterrupted, FAMILY_NUMBERS, NETLINK_NETFILTER } from "./netlink.ts";
 import { netfilterHeader, NetlinkSocket } from "./netlink.ts";
-import { attribute, attributeList, type Attributes, attributes } from "./netlink_message.ts";
-import { networkNumber, padded, text } from "./netlink_message.ts";
+import { attribute, type Attributes, attributes, networkNumber, text } from "./netlink_message.ts";
+import { decodeSet, elementsIn, type HeldElement, SET_NAME, type SetLayout } from "./nft_sets.ts";
 import { Turns } from "./turns.ts";
 
 // From linux/netfilter/nf_tables.h. Attribute 1 of every object is its table's name.
@@ -21,37 +18,10 @@ export const TABLE_NAME = 1;
 const TableAttr = { FLAGS: 2 };
 const ChainAttr = { NAME: 3, HOOK: 4, POLICY: 5, TYPE: 7 };
 const RuleAttr = { CHAIN: 2, USERDATA: 7 };
-const SetAttr = { NAME: 2, FLAGS: 3, KEY_TYPE: 4, DATA_TYPE: 6, DESC: 9 };
-const ElementAttr = { LIST: 3, KEY: 1, DATA: 2, EXPRESSION: 7 };
-const SetFlag = { ANONYMOUS: 1, MAP: 8, TIMEOUT: 0x10, EVAL: 0x20 };
 const DORMANT = 1;
 const ACCEPT = 1;
 const HOOKS = ["prerouting", "input", "forward", "output", "postrouting"];
-const VERDICTS = new Map([[0, "drop"], [1, "accept"], [-3, "jump"], [-4, "goto"]]);
-const VERDICT_TYPE = 0xffffff00;
-const PROTOCOLS = new Map(Object.entries(PROTOCOL_NUMBERS).map(([name, n]) => [Number(n), name]));
 const ATTEMPTS = 5;
-
-interface FieldType {
-  readonly name: string;
-  readonly bytes: number;
-  read(bytes: Uint8Array): string;
-}
-
-/** By nft's own type numbers, six bits of a set's key type each. */
-const FIELD_TYPES = new Map<number, FieldType>([
-  [7, { name: "ipv4_addr", bytes: 4, read: addressFromBytes }],
-  [8, { name: "ipv6_addr", bytes: 16, read: addressFromBytes }],
-  [12, { name: "inet_proto", bytes: 1, read: ([n]) => PROTOCOLS.get(n) ?? String(n) }],
-  [13, { name: "inet_service", bytes: 2, read: (bytes) => String(networkNumber(bytes)) }],
-]);
-const OTHER_TYPE: FieldType = { name: "other", bytes: 0, read: () => "" };
-
-export interface HeldElement {
-  readonly key: string;
-  readonly value?: string;
-  readonly packets?: number;
-}
 
 // Kept open: closing a netfilter socket waits for the kernel's deferred clean-up.
 let sharedSocket: NetlinkSocket | undefined;
@@ -91,13 +61,13 @@ export function readTable(family: Family, withElements = true): HeldTable | unde
     { hook, fingerprints: rules.get(name)?.map(({ comment }) => comment) ?? [] },
   ]);
   const sets = dumpSets(family).map((set): [string, HeldSet] => {
-    const read = withElements && !set.dynamic && !set.unusual ? dumpElements(family, set) : [];
+    const isRead = withElements && !set.dynamic && !set.unusual;
     return [set.name, {
       key: set.key.map(({ name }) => name),
       value: set.value === "verdict" ? set.value : set.value?.name,
       dynamic: set.dynamic,
       unusual: set.unusual,
-      elements: new Map(read.map(({ key, value }) => [key, value])),
+      elements: isRead ? dumpElements(family, set) : new Map(),
     }];
   });
   return { dormant: (flags & DORMANT) !== 0, chains: new Map(chains), sets: new Map(sets) };
@@ -116,14 +86,17 @@ export function readElements(
     const set = dumpSets(family).find((each) => each.name === name);
     if (!set) return [];
     slowSocket ??= new NetlinkSocket(NETLINK_NETFILTER);
-    const kept: HeldElement[] = [];
+    // By key: a set that is resized during a dump gives some elements twice, and may skip some.
+    const kept = new Map<string, HeldElement>();
     const header = netfilterHeader(FAMILY_NUMBERS[family]);
     for await (const messages of slowSocket.slowDump(Get.ELEMENTS, header, ...naming(set))) {
       for (const { body } of messages) {
-        kept.push(...elementsIn(attributes(body, 4), set).filter(keep));
+        for (const each of elementsIn(attributes(body, 4), set).filter(keep)) {
+          kept.set(each.key, each);
+        }
       }
     }
-    return kept;
+    return [...kept.values()];
   });
 }
 
@@ -141,73 +114,26 @@ function dumpChains(family: number, table: string): [string, HeldChain["hook"]][
   });
 }
 
-interface SetLayout extends Pick<HeldSet, "dynamic" | "unusual"> {
-  readonly name: string;
-  readonly key: readonly FieldType[];
-  readonly value?: FieldType | "verdict";
-}
-
 function dumpSets(family: Family): SetLayout[] {
-  return dumpAll(Get.SET, FAMILY_NUMBERS[family], [attribute(TABLE_NAME, TABLE)], (set) => {
-    const flags = networkNumber(set[SetAttr.FLAGS]);
-    if (flags & SetFlag.ANONYMOUS) return undefined;
-    const key: FieldType[] = [];
-    for (let types = networkNumber(set[SetAttr.KEY_TYPE]); types; types >>>= 6) {
-      key.unshift(FIELD_TYPES.get(types & 0x3f) ?? OTHER_TYPE);
-    }
-    const dataType = networkNumber(set[SetAttr.DATA_TYPE]);
-    const value = dataType === VERDICT_TYPE ? "verdict" : FIELD_TYPES.get(dataType) ?? OTHER_TYPE;
-    const dynamic = (flags & SetFlag.TIMEOUT) !== 0;
-    const [, sizeLimit] = attributes(set[SetAttr.DESC]);
-    return {
-      name: text(set[SetAttr.NAME]),
-      key,
-      value: flags & SetFlag.MAP ? value : undefined,
-      dynamic,
-      unusual: (flags & ~(SetFlag.MAP | SetFlag.TIMEOUT | SetFlag.EVAL)) !== 0 ||
-        !key.length || key.includes(OTHER_TYPE) || (!dynamic && networkNumber(sizeLimit) > 0),
-    };
-  });
+  return dumpAll(Get.SET, FAMILY_NUMBERS[family], [attribute(TABLE_NAME, TABLE)], decodeSet);
 }
 
-function dumpElements(family: Family, set: SetLayout): HeldElement[] {
-  return dumpAll(Get.ELEMENTS, FAMILY_NUMBERS[family], naming(set), (m) => elementsIn(m, set))
-    .flat();
+function dumpElements(family: Family, set: SetLayout): HeldSet["elements"] {
+  for (let attempt = 1;; attempt++) {
+    const read = dumpAll(
+      Get.ELEMENTS,
+      FAMILY_NUMBERS[family],
+      naming(set),
+      (m) => elementsIn(m, set),
+    ).flat();
+    const elements = new Map(read.map(({ key, value }) => [key, value]));
+    // Repeats mean that the set was resized meanwhile, and then others were skipped.
+    if (elements.size === read.length || attempt === ATTEMPTS) return elements;
+  }
 }
 
 function naming(set: SetLayout): Uint8Array[] {
-  return [attribute(TABLE_NAME, TABLE), attribute(SetAttr.NAME, set.name)];
-}
-
-function elementsIn(message: Attributes, set: SetLayout): HeldElement[] {
-  return attributeList(message[ElementAttr.LIST]).map((each) =>
-    decodeElement(attributes(each), set)
-  );
-}
-
-function decodeElement(element: Attributes, set: SetLayout): HeldElement {
-  const [, keyBytes] = attributes(element[ElementAttr.KEY]);
-  const [, valueBytes, verdict] = attributes(element[ElementAttr.DATA]);
-  const [, , counter] = attributes(element[ElementAttr.EXPRESSION]);
-  let at = 0;
-  const fields = keyBytes && set.key.map(({ bytes, read }) => {
-    const field = read(keyBytes.subarray(at, at + bytes));
-    at += padded(bytes);
-    return field;
-  });
-  return {
-    // An element with no key is a catch-all.
-    key: fields?.join(FIELD_SEPARATOR) ?? "*",
-    value: set.value === "verdict"
-      ? decodeVerdict(attributes(verdict))
-      : valueBytes && set.value?.read(valueBytes),
-    packets: counter && networkNumber(attributes(counter)[2]),
-  };
-}
-
-function decodeVerdict([, code, chain]: Attributes): string {
-  const verb = VERDICTS.get(networkNumber(code) | 0) ?? "other";
-  return chain ? `${verb} ${text(chain)}` : verb;
+  return [attribute(TABLE_NAME, TABLE), attribute(SET_NAME, set.name)];
 }
 
 /** User data is a run of type, length and value; type 0 is the comment. */
