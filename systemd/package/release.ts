@@ -36,7 +36,7 @@ async function checksums(folder: string, files: readonly string[]): Promise<stri
 async function addCompanions(folder: string): Promise<void> {
   const files = ["systemd/", "container/", "docs/"].flatMap((each) => filesUnder(CHECKOUT, each))
     .filter((file) => !file.startsWith("systemd/package/"));
-  for (const file of ["LICENSE", "README.md", ...files]) {
+  for (const file of ["LICENSE", ...files]) {
     await Deno.mkdir(dirname(`${folder}/${file}`), { recursive: true });
     await Deno.copyFile(`${CHECKOUT}/${file}`, `${folder}/${file}`);
   }

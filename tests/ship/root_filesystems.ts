@@ -2,6 +2,7 @@
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { must, run } from "../lab/shell.ts";
+import { TEST_PACKAGES } from "../lab/tools.ts";
 import { retried } from "./retried.ts";
 
 const CACHE = `${
@@ -25,7 +26,7 @@ const ADD_KERNEL = `chroot "$1" sh -ec '
 const RECIPES = {
   // Stands in for the image debian:trixie-slim, and for a node that has no libnftables.
   bare: ["trixie"],
-  debian13: [`--include=${SYSTEMD},conntrack,iptables,openssl,netbase`, "trixie"],
+  debian13: [`--include=${SYSTEMD},netbase,${Object.values(TEST_PACKAGES)}`, "trixie"],
   debian12: [`--include=${SYSTEMD},busybox-static`, `--customize-hook=${ADD_KERNEL}`, "bookworm"],
 };
 

@@ -16,7 +16,6 @@ const PACKAGES = {
   "runc": "runc",
   "containerd": "containerd",
   "qemu-system-x86_64": "qemu-system-x86",
-  "mke2fs": "e2fsprogs",
   "xorriso": "xorriso",
   "mkfs.vfat": "dosfstools",
   "mcopy": "mtools",
