@@ -1,3 +1,4 @@
+import { RUNTIME_FLAGS } from "../../systemd/package/runtime_flags.ts";
 import { httpGet } from "./client.ts";
 import { ROOT, run, signal, spawnLogged, writeAtomically } from "./shell.ts";
 import { CLUSTER_CIDRS, enter } from "./topology.ts";
@@ -9,9 +10,13 @@ const KEEP_CONNTRACK_SIZE = "--conntrack-max-per-core=0";
 /** The command line of edgeproxy: $EDGEPROXY_BIN, or the source. */
 export function edgeproxyCommand() {
   const built = Deno.env.get("EDGEPROXY_BIN");
-  if (built) return [built];
+  return built ? [built] : sourceCommand();
+}
+
+export function sourceCommand(...denoFlags) {
   const flags = ["-A", "--no-check", "--unstable-net", "--config", `${ROOT}/deno.json`];
-  return [Deno.execPath(), "run", ...flags, `${ROOT}/main.ts`];
+  const v8Flags = RUNTIME_FLAGS.filter((flag) => flag.startsWith("--v8-flags"));
+  return [Deno.execPath(), "run", ...flags, ...v8Flags, ...denoFlags, `${ROOT}/main.ts`];
 }
 
 /** The proxy on one node. `source` is `{ manifests }` or `{ kubeconfig }`. */

@@ -45,4 +45,13 @@ export function usageOf(pid) {
   };
 }
 
-export const descriptorsOf = (pid) => [...Deno.readDirSync(`/proc/${pid}/fd`)].length;
+/** What each open descriptor refers to. */
+export function descriptorsOf(pid) {
+  return [...Deno.readDirSync(`/proc/${pid}/fd`)].flatMap(({ name }) => {
+    try {
+      return Deno.readLinkSync(`/proc/${pid}/fd/${name}`);
+    } catch {
+      return []; // It has just been closed.
+    }
+  });
+}

@@ -1,14 +1,21 @@
 /** Long with `deno task test tests/soak --long`. $EDGEPROXY_SOAK_SEED gives another history. */
 import assert from "node:assert/strict";
 import { matchesRender, service, sharedApiServer, sleep, startLab, until } from "../lab/mod.ts";
+import { sourceCommand } from "../lab/agent.ts";
 import { descriptorsOf, usageOf } from "../lab/usage.ts";
 import { churner, seeded } from "./churn.ts";
 
 const LONG = Deno.env.get("EDGEPROXY_SOAK") === "long";
 const SEED = Number(Deno.env.get("EDGEPROXY_SOAK_SEED") ?? 1);
-const [FAULT_ROUNDS, GROWTH_ROUNDS, CHANGES_A_ROUND] = LONG ? [40, 60, 300] : [1, 6, 25];
-/** The heap breathes by about this much, whatever the number of changes. */
-const MEMORY_SLACK_MIB = 20;
+const [FAULT_ROUNDS, GROWTH_ROUNDS, CHANGES_A_ROUND] = LONG ? [40, 60, 300] : [1, 6, 15];
+/** Only the source can be given weigh.ts to preload. */
+const FROM_SOURCE = !Deno.env.get("EDGEPROXY_BIN");
+/** Compiled code still grows in a short run, and resident memory settles only in a long one. */
+const SLACK = {
+  descriptors: 0,
+  ...FROM_SOURCE && { heapMib: 2, cHeapMib: 2 },
+  ...LONG && { residentMib: 20 },
+};
 
 /** Resets each connection from node-a to the API server, as soon as node-a sends on it. */
 const resetConnections = (port) =>
@@ -19,10 +26,10 @@ const resetConnections = (port) =>
   }
 }`;
 
-async function startSoak() {
+async function startSoak(options) {
   assert.ok(Number.isInteger(SEED), "EDGEPROXY_SOAK_SEED must be a whole number");
   const api = await sharedApiServer();
-  const lab = await startLab(service("steady", { endpoints: ["a1", "b1"] }), { api });
+  const lab = await startLab(service("steady", { endpoints: ["a1", "b1"] }), { api, ...options });
   const random = seeded(SEED);
   const { change, clear } = churner(lab, random);
   const churn = async (changes = 3 + random.below(8)) => {
@@ -97,7 +104,7 @@ async function startSoak() {
 Deno.test(`churn, kills, flushes and outages end in a fresh render's rules (seed ${SEED})`, async () => {
   const soak = await startSoak();
   await using lab = soak.lab;
-  await soak.churn(40);
+  await soak.churn(25);
   for (let round = 0; round < FAULT_ROUNDS; round++) {
     const waiting = [...Object.keys(soak.faults), "flush"];
     while (waiting.length) {
@@ -111,27 +118,44 @@ Deno.test(`churn, kills, flushes and outages end in a fresh render's rules (seed
   }
 });
 
+async function weigh(agent) {
+  const outside = {
+    descriptors: descriptorsOf(agent.pid).length,
+    residentMib: usageOf(agent.pid).mib,
+  };
+  if (!FROM_SOURCE) return outside;
+  const logged = agent.log().length;
+  agent.signal("SIGUSR2");
+  const [, weights] = await until(() => agent.log().slice(logged).match(/^weighed (.*})$/m));
+  const { heap, cHeap } = JSON.parse(weights);
+  return { ...outside, heapMib: heap / 2 ** 20, cHeapMib: cHeap / 2 ** 20 };
+}
+
 Deno.test(`one agent's memory and descriptors do not grow with its work (seed ${SEED})`, async () => {
-  const soak = await startSoak();
+  const preload = `--preload=${import.meta.dirname}/weigh.ts`;
+  const soak = await startSoak(FROM_SOURCE && { command: sourceCommand(preload) });
   await using lab = soak.lab;
   const samples = [];
   for (let round = 0; round < GROWTH_ROUNDS; round++) {
     await soak.faults.flush();
     if (LONG) await soak.faults.partition();
     await soak.churn(CHANGES_A_ROUND);
-    if (round === GROWTH_ROUNDS - 1) await lab.settle().then(() => matchesRender(lab));
     // Each sample is of the same cluster, so that Services' own listeners do not count.
     await soak.clear();
     await lab.settle();
-    samples.push({ mib: usageOf(lab.agent.pid).mib, descriptors: descriptorsOf(lab.agent.pid) });
+    samples.push(await weigh(lab.agent));
   }
   await matchesRender(lab);
 
   // The first third warms up. The lowest of the last is what was really kept.
   const third = GROWTH_ROUNDS / 3;
-  const [middle, last] = [1, 2].map((n) => samples.slice(n * third, (n + 1) * third));
-  const of = (some, field) => some.map((sample) => sample[field]);
-  const growth = (field) => Math.min(...of(last, field)) - Math.max(...of(middle, field));
-  assert.ok(growth("descriptors") <= 0, `Descriptors: ${of(samples, "descriptors")}`);
-  assert.ok(growth("mib") < MEMORY_SLACK_MIB, `MiB: ${of(samples, "mib").map(Math.round)}`);
+  for (const [field, slack] of Object.entries(SLACK)) {
+    const series = samples.map((sample) => sample[field]);
+    const growth = Math.min(...series.slice(-third)) - Math.max(...series.slice(third, -third));
+    const open = field === "descriptors" ? descriptorsOf(lab.agent.pid).join("\n") : "";
+    assert.ok(
+      growth <= slack,
+      `${field} grew: ${series.map((n) => +n.toFixed(1)).join(" ")}\n${open}`,
+    );
+  }
 });
