@@ -1,5 +1,6 @@
 import { resolve } from "node:path";
 import { OperatorError } from "../../mod/log/operator_error.ts";
+import { BUNDLE_FLAGS } from "./program.ts";
 import { DENO_VERSION } from "./runtime_flags.ts";
 import { run } from "./tools.ts";
 
@@ -34,7 +35,8 @@ function section(title: string, text: string): string {
 /** A source map names just the files that the bundler kept. */
 async function bundledPackages(scratch: string): Promise<string[]> {
   const bundle = `${scratch}/mapped.js`;
-  await run(Deno.execPath(), ["bundle", "--sourcemap=external", "--output", bundle, "main.ts"]);
+  const flags = [...BUNDLE_FLAGS, "--sourcemap=external"];
+  await run(Deno.execPath(), ["bundle", ...flags, "--output", bundle, "main.ts"]);
   const { sources } = JSON.parse(await Deno.readTextFile(`${bundle}.map`)) as { sources: string[] };
   const folders = sources.flatMap((source) => resolve(scratch, source).match(PACKAGE_FOLDER) ?? []);
   if (folders.length > 0) return [...new Set(folders)];

@@ -17,6 +17,9 @@ export interface BuildOptions {
 
 export const VERSION: string = project.version;
 
+/** As for a browser, or the logger would load node:util at every start. */
+export const BUNDLE_FLAGS: readonly string[] = ["--minify", "--format=cjs", "--platform=browser"];
+
 /** In the order in which they are put in place: the launcher comes after what it runs. */
 const PROGRAM_FILES: Readonly<Record<Form, readonly string[]>> = {
   compiled: ["edgeproxy"],
@@ -43,9 +46,7 @@ async function commit(): Promise<string> {
  * one that took longer than all the rest of a start, and 20 MB.
  */
 async function writeBundle(path: string): Promise<void> {
-  // As for a browser, or the logger would load node:util at every start.
-  const flags = ["--minify", "--format=cjs", "--platform=browser"];
-  await run(Deno.execPath(), ["bundle", ...flags, "--output", path, "main.ts"]);
+  await run(Deno.execPath(), ["bundle", ...BUNDLE_FLAGS, "--output", path, "main.ts"]);
   const code = (await Deno.readTextFile(path)).replace(/^#!.*\n/, "");
   const script = `((require) => {"use strict";${code}})\n//# sourceURL=edgeproxy.js`;
   const build = JSON.stringify({ version: VERSION, commit: await commit() });

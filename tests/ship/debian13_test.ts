@@ -26,9 +26,7 @@ Deno.test("the packet tests pass on Debian 13's nftables, with the program that 
   assert.match(version, /libnftables 1\.1\./);
   const { code, output } = await inside("cd /srv/checkout; deno task test tests/packets --jobs 2");
   assert.equal(code, 0, output);
-  console.log(
-    `On ${version.match(/libnftables .*/)}: ${
-      output.match(/(\d+) passed, 0 failed\n$/)[1]
-    } packet tests`,
-  );
+  assert.match(output, /^[1-9]\d* passed, 0 failed$/m);
+  const [, count] = output.match(/^(\d+) passed/m);
+  console.log(`Packet tests on ${version.match(/libnftables .*/)}: ${count}`);
 });

@@ -1,6 +1,7 @@
 /** The image under a real kubelet: each test goes on from where the last one ended. */
 import assert from "node:assert/strict";
 import { load, loadAll } from "js-yaml";
+import { STATE_FILE } from "../../mod/sources/saved/files.ts";
 import {
   API_ADDRESS,
   kubeBinary,
@@ -167,7 +168,7 @@ test("the static pod serves from the host's kubeconfig, and starts again with no
   const manifest = `${kubelet.staticPods}/edgeproxy.yaml`;
   Deno.copyFileSync(`${release}/container/static-pod/edgeproxy.yaml`, manifest);
   await serves();
-  await until(() => [...Deno.readDirSync("/var/lib/edgeproxy")].length, Boolean, PATIENTLY);
+  await until(() => Deno.statSync(`/var/lib/edgeproxy/${STATE_FILE}`), Boolean, PATIENTLY);
 
   await api.stop();
   await kubelet.reboot(() => lab.sh("node-a", "nft flush ruleset"));
