@@ -80,7 +80,7 @@ export function isLocal(endpoint: Endpoint, context: NodeContext): boolean {
 
 /** Whether it could reach itself through this node's rules. In doubt, it could. */
 export function mayHairpin(endpoint: Endpoint, context: NodeContext): boolean {
-  return !context.nodeExists || endpoint.node === undefined || runsHere(endpoint, context);
+  return !context.nameIsProven || endpoint.node === undefined || runsHere(endpoint, context);
 }
 
 export function isHeldBack(endpoint: Endpoint, context: NodeContext): boolean {

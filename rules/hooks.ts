@@ -10,7 +10,7 @@ import type { Family } from "./model.ts";
 import { COUNTER_SETS } from "./names.ts";
 import * as nft from "./nft.ts";
 import type { NodeContext } from "./node_context.ts";
-import type { ChainSpec, Element, Hook, SetSpec } from "./parts.ts";
+import type { ChainSpec, Hook, SetSpec } from "./parts.ts";
 import { ordinaryChain, refuse } from "./routes.ts";
 
 /** One ahead of kube-proxy: the first NAT chain to translate a connection has the last word. */
@@ -29,11 +29,6 @@ export function hookChains(family: Family, context: NodeContext): ChainSpec[] {
     ]),
     postroutingChain(family, context),
   ];
-}
-
-export function hookElements(family: Family, context: NodeContext): Element[] {
-  return inFamily(family, context.nodePortAddresses)
-    .map((key) => ({ set: NODE_PORT_ADDRESSES, key }));
 }
 
 function hooked(name: string, hook: Hook, next: ChainSpec): ChainSpec {

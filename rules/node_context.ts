@@ -17,6 +17,8 @@ export interface Doubts {
   readonly withdrawn?: ReadonlySet<string>;
   /** The state is from before a reboot, so this node's pods may have swapped addresses. */
   readonly localPodsUnconfirmed?: boolean;
+  /** Stands in for a Node that has been deleted: its pods and addresses are still there. */
+  readonly formerNode?: Node;
 }
 
 /** All that the rules depend on besides Services and slices. A change means a new Ruleset. */
@@ -24,6 +26,8 @@ export interface NodeContext {
   readonly settings: RuleSettings;
   readonly families: readonly Family[];
   readonly nodeExists: boolean;
+  /** A Node has had our name, so an endpoint with another `nodeName` is elsewhere. */
+  readonly nameIsProven: boolean;
   readonly zone?: string;
   readonly podCIDRs: readonly string[];
   readonly serviceCIDRs: readonly string[];
@@ -42,13 +46,14 @@ export function nodeContext(
   host: Host,
   doubts: Doubts = {},
 ): NodeContext {
-  const node = state.nodes.get(settings.nodeName);
+  const node = state.nodes.get(settings.nodeName) ?? doubts.formerNode;
   const primaryAddresses = FAMILIES.flatMap((family) => primaryOf(family, settings, node, host));
   const { primary, cidrs } = settings.nodePortAddresses;
   return {
     settings,
     families: host.families,
-    nodeExists: node !== undefined,
+    nodeExists: state.nodes.has(settings.nodeName),
+    nameIsProven: node !== undefined,
     zone: node?.zone,
     podCIDRs: node?.podCIDRs ?? [],
     serviceCIDRs: distinct([...state.serviceCidrs.values()].flatMap((each) => each.cidrs)),

@@ -1,8 +1,9 @@
 /** From whatever the kernel holds to what it should hold. */
 import { commandsOf, deleteTable, type TableEdit } from "./edit.ts";
+import { CLUSTER_IPS, NODE_PORT_ADDRESSES } from "./keys.ts";
 import type { Command } from "./nft.ts";
 import { sortedBy } from "./order.ts";
-import type { Chain, Element, SetSpec } from "./parts.ts";
+import type { Chain, ChainSpec, Element, SetSpec } from "./parts.ts";
 import type { Ruleset } from "./ruleset.ts";
 import { sameRules, type Table } from "./table.ts";
 
@@ -35,12 +36,19 @@ export function isLive(held: HeldTable | undefined): boolean {
   return held !== undefined && [...held.chains.values()].some(({ hook }) => hook);
 }
 
-/** Whether it has the chains that every ruleset has, and none was flushed. */
+/**
+ * Whether the kernel's table can go on serving, although it may be of a newer state than `table`:
+ * nothing that every ruleset has was emptied, and it has the host's present addresses.
+ */
 export function isWhole(table: Table, held: HeldTable | undefined): boolean {
-  const hasRules = ({ name }: { name: string }): boolean =>
-    Boolean(held?.chains.get(name)?.fingerprints.length);
-  return !held?.dormant && [...table.chains()]
-    .every((chain) => !chain.hook || hasRules(chain) && (chain.chains ?? []).every(hasRules));
+  const hasRules = ({ name }: ChainSpec | Chain): boolean =>
+    Boolean(held?.chains.get(name)?.fingerprints.length) &&
+    (table.chain(name)?.chains ?? []).every(hasRules);
+  const keysIn = (set: string): string[] => [...held?.sets.get(set)?.elements.keys() ?? []].sort();
+  const hasClusterIps = table.claims.winners().some(({ type }) => type === "clusterIP");
+  return !held?.dormant && [...table.chains()].every((chain) => !chain.hook || hasRules(chain)) &&
+    keysIn(NODE_PORT_ADDRESSES).join() === table.nodePortAddresses.join() &&
+    (keysIn(CLUSTER_IPS).length > 0 || !hasClusterIps);
 }
 
 /**
@@ -65,7 +73,7 @@ export function reconcile(
   );
   const addSets = sets.filter(({ name }) => !keptSets.has(name));
   const deleteSets = addSets.map(({ name }) => name).filter((name) => held.sets.has(name));
-  const unusedChains = [...held.chains.keys()].filter((name) => !table.hasChain(name));
+  const unusedChains = [...held.chains.keys()].filter((name) => !table.chain(name));
   const misplaced = chains.filter((chain) => !sameHook(chain, held.chains.get(chain.name)));
   const isStale = (chain: Chain): boolean => {
     const heldChain = held.chains.get(chain.name);

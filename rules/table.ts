@@ -3,7 +3,8 @@ import { Claims, type FrontendChange } from "./claims.ts";
 import type { TableEdit } from "./edit.ts";
 import type { Frontend } from "./frontends.ts";
 import { hashHex } from "./hash.ts";
-import { hookChains, hookElements } from "./hooks.ts";
+import { hookChains } from "./hooks.ts";
+import { NODE_PORT_ADDRESSES } from "./keys.ts";
 import type { Family } from "./model.ts";
 import type { NodeContext } from "./node_context.ts";
 import type { Chain, ChainSpec, Element, SetSpec } from "./parts.ts";
@@ -15,6 +16,7 @@ type ServiceClaims = Iterable<[service: string, claims: readonly Frontend[]]>;
 /** What one family's table should hold. A frontend's own elements are rendered when needed. */
 export class Table {
   readonly family: Family;
+  readonly nodePortAddresses: readonly string[];
   readonly claims: Claims;
   readonly #context: NodeContext;
   readonly #chains = new SharedParts<Chain>();
@@ -24,7 +26,8 @@ export class Table {
   constructor(family: Family, context: NodeContext, services: ServiceClaims) {
     this.family = family;
     this.#context = context;
-    this.claims = new Claims(inFamily(family, context.nodePortAddresses));
+    this.nodePortAddresses = inFamily(family, context.nodePortAddresses);
+    this.claims = new Claims(this.nodePortAddresses);
     for (const chain of hookChains(family, context)) this.#holdChain(chain);
     for (const [service, claims] of services) this.claims.set(service, claims);
     for (const frontend of this.claims.winners()) this.#hold(frontend);
@@ -38,8 +41,8 @@ export class Table {
     return this.#sets.values();
   }
 
-  hasChain(name: string): boolean {
-    return this.#chains.get(name) !== undefined;
+  chain(name: string): Chain | undefined {
+    return this.#chains.get(name);
   }
 
   set(name: string): SetSpec | undefined {
@@ -47,7 +50,7 @@ export class Table {
   }
 
   *elements(): Generator<Element> {
-    yield* hookElements(this.family, this.#context);
+    for (const key of this.nodePortAddresses) yield { set: NODE_PORT_ADDRESSES, key };
     yield* this.#sharedElements.values();
     for (const frontend of this.claims.winners()) yield* routeOf(frontend, this.#context).elements;
   }

@@ -1,3 +1,4 @@
+import { inFamily } from "../../rules/address.ts";
 import { affinityTokens } from "../../rules/affinity.ts";
 import { commandsOf } from "../../rules/edit.ts";
 import { FIELD_SEPARATOR } from "../../rules/frontends.ts";
@@ -9,6 +10,7 @@ import { readElements } from "../kernel/nft_dump.ts";
 import { log } from "../log/log.ts";
 import { describeError } from "../log/operator_error.ts";
 import type { Commit } from "./committer.ts";
+import { restAfter } from "./rest.ts";
 
 const ENTRIES_A_TRANSACTION = 1000;
 /** A dump of a set that packets are filling can skip entries. */
@@ -32,7 +34,7 @@ export class AffinitySweeper {
   after(commit: Commit, ruleset: Ruleset): void {
     this.#ruleset = ruleset;
     if (commit.scope === "full") this.#checkAll = true;
-    for (const { before } of commit.scope === "partial" ? commit.changes : []) {
+    for (const { before } of commit.changes) {
       if (!before?.affinitySeconds) continue;
       const claims = ruleset.table(before.family)?.claims.of(before.service.key) ?? [];
       const inUse = new Set(claims.flatMap(affinityTokens));
@@ -46,15 +48,18 @@ export class AffinitySweeper {
     while (this.#checkAll || this.#departed.size) {
       const [checkAll, departed] = [this.#checkAll, this.#departed];
       [this.#checkAll, this.#departed] = [false, new Set()];
+      const start = performance.now();
       try {
         for (const table of this.#ruleset!.tables) {
-          let passes = table.set(AFFINITY_SET) ? MOST_PASSES : 0;
+          const isConcerned = checkAll || inFamily(table.family, [...departed]).length;
+          let passes = isConcerned && table.set(AFFINITY_SET) ? MOST_PASSES : 0;
           while (passes-- && await this.#sweep(table, departed, checkAll));
         }
       } catch (error) {
         // The set may have gone with its last Service; what is left expires by itself.
         log.debug("Cannot forget departed endpoints' clients", { error: describeError(error) });
       }
+      await restAfter(start);
     }
     this.#isSweeping = false;
   }

@@ -19,6 +19,7 @@ import { startInspection } from "./inspection.ts";
 import { MemoryRelease } from "./memory.ts";
 import { NodePorts } from "./node_ports.ts";
 import { OfflineProbes } from "./offline_probes.ts";
+import { openSource } from "./open_source.ts";
 import { ProblemLog } from "./problem_log.ts";
 import { Proxier } from "./proxier.ts";
 import { readingsOf } from "./readings.ts";
@@ -72,13 +73,14 @@ export class Agent implements Inspectable {
       inspection.close();
       await this.supervision.stop();
       await this.#proxier?.stop();
-      await this.#feed.close();
+      await Promise.all([this.#feed.close(), this.#nodePorts.close()]);
     }
   }
 
-  /** Throws to refuse the settings, and then nothing has changed. */
-  reconfigure(settings: Settings): void {
+  /** Rejects to refuse the settings, and then nothing has changed. */
+  async reconfigure(settings: Settings): Promise<void> {
     const feed = this.#feed.differsFrom(settings) ? this.#newFeed(settings) : undefined;
+    if (feed && !feed.isCluster) await (await openSource(settings)).list();
     const before = this.#settings;
     const changed = (pick: (settings: Settings) => unknown): boolean =>
       JSON.stringify(pick(settings)) !== JSON.stringify(pick(before));
@@ -153,8 +155,7 @@ export class Agent implements Inspectable {
   }
 
   #inPlace(ruleset: Ruleset, commit?: Commit): void {
-    const node = ruleset.state.nodes.get(ruleset.context.settings.nodeName);
-    this.#health.setNodeEligible(!node?.leaving);
+    this.#health.setNodeEligible(!this.#proxier?.feed.node?.leaving);
     if (commit) {
       this.#flows.after(commit, ruleset);
       this.#affinity.after(commit, ruleset);

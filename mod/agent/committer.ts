@@ -1,26 +1,19 @@
 import type { FrontendChange } from "../../rules/claims.ts";
 import type { ClusterState } from "../../rules/cluster_state.ts";
 import { type NodeContext, sameContext } from "../../rules/node_context.ts";
-import type { Element } from "../../rules/parts.ts";
 import { Ruleset } from "../../rules/ruleset.ts";
 import { NftError, type Transactions } from "../kernel/libnftables.ts";
 import { log } from "../log/log.ts";
 import { findFault } from "./fault_finder.ts";
-import { KernelWriter } from "./kernel_writer.ts";
+import { KernelWriter, type Reconciled } from "./kernel_writer.ts";
 
 /** What a commit did, for the work that follows it. */
-export type Commit =
-  | {
-    readonly scope: "partial";
-    readonly changes: readonly FrontendChange[];
-    readonly affected: ReadonlySet<string>;
-  }
-  | {
-    readonly scope: "full";
-    readonly changed: boolean;
-    /** The elements that the kernel held and should not have. */
-    readonly removed: readonly Element[];
-  };
+export type Commit = { readonly changes: readonly FrontendChange[] } & Scope;
+
+type Scope =
+  | { readonly scope: "partial"; readonly affected: ReadonlySet<string> }
+  /** It may have done more than its `changes` say. */
+  | { readonly scope: "full" } & Reconciled;
 
 /** The kernel refuses edgeproxy's rules even with no Service in them. */
 export class UnsuitableKernel extends Error {}
@@ -60,47 +53,56 @@ export class Committer {
     const changed = state.takeChangedServices();
     for (const key of changed) this.leftOut.delete(key);
 
-    let ruleset = this.ruleset;
+    const { ruleset } = this;
     if (ruleset?.state !== state || !sameContext(ruleset.context, context)) {
-      ruleset = this.assume(state, context);
-      this.doubtKernel(false);
-    } else {
-      const { edits, changes, affected } = ruleset.update(changed);
-      if (!this.#doubt && await this.#attempt(() => this.writer.apply(edits))) {
-        return { scope: "partial", changes, affected };
-      }
+      const rebuilt = this.assume(state, context);
+      return { scope: "full", changes: [], ...await this.#commitInFull(rebuilt, changed) };
     }
-    return await this.#commitInFull(ruleset, changed);
+    const { edits, changes, affected } = ruleset.update(changed);
+    if (!this.#doubt && await this.#attempt(() => this.writer.apply(edits))) {
+      return { scope: "partial", changes, affected };
+    }
+    return { scope: "full", changes, ...await this.#commitInFull(ruleset, changed) };
   }
 
-  async #commitInFull(ruleset: Ruleset, suspects: ReadonlySet<string>): Promise<Commit> {
+  async #commitInFull(ruleset: Ruleset, suspects: ReadonlySet<string>): Promise<Reconciled> {
     for (let attempt = 1;; attempt++) {
-      const distrustRules = this.#doubt?.distrustRules ?? false;
-      // Cleared first, so that damage done during this commit leads to another.
-      this.#doubt = undefined;
-      let commit: Commit = { scope: "full", changed: true, removed: [] };
-      const succeeded = await this.#attempt(async () => {
-        commit = { scope: "full", ...await this.writer.reconcile(ruleset, distrustRules) };
+      const distrustRules = this.#takeDoubt();
+      let reconciled: Reconciled | undefined;
+      await this.#attempt(async () => {
+        reconciled = await this.writer.reconcile(ruleset, distrustRules);
       });
-      if (succeeded) return commit;
+      if (reconciled) return reconciled;
       // Most likely a firewall flushed the ruleset under us, and a search would find nothing.
       if (attempt === 1) continue;
 
       const fault = await findFault(this.#nft, ruleset, suspects, this.leftOut);
-      if (!fault) {
-        log.warn("No Service is at fault, so edgeproxy's tables are replaced whole");
-        await this.writer.replace(ruleset);
-        this.#doubt = undefined;
-        return commit;
-      }
+      if (!fault) return this.#replace(ruleset);
       if (fault.in === "base") throw new UnsuitableKernel(fault.message);
       if (fault.in === "affinity") this.#affinityRefused = true;
       else for (const [key, message] of fault.messages) this.leftOut.set(key, message);
-      ruleset = this.assume(ruleset.state, {
-        ...ruleset.context,
-        affinity: !this.#affinityRefused,
-      });
+      const context = { ...ruleset.context, affinity: !this.#affinityRefused };
+      ruleset = this.assume(ruleset.state, context);
     }
+  }
+
+  async #replace(ruleset: Ruleset): Promise<Reconciled> {
+    log.warn("The kernel refuses a change but no Service in it, so the tables are replaced whole");
+    this.#takeDoubt();
+    try {
+      await this.writer.replace(ruleset);
+    } catch (error) {
+      this.doubtKernel(true);
+      throw error;
+    }
+    return { changed: true, removed: [] };
+  }
+
+  /** Before a write and not after, so that damage done meanwhile leads to another. */
+  #takeDoubt(): boolean {
+    const distrustRules = this.#doubt?.distrustRules ?? false;
+    this.#doubt = undefined;
+    return distrustRules;
   }
 
   /** False where the kernel refused. */

@@ -1,7 +1,8 @@
 import { type AppliedChange, ClusterState } from "../../rules/cluster_state.ts";
-import type { Kind, Problem } from "../../rules/model.ts";
+import type { Kind, Node, Problem } from "../../rules/model.ts";
 import type { Settings } from "../config/settings.ts";
 import { clusterIdentity } from "../sources/cluster/identity.ts";
+import { isThisBootMarked, markThisBoot } from "../sources/saved/boot_mark.ts";
 import { StateStore } from "../sources/saved/state_store.ts";
 import type { Source, SourceStatus } from "../sources/source.ts";
 import { Inbox } from "./inbox.ts";
@@ -14,6 +15,8 @@ export class Feed {
   readonly inbox: Inbox;
   readonly store: StateStore;
   state = new ClusterState();
+  /** This node's, or its last version once it has been deleted. */
+  node?: Node;
   /** Set while the state is what the last run saved. */
   saved?: { readonly savedAt: number; readonly rebooted: boolean };
   readonly #settings: Settings;
@@ -22,6 +25,8 @@ export class Feed {
   /** Delivered to the state, but not yet in the kernel. */
   #uncommitted: AppliedChange[] = [];
   #source?: Source;
+  /** Found in saved state, before there was a source to tell. */
+  readonly #unreported: Problem[] = [];
   #hasConfirmed = false;
   #wasConnected = false;
 
@@ -51,10 +56,16 @@ export class Feed {
     return this.#hasConfirmed ? this.status?.lastContact : this.saved?.savedAt;
   }
 
+  /** Whether the source has answered in this boot, so that the kernel's rules may be the newer. */
+  get wasConfirmedInThisBoot(): boolean {
+    return !this.saved?.rebooted || isThisBootMarked(this.#settings.runtimeDirectory);
+  }
+
   loadSaved(): void {
     const saved = this.store.open();
     if (!saved) return;
     this.state = new ClusterState(saved.objects);
+    this.node = this.state.nodes.get(this.nodeName);
     this.saved = { savedAt: saved.savedAt, rebooted: saved.rebooted };
   }
 
@@ -64,6 +75,7 @@ export class Feed {
       this.#settings,
       () => this.saved ? this.state.objects() : kernelHasRules() ? undefined : [],
     );
+    for (const problem of this.#unreported.splice(0)) this.report(problem);
     await this.#source.watch(this.inbox, this.#closing.signal);
   }
 
@@ -71,6 +83,7 @@ export class Feed {
   catchUp(): AppliedChange[] {
     const changes = this.inbox.deliverTo(this.state);
     if (this.inbox.isComplete) this.saved = undefined;
+    this.node = this.state.nodes.get(this.nodeName) ?? (this.isCluster ? this.node : undefined);
     // Left over only while commits fail, and then an object's latest version is enough.
     const all = this.#uncommitted.concat(changes);
     this.#uncommitted = all.length === changes.length
@@ -83,10 +96,14 @@ export class Feed {
   committed(): AppliedChange[] {
     if (this.saved) return [];
     const changes = this.#uncommitted.splice(0);
-    // The store compares the first full list with its file by itself.
-    if (!this.#hasConfirmed) this.store.confirm();
-    else this.store.record(changes.map(({ kind, key, object }) => ({ kind, key, object })));
-    this.#hasConfirmed = true;
+    if (this.#hasConfirmed) {
+      this.store.record(changes.map(({ kind, key, object }) => ({ kind, key, object })));
+    } else {
+      // The store compares the first full list with its file by itself.
+      this.store.confirm();
+      markThisBoot(this.#settings.runtimeDirectory);
+      this.#hasConfirmed = true;
+    }
     return changes;
   }
 
@@ -99,7 +116,8 @@ export class Feed {
   }
 
   report(problem: Problem): void {
-    this.#source?.report(problem, this.state.services.get(problem.service)?.uid);
+    if (this.#source) this.#source.report(problem, this.state.services.get(problem.service)?.uid);
+    else this.#unreported.push(problem);
   }
 
   async close(): Promise<void> {

@@ -7,9 +7,8 @@ import { log } from "../log/log.ts";
 import { describeError } from "../log/operator_error.ts";
 import type { Metrics } from "../serve/metrics.ts";
 import type { Commit } from "./committer.ts";
+import { restAfter } from "./rest.ts";
 
-/** A sweep reads the whole table, so under churn sweeps get a fifth of the time at most. */
-const REST_FACTOR = 4;
 const RETRY_MS = 5000;
 
 /** Deletes stale flows after each commit that may have left some, beside the commits that follow. */
@@ -29,12 +28,11 @@ export class FlowSweeper {
 
   after(commit: Commit, ruleset: Ruleset): void {
     this.#ruleset = ruleset;
-    if (commit.scope === "partial") {
-      for (const { before, after } of commit.changes.filter(mayStrandFlows)) {
-        this.#plan((after ?? before)!.family, "udp");
-        if (!after) this.#formerIds.add(before!.id);
-      }
-    } else {
+    for (const { before, after } of commit.changes.filter(mayStrandFlows)) {
+      this.#plan((after ?? before)!.family, "udp");
+      if (!after) this.#formerIds.add(before!.id);
+    }
+    if (commit.scope === "full") {
       // The kernel's leftovers are all that is known of Services deleted while we were away.
       const udp = `udp${FIELD_SEPARATOR}`;
       for (const { key } of commit.removed) if (key.includes(udp)) this.#formerIds.add(key);
@@ -54,19 +52,17 @@ export class FlowSweeper {
       this.#due.clear();
       this.#formerIds = new Set();
       const start = performance.now();
-      let rest: number;
       try {
         for (const [family, protocols] of due) await this.#sweep(family, protocols, formerIds);
-        rest = (performance.now() - start) * REST_FACTOR;
         this.#lastError = undefined;
+        await restAfter(start);
       } catch (error) {
         this.#failed(describeError(error));
         for (const [family, protocols] of due) this.#plan(family, ...protocols);
         // Bounded, for a kernel on which no sweep will ever work.
         this.#formerIds = new Set([...formerIds, ...this.#formerIds].slice(-10_000));
-        rest = RETRY_MS;
+        await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
       }
-      await new Promise((resolve) => setTimeout(resolve, Math.min(rest, RETRY_MS)));
     }
     this.#isSweeping = false;
   }

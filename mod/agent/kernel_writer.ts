@@ -1,4 +1,4 @@
-import { addTable, commandsOf, type TableEdit } from "../../rules/edit.ts";
+import { addTable, commandsOf, deleteTable, type TableEdit } from "../../rules/edit.ts";
 import type { Family } from "../../rules/model.ts";
 import type { Command } from "../../rules/nft.ts";
 import type { Element } from "../../rules/parts.ts";
@@ -6,7 +6,7 @@ import { isLive, reconcile, wholeRuleset } from "../../rules/reconcile.ts";
 import type { Ruleset } from "../../rules/ruleset.ts";
 import { stagedLoad } from "../../rules/staged_load.ts";
 import { trimHeap } from "../kernel/libc.ts";
-import type { Transactions } from "../kernel/libnftables.ts";
+import { NftError, type Transactions } from "../kernel/libnftables.ts";
 import { readTable } from "../kernel/nft_dump.ts";
 import { log } from "../log/log.ts";
 import { RetiredParts } from "./retired_parts.ts";
@@ -17,6 +17,7 @@ const LARGE = 1000;
 export interface Reconciled {
   /** Whether the kernel had to be changed. */
   readonly changed: boolean;
+  /** The elements that the kernel held and should not have. */
   readonly removed: readonly Element[];
 }
 
@@ -74,6 +75,11 @@ export class KernelWriter {
     try {
       await this.#run(wholeRuleset(ruleset));
       this.retired.clear();
+    } catch (error) {
+      // A user namespace's limit. Only an unhooked table can be filled in pieces, so there is a gap.
+      if (!(error instanceof NftError && error.message.includes("too long"))) throw error;
+      await this.#run(ruleset.context.families.flatMap(deleteTable));
+      await this.reconcile(ruleset, true);
     } finally {
       trimHeap();
     }

@@ -41,7 +41,8 @@ export class Proxier {
   #withdrawn: ReadonlySet<string> = new Set();
   /** Absent once something that it is made from has changed. */
   #context?: NodeContext;
-  #isDisturbed = false;
+  /** Whether others have changed our tables; `perhaps` where notifications were lost. */
+  #disturbed?: "surely" | "perhaps";
   #retirement?: ReturnType<typeof setTimeout>;
 
   constructor(feed: Feed, settings: Settings, families: readonly Family[], parts: ProxierParts) {
@@ -60,8 +61,7 @@ export class Proxier {
     const { saved, state } = this.feed;
     if (!saved) return;
     const ruleset = this.committer.assume(state, this.#currentContext());
-    const isInPlace = ruleset.tables.every((each) => isWhole(each, readTable(each.family, false)));
-    if (isInPlace && !saved.rebooted) {
+    if (this.feed.wasConfirmedInThisBoot && isInPlace(ruleset)) {
       log.info("The last run's rules stay as they are until the cluster answers");
       this.basis = "kernel";
       this.#parts.health.updated();
@@ -95,7 +95,7 @@ export class Proxier {
 
   disturbed({ certain, rulesAdded }: Disturbance): void {
     this.committer.doubtKernel(rulesAdded);
-    this.#isDisturbed = true;
+    this.#disturbed = certain ? "surely" : this.#disturbed ?? "perhaps";
     if (certain) this.#parts.metrics.queued();
     this.#request("repair");
   }
@@ -121,29 +121,33 @@ export class Proxier {
   }
 
   #currentContext(): NodeContext {
-    const { state, saved, nodeName } = this.feed;
+    const { state, saved, node, nodeName } = this.feed;
     return this.#context ??= nodeContext({ ...this.#rules, nodeName }, state, this.#host, {
       withdrawn: this.#withdrawn,
+      formerNode: node,
       localPodsUnconfirmed: saved?.rebooted && !this.#trustsSavedPods,
     });
   }
 
   async #step(): Promise<boolean> {
     const start = performance.now();
-    const isRepair = this.#isDisturbed;
-    this.#isDisturbed = false;
+    const disturbed = this.#disturbed;
+    this.#disturbed = undefined;
     try {
       this.#catchUp();
       const context = this.#currentContext();
       const { feed, committer } = this;
-      if (this.basis === "kernel" && feed.saved && !isRepair) {
-        if (sameContext(context, committer.ruleset!.context)) return this.#upToDate();
+      if (this.basis === "kernel" && feed.saved && disturbed !== "surely") {
+        const kept = committer.ruleset!;
+        if (sameContext(context, kept.context) && (!disturbed || isInPlace(kept))) {
+          return this.#upToDate();
+        }
       }
       const commit = await committer.commit(feed.state, context);
-      this.#committed(commit, isRepair, (performance.now() - start) / 1000);
+      this.#committed(commit, disturbed !== undefined, (performance.now() - start) / 1000);
       return this.#upToDate();
     } catch (error) {
-      this.#isDisturbed ||= isRepair;
+      this.#disturbed ??= disturbed;
       const message = describeError(error);
       if (message !== this.commits.error) {
         log.error(`Cannot commit, so the last good rules stay while this is retried: ${message}`);
@@ -209,4 +213,8 @@ export class Proxier {
       this.#planRetirement();
     }, RETIREMENT_MS + 10);
   }
+}
+
+function isInPlace({ tables }: Ruleset): boolean {
+  return tables.every((table) => isWhole(table, readTable(table.family)));
 }

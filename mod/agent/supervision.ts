@@ -34,9 +34,9 @@ export class Supervision {
     this.#notifier.ready();
   }
 
-  reload(action: () => void): void {
+  async reload(action: () => Promise<void>): Promise<void> {
     if (this.#isReady) this.#notifier.reloading();
-    action();
+    await action();
     if (this.#isReady) this.#agent.betweenCommits(() => this.ready());
   }
 

@@ -5,6 +5,7 @@ import { controlSocketPath } from "../serve/control_socket.ts";
 import { requireNetAdmin } from "../setup/privileges.ts";
 import { removeKubeProxy } from "../setup/remove_kube_proxy.ts";
 import { type OwnFiles, removeOwn } from "../setup/remove_own.ts";
+import { BOOT_MARK_FILE } from "../sources/saved/boot_mark.ts";
 import { STATE_FILE_NAMES } from "../sources/saved/files.ts";
 import { reportSteps } from "./steps.ts";
 
@@ -28,7 +29,7 @@ export async function cleanup(
 
 function ownFiles({ savedState, runtimeDirectory }: Settings): OwnFiles {
   const socket = controlSocketPath(runtimeDirectory);
-  const names = [...STATE_FILE_NAMES, socket.split("/").at(-1)];
+  const names = [...STATE_FILE_NAMES, BOOT_MARK_FILE, socket.split("/").at(-1)];
   return {
     socket,
     folders: [savedState.directory, runtimeDirectory],

@@ -4,14 +4,8 @@ import { TABLE } from "../config/table/table.ts";
 import { boolean, oneOf, scalar } from "../config/value_types.ts";
 import type { Command, Flag, Invocation } from "./command.ts";
 import type { InspectOptions, SourceChoice } from "./inspect_source.ts";
+import { OUTPUT } from "./output_flag.ts";
 
-const OUTPUT: Flag<"text" | "json"> = {
-  flag: "output",
-  short: "o",
-  type: oneOf("FORMAT", "text", "json"),
-  default: "text",
-  help: "Print text or json.",
-};
 const SOURCE: Flag<SourceChoice> = {
   flag: "source",
   type: oneOf("WHICH", "auto", "agent", "manifests", "saved", "cluster"),

@@ -1,6 +1,7 @@
 /** The commands that prepare, examine and clear a node. */
-import { boolean, oneOf } from "../config/value_types.ts";
+import { boolean } from "../config/value_types.ts";
 import type { Command, Flag } from "./command.ts";
+import { OUTPUT } from "./output_flag.ts";
 
 function toggle(flag: string, help: string): Flag<boolean> {
   return { flag, type: boolean, default: false, help };
@@ -12,13 +13,6 @@ const CONFIG_DRIVE = toggle(
   "Record the node's name from an OpenStack config drive, for the agent.",
 );
 const KUBE_PROXY = toggle("kube-proxy", "Remove kube-proxy's rules, and leave edgeproxy's.");
-const OUTPUT: Flag<"text" | "json"> = {
-  flag: "output",
-  short: "o",
-  type: oneOf("FORMAT", "text", "json"),
-  default: "text",
-  help: "Print text or json.",
-};
 
 export const SETUP: Command = {
   name: "setup",

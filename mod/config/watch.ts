@@ -6,24 +6,26 @@ import { watchFile } from "./watch_file.ts";
 
 export interface ConfigWatch {
   /** Reads the file at once, as for SIGHUP, and logs the outcome even if nothing changed. */
-  reloadNow(): void;
+  reloadNow(): Promise<void>;
 }
 
 /** `onChange` may throw to refuse the new settings; it need not log them or their notes. */
 export function watchConfig(
   loaded: LoadedSettings,
-  onChange: (next: LoadedSettings) => void,
+  onChange: (next: LoadedSettings) => void | Promise<void>,
   signal: AbortSignal,
 ): ConfigWatch {
   let current = loaded;
   let lastRefusal: string | undefined;
+  let last = Promise.resolve();
+  const reloadInTurn = (asked: boolean): Promise<void> => last = last.then(() => reload(asked));
 
-  function reload(asked: boolean): void {
+  async function reload(asked: boolean): Promise<void> {
     if (signal.aborted) return;
     try {
       const next = current.reload();
       const changed = JSON.stringify(next.settings) !== JSON.stringify(current.settings);
-      if (changed) onChange(next);
+      if (changed) await onChange(next);
       if (changed) log.info("The configuration changed", { file: next.settings.configFile });
       else if (asked || lastRefusal) log.info("The configuration is the same as the one in use");
       const told = new Set(current.notes.map((note) => note.message));
@@ -40,6 +42,6 @@ export function watchConfig(
   }
 
   const { configFile } = loaded.settings;
-  if (configFile) watchFile(configFile, () => reload(false), signal);
-  return { reloadNow: () => reload(true) };
+  if (configFile) watchFile(configFile, () => reloadInTurn(false), signal);
+  return { reloadNow: () => reloadInTurn(true) };
 }

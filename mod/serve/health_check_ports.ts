@@ -3,7 +3,7 @@ import { inFamily } from "../../rules/address.ts";
 import type { Family } from "../../rules/model.ts";
 import { Binding } from "./binding.ts";
 import type { Health } from "./health.ts";
-import { jsonResponse, serveHttp } from "./http.ts";
+import { jsonResponse, serveOn } from "./http.ts";
 
 export interface HealthCheck {
   readonly port: number;
@@ -64,7 +64,7 @@ export class HealthCheckPorts {
       const binding = new Binding(
         `the health check of ${service}`,
         { hostname, port },
-        (address) => serveHttp(address, () => this.#answer(served)),
+        (address) => serveOn(address, () => this.#answer(served)),
       );
       bindings.set(hostname, binding);
     }

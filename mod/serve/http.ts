@@ -50,7 +50,8 @@ export function serveHttp(address: ListenAddress, handler: Handler): Close {
   }
 }
 
-function serveOn({ hostname, port }: ListenAddress, handler: Handler): Close {
+/** On that address alone, even where it is a wildcard. */
+export function serveOn({ hostname, port }: ListenAddress, handler: Handler): Close {
   // An abort, where `shutdown` would wait for ever on a client that sent half a request.
   const stop = new AbortController();
   const server = Deno.serve({ hostname, port, signal: stop.signal, onListen, onError }, handler);

@@ -57,7 +57,7 @@ function compare(table: Table, held: HeldTable | undefined, users: Users): Found
   // The agent empties what it no longer uses, and deletes it a little later.
   const strayChains = [...held.chains]
     .filter(([name, { hook, fingerprints }]) =>
-      !table.hasChain(name) && (hook || fingerprints.length)
+      !table.chain(name) && (hook || fingerprints.length)
     );
   const straySets = (edit.retireSets ?? []).filter((name) => held.sets.get(name)?.unusual);
   return [

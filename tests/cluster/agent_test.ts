@@ -126,6 +126,12 @@ Deno.test("a Node that is missing, made, deleted and made with other pod CIDRs i
     await seenAs("ext", "node-a");
     await seenAs("a3", "a3");
     await lab.remove(node("node-a"));
+    await until(() => lab.agent.log().match(/no Node named/g).length, 2);
+    assert.equal(
+      (await lab.probe("ext", "web")).source,
+      address("node-a"),
+      "its ranges still hold",
+    );
     await lab.apply(node("node-a", { podCIDRs: ["10.244.9.0/24"] }));
     await seenAs("a3", "node-a");
   });
@@ -169,4 +175,17 @@ Deno.test("a restart of the API server drops nothing, and only what was deleted 
     await until(connected, 1);
   }, { everyMs: 50 });
   assert.deepEqual([await lab.reached("a3", "web"), await fullSyncs()], [[sticky], before]);
+});
+
+Deno.test("a reload changes the source in place, and one that names missing manifests is refused", async () => {
+  await using lab = await startLab(service("web", { endpoints: ["a1"] }), { api });
+  const file = `${lab.manifests}/web.json`;
+  await lab.unbroken("a3", "web", async () => {
+    lab.agent.writeConfig({ edgeproxy: { manifests: file } });
+    await until(() => lab.agent.log(), /configuration is refused.*web\.json/);
+    const items = service("web", { endpoints: ["b1"] });
+    Deno.writeTextFileSync(file, JSON.stringify({ apiVersion: "v1", kind: "List", items }));
+    lab.agent.signal("SIGHUP");
+    await reaches(lab, "b1", "a3", "web");
+  });
 });

@@ -78,7 +78,7 @@ Deno.test("a change that a comment or a flag makes void is no change", async () 
   const path = newFile(0);
   using watch = follow(path, "--oom-score-adj=7");
   Deno.writeTextFileSync(path, `# edited\n${scored(1)}`);
-  watch.reloadNow();
+  await watch.reloadNow();
   await watch.logs(/the same as the one in use/);
   assert.deepEqual(watch.scores, []);
 });

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { FAMILIES, node, service, startLab, until } from "../lab/mod.ts";
+import { address, FAMILIES, node, service, startLab, until } from "../lab/mod.ts";
 import {
   addDecoy,
   ALL_PROTOCOLS,
@@ -153,4 +153,18 @@ Deno.test("topology hints count when every endpoint has them and one is for here
   await expectPackets(lab, [["a3", "zone", "b2"], ["a3", "elsewhere", "a1"]]);
   await lab.settle(node("node-a", { metadata: { labels: {} } }));
   await expectPackets(lab, [["a3", "zone", "a1 b1 b2"], ["a3", "this-node", "a1"]]);
+});
+
+Deno.test("where every address serves NodePorts, health checks answer on loopback too", async () => {
+  const healthCheckNodePort = 30999;
+  const fields = { ...EXPOSED, externalTrafficPolicy: "Local", healthCheckNodePort };
+  await using lab = await startLab(service("web", { endpoints: ["a1"], ...fields }), {
+    config: { mode: "iptables" },
+  });
+  for (const target of ["127.0.0.1", address("node-a", 4), address("node-a", 6)]) {
+    await until(
+      async () => (await lab.get("node-a", target, healthCheckNodePort, "/")).status,
+      200,
+    );
+  }
 });

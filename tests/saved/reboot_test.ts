@@ -98,3 +98,32 @@ Deno.test("a read-only disk is a warning, and changes still reach the kernel", a
   await reaches(lab, ["b1"]);
   assert.equal((await lab.agent.stop()).code, 0);
 });
+
+Deno.test("a restart keeps this boot's rules although the state from before the reboot is stuck on disk", async () => {
+  await using lab = await startLab(web("b1"), { api });
+  await isSaved(lab, "b1");
+  await lab.reboot();
+  await lab.apply(web("a1"));
+  const readOnly =
+    `mount --bind -o ro ${lab.agent.stateDirectory} ${lab.agent.stateDirectory}; exec "$@"`;
+  const wrapper = [...anotherBoot(lab), "sh", "-ec", readOnly, "sh"];
+  await lab.agent.start({ wrapper });
+  await reaches(lab, ["a1"]);
+  await lab.agent.stop();
+  api.freeze();
+  await lab.agent.start({ wrapper });
+  assert.deepEqual(await lab.reached("a3", "web"), ["a1"]);
+});
+
+Deno.test("an offline restart mends rules that were emptied while the agent was down", async () => {
+  await using lab = await startLab(web("b1"), { api });
+  await isSaved(lab, "b1");
+  api.freeze();
+  for (const part of ["chain pick-8", "set cluster-ips", "set node-port-addresses"]) {
+    await lab.agent.stop();
+    await lab.sh("node-a", `nft flush ${part.replace(" ", " ip edgeproxy ")}`);
+    await lab.agent.start();
+    assert.equal(await lab.connect("a3", "web"), "b1", part);
+    assert.equal(await lab.connect("ext", "node-a", { port: 30080 }), "b1", part);
+  }
+});

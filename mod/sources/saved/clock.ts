@@ -36,7 +36,7 @@ export function ageOf(then: Moment, now: Moment): number {
   return then.time >= EARLIEST_REAL_TIME && byWallClock >= 0 ? byWallClock : now.uptime;
 }
 
-function bootId(): string | undefined {
+export function bootId(): string | undefined {
   try {
     return Deno.readTextFileSync("/proc/sys/kernel/random/boot_id").trim();
   } catch {
