@@ -145,7 +145,6 @@ export class Agent implements Inspectable {
   #newFeed(settings: Settings): Feed {
     return new Feed(settings, (kind, count) => {
       this.#metrics.queued(kind, count);
-      if (count > 1) this.#memory.request();
       this.#proxier?.sourceChanged();
     });
   }
@@ -162,8 +161,7 @@ export class Agent implements Inspectable {
       this.#nodePorts.after(commit, ruleset);
       this.#problems.after(commit, ruleset, this.#feed.isCluster && !this.#feed.saved);
     } else this.#nodePorts.openAll(ruleset);
-    if (commit?.scope === "partial") this.#memory.postpone();
-    else this.#memory.request();
+    this.#memory.noteWork();
     if (this.#hasRules) return;
     this.#hasRules = true;
     this.supervision.ready();

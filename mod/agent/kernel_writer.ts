@@ -5,14 +5,10 @@ import type { Element } from "../../rules/parts.ts";
 import { isLive, reconcile, wholeRuleset } from "../../rules/reconcile.ts";
 import type { Ruleset } from "../../rules/ruleset.ts";
 import { stagedLoad } from "../../rules/staged_load.ts";
-import { trimHeap } from "../kernel/libc.ts";
 import { NftError, type Transactions } from "../kernel/libnftables.ts";
 import { readTable } from "../kernel/nft_dump.ts";
 import { log } from "../log/log.ts";
 import { RetiredParts } from "./retired_parts.ts";
-
-/** Above this many commands or elements, the C heap is worth giving back. */
-const LARGE = 1000;
 
 export interface Reconciled {
   /** Whether the kernel had to be changed. */
@@ -36,7 +32,6 @@ export class KernelWriter {
     if (!commands.length) return;
     await this.#run(commands);
     for (const edit of edits) this.retired.note(edit);
-    if (edits.some(({ add }) => Array.isArray(add) && add.length > LARGE)) trimHeap();
   }
 
   /** From whatever the kernel holds. All that packets can see changes in one transaction. */
@@ -52,18 +47,14 @@ export class KernelWriter {
     if (dormant.length) await this.#run(dormant.map(addTable));
 
     let changed = dormant.length > 0;
-    try {
-      // Each transaction is rendered while the one before it runs.
-      let running: Promise<void> | undefined;
-      for (const commands of stagedLoad(live, idle)) {
-        await running;
-        running = this.#run(commands);
-        changed = true;
-      }
+    // Each transaction is rendered while the one before it runs.
+    let running: Promise<void> | undefined;
+    for (const commands of stagedLoad(live, idle)) {
       await running;
-    } finally {
-      trimHeap();
+      running = this.#run(commands);
+      changed = true;
     }
+    await running;
     this.retired.clear();
     const edits = [...live, ...idle];
     for (const edit of edits) this.retired.note(edit);
@@ -80,8 +71,6 @@ export class KernelWriter {
       if (!(error instanceof NftError && error.message.includes("too long"))) throw error;
       await this.#run(ruleset.context.families.flatMap(deleteTable));
       await this.reconcile(ruleset, true);
-    } finally {
-      trimHeap();
     }
   }
 

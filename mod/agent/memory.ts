@@ -2,32 +2,31 @@ import { trimHeap } from "../kernel/libc.ts";
 
 /** Long enough for the saved state to be written, which makes garbage of its own. */
 const QUIET_MS = 3000;
+const GROWTH_WORTH_A_PAUSE = 1.15;
 
 /** The build exposes it; a run from source goes without. */
 const { gc } = globalThis as { gc?: (options: { type: "major"; flavor: "last-resort" }) => void };
 
 /**
- * Gives back what a list or a load has left behind. V8 collects only under pressure, and an idle
- * agent would keep that garbage for days. Collecting stops the loop, so it waits for a lull.
+ * Gives back what a list, a load or a storm has left behind. V8 collects only under pressure, and
+ * an idle agent would keep that garbage for days. Collecting stops the loop, so it waits for a lull.
  */
 export class MemoryRelease {
   #timer?: ReturnType<typeof setTimeout>;
   #lastBusy = 0;
+  #residentAfterLast = 0;
 
-  request(): void {
-    this.postpone();
-    this.#timer ??= setTimeout(() => this.#releaseIfQuiet(), QUIET_MS);
-  }
-
-  postpone(): void {
+  noteWork(): void {
     this.#lastBusy = performance.now();
+    this.#timer ??= setTimeout(() => this.#releaseIfQuiet(), QUIET_MS);
   }
 
   #releaseIfQuiet(): void {
     const left = this.#lastBusy + QUIET_MS - performance.now();
     this.#timer = left > 0 ? setTimeout(() => this.#releaseIfQuiet(), left) : undefined;
-    if (left > 0) return;
+    if (left > 0 || Deno.memoryUsage().rss < this.#residentAfterLast * GROWTH_WORTH_A_PAUSE) return;
     gc?.({ type: "major", flavor: "last-resort" });
     trimHeap();
+    this.#residentAfterLast = Deno.memoryUsage().rss;
   }
 }

@@ -36,11 +36,13 @@ export function findVolume(files: KernelFiles, label: string): Volume | undefine
 
 function readHead(device: string): Uint8Array {
   const head = new Uint8Array(HEAD_BYTES);
+  let file: Deno.FsFile | undefined;
   try {
-    using file = Deno.openSync(device);
+    file = Deno.openSync(device);
     file.readSync(head);
   } catch {
     // A drive with no medium, or one that we may not open, has no label.
   }
+  file?.close();
   return head;
 }

@@ -25,8 +25,8 @@ export async function writeSnapshot(
     }));
     const bytes = await writeAll(file, encodeHeader()) + await writeBatch(file, 0, changes, stamp);
     await Deno.rename(next, `${directory}/${STATE_FILE}`);
-    using folder = await Deno.open(directory);
-    await folder.sync();
+    const folder = await Deno.open(directory);
+    await folder.sync().finally(() => folder.close());
     return { inode: (await file.stat()).ino, batches: 1, snapshotBytes: bytes, bytes };
   } catch (error) {
     await discard();
