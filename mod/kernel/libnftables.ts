@@ -1,5 +1,6 @@
 /** The one way in which rules reach the kernel: JSON, through the distribution's libnftables. */
 import { OperatorError } from "../log/operator_error.ts";
+import { trimHeap } from "./libc.ts";
 import { netfilterDescriptors, NETLINK_NETFILTER, NetlinkSocket, portIdOf } from "./netlink.ts";
 import { Turns } from "./turns.ts";
 
@@ -18,6 +19,8 @@ const SYMBOLS = {
 
 /** The output flag for JSON turns JSON input on too. */
 const JSON_FLAG = 1 << 4;
+/** It takes many times its input's size in heap, which the C library would keep. */
+const LARGE_INPUT_BYTES = 256 * 1024;
 const encoder = new TextEncoder();
 
 type Library = Deno.DynamicLibrary<typeof SYMBOLS>;
@@ -109,6 +112,7 @@ export class Libnftables implements Transactions {
       // Reading a buffer is also what empties it.
       const output = readText(symbols.nft_ctx_get_output_buffer(this.#context));
       const errors = readText(symbols.nft_ctx_get_error_buffer(this.#context));
+      if (input.length > LARGE_INPUT_BYTES) trimHeap();
       if (status !== 0) throw new NftError(firstError(errors));
       return output;
     });
