@@ -9,6 +9,8 @@ export const PAUSE_IMAGE = "localhost/pause:1";
 const BUILD = `
 mount -t tmpfs tmpfs "$WORK/storage"
 for folder in /run /var/lib /var/cache /var/tmp; do mount -t tmpfs tmpfs $folder; done
+export CONTAINERS_CONF=/run/containers.conf
+printf '[network]\\nnetwork_config_dir = "/run/networks"\\n' >$CONTAINERS_CONF
 buildah() { command buildah --root "$WORK/storage" --storage-driver overlay "$@"; }
 
 base=$(buildah from scratch)
