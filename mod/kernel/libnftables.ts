@@ -4,6 +4,12 @@ import { trimHeap } from "./libc.ts";
 import { netfilterDescriptors, NETLINK_NETFILTER, NetlinkSocket, portIdOf } from "./netlink.ts";
 import { Turns } from "./turns.ts";
 
+const RUN = {
+  name: "nft_run_cmd_from_buffer",
+  parameters: ["pointer", "buffer"],
+  result: "i32",
+} as const;
+
 const SYMBOLS = {
   nft_ctx_new: { parameters: ["u32"], result: "pointer" },
   nft_ctx_free: { parameters: ["pointer"], result: "void" },
@@ -13,14 +19,20 @@ const SYMBOLS = {
   nft_ctx_buffer_error: { parameters: ["pointer"], result: "i32" },
   nft_ctx_get_output_buffer: { parameters: ["pointer"], result: "pointer" },
   nft_ctx_get_error_buffer: { parameters: ["pointer"], result: "pointer" },
-  // On another thread: a large load, or a wait for another program's commit, can take seconds.
-  nft_run_cmd_from_buffer: { parameters: ["pointer", "buffer"], result: "i32", nonblocking: true },
+  runHere: RUN,
+  runAside: { ...RUN, nonblocking: true },
 } as const satisfies Deno.ForeignLibraryInterface;
 
 /** The output flag for JSON turns JSON input on too. */
 const JSON_FLAG = 1 << 4;
 /** It takes many times its input's size in heap, which the C library would keep. */
 const LARGE_INPUT_BYTES = 256 * 1024;
+/**
+ * Waking another thread takes half as long as a small transaction does. But a large one, or any
+ * beside another program's huge ruleset, would stall the health checks, so those run aside.
+ */
+const SMALL_INPUT_BYTES = 8 * 1024;
+const QUICK_MS = 10;
 const encoder = new TextEncoder();
 
 type Library = Deno.DynamicLibrary<typeof SYMBOLS>;
@@ -42,6 +54,7 @@ export class Libnftables implements Transactions {
   readonly #socket: number | undefined;
   /** A context does one thing at a time. */
   readonly #turns = new Turns();
+  #lastWasQuick = false;
 
   private constructor(library: Library) {
     this.#library = library;
@@ -108,7 +121,11 @@ export class Libnftables implements Transactions {
     const { symbols } = this.#library;
     return this.#turns.take(async () => {
       symbols.nft_ctx_set_dry_run(this.#context, dryRun);
-      const status = await symbols.nft_run_cmd_from_buffer(this.#context, input);
+      const start = performance.now();
+      const status = this.#lastWasQuick && !dryRun && input.length < SMALL_INPUT_BYTES
+        ? symbols.runHere(this.#context, input)
+        : await symbols.runAside(this.#context, input);
+      this.#lastWasQuick = performance.now() - start < QUICK_MS;
       // Reading a buffer is also what empties it.
       const output = readText(symbols.nft_ctx_get_output_buffer(this.#context));
       const errors = readText(symbols.nft_ctx_get_error_buffer(this.#context));

@@ -6,6 +6,8 @@ const V8_FLAGS: readonly string[] = [
   "--expose-gc",
   // The young generation would grow to many times this during a list, and stay so.
   "--max-semi-space-size=1",
+  // The top compiler takes 3 MB, and makes neither a load nor a change measurably faster.
+  "--no-turbofan",
 ];
 
 /** Given to `deno compile` and, in the portable form, to `deno run`. */

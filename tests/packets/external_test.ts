@@ -151,6 +151,8 @@ Deno.test("a range that admits the node admits it when it holds the balancer's a
     service("web", { endpoints: ["a1"], ingress: both(LB), loadBalancerSourceRanges }),
   );
   await lab.sh("node-a", `ip address add ${LB[4]} dev lo; ip address add ${LB[6]} dev lo nodad`);
+  // The kernel adds an IPv6 address's local route a moment later.
+  await until(() => lab.sh("node-a", `ip -6 route show table local ${LB[6]}`), /local/);
   await expectPackets(lab, [["node-a", LB, "a1", { source: LB }], ["ext", LB, "dropped"]]);
 });
 
