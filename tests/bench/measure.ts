@@ -88,8 +88,8 @@ export async function measure(api, proxy, row, options) {
     row.changeCpuMs = (cpuMs() - beforeChanges) / options.changes;
     [row.changeMs, row.worstChangeMs] = [median(delays), Math.max(...delays)];
 
-    // Work that a change puts off, such as saving state, is not idle work.
-    await sleep(2000);
+    // Work that a change puts off, such as saving state and collecting garbage, is not idle work.
+    await sleep(5000);
     const beforeIdle = cpuMs();
     await sleep(options.idleMs);
     row.idleCpuPercent = 100 * (cpuMs() - beforeIdle) / options.idleMs;
