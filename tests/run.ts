@@ -3,7 +3,13 @@ import { relative, resolve } from "node:path";
 import { parseArgs, stripVTControlCharacters } from "node:util";
 import { isolated } from "./lab/isolation.ts";
 import { ROOT } from "./lab/shell.ts";
-import { fail, installKubernetes, prepareMachine, TEST_PACKAGES } from "./lab/tools.ts";
+import {
+  fail,
+  fetchBundler,
+  installKubernetes,
+  prepareMachine,
+  TEST_PACKAGES,
+} from "./lab/tools.ts";
 
 const USAGE = "Usage: deno task test [FILE | FOLDER]... [--filter TEXT] [--jobs N] [--long]";
 const FILE_TIMEOUT_MS = 10 * 60_000;
@@ -89,6 +95,7 @@ const queue = [...new Set(sources)].filter((file) => file.endsWith("_test.ts")).
 if (queue.length === 0) fail(`No *_test.ts file in ${options.paths.join(", ")}`);
 
 await prepareMachine("test", TEST_PACKAGES);
+await fetchBundler();
 const advice = sources.some(needsKubernetes) ? await installKubernetes() : undefined;
 if (advice) console.error(`${advice}\nThe tests that need them will fail.\n`);
 

@@ -61,6 +61,15 @@ export async function prepareMachine(task, packages) {
   if (cached.code !== 0) fail(`Cannot fetch the npm dependencies:\n${cached.stderr}`);
 }
 
+/** `deno bundle` downloads esbuild on first use, and the tests have no network. */
+export async function fetchBundler() {
+  const { code, stderr } = await run([Deno.execPath(), "bundle", "tests/lab/until.ts"], {
+    cwd: ROOT,
+    timeoutMs: 600_000,
+  });
+  if (code !== 0) fail(`Cannot fetch the bundler:\n${stderr}`);
+}
+
 export async function installPackages(packages) {
   const missing = Object.keys(packages).filter((program) => !which(program));
   if (missing.length === 0) return;
