@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { diagnoseCluster } from "../../mod/sources/cluster/diagnose.ts";
 import { API_SERVER_NAME, node, service, sharedApiServer, until } from "../lab/mod.ts";
 import { base64Of, follow, listOnce, makeAuthority, settingsOf, shell } from "./harness.ts";
+import { withEnvironment } from "./harness.ts";
 import { PROXY_USER, startHttpProxy, startSocksProxy, startUplink } from "./relays.ts";
 
 const api = await sharedApiServer();
@@ -23,18 +24,6 @@ async function assertFollows(settings) {
   const name = `web-${files++}`;
   await api.apply(service(name));
   await cluster.sees(name);
-}
-
-async function withEnvironment(variables, action) {
-  const before = Deno.env.toObject();
-  for (const [name, value] of Object.entries(variables)) Deno.env.set(name, value);
-  try {
-    await action();
-  } finally {
-    for (const name of Object.keys(variables)) {
-      name in before ? Deno.env.set(name, before[name]) : Deno.env.delete(name);
-    }
-  }
 }
 
 /** Signs `NAME.key` for kube-proxy, and gives the kubeconfig's user. */

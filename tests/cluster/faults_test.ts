@@ -233,7 +233,7 @@ Deno.test("an Event is tried again after a failure, and dropped when it is forbi
   assert.equal(cluster.logged(/Cannot create events.*403/).length, 1);
 });
 
-Deno.test("a server may present a self-signed authority, if that is the trusted one", async () => {
+Deno.test("a server may present the trusted authority itself, once tls-server-name is set", async () => {
   const folder = Deno.makeTempDirSync();
   const [own, other] = [await makeAuthority(folder, "own"), await makeAuthority(folder, "other")];
   const tls = { cert: Deno.readTextFileSync(own), key: Deno.readTextFileSync(`${folder}/own.key`) };
@@ -243,8 +243,9 @@ Deno.test("a server may present a self-signed authority, if that is the trusted 
 
   await assert.rejects(listOnce(trusting(other)), /certificate .* is not trusted/);
   await assert.rejects(listOnce(trusting(own, { "tls-server-name": "x.test" })), /not trusted/);
+  await assert.rejects(listOnce(trusting(own)), { message: /authority/, mend: /tls-server-name/ });
   assert.deepEqual(mock.requests(), []);
-  assert.equal((await listOnce(trusting(own))).length, 1);
+  assert.equal((await listOnce(trusting(own, { "tls-server-name": "127.0.0.1" }))).length, 1);
   assert.equal(mock.requests()[0].headers.authorization, "Bearer t");
 });
 

@@ -96,3 +96,15 @@ export async function makeAuthority(folder, name) {
   );
   return `${folder}/${name}.crt`;
 }
+
+export async function withEnvironment(variables, action) {
+  const before = Deno.env.toObject();
+  for (const [name, value] of Object.entries(variables)) Deno.env.set(name, value);
+  try {
+    return await action();
+  } finally {
+    for (const name of Object.keys(variables)) {
+      name in before ? Deno.env.set(name, before[name]) : Deno.env.delete(name);
+    }
+  }
+}

@@ -43,6 +43,50 @@ export const BIND_ROLE =
 export const RENEW_CREDENTIALS =
   "Renew the token or client certificate, and check the node's clock";
 
+const CHAIN_CHECKS = "that the certificate-authority is this cluster's, that the server's " +
+  "certificate has CA:FALSE, and that no RSA key is under 2048 bits";
+
+/** The TLS libraries' words for a certificate, what they mean, and the mend. */
+const DISTRUST: readonly (readonly [RegExp, string, string])[] = [
+  [
+    /expired|not.?(yet.?valid|valid.?yet)/i,
+    "it is out of date",
+    "Check the node's clock, and else renew the server's certificate",
+  ],
+  [
+    /for.?name|altnames/i,
+    "it does not bear the name that was asked for",
+    "Use an address that the certificate names, or set tls-server-name in the kubeconfig",
+  ],
+  [
+    /UnsupportedCertVersion/,
+    "it is X.509 version 1, which can name no host",
+    "Issue the server a version 3 certificate, with a subjectAltName",
+  ],
+  [
+    /CaUsedAsEndEntity/,
+    "it is marked as an authority, which Deno does not take from a server",
+    "Issue the server a certificate with basicConstraints CA:FALSE. If this one is the " +
+    "certificate-authority itself, it is enough to set tls-server-name to a name that it bears",
+  ],
+  [
+    /Unsupported.*Algorithm/,
+    "Deno does not support its key or signature",
+    "Use RSA of 2048 bits or more, ECDSA or Ed25519, with SHA-256 or stronger",
+  ],
+  [
+    // All that node:tls says, for any of several causes.
+    /unable to verify/,
+    "no trusted authority vouches for it, or it is out of date",
+    `Check the node's clock, ${CHAIN_CHECKS}`,
+  ],
+  [
+    /^/,
+    "no trusted authority vouches for it",
+    `Check ${CHAIN_CHECKS}`,
+  ],
+];
+
 export function silence(server: string, ms: number): LinkError {
   return unreachable(server, `no answer within ${Math.round(ms / 100) / 10} s`);
 }
@@ -55,13 +99,10 @@ export function linkErrorOf(error: unknown, server: string): LinkError {
     const message = `The API server ${server} refused the client certificate: ${cause}`;
     return new LinkError("refused", message, RENEW_CREDENTIALS);
   }
-  if (!/certificate|issuer/i.test(cause)) return unreachable(server, cause);
-  const mend = /expired|not.?(yet.?valid|valid.?yet)/i.test(cause)
-    ? "Check the node's clock, and else renew the server's certificate"
-    : /for.?name|altnames/i.test(cause)
-    ? "Use an address that the certificate names, or set tls-server-name in the kubeconfig"
-    : "Check that the certificate-authority is this cluster's";
-  const message = `The certificate of the API server ${server} is not trusted: ${cause}`;
+  if (!/certificate|issuer|altnames/i.test(cause)) return unreachable(server, cause);
+  const [, meaning, mend] = DISTRUST.find(([pattern]) => pattern.test(cause))!;
+  const message =
+    `The certificate of the API server ${server} is not trusted: ${meaning} (${cause})`;
   return new LinkError("untrusted", message, mend);
 }
 

@@ -1,43 +1,35 @@
-/** HTTP through node:https, which costs more memory than Deno's client and has more TLS options. */
+/** HTTP through node:http, which costs more memory than Deno's client and has more TLS options. */
 import http from "node:http";
 import https from "node:https";
-import { isIP } from "node:net";
-import { pipeline } from "node:stream";
-import {
-  checkServerIdentity,
-  connect,
-  type ConnectionOptions,
-  type PeerCertificate,
-} from "node:tls";
+import { type Duplex, pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
-import type { Access } from "./access.ts";
-import type { Secrets } from "./credentials.ts";
-import { hostOf, proxyFor } from "./proxy_choice.ts";
-import type { Incoming, Transport } from "./transport.ts";
-import { tunnel } from "./tunnel.ts";
+import { hostOf } from "./proxy_choice.ts";
+import type { Incoming, Route, Transport } from "./transport.ts";
+import { openSocket } from "./tunnel.ts";
+import { startTls } from "./verified_tls.ts";
 
-export function nodeTransport(access: Access, secrets: Secrets, server: URL): Transport {
+export function nodeTransport(route: Route): Transport {
+  const { server, access, secrets: { certificate: cert, key } } = route;
   const protocol = server.protocol === "https:" ? https : http;
   const agent = new protocol.Agent({ keepAlive: true });
-  const tls = tlsOptions(access, secrets);
   const closing = new AbortController();
 
-  const proxy = proxyFor(server, access.proxyUrl);
-  if (proxy) {
-    const host = hostOf(server);
-    const options = { servername: sentName(host), ...tls, host } as ConnectionOptions;
-    agent.createConnection = (_options, onOpen): undefined =>
-      void tunnel(proxy, server, secrets.authority, closing.signal)
-        .then((socket) => protocol === https ? connect({ ...options, socket }) : socket)
-        .then((socket) => onOpen!(null, socket), (error) => onOpen!(error, undefined!));
+  async function open(): Promise<Duplex> {
+    const socket = await openSocket(route, closing.signal);
+    if (protocol === http) return socket;
+    const name = access.serverName ?? hostOf(server);
+    const trusted = access.insecure ? "anyone" : route.trusted;
+    return startTls(socket, { name, trusted, cert, key }, closing.signal);
   }
+  agent.createConnection = (_options, onOpen): undefined =>
+    void open().then((socket) => onOpen!(null, socket), (error) => onOpen!(error, undefined!));
 
   return {
     send: (url, { method, headers, body, signal }) =>
       new Promise((resolve, reject) => {
-        // A request that still waits for its tunnel does not hear the signal.
+        // A request that still waits for its socket does not hear the signal.
         signal.addEventListener("abort", () => reject(signal.reason));
-        protocol.request(url, { ...tls, agent, method, headers, signal })
+        protocol.request(url, { agent, method, headers, signal })
           .on("response", (response) => resolve(incoming(response)))
           .on("error", reject)
           .end(body);
@@ -47,25 +39,6 @@ export function nodeTransport(access: Access, secrets: Secrets, server: URL): Tr
       agent.maxFreeSockets = 0;
       for (const idle of Object.values(agent.freeSockets).flat()) idle?.destroy();
     },
-  };
-}
-
-/** An address may be checked against a certificate, but not sent as the server's name. */
-function sentName(host: string): string {
-  return isIP(host) ? "" : host;
-}
-
-function tlsOptions({ insecure, serverName }: Access, secrets: Secrets): https.RequestOptions {
-  return {
-    ca: secrets.authority,
-    cert: secrets.certificate,
-    key: secrets.key,
-    rejectUnauthorized: !insecure,
-    ...(serverName && {
-      servername: sentName(serverName),
-      checkServerIdentity: (_host: string, peer: PeerCertificate) =>
-        checkServerIdentity(serverName, peer),
-    }),
   };
 }
 

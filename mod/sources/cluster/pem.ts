@@ -2,9 +2,10 @@
 
 const BLOCK = /-----BEGIN ([A-Z0-9 ]+)-----([A-Za-z0-9+/=\s]+)-----END \1-----/g;
 const EXPLICIT_VERSION_TAG = 0xa0;
-/** A certificate's fields: serial number, algorithm, issuer, validity, subject, public key. */
-const VALIDITY_FIELD = 3;
-const PUBLIC_KEY_FIELD = 5;
+/** A certificate's fields after its version. Unique ids and the extensions follow. */
+const FIELD = { issuer: 2, validity: 3, subject: 4, publicKey: 5 };
+/** In hex: the id of basicConstraints, perhaps "critical", and a value that begins with true. */
+const SAYS_CA = /^(..)*0603551d13(0101..)?04..30..0101ff/;
 
 export function fromBase64(text: string): Uint8Array | undefined {
   try {
@@ -23,27 +24,64 @@ export function pemBlocks(text: string, label: string): string[] {
 
 /** A certificate's SubjectPublicKeyInfo, which stays the same when it is renewed. */
 export function publicKeyOf(certificate: string): Uint8Array | undefined {
-  return fieldOf(certificate, PUBLIC_KEY_FIELD);
+  return fieldsOf(certificate)[FIELD.publicKey];
 }
 
 /** Milliseconds since 1970. */
 export function expiryOf(certificate: string): number | undefined {
-  const validity = new TextDecoder().decode(fieldOf(certificate, VALIDITY_FIELD));
-  const time = validity.match(/(\d{4}|\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)Z$/);
-  if (!time) return;
-  const [year, month, ...rest] = time.slice(1).map(Number);
-  // A year of two digits lies between 1950 and 2049.
-  return Date.UTC(year < 50 ? year + 2000 : year < 100 ? year + 1900 : year, month - 1, ...rest);
+  return validityOf(certificate)[1];
 }
 
-function fieldOf(certificate: string, index: number): Uint8Array | undefined {
-  const der = fromBase64(certificate.replace(/-----[^-]+-----/g, ""));
-  if (!der) return;
-  let offset = element(der, element(der, 0).content).content;
-  if (der[offset] === EXPLICIT_VERSION_TAG) offset = element(der, offset).end;
-  for (let field = 0; field < index; field++) offset = element(der, offset).end;
-  const { end } = element(der, offset);
-  return end <= der.length ? der.subarray(offset, end) : undefined;
+export function isInDate(certificate: string): boolean {
+  const [from, until] = validityOf(certificate);
+  const now = new Date().getTime();
+  return from <= now && now <= until;
+}
+
+/** Version 1 is the default, so it is the one that is not written. */
+export function isVersion1(certificate: string): boolean {
+  const [first] = contentOf(certificate);
+  return first !== undefined && first[0] !== EXPLICIT_VERSION_TAG;
+}
+
+export function isCa(certificate: string): boolean {
+  return fieldsOf(certificate).slice(FIELD.publicKey + 1)
+    .some((field) => SAYS_CA.test(field.toHex()));
+}
+
+export function isSelfIssued(certificate: string): boolean {
+  const fields = fieldsOf(certificate);
+  return fields[FIELD.issuer]?.toHex() === fields[FIELD.subject]?.toHex();
+}
+
+function validityOf(certificate: string): number[] {
+  return childrenOf(fieldsOf(certificate)[FIELD.validity]).map((time) => {
+    const digits = new TextDecoder().decode(time).match(/(\d{4}|\d\d)(..)(..)(..)(..)(..)Z$/) ?? [];
+    const [year, month, ...rest] = digits.slice(1).map(Number);
+    // A year of two digits lies between 1950 and 2049.
+    return Date.UTC(year < 50 ? year + 2000 : year < 100 ? year + 1900 : year, month - 1, ...rest);
+  });
+}
+
+function fieldsOf(certificate: string): Uint8Array[] {
+  const fields = contentOf(certificate);
+  return fields[0]?.[0] === EXPLICIT_VERSION_TAG ? fields.slice(1) : fields;
+}
+
+/** The elements of the part that is signed. */
+function contentOf(certificate: string): Uint8Array[] {
+  return childrenOf(childrenOf(fromBase64(certificate.replace(/-----[^-]+-----/g, "")))[0]);
+}
+
+/** The whole elements inside a DER element. */
+function childrenOf(der: Uint8Array = new Uint8Array()): Uint8Array[] {
+  const children: Uint8Array[] = [];
+  for (let offset = element(der, 0).content;;) {
+    const { end } = element(der, offset);
+    if (!(end <= der.length)) return children;
+    children.push(der.subarray(offset, end));
+    offset = end;
+  }
 }
 
 /** Where the DER element at `offset` has its content, and where it ends. */

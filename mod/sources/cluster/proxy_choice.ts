@@ -1,6 +1,8 @@
 /** Which proxy leads to a server, by the rules of Go's programs. */
 import { cidrContains, parseAddress, parseCidr } from "../../../rules/address.ts";
 
+const SOCKS_PORT = 1080;
+
 export function proxyFor(server: URL, proxyUrl: string | undefined): URL | undefined {
   if (proxyUrl) return new URL(proxyUrl);
   const proxy = variable(proxyVariable(server));
@@ -17,6 +19,10 @@ export function variablesInterfere(server: URL, proxyUrl: string | undefined): b
 
 export function hostOf(url: URL): string {
   return url.hostname.replace(/[[\]]/g, "");
+}
+
+export function portOf({ port, protocol }: URL): number {
+  return Number(port) || (protocol === "https:" ? 443 : protocol === "http:" ? 80 : SOCKS_PORT);
 }
 
 function covers(exception: string, server: URL): boolean {

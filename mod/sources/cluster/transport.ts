@@ -1,20 +1,24 @@
 /** HTTP to one server with one set of TLS material, through Deno's own client where that serves. */
-import { readTextFile } from "../../config/text_file.ts";
 import type { Access } from "./access.ts";
+import { httpClient, mayIssue, trustedIn } from "./authorities.ts";
 import type { Secrets } from "./credentials.ts";
 import { causeOf, LinkError } from "./failure.ts";
-import { variablesInterfere } from "./proxy_choice.ts";
+import { isVersion1, pemBlocks } from "./pem.ts";
+import { proxyFor, variablesInterfere } from "./proxy_choice.ts";
 
 const READ_BYTES = 64 * 1024;
-const SYSTEM_BUNDLES = [
-  "/etc/ssl/certs/ca-certificates.crt",
-  "/etc/pki/tls/certs/ca-bundle.crt",
-  "/etc/ssl/ca-bundle.pem",
-  "/etc/ssl/cert.pem",
-];
 
-/** Certificates that Go accepts and that Deno's client does not, though node:https does. */
-const TOO_STRICT = /CaUsedAsEndEntity|UnsupportedCertVersion/;
+/** All that it takes to reach one server and know it. */
+export interface Route {
+  readonly server: URL;
+  readonly proxy?: URL;
+  /** The one to use of the addresses of the proxy's name, or with no proxy, of the server's. */
+  readonly address?: string;
+  readonly access: Access;
+  readonly secrets: Secrets;
+  /** PEM, for the server and the proxy. */
+  readonly trusted: readonly string[];
+}
 
 export interface Outgoing {
   readonly method: "GET" | "POST";
@@ -37,46 +41,47 @@ export interface Transport {
   close(): void;
 }
 
-export function openTransport(server: URL, access: Access, secrets: Secrets): Transport {
-  const trusted = { ...secrets, authority: secrets.authority ?? systemAuthorities() };
-  let native = needsNode(server, access) ? undefined : denoTransport(access, trusted);
-  let fallback: Transport | undefined;
+/** The client is chosen before any handshake, so a server has no say in how it is verified. */
+export function openTransport(
+  server: URL,
+  access: Access,
+  secrets: Secrets,
+  address?: string,
+): Transport {
+  const proxy = proxyFor(server, access.proxyUrl);
+  const verifies = server.protocol === "https:" && !access.insecure || proxy?.protocol === "https:";
+  const trusted = verifies ? trustedIn(secrets.authority, server) : [];
+  const route = { server, proxy, address, access, secrets, trusted };
+  if (!needsNode(route)) return denoTransport(route);
+
+  const loading = import("./node_transport.ts").then(({ nodeTransport }) => nodeTransport(route));
   return {
     async send(url, request): Promise<Incoming> {
-      try {
-        if (native) return await native.send(url, request);
-      } catch (error) {
-        if (!TOO_STRICT.test(causeOf(error))) throw error;
-        native?.close();
-        native = undefined;
-      }
-      const { nodeTransport } = await import("./node_transport.ts");
+      const transport = await loading;
       request.signal.throwIfAborted();
-      fallback ??= nodeTransport(access, trusted, server);
-      return fallback.send(url, request);
+      return transport.send(url, request);
     },
-    close(): void {
-      (native ?? fallback)?.close();
-    },
+    close: (): void => void loading.then((transport) => transport.close()),
   };
 }
 
-function needsNode(server: URL, { insecure, serverName, proxyUrl }: Access): boolean {
-  return !!(insecure || serverName) || variablesInterfere(server, proxyUrl);
+/** What Deno's own client cannot do. */
+function needsNode({ server, address, access, secrets, trusted }: Route): boolean {
+  const [ownCertificate] = pemBlocks(secrets.certificate ?? "", "CERTIFICATE");
+  return !!(access.insecure || access.serverName || address) ||
+    variablesInterfere(server, access.proxyUrl) ||
+    ownCertificate !== undefined && isVersion1(ownCertificate) || !trusted.every(mayIssue);
 }
 
-function denoTransport({ proxyUrl }: Access, secrets: Secrets): Transport | undefined {
-  // Deno would trust the public authorities beside the cluster's own.
-  if (Deno.env.get("DENO_TLS_CA_STORE") !== "") Deno.env.set("DENO_TLS_CA_STORE", "");
+function denoTransport({ access: { proxyUrl }, secrets, trusted }: Route): Transport {
   let client: Deno.HttpClient;
   try {
-    client = Deno.createHttpClient({
-      caCerts: secrets.authority ? [secrets.authority] : [],
+    client = httpClient({
+      caCerts: [...trusted],
       ...(secrets.certificate && secrets.key && { cert: secrets.certificate, key: secrets.key }),
       proxy: proxyUrl ? { url: proxyUrl.replace(/^socks5:/, "socks5h:") } : undefined,
     });
   } catch (error) {
-    if (TOO_STRICT.test(causeOf(error))) return;
     throw new LinkError(
       "credentials",
       `Cannot use the certificates: ${causeOf(error)}`,
@@ -117,15 +122,5 @@ async function readBody(
     if (done) return;
     onBytes(value);
     buffer = value.buffer;
-  }
-}
-
-function systemAuthorities(): string | undefined {
-  for (const path of [Deno.env.get("SSL_CERT_FILE"), ...SYSTEM_BUNDLES]) {
-    try {
-      if (path) return readTextFile(path);
-    } catch {
-      // Each distribution has one of them.
-    }
   }
 }

@@ -1,0 +1,62 @@
+/** Which certificates of a bundle to trust. Deno would take each for an authority, at any date. */
+import { readTextFile } from "../../config/text_file.ts";
+import { LinkError } from "./failure.ts";
+import { isCa, isInDate, isSelfIssued, isVersion1, pemBlocks } from "./pem.ts";
+
+const SYSTEM_BUNDLES = [
+  "/etc/ssl/certs/ca-certificates.crt",
+  "/etc/pki/tls/certs/ca-bundle.crt",
+  "/etc/ssl/ca-bundle.pem",
+  "/etc/ssl/cert.pem",
+];
+
+/** As with kubectl, a bad block is passed over. Throws a LinkError where none is left. */
+export function trustedIn(bundle: string | undefined, server: URL): string[] {
+  const blocks = pemBlocks(bundle ?? systemBundle(), "CERTIFICATE");
+  const whole = isWellFormed(...blocks) ? blocks : blocks.filter((block) => isWellFormed(block));
+  const anchors = whole.filter((block) => mayIssue(block) || isSelfIssued(block));
+  const current = anchors.filter(isInDate);
+  if (current.length) return current;
+
+  const [fault, mend] = anchors.length
+    ? ["has expired or is not valid yet", "Check the node's clock, and else renew the authority"]
+    : ["holds no authority", "Give the certificate of the authority that signed the server's"];
+  const where = bundle ? "the certificate-authority" : "the system's bundle";
+  throw new LinkError(
+    "untrusted",
+    `The certificate of the API server ${server.origin} is not trusted: ${where} ${fault}`,
+    mend,
+  );
+}
+
+/** Any other that is trusted stands for itself alone. Version 1 has no way to say. */
+export function mayIssue(anchor: string): boolean {
+  return isCa(anchor) || isVersion1(anchor);
+}
+
+/** By the parser that Deno's TLS uses itself. */
+export function isWellFormed(...certificates: string[]): boolean {
+  try {
+    httpClient({ caCerts: certificates }).close();
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** Trusts `caCerts` alone: Deno would trust the public authorities beside them. */
+export function httpClient(options: Deno.CreateHttpClientOptions): Deno.HttpClient {
+  if (Deno.env.get("DENO_TLS_CA_STORE") !== "") Deno.env.set("DENO_TLS_CA_STORE", "");
+  return Deno.createHttpClient(options);
+}
+
+function systemBundle(): string {
+  for (const path of [Deno.env.get("SSL_CERT_FILE"), ...SYSTEM_BUNDLES]) {
+    try {
+      if (path) return readTextFile(path);
+    } catch {
+      // Each distribution has one of them.
+    }
+  }
+  return "";
+}
