@@ -1,15 +1,9 @@
-import { anyContains, familyOf, inFamily } from "./address.ts";
+import { anyContains, familyOf } from "./address.ts";
 import type { ClusterState } from "./cluster_state.ts";
-import { FAMILIES, type Family, type Node, type RuleSettings } from "./model.ts";
+import type { Family, Node, RuleSettings } from "./model.ts";
+import { type Host, type Primary, primaryOf, type Sightings } from "./primary_address.ts";
 
-/** What the machine itself says. */
-export interface Host {
-  readonly families: readonly Family[];
-  /** Neither loopback nor link-local. */
-  readonly addresses: readonly string[];
-  /** The host's own best guess at a primary address, at most one of each family. */
-  readonly defaultAddresses: readonly string[];
-}
+export type { Host };
 
 /** What the agent has learnt that the cluster has not said. */
 export interface Doubts {
@@ -19,6 +13,7 @@ export interface Doubts {
   readonly localPodsUnconfirmed?: boolean;
   /** Stands in for a Node that has been deleted: its pods and addresses are still there. */
   readonly formerNode?: Node;
+  readonly sightings?: Sightings;
 }
 
 /** All that the rules depend on besides Services and slices. A change means a new Ruleset. */
@@ -32,6 +27,8 @@ export interface NodeContext {
   readonly podCIDRs: readonly string[];
   readonly serviceCIDRs: readonly string[];
   readonly primaryAddresses: readonly string[];
+  /** Those that matter to NodePorts, and are not what the Node says. */
+  readonly strayPrimaries: readonly Primary[];
   readonly nodePortAddresses: readonly string[];
   readonly withdrawn: ReadonlySet<string>;
   /** Present while local endpoints are held back: those on the host's network stay in use. */
@@ -47,8 +44,14 @@ export function nodeContext(
   doubts: Doubts = {},
 ): NodeContext {
   const node = state.nodes.get(settings.nodeName) ?? doubts.formerNode;
-  const primaryAddresses = FAMILIES.flatMap((family) => primaryOf(family, settings, node, host));
-  const { primary, cidrs } = settings.nodePortAddresses;
+  const { bindAddress, nodePortAddresses: { primary, cidrs } } = settings;
+  const { sightings = [] } = doubts;
+  const primaries = host.families.map((family): Primary =>
+    bindAddress && familyOf(bindAddress) === family
+      ? { addresses: [bindAddress] }
+      : primaryOf(family, node, host, sightings)
+  );
+  const primaryAddresses = primaries.flatMap(({ addresses }) => addresses);
   return {
     settings,
     families: host.families,
@@ -58,6 +61,7 @@ export function nodeContext(
     podCIDRs: node?.podCIDRs ?? [],
     serviceCIDRs: distinct([...state.serviceCidrs.values()].flatMap((each) => each.cidrs)),
     primaryAddresses,
+    strayPrimaries: primaries.filter(({ remark }) => primary && remark),
     nodePortAddresses: distinct([
       ...primary ? primaryAddresses : [],
       ...host.addresses.filter((address) => anyContains(cidrs, address)),
@@ -72,21 +76,6 @@ export function sameContext(a: NodeContext, b: NodeContext): boolean {
   const asText = (context: NodeContext): string =>
     JSON.stringify({ ...context, withdrawn: distinct(context.withdrawn) });
   return a === b || asText(a) === asText(b);
-}
-
-function primaryOf(
-  family: Family,
-  { bindAddress }: RuleSettings,
-  node: Node | undefined,
-  host: Host,
-): string[] {
-  if (bindAddress && familyOf(bindAddress) === family) return [bindAddress];
-  const claimed = inFamily(family, node?.addresses);
-  // An empty list is a Node whose kubelet has yet to report; one without this family chose so.
-  if (node?.addresses.length && !claimed.length) return [];
-  // Offline, a new DHCP lease never reaches the Node, and the old address may be a neighbour's.
-  const held = claimed.filter((address) => host.addresses.includes(address));
-  return held.length ? held : inFamily(family, host.defaultAddresses);
 }
 
 function distinct(texts: Iterable<string>): string[] {

@@ -5,12 +5,14 @@ import { watchAddresses } from "../kernel/host_addresses.ts";
 import { Libnftables } from "../kernel/libnftables.ts";
 import { readTable } from "../kernel/nft_dump.ts";
 import { NftMonitor } from "../kernel/nft_monitor.ts";
+import { KernelFiles } from "../kernel/sysctl.ts";
 import { configureLog, log } from "../log/log.ts";
 import { describeError, OperatorError } from "../log/operator_error.ts";
 import { Health } from "../serve/health.ts";
 import { type Listeners, startListeners } from "../serve/listeners.ts";
 import { Metrics } from "../serve/metrics.ts";
 import * as kernelSetup from "../setup/agent_start.ts";
+import { hostFamilies } from "../setup/families.ts";
 import { AffinitySweeper } from "./affinity_sweeper.ts";
 import { type Commit, UnsuitableKernel } from "./committer.ts";
 import { Feed } from "./feed.ts";
@@ -49,11 +51,16 @@ export class Agent implements Inspectable {
   #proxier?: Proxier;
   #listeners?: Promise<Listeners | undefined>;
   #hasRules = false;
+  /** Settles once the present feed may be replaced: it has been started, and the former closed. */
+  #feedIsOpen: Promise<unknown>;
+  readonly #started = Promise.withResolvers<void>();
+  #hasTriedIpv6 = false;
 
   /** Throws for bad settings, and touches nothing. */
   constructor(settings: Settings) {
     this.#settings = settings;
     this.#feed = this.#newFeed(settings);
+    this.#feedIsOpen = this.#started.promise;
     this.#health = new Health(settings.syncPeriodMs);
     this.#nodePorts = new NodePorts(this.#health);
   }
@@ -64,7 +71,8 @@ export class Agent implements Inspectable {
     const { families } = await kernelSetup.prepareForAgent(this.#settings, { nft: this.#nft });
     if (signal.aborted) return;
     this.#useFamilies(families);
-    this.#listeners = Promise.resolve(startListeners(this.#settings, this.#health, this.#metrics));
+    this.#hasTriedIpv6 = families.includes("ip6");
+    this.#listeners = Promise.resolve(this.#listen(this.#settings.bindAddressHardFail));
     const inspection = startInspection(this, this.#settings.runtimeDirectory);
     try {
       this.#orEnd(this.#start(families, signal));
@@ -79,6 +87,7 @@ export class Agent implements Inspectable {
 
   /** Rejects to refuse the settings, and then nothing has changed. */
   async reconfigure(settings: Settings): Promise<void> {
+    await this.#feedIsOpen;
     const feed = this.#feed.differsFrom(settings) ? this.#newFeed(settings) : undefined;
     if (feed && !feed.isCluster) await (await openSource(settings)).list();
     const before = this.#settings;
@@ -88,17 +97,19 @@ export class Agent implements Inspectable {
     configureLog(settings.log);
     this.#health.syncPeriodMs = settings.syncPeriodMs;
     this.#probes.setEnabled(settings.offlineProbes);
-    if (changed((each) => [each.conntrack, each.oomScoreAdj])) {
-      kernelSetup.prepareForAgent(settings, { nft: this.#nft })
-        .catch((error) => log.warn(describeError(error)));
-    }
     if (changed((each) => [each.healthzAddress, each.metricsAddress])) this.#rebind();
 
     this.#proxier?.configure(settings, feed);
-    if (!feed) return;
-    const former = this.#feed;
-    this.#feed = feed;
-    this.#orEnd(former.close().then(() => this.#follow(feed)));
+    if (feed) {
+      const former = this.#feed;
+      this.#feed = feed;
+      this.#feedIsOpen = former.close();
+      this.#orEnd(this.#feedIsOpen.then(() => this.#follow(feed)));
+    }
+    if (changed((each) => [each.conntrack, each.oomScoreAdj])) {
+      await kernelSetup.prepareForAgent(settings, { nft: this.#nft })
+        .catch((error) => log.warn(describeError(error)));
+    }
   }
 
   view(): AgentView {
@@ -124,7 +135,7 @@ export class Agent implements Inspectable {
     // Both listen before anything is read, so that no change falls in between.
     const monitor = new NftMonitor(this.#nft.portId);
     this.#orEnd(monitor.watch((how) => proxier.disturbed(how), signal));
-    this.#orEnd(watchAddresses(() => proxier.rereadHost(), signal));
+    this.#orEnd(watchAddresses(() => this.#orEnd(this.#hostChanged()), signal));
     const proxier: Proxier = this.#proxier = new Proxier(feed, this.#settings, families, {
       nft: this.#nft,
       health: this.#health,
@@ -139,7 +150,23 @@ export class Agent implements Inspectable {
     feed.loadSaved();
     // Manifests are read sooner than saved state could be programmed.
     if (feed.isCluster) await proxier.startFromSaved();
+    this.#started.resolve();
     await this.#follow(feed);
+  }
+
+  async #hostChanged(): Promise<void> {
+    this.#proxier?.rereadHost();
+    if (this.#hasTriedIpv6 || !hostFamilies(new KernelFiles()).includes("ip6")) return;
+    this.#hasTriedIpv6 = true;
+    // Tried first, since a table that the kernel refuses would hold up IPv4's commits too.
+    const usable = await kernelSetup.usableFamilies(this.#settings);
+    if (usable.length <= this.#health.families.length) {
+      const reason = await kernelSetup.explainRefusal(this.#settings);
+      return log.warn(`This host has IPv6 now, but it cannot be served. ${reason}`);
+    }
+    log.info("This host has IPv6 now, and it is served too");
+    this.#useFamilies(usable);
+    this.#proxier?.rereadHost(usable);
   }
 
   #newFeed(settings: Settings): Feed {
@@ -159,8 +186,15 @@ export class Agent implements Inspectable {
       this.#flows.after(commit, ruleset);
       this.#affinity.after(commit, ruleset);
       this.#nodePorts.after(commit, ruleset);
-      this.#problems.after(commit, ruleset, this.#feed.isCluster && !this.#feed.saved);
-    } else this.#nodePorts.openAll(ruleset);
+      this.#problems.after(
+        commit,
+        ruleset,
+        this.#feed.isCluster && this.#feed.inbox.hasListed("Node"),
+      );
+    } else {
+      this.#nodePorts.openAll(ruleset);
+      this.#problems.checkPrimaries(ruleset);
+    }
     this.#memory.noteWork();
     if (this.#hasRules) return;
     this.#hasRules = true;
@@ -190,9 +224,13 @@ export class Agent implements Inspectable {
   #rebind(): void {
     this.#listeners = this.#listeners?.then(async (listeners) => {
       await listeners?.close();
-      const settings = { ...this.#settings, bindAddressHardFail: false };
-      return startListeners(settings, this.#health, this.#metrics);
+      return this.#listen(false);
     });
+  }
+
+  #listen(bindAddressHardFail: boolean): Listeners {
+    const settings = { ...this.#settings, bindAddressHardFail };
+    return startListeners(settings, this.#health, this.#metrics, () => this.#settings.configz);
   }
 
   /** A part that fails for good ends the agent, so that its supervisor starts a whole one. */

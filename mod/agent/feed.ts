@@ -1,8 +1,10 @@
 import { type AppliedChange, ClusterState } from "../../rules/cluster_state.ts";
 import type { Kind, Node, Problem } from "../../rules/model.ts";
+import { type Host, type Sightings, sightingsOf } from "../../rules/primary_address.ts";
 import type { Settings } from "../config/settings.ts";
-import { clusterIdentity } from "../sources/cluster/identity.ts";
+import { clusterIdentity, sameCluster } from "../sources/cluster/identity.ts";
 import { isThisBootMarked, markThisBoot } from "../sources/saved/boot_mark.ts";
+import { SightingsFile } from "../sources/saved/sightings_file.ts";
 import { StateStore } from "../sources/saved/state_store.ts";
 import type { Source, SourceStatus } from "../sources/source.ts";
 import { Inbox } from "./inbox.ts";
@@ -20,7 +22,11 @@ export class Feed {
   /** Set while the state is what the last run saved. */
   saved?: { readonly savedAt: number; readonly rebooted: boolean };
   readonly #settings: Settings;
-  readonly #identity: { node: string; cluster: string };
+  /** Without a `cluster` for as long as the authority has not been read. */
+  readonly #identity: { node: string; cluster?: string };
+  readonly #arrived: (kind: Kind, count: number) => void;
+  readonly #sightingsFile: SightingsFile;
+  #sightings?: Sightings;
   readonly #closing = new AbortController();
   /** Delivered to the state, but not yet in the kernel. */
   #uncommitted: AppliedChange[] = [];
@@ -35,7 +41,9 @@ export class Feed {
     this.#settings = settings;
     this.nodeName = settings.rules.nodeName;
     this.isCluster = !settings.manifests;
+    this.#arrived = arrived;
     this.inbox = new Inbox(arrived);
+    this.#sightingsFile = new SightingsFile(settings.savedState.directory);
     const cluster = this.isCluster ? clusterIdentity(settings.cluster) : "manifests";
     this.#identity = { node: this.nodeName, cluster };
     this.store = new StateStore(settings.savedState, this.#identity, () => this.state.objects());
@@ -69,6 +77,21 @@ export class Feed {
     this.saved = { savedAt: saved.savedAt, rebooted: saved.rebooted };
   }
 
+  /** Notes where the host has the Node's addresses now, and returns all that is known of that. */
+  sightings(host: Host): Sightings {
+    if (this.#sightings === undefined) {
+      const kept = this.#sightingsFile.read();
+      this.#sightings = kept === undefined && this.saved ? [] : kept ?? null;
+    }
+    // Manifests that name no Node mean it; a cluster's Node may only have been deleted.
+    if (!this.isCluster && !this.node?.addresses.length) this.#sightings = [];
+    else if (this.#sightings || this.node || this.inbox.hasListed("Node")) {
+      this.#sightings = sightingsOf(this.node, host, this.#sightings ?? []);
+    }
+    this.#sightingsFile.save(this.#sightings);
+    return this.#sightings;
+  }
+
   /** Ends on `close`. */
   async follow(kernelHasRules: () => boolean): Promise<void> {
     this.#source = await openSource(
@@ -81,6 +104,7 @@ export class Feed {
 
   /** Brings the state up to date with what has arrived, and returns what changed. */
   catchUp(): AppliedChange[] {
+    if (!this.#identity.cluster) this.#followAuthority();
     const changes = this.inbox.deliverTo(this.state);
     if (this.inbox.isComplete) this.saved = undefined;
     this.node = this.state.nodes.get(this.nodeName) ?? (this.isCluster ? this.node : undefined);
@@ -111,7 +135,8 @@ export class Feed {
   noteContact(): void {
     const connected = this.status?.connected ?? false;
     if (this.#wasConnected && !connected) this.#markCurrent();
-    if (connected && !this.#wasConnected && this.isCluster) this.#followAuthority();
+    const isBack = connected && !this.#wasConnected;
+    if (isBack && this.isCluster || !this.#identity.cluster) this.#followAuthority();
     this.#wasConnected = connected;
   }
 
@@ -123,16 +148,28 @@ export class Feed {
   async close(): Promise<void> {
     if (this.#wasConnected) this.#markCurrent();
     this.#closing.abort();
-    await this.store.close();
+    await Promise.all([this.store.close(), this.#sightingsFile.flush()]);
   }
 
   /** Or state saved after a rotation of the cluster's CA would seem to be another cluster's. */
   #followAuthority(): void {
+    const known = this.#identity.cluster;
     try {
-      this.#identity.cluster = clusterIdentity(this.#settings.cluster);
+      this.#identity.cluster = clusterIdentity(this.#settings.cluster) ?? known;
     } catch {
       // The source reports a broken kubeconfig.
     }
+    if (!known && this.#identity.cluster) this.#checkSavedState(this.#identity.cluster);
+  }
+
+  /** It was taken on trust, while nothing could tell whose it is. */
+  #checkSavedState(cluster: string): void {
+    if (!this.saved || sameCluster(cluster, this.store.savedCluster ?? "")) return;
+    // Opened again, the store sets it aside and says why.
+    this.store.open();
+    this.state = new ClusterState();
+    this.node = undefined;
+    this.#arrived("Service", 0);
   }
 
   #markCurrent(): void {

@@ -12,21 +12,31 @@ interface Waiting {
 export class Inbox implements Sink {
   readonly #waiting = new Map<Kind, Waiting>();
   readonly #unlisted = new Set(KINDS);
+  readonly #awaited = new Set(KINDS);
   readonly #arrived: (kind: Kind, count: number) => void;
 
   constructor(arrived: (kind: Kind, count: number) => void) {
     this.#arrived = arrived;
   }
 
-  /** Until every kind is listed, a Service would seem to have lost its endpoints. */
+  /** Until then, a Service might seem to have lost its endpoints. */
   get isComplete(): boolean {
-    return this.#unlisted.size === 0;
+    return this.#awaited.size === 0;
+  }
+
+  hasListed(kind: Kind): boolean {
+    return !this.#unlisted.has(kind);
   }
 
   replace(kind: Kind, list: readonly ClusterObject[]): void {
     this.#waiting.set(kind, { list, changes: new Map() });
     this.#unlisted.delete(kind);
+    this.#awaited.delete(kind);
     this.#arrived(kind, list.length);
+  }
+
+  goOnWithout(kind: Kind): void {
+    if (this.#awaited.delete(kind)) this.#arrived(kind, 0);
   }
 
   change(change: ObjectChange): void {

@@ -46,6 +46,7 @@ export function statusOf(view: AgentView, now: number): StatusReport {
         type: source.type,
         location: source.location,
         connected: source.connected,
+        behind: source.behind,
         error: source.error,
       },
     basis,
@@ -80,15 +81,19 @@ export function caveatsOf({ source, basis, commits }: AgentView): string[] {
 }
 
 function concernsOf(
-  { ruleset, settings, stateWriteFailures, stateWritesFailing }: AgentView,
+  { ruleset, settings, source, stateWriteFailures, stateWritesFailing }: AgentView,
   census: Census,
 ): string[] {
   const concerns: string[] = [];
   // Manifests need no Node.
-  if (ruleset && !ruleset.context.nodeExists && !settings.manifests) {
+  const expectsNode = !settings.manifests && !source?.behind?.includes("Node");
+  if (ruleset && !ruleset.context.nodeExists && expectsNode) {
     concerns.push(
       `No Node is called ${settings.rules.nodeName}, so Local policies may find no endpoint. Set --hostname-override to the Node's name.`,
     );
+  }
+  for (const { addresses, remark } of ruleset?.context.strayPrimaries ?? []) {
+    if (!addresses.length) concerns.push(sentence(remark!));
   }
   const troubled = new Set(census.problems.map(({ service }) => service)).size;
   if (troubled) concerns.push(`${counted(troubled, "Service")} cannot be served as written.`);

@@ -7,6 +7,7 @@ import type { Settings } from "../config/settings.ts";
 import { readHost } from "../kernel/host_addresses.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
 import { hostFamilies } from "../setup/families.ts";
+import { SightingsFile } from "../sources/saved/sightings_file.ts";
 import { openSource } from "./open_source.ts";
 
 export async function rulesetFromSource(settings: Settings): Promise<Ruleset> {
@@ -20,7 +21,10 @@ export function rulesetOf(
   doubts?: Doubts,
 ): Ruleset {
   const state = new ClusterState(objects);
-  return new Ruleset(state, nodeContext(settings.rules, state, thisHost(state, settings), doubts));
+  const host = thisHost(state, settings);
+  const hasNoNode = settings.manifests && !state.nodes.has(settings.rules.nodeName);
+  const sightings = hasNoNode ? [] : new SightingsFile(settings.savedState.directory).read();
+  return new Ruleset(state, nodeContext(settings.rules, state, host, { sightings, ...doubts }));
 }
 
 function thisHost(state: ClusterState, { rules }: Settings): Host {

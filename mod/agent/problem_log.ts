@@ -10,6 +10,7 @@ export class ProblemLog {
   readonly #tell: (problem: Problem) => void;
 
   #nodeIsMissing = false;
+  #remarks: readonly string[] = [];
 
   constructor(tell: (problem: Problem) => void) {
     this.#tell = tell;
@@ -17,6 +18,7 @@ export class ProblemLog {
 
   after(commit: Commit, ruleset: Ruleset, expectsNode: boolean): void {
     this.#checkNode(ruleset, expectsNode);
+    this.checkPrimaries(ruleset);
     const services = commit.scope === "partial"
       ? commit.affected
       : new Set([...this.#known.keys(), ...ruleset.state.services.keys()]);
@@ -30,6 +32,14 @@ export class ProblemLog {
       if (problems.size) this.#known.set(service, new Set(problems.keys()));
       else this.#known.delete(service);
     }
+  }
+
+  checkPrimaries({ context: { strayPrimaries } }: Ruleset): void {
+    if (!strayPrimaries.length && !this.#remarks.length) return;
+    const told = this.#remarks;
+    this.#remarks = strayPrimaries.map(({ remark }) => remark!);
+    for (const remark of this.#remarks) if (!told.includes(remark)) log.warn(remark);
+    if (!strayPrimaries.length) log.info("The primary address is as it should be again");
   }
 
   #checkNode({ context: { nodeExists, settings } }: Ruleset, expectsNode: boolean): void {

@@ -37,6 +37,7 @@ export class Proxier {
   #nextFeed?: Feed;
   #rules: RuleSettings;
   #trustsSavedPods = false;
+  #knowsNode = false;
   #host: Host;
   #withdrawn: ReadonlySet<string> = new Set();
   /** Absent once something that it is made from has changed. */
@@ -101,7 +102,9 @@ export class Proxier {
   }
 
   sourceChanged(): void {
-    if ((this.#nextFeed ?? this.feed).inbox.isComplete) this.#request("change");
+    const lostSavedState = this.feed.saved && this.feed.state !== this.committer.ruleset?.state;
+    if (lostSavedState) this.#contextChanged();
+    else if ((this.#nextFeed ?? this.feed).inbox.isComplete) this.#request("change");
   }
 
   async stop(): Promise<void> {
@@ -125,6 +128,7 @@ export class Proxier {
     return this.#context ??= nodeContext({ ...this.#rules, nodeName }, state, this.#host, {
       withdrawn: this.#withdrawn,
       formerNode: node,
+      sightings: this.feed.sightings(this.#host),
       localPodsUnconfirmed: saved?.rebooted && !this.#trustsSavedPods,
     });
   }
@@ -139,9 +143,8 @@ export class Proxier {
       const { feed, committer } = this;
       if (this.basis === "kernel" && feed.saved && disturbed !== "surely") {
         const kept = committer.ruleset!;
-        if (sameContext(context, kept.context) && (!disturbed || isInPlace(kept))) {
-          return this.#upToDate();
-        }
+        const isSame = kept.state === feed.state && sameContext(context, kept.context);
+        if (isSame && (!disturbed || isInPlace(kept))) return this.#upToDate();
       }
       const commit = await committer.commit(feed.state, context);
       this.#committed(commit, disturbed !== undefined, (performance.now() - start) / 1000);
@@ -164,7 +167,11 @@ export class Proxier {
     }
     const wasSaved = this.feed.saved;
     const changes = this.feed.catchUp();
-    const touchesContext = changes.some(({ kind }) => kind === "Node" || kind === "ServiceCIDR");
+    // A list that lacks the Node changes nothing, and is news even so.
+    const knewNode = this.#knowsNode;
+    this.#knowsNode = this.feed.inbox.hasListed("Node");
+    const touchesContext = knewNode !== this.#knowsNode ||
+      changes.some(({ kind }) => kind === "Node" || kind === "ServiceCIDR");
     if (touchesContext || wasSaved !== this.feed.saved) this.#context = undefined;
   }
 

@@ -1,4 +1,5 @@
 /** The metrics that are looked up at a scrape. */
+import { KINDS } from "../../rules/model.ts";
 import { COUNTER_SETS } from "../../rules/names.ts";
 import type { Ruleset } from "../../rules/ruleset.ts";
 import type { Table } from "../../rules/table.ts";
@@ -13,6 +14,7 @@ export async function readingsOf(view: AgentView, servicesLeftOut: number): Prom
   return {
     stateAgeSeconds: age,
     sourceConnected: source?.connected ?? false,
+    kindsBehind: source?.behind ?? (source?.connected ? [] : KINDS),
     servicesLeftOut,
     // The others are bare addresses, which stand for the same endpoints' UDP ports.
     endpointsWithdrawn: [...ruleset?.context.withdrawn ?? []]

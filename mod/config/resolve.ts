@@ -36,6 +36,7 @@ export function resolveSettings(given: Given, environment: Environment, notes: N
       kubeconfig: given.value(TABLE.kubeconfig) || undefined,
       master: given.value(TABLE.master) || undefined,
       apiServers: given.value(TABLE.apiServers),
+      auditPeriodMs: given.value(TABLE.configSyncPeriod),
     },
     rules: {
       nodeName: node.name,

@@ -13,6 +13,8 @@ export interface ClusterSettings {
   readonly master?: string;
   /** Replaces the server's URL with several, tried in turn. */
   readonly apiServers: readonly string[];
+  /** The least time between the lists that follow reconnections. */
+  readonly auditPeriodMs?: number;
 }
 
 /** Zero, or false, leaves the kernel's value. */

@@ -2,6 +2,7 @@
 import { addressFromBytes, familyOf, isUnicast } from "../../rules/address.ts";
 import { FAMILIES, type Family } from "../../rules/model.ts";
 import type { Host } from "../../rules/node_context.ts";
+import { listLinks } from "./links.ts";
 import { DumpInterrupted, FAMILY_NUMBERS, NETLINK_ROUTE, NetlinkSocket } from "./netlink.ts";
 import { attributes, hostUint32, text } from "./netlink_message.ts";
 
@@ -33,9 +34,18 @@ export function readHost(families: readonly Family[] = FAMILIES): Host {
       const all = readAddresses(socket);
       const ipvs = all.find(({ label }) => label === IPVS_INTERFACE)?.index;
       const own = all.filter(({ index }) => index !== ipvs);
+      const names = new Map(listLinks().map(({ index, name }) => [index, name]));
+      // Some network plugins give every pod's interface the same address.
+      const placements = [...Map.groupBy(own, ({ address }) => address).values()]
+        .map(([{ address, index, lasting }]) => ({
+          address,
+          interface: names.get(index) ?? "",
+          lasting,
+        }));
       return {
         families,
-        addresses: [...new Set(own.map(({ address }) => address))],
+        addresses: placements.map(({ address }) => address),
+        placements,
         defaultAddresses: families.flatMap((family) => defaultAddress(socket, family, own) ?? []),
       };
     } catch (error) {

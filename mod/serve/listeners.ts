@@ -21,6 +21,7 @@ export function startListeners(
   settings: ListenerSettings,
   health: Health,
   metrics: Metrics,
+  configz: () => Settings["configz"] = () => settings.configz,
 ): Listeners {
   const check = (endpoint: "healthz" | "livez"): Response => {
     const { status, body } = health[endpoint]();
@@ -37,8 +38,7 @@ export function startListeners(
         textResponse(await metrics.scrape(), 200, "text/plain; version=0.0.4"),
       "/healthz": () => textResponse("ok"),
       "/proxyMode": () => textResponse("nftables"),
-      "/configz": () =>
-        jsonResponse(JSON.stringify({ "kubeproxy.config.k8s.io": settings.configz })),
+      "/configz": () => jsonResponse(JSON.stringify({ "kubeproxy.config.k8s.io": configz() })),
     }),
   ];
   const close = async (): Promise<void> => {

@@ -8,6 +8,7 @@ export interface Readings {
   /** Absent while there is no state. */
   readonly stateAgeSeconds?: number;
   readonly sourceConnected: boolean;
+  readonly kindsBehind?: readonly Kind[];
   readonly servicesLeftOut: number;
   readonly endpointsWithdrawn: number;
   readonly stateWriteFailures: number;

@@ -2,7 +2,7 @@
 import type { Metric, Registry } from "prom-client";
 // The registry alone: the whole package loads a dozen node: modules, which take 9 MB.
 import BareRegistry from "prom-client/lib/registry.js";
-import { FAMILIES } from "../../rules/model.ts";
+import { FAMILIES, KINDS } from "../../rules/model.ts";
 import { FAMILY_LABELS } from "./health.ts";
 import { type Histograms, type MetricFamily, type Sample, single } from "./instruments.ts";
 import type { Readings, Recorded } from "./metrics.ts";
@@ -77,12 +77,18 @@ function ownMetrics(recorded: Recorded, readings: Readings): MetricFamily[] {
     // Prometheus renames "namespace" and "service", which its own discovery sets.
     return { labels: { service_namespace: namespace, service_name: name }, value };
   });
+  const behind = KINDS.map((kind) => ({
+    labels: { kind },
+    value: Number(readings.kindsBehind?.includes(kind) ?? false),
+  }));
   // deno-fmt-ignore
   return [
     gauge("edgeproxy_state_age_seconds",
       "Time since the source last confirmed the state.", single(readings.stateAgeSeconds)),
     gauge("edgeproxy_source_connected",
       "1 while changes arrive as they happen.", single(Number(readings.sourceConnected))),
+    gauge("edgeproxy_source_behind",
+      "1 for each kind of object whose changes are not arriving.", behind),
     counter("edgeproxy_repairs_total",
       "Times the rules were restored after other software changed them.", single(recorded.repairs)),
     counter("edgeproxy_problems_total",

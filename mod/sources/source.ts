@@ -5,6 +5,8 @@ export interface Sink {
   /** A full list: whatever else of this kind was known is gone. Each kind starts with one. */
   replace(kind: Kind, objects: readonly ClusterObject[]): void;
   change(change: ObjectChange): void;
+  /** This kind's first list is not to be waited for: what is known of it stands until then. */
+  goOnWithout?(kind: Kind): void;
 }
 
 export interface SourceStatus {
@@ -13,6 +15,8 @@ export interface SourceStatus {
   readonly location: string;
   /** Whether changes are arriving as they happen. */
   readonly connected: boolean;
+  /** The kinds for which they are not. Only Services and EndpointSlices decide `connected`. */
+  readonly behind?: readonly Kind[];
   /** Milliseconds since 1970 when the source last showed our state to be current. */
   readonly lastContact?: number;
   /** What is wrong now, with its mend. */

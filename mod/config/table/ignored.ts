@@ -45,8 +45,7 @@ export const IGNORED_SETTINGS: readonly Setting[] = [
     ["", "windowsRunAsService", boolean, false],
   ),
   ...because(
-    "The API client lists once, in JSON, and then watches.",
-    ["config-sync-period", "configSyncPeriod", duration, 900_000],
+    "The API client makes few requests, and chooses their encoding itself.",
     ["kube-api-burst", "clientConnection.burst", integer(), 10],
     ["kube-api-qps", "clientConnection.qps", number, 5],
     [

@@ -84,8 +84,8 @@ export const MODE_SETTINGS = {
     type: period,
     default: 30_000,
     zeroIsDefault: true,
-    help: "The time between routine checks. Twice this with a change still waiting fails " +
-      "/healthz.",
+    help: "A change that has waited twice this long fails /healthz. There is no routine sync: " +
+      "damage to the rules is noticed as it happens.",
   }),
   iptablesMinSyncPeriod: setting({
     flag: "iptables-min-sync-period",

@@ -5,9 +5,11 @@ import { log } from "../../log/log.ts";
 import { describeError } from "../../log/operator_error.ts";
 import type { Sink, Source, SourceStatus } from "../source.ts";
 import { readAccess } from "./access.ts";
-import { Connection } from "./connection.ts";
+import type { Connection } from "./connection.ts";
 import { Credentials } from "./credentials.ts";
+import { Dialer } from "./dialer.ts";
 import { EventPoster } from "./events.ts";
+import { LinkError, SilenceError } from "./failure.ts";
 import { Follower } from "./follower.ts";
 import { identityOf, sameCluster } from "./identity.ts";
 import { LinkLog } from "./link_log.ts";
@@ -15,13 +17,17 @@ import { listAll } from "./list.ts";
 import { isAbsent, type Resource, resourcesOf } from "./resources.ts";
 import { backoffMs, pause, TIMING, type Timing } from "./timing.ts";
 
+/** How many times a command that lists once calls a server that stays silent. */
+const ONE_LIST_ROUNDS = 3;
+
 /** Throws an OperatorError of status 2 for a bad kubeconfig. Connects only once it is used. */
 export function openCluster(
   settings: ClusterSettings,
   nodeName: string,
   timing: Partial<Timing> = {},
 ): Source {
-  return new ClusterSource(settings, nodeName, { ...TIMING, ...timing });
+  const { auditPeriodMs = TIMING.auditPeriodMs } = settings;
+  return new ClusterSource(settings, nodeName, { ...TIMING, auditPeriodMs, ...timing });
 }
 
 class ClusterSource implements Source {
@@ -36,6 +42,7 @@ class ClusterSource implements Source {
   #error?: string;
   /** When the present connection first brought everything up to date. */
   #currentSince?: number;
+  #extrasTimer?: ReturnType<typeof setTimeout>;
 
   constructor(settings: ClusterSettings, nodeName: string, timing: Timing) {
     this.#settings = settings;
@@ -46,7 +53,13 @@ class ClusterSource implements Source {
   }
 
   async watch(sink: Sink, signal: AbortSignal): Promise<void> {
-    const { connectMs, firstRetryMs, longestRetryMs } = this.#timing;
+    if (this.#credentials.access.insecure) {
+      log.warn(
+        "insecure-skip-tls-verify is set, so anyone on the way to the API server can take the " +
+          "credentials and steer this node's traffic. Give a certificate-authority instead",
+      );
+    }
+    const { firstRetryMs, longestRetryMs } = this.#timing;
     this.#followers = this.#resources.map((resource, i, all) =>
       new Follower(resource, {
         sink,
@@ -57,12 +70,11 @@ class ClusterSource implements Source {
         onFailure: (error, connection) => this.#onFailure(error, connection),
       })
     );
+    const dialer = new Dialer(this.#timing);
     for (let failures = 0; !signal.aborted;) {
-      // A lone address is now and then given longer, for links on which a handshake takes that.
-      const patient = this.#servers.length === 1 && failures % 4 === 3;
       const began = performance.now();
-      const error = await this.#follow(patient ? connectMs * 2 : connectMs, signal);
-      if (signal.aborted) return;
+      const error = await this.#follow(dialer, signal);
+      if (signal.aborted) break;
 
       const lasted = performance.now() - (this.#currentSince ?? Infinity) > longestRetryMs;
       this.#currentSince = undefined;
@@ -79,28 +91,39 @@ class ClusterSource implements Source {
       }
       this.#rereadAccess();
     }
+    dialer.close();
   }
 
   async list(): Promise<ClusterObject[]> {
+    const dialer = new Dialer(this.#timing);
+    const { signal } = new AbortController();
+    const queue = this.#servers.map((server) => ({ server, round: 1 }));
     let failure: unknown;
-    for (const server of this.#servers) {
-      const connection = new Connection(server, this.#credentials, this.#timing);
-      try {
-        await connection.greet(this.#timing.connectMs);
-        return (await Promise.all(this.#resources.map((each) => listOnce(connection, each))))
-          .flat();
-      } catch (error) {
-        failure = error;
-      } finally {
-        connection.close();
+    try {
+      for (const { server, round } of queue) {
+        let connection: Connection | undefined;
+        try {
+          connection = await dialer.connect(server, this.#credentials, signal);
+          const lists = this.#resources.map((each) => listOnce(connection!, each));
+          return (await Promise.all(lists)).flat();
+        } catch (error) {
+          failure = error;
+          const mayBeSlow = !connection && error instanceof SilenceError;
+          if (mayBeSlow && round < ONE_LIST_ROUNDS) queue.push({ server, round: round + 1 });
+        } finally {
+          connection?.close();
+        }
       }
+    } finally {
+      dialer.close();
     }
     throw failure;
   }
 
   status(): SourceStatus {
     const connected = this.#connected;
-    const contacts = this.#followers.filter(({ absent }) => !absent)
+    const contacts = this.#followers
+      .filter(({ absent, resource }) => connected ? !absent : resource.essential)
       .map(({ lastContact }) => lastContact ?? 0);
     // While one connection carries them all, a sign of life on any watch speaks for the others.
     const lastContact = connected ? Math.max(...contacts) : Math.min(...contacts);
@@ -108,6 +131,9 @@ class ClusterSource implements Source {
       type: "cluster",
       location: this.#server,
       connected,
+      behind: this.#followers.filter(({ current }) => !current).map(({ resource }) =>
+        resource.kind
+      ),
       lastContact: contacts.length && lastContact ? lastContact : undefined,
       error: this.#error ?? this.#followers.find(({ error }) => error)?.error,
     };
@@ -126,29 +152,55 @@ class ClusterSource implements Source {
   }
 
   get #connected(): boolean {
-    return this.#followers.length > 0 && this.#followers.every(({ current }) => current);
+    return this.#followers.length > 0 &&
+      this.#followers.every(({ current, error, resource }) =>
+        current || !resource.essential && error
+      );
   }
 
   /** Follows the cluster over one connection, and returns what ended it. */
-  async #follow(connectMs: number, signal: AbortSignal): Promise<unknown> {
-    const connection = new Connection(this.#server, this.#credentials, this.#timing);
-    const close = (reason: unknown): void => connection.close(reason);
-    signal.addEventListener("abort", close);
+  async #follow(dialer: Dialer, signal: AbortSignal): Promise<unknown> {
+    let connection: Connection;
     try {
-      await connection.greet(connectMs);
-      this.#error = undefined;
-      this.#events.use(connection);
-      await Promise.all(this.#followers.map((each) => each.follow(connection).catch(close)));
+      connection = await dialer.connect(this.#server, this.#credentials, signal);
     } catch (error) {
-      close(error);
+      return error;
     }
+    const close = (reason?: unknown): void => connection.close(reason);
+    signal.addEventListener("abort", close);
+    if (signal.aborted) close();
+    this.#serverIndex = Math.max(0, this.#servers.indexOf(connection.server));
+    this.#error = undefined;
+    this.#events.use(connection);
+    await this.#checkHistory(connection);
+    await Promise.all(this.#followers.map((each) => each.follow(connection).catch(close)));
+
     signal.removeEventListener("abort", close);
+    clearTimeout(this.#extrasTimer);
+    this.#extrasTimer = undefined;
     const { connected, lastContact } = this.status();
     for (const follower of this.#followers) {
       if (connected) follower.lastContact = lastContact;
       follower.current = false;
     }
     return connection.signal.reason;
+  }
+
+  /**
+   * A cluster restored from a backup would accept a watch from its future, and send nothing. Any
+   * list gives the cluster's version, and that of one Node is short without a limit.
+   */
+  async #checkHistory(connection: Connection): Promise<void> {
+    const ours = Math.max(...this.#followers.map(({ version }) => Number(version) || 0));
+    if (!ours) return;
+    const nodes = this.#resources.find(({ kind }) => kind === "Node")!;
+    const listing = await Promise.race([
+      listAll(connection, nodes, {}).catch(() => undefined),
+      pause(this.#timing.extrasMs + connection.liveness.slackMs, connection.signal),
+    ]);
+    if (!listing || !(Number(listing.version) < ours)) return;
+    log.info("Listing everything again: the cluster has gone back to an older state");
+    for (const follower of this.#followers) follower.startOver();
   }
 
   /** Renewing a certificate rewrites the kubeconfig that embeds it. True if that has changed. */
@@ -158,7 +210,8 @@ class ClusterSource implements Source {
       if (JSON.stringify(access) === JSON.stringify(old)) return false;
       this.#credentials = new Credentials(access);
       log.info("The kubeconfig has changed, and is used as it is now");
-      if (!sameCluster(identityOf(old), identityOf(access))) {
+      const [before, after] = [identityOf(old), identityOf(access)];
+      if (!before || !after || !sameCluster(before, after)) {
         for (const follower of this.#followers) follower.startOver();
       }
       return true;
@@ -175,6 +228,12 @@ class ClusterSource implements Source {
   }
 
   #onCurrent(): void {
+    if (this.#followers.every(({ current, resource }) => current || !resource.essential)) {
+      this.#extrasTimer ??= setTimeout(() => {
+        for (const each of this.#followers) if (!each.resource.essential) each.letOthersGoOn();
+        this.#onCurrent();
+      }, this.#timing.extrasMs);
+    }
     if (!this.#connected) return;
     this.#currentSince ??= performance.now();
     this.#log.connected(this.#server);
@@ -185,7 +244,10 @@ async function listOnce(connection: Connection, resource: Resource): Promise<Clu
   try {
     return (await listAll(connection, resource, {})).objects;
   } catch (error) {
-    if (isAbsent(resource, error)) return [];
-    throw error;
+    if (resource.essential || error instanceof LinkError) throw error;
+    if (!isAbsent(resource, error)) {
+      log.warn(`Going on without ${resource.name}. ${describeError(error)}`);
+    }
+    return [];
   }
 }

@@ -1,10 +1,13 @@
 /** Requests to one API server, which stand or fall together. */
 import project from "../../../deno.json" with { type: "json" };
 import type { Credentials, Secrets } from "./credentials.ts";
-import { linkErrorOf, silence, StatusError } from "./failure.ts";
+import { linkErrorOf, silence, StatusError, unanswered } from "./failure.ts";
 import { refusalOf } from "./refusal.ts";
-import { SilenceTimer, type Timing } from "./timing.ts";
+import { Liveness, SilenceTimer, type Timing } from "./timing.ts";
 import { type Incoming, openTransport, type Transport } from "./transport.ts";
+
+/** OpenYurt's YurtHub caches and filters for a client by what comes before the first slash. */
+const USER_AGENT = `kube-proxy/v1.34 (compatible) edgeproxy/${project.version}`;
 
 export interface ApiRequest {
   /** For messages, such as "list services". */
@@ -13,9 +16,9 @@ export interface ApiRequest {
   readonly accept?: string;
   /** Makes it a POST. */
   readonly body?: unknown;
-  /** How long the answer may take to begin, and may then pause. */
+  /** How long the connection may be silent before the answer begins. */
   readonly patienceMs?: number;
-  /** How long the answer is expected to last; a pause counts only from then. */
+  /** How long a watch is to last. Its end is the sign of life that is waited for. */
   readonly lastsMs?: number;
   readonly onAccepted?: (contentType: string | undefined) => void;
   /** Takes the answer as it arrives. What it throws ends the request, and is passed on. */
@@ -28,6 +31,9 @@ export class Connection {
   readonly signal: AbortSignal;
   /** The server's time less ours, to about a second. */
   clockSkewMs?: number;
+  /** The one to use of a name's addresses. Set it before the first request. */
+  address?: string;
+  readonly liveness = new Liveness();
 
   readonly #credentials: Credentials;
   readonly #timing: Timing;
@@ -41,16 +47,16 @@ export class Connection {
     this.#timing = timing;
   }
 
-  /** Asks for something that costs the server nothing, so that a dead one shows early. */
-  async greet(patienceMs: number): Promise<void> {
+  /** Asks for something that costs the server nothing. Any answer but 401 shows that it is there. */
+  async greet(patienceMs: number, path: string = "/version"): Promise<void> {
     try {
-      await this.request({ what: "read the server's version", path: "/version", patienceMs });
+      await this.request({ what: "reach the API server", path, patienceMs });
     } catch (error) {
-      if (!(error instanceof StatusError) || error.code >= 500) throw error;
+      if (!(error instanceof StatusError)) throw error;
     }
   }
 
-  /** Throws a StatusError or a LinkError, unless `onBytes` throws first. */
+  /** Throws a LinkError, or else an error that concerns this request alone. */
   async request(request: ApiRequest): Promise<void> {
     const secrets = await this.#credentials.current(this.signal);
     this.signal.throwIfAborted();
@@ -58,33 +64,47 @@ export class Connection {
     const end = (): void => ending.abort(this.signal.reason);
     this.signal.addEventListener("abort", end);
 
-    const patienceMs = request.patienceMs ?? this.#timing.stallMs;
-    const timer = new SilenceTimer(
-      patienceMs,
-      () => ending.abort(silence(this.server, patienceMs)),
-    );
-    let inCaller = false;
+    const { liveness } = this;
+    const { stallMs, graceMs, stuckMs } = this.#timing;
+    // On a thin link an answer waits behind the others, so their bytes count for it too.
+    const linkTimer = (ms: number): SilenceTimer =>
+      new SilenceTimer(ms, () => ending.abort(silence(this.server, ms)), liveness);
+    let isOwnFault = false;
+    let link = linkTimer(request.patienceMs ?? stallMs);
+    const own = new SilenceTimer(stuckMs + liveness.slackMs, () => {
+      isOwnFault = true;
+      ending.abort(unanswered(request.what, stuckMs));
+    });
     try {
+      const sentAt = performance.now();
       const answer = await this.#send(request, secrets, ending.signal);
-      timer.heard();
+      liveness.heardAt = performance.now();
+      liveness.noteDelay(liveness.heardAt - sentAt);
       if (answer.status >= 300) throw await refusalOf(request.what, answer, this.server);
-      timer.allow(request.lastsMs ?? 0);
+      if (request.lastsMs) {
+        link.stop();
+        link = linkTimer(graceMs);
+      }
+      for (const timer of [link, own]) timer.allow(request.lastsMs ?? 0);
       request.onAccepted?.(answer.header("content-type"));
       await answer.read((bytes) => {
-        inCaller = true;
+        isOwnFault = true;
         request.onBytes?.(bytes);
-        inCaller = false;
-        timer.heard();
+        isOwnFault = false;
+        liveness.heardAt = performance.now();
+        own.heard();
       });
+      liveness.heardAt = performance.now();
     } catch (error) {
       const cause = ending.signal.aborted ? ending.signal.reason : error;
       ending.abort();
-      if (inCaller || error instanceof StatusError) throw error;
+      if (isOwnFault || cause instanceof StatusError) throw cause;
       const failure = linkErrorOf(cause, this.server);
       if (failure.fault === "refused") this.#credentials.forget();
       throw failure;
     } finally {
-      timer.stop();
+      link.stop();
+      own.stop();
       this.signal.removeEventListener("abort", end);
     }
   }
@@ -105,7 +125,7 @@ export class Connection {
     const headers: Record<string, string> = {
       "accept": accept ?? "application/json",
       "accept-encoding": access.uncompressed ? "identity" : "gzip",
-      "user-agent": `edgeproxy/${project.version}`,
+      "user-agent": USER_AGENT,
     };
     // As with kubectl, no secret is sent in the clear.
     if (this.server.startsWith("https:")) {
@@ -131,7 +151,12 @@ export class Connection {
     if (old && fields.every((field) => old.secrets[field] === secrets[field])) return old.transport;
     try {
       this.#open = {
-        transport: openTransport(new URL(this.server), this.#credentials.access, secrets),
+        transport: openTransport(
+          new URL(this.server),
+          this.#credentials.access,
+          secrets,
+          this.address,
+        ),
         secrets,
       };
     } catch (error) {

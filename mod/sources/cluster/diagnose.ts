@@ -4,6 +4,7 @@ import { describeError, OperatorError } from "../../log/operator_error.ts";
 import { readAccess } from "./access.ts";
 import { Connection } from "./connection.ts";
 import { Credentials, type Secrets } from "./credentials.ts";
+import { chooseAddress } from "./dialer.ts";
 import { BIND_ROLE, LinkError, RENEW_CREDENTIALS, silence } from "./failure.ts";
 import { JsonBody, parseJson } from "./json.ts";
 import { listAll } from "./list.ts";
@@ -11,7 +12,9 @@ import { expiryOf, fromBase64, pemBlocks } from "./pem.ts";
 import { resourcesOf } from "./resources.ts";
 import { TIMING } from "./timing.ts";
 
-const TIME_LIMIT_MS = 8_000;
+/** Enough for a satellite link under load. */
+const GREETING_MS = 12_000;
+const TIME_LIMIT_MS = 30_000;
 const MAX_SKEW_MS = 60_000;
 
 export interface Finding {
@@ -25,7 +28,7 @@ export interface Finding {
 export async function diagnoseCluster(
   settings: ClusterSettings,
   nodeName: string,
-  connectMs: number = TIMING.connectMs,
+  connectMs: number = GREETING_MS,
 ): Promise<Finding[]> {
   let credentials: Credentials;
   try {
@@ -41,7 +44,9 @@ export async function diagnoseCluster(
   const timer = setTimeout(closeAll, TIME_LIMIT_MS);
   try {
     const secrets = await credentials.current(AbortSignal.timeout(connectMs));
-    const greetings = await Promise.all(connections.map((each) => greet(each, connectMs)));
+    const greetings = await Promise.all(
+      connections.map((each) => greet(each, credentials, connectMs)),
+    );
     const working = connections.find((_, i) => greetings[i].ok);
     const skewMs = connections.find((each) => each.clockSkewMs !== undefined)?.clockSkewMs;
     const expired = checkExpiry(secrets, Date.now() + (skewMs ?? 0));
@@ -59,8 +64,17 @@ export async function diagnoseCluster(
   }
 }
 
-async function greet(connection: Connection, connectMs: number): Promise<Finding> {
+async function greet(
+  connection: Connection,
+  { access }: Credentials,
+  connectMs: number,
+): Promise<Finding> {
+  const timer = setTimeout(
+    () => connection.close(silence(connection.server, connectMs)),
+    connectMs,
+  );
   try {
+    await chooseAddress(connection, access);
     await connection.greet(connectMs);
     return { check: "api-server", ok: true, message: `${connection.server} answers` };
   } catch (error) {
@@ -69,6 +83,8 @@ async function greet(connection: Connection, connectMs: number): Promise<Finding
       fault === "refused" || fault === "credentials" ? "credentials" : "api-server",
       error,
     );
+  } finally {
+    clearTimeout(timer);
   }
 }
 

@@ -13,6 +13,9 @@ export class LinkError extends OperatorError {
   }
 }
 
+/** Nothing at all has arrived for too long. */
+export class SilenceError extends LinkError {}
+
 /** The server turned one request down; others may still work. */
 export class StatusError extends OperatorError {
   readonly code: number;
@@ -24,7 +27,7 @@ export class StatusError extends OperatorError {
         ? BIND_ROLE
         : code === 404
         ? "Check that the server's URL is that of a Kubernetes API server, 1.21 or later"
-        : "Check the API server's health and load",
+        : CHECK_HEALTH,
     });
     this.code = code;
     this.retryAfterMs = retryAfterMs;
@@ -38,6 +41,7 @@ export class BodyError extends OperatorError {
   }
 }
 
+const CHECK_HEALTH = "Check the API server's health and load";
 export const BIND_ROLE =
   "Bind the ClusterRole system:node-proxier to the user or account that edgeproxy runs as";
 export const RENEW_CREDENTIALS =
@@ -88,7 +92,13 @@ const DISTRUST: readonly (readonly [RegExp, string, string])[] = [
 ];
 
 export function silence(server: string, ms: number): LinkError {
-  return unreachable(server, `no answer within ${Math.round(ms / 100) / 10} s`);
+  const { fault, message, mend } = unreachable(server, noAnswer(ms));
+  return new SilenceError(fault, message, mend!);
+}
+
+/** One request has had no answer, though the server is there. */
+export function unanswered(what: string, ms: number): OperatorError {
+  return new OperatorError(`Cannot ${what}: ${noAnswer(ms)}`, { mend: CHECK_HEALTH });
 }
 
 /** Names the cause in words that stay the same from one attempt to the next. */
@@ -121,4 +131,8 @@ function unreachable(server: string, cause: string): LinkError {
     `Cannot reach the API server ${server}: ${cause}`,
     "Check the uplink, the address and that the server runs",
   );
+}
+
+function noAnswer(ms: number): string {
+  return `no answer within ${Math.round(ms / 100) / 10} s`;
 }

@@ -1,10 +1,10 @@
 /** Keeps the sink in step with one collection: a list, then watches, over any number of connections. */
 import { log } from "../../log/log.ts";
-import { describeError } from "../../log/operator_error.ts";
+import { describeError, OperatorError } from "../../log/operator_error.ts";
 import type { Sink } from "../source.ts";
 import type { Connection } from "./connection.ts";
-import { BodyError, LinkError, StatusError } from "./failure.ts";
-import { listAll, listPage } from "./list.ts";
+import { BodyError, LinkError, SilenceError, StatusError, unanswered } from "./failure.ts";
+import { listAll } from "./list.ts";
 import { isAbsent, type Resource } from "./resources.ts";
 import { backoffMs, pause, type Timing } from "./timing.ts";
 import { watchOnce } from "./watch.ts";
@@ -13,6 +13,9 @@ const PAGE_SIZE = 500;
 /** A server that is starting denies everything until it has read its roles. */
 const DENIALS_BEFORE_ABSENT = 6;
 const FAILURES_BEFORE_FAILOVER = 3;
+const EMPTY_WATCHES_BEFORE_BEHIND = 3;
+/** YurtHub keeps only the last page of a list, and would offer that as the whole when offline. */
+const YURTHUB = /:(10261|10268)$/;
 
 export interface FollowerOptions {
   readonly sink: Sink;
@@ -32,7 +35,7 @@ export class Follower {
   lastContact?: number;
   error?: string;
 
-  readonly #resource: Resource;
+  readonly resource: Resource;
   readonly #options: FollowerOptions;
   /** Where the next watch starts; absent while a list is needed. */
   #version?: string;
@@ -40,9 +43,14 @@ export class Follower {
   /** By status code, so that the 429s of a starting server do not delay the list after a 410. */
   readonly #failures = new Map<number | undefined, number>();
   #brokenLists = 0;
+  /** Those in a row that were accepted, and ended at once with no event. */
+  #emptyWatches = 0;
+  /** When to list again, set while the server's history may not be the one that we followed. */
+  #auditAt?: number;
+  #lastAudit = -Infinity;
 
   constructor(resource: Resource, options: FollowerOptions) {
-    this.#resource = resource;
+    this.resource = resource;
     this.#options = options;
   }
 
@@ -50,34 +58,60 @@ export class Follower {
     return this.#state === "absent";
   }
 
+  get version(): string | undefined {
+    return this.#version;
+  }
+
   startOver(): void {
     this.#version = undefined;
   }
 
+  /** The others have waited long enough for this one. */
+  letOthersGoOn(): void {
+    if (this.current) return;
+    const { sink, timing } = this.#options;
+    const { kind, name } = this.resource;
+    this.error ??= describeError(unanswered(`follow ${name}`, timing.extrasMs));
+    if (this.#state !== "new") return;
+    log.warn(`Going on without ${name}, which are still being asked for`);
+    sink.goOnWithout?.(kind);
+  }
+
   /** Runs until the connection is closed, or throws when it should be. */
   async follow(connection: Connection): Promise<void> {
-    let checked = false;
     this.#failures.clear();
+    this.#emptyWatches = 0;
+    this.error = undefined;
+    this.#planAudit();
     while (!connection.signal.aborted) {
       try {
-        if (!checked) await this.#checkHistory(connection);
-        checked = true;
-        this.#version ??= await this.#list(connection);
+        if (!this.#version || this.#takeDueAudit()) this.#version = await this.#list(connection);
         await this.#watch(connection, this.#version);
       } catch (error) {
-        if (error instanceof LinkError || connection.signal.aborted) throw error;
+        const endsAll = this.resource.essential ? LinkError : SilenceError;
+        if (error instanceof endsAll || connection.signal.aborted) throw error;
         await pause(this.#recover(error, connection), connection.signal);
       }
     }
   }
 
-  /** A cluster restored from a backup would accept a watch from its future, and send nothing. */
-  async #checkHistory(connection: Connection): Promise<void> {
+  /**
+   * Out of our sight the cluster may have been restored from a backup, and have passed our version
+   * since. A watch then resumes without complaint, and only a list shows what is different.
+   */
+  #planAudit(): void {
     if (!this.#version) return;
-    const { resourceVersion } = await listPage(connection, this.#resource, { limit: 1 });
-    if (Number(resourceVersion) >= Number(this.#version)) return;
-    log.info(`Listing ${this.#resource.name} again: the cluster has gone back to an older state`);
-    this.startOver();
+    const { auditDelayMs, auditPeriodMs } = this.#options.timing;
+    const soon = performance.now() + auditDelayMs * (1 + Math.random());
+    this.#auditAt ??= Math.max(soon, this.#lastAudit + auditPeriodMs);
+  }
+
+  /** One that fails comes again a period later, and watching goes on meanwhile. */
+  #takeDueAudit(): boolean {
+    if (performance.now() < (this.#auditAt ?? Infinity)) return false;
+    this.#lastAudit = performance.now();
+    this.#auditAt = this.#lastAudit + this.#options.timing.auditPeriodMs;
+    return true;
   }
 
   /**
@@ -86,38 +120,51 @@ export class Follower {
    * link may not meet, so a list that broke off is tried again in pages.
    */
   async #list(connection: Connection): Promise<string> {
-    const query = this.#brokenLists
+    const query = this.#brokenLists && !YURTHUB.test(connection.server)
       ? { limit: PAGE_SIZE }
       : { resourceVersion: this.#state === "new" ? "0" : undefined };
-    const { objects, version } = await listAll(connection, this.#resource, query).catch((error) => {
+    const { objects, version } = await listAll(connection, this.resource, query).catch((error) => {
       if (!(error instanceof StatusError) || error.code >= 500) this.#brokenLists++;
       throw error;
     });
-    this.#brokenLists = 0;
+    this.#brokenLists = this.#emptyWatches = 0;
+    this.#auditAt = undefined;
     this.#state = "listed";
     this.lastContact = Date.now();
-    this.#options.sink.replace(this.#resource.kind, objects);
+    this.#options.sink.replace(this.resource.kind, objects);
     return version;
   }
 
   async #watch(connection: Connection, version: string): Promise<void> {
     const { sink, timing } = this.#options;
-    const seconds = this.#secondsToPhase();
+    const seconds = this.#secondsToWatch();
     const began = performance.now();
-    await watchOnce(connection, this.#resource, {
+    let proving: ReturnType<typeof setTimeout> | undefined;
+    const proven = (): void => {
+      this.#emptyWatches = 0;
+      this.#becomeCurrent();
+    };
+    await watchOnce(connection, this.resource, {
       version,
       seconds,
-      graceMs: timing.graceMs,
-      onAccepted: () => this.#becomeCurrent(),
+      onAccepted: () => {
+        if (!this.#emptyWatches++) this.#becomeCurrent();
+        proving = setTimeout(proven, timing.provingMs);
+      },
       onEvent: (version, change) => {
         // First, so that a change on which the sink throws is not met again and again.
         this.#version = version || this.#version;
-        this.lastContact = Date.now();
+        proven();
         if (!change) return;
         sink.change(change);
         if (this.#failures.size) this.#failures.clear();
       },
-    });
+    }).finally(() => clearTimeout(proving));
+    if (this.#emptyWatches >= EMPTY_WATCHES_BEFORE_BEHIND) {
+      const message = `Cannot watch ${this.resource.name}: every watch ends at once`;
+      const mend = "Check the API server, and that no proxy before it cuts long requests";
+      this.#fallBehind(new OperatorError(message, { mend }), connection);
+    }
     if (performance.now() - began > seconds * 500) {
       this.#failures.clear();
       this.lastContact = Date.now();
@@ -128,10 +175,12 @@ export class Follower {
   }
 
   /** The collections' watches end in turn, so a dead connection shows in a part of the round. */
-  #secondsToPhase(): number {
+  #secondsToWatch(): number {
     const { phase, timing: { watchMs } } = this.#options;
-    const left = watchMs - (performance.now() + phase * watchMs) % watchMs;
-    return Math.max(1, Math.round((left < watchMs / 8 ? left + watchMs : left) / 1000));
+    const now = performance.now();
+    const left = watchMs - (now + phase * watchMs) % watchMs;
+    const toPhase = Math.round((left < watchMs / 8 ? left + watchMs : left) / 1000);
+    return Math.max(1, Math.min(toPhase, Math.ceil(((this.#auditAt ?? Infinity) - now) / 1000)));
   }
 
   #becomeCurrent(): void {
@@ -142,24 +191,33 @@ export class Follower {
     this.#options.onCurrent();
   }
 
+  #fallBehind(error: unknown, connection: Connection): void {
+    this.current = false;
+    this.error = describeError(error);
+    this.#options.onFailure(error, connection);
+  }
+
   /** How long to wait before the next attempt. */
   #recover(error: unknown, connection: Connection): number {
     const { timing, hasOtherServers } = this.#options;
     const code = error instanceof StatusError ? error.code : undefined;
     const failures = this.#count(code);
 
-    if (isAbsent(this.#resource, error)) return this.#doWithout(error, failures);
+    if (isAbsent(this.resource, error)) return this.#doWithout(error, failures);
     this.current = false;
     if (code === 410 || error instanceof BodyError) this.startOver();
     if (code === 410) {
-      log.debug(`Listing ${this.#resource.name} again: the server no longer has our version`);
+      log.debug(`Listing ${this.resource.name} again: the server no longer has our version`);
       return failures === 1 ? 0 : this.#backoffMs(failures, timing.longestRefusalMs);
     }
-    if (hasOtherServers && failures >= FAILURES_BEFORE_FAILOVER && code && code >= 429) throw error;
+    const isServerFault = code === undefined ? !(error instanceof BodyError) : code >= 429;
+    const mayFailOver = hasOtherServers && this.resource.essential && isServerFault;
+    if (mayFailOver && failures >= FAILURES_BEFORE_FAILOVER) throw error;
 
-    this.error = describeError(error);
-    this.#options.onFailure(error, connection);
-    const longestMs = code && code >= 429 ? timing.longestRetryMs : timing.longestRefusalMs;
+    // A proxy in between stays connected while the server behind it is restored.
+    if (isServerFault) this.#planAudit();
+    this.#fallBehind(error, connection);
+    const longestMs = isServerFault ? timing.longestRetryMs : timing.longestRefusalMs;
     const askedMs = error instanceof StatusError ? error.retryAfterMs : 0;
     return askedMs + this.#backoffMs(failures, longestMs);
   }
@@ -172,7 +230,7 @@ export class Follower {
       });
       this.#state = "absent";
       this.startOver();
-      sink.replace(this.#resource.kind, []);
+      sink.replace(this.resource.kind, []);
     }
     this.#becomeCurrent();
     return this.#backoffMs(denials, timing.longestAbsenceMs);

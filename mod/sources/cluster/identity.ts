@@ -6,16 +6,18 @@ import { pemBlocks, publicKeyOf } from "./pem.ts";
 
 /**
  * Words such as `ca:1f3a…`, one for the key of each trusted authority, or else `server:URL`.
+ * Undefined while the authority cannot be read, which says nothing of whose it is.
  * Compare two with `sameCluster`. Throws an OperatorError of status 2 for a bad kubeconfig.
  */
-export function clusterIdentity(settings: ClusterSettings): string {
+export function clusterIdentity(settings: ClusterSettings): string | undefined {
   return identityOf(readAccess(settings));
 }
 
-export function identityOf({ authority, servers }: Access): string {
-  const keys = authorityKeys(authority).map((key) => `ca:${fingerprint(key)}`);
-  const words = keys.length ? keys : servers.map((server) => `server:${server}`);
-  return [...new Set(words)].sort().join(" ");
+export function identityOf({ authority, servers }: Access): string | undefined {
+  const words = authority
+    ? authorityKeys(authority).map((key) => `ca:${fingerprint(key)}`)
+    : servers.map((server) => `server:${server}`);
+  return [...new Set(words)].sort().join(" ") || undefined;
 }
 
 /** A rotation trusts the old authority, then both, then the new: one in common is enough. */
@@ -24,8 +26,7 @@ export function sameCluster(one: string, other: string): boolean {
   return other.split(" ").some((word) => words.has(word));
 }
 
-function authorityKeys(authority: Material | undefined): Uint8Array[] {
-  if (!authority) return [];
+function authorityKeys(authority: Material): Uint8Array[] {
   try {
     const text = "text" in authority ? authority.text : readTextFile(authority.path);
     return pemBlocks(text, "CERTIFICATE").flatMap((block) => publicKeyOf(block) ?? []);

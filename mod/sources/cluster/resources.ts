@@ -25,6 +25,8 @@ export interface Resource {
   readonly path: string;
   readonly selectors: Query;
   readonly namespaced?: true;
+  /** No rules are made until it is listed. The other kinds only refine them. */
+  readonly essential?: true;
   /** Older clusters lack it, and older roles do not grant it. */
   readonly optional?: true;
   /** For the large collections, whose lists are asked for as protobuf. */
@@ -39,6 +41,7 @@ export function resourcesOf(nodeName: string): Resource[] {
     path: "/apis/discovery.k8s.io/v1/endpointslices",
     selectors: { labelSelector: `!${HEADLESS_LABEL},!${PROXY_NAME_LABEL}` },
     namespaced: true,
+    essential: true,
     message: ENDPOINT_SLICE,
     fromApi: (api) => sliceFromApi(api as V1EndpointSlice),
   }, {
@@ -47,6 +50,7 @@ export function resourcesOf(nodeName: string): Resource[] {
     path: "/api/v1/services",
     selectors: { labelSelector: `!${PROXY_NAME_LABEL}` },
     namespaced: true,
+    essential: true,
     message: SERVICE,
     fromApi: serviceFromApi,
   }, {

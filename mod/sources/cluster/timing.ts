@@ -1,14 +1,24 @@
 /** Every wait and deadline on the way to the API server, in milliseconds. */
 
 export const TIMING = {
-  /** For a new connection's first answer. */
+  /** For a new connection's first answer, before another attempt starts beside it. */
   connectMs: 5_000,
-  /** For the next byte of any other answer but a watch's. */
+  /** For the next byte on a connection, while any answer but a running watch is awaited. */
   stallMs: 30_000,
+  /** For the next byte of one answer, whatever else arrives. A server allows itself a minute. */
+  stuckMs: 65_000,
   /** The server is asked to end each watch this often, which shows that the connection lives. */
   watchMs: 32_000,
   /** How long after that a watch may stay silent. */
   graceMs: 5_000,
+  /** How long a watch must last to count, after one that ended at once. */
+  provingMs: 500,
+  /** How long Services and EndpointSlices wait for the other kinds. */
+  extrasMs: 2_000,
+  /** From a reconnection to the list that would show a restored cluster; up to twice this. */
+  auditDelayMs: 10_000,
+  /** The least time between two such lists. */
+  auditPeriodMs: 900_000,
   firstRetryMs: 250,
   longestRetryMs: 5_000,
   /** The cap for a server that answers, but turns a request down. */
@@ -42,17 +52,41 @@ export function pause(ms: number, signal: AbortSignal): Promise<void> {
 
 /** A timer this late shows that we were busy ourselves, and may have bytes yet to read. */
 const LATE_MS = 250;
+const DELAYS_KEPT = 4;
+const MAX_SLACK_MS = 60_000;
 
-/** Calls `onSilence` once nothing has been heard for `patienceMs`. */
+/** What all the requests of one connection have learnt of it. */
+export class Liveness {
+  /** When any of them last had a byte. */
+  heardAt = 0;
+  #delays: number[] = [];
+
+  /** Added to every deadline, so that a slow link or server is not taken for a dead one. */
+  get slackMs(): number {
+    return Math.min(MAX_SLACK_MS, 2 * Math.max(0, ...this.#delays));
+  }
+
+  noteDelay(ms: number): void {
+    this.#delays = [ms, ...this.#delays].slice(0, DELAYS_KEPT);
+  }
+}
+
+/** Calls `onSilence` once nothing has been heard for `patienceMs`, here or on the `link`. */
 export class SilenceTimer {
   readonly #patienceMs: number;
   readonly #onSilence: () => void;
+  readonly #link: Pick<Liveness, "heardAt" | "slackMs">;
   #quietFrom = performance.now();
   #timer: ReturnType<typeof setTimeout>;
 
-  constructor(patienceMs: number, onSilence: () => void) {
+  constructor(
+    patienceMs: number,
+    onSilence: () => void,
+    link: Pick<Liveness, "heardAt" | "slackMs"> = new Liveness(),
+  ) {
     this.#patienceMs = patienceMs;
     this.#onSilence = onSilence;
+    this.#link = link;
     this.#timer = setTimeout(() => this.#check(), patienceMs);
   }
 
@@ -71,7 +105,10 @@ export class SilenceTimer {
   }
 
   #check(mayBeLate: boolean = true): void {
-    const left = this.#quietFrom + this.#patienceMs - performance.now();
+    const { heardAt, slackMs } = this.#link;
+    const bare = Math.max(this.#quietFrom, heardAt) + this.#patienceMs - performance.now();
+    // The slack may shrink meanwhile, so it is looked at again once it is all that is left.
+    const left = bare > 0 ? bare : bare + slackMs;
     if (left > 0) this.#timer = setTimeout(() => this.#check(), left);
     else if (mayBeLate && left < -LATE_MS) this.#timer = setTimeout(() => this.#check(false), 1000);
     else this.#onSilence();

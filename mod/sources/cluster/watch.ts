@@ -12,7 +12,6 @@ export const MAX_EVENT_CHARS = 16 * 1024 * 1024;
 export interface Watch {
   readonly version: string;
   readonly seconds: number;
-  readonly graceMs: number;
   onAccepted(): void;
   /** A bookmark has no change. */
   onEvent(version: string | undefined, change?: ObjectChange): void;
@@ -54,7 +53,6 @@ export function watchOnce(connection: Connection, resource: Resource, watch: Wat
       timeoutSeconds: watch.seconds,
     }),
     lastsMs: watch.seconds * 1000,
-    patienceMs: watch.graceMs,
     onAccepted: watch.onAccepted,
     onBytes(bytes): void {
       const text = decoder.decode(bytes, { stream: true });

@@ -3,6 +3,15 @@ export const STATE_FILE = "state";
 export const NEXT_FILE = "state.next";
 /** The last state that could not be used, kept for whoever wants to know why. */
 export const SET_ASIDE_FILE = "state.set-aside";
+/** Which interface had each of the Node's addresses. */
+export const SIGHTINGS_FILE = "node-addresses";
+export const NEXT_SIGHTINGS_FILE = "node-addresses.next";
 
 /** All that edgeproxy ever puts in its state directory. */
-export const STATE_FILE_NAMES: readonly string[] = [STATE_FILE, NEXT_FILE, SET_ASIDE_FILE];
+export const STATE_FILE_NAMES: readonly string[] = [
+  STATE_FILE,
+  NEXT_FILE,
+  SET_ASIDE_FILE,
+  SIGHTINGS_FILE,
+  NEXT_SIGHTINGS_FILE,
+];

@@ -19,6 +19,8 @@ const MIN_JOURNAL_BYTES = 256 * 1024;
 
 export class StateStore {
   writeFailures = 0;
+  /** Whose state the file held when it was opened. */
+  savedCluster?: string;
   /** Absent while there is no file to append to. */
   #extent?: Extent;
   /** What the file held at the start, until the first write has been compared with it. */
@@ -44,10 +46,12 @@ export class StateStore {
   }
 
   open(): SavedState | undefined {
+    this.#extent = this.#loaded = this.savedCluster = undefined;
     try {
       const loaded = loadState(this.settings, this.identity);
       if (loaded?.isTorn) log.info("The saved state's last write is not whole, and is left out");
       this.#extent = loaded?.extent;
+      this.savedCluster = loaded?.stamp.cluster;
       this.#loaded = loaded?.objects.slice();
       return loaded?.state;
     } catch (error) {

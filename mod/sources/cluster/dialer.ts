@@ -1,0 +1,106 @@
+/** Opens connections. At first a slow server looks like a dead one, so it hedges between the two. */
+import { parseAddress } from "../../../rules/address.ts";
+import type { Access } from "./access.ts";
+import { Connection } from "./connection.ts";
+import type { Credentials } from "./credentials.ts";
+import { silence, SilenceError } from "./failure.ts";
+import { hostOf, portOf, proxyFor } from "./proxy_choice.ts";
+import { pause, type Timing } from "./timing.ts";
+
+const SLOWEST_GREETING_MS = 60_000;
+
+interface Attempt {
+  readonly connection: Connection;
+  /** Never rejects. */
+  readonly ended: Promise<Attempt & { readonly error?: unknown }>;
+}
+
+export class Dialer {
+  readonly #timing: Timing;
+  /** By server, the one attempt that is left to take its time. */
+  readonly #slow = new Map<string, Attempt>();
+  #retries = 0;
+
+  constructor(timing: Timing) {
+    this.#timing = timing;
+  }
+
+  /** Whichever answers first, of `server` and those that were too slow for an earlier call. */
+  async connect(
+    server: string,
+    credentials: Credentials,
+    signal: AbortSignal,
+  ): Promise<Connection> {
+    await credentials.current(signal);
+    const fresh = this.#attempt(server, credentials);
+    const attempts = [...this.#slow.values(), fresh];
+    const waiting = new AbortController();
+    const stop = (): void => waiting.abort();
+    signal.addEventListener("abort", stop);
+    if (signal.aborted) stop();
+    const first = await Promise.race([
+      ...attempts.map(({ ended }) => ended),
+      pause(this.#timing.connectMs, waiting.signal).then(() => undefined),
+    ]);
+    stop();
+    signal.removeEventListener("abort", stop);
+
+    const connected = first && !first.error ? first.connection : undefined;
+    this.#slow.clear();
+    for (const attempt of attempts) {
+      const { connection } = attempt;
+      const goesOn = !connected && connection !== first?.connection &&
+        !this.#slow.has(connection.server);
+      if (goesOn) this.#slow.set(connection.server, attempt);
+      else if (connection !== connected) connection.close();
+    }
+    this.#retries = connected ? 0 : this.#retries + 1;
+    if (connected) return connected;
+    const wasAnswered = first && !(first.error instanceof SilenceError);
+    throw wasAnswered ? first.error : silence(server, this.#timing.connectMs);
+  }
+
+  close(): void {
+    for (const { connection } of this.#slow.values()) connection.close();
+    this.#slow.clear();
+  }
+
+  #attempt(server: string, credentials: Credentials): Attempt {
+    const connection = new Connection(server, credentials, this.#timing);
+    const wasSilent = this.#slow.has(server);
+    // Now and then another path, so that a fault of /version alone holds nothing up.
+    const path = this.#retries % 3 === 1 ? "/api" : undefined;
+    const greet = async (): Promise<void> => {
+      if (wasSilent) await chooseAddress(connection, credentials.access);
+      await connection.greet(SLOWEST_GREETING_MS, path);
+    };
+    const attempt: Attempt = {
+      connection,
+      ended: greet().then(() => attempt, (error) => ({ ...attempt, error })),
+    };
+    return attempt;
+  }
+}
+
+/**
+ * Deno's client gives a name's first address the kernel's two minutes before it tries the next.
+ * `Deno.connect` races them, so it tells whether another is needed.
+ */
+export async function chooseAddress(connection: Connection, { proxyUrl }: Access): Promise<void> {
+  const server = new URL(connection.server);
+  const firstHop = proxyFor(server, proxyUrl) ?? server;
+  const hostname = hostOf(firstHop);
+  if (parseAddress(hostname)) return;
+  try {
+    const { lookup } = await import("node:dns/promises");
+    const [first, another] = await lookup(hostname, { all: true });
+    if (!another) return;
+    const { signal } = connection;
+    const winner = await Deno.connect({ hostname, port: portOf(firstHop), signal });
+    const address = winner.remoteAddr.hostname;
+    winner.close();
+    if (address !== first.address) connection.address = address;
+  } catch {
+    // The request meets the same fault, and names it.
+  }
+}
