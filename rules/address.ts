@@ -6,6 +6,8 @@ const OCTET = "(?:25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)";
 const CANONICAL_IPV4 = new RegExp(`^${OCTET}(?:\\.${OCTET}){3}$`);
 const DOTTED_TAIL = /(?<=^|:)\d+\.\d+\.\d+\.\d+$/;
 
+export const LOOPBACK: Readonly<Record<Family, string>> = { ip: "127.0.0.1", ip6: "::1" };
+
 export function familyOf(addressOrCidr: string): Family {
   return addressOrCidr.includes(":") ? "ip6" : "ip";
 }

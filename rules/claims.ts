@@ -1,5 +1,4 @@
 import { type Frontend, frontendId, type FrontendType } from "./frontends.ts";
-import type { Protocol } from "./model.ts";
 import { compareText } from "./order.ts";
 
 /** One address and port: who served it, and who does now. */
@@ -51,14 +50,6 @@ export class Claims {
       const winner = this.winner(id);
       if (winner) yield winner;
     }
-  }
-
-  /** The frontend that takes a packet. */
-  find(address: string, protocol: Protocol, port: number): Frontend | undefined {
-    return this.winner(frontendId(address, protocol, port)) ??
-      (this.#nodePortAddresses.includes(address)
-        ? this.winner(frontendId(undefined, protocol, port))
-        : undefined);
   }
 
   conflictsOf(service: string): Conflict[] {

@@ -3,10 +3,12 @@ import { FIELD_SEPARATOR } from "./frontends.ts";
 import type { Family } from "./model.ts";
 import { TABLE } from "./names.ts";
 import * as nft from "./nft.ts";
-import type { Chain, Element, SetSpec } from "./parts.ts";
+import { type Chain, chainType, type Element, type SetSpec } from "./parts.ts";
 
 export interface TableEdit {
   readonly family: Family;
+  /** Another than edgeproxy's own, for chains and sets alone. */
+  readonly table?: string;
   readonly addTable?: boolean;
   /** In the way of what is added, or harmful, so they go at once. */
   readonly deleteChains?: readonly string[];
@@ -23,34 +25,40 @@ export interface TableEdit {
 
 /** In an order in which everything is made before it is used. None for an empty edit. */
 export function commandsOf(edit: TableEdit): nft.Command[] {
-  const { family, writeChains = [], deleteChains = [], retireChains = [] } = edit;
+  const { family, table = TABLE, writeChains = [], deleteChains = [], retireChains = [] } = edit;
   const named = (name: string): { family: Family; table: string; name: string } => ({
     family,
-    table: TABLE,
+    table,
     name,
   });
   const flush = (name: string): nft.Command => ({ flush: { chain: named(name) } });
   const declare = ({ name, hook }: Chain): nft.Command => ({
     add: {
       chain: hook
-        ? { ...named(name), type: "nat", hook: hook.name, prio: hook.priority, policy: "accept" }
+        ? {
+          ...named(name),
+          type: chainType(hook),
+          hook: hook.name,
+          prio: hook.priority,
+          policy: "accept",
+        }
         : named(name),
     },
   });
   const replaced = writeChains.filter(({ name }) => deleteChains.includes(name));
   const rewritten = writeChains.filter(({ name }) => !deleteChains.includes(name));
   return [
-    ...edit.addTable ? [addTable(family)] : [],
+    ...edit.addTable ? [{ add: { table: { family, name: table } } }] : [],
     ...rewritten.flatMap((chain) => [declare(chain), flush(chain.name)]),
     ...[...retireChains, ...deleteChains].map(flush),
     ...(edit.deleteSets ?? []).map((name): nft.Command => ({ delete: { set: named(name) } })),
     ...elementCommands("delete", family, edit.remove ?? []),
     ...deleteChains.map((name): nft.Command => ({ delete: { chain: named(name) } })),
     ...replaced.map(declare),
-    ...(edit.addSets ?? []).map((set) => addSet(family, set)),
+    ...(edit.addSets ?? []).map((set) => addSet(family, table, set)),
     ...writeChains.flatMap(({ name: chain, rules, fingerprints }) =>
       rules.map((expr, i): nft.Command => ({
-        add: { rule: { family, table: TABLE, chain, expr, comment: fingerprints[i] } },
+        add: { rule: { family, table, chain, expr, comment: fingerprints[i] } },
       }))
     ),
     ...elementCommands("add", family, edit.add ?? []),
@@ -67,8 +75,12 @@ export function deleteTable(family: Family): nft.Command[] {
   return [addTable(family), { delete: { table: { family, name: TABLE } } }];
 }
 
-function addSet(family: Family, { name, key, value, dynamicSize, counted }: SetSpec): nft.Command {
-  const set = { family, table: TABLE, name, type: key.length > 1 ? [...key] : key[0] };
+function addSet(
+  family: Family,
+  table: string,
+  { name, key, value, dynamicSize, counted }: SetSpec,
+): nft.Command {
+  const set = { family, table, name, type: key.length > 1 ? [...key] : key[0] };
   if (value) return { add: { map: { ...set, map: value } } };
   if (dynamicSize) return { add: { set: { ...set, flags: ["timeout"], size: dynamicSize } } };
   return { add: { set: counted ? { ...set, stmt: [{ counter: null }] } : set } };

@@ -105,7 +105,9 @@ function followHints(ready: readonly Target[], context: NodeContext): readonly T
     const ours = ready.filter(({ endpoint }) => endpoint[hint]?.includes(name));
     return ours.length ? ours : undefined;
   };
-  return hintedFor("forNodes", context.settings.nodeName) ?? hintedFor("forZones", context.zone) ??
+  const { nodeName, ignoresNodeHints } = context.settings;
+  return hintedFor("forNodes", ignoresNodeHints ? undefined : nodeName) ??
+    hintedFor("forZones", context.zone) ??
     ready;
 }
 

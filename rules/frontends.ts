@@ -44,6 +44,7 @@ export function frontendsOf(
   const [clusterIP] = inFamily(family, service.clusterIPs);
   if (!clusterIP) return [];
 
+  const externalIPs = context.settings.ignoresExternalIps ? [] : service.externalIPs;
   return service.ports.flatMap((servicePort) => {
     const { protocol, nodePort } = servicePort;
     const serving = servingTargets(listedTargets(slices, family, servicePort, context), context);
@@ -71,7 +72,7 @@ export function frontendsOf(
     return [
       frontend("clusterIP", clusterIP),
       ...inFamily(family, service.loadBalancerIPs).map((ip) => frontend("loadBalancer", ip)),
-      ...inFamily(family, service.externalIPs).map((ip) => frontend("externalIP", ip)),
+      ...inFamily(family, externalIPs).map((ip) => frontend("externalIP", ip)),
       ...nodePort ? [frontend("nodePort", undefined, nodePort)] : [],
     ];
   }).slice(); // to its exact size, since it is kept

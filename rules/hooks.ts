@@ -1,15 +1,15 @@
 /**
- * The chains that every table has. All are NAT chains, which see only the first packet of a
- * connection: later packets meet no rule of ours.
+ * The chains that the kernel calls. All but `forward` are NAT chains, which see only the first
+ * packet of a connection.
  */
-import { inFamily } from "./address.ts";
+import { inFamily, LOOPBACK } from "./address.ts";
 import { masqueradeMark } from "./clients.ts";
 import { CLUSTER_IPS, frontendKey, HAIRPINS, keyedByFrontend } from "./keys.ts";
-import { NODE_PORT_ADDRESSES, type Scope, VERDICT_MAPS } from "./keys.ts";
+import { NODE_PORT_ADDRESSES, RELAYED_PORTS, type Scope, VERDICT_MAPS } from "./keys.ts";
 import type { Family } from "./model.ts";
 import { COUNTER_SETS } from "./names.ts";
 import * as nft from "./nft.ts";
-import type { NodeContext } from "./node_context.ts";
+import { hasNodePortsEverywhere, type NodeContext } from "./node_context.ts";
 import type { ChainSpec, Hook, SetSpec } from "./parts.ts";
 import { ordinaryChain, refuse } from "./routes.ts";
 
@@ -19,6 +19,7 @@ const SNAT_PRIORITY = 99;
 /** After everyone's DNAT, since another proxy may serve addresses that we do not. */
 const UNSERVED_PRIORITY = 1000;
 const SCOPES: readonly Scope[] = ["address", "nodePort"];
+const IS_TCP = nft.equals(nft.l4proto, nft.PROTOCOL_NUMBERS.tcp);
 
 export function hookChains(family: Family, context: NodeContext): ChainSpec[] {
   const [services, unserved] = [servicesChain(family, context), unservedChain(family, context)];
@@ -28,8 +29,40 @@ export function hookChains(family: Family, context: NodeContext): ChainSpec[] {
       hooked(`late-${name}`, { name, priority: UNSERVED_PRIORITY }, unserved),
     ]),
     postroutingChain(family, context),
+    ...context.settings.nodePortAddresses.localhost ? [relayChain(family, context)] : [],
+    ...context.dropsInvalid ? [forwardChain] : [],
   ];
 }
+
+/** The relay has one port for all, so that a pod on the host's network can listen on a NodePort. */
+function relayChain(family: Family, { settings: { relayPort } }: NodeContext): ChainSpec {
+  return {
+    name: `localhost-to-${relayPort}`,
+    build: () => ({
+      hook: { name: "output", priority: DNAT_PRIORITY },
+      rules: [[
+        nft.equals(nft.daddr(family), LOOPBACK[family]),
+        IS_TCP,
+        nft.isIn(nft.dport, RELAYED_PORTS),
+        nft.dnat(LOOPBACK[family], relayPort),
+      ]],
+      sets: [{ name: RELAYED_PORTS, key: ["inet_service"] }],
+    }),
+  };
+}
+
+/** A segment outside the window is not translated back, and the client would answer with a reset. */
+const forwardChain: ChainSpec = {
+  name: "forward",
+  build: () => ({
+    hook: { name: "forward", priority: 0 },
+    rules: [[
+      { match: { op: "in", left: { ct: { key: "state" } }, right: "invalid" } },
+      IS_TCP,
+      nft.drop,
+    ]],
+  }),
+};
 
 function hooked(name: string, hook: Hook, next: ChainSpec): ChainSpec {
   return { name, build: () => ({ hook, rules: [[nft.goto(next.name)]], chains: [next] }) };
@@ -45,6 +78,10 @@ function servicesChain(family: Family, context: NodeContext): ChainSpec {
       [...guard, nft.vmap(key, VERDICT_MAPS[scope])],
     ];
   };
+  const loopback = family === "ip" ? nft.prefix("127.0.0.0/8") : LOOPBACK.ip6;
+  const servesNodePorts = hasNodePortsEverywhere(family, context)
+    ? [nft.isOwn("daddr"), nft.differs(nft.daddr(family), loopback)]
+    : [nft.isIn(nft.daddr(family), NODE_PORT_ADDRESSES)];
   return {
     name: "services",
     build: () => ({
@@ -54,7 +91,7 @@ function servicesChain(family: Family, context: NodeContext): ChainSpec {
         // ip daddr @cluster-ips goto cluster-ip/pick-8
         [nft.isIn(nft.daddr(family), CLUSTER_IPS), nft.goto(ordinary.name)],
         // ip daddr @node-port-addresses meta l4proto . th dport vmap @node-ports
-        ...dispatch("nodePort", nft.isIn(nft.daddr(family), NODE_PORT_ADDRESSES)),
+        ...dispatch("nodePort", ...servesNodePorts),
       ],
       chains: [ordinary],
       sets: [

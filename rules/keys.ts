@@ -25,3 +25,4 @@ export const VERDICT_MAPS = { address: "frontends", nodePort: "node-ports" } as 
 export const CLUSTER_IPS = "cluster-ips";
 export const NODE_PORT_ADDRESSES = "node-port-addresses";
 export const HAIRPINS = "hairpins";
+export const RELAYED_PORTS = "relayed-ports";

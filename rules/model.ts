@@ -124,6 +124,12 @@ export interface RuleSettings {
   readonly masqueradeBit: number;
   readonly podDetection: PodDetection;
   readonly nodePortAddresses: NodePortAddresses;
+  /** Where on loopback the agent takes the connections to localhost NodePorts. */
+  readonly relayPort: number;
+  /** Drop forwarded TCP segments that conntrack cannot place, unless the host is liberal. */
+  readonly dropsInvalid?: boolean;
+  readonly ignoresExternalIps?: boolean;
+  readonly ignoresNodeHints?: boolean;
   /** Count each Service's new connections. */
   readonly serviceCounters: boolean;
 }

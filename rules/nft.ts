@@ -52,7 +52,7 @@ export interface SetProperties {
 
 export type NftObject =
   | { table: Omit<Named, "table"> }
-  | { chain: Named & { type?: "nat"; hook?: string; prio?: number; policy?: "accept" } }
+  | { chain: Named & { type?: "nat" | "filter"; hook?: string; prio?: number; policy?: "accept" } }
   | { rule: Omit<Named, "name"> & { chain: string; expr: Rule; comment: string } }
   | { set: Named & Partial<SetProperties> }
   | { map: Named & SetProperties }

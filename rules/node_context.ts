@@ -33,6 +33,7 @@ export interface NodeContext {
   readonly withdrawn: ReadonlySet<string>;
   /** Present while local endpoints are held back: those on the host's network stay in use. */
   readonly holdBackAllBut?: readonly string[];
+  readonly dropsInvalid: boolean;
   /** False once the kernel has refused the rules for it. */
   readonly affinity: boolean;
 }
@@ -68,8 +69,14 @@ export function nodeContext(
     ]),
     withdrawn: doubts.withdrawn ?? new Set(),
     holdBackAllBut: doubts.localPodsUnconfirmed ? distinct(host.addresses) : undefined,
+    dropsInvalid: Boolean(settings.dropsInvalid) && !host.tcpIsLiberal,
     affinity: true,
   };
+}
+
+/** Then an address that is only a local route serves NodePorts too, though no interface has it. */
+export function hasNodePortsEverywhere(family: Family, { settings }: NodeContext): boolean {
+  return settings.nodePortAddresses.cidrs.includes(family === "ip" ? "0.0.0.0/0" : "::/0");
 }
 
 export function sameContext(a: NodeContext, b: NodeContext): boolean {

@@ -11,6 +11,8 @@ export interface Host {
   readonly defaultAddresses: readonly string[];
   /** Where each of `addresses` is. */
   readonly placements?: readonly Placement[];
+  /** Its conntrack takes TCP segments outside the window. */
+  readonly tcpIsLiberal?: boolean;
 }
 
 export interface Placement {

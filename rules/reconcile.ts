@@ -3,7 +3,7 @@ import { commandsOf, deleteTable, type TableEdit } from "./edit.ts";
 import { CLUSTER_IPS, NODE_PORT_ADDRESSES } from "./keys.ts";
 import type { Command } from "./nft.ts";
 import { sortedBy } from "./order.ts";
-import type { Chain, ChainSpec, Element, SetSpec } from "./parts.ts";
+import { type Chain, type ChainSpec, chainType, type Element, type SetSpec } from "./parts.ts";
 import type { Ruleset } from "./ruleset.ts";
 import { sameRules, type Table } from "./table.ts";
 
@@ -138,6 +138,6 @@ function sameKind(wanted: SetSpec | undefined, held: HeldSet): boolean {
 function sameHook({ hook }: Chain, held: HeldChain | undefined): boolean {
   if (!held) return true;
   if (!hook || !held.hook) return !hook && !held.hook;
-  return held.hook.type === "nat" && hook.name === held.hook.name &&
+  return held.hook.type === chainType(hook) && hook.name === held.hook.name &&
     hook.priority === held.hook.priority;
 }

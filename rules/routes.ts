@@ -3,7 +3,7 @@ import { anyContains } from "./address.ts";
 import { markForMasquerade, podSigns } from "./clients.ts";
 import { mayHairpin } from "./endpoints.ts";
 import { FIELD_SEPARATOR, type Frontend, targetsInUse } from "./frontends.ts";
-import { CLUSTER_IPS, HAIRPINS, VERDICT_MAPS } from "./keys.ts";
+import { CLUSTER_IPS, HAIRPINS, RELAYED_PORTS, VERDICT_MAPS } from "./keys.ts";
 import type { Family } from "./model.ts";
 import { COUNTER_SETS } from "./names.ts";
 import * as nft from "./nft.ts";
@@ -53,7 +53,14 @@ export function routeOf(frontend: Frontend, context: NodeContext): Route {
     elements.push({ set: VERDICT_MAPS[scope], key, value: chain ? `goto ${chain.name}` : "drop" });
   }
   if (context.settings.serviceCounters) elements.push({ set: COUNTER_SETS[scope], key });
+  if (isRelayed(frontend, context)) elements.push({ set: RELAYED_PORTS, key: `${frontend.port}` });
   return { chain, elements };
+}
+
+/** Whether the agent takes its connections on localhost. With no endpoint, the kernel refuses. */
+export function isRelayed({ type, servicePort, targets }: Frontend, context: NodeContext): boolean {
+  return context.settings.nodePortAddresses.localhost && type === "nodePort" &&
+    servicePort.protocol === "tcp" && targets.length > 0;
 }
 
 /** The elements that a frontend needs and others may need too. */

@@ -1,11 +1,14 @@
-import { familyOf, joinHostPort } from "./address.ts";
+import { familyOf, isLoopback, joinHostPort } from "./address.ts";
 import type { Conflict, FrontendChange } from "./claims.ts";
 import type { ClusterState } from "./cluster_state.ts";
 import type { TableEdit } from "./edit.ts";
-import { type Frontend, frontendsOf } from "./frontends.ts";
+import { type Frontend, frontendId, frontendsOf } from "./frontends.ts";
 import type { Family, Problem, Protocol } from "./model.ts";
-import type { NodeContext } from "./node_context.ts";
+import { hasNodePortsEverywhere, type NodeContext } from "./node_context.ts";
 import { Table } from "./table.ts";
+
+/** Whether the host's routes deliver an address to the host itself. */
+export type IsOwn = (address: string) => boolean;
 
 export interface RulesetUpdate {
   readonly edits: readonly TableEdit[];
@@ -39,8 +42,18 @@ export class Ruleset {
   }
 
   /** The frontend that takes a packet. */
-  find(address: string, protocol: Protocol, port: number): Frontend | undefined {
-    return this.table(familyOf(address))?.claims.find(address, protocol, port);
+  find(address: string, protocol: Protocol, port: number, isOwn?: IsOwn): Frontend | undefined {
+    const claims = this.table(familyOf(address))?.claims;
+    const onAddress = claims?.winner(frontendId(address, protocol, port));
+    if (onAddress) return onAddress;
+    const nodePort = claims?.winner(frontendId(undefined, protocol, port));
+    return nodePort && this.servesNodePorts(address, isOwn) ? nodePort : undefined;
+  }
+
+  servesNodePorts(address: string, isOwn?: IsOwn): boolean {
+    return this.context.nodePortAddresses.includes(address) ||
+      hasNodePortsEverywhere(familyOf(address), this.context) && !isLoopback(address) &&
+        isOwn?.(address) === true;
   }
 
   /** Those that are in the rules. */
@@ -90,13 +103,16 @@ export class Ruleset {
     if (service.affinitySeconds && !this.context.affinity) {
       note(
         "AffinityUnavailable",
-        "Served without ClientIP affinity, whose rules this kernel refuses: " +
-          "run edgeproxy outside a user namespace",
+        "Served without ClientIP affinity for as long as the kernel refuses its rules. " +
+          "It always does in a user namespace: run edgeproxy outside one",
       );
     }
     const refusal = this.#leftOut.get(key);
     if (refusal !== undefined) {
-      note("RejectedByKernel", `Left out until it next changes: the kernel said "${refusal}"`);
+      note(
+        "RejectedByKernel",
+        `Left out, and tried again now and then: the kernel said "${refusal}"`,
+      );
     }
     return problems;
   }

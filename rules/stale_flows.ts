@@ -1,12 +1,15 @@
 /** Which tracked flows the rules would no longer send where they go. */
+import { familyOf } from "./address.ts";
 import type { FrontendChange } from "./claims.ts";
 import { isWithdrawn, type Target } from "./endpoints.ts";
 import { type Frontend, frontendId, targetsInUse } from "./frontends.ts";
 import type { Protocol } from "./model.ts";
 import type { NodeContext } from "./node_context.ts";
-import type { Ruleset } from "./ruleset.ts";
+import type { IsOwn, Ruleset } from "./ruleset.ts";
 
 export interface Flow {
+  /** Tells it from a later one between the same ports. */
+  readonly id: number;
   readonly protocol: Protocol;
   /** What the client sent to. */
   readonly address: string;
@@ -17,27 +20,39 @@ export interface Flow {
   readonly answered: boolean;
 }
 
-/** UDP has no end of connection, so a busy flow would stay with a dead endpoint for ever. */
+/**
+ * UDP has no end of connection, so a busy flow would stay with a dead endpoint for ever. So would
+ * a TCP or SCTP client that keeps calling from one port, and gets no answer.
+ */
 export function mayStrandFlows({ before, after }: FrontendChange): boolean {
-  if ((after ?? before)?.servicePort.protocol !== "udp") return false;
   if (!before || !after) return true;
   const stillServing = new Set(after.serving.map(targetKey));
   return before.serving.some((target) => !stillServing.has(targetKey(target)));
 }
 
-/** `formerIds` are those of UDP frontends that have gone since the last sweep. */
-export function isStale(flow: Flow, ruleset: Ruleset, formerIds: ReadonlySet<string>): boolean {
-  const { protocol, address, port } = flow;
-  const translated = flow.replyAddress !== address || flow.replyPort !== port;
-  // An open connection outlives its endpoint; only one that began without our rules is stuck.
-  if (protocol !== "udp" && (flow.answered || translated)) return false;
+export function isTranslated({ address, port, replyAddress, replyPort }: Flow): boolean {
+  return replyAddress !== address || replyPort !== port;
+}
 
-  const frontend = ruleset.find(address, protocol, port);
+/** `former` has what has gone since the last sweep: frontends' ids, and NodePorts' addresses. */
+export function isStale(
+  flow: Flow,
+  ruleset: Ruleset,
+  former: ReadonlySet<string>,
+  isOwn?: IsOwn,
+): boolean {
+  const { protocol, address, port } = flow;
+  // An open connection outlives its endpoint.
+  if (protocol !== "udp" && flow.answered) return false;
+
+  const frontend = ruleset.find(address, protocol, port, isOwn);
   if (frontend) return !keepsFlow(frontend, flow, ruleset.context);
-  const onNodePortAddress = ruleset.context.nodePortAddresses.includes(address);
-  return translated &&
-    (formerIds.has(frontendId(address, protocol, port)) ||
-      onNodePortAddress && formerIds.has(frontendId(undefined, protocol, port)));
+  if (!isTranslated(flow)) return false;
+  if (former.has(frontendId(address, protocol, port))) return true;
+  const nodePort = frontendId(undefined, protocol, port);
+  const wasNodePort = former.has(nodePort) ||
+    ruleset.table(familyOf(address))?.claims.winner(nodePort) !== undefined;
+  return wasNodePort && (former.has(address) || ruleset.servesNodePorts(address, isOwn));
 }
 
 function keepsFlow(frontend: Frontend, flow: Flow, context: NodeContext): boolean {

@@ -106,7 +106,7 @@ export class Agent implements Inspectable {
       this.#feedIsOpen = former.close();
       this.#orEnd(this.#feedIsOpen.then(() => this.#follow(feed)));
     }
-    if (changed((each) => [each.conntrack, each.oomScoreAdj])) {
+    if (changed((each) => [each.conntrack, each.oomScoreAdj, each.rules.serviceCounters])) {
       await kernelSetup.prepareForAgent(settings, { nft: this.#nft })
         .catch((error) => log.warn(describeError(error)));
     }

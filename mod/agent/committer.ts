@@ -4,8 +4,11 @@ import { type NodeContext, sameContext } from "../../rules/node_context.ts";
 import { Ruleset } from "../../rules/ruleset.ts";
 import { NftError, type Transactions } from "../kernel/libnftables.ts";
 import { log } from "../log/log.ts";
-import { findFault } from "./fault_finder.ts";
+import { findFault, findMended, takesAffinity } from "./fault_finder.ts";
 import { KernelWriter, type Reconciled } from "./kernel_writer.ts";
+
+/** So many commits in a row, with the pauses between them, before a shortage counts as lasting. */
+const SHORTAGES_BEFORE_SEARCH = 4;
 
 /** What a commit did, for the work that follows it. */
 export type Commit = { readonly changes: readonly FrontendChange[] } & Scope;
@@ -29,6 +32,10 @@ export class Committer {
   /** How far the kernel's copy may have strayed from the ruleset. */
   #doubt?: { readonly distrustRules: boolean } = { distrustRules: true };
   #affinityRefused = false;
+  /** Left out so far, and to go into the next commit. */
+  #readmitted: string[] = [];
+  #lastRefusal?: NftError;
+  #shortages = 0;
 
   constructor(nft: Transactions, refused: (message: string) => void) {
     this.#nft = nft;
@@ -41,6 +48,20 @@ export class Committer {
     this.#doubt = { distrustRules: distrustRules || this.#doubt?.distrustRules === true };
   }
 
+  /** Whether anything is not served as written because the kernel refused it. */
+  get hasRefusals(): boolean {
+    return this.#affinityRefused || this.leftOut.size > 0;
+  }
+
+  /** Asks the kernel again, by dry runs. True if the next commit has something to put back. */
+  async reconsider(): Promise<boolean> {
+    const ruleset = this.ruleset!;
+    this.#readmitted = await findMended(this.#nft, ruleset, this.leftOut.keys());
+    const affinityIsBack = this.#affinityRefused && await takesAffinity(this.#nft, ruleset);
+    if (affinityIsBack) this.#affinityRefused = false;
+    return affinityIsBack || this.#readmitted.length > 0;
+  }
+
   /** Renders the state, and leaves the kernel alone. */
   assume(state: ClusterState, context: NodeContext): Ruleset {
     state.takeChangedServices();
@@ -50,7 +71,8 @@ export class Committer {
   /** Where this throws, the kernel keeps the last good rules, and the next commit is a full one. */
   async commit(state: ClusterState, wanted: NodeContext): Promise<Commit> {
     const context = this.#affinityRefused ? { ...wanted, affinity: false } : wanted;
-    const changed = state.takeChangedServices();
+    let changed: ReadonlySet<string> = state.takeChangedServices();
+    if (this.#readmitted.length) changed = changed.union(new Set(this.#readmitted.splice(0)));
     for (const key of changed) this.leftOut.delete(key);
 
     const { ruleset } = this;
@@ -75,8 +97,12 @@ export class Committer {
       if (reconciled) return reconciled;
       // Most likely a firewall flushed the ruleset under us, and a search would find nothing.
       if (attempt === 1) continue;
+      const shortage = this.#lastRefusal?.isShortage ? this.#lastRefusal : undefined;
+      if (shortage && ++this.#shortages < SHORTAGES_BEFORE_SEARCH) throw shortage;
 
       const fault = await findFault(this.#nft, ruleset, suspects, this.leftOut);
+      // Replacing the tables would need more still, and lose the affinity.
+      if (!fault && shortage) throw shortage;
       if (!fault) return this.#replace(ruleset);
       if (fault.in === "base") throw new UnsuitableKernel(fault.message);
       if (fault.in === "affinity") this.#affinityRefused = true;
@@ -109,10 +135,12 @@ export class Committer {
   async #attempt(write: () => Promise<void>): Promise<boolean> {
     try {
       await write();
+      this.#shortages = 0;
       return true;
     } catch (error) {
       this.doubtKernel(true);
       if (!(error instanceof NftError)) throw error;
+      this.#lastRefusal = error;
       this.#refused(error.message);
       return false;
     }

@@ -1,11 +1,14 @@
 /** Finding what the kernel refuses, by dry runs of ever smaller parts of the cluster. */
 import { ClusterState } from "../../rules/cluster_state.ts";
 import type { ClusterObject } from "../../rules/model.ts";
+import type { NodeContext } from "../../rules/node_context.ts";
 import { wholeRuleset } from "../../rules/reconcile.ts";
 import { Ruleset } from "../../rules/ruleset.ts";
 import { NftError, type Transactions } from "../kernel/libnftables.ts";
 
 const SERVICES_A_TRIAL = 200;
+/** One refusal may be chance. */
+const TRIALS = 2;
 
 const ports = [{ name: "", protocol: "tcp", port: 80 }] as const;
 const SMALLEST_STICKY_SERVICE: readonly ClusterObject[] = [
@@ -33,32 +36,67 @@ export async function findFault(
   suspects: Iterable<string>,
   leftOut: ReadonlyMap<string, string>,
 ): Promise<Fault | undefined> {
-  async function refusal(objects: readonly ClusterObject[]): Promise<string | undefined> {
-    try {
-      await nft.check(wholeRuleset(new Ruleset(new ClusterState(objects), context)));
-    } catch (error) {
-      if (error instanceof NftError) return error.message;
-      throw error;
-    }
-  }
+  const refusal = (objects: readonly ClusterObject[]): Promise<NftError | undefined> =>
+    repeatedRefusal(nft, objects, context);
   async function* guilty(keys: string[]): AsyncGenerator<[string, string]> {
     if (keys.length <= SERVICES_A_TRIAL) {
-      const objects = keys.flatMap((key) => [state.services.get(key)!, ...state.slicesOf(key)]);
-      const message = keys.length ? await refusal(objects) : undefined;
-      if (message === undefined) return;
-      if (keys.length === 1) return yield [keys[0], message];
+      const error = keys.length ? await refusal(objectsOf(keys, state)) : undefined;
+      if (!error) return;
+      if (keys.length === 1) return yield [keys[0], error.message];
     }
     yield* guilty(keys.slice(0, keys.length >> 1));
     yield* guilty(keys.slice(keys.length >> 1));
   }
 
-  const message = await refusal([]);
-  if (message !== undefined) return { in: "base", message };
+  const base = await refusal([]);
+  if (base?.isShortage) throw base;
+  if (base) return { in: "base", message: base.message };
   if (context.affinity && await refusal(SMALLEST_STICKY_SERVICE)) return { in: "affinity" };
 
   for (const candidates of [suspects, state.services.keys()]) {
     const keys = [...candidates].filter((key) => state.services.has(key) && !leftOut.has(key));
     const messages = new Map(await Array.fromAsync(guilty(keys)));
     if (messages.size) return { in: "services", messages };
+  }
+}
+
+/** Those of the Services that the kernel would take now. */
+export async function findMended(
+  nft: Transactions,
+  { state, context }: Ruleset,
+  keys: Iterable<string>,
+): Promise<string[]> {
+  const mended: string[] = [];
+  for (const key of keys) {
+    if (!await repeatedRefusal(nft, objectsOf([key], state), context)) mended.push(key);
+  }
+  return mended;
+}
+
+export async function takesAffinity(nft: Transactions, { context }: Ruleset): Promise<boolean> {
+  return !await repeatedRefusal(nft, SMALLEST_STICKY_SERVICE, { ...context, affinity: true });
+}
+
+function objectsOf(keys: readonly string[], state: ClusterState): ClusterObject[] {
+  return keys.flatMap((key) => {
+    const service = state.services.get(key);
+    return service ? [service, ...state.slicesOf(key)] : [];
+  });
+}
+
+async function repeatedRefusal(
+  nft: Transactions,
+  objects: readonly ClusterObject[],
+  context: NodeContext,
+): Promise<NftError | undefined> {
+  const commands = wholeRuleset(new Ruleset(new ClusterState(objects), context));
+  for (let trial = 1;; trial++) {
+    try {
+      await nft.check(commands);
+      return undefined;
+    } catch (error) {
+      if (!(error instanceof NftError)) throw error;
+      if (trial === TRIALS) return error;
+    }
   }
 }

@@ -1,82 +1,124 @@
-import { FIELD_SEPARATOR } from "../../rules/frontends.ts";
+import { NODE_PORT_ADDRESSES } from "../../rules/keys.ts";
 import type { Family, Protocol } from "../../rules/model.ts";
 import type { Ruleset } from "../../rules/ruleset.ts";
-import { isStale, mayStrandFlows } from "../../rules/stale_flows.ts";
+import { type Flow, isStale, isTranslated, mayStrandFlows } from "../../rules/stale_flows.ts";
 import { Conntrack } from "../kernel/conntrack.ts";
 import { log } from "../log/log.ts";
 import { describeError } from "../log/operator_error.ts";
 import type { Metrics } from "../serve/metrics.ts";
 import type { Commit } from "./committer.ts";
+import { hostRoutes } from "./inspection_routes.ts";
 import { restAfter } from "./rest.ts";
 
 const RETRY_MS = 5000;
+/** Between sweeps of TCP or SCTP. A client repeats its first packet no sooner. */
+const CONNECTION_GAP_MS = 1000;
 
 /** Deletes stale flows after each commit that may have left some, beside the commits that follow. */
 export class FlowSweeper {
-  readonly #metrics: Metrics;
-  readonly #due = new Map<Family, Set<Protocol>>();
-  /** UDP frontends that have gone. */
-  #formerIds = new Set<string>();
+  readonly #sweepers: Readonly<Record<Protocol, ProtocolSweeper>>;
   #ruleset?: Ruleset;
+
+  constructor(metrics: Metrics) {
+    const sweeper = (protocol: Protocol): ProtocolSweeper =>
+      new ProtocolSweeper(protocol, () => this.#ruleset!, metrics);
+    this.#sweepers = { udp: sweeper("udp"), tcp: sweeper("tcp"), sctp: sweeper("sctp") };
+  }
+
+  after(commit: Commit, ruleset: Ruleset): void {
+    const earlier = this.#ruleset;
+    this.#ruleset = ruleset;
+    for (const { before, after } of commit.changes.filter(mayStrandFlows)) {
+      const { family, servicePort, id } = (after ?? before)!;
+      this.#sweepers[servicePort.protocol].plan([family], after ? [] : [id]);
+    }
+    if (commit.scope === "partial") return;
+    // The kernel's leftovers are all that is known of what went while we were away.
+    const former = commit.removed
+      .filter(({ set, key }) => set === NODE_PORT_ADDRESSES || /(?:tcp|udp|sctp) /.test(key))
+      .map(({ key }) => key)
+      .concat(earlier && earlier !== ruleset ? [...goneSince(earlier, ruleset)] : []);
+    for (const sweeper of Object.values(this.#sweepers)) {
+      sweeper.plan(ruleset.context.families, former);
+    }
+  }
+}
+
+/** For when the kernel's tables were flushed or replaced, and so left nothing over. */
+function* goneSince(earlier: Ruleset, ruleset: Ruleset): Generator<string> {
+  yield* earlier.context.nodePortAddresses;
+  for (const { family, id } of earlier.frontends()) {
+    if (!ruleset.table(family)?.claims.winner(id)) yield id;
+  }
+}
+
+class ProtocolSweeper {
+  readonly #due = new Set<Family>();
+  #former = new Set<string>();
+  /** Connections that the last sweep found unanswered by an endpoint that has gone. */
+  #suspects = new Set<number>();
   #conntrack?: Conntrack;
   #isSweeping = false;
   #lastError?: string;
 
-  constructor(metrics: Metrics) {
-    this.#metrics = metrics;
-  }
+  constructor(
+    private readonly protocol: Protocol,
+    private readonly ruleset: () => Ruleset,
+    private readonly metrics: Metrics,
+  ) {}
 
-  after(commit: Commit, ruleset: Ruleset): void {
-    this.#ruleset = ruleset;
-    for (const { before, after } of commit.changes.filter(mayStrandFlows)) {
-      this.#plan((after ?? before)!.family, "udp");
-      if (!after) this.#formerIds.add(before!.id);
-    }
-    if (commit.scope === "full") {
-      // The kernel's leftovers are all that is known of Services deleted while we were away.
-      const udp = `udp${FIELD_SEPARATOR}`;
-      for (const { key } of commit.removed) if (key.includes(udp)) this.#formerIds.add(key);
-      for (const family of ruleset.context.families) this.#plan(family, "udp", "tcp", "sctp");
-    }
-    if (this.#due.size && !this.#isSweeping) this.#sweepAll();
-  }
-
-  #plan(family: Family, ...protocols: Protocol[]): void {
-    this.#due.set(family, new Set([...this.#due.get(family) ?? [], ...protocols]));
+  plan(families: readonly Family[], former: Iterable<string>): void {
+    for (const family of families) this.#due.add(family);
+    for (const each of former) this.#former.add(each);
+    if (this.#isSweeping) return;
+    this.#isSweeping = true;
+    // After the rest of the commit's changes.
+    queueMicrotask(() => this.#sweepAll());
   }
 
   async #sweepAll(): Promise<void> {
-    this.#isSweeping = true;
     while (this.#due.size) {
-      const [due, formerIds] = [[...this.#due], this.#formerIds];
+      const [due, former, suspects] = [[...this.#due], this.#former, this.#suspects];
       this.#due.clear();
-      this.#formerIds = new Set();
+      this.#former = new Set();
+      this.#suspects = new Set();
       const start = performance.now();
       try {
-        for (const [family, protocols] of due) await this.#sweep(family, protocols, formerIds);
+        for (const family of due) await this.#sweep(family, former, suspects);
         this.#lastError = undefined;
+        if (this.#suspects.size) this.#repeat(due, former);
         await restAfter(start);
+        if (this.protocol !== "udp") await wait(CONNECTION_GAP_MS);
       } catch (error) {
         this.#failed(describeError(error));
-        for (const [family, protocols] of due) this.#plan(family, ...protocols);
-        // Bounded, for a kernel on which no sweep will ever work.
-        this.#formerIds = new Set([...formerIds, ...this.#formerIds].slice(-10_000));
-        await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+        this.#repeat(due, former);
+        await wait(RETRY_MS);
       }
     }
     this.#isSweeping = false;
   }
 
-  async #sweep(family: Family, protocols: Set<Protocol>, formerIds: Set<string>): Promise<void> {
-    const conntrack = this.#conntrack ??= new Conntrack();
+  #repeat(families: readonly Family[], former: ReadonlySet<string>): void {
+    for (const family of families) this.#due.add(family);
+    // Bounded, for a kernel on which no sweep will ever work.
+    this.#former = new Set([...former, ...this.#former].slice(-10_000));
+  }
+
+  async #sweep(family: Family, former: Set<string>, suspects: Set<number>): Promise<void> {
+    let routeTo: ReturnType<typeof hostRoutes> | undefined;
+    const isOwn = (address: string): boolean => (routeTo ??= hostRoutes())(address)?.own === true;
+    const mustGo = (flow: Flow): boolean => {
+      if (!isStale(flow, this.ruleset(), former, isOwn)) return false;
+      if (flow.protocol === "udp" || !isTranslated(flow) || suspects.has(flow.id)) return true;
+      // The answer may be on its way, and then the connection is to go on.
+      this.#suspects.add(flow.id);
+      return false;
+    };
     const start = performance.now();
-    let deleted = 0;
-    for (const protocol of protocols) {
-      deleted += await conntrack
-        .deleteFlows(family, protocol, (flow) => isStale(flow, this.#ruleset!, formerIds));
-    }
-    this.#metrics.sweptFlows(family, (performance.now() - start) / 1000, deleted);
-    if (deleted) log.debug("Deleted stale flows", { family, deleted });
+    this.#conntrack ??= new Conntrack();
+    const deleted = await this.#conntrack.deleteFlows(family, this.protocol, mustGo);
+    this.metrics.sweptFlows(family, (performance.now() - start) / 1000, deleted);
+    if (deleted) log.debug("Deleted stale flows", { family, protocol: this.protocol, deleted });
   }
 
   #failed(error: string): void {
@@ -86,8 +128,12 @@ export class FlowSweeper {
     if (error === this.#lastError) return;
     this.#lastError = error;
     log.warn(
-      `Cannot delete stale flows, so UDP clients may stay with a dead endpoint: ${error}. ` +
-        "Load the nf_conntrack_netlink module, as `edgeproxy setup` does",
+      `Cannot delete stale flows, so ${this.protocol.toUpperCase()} clients may stay with a dead ` +
+        `endpoint: ${error}. Load the nf_conntrack_netlink module, as \`edgeproxy setup\` does`,
     );
   }
+}
+
+function wait(ms: number): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, ms));
 }

@@ -11,10 +11,14 @@ import type { TraceQuestion } from "../../rules/inspect/target.ts";
 import { explain } from "../../rules/inspect/trace.ts";
 import type { Trace } from "../../rules/inspect/trace_types.ts";
 import type { Refusal } from "../../rules/inspect/words.ts";
+import type { Family } from "../../rules/model.ts";
 import { AFFINITY_SET } from "../../rules/names.ts";
+import type { HeldChain, HeldTable } from "../../rules/reconcile.ts";
 import type { Ruleset } from "../../rules/ruleset.ts";
+import type { Table } from "../../rules/table.ts";
 import { readElements, readTable } from "../kernel/nft_dump.ts";
 import { OperatorError } from "../log/operator_error.ts";
+import { alteredChains } from "./altered_chains.ts";
 import type { Origin, Report, RulesetQuestion } from "./inspection_protocol.ts";
 import { hostRoutes } from "./inspection_routes.ts";
 
@@ -37,10 +41,24 @@ export async function answer(question: RulesetQuestion, subject: Subject): Promi
     case "explain":
       return { origin, ...await trace(question, subject) };
     case "diff": {
-      const found = differences(ruleset, (family) => readTable(family));
+      const held = new Map<Family, HeldTable | undefined>();
+      for (const table of ruleset.tables) held.set(table.family, await readClosely(table));
+      const found = differences(ruleset, (family) => held.get(family));
       return { origin, same: !found.length, differences: found };
     }
   }
+}
+
+/** A rule that does not do what its comment stands for loses the comment. */
+async function readClosely(table: Table): Promise<HeldTable | undefined> {
+  const held = readTable(table.family);
+  if (!held) return undefined;
+  const altered = await alteredChains(table);
+  const chains = [...held.chains].map(([name, chain]): [string, HeldChain] => [
+    name,
+    altered.has(name) ? { ...chain, fingerprints: chain.fingerprints.map(() => "") } : chain,
+  ]);
+  return { ...held, chains: new Map(chains) };
 }
 
 async function trace(

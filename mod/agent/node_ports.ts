@@ -2,7 +2,7 @@ import { inFamily } from "../../rules/address.ts";
 import { countLocalReady } from "../../rules/endpoints.ts";
 import type { Frontend } from "../../rules/frontends.ts";
 import { FAMILIES } from "../../rules/model.ts";
-import type { NodeContext } from "../../rules/node_context.ts";
+import { hasNodePortsEverywhere, type NodeContext } from "../../rules/node_context.ts";
 import type { Ruleset } from "../../rules/ruleset.ts";
 import type { Health } from "../serve/health.ts";
 import { HealthCheckPorts } from "../serve/health_check_ports.ts";
@@ -27,6 +27,7 @@ export class NodePorts {
   }
 
   openAll(ruleset: Ruleset): void {
+    this.#relay.listenOn(ruleset.context.settings.relayPort);
     this.#healthChecks.setAddresses(healthCheckAddresses(ruleset.context));
     for (const key of [...this.#checkedServices, ...ruleset.state.services.keys()]) {
       this.#updateHealthCheck(key, ruleset);
@@ -81,7 +82,8 @@ export class NodePorts {
  * Where every address serves NodePorts, so do those that are only a local route, which is how some
  * load balancers check. IPv6 has no such wildcard here: Deno's would take IPv4's port too.
  */
-function healthCheckAddresses({ settings, nodePortAddresses }: NodeContext): readonly string[] {
-  if (!settings.nodePortAddresses.cidrs.includes("0.0.0.0/0")) return nodePortAddresses;
+function healthCheckAddresses(context: NodeContext): readonly string[] {
+  const { nodePortAddresses } = context;
+  if (!hasNodePortsEverywhere("ip", context)) return nodePortAddresses;
   return ["0.0.0.0", ...inFamily("ip6", nodePortAddresses)];
 }

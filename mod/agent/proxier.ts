@@ -17,6 +17,10 @@ import { Pacer } from "./pacer.ts";
 import { RETIREMENT_MS } from "./retired_parts.ts";
 import type { AgentView, CommitRecord } from "./view.ts";
 
+/** Until what the kernel has refused is offered again. */
+const FIRST_RETRIAL_MS = 5000;
+const LAST_RETRIAL_MS = 300_000;
+
 export interface ProxierParts {
   readonly nft: Transactions;
   readonly health: Health;
@@ -45,6 +49,8 @@ export class Proxier {
   /** Whether others have changed our tables; `perhaps` where notifications were lost. */
   #disturbed?: "surely" | "perhaps";
   #retirement?: ReturnType<typeof setTimeout>;
+  #retrial?: ReturnType<typeof setTimeout>;
+  #retrials = 0;
 
   constructor(feed: Feed, settings: Settings, families: readonly Family[], parts: ProxierParts) {
     this.feed = feed;
@@ -109,6 +115,7 @@ export class Proxier {
 
   async stop(): Promise<void> {
     clearTimeout(this.#retirement);
+    clearTimeout(this.#retrial);
     await this.pacer.stop();
   }
 
@@ -200,6 +207,18 @@ export class Proxier {
     }
     this.#parts.inPlace(ruleset, commit);
     this.#planRetirement();
+    this.#planRetrial();
+  }
+
+  #planRetrial(): void {
+    if (!this.committer.hasRefusals) return void (this.#retrials = 0);
+    this.#retrial ??= setTimeout(async () => {
+      const isMended = await this.pacer.turns.take(() => this.committer.reconsider())
+        .catch((error) => log.warn(`Cannot try refused rules again: ${describeError(error)}`));
+      this.#retrial = undefined;
+      if (isMended) this.#request("change");
+      else this.#planRetrial();
+    }, Math.min(LAST_RETRIAL_MS, FIRST_RETRIAL_MS * 2 ** this.#retrials++));
   }
 
   #upToDate(): true {

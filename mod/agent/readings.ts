@@ -41,9 +41,12 @@ async function connectionCounts(ruleset: Ruleset): Promise<Map<string, number>> 
   const counts = new Map<string, number>();
   for (const { family, claims } of ruleset.tables) {
     for (const set of Object.values(COUNTER_SETS)) {
-      for (const { key: id, packets = 0 } of await readElements(family, set)) {
+      for (const { key: id, packets } of await readElements(family, set)) {
         const service = claims.winner(id)?.service.key;
-        if (service) counts.set(service, (counts.get(service) ?? 0) + packets);
+        // With no counter, no figure is truer than 0.
+        if (service && packets !== undefined) {
+          counts.set(service, (counts.get(service) ?? 0) + packets);
+        }
       }
     }
   }

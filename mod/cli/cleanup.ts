@@ -4,7 +4,8 @@ import { Libnftables } from "../kernel/libnftables.ts";
 import { controlSocketPath } from "../serve/control_socket.ts";
 import { requireNetAdmin } from "../setup/privileges.ts";
 import { removeKubeProxy } from "../setup/remove_kube_proxy.ts";
-import { type OwnFiles, removeOwn } from "../setup/remove_own.ts";
+import { answers, type OwnFiles, removeOwn } from "../setup/remove_own.ts";
+import { checkSuccessor } from "../setup/successor_check.ts";
 import { BOOT_MARK_FILE } from "../sources/saved/boot_mark.ts";
 import { STATE_FILE_NAMES } from "../sources/saved/files.ts";
 import { reportSteps } from "./steps.ts";
@@ -13,14 +14,19 @@ const NOTHING = { check: "cleanup", status: "ok", message: "Nothing to remove" }
 
 export async function cleanup(
   { settings }: LoadedSettings,
-  options: { readonly kubeProxy: boolean },
+  options: { readonly kubeProxy: boolean; readonly dryRun?: boolean; readonly force?: boolean },
 ): Promise<number> {
   requireNetAdmin();
+  const files = ownFiles(settings);
+  if (options.kubeProxy && !options.force) {
+    const refusal = checkSuccessor(await answers(files.socket));
+    if (refusal) return reportSteps([refusal], settings.log);
+  }
   const nft = Libnftables.open();
   try {
     const steps = options.kubeProxy
-      ? await removeKubeProxy(nft)
-      : await removeOwn(nft, ownFiles(settings));
+      ? await removeKubeProxy(nft, options.dryRun)
+      : await removeOwn(nft, files, options.dryRun);
     return reportSteps(steps.length ? steps : [NOTHING], settings.log);
   } finally {
     nft.close();

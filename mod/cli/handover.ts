@@ -1,10 +1,9 @@
 /** Root's kubeconfig and key files, as one file that an agent of another user can read. */
-import { load } from "js-yaml";
 import type { Settings } from "../config/settings.ts";
 import { readTextFile } from "../config/text_file.ts";
 import { describeError, OperatorError } from "../log/operator_error.ts";
 import { type Access, type Material, readAccess } from "../sources/cluster/access.ts";
-import { kubeconfigSchema } from "../sources/cluster/kubeconfig_schema.ts";
+import { parseKubeconfig } from "../sources/cluster/kubeconfig.ts";
 
 type Fields = Record<string, unknown>;
 
@@ -48,7 +47,7 @@ function flattened(path: string, access: Access, failures: unknown[]): string {
     }
   }
 
-  const config = kubeconfigSchema.parse(load(readTextFile(path)));
+  const config = parseKubeconfig(path);
   const context = (named(config.contexts, config["current-context"]))?.context;
   const given = context?.user ? named(config.users, context.user)?.user : undefined;
   const cluster = {

@@ -13,6 +13,7 @@ const CONFIG_DRIVE = toggle(
   "Record the node's name from an OpenStack config drive, for the agent.",
 );
 const KUBE_PROXY = toggle("kube-proxy", "Remove kube-proxy's rules, and leave edgeproxy's.");
+const FORCE = toggle("force", "Remove kube-proxy's rules although edgeproxy has none yet.");
 
 export const SETUP: Command = {
   name: "setup",
@@ -45,9 +46,13 @@ export const CLEANUP: Command = {
   name: "cleanup",
   summary: "Remove edgeproxy's rules and files, or kube-proxy's rules",
   details: "First stop the proxy whose rules are to go, or it will put them back.",
-  flags: [KUBE_PROXY],
+  flags: [KUBE_PROXY, DRY_RUN, FORCE],
   examples: ["edgeproxy cleanup", "edgeproxy cleanup --kube-proxy"],
   needsLinux: true,
   start: async ({ loaded, option }) =>
-    (await import("./cleanup.ts")).cleanup(loaded, { kubeProxy: option(KUBE_PROXY) }),
+    (await import("./cleanup.ts")).cleanup(loaded, {
+      kubeProxy: option(KUBE_PROXY),
+      dryRun: option(DRY_RUN),
+      force: option(FORCE),
+    }),
 };

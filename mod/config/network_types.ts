@@ -23,8 +23,8 @@ export const cidrOfEachFamily: ValueType<readonly string[]> = {
 
 export const nodePortAddress: ValueType<string> = scalar(
   "WHERE",
-  "primary, localhost or a range such as 192.168.1.0/24",
-  (word) => /^(?:primary|localhost)$/i.test(word) ? word.toLowerCase() : parseCidr(word),
+  "all, primary, localhost or a range such as 192.168.1.0/24",
+  (word) => /^(?:all|primary|localhost)$/i.test(word) ? word.toLowerCase() : parseCidr(word),
 );
 
 /** Null is a listener that is turned off. */

@@ -1,6 +1,7 @@
 /** What kube-proxy's `mode` still decides: which section is read, and where NodePorts answer. */
 import { anyContains, familyOf, isLoopback, splitCidr } from "../../rules/address.ts";
 import type { NodePortAddresses } from "../../rules/model.ts";
+import { isEnabled } from "./feature_gates.ts";
 import type { Given, Note } from "./given.ts";
 import type { Setting } from "./table/setting.ts";
 import { TABLE } from "./table/table.ts";
@@ -64,7 +65,9 @@ export function nodePortAddresses(given: Given, notes: Note[]): NodePortAddresse
   if (!listed.length && !legacy) return { primary: true, localhost: false, cidrs: [] };
 
   // As in kube-proxy, a list of nothing but ranges does not restrict a family that it leaves out.
-  const open = ranges.length < listed.length
+  const open = listed.includes("all")
+    ? EVERY_ADDRESS
+    : ranges.length < listed.length
     ? []
     : EVERY_ADDRESS.filter((every) => !ranges.some((range) => familyOf(range) === familyOf(every)));
   if (open.length === 1) {
@@ -76,10 +79,12 @@ export function nodePortAddresses(given: Given, notes: Note[]): NodePortAddresse
     });
   }
   const cidrs = [...ranges, ...open];
-  const implied = legacy && given.value(TABLE.localhostNodePorts) &&
-    anyContains(cidrs, "127.0.0.1");
+  const namesLoopback = ranges.some((range) => isLoopback(splitCidr(range).address));
+  const implied = legacy
+    ? given.value(TABLE.localhostNodePorts) && anyContains(cidrs, "127.0.0.1")
+    : namesLoopback && isEnabled(given, "KubeProxyNFTablesLocalhostNodePorts");
   const localhost = implied || listed.includes("localhost") && !flagForbidsLocalhost(given);
-  if (!localhost && ranges.some((range) => isLoopback(splitCidr(range).address))) {
+  if (!localhost && namesLoopback) {
     notes.push({
       level: "warn",
       message: "A loopback range in nodePortAddresses has no effect here. List localhost instead",
@@ -91,6 +96,11 @@ export function nodePortAddresses(given: Given, notes: Note[]): NodePortAddresse
 function flagForbidsLocalhost(given: Given): boolean {
   return modeSection(given) !== NFTABLES && given.isFlag(TABLE.localhostNodePorts) &&
     !given.value(TABLE.localhostNodePorts) && !given.isFlag(TABLE.nodePortAddresses);
+}
+
+/** As kube-proxy, which does so in iptables mode alone, and not where conntrack is liberal. */
+export function dropsInvalid(given: Given): boolean {
+  return modeSection(given) === IPTABLES && !given.value(TABLE.conntrackTcpBeLiberal);
 }
 
 export function describeMode(given: Given, addresses: NodePortAddresses): Note[] {

@@ -2,10 +2,11 @@
 import { familyOf } from "../../rules/address.ts";
 import type { PodDetection } from "../../rules/model.ts";
 import { formatDuration } from "./duration.ts";
+import { isEnabled } from "./feature_gates.ts";
 import { writeFields } from "./fields.ts";
 import { badValue, type Given, type Note } from "./given.ts";
 import { findNodeName, recordedNodeNamePaths } from "./node_name.ts";
-import { describeMode, modeSection, nodePortAddresses } from "./proxy_mode.ts";
+import { describeMode, dropsInvalid, modeSection, nodePortAddresses } from "./proxy_mode.ts";
 import type { ConntrackSettings, ListenAddress, Settings } from "./settings.ts";
 import type { Setting } from "./table/setting.ts";
 import { TABLE } from "./table/table.ts";
@@ -45,6 +46,10 @@ export function resolveSettings(given: Given, environment: Environment, notes: N
       masqueradeBit: given.value(section.masqueradeBit),
       podDetection: podDetection(given),
       nodePortAddresses: nodePorts,
+      relayPort: given.value(TABLE.localhostRelayPort),
+      dropsInvalid: dropsInvalid(given),
+      ignoresExternalIps: !isEnabled(given, "AllowServiceExternalIPs"),
+      ignoresNodeHints: !isEnabled(given, "PreferSameTrafficDistribution"),
       serviceCounters: given.value(TABLE.serviceCounters),
     },
     clusterCidrs: given.value(TABLE.clusterCidr),

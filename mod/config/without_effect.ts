@@ -1,4 +1,5 @@
 /** Names each setting that was given and changes nothing, so that none is dropped silently. */
+import { gatesWithoutEffect } from "./feature_gates.ts";
 import type { Given, Note } from "./given.ts";
 import { settingsOfOtherModes } from "./proxy_mode.ts";
 import { IGNORED_SETTINGS } from "./table/ignored.ts";
@@ -13,8 +14,12 @@ export function settingsWithoutEffect(given: Given): Note[] {
     return names.length ? [{ level, message: `No effect ${where}: ${names.join(", ")}` }] : [];
   };
   const detection = given.value(TABLE.detectLocalMode);
+  const gates = gatesWithoutEffect(given).join(", ");
   return [
     ...note("info", "in edgeproxy", IGNORED_SETTINGS),
+    ...gates
+      ? [{ level: "info", message: `No effect among the feature gates: ${gates}` } as const]
+      : [],
     ...note(
       "warn",
       `in mode ${given.value(TABLE.mode) || "iptables"}`,

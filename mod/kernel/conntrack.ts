@@ -1,5 +1,5 @@
-/** Deleting tracked flows over ctnetlink, so that a node needs no `conntrack` program. */
-import { addressFromBytes } from "../../rules/address.ts";
+/** Reading and deleting tracked flows over ctnetlink, so that a node needs no `conntrack` program. */
+import { addressBytes, addressFromBytes, familyOf } from "../../rules/address.ts";
 import type { Family, Protocol } from "../../rules/model.ts";
 import { PROTOCOL_NUMBERS } from "../../rules/nft.ts";
 import type { Flow } from "../../rules/stale_flows.ts";
@@ -10,7 +10,7 @@ import { nested, networkNumber } from "./netlink_message.ts";
 
 // From linux/netfilter/nfnetlink_conntrack.h.
 const Request = { GET: 0x101, DELETE: 0x102 };
-const Attr = { ORIGINAL: 1, REPLY: 2, STATUS: 3, ID: 12, ZONE: 18, FILTER: 25 };
+const Attr = { ORIGINAL: 1, REPLY: 2, STATUS: 3, ID: 12, ZONE: 18, FILTER: 25, STATUS_MASK: 26 };
 const Tuple = { ADDRESSES: 1, TRANSPORT: 2 };
 const Transport = { NUMBER: 1, SOURCE_PORT: 2, DESTINATION_PORT: 3 };
 const ADDRESS_ATTRS = { ip: { source: 1, destination: 2 }, ip6: { source: 3, destination: 4 } };
@@ -20,10 +20,15 @@ const SEEN_REPLY = 2;
 /** How long a sweep may hold up the loop that commits rules. */
 const SLICE_MS = 1;
 
+interface Peer {
+  readonly hostname: string;
+  readonly port: number;
+}
+
 /** Does one sweep at a time. */
 export class Conntrack implements Disposable {
   readonly #reader = new NetlinkSocket(NETLINK_NETFILTER);
-  readonly #deleter = new NetlinkSocket(NETLINK_NETFILTER);
+  readonly #asker = new NetlinkSocket(NETLINK_NETFILTER);
 
   /**
    * Streams the table, and returns how many flows went. Call after the commit: any sooner, and
@@ -37,6 +42,11 @@ export class Conntrack implements Disposable {
     const header = netfilterHeader(FAMILY_NUMBERS[family]);
     const number = attribute(Transport.NUMBER, Uint8Array.of(PROTOCOL_NUMBERS[protocol]));
     const ofProtocol = [
+      // Of connections, only the unanswered can be stale. Linux 5.15 and later leave out the rest.
+      ...protocol === "udp" ? [] : [
+        attribute(Attr.STATUS, Uint8Array.of(0, 0, 0, 0)),
+        attribute(Attr.STATUS_MASK, Uint8Array.of(0, 0, 0, SEEN_REPLY)),
+      ],
       nested(Attr.ORIGINAL, nested(Tuple.TRANSPORT, number)),
       nested(Attr.FILTER, attribute(FILTER_ORIGINAL_FLAGS, hostUint32Bytes(FILTER_BY_PROTOCOL))),
     ];
@@ -55,9 +65,37 @@ export class Conntrack implements Disposable {
     return deleted;
   }
 
+  /** The port that a TCP client asked for, before it was translated to `server`. */
+  originalPort(server: Peer, client: Peer): number {
+    const family = familyOf(server.hostname);
+    const { source, destination } = ADDRESS_ATTRS[family];
+    const address = ({ hostname }: Peer): Uint8Array => Uint8Array.from(addressBytes(hostname));
+    const port = ({ port }: Peer): Uint8Array => Uint8Array.of(port >> 8, port);
+    const reply = nested(
+      Attr.REPLY,
+      nested(
+        Tuple.ADDRESSES,
+        attribute(source, address(server)),
+        attribute(destination, address(client)),
+      ),
+      nested(
+        Tuple.TRANSPORT,
+        attribute(Transport.NUMBER, Uint8Array.of(PROTOCOL_NUMBERS.tcp)),
+        attribute(Transport.SOURCE_PORT, port(server)),
+        attribute(Transport.DESTINATION_PORT, port(client)),
+      ),
+    );
+    const [{ body }] = this.#asker.request(
+      Request.GET,
+      netfilterHeader(FAMILY_NUMBERS[family]),
+      reply,
+    );
+    return decodeFlow(attributes(body, 4), family, "tcp")!.port;
+  }
+
   [Symbol.dispose](): void {
     this.#reader[Symbol.dispose]();
-    this.#deleter[Symbol.dispose]();
+    this.#asker[Symbol.dispose]();
   }
 
   /** With the entry's id, so that a new flow between the same ports is spared. */
@@ -66,7 +104,7 @@ export class Conntrack implements Disposable {
       .flatMap((type) => entry[type] ? [attribute(type, entry[type])] : []);
     try {
       const tuple = nested(Attr.ORIGINAL, entry[Attr.ORIGINAL]!);
-      this.#deleter.request(Request.DELETE, header, tuple, ...identity);
+      this.#asker.request(Request.DELETE, header, tuple, ...identity);
       return true;
     } catch (error) {
       if (error instanceof SystemError && error.errno === Errno.ENOENT) return false;
@@ -83,6 +121,7 @@ function decodeFlow(entry: Attributes, family: Family, protocol: Protocol): Flow
   const replyAddress = attributes(reply[Tuple.ADDRESSES])[ADDRESS_ATTRS[family].source];
   if (transport[Transport.NUMBER]?.[0] !== PROTOCOL_NUMBERS[protocol]) return undefined;
   return address && replyAddress && {
+    id: networkNumber(entry[Attr.ID]),
     protocol,
     address: addressFromBytes(address),
     port: networkNumber(transport[Transport.DESTINATION_PORT]),

@@ -5,6 +5,7 @@ import type { Host } from "../../rules/node_context.ts";
 import { listLinks } from "./links.ts";
 import { DumpInterrupted, FAMILY_NUMBERS, NETLINK_ROUTE, NetlinkSocket } from "./netlink.ts";
 import { attributes, hostUint32, text } from "./netlink_message.ts";
+import { KernelFiles } from "./sysctl.ts";
 
 // From linux/rtnetlink.h and linux/if_addr.h.
 const Get = { ADDRESSES: 22, ROUTES: 26 };
@@ -17,6 +18,7 @@ const UNICAST_ROUTE = 1;
 const LINK_LOCAL = /^fe[89ab][0-9a-f]:/;
 /** kube-proxy's IPVS mode puts every Service's address there, and may have left it behind. */
 const IPVS_INTERFACE = "kube-ipvs0";
+const TCP_BE_LIBERAL = "/proc/sys/net/netfilter/nf_conntrack_tcp_be_liberal";
 /** An address mostly comes with its routes, a moment later. */
 const SETTLE_MS = 100;
 
@@ -46,6 +48,7 @@ export function readHost(families: readonly Family[] = FAMILIES): Host {
         families,
         addresses: placements.map(({ address }) => address),
         placements,
+        tcpIsLiberal: Boolean(new KernelFiles().readNumber(TCP_BE_LIBERAL)),
         defaultAddresses: families.flatMap((family) => defaultAddress(socket, family, own) ?? []),
       };
     } catch (error) {

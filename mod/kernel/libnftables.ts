@@ -38,7 +38,13 @@ const encoder = new TextEncoder();
 type Library = Deno.DynamicLibrary<typeof SYMBOLS>;
 
 /** The transaction was refused, and nothing of it applied. */
-export class NftError extends Error {}
+export class NftError extends Error {
+  /** The host ran out of something, which says nothing against the transaction. */
+  get isShortage(): boolean {
+    return /allocate memory|out of memory|buffer space|temporarily unavailable|open files|interrupted/i
+      .test(this.message);
+  }
+}
 
 /** What the agent needs of libnftables. */
 export interface Transactions {

@@ -8,7 +8,14 @@ import type { HeldChain, HeldSet, HeldTable } from "../../rules/reconcile.ts";
 import { Errno, SystemError } from "./libc.ts";
 import { DumpInterrupted, FAMILY_NUMBERS, NETLINK_NETFILTER } from "./netlink.ts";
 import { netfilterHeader, NetlinkSocket } from "./netlink.ts";
-import { attribute, type Attributes, attributes, networkNumber, text } from "./netlink_message.ts";
+import {
+  attribute,
+  attributeList,
+  type Attributes,
+  attributes,
+  networkNumber,
+  text,
+} from "./netlink_message.ts";
 import { decodeSet, elementsIn, type HeldElement, SET_NAME, type SetLayout } from "./nft_sets.ts";
 import { Turns } from "./turns.ts";
 
@@ -17,7 +24,8 @@ const Get = { TABLE: 0xa01, CHAIN: 0xa04, RULE: 0xa07, SET: 0xa0a, ELEMENTS: 0xa
 export const TABLE_NAME = 1;
 const TableAttr = { FLAGS: 2 };
 const ChainAttr = { NAME: 3, HOOK: 4, POLICY: 5, TYPE: 7 };
-const RuleAttr = { CHAIN: 2, USERDATA: 7 };
+const RuleAttr = { CHAIN: 2, EXPRESSIONS: 4, USERDATA: 7 };
+const ELEMENT_LIST = 3;
 const DORMANT = 1;
 const ACCEPT = 1;
 const HOOKS = ["prerouting", "input", "forward", "output", "postrouting"];
@@ -98,6 +106,35 @@ export function readElements(
     }
     return [...kept.values()];
   });
+}
+
+/**
+ * By chain, what its rules do, as text that is equal wherever they do the same. The kernel numbers
+ * a rule's inline maps as they come, so their elements stand in for their names.
+ */
+export function readRuleCode(family: Family, table: string): Map<string, string> {
+  const [number, inTable] = [FAMILY_NUMBERS[family], attribute(TABLE_NAME, table)];
+  const codeOf = (expression: Uint8Array): string => {
+    const [, name, data] = attributes(expression);
+    const [, set, ...rest] = attributes(data);
+    if (text(name) !== "lookup" || !text(set).startsWith("__")) return expression.toHex();
+    const elements = dumpAll(
+      Get.ELEMENTS,
+      number,
+      [inTable, attribute(SET_NAME, text(set))],
+      (message) => attributeList(message[ELEMENT_LIST]).map((each) => each.toHex()),
+    );
+    return JSON.stringify([rest.map((each) => each?.toHex()), elements.flat().sort()]);
+  };
+  const rules = dumpAll(Get.RULE, number, [inTable], (rule) => ({
+    chain: text(rule[RuleAttr.CHAIN]),
+    expressions: attributeList(rule[RuleAttr.EXPRESSIONS]?.slice()),
+  }));
+  const code = new Map<string, string>();
+  for (const { chain, expressions } of rules) {
+    code.set(chain, `${code.get(chain) ?? ""}${expressions.map(codeOf).join()}\n`);
+  }
+  return code;
 }
 
 function dumpChains(family: number, table: string): [string, HeldChain["hook"]][] {

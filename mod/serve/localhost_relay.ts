@@ -1,14 +1,18 @@
 /**
  * TCP NodePorts on 127.0.0.1 and ::1. The kernel could translate these only with route_localnet,
- * which would open every loopback service to the neighbours, and never for IPv6.
+ * which would open every loopback service to the neighbours, and never for IPv6. So a rule sends
+ * them all to one port, and conntrack says which each client asked for.
  */
+import { LOOPBACK } from "../../rules/address.ts";
 import type { Family } from "../../rules/model.ts";
 import type { ListenAddress } from "../config/settings.ts";
+import { Conntrack } from "../kernel/conntrack.ts";
+import { Errno, SystemError } from "../kernel/libc.ts";
 import { log } from "../log/log.ts";
+import { describeError } from "../log/operator_error.ts";
 import { Binding, type Close } from "./binding.ts";
 import { connect, splice, type Target } from "./tcp.ts";
 
-const LOOPBACK: Record<Family, string> = { ip: "127.0.0.1", ip6: "::1" };
 const MAX_CONNECTIONS = 1024;
 const CONNECT_TIMEOUT_MS = 5000;
 const MAX_ATTEMPTS = 3;
@@ -27,45 +31,60 @@ interface Route {
 }
 
 export class LocalhostRelay {
-  readonly #ports = new Map<string, { route: Route; binding: Binding }>();
+  readonly #routes = { ip: new Map<number, Route>(), ip6: new Map<number, Route>() };
+  readonly #bindings = new Map<Family, Binding>();
+  #port = 0;
+  #conntrack?: Conntrack;
   readonly #clients = new Set<Deno.TcpConn>();
   readonly #closing = new AbortController();
   #warnedAt = -Infinity;
 
   constructor(private readonly maxConnections = MAX_CONNECTIONS) {}
 
-  /** With no endpoints nothing listens, so the kernel refuses. Open connections are left alone. */
+  /** Where the rules send the connections. It is held only while there is something to relay. */
+  listenOn(port: number): void {
+    this.#port = port;
+    for (const family of this.#bindings.keys()) this.#rebind(family);
+  }
+
+  /** Open connections are left alone. */
   set(family: Family, port: number, relayed: RelayedPort | undefined): void {
-    const key = `${family} ${port}`;
-    const current = this.#ports.get(key);
-    if (!relayed?.endpoints.length) {
-      current?.binding.close();
-      this.#ports.delete(key);
-    } else if (current) {
-      current.route.relayed = relayed;
-    } else {
-      const route = { relayed };
-      const address = { hostname: LOOPBACK[family], port };
-      const binding = new Binding("a localhost NodePort", address, (at) => this.#listen(at, route));
-      this.#ports.set(key, { route, binding });
-    }
+    const routes = this.#routes[family];
+    const current = routes.get(port);
+    if (!relayed?.endpoints.length) routes.delete(port);
+    else if (current) current.relayed = relayed;
+    else routes.set(port, { relayed });
+    this.#rebind(family);
   }
 
   /** Ends open connections too. */
   close(): void {
     this.#closing.abort();
-    for (const { binding } of this.#ports.values()) binding.close();
-    this.#ports.clear();
+    for (const binding of this.#bindings.values()) binding.close();
+    this.#bindings.clear();
+    this.#conntrack?.[Symbol.dispose]();
+    this.#conntrack = undefined;
     for (const client of this.#clients) this.#release(client);
   }
 
-  #listen(address: ListenAddress, route: Route): Close {
+  #rebind(family: Family): void {
+    const current = this.#bindings.get(family);
+    const port = this.#routes[family].size ? this.#port : undefined;
+    if (current?.address.port === port) return;
+    current?.close();
+    if (port === undefined) return void this.#bindings.delete(family);
+    const address = { hostname: LOOPBACK[family], port };
+    const purpose = "localhost NodePorts (--localhost-relay-port)";
+    this.#bindings.set(family, new Binding(purpose, address, (at) => this.#listen(at, family)));
+  }
+
+  #listen(address: ListenAddress, family: Family): Close {
     const listener = Deno.listen(address);
     let isOpen = true;
     (async (): Promise<void> => {
       while (isOpen) {
         try {
-          this.#relay(await listener.accept(), route);
+          this.#relay(await listener.accept(), family);
         } catch {
           // Out of descriptors, most likely; the client waits in the backlog.
           if (isOpen) await new Promise((resolve) => setTimeout(resolve, ACCEPT_RETRY_MS));
@@ -78,16 +97,36 @@ export class LocalhostRelay {
     };
   }
 
-  async #relay(client: Deno.TcpConn, route: Route): Promise<void> {
+  async #relay(client: Deno.TcpConn, family: Family): Promise<void> {
     this.#clients.add(client);
     try {
-      if (this.#clients.size > this.maxConnections) return this.#warnOfLimit();
-      using backend = await this.#connect(route);
+      if (this.#clients.size > this.maxConnections) {
+        return this.#warn(
+          `Localhost NodePorts are at their limit of ${this.maxConnections} connections, and new ` +
+            "ones are closed. Point busy clients at the ClusterIP or the node's address",
+        );
+      }
+      const route = this.#routeOf(client, family);
+      using backend = route && await this.#connect(route);
       if (backend) await splice(client, backend);
     } catch {
       // A reset from either side ends both.
     } finally {
       this.#release(client);
+    }
+  }
+
+  #routeOf({ localAddr, remoteAddr }: Deno.TcpConn, family: Family): Route | undefined {
+    try {
+      this.#conntrack ??= new Conntrack();
+      return this.#routes[family].get(this.#conntrack.originalPort(localAddr, remoteAddr));
+    } catch (error) {
+      // The client has reset the connection already.
+      if (error instanceof SystemError && error.errno === Errno.ENOENT) return;
+      this.#warn(
+        `Cannot tell which localhost NodePort a client wants: ${describeError(error)}. ` +
+          "Load the nf_conntrack_netlink module, as `edgeproxy setup` does",
+      );
     }
   }
 
@@ -109,13 +148,10 @@ export class LocalhostRelay {
     }
   }
 
-  #warnOfLimit(): void {
+  #warn(message: string): void {
     if (performance.now() - this.#warnedAt < WARNING_INTERVAL_MS) return;
     this.#warnedAt = performance.now();
-    log.warn(
-      `Localhost NodePorts are at their limit of ${this.maxConnections} connections, and new ones ` +
-        "are closed. Point busy clients at the ClusterIP or the node's address",
-    );
+    log.warn(message);
   }
 }
 

@@ -14,7 +14,7 @@ import { type Host, surveyHost } from "./host.ts";
 import { checkBridgeNetfilter, NETFILTER_MODULES, prepareModules } from "./modules.ts";
 import { requireNetAdmin } from "./privileges.ts";
 import { RUN_SETUP } from "./tunables.ts";
-import { checkVersion, libraryVersion } from "./versions.ts";
+import { checkCounters, checkVersion, libraryVersion } from "./versions.ts";
 
 export interface StartOptions {
   /** The agent's own context, which saves opening one and waiting for it to close. */
@@ -34,7 +34,9 @@ export async function prepareForAgent(
   insist(checkVersion("kernel", kernelRelease(files), skipVersionCheck));
   // Never br_netfilter: loading it turns the bridge settings on.
   if (hasCapability("SYS_MODULE")) report(await prepareModules(files, NETFILTER_MODULES, "apply"));
-  insist(checkVersion("libnftables", await askLibraryVersion(options.nft), skipVersionCheck));
+  const library = await askLibraryVersion(options.nft);
+  insist(checkVersion("libnftables", library, skipVersionCheck));
+  report(checkCounters(library, settings.rules.serviceCounters));
 
   report(prepareConntrack(host));
   report([...checkBridgeNetfilter(host), ...prepareForwarding(host, "inspect")]);

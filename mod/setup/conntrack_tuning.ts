@@ -3,7 +3,8 @@ import type { KernelFiles } from "../kernel/sysctl.ts";
 import { type Finding, isTrouble } from "./finding.ts";
 import { type Mode, type Tunable, tune } from "./tunables.ts";
 
-const LARGEST_SYSCTL = 2 ** 31 - 1;
+/** Of the computed size, as in kube-proxy: on many cores the table would take gigabytes. */
+const LARGEST_SCALED_LIMIT = 1024 * 1024;
 
 export function tuneConntrack(
   files: KernelFiles,
@@ -21,8 +22,8 @@ export function tuneConntrack(
 
 /** The values that kube-proxy sets. Zero leaves the kernel's. */
 function conntrackTunables(files: KernelFiles, settings: ConntrackSettings): Tunable[] {
-  const limit = settings.maxPerCore &&
-    Math.min(Math.max(settings.maxPerCore * countCores(files), settings.min), LARGEST_SYSCTL);
+  const scaled = settings.maxPerCore * countCores(files);
+  const limit = scaled && Math.max(Math.min(scaled, LARGEST_SCALED_LIMIT), settings.min);
   const tunable = (suffix: string, value: number): Tunable => ({
     check: "conntrack",
     name: `net.netfilter.nf_conntrack_${suffix}`,

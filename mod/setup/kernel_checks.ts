@@ -8,7 +8,7 @@ import { neededModules, prepareModules } from "./modules.ts";
 import { requireNetAdmin } from "./privileges.ts";
 import { type Proof, proveFeatures } from "./proofs.ts";
 import type { Mode } from "./tunables.ts";
-import { checkVersion, libraryVersion } from "./versions.ts";
+import { checkCounters, checkVersion, libraryVersion } from "./versions.ts";
 
 export async function checkKernel(host: Host, mode: Mode): Promise<Finding[]> {
   const { files, settings } = host;
@@ -28,14 +28,18 @@ export async function checkNftables({ settings, families }: Host): Promise<Proof
   try {
     requireNetAdmin();
     nft = Libnftables.open();
-    const version = checkVersion(
-      "libnftables",
-      await libraryVersion(nft),
-      settings.skipVersionCheck,
-    );
+    const number = await libraryVersion(nft);
+    const version = checkVersion("libnftables", number, settings.skipVersionCheck);
     if (isError(version)) return { findings: [version], usable: [] };
-    const proof = await proveFeatures(nft, families, (family) => hasPodRange(settings, family));
-    return { ...proof, findings: [version, ...proof.findings] };
+    const { serviceCounters } = settings.rules;
+    const proof = await proveFeatures(
+      nft,
+      families,
+      (family) => hasPodRange(settings, family),
+      serviceCounters,
+    );
+    const findings = [version, ...checkCounters(number, serviceCounters), ...proof.findings];
+    return { ...proof, findings };
   } catch (error) {
     return { findings: [failure("libnftables", error, "Check that `nft` works here")], usable: [] };
   } finally {

@@ -18,16 +18,23 @@ export async function proveFeatures(
   nft: RuleChecker,
   families: readonly Family[],
   isNeeded: (family: Family) => boolean,
+  counting = false,
 ): Promise<Proof> {
+  const features = (family: Family): Feature[] => featuresOf(family, counting);
   // Each check waits for an RCU grace period, so the usual case is a single one.
-  const allWork = await refusal(nft, families.flatMap(featuresOf)) === undefined;
+  const allWork = await refusal(nft, families.flatMap(features)) === undefined;
   const results: { family: Family; faults: Finding[] }[] = [];
   for (const family of families) {
-    results.push({ family, faults: allWork ? [] : await findFaults(nft, family) });
+    results.push({
+      family,
+      faults: allWork ? [] : await findFaults(nft, family, features(family)),
+    });
   }
   const usable = results.filter(({ faults }) => !faults.some(isError)).map(({ family }) => family);
   const findings = results.flatMap(({ family, faults }): Finding[] => {
-    if (usable.includes(family)) return [proven(family, faults.length === 0), ...faults];
+    if (usable.includes(family)) {
+      return [proven(family, features(family), !faults.length), ...faults];
+    }
     if (isNeeded(family) || !usable.length) return faults;
     const consequence = `${FAMILY_NAMES[family]} Services will not be served`;
     return faults.map((fault) => ({
@@ -39,8 +46,8 @@ export async function proveFeatures(
   return { findings, usable };
 }
 
-async function findFaults(nft: RuleChecker, family: Family): Promise<Finding[]> {
-  const [table, ...features] = featuresOf(family);
+async function findFaults(nft: RuleChecker, family: Family, all: Feature[]): Promise<Finding[]> {
+  const [table, ...features] = all;
   const required = features.filter(({ optional }) => !optional);
   const onlyOptionalFail = await refusal(nft, [table, ...required]) === undefined;
   const suspects = onlyOptionalFail
@@ -65,8 +72,8 @@ async function refusal(nft: RuleChecker, features: Feature[]): Promise<string | 
   }
 }
 
-function proven(family: Family, whole: boolean): Finding {
-  const names = featuresOf(family).filter(({ optional }) => whole || !optional);
+function proven(family: Family, features: Feature[], whole: boolean): Finding {
+  const names = features.filter(({ optional }) => whole || !optional);
   const message = `${FAMILY_NAMES[family]}: ${names.length} nftables features check-loaded`;
   return { check: "features", status: "ok", message };
 }

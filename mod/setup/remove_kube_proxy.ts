@@ -11,20 +11,20 @@ import { failure, type Finding } from "./finding.ts";
 import { IPTABLES_TABLES, IPVS_REMOVAL, NFTABLES_TABLE } from "./kube_proxy_names.ts";
 import { hasIpvsInterface, hasTable } from "./leftovers.ts";
 import { planRemoval, type RemovalPlan } from "./removal_plan.ts";
-import { removeTables } from "./remove_tables.ts";
+import { removal, removeTables } from "./remove_tables.ts";
 
-export async function removeKubeProxy(nft: Transactions): Promise<Finding[]> {
-  const findings = await removeTables(nft, NFTABLES_TABLE);
+export async function removeKubeProxy(nft: Transactions, dryRun = false): Promise<Finding[]> {
+  const findings = await removeTables(nft, NFTABLES_TABLE, dryRun);
   for (const family of FAMILIES) {
     const legacyTables = legacyTableNames(new KernelFiles(), family);
     for (const table of IPTABLES_TABLES) {
       if (hasTable(family, table)) {
-        const remove = (): Promise<RemovalPlan> => removeFromNft(nft, family, table);
-        findings.push(...await attempt(`${family}tables-nft`, table, remove));
+        const remove = (): Promise<RemovalPlan> => removeFromNft(nft, family, table, dryRun);
+        findings.push(...await attempt(`${family}tables-nft`, table, remove, dryRun));
       }
       if (legacyTables.includes(table)) {
-        const remove = (): Promise<RemovalPlan> => removeFromLegacy(family, table);
-        findings.push(...await attempt(`${family}tables-legacy`, table, remove));
+        const remove = (): Promise<RemovalPlan> => removeFromLegacy(family, table, dryRun);
+        findings.push(...await attempt(`${family}tables-legacy`, table, remove, dryRun));
       }
     }
   }
@@ -43,17 +43,13 @@ async function attempt(
   check: string,
   table: string,
   remove: () => Promise<RemovalPlan>,
+  dryRun: boolean,
 ): Promise<Finding[]> {
   try {
     const { chains, kept } = await remove();
     const count = `${chains.length} ${chains.length === 1 ? "chain" : "chains"}`;
-    const removed: Finding = {
-      check,
-      status: "changed",
-      message: `Removed ${count} from ${table}`,
-    };
     return [
-      ...chains.length ? [removed] : [],
+      ...chains.length ? [removal(check, `${count} from ${table}`, dryRun)] : [],
       ...[...kept].map(([chain, why]): Finding => (
         { check, status: "ok", message: `Kept ${chain}: ${why}` }
       )),
@@ -68,9 +64,10 @@ async function removeFromNft(
   nft: Transactions,
   family: Family,
   table: string,
+  dryRun: boolean,
 ): Promise<RemovalPlan> {
   const plan = planRemoval(table, readForeignTable(FAMILY_NUMBERS[family], table));
-  if (!plan.chains.length) return plan;
+  if (dryRun || !plan.chains.length) return plan;
   const chains = plan.chains.map((name) => ({ chain: { family, table, name } }));
   await nft.run([
     ...plan.jumps.map(({ chain, rule: { handle } }) => (
@@ -83,9 +80,13 @@ async function removeFromNft(
 }
 
 /** Through its own tools, which take the lock that other writers of these tables respect. */
-async function removeFromLegacy(family: Family, table: string): Promise<RemovalPlan> {
+async function removeFromLegacy(
+  family: Family,
+  table: string,
+  dryRun: boolean,
+): Promise<RemovalPlan> {
   const plan = planRemoval(table, readLegacyTable(family, table));
-  if (!plan.chains.length) return plan;
+  if (dryRun || !plan.chains.length) return plan;
   const isJump = (line: string): boolean =>
     plan.jumps.some(({ chain, rule }) =>
       line.startsWith(`-A ${chain} `) &&

@@ -1,9 +1,9 @@
 /** `edgeproxy cleanup`. Modules and sysctls stay, since the pod network relies on them too. */
-import { TABLE } from "../../rules/names.ts";
+import { SCRATCH_TABLE, TABLE } from "../../rules/names.ts";
 import type { Transactions } from "../kernel/libnftables.ts";
 import { OperatorError } from "../log/operator_error.ts";
 import { type Finding, reasonOf } from "./finding.ts";
-import { removeTables } from "./remove_tables.ts";
+import { removal, removeTables } from "./remove_tables.ts";
 
 export interface OwnFiles {
   readonly socket: string;
@@ -12,19 +12,24 @@ export interface OwnFiles {
   isOwn(name: string): boolean;
 }
 
-export async function removeOwn(nft: Transactions, files: OwnFiles): Promise<Finding[]> {
+export async function removeOwn(
+  nft: Transactions,
+  files: OwnFiles,
+  dryRun = false,
+): Promise<Finding[]> {
   if (await answers(files.socket)) {
     throw new OperatorError(`An agent answers on ${files.socket}, and would restore its rules`, {
       mend: "Stop it first. To remove kube-proxy's rules instead, add --kube-proxy",
     });
   }
   return [
-    ...await removeTables(nft, TABLE),
-    ...[...new Set(files.folders)].flatMap((folder) => emptyFolder(folder, files.isOwn)),
+    ...await removeTables(nft, TABLE, dryRun),
+    ...await removeTables(nft, SCRATCH_TABLE, dryRun),
+    ...[...new Set(files.folders)].flatMap((folder) => emptyFolder(folder, files.isOwn, dryRun)),
   ];
 }
 
-async function answers(path: string): Promise<boolean> {
+export async function answers(path: string): Promise<boolean> {
   try {
     (await Deno.connect({ transport: "unix", path })).close();
     return true;
@@ -33,14 +38,15 @@ async function answers(path: string): Promise<boolean> {
   }
 }
 
-function emptyFolder(folder: string, isOwn: OwnFiles["isOwn"]): Finding[] {
+function emptyFolder(folder: string, isOwn: OwnFiles["isOwn"], dryRun: boolean): Finding[] {
   const check = "files";
   try {
     const names = [...Deno.readDirSync(folder)].map(({ name }) => name).filter(isOwn).sort();
-    for (const name of names) Deno.removeSync(`${folder}/${name}`);
-    if (/\/edgeproxy\/*$/.test(folder)) removeIfEmpty(folder);
-    if (!names.length) return [];
-    return [{ check, status: "changed", message: `Removed from ${folder}: ${names.join(", ")}` }];
+    if (!dryRun) {
+      for (const name of names) Deno.removeSync(`${folder}/${name}`);
+      if (/\/edgeproxy\/*$/.test(folder)) removeIfEmpty(folder);
+    }
+    return names.length ? [removal(check, `from ${folder}: ${names.join(", ")}`, dryRun)] : [];
   } catch (error) {
     if (error instanceof Deno.errors.NotFound) return [];
     const message = `Cannot remove edgeproxy's files from ${folder} (${reasonOf(error)})`;

@@ -27,6 +27,17 @@ export function checkVersion(check: keyof typeof MINIMUM, version: string, skip:
   return { check, status: "error", message, mend };
 }
 
+/** An older library takes a set's `stmt` without a word, and drops it. */
+export function checkCounters(version: string, wanted: boolean): Finding[] {
+  if (!wanted || isAtLeast(version, "1.0.6")) return [];
+  return [{
+    check: "libnftables",
+    status: "warning",
+    message: `libnftables ${version} cannot make counters, so no connections are counted`,
+    mend: "Upgrade it to 1.0.6 or later, or use the container image, or drop --service-counters",
+  }];
+}
+
 /** The library gives its version only in a listing, so this also proves JSON and nf_tables. */
 export async function libraryVersion(nft: Libnftables): Promise<string> {
   try {

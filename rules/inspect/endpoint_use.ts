@@ -82,7 +82,9 @@ function whyUnused(
   if (endpoint.state === "terminating") return "terminating";
   const forUs = (each: Target): boolean =>
     each.endpoint.forNodes?.includes(context.settings.nodeName) === true;
-  if (endpoint.forNodes && !forUs(target) && chosen.every(forUs)) return "other node";
+  if (
+    !context.settings.ignoresNodeHints && endpoint.forNodes && !forUs(target) && chosen.every(forUs)
+  ) return "other node";
   // With no hint either, it is newer than the last commit.
   return endpoint.forZones ? "other zone" : undefined;
 }

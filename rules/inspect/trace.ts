@@ -44,7 +44,7 @@ function follow(
   // A cluster IP never gets as far as the NodePorts' map.
   const frontend = clusterIpOwner(ruleset, address)
     ? claims?.winner(frontendId(address, protocol, port))
-    : claims?.find(address, protocol, port);
+    : ruleset.find(address, protocol, port, (each) => machine.routeTo?.(each)?.own === true);
   if (client.isNode && machine.routeTo && !machine.routeTo(address)) {
     return {
       service: frontend?.service.key,

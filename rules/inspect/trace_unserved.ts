@@ -130,9 +130,15 @@ function claimantClue(ruleset: Ruleset, { address, port, protocol }: Connection)
   };
 }
 
-function leftOutClue(ruleset: Ruleset, { key, clusterIPs }: Service, address: string): Clue {
+function leftOutClue(
+  ruleset: Ruleset,
+  { key, clusterIPs, externalIPs }: Service,
+  address: string,
+): Clue {
   const family = familyOf(address);
-  const mend = inFamily(family, clusterIPs).length
+  const mend = ruleset.context.settings.ignoresExternalIps && externalIPs?.includes(address)
+    ? "The feature gate AllowServiceExternalIPs is off. Use a load balancer IP, or turn it on."
+    : inFamily(family, clusterIPs).length
     ? ruleset.problemsOf(key).map(({ message }) => `${message}.`).join(" ")
     : `Give it an ${FAMILY_NAMES[family]} cluster IP: it is served only in the families of those.`;
   return {

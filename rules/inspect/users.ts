@@ -1,6 +1,6 @@
 /** From a part of a table back to the Services that depend on it. */
-import { FIELD_SEPARATOR, type Frontend } from "../frontends.ts";
-import { CLUSTER_IPS, HAIRPINS, NODE_PORT_ADDRESSES } from "../keys.ts";
+import { FIELD_SEPARATOR, type Frontend, frontendId } from "../frontends.ts";
+import { CLUSTER_IPS, HAIRPINS, NODE_PORT_ADDRESSES, RELAYED_PORTS } from "../keys.ts";
 import type { NodeContext } from "../node_context.ts";
 import type { Chain, Element } from "../parts.ts";
 import { routeOf } from "../routes.ts";
@@ -44,7 +44,8 @@ export class Users {
         ({ serving }) => serving.map(({ endpoint }) => endpoint.address),
       ).get(first) ?? [];
     }
-    const winner = set === CLUSTER_IPS ? undefined : this.table.claims.winner(key);
+    const id = set === RELAYED_PORTS ? frontendId(undefined, "tcp", Number(key)) : key;
+    const winner = set === CLUSTER_IPS ? undefined : this.table.claims.winner(id);
     if (winner) return [winner.service.key];
     // A port that is gone still has its Service's address.
     return this.#index("address", ({ address }) => address ? [address] : []).get(first) ?? [];

@@ -6,7 +6,6 @@ import {
   integer,
   listOf,
   number,
-  switches,
   text,
   unchecked,
   type ValueType,
@@ -64,10 +63,6 @@ export const IGNORED_SETTINGS: readonly Setting[] = [
     ["log-text-info-buffer-size", "logging.options.text.infoBufferSize", text("SIZE"), "0"],
     ["log-text-split-stream", "logging.options.text.splitStream", boolean, false],
     ["vmodule", "logging.vmodule", unchecked("PATTERN=N,..."), ""],
-  ),
-  ...because(
-    "Services behave as with kube-proxy 1.34's default gates.",
-    ["feature-gates", "featureGates", switches, {}],
   ),
   ...because("There is no Go profiler.", ["profiling", "enableProfiling", boolean, false]),
   ...because(

@@ -1,6 +1,6 @@
 /** What shapes the rules. */
 import { cidrOfEachFamily, interfaceName, nodePortAddress } from "../network_types.ts";
-import { boolean, integer, listOf, oneOf, period } from "../value_types.ts";
+import { boolean, integer, listOf, oneOf, period, switches } from "../value_types.ts";
 import { setting } from "./setting.ts";
 
 export const TRAFFIC_SETTINGS = {
@@ -28,7 +28,7 @@ export const TRAFFIC_SETTINGS = {
     type: listOf(nodePortAddress),
     default: [],
     defaultText: "primary in mode nftables, else every address and localhost",
-    help: "Where NodePorts answer: primary, localhost and ranges, in any mix.",
+    help: "Where NodePorts answer: primary, localhost, all and ranges, in any mix.",
     everyday: true,
   }),
   localhostNodePorts: setting({
@@ -37,6 +37,21 @@ export const TRAFFIC_SETTINGS = {
     type: boolean,
     default: true,
     help: "Outside mode nftables, serve NodePorts on localhost if their ranges cover 127.0.0.1.",
+  }),
+  localhostRelayPort: setting({
+    flag: "localhost-relay-port",
+    field: "edgeproxy.localhostRelayPort",
+    type: integer(1, 65_535),
+    default: 10_286,
+    help: "The one loopback port on which the agent takes all localhost NodePorts.",
+  }),
+  featureGates: setting({
+    flag: "feature-gates",
+    field: "featureGates",
+    type: switches,
+    default: {},
+    help: "AllowServiceExternalIPs, PreferSameTrafficDistribution and " +
+      "KubeProxyNFTablesLocalhostNodePorts act as in kube-proxy. Other gates have no effect.",
   }),
   detectLocalMode: setting({
     flag: "detect-local-mode",

@@ -1,5 +1,5 @@
 /** Reads a kubeconfig. No message quotes the file's text, since it holds secrets. */
-import { load, YAMLException } from "js-yaml";
+import { boolYaml11Tag, CORE_SCHEMA, loadAll, mergeTag, YAMLException } from "js-yaml";
 import { decodeText, readTextFile } from "../../config/text_file.ts";
 import { OperatorError } from "../../log/operator_error.ts";
 import type { Access, ExecPlugin, Material } from "./access.ts";
@@ -14,6 +14,12 @@ import { fromBase64, pemBlocks } from "./pem.ts";
 
 const EXEC_VERSIONS = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
 const PROXY_SCHEMES = ["http:", "https:", "socks5:", "socks5h:"];
+/** As kubectl reads it: `yes` is true, and of a repeated key the last counts. */
+const YAML_OPTIONS = {
+  schema: CORE_SCHEMA.withTags(boolYaml11Tag, mergeTag),
+  json: true,
+  maxAliases: 100,
+};
 
 /** An entry of the file: `name` is for messages, and relative paths start from `folder`. */
 interface Place {
@@ -22,7 +28,7 @@ interface Place {
 }
 
 export function readKubeconfig(path: string, servers: readonly string[] | undefined): Access {
-  const config = parse(path);
+  const config = parseKubeconfig(path);
   const file = `Kubeconfig ${path}:`;
   const folder = path.includes("/") ? path.slice(0, path.lastIndexOf("/")) : ".";
 
@@ -33,22 +39,25 @@ export function readKubeconfig(path: string, servers: readonly string[] | undefi
     ? {}
     : pick(config.clusters, clusterName, `${inContext}.cluster`).cluster ?? {};
   const user = userName ? pick(config.users, userName, `${inContext}.user`).user ?? {} : {};
+  const place = { name: `${file} clusters[${clusterName}].cluster`, folder };
   return {
-    ...ofCluster(cluster, { name: `${file} clusters[${clusterName}].cluster`, folder }, servers),
+    servers: servers ??
+      [serverUrl(cluster.server ?? "", `${place.name}.server`, impliedScheme(cluster, user))],
+    ...ofCluster(cluster, place),
     ...ofUser(user, { name: `${file} users[${userName}].user`, folder }, cluster),
   };
 }
 
-/** A bare host and port means HTTPS. */
-export function serverUrl(text: string, field: string): string {
-  const url = URL.parse(text.includes("://") ? text.trim() : `https://${text.trim()}`);
+/** `scheme` is that of a bare host and port. */
+export function serverUrl(text: string, field: string, scheme: string = "https"): string {
+  const url = URL.parse(text.includes("://") ? text.trim() : `${scheme}://${text.trim()}`);
   if (url?.protocol !== "https:" && url?.protocol !== "http:") {
     refuse(`${field} is ${JSON.stringify(text)}`, "Give a URL such as https://192.0.2.1:6443");
   }
   return url.origin + url.pathname.replace(/\/+$/, "");
 }
 
-function parse(path: string): Kubeconfig {
+export function parseKubeconfig(path: string): Kubeconfig {
   const result = kubeconfigSchema.safeParse(loadDocument(path));
   if (result.success) return result.data;
   const [issue] = result.error.issues;
@@ -69,7 +78,7 @@ function parse(path: string): Kubeconfig {
 function loadDocument(path: string): unknown {
   const text = readTextFile(path);
   try {
-    return load(text, { maxAliases: 100 });
+    return loadAll(text, YAML_OPTIONS).find((document) => document !== null);
   } catch (error) {
     if (!(error instanceof YAMLException)) throw error;
     const line = error.mark ? `, line ${error.mark.line + 1}` : "";
@@ -94,7 +103,14 @@ function pick<Entry extends { name?: string | null }>(
   );
 }
 
-function ofCluster(cluster: ClusterEntry, place: Place, servers?: readonly string[]): Access {
+/** kubectl takes a bare address for plain HTTP. So do we, unless anything speaks of TLS. */
+function impliedScheme(cluster: ClusterEntry, user: UserEntry): string {
+  const hasTlsField = Object.entries({ ...cluster, ...user })
+    .some(([name, value]) => value && /certificate|tls/.test(name));
+  return hasTlsField || !/:(?!6?443\b)\d+(?:\/|\s*$)/.test(cluster.server ?? "") ? "https" : "http";
+}
+
+function ofCluster(cluster: ClusterEntry, place: Place): Omit<Access, "servers"> {
   const authority = material(cluster, "certificate-authority", "CERTIFICATE", place);
   const insecure = cluster["insecure-skip-tls-verify"] ?? false;
   if (authority && insecure) {
@@ -108,7 +124,6 @@ function ofCluster(cluster: ClusterEntry, place: Place, servers?: readonly strin
     refuse(`${place.name}.proxy-url is not usable`, "Give an http, https or socks5 URL");
   }
   return {
-    servers: servers ?? [serverUrl(cluster.server ?? "", `${place.name}.server`)],
     authority,
     serverName: cluster["tls-server-name"] || undefined,
     insecure,

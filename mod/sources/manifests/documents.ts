@@ -8,6 +8,8 @@ export const MAX_EXPANSION = 1_000_000;
 
 const YAML_OPTIONS = {
   schema: CORE_SCHEMA.withTags(mergeTag),
+  // Of a repeated key the last counts, as with kubectl. Helm charts emit them.
+  json: true,
   maxDepth: MAX_DEPTH,
   maxAliases: MAX_ALIASES,
   maxTotalMergeKeys: MAX_EXPANSION,

@@ -38,13 +38,16 @@ function findChild(
 ): { start: number; value: number } | undefined {
   if (!isCollection(events[parent])) return;
   const isMapping = events[parent].type === EVENT_ID.MAPPING;
+  let last: { start: number; value: number } | undefined;
   for (let start = parent + 1, index = 0; events[start].type !== EVENT_ID.POP; index++) {
     const first = events[start];
     const value = isMapping ? after(events, start) : start;
     const name = isMapping && first.type === EVENT_ID.SCALAR ? getScalarValue(text, first) : index;
-    if (name === step) return { start, value };
+    if (name === step) last = { start, value };
+    if (last && !isMapping) break;
     start = after(events, value);
   }
+  return last;
 }
 
 function after(events: Event[], node: number): number {

@@ -34,7 +34,11 @@ function isName(text: string): boolean {
 
 const NAME_MEND = "Give up to 253 lower-case letters, digits, dashes and dots";
 const text = z.string("Give text, in quotes if it looks like a number");
-const flag = z.boolean("Give true or false, without quotes");
+/** kubectl reads YAML 1.1's words. Taking them here alone leaves a namespace called "no" a name. */
+const flag = z.union(
+  [z.boolean(), z.stringbool({ truthy: ["yes", "y", "on"], falsy: ["no", "n", "off"] })],
+  "Give true or false, without quotes",
+);
 const portOrZero = integer(0, 65_535);
 const protocol = oneOf("TCP", "UDP", "SCTP");
 const trafficPolicy = oneOf("Cluster", "Local", "");

@@ -46,8 +46,8 @@ export class SightingsFile {
     const next = `${this.#directory}/${NEXT_SIGHTINGS_FILE}`;
     await Deno.mkdir(this.#directory, { recursive: true, mode: 0o700 });
     await Deno.writeTextFile(next, text, { mode: 0o600 });
-    using file = await Deno.open(next);
-    await file.sync();
+    const file = await Deno.open(next);
+    await file.sync().finally(() => file.close());
     await Deno.rename(next, `${this.#directory}/${SIGHTINGS_FILE}`);
   }
 }
