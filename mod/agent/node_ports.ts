@@ -4,6 +4,7 @@ import type { Frontend } from "../../rules/frontends.ts";
 import { FAMILIES } from "../../rules/model.ts";
 import { hasNodePortsEverywhere, type NodeContext } from "../../rules/node_context.ts";
 import type { Ruleset } from "../../rules/ruleset.ts";
+import { Conntrack } from "../kernel/conntrack.ts";
 import type { Health } from "../serve/health.ts";
 import { HealthCheckPorts } from "../serve/health_check_ports.ts";
 import { LocalhostRelay } from "../serve/localhost_relay.ts";
@@ -12,7 +13,10 @@ import type { Commit } from "./committer.ts";
 /** Keeps the ports that the agent itself answers on in step with the rules. */
 export class NodePorts {
   readonly #healthChecks: HealthCheckPorts;
-  readonly #relay = new LocalhostRelay();
+  #conntrack?: Conntrack;
+  readonly #relay = new LocalhostRelay(({ localAddr, remoteAddr }) =>
+    (this.#conntrack ??= new Conntrack()).originalPort(localAddr, remoteAddr)
+  );
   readonly #checkedServices = new Set<string>();
   readonly #relayed = new Map<string, Frontend>();
 
@@ -39,6 +43,7 @@ export class NodePorts {
 
   close(): Promise<void> {
     this.#relay.close();
+    this.#conntrack?.[Symbol.dispose]();
     return this.#healthChecks.close();
   }
 

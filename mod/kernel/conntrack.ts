@@ -65,8 +65,8 @@ export class Conntrack implements Disposable {
     return deleted;
   }
 
-  /** The port that a TCP client asked for, before it was translated to `server`. */
-  originalPort(server: Peer, client: Peer): number {
+  /** The port that a TCP client asked for, before it was translated to `server`. None after a reset. */
+  originalPort(server: Peer, client: Peer): number | undefined {
     const family = familyOf(server.hostname);
     const { source, destination } = ADDRESS_ATTRS[family];
     const address = ({ hostname }: Peer): Uint8Array => Uint8Array.from(addressBytes(hostname));
@@ -85,12 +85,9 @@ export class Conntrack implements Disposable {
         attribute(Transport.DESTINATION_PORT, port(client)),
       ),
     );
-    const [{ body }] = this.#asker.request(
-      Request.GET,
-      netfilterHeader(FAMILY_NUMBERS[family]),
-      reply,
-    );
-    return decodeFlow(attributes(body, 4), family, "tcp")!.port;
+    const header = netfilterHeader(FAMILY_NUMBERS[family]);
+    const [entry] = unlessGone(() => this.#asker.request(Request.GET, header, reply)) ?? [];
+    return entry && decodeFlow(attributes(entry.body, 4), family, "tcp")?.port;
   }
 
   [Symbol.dispose](): void {
@@ -102,14 +99,16 @@ export class Conntrack implements Disposable {
   #delete(header: Uint8Array, entry: Attributes): boolean {
     const identity = [Attr.ID, Attr.ZONE]
       .flatMap((type) => entry[type] ? [attribute(type, entry[type])] : []);
-    try {
-      const tuple = nested(Attr.ORIGINAL, entry[Attr.ORIGINAL]!);
-      this.#asker.request(Request.DELETE, header, tuple, ...identity);
-      return true;
-    } catch (error) {
-      if (error instanceof SystemError && error.errno === Errno.ENOENT) return false;
-      throw error;
-    }
+    const tuple = nested(Attr.ORIGINAL, entry[Attr.ORIGINAL]!);
+    return !!unlessGone(() => this.#asker.request(Request.DELETE, header, tuple, ...identity));
+  }
+}
+
+function unlessGone<Answer>(ask: () => Answer): Answer | undefined {
+  try {
+    return ask();
+  } catch (error) {
+    if (!(error instanceof SystemError && error.errno === Errno.ENOENT)) throw error;
   }
 }
 

@@ -6,8 +6,6 @@
 import { LOOPBACK } from "../../rules/address.ts";
 import type { Family } from "../../rules/model.ts";
 import type { ListenAddress } from "../config/settings.ts";
-import { Conntrack } from "../kernel/conntrack.ts";
-import { Errno, SystemError } from "../kernel/libc.ts";
 import { log } from "../log/log.ts";
 import { describeError } from "../log/operator_error.ts";
 import { Binding, type Close } from "./binding.ts";
@@ -34,12 +32,15 @@ export class LocalhostRelay {
   readonly #routes = { ip: new Map<number, Route>(), ip6: new Map<number, Route>() };
   readonly #bindings = new Map<Family, Binding>();
   #port = 0;
-  #conntrack?: Conntrack;
   readonly #clients = new Set<Deno.TcpConn>();
   readonly #closing = new AbortController();
   #warnedAt = -Infinity;
 
-  constructor(private readonly maxConnections = MAX_CONNECTIONS) {}
+  constructor(
+    /** The port that a client dialled, unless it has gone already. */
+    private readonly dialledPort: (client: Deno.TcpConn) => number | undefined,
+    private readonly maxConnections = MAX_CONNECTIONS,
+  ) {}
 
   /** Where the rules send the connections. It is held only while there is something to relay. */
   listenOn(port: number): void {
@@ -62,8 +63,6 @@ export class LocalhostRelay {
     this.#closing.abort();
     for (const binding of this.#bindings.values()) binding.close();
     this.#bindings.clear();
-    this.#conntrack?.[Symbol.dispose]();
-    this.#conntrack = undefined;
     for (const client of this.#clients) this.#release(client);
   }
 
@@ -116,13 +115,11 @@ export class LocalhostRelay {
     }
   }
 
-  #routeOf({ localAddr, remoteAddr }: Deno.TcpConn, family: Family): Route | undefined {
+  #routeOf(client: Deno.TcpConn, family: Family): Route | undefined {
     try {
-      this.#conntrack ??= new Conntrack();
-      return this.#routes[family].get(this.#conntrack.originalPort(localAddr, remoteAddr));
+      const port = this.dialledPort(client);
+      return port === undefined ? undefined : this.#routes[family].get(port);
     } catch (error) {
-      // The client has reset the connection already.
-      if (error instanceof SystemError && error.errno === Errno.ENOENT) return;
       this.#warn(
         `Cannot tell which localhost NodePort a client wants: ${describeError(error)}. ` +
           "Load the nf_conntrack_netlink module, as `edgeproxy setup` does",

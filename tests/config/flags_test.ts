@@ -115,11 +115,12 @@ Deno.test("listeners take an address, a port or both, and follow an IPv6 bindAdd
   assert.deepEqual(settings().metricsAddress, { hostname: "127.0.0.1", port: 10249 });
 });
 
-Deno.test("settings with no effect are named once, in one line", () => {
+Deno.test("settings with no effect are named once", () => {
   const file = config("ipvs: {scheduler: lc, strictARP: false}\nfeatureGates: {A: true}");
   const told = notes("info", file, "--profiling=false", "--vmodule=a=1", "--vmodule=b=2");
   assert.deepEqual(told.filter((note) => note.startsWith("No effect")), [
-    "No effect in edgeproxy: ipvs.scheduler, --vmodule, featureGates, --profiling",
+    "No effect in edgeproxy: ipvs.scheduler, --vmodule, --profiling",
+    "No effect among the feature gates: A",
   ]);
 });
 

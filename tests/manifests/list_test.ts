@@ -56,12 +56,26 @@ Deno.test("every way of putting two Services in a file reads alike", async () =>
     "an array": `[\n${json("a")},\n${json("b")}\n]`,
     "a stream of JSON": `${json("a")}\n${json("b")}\n`,
     "anchors": `kind: List\nitems:\n- &a ${json("a")}\n- {<<: *a, metadata: {name: b}}\n`,
+    "repeated keys": documents(
+      service("a").replace("name: a", "name: overruled\n  name: a"),
+      "kind: Deployment\nmetadata:\n  labels:\n    app: web\n    app: web\n",
+      `kind: Secret\n${service("b")}`,
+    ),
     "Windows": `\ufeff${both.replaceAll("\n", "\r\n")}`,
     "UTF-16": new Uint8Array(Uint16Array.from(`\ufeff${both}`, (c) => c.charCodeAt(0)).buffer),
   };
   for (const [form, text] of Object.entries(forms)) {
     const expected = ["Service default/a", "Service default/b"];
     assert.deepEqual(await keys({ "all.yaml": text }), expected, form);
+  }
+});
+
+Deno.test("a condition may be written yes or no, as kubectl takes it", async () => {
+  const states = { yes: "ready", On: "ready", y: "ready", no: "unready", OFF: "unready" };
+  for (const [word, want] of Object.entries(states)) {
+    const text = slice("web").replace("]}]", `], conditions: {ready: ${word}, serving: ${word}}}]`);
+    const [{ endpoints }] = await list({ "web.yaml": text });
+    assert.equal(endpoints[0].state, want, word);
   }
 });
 
@@ -110,7 +124,6 @@ Deno.test("bad input is refused with its file, line and mend", async () => {
     [`kind: List\nitems:\n- ${json("a")}\n- kind: Service\n  metadata: {}\n`, /:[45]: .*has no/],
     [`{"kind": "List",\n"items": [\n${json("a")},\n${json("b").replace("80", "0")}]}`, /:4: /],
     [documents(web, "kind: Service\nspec: [unclosed"), /:11: .*Mend the YAML/],
-    [`${web}spec: {}\n`, /:9: duplicated mapping key/],
     ["error: the server has asked for credentials\n", /:1: .*has no kind/],
     ["just words", /:1: .*has no kind/],
     ["", /:1: the file is empty/],

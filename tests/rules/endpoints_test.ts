@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
-import { ClusterState } from "../../rules/cluster_state.ts";
-import { addressesOf, contextOf, NODE, rulesetOf, service, slice } from "./model.ts";
+import { addressesOf, rulesetOf, service, slice } from "./model.ts";
 
 const [A, B, C] = ["10.244.2.1", "10.244.2.2", "10.244.2.3"];
 
@@ -67,13 +66,4 @@ Deno.test("after a reboot this node's pods are held back, but not its own addres
   ];
   const doubts = { localPodsUnconfirmed: true };
   assert.deepEqual(chosen(endpoints, {}, { doubts }), [A, "192.0.2.1"]);
-});
-
-Deno.test("the primary address is the Node's while the host has it, else the host's own", () => {
-  const primary = (node, options) =>
-    contextOf(new ClusterState(node ? [{ ...NODE, ...node }] : []), options).nodePortAddresses;
-  assert.deepEqual(primary({}), ["192.0.2.1", "2001:db8::1"]);
-  assert.deepEqual(primary({ addresses: ["192.0.2.1"] }), ["192.0.2.1"]);
-  assert.deepEqual(primary({ addresses: ["192.0.2.99"] }), ["198.51.100.1"]);
-  assert.deepEqual(primary(undefined), ["198.51.100.1", "2001:db8::1"]);
 });

@@ -29,6 +29,14 @@ const FLOWS = {
     flow("tcp", "10.96.0.1:53", "10.96.0.1:53", false),
     true,
   ],
+  "TCP that an endpoint never answered is stale once that has gone": [
+    flow("tcp", "10.96.0.1:53", `${GONE}:5353`, false),
+    true,
+  ],
+  "TCP that a current endpoint has yet to answer stays": [
+    flow("tcp", "10.96.0.1:53", `${READY}:5353`, false),
+    false,
+  ],
   "TCP that another host answered stays": [flow("tcp", "10.96.0.1:53", "10.96.0.1:53"), false],
 };
 for (const [name, [flow, want]] of Object.entries(FLOWS)) {
@@ -38,7 +46,7 @@ for (const [name, [flow, want]] of Object.entries(FLOWS)) {
   });
 }
 
-Deno.test("only a UDP frontend that comes, goes or loses an endpoint calls for a sweep", () => {
+Deno.test("only a frontend that comes, goes or loses an endpoint calls for a sweep", () => {
   const ruleset = rulesetOf([endpoints(READY)]);
   const sweeps = (object) => update(ruleset, object).changes.some(mayStrandFlows);
   const changes = [
@@ -48,5 +56,5 @@ Deno.test("only a UDP frontend that comes, goes or loses an endpoint calls for a
     removal(dns),
     service("tcp-only"),
   ];
-  assert.deepEqual(changes.map(sweeps), [true, false, true, true, false]);
+  assert.deepEqual(changes.map(sweeps), [true, false, true, true, true]);
 });

@@ -33,7 +33,8 @@ function relayTo(handlers, { maxConnections, ...options } = {}) {
     return listener;
   });
   const endpoints = listeners.map(({ addr }) => ({ address: addr.hostname, port: addr.port }));
-  const relay = new LocalhostRelay(maxConnections);
+  const relay = new LocalhostRelay(() => PORT, maxConnections);
+  relay.listenOn(PORT);
   const set = (endpoints) => relay.set("ip", PORT, { endpoints, ...options });
   set(endpoints);
   const close = () => [relay, ...listeners].forEach((each) => each.close());
