@@ -16,6 +16,7 @@ import {
   networkNumber,
   text,
 } from "./netlink_message.ts";
+import { hasPlainTypeof, noteIn } from "./nft_notes.ts";
 import { decodeSet, elementsIn, type HeldElement, SET_NAME, type SetLayout } from "./nft_sets.ts";
 import { Turns } from "./turns.ts";
 
@@ -25,6 +26,8 @@ export const TABLE_NAME = 1;
 const TableAttr = { FLAGS: 2 };
 const ChainAttr = { NAME: 3, HOOK: 4, POLICY: 5, TYPE: 7 };
 const RuleAttr = { CHAIN: 2, EXPRESSIONS: 4, USERDATA: 7 };
+const SET_USERDATA = 13;
+const COMMENT_NOTE = 0;
 const ELEMENT_LIST = 3;
 const DORMANT = 1;
 const ACCEPT = 1;
@@ -45,6 +48,17 @@ export function listChainNames(family: number, table: string): string[] {
   return dumpChains(family, table).map(([name]) => name);
 }
 
+/** The tables, anyone's, with a set that libnftables 1.1.2 or later made in its own new way. */
+export function listTablesWithNewerSets(): string[] {
+  const tables = dumpAll(
+    Get.SET,
+    0,
+    [],
+    (set) => hasPlainTypeof(set[SET_USERDATA]) ? text(set[TABLE_NAME]) : undefined,
+  );
+  return [...new Set(tables)];
+}
+
 /** Undefined where edgeproxy has no table of this family. */
 export function readTable(family: Family, withElements = true): HeldTable | undefined {
   const number = FAMILY_NUMBERS[family];
@@ -60,7 +74,7 @@ export function readTable(family: Family, withElements = true): HeldTable | unde
   const rules = Map.groupBy(
     dumpAll(Get.RULE, number, [attribute(TABLE_NAME, TABLE)], (rule) => ({
       chain: text(rule[RuleAttr.CHAIN]),
-      comment: commentIn(rule[RuleAttr.USERDATA]),
+      comment: text(noteIn(rule[RuleAttr.USERDATA], COMMENT_NOTE)),
     })),
     ({ chain }) => chain,
   );
@@ -171,14 +185,6 @@ function dumpElements(family: Family, set: SetLayout): HeldSet["elements"] {
 
 function naming(set: SetLayout): Uint8Array[] {
   return [attribute(TABLE_NAME, TABLE), attribute(SET_NAME, set.name)];
-}
-
-/** User data is a run of type, length and value; type 0 is the comment. */
-function commentIn(data: Uint8Array | undefined): string {
-  for (let at = 0; data && at + 2 <= data.length; at += 2 + data[at + 1]) {
-    if (data[at] === 0) return text(data.subarray(at + 2, at + 2 + data[at + 1]));
-  }
-  return "";
 }
 
 /**

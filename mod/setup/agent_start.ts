@@ -14,7 +14,7 @@ import { type Host, surveyHost } from "./host.ts";
 import { checkBridgeNetfilter, NETFILTER_MODULES, prepareModules } from "./modules.ts";
 import { requireNetAdmin } from "./privileges.ts";
 import { RUN_SETUP } from "./tunables.ts";
-import { checkCounters, checkVersion, libraryVersion } from "./versions.ts";
+import { checkCounters, checkNewerSets, checkVersion, libraryVersion } from "./versions.ts";
 
 export interface StartOptions {
   /** The agent's own context, which saves opening one and waiting for it to close. */
@@ -36,6 +36,7 @@ export async function prepareForAgent(
   if (hasCapability("SYS_MODULE")) report(await prepareModules(files, NETFILTER_MODULES, "apply"));
   const library = await askLibraryVersion(options.nft);
   insist(checkVersion("libnftables", library, skipVersionCheck));
+  report(checkNewerSets(library, skipVersionCheck));
   report(checkCounters(library, settings.rules.serviceCounters));
 
   report(prepareConntrack(host));

@@ -8,7 +8,7 @@ import { neededModules, prepareModules } from "./modules.ts";
 import { requireNetAdmin } from "./privileges.ts";
 import { type Proof, proveFeatures } from "./proofs.ts";
 import type { Mode } from "./tunables.ts";
-import { checkCounters, checkVersion, libraryVersion } from "./versions.ts";
+import { checkCounters, checkNewerSets, checkVersion, libraryVersion } from "./versions.ts";
 
 export async function checkKernel(host: Host, mode: Mode): Promise<Finding[]> {
   const { files, settings } = host;
@@ -31,6 +31,9 @@ export async function checkNftables({ settings, families }: Host): Promise<Proof
     const number = await libraryVersion(nft);
     const version = checkVersion("libnftables", number, settings.skipVersionCheck);
     if (isError(version)) return { findings: [version], usable: [] };
+    const crash = checkNewerSets(number, settings.skipVersionCheck);
+    // A check-load would end the process before it had said why.
+    if (crash.length) return { findings: [version, ...crash], usable: families };
     const { serviceCounters } = settings.rules;
     const proof = await proveFeatures(
       nft,

@@ -1,4 +1,5 @@
 import type { Libnftables } from "../kernel/libnftables.ts";
+import { listTablesWithNewerSets } from "../kernel/nft_dump.ts";
 import { OperatorError } from "../log/operator_error.ts";
 import { type Finding, reasonOf } from "./finding.ts";
 
@@ -35,6 +36,25 @@ export function checkCounters(version: string, wanted: boolean): Finding[] {
     status: "warning",
     message: `libnftables ${version} cannot make counters, so no connections are counted`,
     mend: "Upgrade it to 1.0.6 or later, or use the container image, or drop --service-counters",
+  }];
+}
+
+/** Such a library crashes in any load. Vendors mend it under the same number, so it only warns. */
+export function checkNewerSets(
+  version: string,
+  skip: boolean,
+  listTables: () => string[] = listTablesWithNewerSets,
+): Finding[] {
+  const isMended = isAtLeast(version, "1.1.2") || /^1\.0\.6\.[1-9]/.test(version);
+  const tables = isMended || skip ? [] : listTables();
+  if (!tables.length) return [];
+  return [{
+    check: "libnftables",
+    status: "warning",
+    message: `libnftables ${version} crashes on sets that 1.1.2 or later has made, and there are ` +
+      `some in table ${tables.map((name) => JSON.stringify(name)).join(", ")}`,
+    mend: "Upgrade it to 1.1.4 or later, or use the container image. " +
+      "If `nft list ruleset` works here, its vendor has mended it: pass --skip-version-check",
   }];
 }
 

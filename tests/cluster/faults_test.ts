@@ -4,22 +4,23 @@ import { runPlugin } from "../../mod/sources/cluster/exec_plugin.ts";
 import { backoffMs, SilenceTimer } from "../../mod/sources/cluster/timing.ts";
 import { MAX_EVENT_CHARS } from "../../mod/sources/cluster/watch.ts";
 import { sleep, until } from "../lab/mod.ts";
-import { follow, listOnce, makeAuthority, writeKubeconfig } from "./harness.ts";
-import { apiService, line, listText, openAnswer, refusal, startMock } from "./mock_server.ts";
-
-/** The mock ends no watch by itself. */
-const PATIENT = { graceMs: 60_000 };
-
-async function followMock(mock, timing) {
-  const cluster = follow(mock.settings, { ...PATIENT, ...timing });
-  await cluster.connected();
-  return cluster;
-}
-
-/** Answers such requests with each of `answers` in turn, and then as usual. */
-function inTurn(verb, resource, ...answers) {
-  return (request) => request.verb === verb && request.resource === resource && answers.shift();
-}
+import {
+  follow,
+  followMock,
+  listOnce,
+  makeAuthority,
+  PATIENT,
+  writeKubeconfig,
+} from "./harness.ts";
+import {
+  apiService,
+  inTurn,
+  line,
+  listText,
+  openAnswer,
+  refusal,
+  startMock,
+} from "./mock_server.ts";
 
 Deno.test("lists ask for gzip, and for no more than this proxy's objects", async () => {
   using mock = startMock();

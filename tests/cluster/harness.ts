@@ -35,12 +35,14 @@ export function follow(settings, timing = {}) {
   const known = {};
   const lists = [];
   const changes = [];
+  const doneWithout = [];
   const stop = new AbortController();
   const ended = source.watch({
     replace(kind, objects) {
       lists.push(kind);
       known[kind] = new Map(objects.map((object) => [object.key, object]));
     },
+    goOnWithout: (kind) => doneWithout.push(kind),
     change(change) {
       changes.push(change);
       if (change.object) known[change.kind].set(change.key, change.object);
@@ -55,6 +57,7 @@ export function follow(settings, timing = {}) {
     source,
     lists,
     changes,
+    doneWithout,
     wait,
     keys: (kind) => known[kind] && [...known[kind].keys()].sort(),
     get: (kind, key) => known[kind]?.get(key),
@@ -67,6 +70,15 @@ export function follow(settings, timing = {}) {
       await ended;
     },
   };
+}
+
+/** The mock ends no watch by itself. */
+export const PATIENT = { graceMs: 60_000 };
+
+export async function followMock(mock, timing) {
+  const cluster = follow(mock.settings, { ...PATIENT, ...timing });
+  await cluster.connected();
+  return cluster;
 }
 
 export function writeKubeconfig(cluster, user = {}) {

@@ -19,6 +19,11 @@ export function refusal(code, headers = {}) {
   return Response.json({ kind: "Status", code, message: "as ordered" }, { status: code, headers });
 }
 
+/** Answers such requests with each of `answers` in turn, and then as usual. */
+export function inTurn(verb, resource, ...answers) {
+  return (request) => request.verb === verb && request.resource === resource && answers.shift();
+}
+
 /** An answer that is written bit by bit. */
 export function openAnswer() {
   let stream;
@@ -43,11 +48,11 @@ export function openAnswer() {
  * Every list is empty but that of `services`, and watches stay open. `mock.answer(request)` may
  * give another Response; a request is `{ verb, resource, query, headers, body, at }`.
  */
-export function startMock({ tls, ...fields } = {}) {
+export function startMock({ tls, hostname = "127.0.0.1", port = 0, ...fields } = {}) {
   const watches = [];
   const requests = [];
-  const server = Deno.serve({ hostname: "127.0.0.1", port: 0, onListen() {}, ...tls }, handle);
-  const url = `${tls ? "https" : "http"}://127.0.0.1:${server.addr.port}`;
+  const server = Deno.serve({ hostname, port, onListen() {}, ...tls }, handle);
+  const url = `${tls ? "https" : "http"}://${hostname}:${server.addr.port}`;
   const mock = {
     url,
     settings: { master: url },

@@ -4,7 +4,7 @@ import type { ClusterSettings } from "../../config/settings.ts";
 import { log } from "../../log/log.ts";
 import { describeError } from "../../log/operator_error.ts";
 import type { Sink, Source, SourceStatus } from "../source.ts";
-import { readAccess } from "./access.ts";
+import { type Access, readAccess } from "./access.ts";
 import type { Connection } from "./connection.ts";
 import { Credentials } from "./credentials.ts";
 import { Dialer } from "./dialer.ts";
@@ -19,6 +19,7 @@ import { backoffMs, pause, TIMING, type Timing } from "./timing.ts";
 
 /** How many times a command that lists once calls a server that stays silent. */
 const ONE_LIST_ROUNDS = 3;
+const REMOTE_PLAIN_HTTP = /^http:\/\/(?!(localhost|127\.[\d.]+|\[::1\])([:/]|$))/;
 
 /** Throws an OperatorError of status 2 for a bad kubeconfig. Connects only once it is used. */
 export function openCluster(
@@ -53,12 +54,7 @@ class ClusterSource implements Source {
   }
 
   async watch(sink: Sink, signal: AbortSignal): Promise<void> {
-    if (this.#credentials.access.insecure) {
-      log.warn(
-        "insecure-skip-tls-verify is set, so anyone on the way to the API server can take the " +
-          "credentials and steer this node's traffic. Give a certificate-authority instead",
-      );
-    }
+    warnOfUnverifiedServers(this.#credentials.access);
     const { firstRetryMs, longestRetryMs } = this.#timing;
     this.#followers = this.#resources.map((resource, i, all) =>
       new Follower(resource, {
@@ -237,6 +233,21 @@ class ClusterSource implements Source {
     if (!this.#connected) return;
     this.#currentSince ??= performance.now();
     this.#log.connected(this.#server);
+  }
+}
+
+function warnOfUnverifiedServers({ insecure, servers }: Access): void {
+  if (insecure) {
+    log.warn(
+      "insecure-skip-tls-verify is set, so anyone on the way to the API server can take the " +
+        "credentials and steer this node's traffic. Give a certificate-authority instead",
+    );
+  }
+  for (const server of servers.filter((each) => REMOTE_PLAIN_HTTP.test(each))) {
+    log.warn(
+      `${server} is plain HTTP, so anyone on the way to it can steer this node's traffic. ` +
+        "Use https:// and a certificate-authority",
+    );
   }
 }
 
