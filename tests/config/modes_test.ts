@@ -39,6 +39,9 @@ Deno.test("NodePorts answer where kube-proxy's would, and on localhost when it i
     ["nftables", "primary, localhost", true, true, true, []],
     ["nftables", "localhost, 10.0.0.7/8", true, false, true, ["10.0.0.0/8"]],
     ["nftables", "0.0.0.0/0", true, false, false, every],
+    ["nftables", "all", true, false, false, every],
+    ["nftables", "all, localhost", true, false, true, every],
+    ["iptables", "all", true, false, true, every],
     ["", "", true, false, true, every],
     ["ipvs", "", true, false, true, every],
     ["iptables", "", false, false, false, every],
@@ -67,6 +70,36 @@ Deno.test("ranges that leave a family open, or loopback unserved, are pointed ou
   const args = ["--proxy-mode=nftables", "--nodeport-addresses=127.0.0.0/8"];
   assert.match(notes("info", ...args).join(), /no IPv6 range, so IPv6 NodePorts answer on every/);
   assert.match(notes("warn", ...args).join(), /List localhost instead/);
+});
+
+Deno.test("invalid segments are dropped where kube-proxy drops them", () => {
+  const drops = (...flags) => settings(...flags).rules.dropsInvalid;
+  assert.deepEqual([drops(), drops("--proxy-mode=iptables")], [true, true]);
+  assert.deepEqual(
+    [
+      drops("--proxy-mode=nftables"),
+      drops("--proxy-mode=ipvs"),
+      drops("--conntrack-tcp-be-liberal"),
+    ],
+    [false, false, false],
+  );
+});
+
+Deno.test("the gates that change a Service act, and the others are named", () => {
+  const rules = (gates, ...more) => settings(`--feature-gates=${gates}`, ...more).rules;
+  assert.equal(settings().rules.ignoresExternalIps, false);
+  assert.equal(rules("AllowServiceExternalIPs=false").ignoresExternalIps, true);
+  assert.equal(rules("AllBeta=false").ignoresNodeHints, true);
+  assert.equal(rules("AllBeta=false,PreferSameTrafficDistribution=true").ignoresNodeHints, false);
+  const loopback = ["--proxy-mode=nftables", "--nodeport-addresses=127.0.0.0/8"];
+  for (const on of [true, false]) {
+    const { nodePortAddresses } = rules(`KubeProxyNFTablesLocalhostNodePorts=${on}`, ...loopback);
+    assert.equal(nodePortAddresses.localhost, on);
+  }
+  assert.match(
+    notes("info", "--feature-gates=AllowServiceExternalIPs=false,WatchListClient=true").join("\n"),
+    /No effect among the feature gates: WatchListClient$/m,
+  );
 });
 
 Deno.test("pods are detected in each of the four ways", () => {

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { UnsuitableKernel } from "../../mod/agent/committer.ts";
+import { NftError } from "../../mod/kernel/libnftables.ts";
 import { kernelRules } from "../lab/mod.ts";
 import { service, slice } from "../rules/model.ts";
 import { nft, runNft, startCommitter } from "./own_kernel.ts";
@@ -61,6 +62,49 @@ Deno.test("a kernel that refuses everything keeps the last good rules", async ()
   await assert.rejects(rig.commit(), UnsuitableKernel);
   assert.deepEqual(await kernelRules("own"), before);
 });
+
+/** Fails with `message` while `left` is above zero, whatever is asked. */
+function failingAWhile(message) {
+  const fault = { left: 0 };
+  for (const verb of ["run", "check"]) {
+    fault[verb] = (all) =>
+      fault.left-- > 0 ? Promise.reject(new NftError(message)) : nft[verb](all);
+  }
+  return fault;
+}
+
+for (const message of ["Cannot allocate memory", "No buffer space available"]) {
+  Deno.test(`"${message}" costs no Service and no affinity, however long it lasts`, async () => {
+    const transactions = failingAWhile(`Could not process rule: ${message}`);
+    const objects = services(3, { affinitySeconds: 60 });
+    const rig = await startCommitter({ objects, transactions });
+    await rig.commit();
+    for (let failures = 1; failures < 16; failures++) {
+      transactions.left = failures;
+      let changes = [slice("s1", [`10.244.3.${failures}`])];
+      while (!await rig.commit(changes).catch(() => false)) changes = [];
+      transactions.left = 0;
+      assert.equal(rig.committer.hasRefusals, false, `After ${failures} failures`);
+      await rig.assertEqualsFullLoad();
+    }
+  });
+}
+
+for (const [what, pattern] of [["A Service", /10\.244\.6\.66/], ["Affinity", /@affinity/]]) {
+  Deno.test(`${what} comes back unchanged once the kernel takes it`, async () => {
+    let isCursed = true;
+    const transactions = failingOn({ test: (text) => isCursed && pattern.test(text) });
+    const objects = [...services(3, { affinitySeconds: 60 }), slice("s1", [CURSED])];
+    const rig = await startCommitter({ objects, transactions });
+    await rig.commit();
+    assert.deepEqual([rig.committer.hasRefusals, await rig.committer.reconsider()], [true, false]);
+    isCursed = false;
+    assert.equal(await rig.committer.reconsider(), true);
+    await rig.commit();
+    assert.equal(rig.committer.hasRefusals, false);
+    await rig.assertEqualsFullLoad();
+  });
+}
 
 const KEY = "ipv4_addr . inet_proto . inet_service";
 const STRANGE_TABLES = {

@@ -103,3 +103,33 @@ Deno.test("a UDP flow stays with a terminating endpoint until it is gone", async
   await lab.apply(web(["b1"]));
   await until(flows.answers, ["b1"]);
 });
+
+Deno.test("a UDP flow ends when its node address stops serving NodePorts", async () => {
+  await using lab = await startLab(web(["a1"]));
+  using flows = openFlows(lab, [["ext", "node-a", undefined, { port: NODE_PORT }]]);
+  assert.deepEqual(await flows.answers(), ["a1"]);
+  lab.agent.writeConfig({ nodePortAddresses: ["192.0.2.0/24", "2001:db8::/64"] });
+  await until(flows.answers, ["refused"]);
+});
+
+Deno.test("a TCP client with one source port is translated once its Service comes", async () => {
+  await using lab = await startLab(service("other", { endpoints: ["a2"] }));
+  const attempt = (family) =>
+    lab.connect("a3", EXTERNAL, { family, sourcePort: 5060, timeoutMs: 100 });
+  using established = lab.open("a3", "other");
+  assert.equal(await established.who(), "a2");
+  for (const family of FAMILIES) assert.equal(await attempt(family), "timeout");
+  await lab.apply(web(["a1"]), service("other", { endpoints: ["b1"] }));
+  for (const family of FAMILIES) await until(() => attempt(family), "a1");
+  assert.equal(await established.who(), "a2");
+});
+
+Deno.test("an SCTP client with one source port leaves a removed pod that never answered", async () => {
+  const signal = (host) => web([host], { protocols: ["SCTP"] });
+  await using lab = await startLab(signal("a1"));
+  const attempt = (family) =>
+    lab.connect("a3", "web", { family, protocol: "sctp", sourcePort: 2905 });
+  for (const family of FAMILIES) assert.equal(await attempt(family), "a1");
+  await lab.apply(signal("b1"));
+  for (const family of FAMILIES) await until(() => attempt(family), "b1");
+});

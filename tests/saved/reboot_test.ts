@@ -1,25 +1,12 @@
 import assert from "node:assert/strict";
-import { readSavedState } from "../../mod/sources/saved/read_state.ts";
-import { address, FAMILIES, service, sharedApiServer, startLab, until } from "../lab/mod.ts";
+import { makeAuthority } from "../cluster/harness.ts";
+import { service, sharedApiServer, startLab, until } from "../lab/mod.ts";
+import { anotherBoot, isSaved } from "./reboot.ts";
 
 const api = await sharedApiServer();
 
 const web = (...endpoints) => service("web", { endpoints, nodePort: 30080 });
 const reaches = (lab, hosts, options) => until(() => lab.reached("a3", "web", options), hosts);
-
-function isSaved(lab, host) {
-  const settings = { directory: lab.agent.stateDirectory, maxAgeMs: 0 };
-  const saved = () => JSON.stringify(readSavedState(settings, { node: "node-a" })?.objects);
-  return until(() => FAMILIES.every((family) => saved().includes(`"${address(host, family)}"`)));
-}
-
-/** A wrapper under which the agent sees another boot id. */
-function anotherBoot(lab) {
-  const file = `${lab.directory}/boot_id`;
-  Deno.writeTextFileSync(file, `${crypto.randomUUID()}\n`);
-  const script = `mount --bind ${file} /proc/sys/kernel/random/boot_id; exec "$@"`;
-  return ["unshare", "--mount", "sh", "-ec", script, "sh"];
-}
 
 Deno.test("after a reboot offline, all but this node's pods are served until the cluster answers", async () => {
   await using lab = await startLab(web("a1", "b1", "node-a"), { api });
@@ -86,6 +73,33 @@ Deno.test("state that is damaged, another node's or too old is never served", as
   api.thaw();
   await reaches(lab, ["b1"]);
   await isSaved(lab, "b1");
+});
+
+Deno.test("an authority that is not there yet is no mismatch, and another's is one when it comes", async () => {
+  await using lab = await startLab(web("b1"), { api });
+  await isSaved(lab, "b1");
+  const late = `${lab.directory}/late.crt`;
+  const kubeconfig = api.writeKubeconfig("late", { cluster: { "certificate-authority": late } });
+  const startWithoutAuthority = async () => {
+    await lab.reboot();
+    await lab.agent.start({ flags: ["--kubeconfig", kubeconfig], wait: false });
+    await reaches(lab, ["b1"]);
+    assert.doesNotMatch(lab.agent.log(), /set aside/);
+  };
+
+  await startWithoutAuthority();
+  Deno.copyFileSync(api.caFile, late);
+  await lab.settle(web("b1", "b2"));
+  await isSaved(lab, "b2");
+  await lab.settle(web("b1"));
+  await lab.agent.stop();
+  assert.doesNotMatch(lab.agent.log(), /set aside/);
+
+  Deno.removeSync(late);
+  await startWithoutAuthority();
+  Deno.copyFileSync(await makeAuthority(lab.directory, "other"), late);
+  await until(() => lab.agent.log(), /set aside.*another cluster|another cluster.*set aside/);
+  await reaches(lab, ["timeout"], { timeoutMs: 100 });
 });
 
 Deno.test("a read-only disk is a warning, and changes still reach the kernel", async () => {

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { FAMILIES, node, service, startLab, until } from "../lab/mod.ts";
+import { FAMILIES, node, service, sleep, startLab, until } from "../lab/mod.ts";
 
 const LOOPBACKS = ["127.0.0.1", "::1"];
 const LOCALHOST = { nodePortAddresses: ["primary", "localhost"] };
@@ -76,4 +76,31 @@ Deno.test("other hosts see the node's health, and only the node sees its metrics
 
   await lab.remove("web");
   await until(healthCheck, [0, null]);
+});
+
+Deno.test("of many reloads, some during the start, the last is what serves and /configz shows", async () => {
+  await using lab = await startLab([], { start: false });
+  const folderWith = (host) => {
+    const folder = Deno.makeTempDirSync({ dir: lab.directory });
+    const list = { apiVersion: "v1", kind: "List", items: service("web", { endpoints: [host] }) };
+    Deno.writeTextFileSync(`${folder}/web.json`, JSON.stringify(list));
+    return folder;
+  };
+  const use = (host) => ({ edgeproxy: { manifests: folderWith(host) } });
+  await lab.agent.start({
+    args: ["--config", lab.agent.configFile, "--hostname-override=node-a"],
+    config: use("a1"),
+    wait: false,
+  });
+  await until(() => lab.agent.health("/livez"), Boolean, { everyMs: 1 });
+  for (const host of ["a2", "b1", "a1", "a2", "b1", "b2"]) {
+    lab.agent.writeConfig({ ...use(host), nftables: { masqueradeAll: true } });
+    lab.agent.signal("SIGHUP");
+    await sleep(15);
+  }
+  await until(() => lab.reached("a3", "web"), ["b2"]);
+  const { body } = await lab.get("node-a", "127.0.0.1", 10249, "/configz");
+  assert.equal(JSON.parse(body)["kubeproxy.config.k8s.io"].nftables.masqueradeAll, true);
+  await lab.agent.stop();
+  assert.match(Deno.readTextFileSync(`${lab.agent.stateDirectory}/state`), /10\.244\.2\.12/);
 });

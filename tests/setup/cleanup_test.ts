@@ -121,3 +121,46 @@ Deno.test("for IPVS, cleanup --kube-proxy prints the commands and runs none", as
   assert.match(await lab.sh("node-a", "ip link"), /kube-ipvs0/);
   assert.equal(await lab.sh("node-a", "nft list tables; cat /proc/net/ip_tables_names"), "");
 });
+
+for (const [mode, backEnd] of [["nftables"], ["iptables", "nft"], ["iptables", "legacy"]]) {
+  const name = [mode, backEnd].filter(Boolean).join("-");
+  Deno.test(`cleanup --kube-proxy keeps the only rules that work (${name}), unless forced`, async () => {
+    await using lab = await startLab([service("web", { endpoints: ["a1"] })], { start: false });
+    const dnat = "-A KUBE-SEP-IT2ZTR26TO4XFPTO -j DNAT --to-destination 10.244.1.11\nCOMMIT";
+    await (backEnd
+      ? lab.sh("node-a", `iptables-${backEnd}-restore -n`, {
+        stdin: KUBE_PROXY_RULES.replace("COMMIT", dnat),
+      })
+      : lab.sh("node-a", "nft 'add table ip kube-proxy; add chain ip kube-proxy service-X-web'"));
+    const rules = () =>
+      lab.sh("node-a", backEnd ? `iptables-${backEnd} -t nat -S` : "nft list tables");
+    const before = await rules();
+    const refuses = async (...flags) => {
+      const { code, output } = await lab.agent.run(["cleanup", "--kube-proxy", ...flags]);
+      assert.deepEqual([code, await rules()], [1, before]);
+      assert.match(output.replace(/\s+/g, " "), /serves no IPv4 Service on this node yet.*--force/);
+    };
+    await refuses();
+    await lab.agent.start({ args: ["--master=https://127.0.0.1:1"], wait: false });
+    await until(() => lab.agent.health("/livez"), 200);
+    await refuses();
+    await refuses("--dry-run");
+
+    const plan = await mustRun(lab, ["cleanup", "--kube-proxy", "--force", "--dry-run"]);
+    assert.match(plan, /Remove/);
+    assert.equal(await rules(), before);
+    await mustRun(lab, ["cleanup", "--kube-proxy", "--force"]);
+    assert.doesNotMatch(await rules(), /KUBE-S|kube-proxy/);
+  });
+}
+
+Deno.test("cleanup --dry-run names edgeproxy's own things, and leaves them", async () => {
+  await using lab = await startLab([service("web", { endpoints: ["a1"] })]);
+  await lab.agent.stop();
+  const files = namesIn(lab.agent.stateDirectory);
+  assert.match(await mustRun(lab, ["cleanup", "--dry-run"]), /edgeproxy[^]*state/);
+  assert.deepEqual([await lab.connect("a2", "web"), namesIn(lab.agent.stateDirectory)], [
+    "a1",
+    files,
+  ]);
+});

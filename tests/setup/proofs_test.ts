@@ -7,7 +7,7 @@ import { said } from "./stand_in.ts";
 requireIsolation();
 
 /** The real kernel, except that it refuses the commands that match, as one without them does. */
-async function proveWithout(missing, families, needed = families) {
+async function proveWithout(missing, families, needed = families, counters = false) {
   const nft = Libnftables.open();
   let checks = 0;
   const check = (commands) => {
@@ -18,7 +18,12 @@ async function proveWithout(missing, families, needed = families) {
     return Promise.reject(new Error("Could not process rule: No such file or directory"));
   };
   try {
-    const proof = await proveFeatures({ check }, families, (family) => needed.includes(family));
+    const proof = await proveFeatures(
+      { check },
+      families,
+      (family) => needed.includes(family),
+      counters,
+    );
     return { ...proof, checks };
   } finally {
     nft.close();
@@ -38,6 +43,13 @@ Deno.test("each missing feature is named with its module and kernel option", asy
     "nft_numgen (CONFIG_NFT_NUMGEN)",
     "nft_fib_ipv6 (CONFIG_NFT_FIB_IPV6)",
   ]);
+});
+
+Deno.test("counters are asked of the kernel only when they are on", async () => {
+  const errors = async (counters) =>
+    said((await proveWithout(/counter/, ["ip"], ["ip"], counters)).findings, "error");
+  assert.equal(await errors(false), "");
+  assert.match(await errors(true), /nft_counter/);
 });
 
 Deno.test("a family without nftables is an error only where pods use it", async () => {

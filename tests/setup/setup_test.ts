@@ -51,6 +51,14 @@ Deno.test("a small machine gets conntrack.min, and a higher limit is never lower
   assert.equal(node.read(`${CONNTRACK}max`), "2000000");
 });
 
+Deno.test("a large machine's conntrack limit is capped as kube-proxy's is, but not below the minimum", async () => {
+  using node = new StandIn({ "sys/devices/system/cpu/online": "0-127" });
+  await setUp(node);
+  assert.equal(node.read(`${CONNTRACK}max`), "1048576");
+  await setUp(node, ["--conntrack-min=2000000"]);
+  assert.equal(node.read(`${CONNTRACK}max`), "2000000");
+});
+
 Deno.test("zero leaves the kernel's conntrack values", async () => {
   using node = new StandIn({ [IP_FORWARD]: 1, [`${CONNTRACK}tcp_be_liberal`]: 1 });
   const before = node.snapshot();

@@ -1,0 +1,17 @@
+/** Taking the lab's node through a reboot. */
+import { readSavedState } from "../../mod/sources/saved/read_state.ts";
+import { address, FAMILIES, until } from "../lab/mod.ts";
+
+export function isSaved(lab, host) {
+  const settings = { directory: lab.agent.stateDirectory, maxAgeMs: 0 };
+  const saved = () => JSON.stringify(readSavedState(settings, { node: "node-a" })?.objects);
+  return until(() => FAMILIES.every((family) => saved().includes(`"${address(host, family)}"`)));
+}
+
+/** A wrapper under which the agent sees another boot id. */
+export function anotherBoot(lab) {
+  const file = `${lab.directory}/boot_id`;
+  Deno.writeTextFileSync(file, `${crypto.randomUUID()}\n`);
+  const script = `mount --bind ${file} /proc/sys/kernel/random/boot_id; exec "$@"`;
+  return ["unshare", "--mount", "sh", "-ec", script, "sh"];
+}
