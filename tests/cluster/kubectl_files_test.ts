@@ -41,7 +41,6 @@ const FORMS = {
   "yes for true": trusting("insecure-skip-tls-verify: yes"),
   "off for false": trusting(`insecure-skip-tls-verify: off, ${authority}`),
   "a merge key": `base: &base { ${authority} }\n${kubeconfig(`<<: *base, server: "${api.url}"`)}`,
-  "a server with no scheme": kubeconfig(`server: "${new URL(api.url).host}", ${authority}`),
   "a block that is no certificate": trusting(`certificate-authority: ${bundleWith("AAAA")}`),
   "a block that is not base64": trusting(`certificate-authority: ${bundleWith("!? no")}`),
   "a bad block in its data": trusting(
@@ -58,4 +57,9 @@ for (const [what, text] of Object.entries(FORMS)) {
 Deno.test("a server with no scheme, and no word of TLS, is plain HTTP as for kubectl", async () => {
   using mock = startMock();
   assert.deepEqual(await bothList(kubeconfig(`server: "${new URL(mock.url).host}"`)), []);
+});
+
+Deno.test("beside an authority it is HTTPS, although kubectl would drop the authority", async () => {
+  const path = file(kubeconfig(`server: "${new URL(api.url).host}", ${authority}`));
+  assert.ok((await listOnce(path)).some(({ key }) => key === "default/kubernetes"));
 });

@@ -8,6 +8,8 @@ import { hostOf, portOf, proxyFor } from "./proxy_choice.ts";
 import { pause, type Timing } from "./timing.ts";
 
 const SLOWEST_GREETING_MS = 60_000;
+/** How much later than the quickest of a name's addresses another may answer. */
+const SPREAD_MS = 500;
 
 interface Attempt {
   readonly connection: Connection;
@@ -83,24 +85,29 @@ export class Dialer {
 }
 
 /**
- * Deno's client gives a name's first address the kernel's two minutes before it tries the next.
- * `Deno.connect` races them, so it tells whether another is needed.
+ * Deno's client gives each of a name's addresses the kernel's two minutes before it tries the next,
+ * in an order that `lookup` does not keep. So where any is silent, one that answers is chosen.
  */
 export async function chooseAddress(connection: Connection, { proxyUrl }: Access): Promise<void> {
   const server = new URL(connection.server);
   const firstHop = proxyFor(server, proxyUrl) ?? server;
-  const hostname = hostOf(firstHop);
-  if (parseAddress(hostname)) return;
+  if (parseAddress(hostOf(firstHop))) return;
+  const done = new AbortController();
+  const signal = AbortSignal.any([connection.signal, done.signal]);
   try {
     const { lookup } = await import("node:dns/promises");
-    const [first, another] = await lookup(hostname, { all: true });
-    if (!another) return;
-    const { signal } = connection;
-    const winner = await Deno.connect({ hostname, port: portOf(firstHop), signal });
-    const address = winner.remoteAddr.hostname;
-    winner.close();
-    if (address !== first.address) connection.address = address;
+    const addresses = await lookup(hostOf(firstHop), { all: true });
+    if (addresses.length < 2) return;
+    const calls = addresses.map(async ({ address }) => {
+      (await Deno.connect({ hostname: address, port: portOf(firstHop), signal })).close();
+      return address;
+    });
+    const quickest = await Promise.any(calls);
+    const allAnswered = await Promise.race([Promise.allSettled(calls), pause(SPREAD_MS, signal)]);
+    if (!allAnswered) connection.address = quickest;
   } catch {
     // The request meets the same fault, and names it.
+  } finally {
+    done.abort();
   }
 }
