@@ -93,12 +93,8 @@ function destinationOf({ client, to, family, index }, services) {
 
 /** Every answer that the trace allows, as `who` or `address:port`, with the source to be seen. */
 function predictions(trace, connection) {
-  const { client, protocol, to, family } = connection;
-  if (trace.outcome === "refused") return new Map([["refused"]]);
-  if (trace.outcome === "dropped") {
-    // The kernel tells a local sender of datagrams that it dropped one.
-    return new Map([[client === "node-a" && protocol === "udp" ? "refused" : "timeout"]]);
-  }
+  const { to, family } = connection;
+  if (["refused", "dropped"].includes(trace.outcome)) return new Map([[trace.outcome]]);
   if (trace.outcome === "untouched") {
     return new Map([to === "pod" ? [`${address("a2", family)}:8080`, trace.source] : ["refused"]]);
   }
@@ -119,7 +115,9 @@ async function check(lab, connection, services, seen) {
   const send = async (trace) => {
     const allowed = predictions(trace, connection);
     const timeoutMs = allowed.has("timeout") ? allowed.size > 1 ? 300 : 100 : 5000;
-    const got = await lab.probe(client, ip, { port, protocol, timeoutMs });
+    const got = allowed.has("dropped")
+      ? { who: await lab.fate(client, ip, { port, protocol }) }
+      : await lab.probe(client, ip, { port, protocol, timeoutMs });
     const end = got.address ? `${got.address}:${got.port}` : got.who;
     const story = `${JSON.stringify(got)}, but ${JSON.stringify(trace, null, 1)}`;
     assert.ok(allowed.has(end), story);

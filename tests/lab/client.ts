@@ -7,7 +7,7 @@ const heldPorts = new Set();
 let portsTaken = 0;
 
 /** Ports in turn: with random ones, a new flow now and then inherits an old conntrack entry. */
-function freshPort() {
+export function freshPort() {
   const port = 11_000 + portsTaken++ % 19_000;
   return heldPorts.has(port) ? freshPort() : port;
 }

@@ -1,11 +1,12 @@
 import { Agent } from "./agent.ts";
-import { Flow, httpGet } from "./client.ts";
+import { Flow, freshPort, httpGet } from "./client.ts";
 import { serveEcho } from "./echo.ts";
 import { clusterIp, keyOf, node, service, serviceCidr } from "./objects.ts";
 import { probeSctp } from "./sctp.ts";
 import { must, run, writeAtomically } from "./shell.ts";
 import { familyOf } from "./socket.ts";
 import { address, buildNetwork, enter, FAMILIES, HOSTS, ipBatch, nodeOf } from "./topology.ts";
+import { traceFate } from "./trace.ts";
 import { sleep, until } from "./until.ts";
 
 const ECHO_PORTS = [8080, 8081];
@@ -118,6 +119,17 @@ class Lab {
   /** The name of the host that answered, or "refused", "timeout" or "unreachable". */
   async connect(from, target, options) {
     return (await this.probe(from, target, options)).who;
+  }
+
+  /**
+   * What node-a did with a connection's first packet: "dropped" or "refused" by edgeproxy's rules,
+   * either of those "by table NAME", "delivered" to the node or "sent on". After `withinMs` it is
+   * "lost" in the node, or "unseen" by it. Other options are as for `probe`, less `sourcePort`.
+   */
+  fate(from, target, { withinMs = 10_000, ...options } = {}) {
+    if (options.sourcePort) throw new Error("A traced packet needs a source port of its own");
+    const flow = { protocol: "tcp", port: 80, ...options, sourcePort: freshPort(), timeoutMs: 1 };
+    return traceFate("node-a", flow, () => this.probe(from, target, flow), withinMs);
   }
 
   /** How many of `count` connections each host answered. */

@@ -33,10 +33,8 @@ async function checkPath(lab, [from, target, want, { seenAs, ...given } = {}], p
   const options = { ...given, ...path, source: given.source?.[path.family] };
   const what = `${from} to ${JSON.stringify(target)} ${JSON.stringify(options)}`;
   if (want === "dropped") {
-    const who = await lab.connect(from, target, { ...options, timeoutMs: 120 });
-    // The node's own sender is told that its datagram was stopped.
-    const told = from === "node-a" && path.protocol !== "tcp" && who === "refused";
-    return assert.ok(who === "timeout" || told, `${what}: wanted no answer, got ${who}`);
+    const fate = await lab.fate(from, target, options);
+    return assert.ok(fate === "dropped", `${what}: wanted dropped, got ${fate}`);
   }
   const wanted = want.split(" ");
   const unseen = new Set(wanted);
@@ -55,6 +53,7 @@ async function checkPath(lab, [from, target, want, { seenAs, ...given } = {}], p
 /**
  * Each row is `[from, target, want, options]`, tried at once in both families over TCP and UDP.
  * `want` is "refused", "dropped", or all the hosts that answer. `seenAs` is the source they see.
+ * "Dropped" means by edgeproxy's rules, as the kernel's trace shows.
  */
 export async function expectPackets(lab, rows, scope = {}) {
   const results = await Promise.allSettled(

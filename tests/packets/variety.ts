@@ -45,7 +45,8 @@ export async function commitsDuring(lab, action) {
     await sees("before");
     await action();
     await sees("after");
-    return Deno.readTextFileSync(file).split(/^# new generation.*/m)
+    // The monitor also prints the trace of packets that should be dropped.
+    return Deno.readTextFileSync(file).replace(/^trace id .*/gm, "").split(/^# new generation.*/m)
       .filter((changes) => /ip6? edgeproxy\s/.test(changes));
   } finally {
     monitor.kill();
