@@ -1,6 +1,7 @@
 import { service } from "../lab/mod.ts";
 
 const SERVICES = 24;
+const OBJECTS_A_SERVICE = 3;
 const SIZES = [0, 1, 1, 2, 2, 3, 3, 5, 8, 9, 40, 140];
 
 /** The same choices for the same seed, from a linear congruential generator's high bits. */
@@ -45,24 +46,35 @@ function randomSpec({ below, pick, oneIn }, n) {
 
 /** Makes, changes and deletes Services and their slices. */
 export function churner(lab, random) {
-  const specs = new Map();
+  const living = new Map();
+  let [born, written] = [0, 0];
+  const remove = (names) => {
+    written += names.length * OBJECTS_A_SERVICE;
+    return lab.remove(names);
+  };
   return {
+    /** How many objects have been written or deleted. */
+    changesSoFar: () => written,
     async change() {
       const n = random.below(SERVICES);
-      const name = `churn-${n}`;
-      if (specs.has(name) && random.oneIn(8)) {
-        specs.delete(name);
-        return await lab.remove(name);
+      const old = living.get(n);
+      if (old && random.oneIn(8)) {
+        living.delete(n);
+        return await remove([old.name]);
       }
-      const reshaped = !specs.has(name) || random.oneIn(4);
-      if (reshaped) specs.set(name, randomSpec(random, n));
-      const objects = service(name, { ...specs.get(name), endpoints: randomEndpoints(random) });
+      // No name or cluster IP returns, so that whatever is kept for each ever seen shows as growth.
+      const name = old?.name ?? `churn-${born++}`;
+      const reshaped = !old || random.oneIn(4);
+      const spec = reshaped ? randomSpec(random, n) : old.spec;
+      living.set(n, { name, spec });
+      const objects = service(name, { ...spec, endpoints: randomEndpoints(random) });
       const changed = reshaped ? objects : objects.slice(1);
+      written += changed.length;
       await lab.apply(random.oneIn(2) ? changed : changed.toReversed());
     },
     async clear() {
-      await lab.remove([...specs.keys()]);
-      specs.clear();
+      await remove([...living.values()].map(({ name }) => name));
+      living.clear();
     },
   };
 }
