@@ -1,8 +1,9 @@
 /*
- * The image's libnftables shares the kernel's ruleset with the host's, of any version. 1.1.3 puts a
- * "typeof" note on sets, even those of plain types, and 1.0.6 crashes on reading one. So an old
- * library in the image would die of a new host's sets, and a new one would kill an old host's nft
- * and firewall. The image has the new one, and this drops the notes, which the kernel ignores.
+ * The image's libnftables shares the kernel's ruleset with the host's, of any version. From 1.1.2
+ * it puts a "typeof" note on sets, even those of plain types, on which those up to 1.1.1 crash. So
+ * an old library in the image would die of a new host's sets, and a new one would kill an old
+ * host's nft and firewall. The image has the new one, and this drops the notes, which the kernel
+ * ignores.
  */
 #include <dlfcn.h>
 #include <string.h>

@@ -124,6 +124,10 @@ Deno.test("settings with no effect are named once", () => {
   ]);
 });
 
+Deno.test("configSyncPeriod takes any duration, as a way to say never", () => {
+  assert.equal(settings("--config-sync-period=8760h").cluster.auditPeriodMs, 8760 * 3_600_000);
+});
+
 Deno.test("durations are Go's", () => {
   const cases = {
     "0": 0,

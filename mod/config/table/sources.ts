@@ -1,6 +1,6 @@
 /** Where Services come from, which node this is, and what holds while the cluster is away. */
 import { address, serverUrl } from "../network_types.ts";
-import { boolean, duration, listOf, period, text } from "../value_types.ts";
+import { boolean, duration, listOf, text } from "../value_types.ts";
 import { setting } from "./setting.ts";
 
 export const SOURCE_SETTINGS = {
@@ -37,7 +37,7 @@ export const SOURCE_SETTINGS = {
   configSyncPeriod: setting({
     flag: "config-sync-period",
     field: "configSyncPeriod",
-    type: period,
+    type: duration,
     default: 900_000,
     zeroIsDefault: true,
     help: "After a reconnection the cluster is listed again, in case it was restored from a " +

@@ -50,6 +50,7 @@ export const TRAFFIC_SETTINGS = {
     field: "featureGates",
     type: switches,
     default: {},
+    defaultText: "kube-proxy's",
     help: "AllowServiceExternalIPs, PreferSameTrafficDistribution and " +
       "KubeProxyNFTablesLocalhostNodePorts act as in kube-proxy. Other gates have no effect.",
   }),
