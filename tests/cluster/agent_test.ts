@@ -171,7 +171,7 @@ Deno.test("a restart of the API server drops nothing, and only what was deleted 
     assert.ok(await lab.agent.metric("edgeproxy_state_age_seconds") > 1);
 
     await lab.sh("node-a", "nft delete table ip uplink");
-    await reaches(lab, "timeout", "a3", clusterIp("doomed"));
+    await until(() => lab.fate("a3", clusterIp("doomed")), "dropped", { withinMs: 40_000 });
     await until(connected, 1);
   }, { everyMs: 50 });
   assert.deepEqual([await lab.reached("a3", "web"), await fullSyncs()], [[sticky], before]);

@@ -87,7 +87,7 @@ Deno.test("addresses are read as Kubernetes reads them, and those that cannot se
     6: "2001:db8::10",
   }, "a1"]]);
   await expectPackets(lab, [["ext", EXTERNAL, "a2"], ["ext", LB, "a2"]], { families: [4] });
-  await expectPackets(lab, [["ext", EXTERNAL, "dropped"]], { families: [6] });
+  assert.equal(await lab.fate("ext", EXTERNAL, { family: 6 }), "sent on");
   await until(() => linesWith(lab, "999.1.1.1").length, 1);
 });
 

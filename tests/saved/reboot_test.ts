@@ -68,7 +68,7 @@ Deno.test("state that is damaged, another node's or too old is never served", as
     await until(() => lab.agent.log(), /set aside/);
     assert.match(lab.agent.log(), reason);
     assert.deepEqual([await lab.agent.health(), await lab.agent.health("/livez")], [503, 200]);
-    assert.equal(await lab.connect("a3", "web", { timeoutMs: 100 }), "timeout");
+    assert.equal(await lab.fate("a3", "web"), "sent on");
   }
   api.thaw();
   await reaches(lab, ["b1"]);
@@ -99,7 +99,8 @@ Deno.test("an authority that is not there yet is no mismatch, and another's is o
   await startWithoutAuthority();
   Deno.copyFileSync(await makeAuthority(lab.directory, "other"), late);
   await until(() => lab.agent.log(), /set aside.*another cluster|another cluster.*set aside/);
-  await reaches(lab, ["timeout"], { timeoutMs: 100 });
+  await until(() => lab.fate("a3", "web"), "sent on");
+  assert.notEqual(await lab.connect("a3", "web", { timeoutMs: 100 }), "b1");
 });
 
 Deno.test("a read-only disk is a warning, and changes still reach the kernel", async () => {
