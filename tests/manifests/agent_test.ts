@@ -36,6 +36,6 @@ Deno.test("a manifest that breaks costs no connection, even across a restart", a
   await lab.agent.start();
   await reaches("web", "b1");
   Deno.removeSync(`${lab.manifests}/web.yaml`);
-  await reaches("web", "timeout");
+  await until(() => lab.fate("a3", "web"), "dropped");
   assert.equal(await lab.connect("a3", "other"), "b2");
 });

@@ -22,9 +22,8 @@ Deno.test("when the tunnel goes, no other interface gets its NodePorts, and that
   await using lab = await labWithTunnel();
   assert.equal(await at(lab, PUBLIC), "refused");
   await lab.sh("node-a", "ip link del wg0");
-  await lab.settle();
-  assert.equal(await at(lab, PUBLIC), "refused");
   await until(() => lab.agent.log(), /No primary address serves IPv4 NodePorts.*gone from wg0/);
+  assert.equal(await at(lab, PUBLIC), "refused");
 
   await lab.sh("node-a", tunnelWith(NEXT_LEASE));
   await until(() => at(lab, NEXT_LEASE), "b1");

@@ -127,6 +127,9 @@ Deno.test("a TCP client with one source port is translated once its Service come
 Deno.test("an SCTP client with one source port leaves a removed pod that never answered", async () => {
   const signal = (host) => web([host], { protocols: ["SCTP"] });
   await using lab = await startLab(signal("a1"));
+  // Or the entry would run out by itself while the test waits.
+  const timeout = "net.netfilter.nf_conntrack_sctp_timeout";
+  await lab.sh("node-a", `sysctl -w ${timeout}_closed=600 ${timeout}_cookie_wait=600`);
   const attempt = (family) =>
     lab.connect("a3", "web", { family, protocol: "sctp", sourcePort: 2905 });
   for (const family of FAMILIES) assert.equal(await attempt(family), "a1");
