@@ -90,6 +90,31 @@ for (const message of ["Cannot allocate memory", "No buffer space available"]) {
   });
 }
 
+/** Fails every write, until and with the dry run that `checksLeft` counts down to. */
+function failingInTheSearch() {
+  const fail = () => Promise.reject(new NftError("Could not process rule: Cannot allocate memory"));
+  const fault = {
+    checksLeft: 0,
+    run: (all) => fault.checksLeft > 0 ? fail() : nft.run(all),
+    check: (all) => --fault.checksLeft === 0 ? fail() : nft.check(all),
+  };
+  return fault;
+}
+
+for (const [what, checks] of [["affinity", 2], ["a Service", 3]]) {
+  Deno.test(`a shortage that strikes the dry run of ${what} is not held against it`, async () => {
+    const transactions = failingInTheSearch();
+    const objects = services(3, { affinitySeconds: 60 });
+    const rig = await startCommitter({ objects, transactions });
+    await rig.commit();
+    transactions.checksLeft = checks;
+    let changes = [slice("s1", ["10.244.3.1"])];
+    while (!await rig.commit(changes).catch(() => false)) changes = [];
+    assert.ok(transactions.checksLeft <= 0);
+    await rig.assertEqualsFullLoad();
+  });
+}
+
 for (const [what, pattern] of [["A Service", /10\.244\.6\.66/], ["Affinity", /@affinity/]]) {
   Deno.test(`${what} comes back unchanged once the kernel takes it`, async () => {
     let isCursed = true;
