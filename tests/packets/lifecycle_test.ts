@@ -72,8 +72,8 @@ Deno.test("nothing is removed while the first list has not come", async () => {
       apiVersion: "v1",
       kind: "Config",
       "current-context": "silent",
-      clusters: [{ name: "silent", cluster: { server: `https://${address("node-b")}:6443` } }],
-      users: [{ name: "silent", user: { token: "unused" } }],
+      clusters: [{ name: "silent", cluster: { server: `http://${address("node-b")}:6443` } }],
+      users: [{ name: "silent", user: {} }],
       contexts: [{ name: "silent", context: { cluster: "silent", user: "silent" } }],
     }),
   );

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { node, service, sharedApiServer, startLab, until } from "../lab/mod.ts";
 import { anotherBoot, isSaved } from "../saved/reboot.ts";
-import { NODE_PORT } from "./expect.ts";
+import { NODE_PORT } from "../packets/expect.ts";
 
 const api = await sharedApiServer();
 const [OWN, NEXT_LEASE, PUBLIC] = ["10.99.0.1", "10.99.0.2", "node-a"];
