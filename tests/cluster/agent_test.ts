@@ -67,10 +67,16 @@ Deno.test("the runtime's own authorities are not trusted beside the kubeconfig's
   await using lab = await startLab([], { api, start: false });
   const cluster = { "certificate-authority": await makeAuthority(api.directory, "other") };
   const flags = ["--kubeconfig", api.writeKubeconfig("other", { cluster })];
-  const env = { DENO_TLS_CA_STORE: "system", SSL_CERT_FILE: api.caFile };
-  const { code, stderr } = await lab.agent.run(["render", ...lab.agent.args, ...flags], { env });
-  assert.equal(code, 1);
-  assert.match(stderr, /certificate .* is not trusted/);
+  const environments = [
+    { DENO_TLS_CA_STORE: "system", SSL_CERT_FILE: api.caFile },
+    { DENO_CERT: api.caFile },
+    { NODE_EXTRA_CA_CERTS: api.caFile },
+  ];
+  for (const env of environments) {
+    const { code, stderr } = await lab.agent.run(["render", ...lab.agent.args, ...flags], { env });
+    assert.equal(code, 1, Object.keys(env)[0]);
+    assert.match(stderr, /certificate .* is not trusted/);
+  }
 });
 
 Deno.test("a bad kubeconfig ends the agent with status 2 before any rule is made", async () => {

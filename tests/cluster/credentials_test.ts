@@ -153,6 +153,16 @@ Deno.test("a plugin runs once, with its arguments, its environment and the clust
   assert.equal(spec.cluster["certificate-authority-data"], base64Of(api.caFile));
 });
 
+Deno.test("a plugin gets the extra authorities that the agent itself does without", async () => {
+  await withEnvironment({ NODE_EXTRA_CA_CERTS: api.caFile }, async () => {
+    await assertLists(kubeconfig({}));
+    const user = plugin("extra", { token: api.tokens.proxy });
+    write("extra", '#!/bin/sh\necho "$NODE_EXTRA_CA_CERTS" >> "$0.runs"; cat "$0.json"\n');
+    await assertLists(kubeconfig({ user }));
+  });
+  assert.deepEqual(runsOf("extra"), [api.caFile]);
+});
+
 Deno.test("a plugin runs again when its answer expires, or is refused", async () => {
   await using cluster = follow(kubeconfig({ user: plugin("again", { token: "revoked" }) }));
   await cluster.fails(/401/);

@@ -2,6 +2,7 @@
 import { readTextFile } from "../../config/text_file.ts";
 import { LinkError } from "./failure.ts";
 import { isCa, isInDate, isSelfIssued, isVersion1, pemBlocks } from "./pem.ts";
+import { emptyRuntimeTrust } from "./runtime_trust.ts";
 
 const SYSTEM_BUNDLES = [
   "/etc/ssl/certs/ca-certificates.crt",
@@ -44,9 +45,9 @@ export function isWellFormed(...certificates: string[]): boolean {
   }
 }
 
-/** Trusts `caCerts` alone: Deno would trust the public authorities beside them. */
+/** Trusts `caCerts` alone. */
 export function httpClient(options: Deno.CreateHttpClientOptions): Deno.HttpClient {
-  if (Deno.env.get("DENO_TLS_CA_STORE") !== "") Deno.env.set("DENO_TLS_CA_STORE", "");
+  emptyRuntimeTrust();
   return Deno.createHttpClient(options);
 }
 

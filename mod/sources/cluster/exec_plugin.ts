@@ -3,6 +3,7 @@ import * as z from "zod/mini";
 import type { ExecPlugin } from "./access.ts";
 import { usableToken } from "./credentials.ts";
 import { causeOf, LinkError } from "./failure.ts";
+import { withheldVariables } from "./runtime_trust.ts";
 
 const TIME_LIMIT_MS = 30_000;
 const MAX_OUTPUT_CHARS = 1024 * 1024;
@@ -60,7 +61,7 @@ async function output(
   const info = { apiVersion, kind: "ExecCredential", spec: { interactive: false, cluster } };
   const child = new Deno.Command(command, {
     args: [...args],
-    env: { ...env, KUBERNETES_EXEC_INFO: JSON.stringify(info) },
+    env: { ...withheldVariables, ...env, KUBERNETES_EXEC_INFO: JSON.stringify(info) },
     stdin: "null",
     stdout: "piped",
     stderr: "piped",

@@ -8,6 +8,7 @@ import { isIP, type Socket } from "node:net";
 import { checkServerIdentity, connect, type PeerCertificate, type TLSSocket } from "node:tls";
 import { isWellFormed, mayIssue } from "./authorities.ts";
 import { isInDate, isVersion1 } from "./pem.ts";
+import { emptyRuntimeTrust } from "./runtime_trust.ts";
 
 /** Bounds the search for a way from the leaf to an authority. */
 const MAX_CHAIN_LENGTH = 10;
@@ -32,6 +33,7 @@ export async function startTls(
   { name, trusted, cert, key }: TlsOptions,
   signal: AbortSignal,
 ): Promise<TLSSocket> {
+  emptyRuntimeTrust();
   let secure: TLSSocket | undefined;
   try {
     secure = connect({
