@@ -8,7 +8,7 @@ import { describeError } from "../log/operator_error.ts";
 import type { Metrics } from "../serve/metrics.ts";
 import type { Commit } from "./committer.ts";
 import { hostRoutes } from "./inspection_routes.ts";
-import { restAfter } from "./rest.ts";
+import { restAfter, wait } from "./rest.ts";
 
 const RETRY_MS = 5000;
 /** Between sweeps of TCP or SCTP. A client repeats its first packet no sooner. */
@@ -132,8 +132,4 @@ class ProtocolSweeper {
         `endpoint: ${error}. Load the nf_conntrack_netlink module, as \`edgeproxy setup\` does`,
     );
   }
-}
-
-function wait(ms: number): Promise<void> {
-  return new Promise((resolve) => setTimeout(resolve, ms));
 }

@@ -2,6 +2,7 @@
 import { joinHostPort } from "../../rules/address.ts";
 import { log } from "../log/log.ts";
 import { connect, type Target } from "../serve/tcp.ts";
+import { pause } from "../sources/cluster/timing.ts";
 import { DEFAULT_PACE, type Pace, type Probed, ProbeSchedule } from "./probes_schedule.ts";
 
 const BUSY_TICK_MS = 50;
@@ -47,7 +48,7 @@ export class Probes {
       }
       const started = this.#startDue(signal);
       this.#publish();
-      await sleep(started || this.#isOffline ? BUSY_TICK_MS : IDLE_TICK_MS, signal);
+      await pause(started || this.#isOffline ? BUSY_TICK_MS : IDLE_TICK_MS, signal);
     }
     await Promise.all(this.#inFlight);
     this.#setOffline(false);
@@ -109,16 +110,4 @@ export class Probes {
     this.deadCount = keys.length;
     this.options.onChange(withdrawn);
   }
-}
-
-function sleep(ms: number, signal: AbortSignal): Promise<void> {
-  return new Promise((resolve) => {
-    const finish = (): void => {
-      clearTimeout(timer);
-      signal.removeEventListener("abort", finish);
-      resolve();
-    };
-    const timer = setTimeout(finish, ms);
-    signal.addEventListener("abort", finish);
-  });
 }
