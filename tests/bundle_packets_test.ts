@@ -1,7 +1,7 @@
 /** Minifying, CommonJS and lazy loading can each break what works from source. */
 import assert from "node:assert/strict";
-import { buildProgram } from "../systemd/package/program.ts";
-import { parseTarget } from "../systemd/package/target.ts";
+import { buildProgram } from "../mod/build/program.ts";
+import { parseTarget } from "../mod/build/target.ts";
 import {
   API_SERVER_NAME,
   matchesRender,

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { BUNDLE_FLAGS } from "../systemd/package/program.ts";
+import { BUNDLE_FLAGS } from "../mod/build/program.ts";
 import { must, ROOT } from "./lab/shell.ts";
 
 async function countUsing(flags) {

@@ -3,14 +3,21 @@ import { dirname, join } from "node:path";
 import { ROOT } from "./lab/shell.ts";
 
 const LAYERS = [
-  ["main.ts"],
+  ["main.ts", "mod/build"],
   ["mod/cli"],
   ["mod/agent"],
-  ["mod/sources", "mod/kernel", "mod/serve", "mod/setup"],
-  ["mod/config", "mod/log"],
-  ["rules"],
+  ["mod/observers", "mod/overrides"],
+  ["mod/inspect"],
+  ["mod/dataplane", "mod/sources", "mod/state", "mod/serve", "mod/setup"],
+  ["mod/kernel"],
+  ["mod/config"],
+  ["mod/files"],
+  ["mod/log", "mod/async"],
+  ["rules/inspect"],
+  ["rules/nft"],
+  ["rules/select"],
+  ["rules/model"],
 ];
-const WITHIN_A_LAYER = ["mod/setup -> mod/kernel", "mod/config -> mod/log"];
 const TOP_LEVEL = [
   ...[".ci", "container", "docs", "mod", "rules", "systemd", "tests"],
   ...["LICENSE", "README.md", "deno.json", "deno.lock", "main.ts"],
@@ -50,7 +57,7 @@ Deno.test("imports run one way", () => {
     const target = join(dirname(path), name);
     const to = placeOf(target);
     if (target === "deno.json" || to === place) return false;
-    return layerOf(to) <= layerOf(place) && !WITHIN_A_LAYER.includes(`${place} -> ${to}`);
+    return layerOf(to) <= layerOf(place);
   });
   assert.deepEqual(pathsOf(wrong), []);
 });
@@ -58,10 +65,10 @@ Deno.test("imports run one way", () => {
 Deno.test("rules/ has no I/O, clock, chance or log", () => {
   const impure =
     /\b(Deno|console|process|performance|crypto|globalThis)\.|\b(fetch|setTimeout|setInterval)\(|\bawait |Date\.now|new Date\(\)|Math\.random/;
-  const rules = sources.filter(({ place }) => place === "rules");
+  const rules = sources.filter(({ place }) => place.startsWith("rules/"));
   assert.deepEqual(pathsOf(rules.filter(({ code }) => impure.test(code))), []);
   const foreign = imports.filter(({ place, name, code }) =>
-    place === "rules" && !name.startsWith(".") && name !== "ipaddr.js" &&
+    place.startsWith("rules/") && !name.startsWith(".") && name !== "ipaddr.js" &&
     !new RegExp(`import type [^;]* from "${name}"`).test(code)
   );
   assert.deepEqual(pathsOf(foreign), []);
@@ -75,7 +82,8 @@ Deno.test("FFI, the command-line library and the logger each stay in one folder"
 });
 
 Deno.test("the source needs nothing beside it, so that it runs the same when compiled", () => {
+  const shipped = sources.filter(({ place }) => place !== "mod/build");
   const unbundlable =
     /Deno\.execPath|import\.meta\.(url|dirname|filename|resolve)|\bimport\(\s*[^"\s]/;
-  assert.deepEqual(pathsOf(sources.filter(({ code }) => unbundlable.test(code))), []);
+  assert.deepEqual(pathsOf(shipped.filter(({ code }) => unbundlable.test(code))), []);
 });

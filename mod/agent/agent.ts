@@ -1,32 +1,32 @@
-import type { Family } from "../../rules/model.ts";
-import type { Ruleset } from "../../rules/ruleset.ts";
+import type { Family } from "../../rules/model/objects.ts";
+import type { Ruleset } from "../../rules/nft/ruleset.ts";
 import type { Settings } from "../config/settings.ts";
+import { type Commit, UnsuitableKernel } from "../dataplane/committer.ts";
+import type { AgentView, Inspectable } from "../inspect/view.ts";
 import { watchAddresses } from "../kernel/host_addresses.ts";
-import { Libnftables } from "../kernel/libnftables.ts";
-import { readTable } from "../kernel/nft_dump.ts";
-import { NftMonitor } from "../kernel/nft_monitor.ts";
+import { readTable } from "../kernel/nftables/dump.ts";
+import { Libnftables } from "../kernel/nftables/libnftables.ts";
+import { NftMonitor } from "../kernel/nftables/monitor.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
 import { configureLog, log } from "../log/log.ts";
 import { describeError, OperatorError } from "../log/operator_error.ts";
+import { AffinitySweeper } from "../observers/affinity.ts";
+import { FlowSweeper } from "../observers/flows.ts";
+import { MemoryRelease } from "../observers/memory.ts";
+import { NodePorts } from "../observers/node_ports.ts";
+import { ProblemLog } from "../observers/problems.ts";
+import { Supervision } from "../observers/systemd.ts";
+import { OfflineProbes } from "../overrides/probes.ts";
 import { Health } from "../serve/health.ts";
 import { type Listeners, startListeners } from "../serve/listeners.ts";
 import { Metrics } from "../serve/metrics.ts";
 import * as kernelSetup from "../setup/agent_start.ts";
 import { hostFamilies } from "../setup/families.ts";
-import { AffinitySweeper } from "./affinity_sweeper.ts";
-import { type Commit, UnsuitableKernel } from "./committer.ts";
+import { openSource } from "../sources/open.ts";
 import { Feed } from "./feed.ts";
-import { FlowSweeper } from "./flow_sweeper.ts";
 import { startInspection } from "./inspection.ts";
-import { MemoryRelease } from "./memory.ts";
-import { NodePorts } from "./node_ports.ts";
-import { OfflineProbes } from "./offline_probes.ts";
-import { openSource } from "./open_source.ts";
-import { ProblemLog } from "./problem_log.ts";
 import { Proxier } from "./proxier.ts";
 import { readingsOf } from "./readings.ts";
-import { Supervision } from "./supervision.ts";
-import type { AgentView, Inspectable } from "./view.ts";
 
 /** Puts the parts together, from start to stop. */
 export class Agent implements Inspectable {
@@ -127,7 +127,7 @@ export class Agent implements Inspectable {
   }
 
   async betweenCommits<T>(look: () => T | Promise<T>): Promise<T> {
-    return await (this.#proxier ? this.#proxier.pacer.turns.take(look) : look());
+    return await (this.#proxier ? this.#proxier.runner.mutex.run(look) : look());
   }
 
   async #start(families: readonly Family[], signal: AbortSignal): Promise<void> {
@@ -189,7 +189,7 @@ export class Agent implements Inspectable {
       this.#problems.after(
         commit,
         ruleset,
-        this.#feed.isCluster && this.#feed.inbox.hasListed("Node"),
+        this.#feed.isCluster && this.#feed.queue.hasListed("Node"),
       );
     } else {
       this.#nodePorts.openAll(ruleset);

@@ -1,21 +1,21 @@
-import { type AppliedChange, ClusterState } from "../../rules/cluster_state.ts";
-import type { Kind, Node, Problem } from "../../rules/model.ts";
-import { type Host, type Sightings, sightingsOf } from "../../rules/primary_address.ts";
+import { type AppliedChange, ClusterState } from "../../rules/model/cluster_state.ts";
+import type { Kind, Node, Problem } from "../../rules/model/objects.ts";
+import { type Host, type Sightings, sightingsOf } from "../../rules/model/primary_address.ts";
 import type { Settings } from "../config/settings.ts";
 import { clusterIdentity, sameCluster } from "../sources/cluster/identity.ts";
-import { isThisBootMarked, markThisBoot } from "../sources/saved/boot_mark.ts";
-import { SightingsFile } from "../sources/saved/sightings_file.ts";
-import { StateStore } from "../sources/saved/state_store.ts";
+import { openSource } from "../sources/open.ts";
 import type { Source, SourceStatus } from "../sources/source.ts";
-import { Inbox } from "./inbox.ts";
-import { openSource } from "./open_source.ts";
+import { isThisBootMarked, markThisBoot } from "../state/boot_mark.ts";
+import { SightingsFile } from "../state/sightings_file.ts";
+import { StateFile } from "../state/state_file.ts";
+import { Queue } from "./queue.ts";
 
 /** The state of one cluster as one node knows it: first from disk, then from the source. */
 export class Feed {
   readonly nodeName: string;
   readonly isCluster: boolean;
-  readonly inbox: Inbox;
-  readonly store: StateStore;
+  readonly queue: Queue;
+  readonly store: StateFile;
   state = new ClusterState();
   /** This node's, or its last version once it has been deleted. */
   node?: Node;
@@ -42,11 +42,11 @@ export class Feed {
     this.nodeName = settings.rules.nodeName;
     this.isCluster = !settings.manifests;
     this.#arrived = arrived;
-    this.inbox = new Inbox(arrived);
+    this.queue = new Queue(arrived);
     this.#sightingsFile = new SightingsFile(settings.savedState.directory);
     const cluster = this.isCluster ? clusterIdentity(settings.cluster) : "manifests";
     this.#identity = { node: this.nodeName, cluster };
-    this.store = new StateStore(settings.savedState, this.#identity, () => this.state.objects());
+    this.store = new StateFile(settings.savedState, this.#identity, () => this.state.objects());
   }
 
   /** Whether these settings would need another feed. */
@@ -85,7 +85,7 @@ export class Feed {
     }
     // Manifests that name no Node mean it; a cluster's Node may only have been deleted.
     if (!this.isCluster && !this.node?.addresses.length) this.#sightings = [];
-    else if (this.#sightings || this.node || this.inbox.hasListed("Node")) {
+    else if (this.#sightings || this.node || this.queue.hasListed("Node")) {
       this.#sightings = sightingsOf(this.node, host, this.#sightings ?? []);
     }
     this.#sightingsFile.save(this.#sightings);
@@ -99,14 +99,14 @@ export class Feed {
       () => this.saved ? this.state.objects() : kernelHasRules() ? undefined : [],
     );
     for (const problem of this.#unreported.splice(0)) this.report(problem);
-    await this.#source.watch(this.inbox, this.#closing.signal);
+    await this.#source.watch(this.queue, this.#closing.signal);
   }
 
   /** Brings the state up to date with what has arrived, and returns what changed. */
   catchUp(): AppliedChange[] {
     if (!this.#identity.cluster) this.#followAuthority();
-    const changes = this.inbox.deliverTo(this.state);
-    if (this.inbox.isComplete) this.saved = undefined;
+    const changes = this.queue.deliverTo(this.state);
+    if (this.queue.isComplete) this.saved = undefined;
     this.node = this.state.nodes.get(this.nodeName) ?? (this.isCluster ? this.node : undefined);
     // Left over only while commits fail, and then an object's latest version is enough.
     const all = this.#uncommitted.concat(changes);

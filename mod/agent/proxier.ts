@@ -1,21 +1,26 @@
-import type { Family, RuleSettings } from "../../rules/model.ts";
-import { type Host, type NodeContext, nodeContext, sameContext } from "../../rules/node_context.ts";
-import { isWhole } from "../../rules/reconcile.ts";
-import type { Ruleset } from "../../rules/ruleset.ts";
+import {
+  type Host,
+  type NodeContext,
+  nodeContext,
+  sameContext,
+} from "../../rules/model/node_context.ts";
+import type { Family, RuleSettings } from "../../rules/model/objects.ts";
+import { isWhole } from "../../rules/nft/reconcile.ts";
+import type { Ruleset } from "../../rules/nft/ruleset.ts";
 import type { Settings } from "../config/settings.ts";
+import { type Commit, Committer } from "../dataplane/committer.ts";
+import { RETIREMENT_MS } from "../dataplane/retired_parts.ts";
+import type { AgentView, CommitRecord } from "../inspect/view.ts";
 import { readHost } from "../kernel/host_addresses.ts";
-import type { Transactions } from "../kernel/libnftables.ts";
-import { readTable } from "../kernel/nft_dump.ts";
-import type { Disturbance } from "../kernel/nft_monitor.ts";
+import { readTable } from "../kernel/nftables/dump.ts";
+import type { Transactions } from "../kernel/nftables/libnftables.ts";
+import type { Disturbance } from "../kernel/nftables/monitor.ts";
 import { log } from "../log/log.ts";
 import { describeError } from "../log/operator_error.ts";
 import type { Health } from "../serve/health.ts";
 import type { Metrics } from "../serve/metrics.ts";
-import { type Commit, Committer } from "./committer.ts";
 import type { Feed } from "./feed.ts";
-import { Pacer } from "./pacer.ts";
-import { RETIREMENT_MS } from "./retired_parts.ts";
-import type { AgentView, CommitRecord } from "./view.ts";
+import { Runner } from "./runner.ts";
 
 /** Until what the kernel has refused is offered again. */
 const FIRST_RETRIAL_MS = 5000;
@@ -32,7 +37,7 @@ export interface ProxierParts {
 
 /** The loop: takes what has changed, commits it, and repairs what others have damaged. */
 export class Proxier {
-  readonly pacer = new Pacer(() => this.#step());
+  readonly runner = new Runner(() => this.#step());
   readonly committer: Committer;
   feed: Feed;
   basis: AgentView["basis"] = "none";
@@ -75,7 +80,7 @@ export class Proxier {
       this.#parts.inPlace(ruleset);
     } else {
       this.basis = "saved";
-      await this.pacer.runNow();
+      await this.runner.runNow();
     }
   }
 
@@ -83,7 +88,7 @@ export class Proxier {
   configure(settings: Settings, feed?: Feed): void {
     this.#rules = settings.rules;
     this.#trustsSavedPods = settings.savedState.trustPodAddresses;
-    this.pacer.minPeriodMs = settings.minSyncPeriodMs;
+    this.runner.minPeriodMs = settings.minSyncPeriodMs;
     this.#nextFeed = feed ?? this.#nextFeed;
     this.#contextChanged();
   }
@@ -110,13 +115,13 @@ export class Proxier {
   sourceChanged(): void {
     const lostSavedState = this.feed.saved && this.feed.state !== this.committer.ruleset?.state;
     if (lostSavedState) this.#contextChanged();
-    else if ((this.#nextFeed ?? this.feed).inbox.isComplete) this.#request("change");
+    else if ((this.#nextFeed ?? this.feed).queue.isComplete) this.#request("change");
   }
 
   async stop(): Promise<void> {
     clearTimeout(this.#retirement);
     clearTimeout(this.#retrial);
-    await this.pacer.stop();
+    await this.runner.stop();
   }
 
   #contextChanged(): void {
@@ -125,9 +130,9 @@ export class Proxier {
   }
 
   #request(reason: "change" | "repair"): void {
-    if (this.basis === "none" && !(this.#nextFeed ?? this.feed).inbox.isComplete) return;
+    if (this.basis === "none" && !(this.#nextFeed ?? this.feed).queue.isComplete) return;
     this.#parts.health.queued();
-    this.pacer.request(reason);
+    this.runner.request(reason);
   }
 
   #currentContext(): NodeContext {
@@ -169,14 +174,14 @@ export class Proxier {
   }
 
   #catchUp(): void {
-    if (this.#nextFeed?.inbox.isComplete) {
+    if (this.#nextFeed?.queue.isComplete) {
       [this.feed, this.#nextFeed, this.#context] = [this.#nextFeed, undefined, undefined];
     }
     const wasSaved = this.feed.saved;
     const changes = this.feed.catchUp();
     // A list that lacks the Node changes nothing, and is news even so.
     const knewNode = this.#knowsNode;
-    this.#knowsNode = this.feed.inbox.hasListed("Node");
+    this.#knowsNode = this.feed.queue.hasListed("Node");
     const touchesContext = knewNode !== this.#knowsNode ||
       changes.some(({ kind }) => kind === "Node" || kind === "ServiceCIDR");
     if (touchesContext || wasSaved !== this.feed.saved) this.#context = undefined;
@@ -213,7 +218,7 @@ export class Proxier {
   #planRetrial(): void {
     if (!this.committer.hasRefusals) return void (this.#retrials = 0);
     this.#retrial ??= setTimeout(async () => {
-      const isMended = await this.pacer.turns.take(() => this.committer.reconsider())
+      const isMended = await this.runner.mutex.run(() => this.committer.reconsider())
         .catch((error) => log.warn(`Cannot try refused rules again: ${describeError(error)}`));
       this.#retrial = undefined;
       if (isMended) this.#request("change");
@@ -223,7 +228,7 @@ export class Proxier {
 
   #upToDate(): true {
     this.#parts.health.updated();
-    if (this.pacer.isWanted) this.#parts.health.queued();
+    if (this.runner.isWanted) this.#parts.health.queued();
     return true;
   }
 
@@ -231,7 +236,7 @@ export class Proxier {
     const { writer } = this.committer;
     if (this.#retirement !== undefined || writer.retired.isEmpty) return;
     this.#retirement = setTimeout(async () => {
-      await this.pacer.turns.take(() => writer.deleteRetired()).catch((error) => {
+      await this.runner.mutex.run(() => writer.deleteRetired()).catch((error) => {
         log.warn(`Cannot delete unused chains and maps, which do no harm: ${describeError(error)}`);
         this.#parts.metrics.cleanupFailed();
       });

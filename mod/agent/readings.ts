@@ -1,11 +1,11 @@
 /** The metrics that are looked up at a scrape. */
-import { KINDS } from "../../rules/model.ts";
-import { COUNTER_SETS } from "../../rules/names.ts";
-import type { Ruleset } from "../../rules/ruleset.ts";
-import type { Table } from "../../rules/table.ts";
-import { readElements } from "../kernel/nft_dump.ts";
+import { KINDS } from "../../rules/model/objects.ts";
+import { COUNTER_SETS } from "../../rules/nft/names.ts";
+import type { Ruleset } from "../../rules/nft/ruleset.ts";
+import type { Table } from "../../rules/nft/table.ts";
+import type { AgentView } from "../inspect/view.ts";
+import { readElements } from "../kernel/nftables/dump.ts";
 import type { Readings } from "../serve/metrics.ts";
-import type { AgentView } from "./view.ts";
 
 export async function readingsOf(view: AgentView, servicesLeftOut: number): Promise<Readings> {
   const { ruleset, source, currentAt } = view;

@@ -1,5 +1,5 @@
 import type { LoadedSettings } from "../config/load.ts";
-import type { ValueType } from "../config/value_types.ts";
+import { boolean, type ValueType } from "../config/value_types.ts";
 
 export interface Flag<T = unknown> {
   /** Without its dashes. */
@@ -34,4 +34,8 @@ export interface Command {
   readonly logsSettings?: true;
   /** Imports its body, so that no command loads another's code. A number is the exit status. */
   start(invocation: Invocation): Promise<number | void>;
+}
+
+export function toggle(flag: string, help: string): Flag<boolean> {
+  return { flag, type: boolean, default: false, help };
 }

@@ -3,7 +3,7 @@ import { Given, parseOrRefuse } from "../config/given.ts";
 import { closest } from "../config/suggest.ts";
 import { ALL_SETTINGS } from "../config/table/table.ts";
 import type { Command, Flag } from "./command.ts";
-import { COMMANDS } from "./commands.ts";
+import { COMMANDS } from "./commands/mod.ts";
 import { splitArguments, usageError } from "./flags.ts";
 import { CLEANUP, HELP, INIT_ONLY, PROGRAM_FLAGS } from "./program_flags.ts";
 

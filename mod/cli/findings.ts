@@ -1,5 +1,5 @@
-import { escapeControls } from "../log/log.ts";
-import { describeFinding, type Finding } from "../setup/finding.ts";
+import { escapeControls, log, type LogSettings } from "../log/log.ts";
+import { describeFinding, type Finding, isError } from "../setup/finding.ts";
 import { hang, print, shellCommand, type Style } from "./output.ts";
 
 const LABELS: Record<Finding["status"], readonly [string, Style]> = {
@@ -22,9 +22,23 @@ export function printFindings(findings: readonly Finding[]): void {
 }
 
 /** For a journal or a container's log, where a record is a line however long. */
-export function printFindingsUnwrapped(findings: readonly Finding[]): void {
+function printFindingsUnwrapped(findings: readonly Finding[]): void {
   print(findings.flatMap((finding) => [
     LABELS[finding.status][0].padEnd(INDENT) + escapeControls(describeFinding(finding)),
     ...finding.commands?.map((command) => " ".repeat(INDENT + 2) + command) ?? [],
   ]));
+}
+
+/** Shows what `setup` or `cleanup` did, and gives its exit status. */
+export function reportSteps(steps: readonly Finding[], { format }: LogSettings): number {
+  if (format === "json") steps.forEach(logStep);
+  else if (Deno.stdout.isTerminal()) printFindings(steps);
+  else printFindingsUnwrapped(steps);
+  return steps.some(isError) ? 1 : 0;
+}
+
+function logStep({ message, ...fields }: Finding): void {
+  if (fields.status === "error") log.error(message, fields);
+  else if (fields.status === "warning") log.warn(message, fields);
+  else log.info(message, fields);
 }

@@ -1,7 +1,7 @@
 /** Flags as Go's pflag spells them, which is how kube-proxy's are written in manifests and units. */
-import { OperatorError } from "../log/operator_error.ts";
 import { closest } from "../config/suggest.ts";
 import type { ValueType } from "../config/value_types.ts";
+import { OperatorError } from "../log/operator_error.ts";
 
 export interface FlagSyntax {
   readonly flag?: string;

@@ -30,10 +30,10 @@ export async function main(args: readonly string[]): Promise<number> {
 async function answeredAboutItself(line: CommandLine): Promise<boolean> {
   const version = line.option(VERSION);
   if (line.wantsHelp) {
-    const { helpText } = await import("./help.ts");
+    const { helpText } = await import("./commands/help.ts");
     console.log(helpText(line.commandName ? knownCommand(line.commandName) : undefined));
   } else if (version === true || version === "raw") {
-    const { versionText } = await import("./version_text.ts");
+    const { versionText } = await import("./commands/version.ts");
     console.log(await versionText(version === "raw"));
   } else return false;
   return true;
@@ -54,7 +54,7 @@ async function runCommand(line: CommandLine, loaded: LoadedSettings): Promise<nu
   }
   if (logsAll && line.option(VERSION)) log.info("No effect in edgeproxy: --version with a value");
   if (configTarget) {
-    const { writeConfig } = await import("./write_config.ts");
+    const { writeConfig } = await import("./commands/write_config.ts");
     return writeConfig(configTarget, loaded.settings);
   }
   return await command.start({ loaded, operand: line.operands[0], option: line.option });

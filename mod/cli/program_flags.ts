@@ -1,14 +1,8 @@
 /** The flags that choose what the program does, as against how it is set. */
 import { boolean, scalar, text } from "../config/value_types.ts";
-import type { Flag } from "./command.ts";
+import { type Flag, toggle } from "./command.ts";
 
-export const HELP: Flag<boolean> = {
-  flag: "help",
-  short: "h",
-  type: boolean,
-  default: false,
-  help: "Show this help.",
-};
+export const HELP: Flag<boolean> = { ...toggle("help", "Show this help."), short: "h" };
 
 /** With a version as its value, kube-proxy runs on and reports that version as its own. */
 export const VERSION: Flag<boolean | string> = {
@@ -22,19 +16,8 @@ export const VERSION: Flag<boolean | string> = {
   help: "Print the version, commit, Deno and libnftables; as JSON with --version=raw.",
 };
 
-export const INIT_ONLY: Flag<boolean> = {
-  flag: "init-only",
-  type: boolean,
-  default: false,
-  help: "The same as the setup command.",
-};
-
-export const CLEANUP: Flag<boolean> = {
-  flag: "cleanup",
-  type: boolean,
-  default: false,
-  help: "The same as the cleanup command.",
-};
+export const INIT_ONLY = toggle("init-only", "The same as the setup command.");
+export const CLEANUP = toggle("cleanup", "The same as the cleanup command.");
 
 export const WRITE_CONFIG_TO: Flag<string> = {
   flag: "write-config-to",

@@ -1,8 +1,8 @@
 /** From a file's text to the KubeProxyConfiguration in it, with every scalar left as text. */
 import { FAILSAFE_SCHEMA, loadAll, mergeTag, nullCoreTag, YAMLException } from "js-yaml";
+import { readTextFile } from "../files/text_file.ts";
 import { OperatorError } from "../log/operator_error.ts";
 import { badValue, type Note } from "./given.ts";
-import { readTextFile } from "./text_file.ts";
 
 export const API_VERSION = "kubeproxy.config.k8s.io/v1alpha1";
 export const KIND = "KubeProxyConfiguration";

@@ -1,8 +1,8 @@
 /** Which Node this machine is. */
+import { readTextFile } from "../files/text_file.ts";
 import { OperatorError } from "../log/operator_error.ts";
 import type { Given } from "./given.ts";
 import { TABLE } from "./table/table.ts";
-import { readTextFile } from "./text_file.ts";
 
 export interface NodeName {
   readonly name: string;

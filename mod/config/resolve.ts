@@ -1,6 +1,6 @@
 /** From what was given to the Settings that the program runs on. */
-import { familyOf } from "../../rules/address.ts";
-import type { PodDetection } from "../../rules/model.ts";
+import { familyOf } from "../../rules/model/address.ts";
+import type { PodDetection } from "../../rules/model/objects.ts";
 import { formatDuration } from "./duration.ts";
 import { isEnabled } from "./feature_gates.ts";
 import { writeFields } from "./fields.ts";

@@ -1,4 +1,4 @@
-import type { RuleSettings } from "../../rules/model.ts";
+import type { RuleSettings } from "../../rules/model/objects.ts";
 import type { LogSettings } from "../log/log.ts";
 
 export interface ListenAddress {

@@ -1,12 +1,23 @@
 /** Reading and deleting tracked flows over ctnetlink, so that a node needs no `conntrack` program. */
-import { addressBytes, addressFromBytes, familyOf } from "../../rules/address.ts";
-import type { Family, Protocol } from "../../rules/model.ts";
-import { PROTOCOL_NUMBERS } from "../../rules/nft.ts";
-import type { Flow } from "../../rules/stale_flows.ts";
+import { addressBytes, addressFromBytes, familyOf } from "../../rules/model/address.ts";
+import type { Family, Protocol } from "../../rules/model/objects.ts";
+import { PROTOCOL_NUMBERS } from "../../rules/nft/json.ts";
+import type { Flow } from "../../rules/nft/stale_flows.ts";
 import { Errno, SystemError } from "./libc.ts";
-import { FAMILY_NUMBERS, netfilterHeader, NETLINK_NETFILTER, NetlinkSocket } from "./netlink.ts";
-import { attribute, type Attributes, attributes, hostUint32Bytes } from "./netlink_message.ts";
-import { nested, networkNumber } from "./netlink_message.ts";
+import {
+  attribute,
+  type Attributes,
+  attributes,
+  hostUint32Bytes,
+  nested,
+  networkNumber,
+} from "./netlink/message.ts";
+import {
+  FAMILY_NUMBERS,
+  netfilterHeader,
+  NETLINK_NETFILTER,
+  NetlinkSocket,
+} from "./netlink/socket.ts";
 
 // From linux/netfilter/nfnetlink_conntrack.h.
 const Request = { GET: 0x101, DELETE: 0x102 };

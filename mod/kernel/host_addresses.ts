@@ -1,10 +1,10 @@
 /** The host's own addresses, over rtnetlink. None of this needs a capability. */
-import { addressFromBytes, familyOf, isUnicast } from "../../rules/address.ts";
-import { FAMILIES, type Family } from "../../rules/model.ts";
-import type { Host } from "../../rules/node_context.ts";
+import { addressFromBytes, familyOf, isUnicast } from "../../rules/model/address.ts";
+import type { Host } from "../../rules/model/node_context.ts";
+import { FAMILIES, type Family } from "../../rules/model/objects.ts";
 import { listLinks } from "./links.ts";
-import { DumpInterrupted, FAMILY_NUMBERS, NETLINK_ROUTE, NetlinkSocket } from "./netlink.ts";
-import { attributes, hostUint32, text } from "./netlink_message.ts";
+import { attributes, hostUint32, text } from "./netlink/message.ts";
+import { DumpInterrupted, FAMILY_NUMBERS, NETLINK_ROUTE, NetlinkSocket } from "./netlink/socket.ts";
 import { KernelFiles } from "./sysctl.ts";
 
 // From linux/rtnetlink.h and linux/if_addr.h.

@@ -1,5 +1,5 @@
 /** Reads iptables-legacy's tables as libiptc does, so that it takes no program and only NET_ADMIN. */
-import type { Family } from "../../rules/model.ts";
+import type { Family } from "../../rules/model/objects.ts";
 import {
   type FirewallChain,
   type FirewallRule,

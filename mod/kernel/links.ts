@@ -1,8 +1,8 @@
 /** Interfaces and routes over netlink, since /sys may show another namespace's. */
-import { addressBytes, familyOf } from "../../rules/address.ts";
+import { addressBytes, familyOf } from "../../rules/model/address.ts";
 import { SystemError } from "./libc.ts";
-import { DumpInterrupted, FAMILY_NUMBERS, NETLINK_ROUTE, NetlinkSocket } from "./netlink.ts";
-import { attribute, attributes, hostUint32, hostUint32Bytes, text } from "./netlink_message.ts";
+import { attribute, attributes, hostUint32, hostUint32Bytes, text } from "./netlink/message.ts";
+import { DumpInterrupted, FAMILY_NUMBERS, NETLINK_ROUTE, NetlinkSocket } from "./netlink/socket.ts";
 
 export interface Link {
   readonly index: number;

@@ -1,5 +1,5 @@
 /** A listener that is wanted on an address, and opened as soon as the address can be had. */
-import { joinHostPort } from "../../rules/address.ts";
+import { joinHostPort } from "../../rules/model/address.ts";
 import type { ListenAddress } from "../config/settings.ts";
 import { log } from "../log/log.ts";
 import { describeError } from "../log/operator_error.ts";

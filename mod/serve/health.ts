@@ -1,5 +1,5 @@
 /** Whether the rules are keeping up, by kube-proxy's rules and in its words. */
-import { FAMILIES, type Family } from "../../rules/model.ts";
+import { FAMILIES, type Family } from "../../rules/model/objects.ts";
 
 export const FAMILY_LABELS: Readonly<Record<Family, string>> = { ip: "IPv4", ip6: "IPv6" };
 

@@ -1,6 +1,6 @@
 /** Each `healthCheckNodePort`: tells a load balancer whether this node has the Service's pods. */
-import { inFamily } from "../../rules/address.ts";
-import type { Family } from "../../rules/model.ts";
+import { inFamily } from "../../rules/model/address.ts";
+import type { Family } from "../../rules/model/objects.ts";
 import { Binding } from "./binding.ts";
 import type { Health } from "./health.ts";
 import { jsonResponse, serveOn } from "./http.ts";

@@ -3,13 +3,13 @@
  * which would open every loopback service to the neighbours, and never for IPv6. So a rule sends
  * them all to one port, and conntrack says which each client asked for.
  */
-import { LOOPBACK } from "../../rules/address.ts";
-import type { Family } from "../../rules/model.ts";
+import { LOOPBACK } from "../../rules/model/address.ts";
+import type { Family } from "../../rules/model/objects.ts";
 import type { ListenAddress } from "../config/settings.ts";
 import { log } from "../log/log.ts";
 import { describeError } from "../log/operator_error.ts";
 import { Binding, type Close } from "./binding.ts";
-import { connect, splice, type Target } from "./tcp.ts";
+import { connect, type Destination, splice } from "./tcp.ts";
 
 const MAX_CONNECTIONS = 1024;
 const CONNECT_TIMEOUT_MS = 5000;
@@ -18,18 +18,18 @@ const ACCEPT_RETRY_MS = 100;
 const WARNING_INTERVAL_MS = 60_000;
 
 export interface RelayedPort {
-  readonly endpoints: readonly Target[];
+  readonly endpoints: readonly Destination[];
   readonly affinitySeconds?: number;
 }
 
-interface Route {
+interface Balancer {
   relayed: RelayedPort;
   /** Every client is this host, so affinity has one choice to remember. */
-  chosen?: { readonly endpoint: Target; readonly at: number };
+  chosen?: { readonly endpoint: Destination; readonly at: number };
 }
 
 export class LocalhostRelay {
-  readonly #routes = { ip: new Map<number, Route>(), ip6: new Map<number, Route>() };
+  readonly #balancers = { ip: new Map<number, Balancer>(), ip6: new Map<number, Balancer>() };
   readonly #bindings = new Map<Family, Binding>();
   #port = 0;
   readonly #clients = new Set<Deno.TcpConn>();
@@ -50,11 +50,11 @@ export class LocalhostRelay {
 
   /** Open connections are left alone. */
   set(family: Family, port: number, relayed: RelayedPort | undefined): void {
-    const routes = this.#routes[family];
-    const current = routes.get(port);
-    if (!relayed?.endpoints.length) routes.delete(port);
+    const balancers = this.#balancers[family];
+    const current = balancers.get(port);
+    if (!relayed?.endpoints.length) balancers.delete(port);
     else if (current) current.relayed = relayed;
-    else routes.set(port, { relayed });
+    else balancers.set(port, { relayed });
     this.#rebind(family);
   }
 
@@ -68,7 +68,7 @@ export class LocalhostRelay {
 
   #rebind(family: Family): void {
     const current = this.#bindings.get(family);
-    const port = this.#routes[family].size ? this.#port : undefined;
+    const port = this.#balancers[family].size ? this.#port : undefined;
     if (current?.address.port === port) return;
     current?.close();
     if (port === undefined) return void this.#bindings.delete(family);
@@ -105,8 +105,8 @@ export class LocalhostRelay {
             "ones are closed. Point busy clients at the ClusterIP or the node's address",
         );
       }
-      const route = this.#routeOf(client, family);
-      using backend = route && await this.#connect(route);
+      const balancer = this.#balancerOf(client, family);
+      using backend = balancer && await this.#connect(balancer);
       if (backend) await splice(client, backend);
     } catch {
       // A reset from either side ends both.
@@ -115,10 +115,10 @@ export class LocalhostRelay {
     }
   }
 
-  #routeOf(client: Deno.TcpConn, family: Family): Route | undefined {
+  #balancerOf(client: Deno.TcpConn, family: Family): Balancer | undefined {
     try {
       const port = this.dialledPort(client);
-      return port === undefined ? undefined : this.#routes[family].get(port);
+      return port === undefined ? undefined : this.#balancers[family].get(port);
     } catch (error) {
       this.#warn(
         `Cannot tell which localhost NodePort a client wants: ${describeError(error)}. ` +
@@ -132,10 +132,10 @@ export class LocalhostRelay {
   }
 
   /** The client's handshake is over, so it cannot try again by itself: try other endpoints. */
-  async #connect(route: Route): Promise<Deno.TcpConn | undefined> {
-    const failed: Target[] = [];
+  async #connect(balancer: Balancer): Promise<Deno.TcpConn | undefined> {
+    const failed: Destination[] = [];
     while (failed.length < MAX_ATTEMPTS) {
-      const endpoint = choose(route, failed);
+      const endpoint = choose(balancer, failed);
       if (!endpoint) return;
       try {
         return await connect(endpoint, CONNECT_TIMEOUT_MS, this.#closing.signal);
@@ -152,17 +152,17 @@ export class LocalhostRelay {
   }
 }
 
-function choose(route: Route, failed: readonly Target[]): Target | undefined {
-  const { relayed: { endpoints, affinitySeconds = 0 }, chosen } = route;
+function choose(balancer: Balancer, failed: readonly Destination[]): Destination | undefined {
+  const { relayed: { endpoints, affinitySeconds = 0 }, chosen } = balancer;
   const usable = endpoints.filter((each) => !failed.some((other) => isSame(each, other)));
   const now = performance.now();
   const sticks = chosen && now - chosen.at < affinitySeconds * 1000 &&
     usable.some((each) => isSame(each, chosen.endpoint));
   const endpoint = sticks ? chosen.endpoint : usable[Math.floor(Math.random() * usable.length)];
-  route.chosen = endpoint && { endpoint, at: now };
+  balancer.chosen = endpoint && { endpoint, at: now };
   return endpoint;
 }
 
-function isSame(one: Target, other: Target): boolean {
+function isSame(one: Destination, other: Destination): boolean {
   return one.address === other.address && one.port === other.port;
 }

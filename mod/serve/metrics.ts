@@ -1,5 +1,5 @@
 /** What the agent records as it works. Nothing is formatted, or loaded, until the first scrape. */
-import type { Family, Kind, Problem } from "../../rules/model.ts";
+import type { Family, Kind, Problem } from "../../rules/model/objects.ts";
 import { FAMILY_LABELS } from "./health.ts";
 import { Histograms, Numbers } from "./instruments.ts";
 

@@ -1,12 +1,12 @@
 /** The name and meaning of each metric. Those that start with kubeproxy_ match kube-proxy's. */
 import type { Metric, Registry } from "prom-client";
-// The registry alone: the whole package loads a dozen node: modules, which take 9 MB.
 import BareRegistry from "prom-client/lib/registry.js";
-import { FAMILIES, KINDS } from "../../rules/model.ts";
+import { FAMILIES, KINDS } from "../../rules/model/objects.ts";
 import { FAMILY_LABELS } from "./health.ts";
 import { type Histograms, type MetricFamily, type Sample, single } from "./instruments.ts";
 import type { Readings, Recorded } from "./metrics.ts";
 import { processMetrics } from "./process_metrics.ts";
+// The registry alone: the whole package loads a dozen node: modules, which take 9 MB.
 
 const SYNC = "kubeproxy_sync_proxy_rules";
 

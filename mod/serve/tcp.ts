@@ -2,14 +2,14 @@
 
 const BUFFER_BYTES = 32 * 1024;
 
-export interface Target {
+export interface Destination {
   readonly address: string;
   readonly port: number;
 }
 
 /** An attempt that times out or is stopped gives its socket back at once. */
 export async function connect(
-  { address, port }: Target,
+  { address, port }: Destination,
   timeoutMs: number,
   stop: AbortSignal,
 ): Promise<Deno.TcpConn> {

@@ -1,20 +1,20 @@
 /** What the agent does about the kernel as it starts, with whatever privileges it has. */
-import type { Family } from "../../rules/model.ts";
+import type { Family } from "../../rules/model/objects.ts";
 import type { Settings } from "../config/settings.ts";
 import { hasCapability } from "../kernel/capabilities.ts";
-import { Libnftables } from "../kernel/libnftables.ts";
 import { absentModules, kernelRelease } from "../kernel/modules.ts";
+import { Libnftables } from "../kernel/nftables/libnftables.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
 import { log } from "../log/log.ts";
 import { OperatorError } from "../log/operator_error.ts";
-import { tuneConntrack } from "./conntrack_tuning.ts";
+import { checkCounters, checkNewerSets, checkVersion, libraryVersion } from "./checks/versions.ts";
 import { describeFinding, type Finding, isError, isTrouble, reasonOf } from "./finding.ts";
-import { prepareForwarding } from "./forwarding.ts";
 import { type Host, surveyHost } from "./host.ts";
-import { checkBridgeNetfilter, NETFILTER_MODULES, prepareModules } from "./modules.ts";
+import { tuneConntrack } from "./prepare/conntrack.ts";
+import { prepareForwarding } from "./prepare/forwarding.ts";
+import { checkBridgeNetfilter, NETFILTER_MODULES, prepareModules } from "./prepare/modules.ts";
+import { RUN_SETUP } from "./prepare/tunables.ts";
 import { requireNetAdmin } from "./privileges.ts";
-import { RUN_SETUP } from "./tunables.ts";
-import { checkCounters, checkNewerSets, checkVersion, libraryVersion } from "./versions.ts";
 
 export interface StartOptions {
   /** The agent's own context, which saves opening one and waiting for it to close. */
@@ -48,7 +48,7 @@ export async function prepareForAgent(
 
 /** After the kernel refused the base ruleset: which feature it lacks, and the mend. */
 export async function explainRefusal(settings: Settings): Promise<string | undefined> {
-  const { checkNftables } = await import("./kernel_checks.ts");
+  const { checkNftables } = await import("./checks/kernel.ts");
   const { findings, usable } = await checkNftables(surveyHost(settings));
   const faults = findings.filter(usable.length ? isTrouble : isError);
   return faults.map(describeFinding).join(". ") || undefined;
@@ -56,14 +56,14 @@ export async function explainRefusal(settings: Settings): Promise<string | undef
 
 /** After such a refusal too: a kernel may have a family, yet lack its nftables modules. */
 export async function usableFamilies(settings: Settings): Promise<Family[]> {
-  const { checkNftables } = await import("./kernel_checks.ts");
+  const { checkNftables } = await import("./checks/kernel.ts");
   return (await checkNftables(surveyHost(settings))).usable;
 }
 
 /** Never throws. */
 export async function warnOfKubeProxyLeftovers(): Promise<void> {
   try {
-    const { checkLeftovers } = await import("./leftovers.ts");
+    const { checkLeftovers } = await import("./cleanup/leftovers.ts");
     report([checkLeftovers(new KernelFiles())]);
   } catch (error) {
     log.warn(`Cannot look for kube-proxy's leftover rules: ${reasonOf(error)}`);

@@ -1,15 +1,15 @@
 /** The part of `edgeproxy doctor` that looks at the node itself. */
 import type { Settings } from "../config/settings.ts";
 import { hasCapability } from "../kernel/capabilities.ts";
-import { tuneConntrack } from "./conntrack_tuning.ts";
+import { checkFirewall } from "./checks/firewall.ts";
+import { checkKernel } from "./checks/kernel.ts";
+import * as network from "./checks/network.ts";
+import { checkLeftovers } from "./cleanup/leftovers.ts";
 import { failure, type Finding } from "./finding.ts";
-import { checkFirewall } from "./firewall_check.ts";
-import { prepareForwarding } from "./forwarding.ts";
 import { surveyHost } from "./host.ts";
-import { checkKernel } from "./kernel_checks.ts";
-import { checkLeftovers } from "./leftovers.ts";
-import { checkBridgeNetfilter } from "./modules.ts";
-import * as network from "./network_checks.ts";
+import { tuneConntrack } from "./prepare/conntrack.ts";
+import { prepareForwarding } from "./prepare/forwarding.ts";
+import { checkBridgeNetfilter } from "./prepare/modules.ts";
 
 export async function examineNode(
   settings: Settings,

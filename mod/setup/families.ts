@@ -1,5 +1,5 @@
-import { inFamily } from "../../rules/address.ts";
-import type { Family } from "../../rules/model.ts";
+import { inFamily } from "../../rules/model/address.ts";
+import type { Family } from "../../rules/model/objects.ts";
 import type { Settings } from "../config/settings.ts";
 import { interfaceSysctl, type KernelFiles, sysctlPath } from "../kernel/sysctl.ts";
 

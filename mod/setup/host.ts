@@ -1,10 +1,10 @@
-import type { Family } from "../../rules/model.ts";
+import type { Family } from "../../rules/model/objects.ts";
 import type { Settings } from "../config/settings.ts";
 import { type Link, listLinks } from "../kernel/links.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
+import { requireLinux } from "./checks/versions.ts";
 import { hostFamilies } from "./families.ts";
 import { bridgingEvidence } from "./pod_bridges.ts";
-import { requireLinux } from "./versions.ts";
 
 /** What every step needs to know of the node. */
 export interface Host {

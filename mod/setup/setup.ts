@@ -1,12 +1,12 @@
 /** `edgeproxy setup`: prepares the kernel once, so that the agent needs only NET_ADMIN. */
 import type { Settings } from "../config/settings.ts";
-import { recordNameFromConfigDrive } from "./config_drive.ts";
-import { tuneConntrack } from "./conntrack_tuning.ts";
+import { checkKernel } from "./checks/kernel.ts";
 import { type Finding, isError } from "./finding.ts";
-import { prepareForwarding } from "./forwarding.ts";
 import { surveyHost } from "./host.ts";
-import { checkKernel } from "./kernel_checks.ts";
-import { checkBridgeNetfilter } from "./modules.ts";
+import { recordNameFromConfigDrive } from "./prepare/config_drive.ts";
+import { tuneConntrack } from "./prepare/conntrack.ts";
+import { prepareForwarding } from "./prepare/forwarding.ts";
+import { checkBridgeNetfilter } from "./prepare/modules.ts";
 
 export interface SetupOptions {
   readonly dryRun?: boolean;

@@ -1,10 +1,10 @@
 /** A ruleset in numbers, and what in it needs a person's attention. */
-import { joinHostPort } from "../address.ts";
-import { isHeldBack, isWithdrawn } from "../endpoints.ts";
-import { targetsInUse } from "../frontends.ts";
-import type { Problem } from "../model.ts";
-import { sortedBy } from "../order.ts";
-import type { Ruleset } from "../ruleset.ts";
+import { joinHostPort } from "../model/address.ts";
+import type { Problem } from "../model/objects.ts";
+import { sortedBy } from "../model/order.ts";
+import type { Ruleset } from "../nft/ruleset.ts";
+import { isHeldBack, isWithdrawn } from "../select/backends.ts";
+import { targetsInUse } from "../select/frontends.ts";
 
 export interface ServiceEndpoints {
   readonly service: string;

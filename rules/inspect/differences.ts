@@ -1,10 +1,10 @@
 /** What the kernel holds against what it should hold, by the Services that are touched. */
-import type { Family } from "../model.ts";
-import { TABLE } from "../names.ts";
-import type { Element } from "../parts.ts";
-import { type HeldTable, reconcile } from "../reconcile.ts";
-import type { Ruleset } from "../ruleset.ts";
-import type { Table } from "../table.ts";
+import type { Family } from "../model/objects.ts";
+import { TABLE } from "../nft/names.ts";
+import type { Element } from "../nft/parts.ts";
+import { type HeldTable, reconcile } from "../nft/reconcile.ts";
+import type { Ruleset } from "../nft/ruleset.ts";
+import type { Table } from "../nft/table.ts";
 import { Users } from "./users.ts";
 
 export interface Difference {

@@ -1,10 +1,16 @@
 /** Which of a Service's endpoints get new connections, and why the others do not. */
-import { joinHostPort } from "../address.ts";
-import { isHeldBack, isLocal, isWithdrawn, listedTargets, type Target } from "../endpoints.ts";
-import type { Frontend } from "../frontends.ts";
-import type { Protocol } from "../model.ts";
-import type { NodeContext } from "../node_context.ts";
-import type { Ruleset } from "../ruleset.ts";
+import { joinHostPort } from "../model/address.ts";
+import type { NodeContext } from "../model/node_context.ts";
+import type { Protocol } from "../model/objects.ts";
+import type { Ruleset } from "../nft/ruleset.ts";
+import {
+  isHeldBack,
+  isLocal,
+  isWithdrawn,
+  listedTargets,
+  type Target,
+} from "../select/backends.ts";
+import type { Frontend } from "../select/frontends.ts";
 
 export type Policy = "Cluster" | "Local";
 

@@ -1,9 +1,9 @@
 /** Each Service as this node serves it. */
-import { joinHostPort } from "../address.ts";
-import { type Frontend, frontendsOf, type FrontendType } from "../frontends.ts";
-import type { Family, Problem, Protocol, Service } from "../model.ts";
-import { compareText } from "../order.ts";
-import type { Ruleset } from "../ruleset.ts";
+import { joinHostPort } from "../model/address.ts";
+import type { Family, Problem, Protocol, Service } from "../model/objects.ts";
+import { compareText } from "../model/order.ts";
+import type { Ruleset } from "../nft/ruleset.ts";
+import { type Frontend, frontendsOf, type FrontendType } from "../select/frontends.ts";
 import { type EndpointUse, endpointUses, type Policy, policyOf } from "./endpoint_use.ts";
 import type { Refusal } from "./words.ts";
 

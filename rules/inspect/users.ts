@@ -1,10 +1,10 @@
 /** From a part of a table back to the Services that depend on it. */
-import { FIELD_SEPARATOR, type Frontend, frontendId } from "../frontends.ts";
-import { CLUSTER_IPS, HAIRPINS, NODE_PORT_ADDRESSES, RELAYED_PORTS } from "../keys.ts";
-import type { NodeContext } from "../node_context.ts";
-import type { Chain, Element } from "../parts.ts";
-import { routeOf } from "../routes.ts";
-import type { Table } from "../table.ts";
+import type { NodeContext } from "../model/node_context.ts";
+import { renderFrontend } from "../nft/frontend_rules.ts";
+import { CLUSTER_IPS, HAIRPINS, NODE_PORT_ADDRESSES, RELAYED_PORTS } from "../nft/keys.ts";
+import type { Chain, Element } from "../nft/parts.ts";
+import type { Table } from "../nft/table.ts";
+import { FIELD_SEPARATOR, type Frontend, frontendId } from "../select/frontends.ts";
 import { distinct } from "./words.ts";
 
 type Index = ReadonlyMap<string, readonly string[]>;
@@ -21,7 +21,7 @@ export class Users {
   ofChain(name: string): readonly string[] | "all" {
     const index = this.#index(
       "chain",
-      (frontend) => this.#reached(routeOf(frontend, this.context).chain?.name),
+      (frontend) => this.#reached(renderFrontend(frontend, this.context).chain?.name),
     );
     return index.get(name) ?? "all";
   }

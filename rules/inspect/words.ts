@@ -1,7 +1,7 @@
 /** The wording that the reports share. */
-import { joinHostPort } from "../address.ts";
-import type { FrontendType } from "../frontends.ts";
-import type { Family, Protocol } from "../model.ts";
+import { joinHostPort } from "../model/address.ts";
+import type { Family, Protocol } from "../model/objects.ts";
+import type { FrontendType } from "../select/frontends.ts";
 
 export const FAMILY_NAMES: Readonly<Record<Family, string>> = { ip: "IPv4", ip6: "IPv6" };
 

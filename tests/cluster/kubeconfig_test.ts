@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { readAccess } from "../../mod/sources/cluster/access.ts";
+import { readAccess } from "../../mod/sources/cluster/read_access.ts";
 import { clusterIdentity, sameCluster } from "../../mod/sources/cluster/identity.ts";
 import { proxyFor } from "../../mod/sources/cluster/proxy_choice.ts";
 import { base64Of, makeAuthority, settingsOf, shell, writeKubeconfig } from "./harness.ts";

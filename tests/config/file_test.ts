@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { readTextFile } from "../../mod/config/text_file.ts";
+import { readTextFile } from "../../mod/files/text_file.ts";
 import { config, folder, HEADER, load, notes, refusal, settings, write } from "./support.ts";
 
 Deno.test("a file saved on Windows, or as JSON, reads as a clean one does", () => {

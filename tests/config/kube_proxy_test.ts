@@ -1,7 +1,7 @@
 /** Holds the table to the real kube-proxy and kubeadm. */
 import assert from "node:assert/strict";
 import { load as parseYaml } from "js-yaml";
-import { writeConfig } from "../../mod/cli/write_config.ts";
+import { writeConfig } from "../../mod/cli/commands/write_config.ts";
 import { PROGRAM_FLAGS } from "../../mod/cli/program_flags.ts";
 import { ALL_SETTINGS } from "../../mod/config/table/table.ts";
 import { kubeBinary, must } from "../lab/mod.ts";

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { checkUsage, knownCommand, parseCommandLine } from "../../mod/cli/command_line.ts";
-import { COMMANDS } from "../../mod/cli/commands.ts";
-import { helpText } from "../../mod/cli/help.ts";
+import { COMMANDS } from "../../mod/cli/commands/mod.ts";
+import { helpText } from "../../mod/cli/commands/help.ts";
 import { ALL_SETTINGS } from "../../mod/config/table/table.ts";
 import { edgeproxyCommand, ROOT, run } from "../lab/mod.ts";
 import { config, folder, settings, write } from "./support.ts";

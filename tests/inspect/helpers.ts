@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { PROTOCOL_VERSION } from "../../mod/agent/inspection_protocol.ts";
+import { PROTOCOL_VERSION } from "../../mod/inspect/protocol.ts";
 import { askAgent } from "../../mod/serve/control_client.ts";
 
 /** A report straight from the agent's socket, which is much quicker than a command. */

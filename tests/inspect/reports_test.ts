@@ -1,16 +1,16 @@
 import assert from "node:assert/strict";
-import { statusOf } from "../../mod/agent/inspection_status.ts";
-import { differenceLines } from "../../mod/cli/diff.ts";
-import { traceLines } from "../../mod/cli/explain.ts";
-import { servicesTable } from "../../mod/cli/services.ts";
-import { statusLines } from "../../mod/cli/status.ts";
-import { ClusterState } from "../../rules/cluster_state.ts";
+import { statusOf } from "../../mod/inspect/status.ts";
+import { differenceLines } from "../../mod/cli/commands/diff.ts";
+import { traceLines } from "../../mod/cli/commands/explain.ts";
+import { servicesTable } from "../../mod/cli/commands/services.ts";
+import { statusLines } from "../../mod/cli/commands/status.ts";
+import { ClusterState } from "../../rules/model/cluster_state.ts";
 import { differences } from "../../rules/inspect/differences.ts";
 import { reportService } from "../../rules/inspect/service_reports.ts";
-import { parseTarget } from "../../rules/inspect/target.ts";
-import { explain } from "../../rules/inspect/trace.ts";
-import { nodeContext } from "../../rules/node_context.ts";
-import { Ruleset } from "../../rules/ruleset.ts";
+import { parseTarget } from "../../rules/inspect/trace/target.ts";
+import { explain } from "../../rules/inspect/trace/explain.ts";
+import { nodeContext } from "../../rules/model/node_context.ts";
+import { Ruleset } from "../../rules/nft/ruleset.ts";
 import { assertFits } from "./helpers.ts";
 
 const RULES = {

@@ -1,10 +1,10 @@
 /** A Committer on the real kernel, in the test file's own network namespace. */
 import assert from "node:assert/strict";
-import { Committer } from "../../mod/agent/committer.ts";
-import { Libnftables } from "../../mod/kernel/libnftables.ts";
-import { ClusterState } from "../../rules/cluster_state.ts";
-import { wholeRuleset } from "../../rules/reconcile.ts";
-import { Ruleset } from "../../rules/ruleset.ts";
+import { Committer } from "../../mod/dataplane/committer.ts";
+import { Libnftables } from "../../mod/kernel/nftables/libnftables.ts";
+import { ClusterState } from "../../rules/model/cluster_state.ts";
+import { wholeRuleset } from "../../rules/nft/reconcile.ts";
+import { Ruleset } from "../../rules/nft/ruleset.ts";
 import { kernelRules, loadedRules, must, requireIsolation } from "../lab/mod.ts";
 import { contextOf } from "../rules/model.ts";
 

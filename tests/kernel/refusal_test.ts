@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { UnsuitableKernel } from "../../mod/agent/committer.ts";
-import { NftError } from "../../mod/kernel/libnftables.ts";
+import { UnsuitableKernel } from "../../mod/dataplane/committer.ts";
+import { NftError } from "../../mod/kernel/nftables/libnftables.ts";
 import { kernelRules } from "../lab/mod.ts";
 import { service, slice } from "../rules/model.ts";
 import { nft, runNft, startCommitter } from "./own_kernel.ts";

@@ -1,4 +1,4 @@
-import { RUNTIME_FLAGS } from "../../systemd/package/runtime_flags.ts";
+import { RUNTIME_FLAGS } from "../../mod/build/runtime_flags.ts";
 import { httpGet } from "./client.ts";
 import { ROOT, run, signal, spawnLogged, writeAtomically } from "./shell.ts";
 import { CLUSTER_CIDRS, enter } from "./topology.ts";

@@ -1,7 +1,11 @@
 /** What a node did with one packet, by the kernel's own trace of it. Silence proves nothing. */
-import { netfilterHeader, NETLINK_NETFILTER, NetlinkSocket } from "../../mod/kernel/netlink.ts";
-import { attribute, attributeList, attributes } from "../../mod/kernel/netlink_message.ts";
-import { networkNumber, text } from "../../mod/kernel/netlink_message.ts";
+import {
+  netfilterHeader,
+  NETLINK_NETFILTER,
+  NetlinkSocket,
+} from "../../mod/kernel/netlink/socket.ts";
+import { attribute, attributeList, attributes } from "../../mod/kernel/netlink/message.ts";
+import { networkNumber, text } from "../../mod/kernel/netlink/message.ts";
 import { must } from "./shell.ts";
 import { inHost } from "./socket.ts";
 import { enter } from "./topology.ts";

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { REMOVAL_DELAY_MS } from "../../mod/sources/manifests/manifest_set.ts";
 import { openManifests } from "../../mod/sources/manifests/manifest_source.ts";
-import { ClusterState } from "../../rules/cluster_state.ts";
+import { ClusterState } from "../../rules/model/cluster_state.ts";
 import { sleep, until } from "../lab/mod.ts";
 import { captureLog } from "../serve/captured_log.ts";
 import { documents, folderOf, service } from "./samples.ts";

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { Probes } from "../../mod/agent/probes.ts";
-import { DEFAULT_PACE } from "../../mod/agent/probes_schedule.ts";
+import { Probes } from "../../mod/overrides/prober.ts";
+import { DEFAULT_PACE } from "../../mod/overrides/probe_schedule.ts";
 import { must, requireIsolation, sleep, until } from "../lab/mod.ts";
 
 requireIsolation();

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { cidrContains, isUnicast, parseAddress, parseCidr } from "../../rules/address.ts";
+import { cidrContains, isUnicast, parseAddress, parseCidr } from "../../rules/model/address.ts";
 
 Deno.test("addresses are read as Kubernetes reads them, and written one way", () => {
   const cases = {

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { nodeFromApi, serviceFromApi, sliceFromApi } from "../../rules/from_api.ts";
+import { nodeFromApi, serviceFromApi, sliceFromApi } from "../../rules/model/from_api.ts";
 
 const service = (spec, rest) =>
   serviceFromApi({

@@ -1,8 +1,8 @@
 /** Small builders of the compact model, for tests that need no kernel. */
-import { familyOf } from "../../rules/address.ts";
-import { ClusterState } from "../../rules/cluster_state.ts";
-import { nodeContext } from "../../rules/node_context.ts";
-import { Ruleset } from "../../rules/ruleset.ts";
+import { familyOf } from "../../rules/model/address.ts";
+import { ClusterState } from "../../rules/model/cluster_state.ts";
+import { nodeContext } from "../../rules/model/node_context.ts";
+import { Ruleset } from "../../rules/nft/ruleset.ts";
 
 export const SETTINGS = {
   nodeName: "here",

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { primaryOf, sightingsOf } from "../../rules/primary_address.ts";
+import { primaryOf, sightingsOf } from "../../rules/model/primary_address.ts";
 
 const [OWN, LEASE, PUBLIC] = ["10.8.0.2", "10.8.0.3", "198.51.100.1"];
 const NODE = { addresses: [OWN] };

@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { ClusterState } from "../../rules/cluster_state.ts";
-import { commandsOf } from "../../rules/edit.ts";
-import { reconcile, wholeRuleset } from "../../rules/reconcile.ts";
-import { Ruleset } from "../../rules/ruleset.ts";
-import { stagedLoad } from "../../rules/staged_load.ts";
+import { ClusterState } from "../../rules/model/cluster_state.ts";
+import { commandsOf } from "../../rules/nft/edit.ts";
+import { reconcile, wholeRuleset } from "../../rules/nft/reconcile.ts";
+import { Ruleset } from "../../rules/nft/ruleset.ts";
+import { stagedLoad } from "../../rules/nft/staged_load.ts";
 import { history, SEED } from "./histories.ts";
 import { addressesOf, contextOf, removal, rulesetOf, service, slice, update } from "./model.ts";
 

@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { crc32 } from "node:zlib";
 import * as fc from "fast-check";
-import { isRecord } from "../../mod/sources/saved/validate.ts";
-import { parseAddress } from "../../rules/address.ts";
-import { nodeFromApi, serviceFromApi, sliceFromApi } from "../../rules/from_api.ts";
+import { isRecord } from "../../mod/state/validate.ts";
+import { parseAddress } from "../../rules/model/address.ts";
+import { nodeFromApi, serviceFromApi, sliceFromApi } from "../../rules/model/from_api.ts";
 import { captureLog } from "../serve/captured_log.ts";
 import { disk, service, services, sorted } from "./samples.ts";
 

@@ -1,5 +1,5 @@
 /** Taking the lab's node through a reboot. */
-import { readSavedState } from "../../mod/sources/saved/read_state.ts";
+import { readSavedState } from "../../mod/state/read_state.ts";
 import { address, FAMILIES, until } from "../lab/mod.ts";
 
 export function isSaved(lab, host) {

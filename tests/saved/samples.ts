@@ -1,6 +1,6 @@
-import { readSavedState } from "../../mod/sources/saved/read_state.ts";
-import { StateStore } from "../../mod/sources/saved/state_store.ts";
-import { ClusterState } from "../../rules/cluster_state.ts";
+import { readSavedState } from "../../mod/state/read_state.ts";
+import { StateFile } from "../../mod/state/state_file.ts";
+import { ClusterState } from "../../rules/model/cluster_state.ts";
 
 export const IDENTITY = { node: "node-a", cluster: "ca:1" };
 
@@ -27,7 +27,7 @@ export function disk(parent = Deno.makeTempDirSync()) {
     read: (identity = IDENTITY) => readSavedState(settings, identity),
     /** One run of an agent, which starts from what was saved. */
     start(identity = IDENTITY) {
-      const store = new StateStore(settings, identity, () => state.objects());
+      const store = new StateFile(settings, identity, () => state.objects());
       const saved = store.open();
       const state = new ClusterState(saved?.objects);
       const commit = (objects) => {

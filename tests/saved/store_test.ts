@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { ageOf } from "../../mod/sources/saved/clock.ts";
-import { STATE_FILE_NAMES } from "../../mod/sources/saved/files.ts";
+import { ageOf } from "../../mod/state/clock.ts";
+import { STATE_FILE_NAMES } from "../../mod/state/files.ts";
 import { must, requireIsolation, sleep, until } from "../lab/mod.ts";
 import { captureLog } from "../serve/captured_log.ts";
 import { disk, IDENTITY, service, services, sorted } from "./samples.ts";

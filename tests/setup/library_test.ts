@@ -1,6 +1,6 @@
 /** What is said of a libnftables that is new enough, yet has a known fault. */
 import assert from "node:assert/strict";
-import { checkCounters, checkNewerSets } from "../../mod/setup/versions.ts";
+import { checkCounters, checkNewerSets } from "../../mod/setup/checks/versions.ts";
 import { service, startLab, until } from "../lab/mod.ts";
 import { ROOT } from "../lab/shell.ts";
 import { prepare, troubles } from "./doctor.ts";

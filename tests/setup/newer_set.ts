@@ -1,7 +1,7 @@
 /** Run as a program: adds set `s` to table `ip other`, byte for byte as libnftables 1.1.3 does. */
 import { libc } from "../../mod/kernel/libc.ts";
-import { NETLINK_NETFILTER } from "../../mod/kernel/netlink.ts";
-import { attribute, encodeMessage } from "../../mod/kernel/netlink_message.ts";
+import { NETLINK_NETFILTER } from "../../mod/kernel/netlink/socket.ts";
+import { attribute, encodeMessage } from "../../mod/kernel/netlink/message.ts";
 
 const [BATCH_BEGIN, BATCH_END, NEW_SET] = [0x10, 0x11, 0xa09];
 const [REQUEST, CREATE] = [1, 0x400];

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { Libnftables } from "../../mod/kernel/libnftables.ts";
-import { proveFeatures } from "../../mod/setup/proofs.ts";
+import { Libnftables } from "../../mod/kernel/nftables/libnftables.ts";
+import { proveFeatures } from "../../mod/setup/checks/proofs.ts";
 import { edgeproxyCommand, requireIsolation, run } from "../lab/mod.ts";
 import { said } from "./stand_in.ts";
 

@@ -1,7 +1,7 @@
 /** The image under a real kubelet: each test goes on from where the last one ended. */
 import assert from "node:assert/strict";
 import { load, loadAll } from "js-yaml";
-import { STATE_FILE } from "../../mod/sources/saved/files.ts";
+import { STATE_FILE } from "../../mod/state/files.ts";
 import {
   API_ADDRESS,
   kubeBinary,

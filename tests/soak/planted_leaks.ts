@@ -1,7 +1,7 @@
 /** Preloaded into the agent: one small leak of each kind that the leak check must find. */
-import { Inbox } from "../../mod/agent/inbox.ts";
-import { Libnftables } from "../../mod/kernel/libnftables.ts";
-import { HAIRPINS } from "../../rules/keys.ts";
+import { Queue } from "../../mod/agent/queue.ts";
+import { Libnftables } from "../../mod/kernel/nftables/libnftables.ts";
+import { HAIRPINS } from "../../rules/nft/keys.ts";
 
 const { symbols: libc } = Deno.dlopen("libc.so.6", {
   malloc: { parameters: ["usize"], result: "pointer" },
@@ -10,8 +10,8 @@ const { symbols: libc } = Deno.dlopen("libc.so.6", {
 const [C_BYTES_A_CHANGE, CHANGES_A_DESCRIPTOR] = [384, 100];
 const history = [];
 
-const { change } = Inbox.prototype;
-Inbox.prototype.change = function (arrived) {
+const { change } = Queue.prototype;
+Queue.prototype.change = function (arrived) {
   history.push({ kind: arrived.kind, key: arrived.key, at: [performance.now()] });
   libc.malloc(C_BYTES_A_CHANGE);
   if (history.length % CHANGES_A_DESCRIPTOR === 0) libc.dup(0);

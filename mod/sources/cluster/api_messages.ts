@@ -1,5 +1,5 @@
 /**
- * The fields that `rules/from_api.ts` reads, by their numbers in the API's `generated.proto` files.
+ * The fields that `rules/model/from_api.ts` reads, by their numbers in the API's `generated.proto` files.
  * A test fails if it reads one that is not here.
  */
 import { message } from "./protobuf.ts";

@@ -1,5 +1,5 @@
 /** Which certificates of a bundle to trust. Deno would take each for an authority, at any date. */
-import { readTextFile } from "../../config/text_file.ts";
+import { readTextFile } from "../../files/text_file.ts";
 import { LinkError } from "./failure.ts";
 import { isCa, isInDate, isSelfIssued, isVersion1, pemBlocks } from "./pem.ts";
 import { emptyRuntimeTrust } from "./runtime_trust.ts";

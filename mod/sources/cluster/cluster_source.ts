@@ -1,19 +1,20 @@
 /** The cluster as a source: one connection at a time, replaced for ever as each one fails. */
-import type { ClusterObject, Problem } from "../../../rules/model.ts";
+import type { ClusterObject, Problem } from "../../../rules/model/objects.ts";
 import type { ClusterSettings } from "../../config/settings.ts";
 import { log } from "../../log/log.ts";
 import { describeError } from "../../log/operator_error.ts";
 import type { Sink, Source, SourceStatus } from "../source.ts";
-import { type Access, readAccess } from "./access.ts";
+import type { Access } from "./access.ts";
 import type { Connection } from "./connection.ts";
 import { Credentials } from "./credentials.ts";
 import { Dialer } from "./dialer.ts";
 import { EventPoster } from "./events.ts";
 import { LinkError, SilenceError } from "./failure.ts";
-import { Follower } from "./follower.ts";
 import { identityOf, sameCluster } from "./identity.ts";
 import { LinkLog } from "./link_log.ts";
 import { listAll } from "./list.ts";
+import { readAccess } from "./read_access.ts";
+import { Reflector } from "./reflector.ts";
 import { isAbsent, type Resource, resourcesOf } from "./resources.ts";
 import { backoffMs, pause, TIMING, type Timing } from "./timing.ts";
 
@@ -38,7 +39,7 @@ class ClusterSource implements Source {
   readonly #events: EventPoster;
   readonly #log = new LinkLog();
   #credentials: Credentials;
-  #followers: readonly Follower[] = [];
+  #reflectors: readonly Reflector[] = [];
   #serverIndex = 0;
   #error?: string;
   /** When the present connection first brought everything up to date. */
@@ -56,8 +57,8 @@ class ClusterSource implements Source {
   async watch(sink: Sink, signal: AbortSignal): Promise<void> {
     warnOfUnverifiedServers(this.#credentials.access);
     const { firstRetryMs, longestRetryMs } = this.#timing;
-    this.#followers = this.#resources.map((resource, i, all) =>
-      new Follower(resource, {
+    this.#reflectors = this.#resources.map((resource, i, all) =>
+      new Reflector(resource, {
         sink,
         timing: this.#timing,
         phase: i / all.length,
@@ -118,7 +119,7 @@ class ClusterSource implements Source {
 
   status(): SourceStatus {
     const connected = this.#connected;
-    const contacts = this.#followers
+    const contacts = this.#reflectors
       .filter(({ absent, resource }) => connected ? !absent : resource.essential)
       .map(({ lastContact }) => lastContact ?? 0);
     // While one connection carries them all, a sign of life on any watch speaks for the others.
@@ -127,11 +128,11 @@ class ClusterSource implements Source {
       type: "cluster",
       location: this.#server,
       connected,
-      behind: this.#followers.filter(({ current }) => !current).map(({ resource }) =>
+      behind: this.#reflectors.filter(({ current }) => !current).map(({ resource }) =>
         resource.kind
       ),
       lastContact: contacts.length && lastContact ? lastContact : undefined,
-      error: this.#error ?? this.#followers.find(({ error }) => error)?.error,
+      error: this.#error ?? this.#reflectors.find(({ error }) => error)?.error,
     };
   }
 
@@ -148,8 +149,8 @@ class ClusterSource implements Source {
   }
 
   get #connected(): boolean {
-    return this.#followers.length > 0 &&
-      this.#followers.every(({ current, error, resource }) =>
+    return this.#reflectors.length > 0 &&
+      this.#reflectors.every(({ current, error, resource }) =>
         current || !resource.essential && error
       );
   }
@@ -169,15 +170,15 @@ class ClusterSource implements Source {
     this.#error = undefined;
     this.#events.use(connection);
     await this.#checkHistory(connection);
-    await Promise.all(this.#followers.map((each) => each.follow(connection).catch(close)));
+    await Promise.all(this.#reflectors.map((each) => each.follow(connection).catch(close)));
 
     signal.removeEventListener("abort", close);
     clearTimeout(this.#extrasTimer);
     this.#extrasTimer = undefined;
     const { connected, lastContact } = this.status();
-    for (const follower of this.#followers) {
-      if (connected) follower.lastContact = lastContact;
-      follower.current = false;
+    for (const reflector of this.#reflectors) {
+      if (connected) reflector.lastContact = lastContact;
+      reflector.current = false;
     }
     return connection.signal.reason;
   }
@@ -187,7 +188,7 @@ class ClusterSource implements Source {
    * list gives the cluster's version, and that of one Node is short without a limit.
    */
   async #checkHistory(connection: Connection): Promise<void> {
-    const ours = Math.max(...this.#followers.map(({ version }) => Number(version) || 0));
+    const ours = Math.max(...this.#reflectors.map(({ version }) => Number(version) || 0));
     if (!ours) return;
     const nodes = this.#resources.find(({ kind }) => kind === "Node")!;
     const listing = await Promise.race([
@@ -196,7 +197,7 @@ class ClusterSource implements Source {
     ]);
     if (!listing || !(Number(listing.version) < ours)) return;
     log.info("Listing everything again: the cluster has gone back to an older state");
-    for (const follower of this.#followers) follower.startOver();
+    for (const reflector of this.#reflectors) reflector.startOver();
   }
 
   /** Renewing a certificate rewrites the kubeconfig that embeds it. True if that has changed. */
@@ -208,7 +209,7 @@ class ClusterSource implements Source {
       log.info("The kubeconfig has changed, and is used as it is now");
       const [before, after] = [identityOf(old), identityOf(access)];
       if (!before || !after || !sameCluster(before, after)) {
-        for (const follower of this.#followers) follower.startOver();
+        for (const reflector of this.#reflectors) reflector.startOver();
       }
       return true;
     } catch (error) {
@@ -224,9 +225,9 @@ class ClusterSource implements Source {
   }
 
   #onCurrent(): void {
-    if (this.#followers.every(({ current, resource }) => current || !resource.essential)) {
+    if (this.#reflectors.every(({ current, resource }) => current || !resource.essential)) {
       this.#extrasTimer ??= setTimeout(() => {
-        for (const each of this.#followers) if (!each.resource.essential) each.letOthersGoOn();
+        for (const each of this.#reflectors) if (!each.resource.essential) each.letOthersGoOn();
         this.#onCurrent();
       }, this.#timing.extrasMs);
     }

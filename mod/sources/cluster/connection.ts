@@ -2,9 +2,10 @@
 import project from "../../../deno.json" with { type: "json" };
 import type { Credentials, Secrets } from "./credentials.ts";
 import { linkErrorOf, silence, StatusError, unanswered } from "./failure.ts";
+import { openTransport } from "./open_transport.ts";
 import { refusalOf } from "./refusal.ts";
 import { Liveness, SilenceTimer, type Timing } from "./timing.ts";
-import { type Incoming, openTransport, type Transport } from "./transport.ts";
+import type { Incoming, Transport } from "./transport.ts";
 
 /** OpenYurt's YurtHub caches and filters for a client by what comes before the first slash. */
 const USER_AGENT = `kube-proxy/v1.34 (compatible) edgeproxy/${project.version}`;

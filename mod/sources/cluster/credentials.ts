@@ -1,7 +1,7 @@
 /** The secrets to use now. Files rotate and plugins' answers expire, so ask before each request. */
-import { readTextFile } from "../../config/text_file.ts";
+import { readTextFile } from "../../files/text_file.ts";
 import { describeError, OperatorError } from "../../log/operator_error.ts";
-import type { Access, Material } from "./access.ts";
+import { type Access, type Material, usableToken } from "./access.ts";
 import type { PluginAnswer } from "./exec_plugin.ts";
 import { LinkError } from "./failure.ts";
 import { pemBlocks } from "./pem.ts";
@@ -77,9 +77,4 @@ export class Credentials {
         );
     }
   }
-}
-
-/** Anything else would fail as a header, with a message that quotes it. */
-export function usableToken(text: string): string | undefined {
-  return /^[ -~]+$/.test(text.trim()) ? text.trim() : undefined;
 }

@@ -1,7 +1,6 @@
 /** What `edgeproxy doctor` has to say about the way to the API server. It changes nothing. */
 import type { ClusterSettings } from "../../config/settings.ts";
 import { describeError, OperatorError } from "../../log/operator_error.ts";
-import { readAccess } from "./access.ts";
 import { Connection } from "./connection.ts";
 import { Credentials, type Secrets } from "./credentials.ts";
 import { chooseAddress } from "./dialer.ts";
@@ -9,6 +8,7 @@ import { BIND_ROLE, LinkError, RENEW_CREDENTIALS, silence } from "./failure.ts";
 import { JsonBody, parseJson } from "./json.ts";
 import { listAll } from "./list.ts";
 import { expiryOf, fromBase64, pemBlocks } from "./pem.ts";
+import { readAccess } from "./read_access.ts";
 import { resourcesOf } from "./resources.ts";
 import { TIMING } from "./timing.ts";
 

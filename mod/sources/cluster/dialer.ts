@@ -1,5 +1,5 @@
 /** Opens connections. At first a slow server looks like a dead one, so it hedges between the two. */
-import { parseAddress } from "../../../rules/address.ts";
+import { parseAddress } from "../../../rules/model/address.ts";
 import type { Access } from "./access.ts";
 import { Connection } from "./connection.ts";
 import type { Credentials } from "./credentials.ts";

@@ -1,5 +1,5 @@
 /** Posts problems as Events on their Services: slowly, and only while there is a connection. */
-import type { Problem } from "../../../rules/model.ts";
+import type { Problem } from "../../../rules/model/objects.ts";
 import { log } from "../../log/log.ts";
 import { describeError } from "../../log/operator_error.ts";
 import type { Connection } from "./connection.ts";

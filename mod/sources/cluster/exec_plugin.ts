@@ -1,7 +1,6 @@
 /** Runs a kubeconfig's credential plugin. */
 import * as z from "zod/mini";
-import type { ExecPlugin } from "./access.ts";
-import { usableToken } from "./credentials.ts";
+import { type ExecPlugin, usableToken } from "./access.ts";
 import { causeOf, LinkError } from "./failure.ts";
 import { withheldVariables } from "./runtime_trust.ts";
 

@@ -1,8 +1,9 @@
 /** Tells one cluster from another without asking it, so that saved state is never misapplied. */
 import type { ClusterSettings } from "../../config/settings.ts";
-import { readTextFile } from "../../config/text_file.ts";
-import { type Access, type Material, readAccess } from "./access.ts";
+import { readTextFile } from "../../files/text_file.ts";
+import type { Access, Material } from "./access.ts";
 import { pemBlocks, publicKeyOf } from "./pem.ts";
+import { readAccess } from "./read_access.ts";
 
 /**
  * Words such as `ca:1f3a…`, one for the key of each trusted authority, or else `server:URL`.

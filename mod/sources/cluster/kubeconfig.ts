@@ -1,6 +1,6 @@
 /** Reads a kubeconfig. No message quotes the file's text, since it holds secrets. */
 import { boolYaml11Tag, CORE_SCHEMA, loadAll, mergeTag, YAMLException } from "js-yaml";
-import { decodeText, readTextFile } from "../../config/text_file.ts";
+import { decodeText, readTextFile } from "../../files/text_file.ts";
 import { OperatorError } from "../../log/operator_error.ts";
 import type { Access, ExecPlugin, Material } from "./access.ts";
 import {

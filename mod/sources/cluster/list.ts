@@ -1,5 +1,5 @@
 import type { KubernetesObject } from "@kubernetes/client-node";
-import type { ClusterObject } from "../../../rules/model.ts";
+import type { ClusterObject } from "../../../rules/model/objects.ts";
 import { PROTOBUF } from "./api_messages.ts";
 import type { Connection } from "./connection.ts";
 import {

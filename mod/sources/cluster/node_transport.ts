@@ -4,21 +4,21 @@ import https from "node:https";
 import { type Duplex, pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
 import { hostOf } from "./proxy_choice.ts";
-import type { Incoming, Route, Transport } from "./transport.ts";
+import type { Incoming, Transport, TransportConfig } from "./transport.ts";
 import { openSocket } from "./tunnel.ts";
 import { startTls } from "./verified_tls.ts";
 
-export function nodeTransport(route: Route): Transport {
-  const { server, access, secrets: { certificate: cert, key } } = route;
+export function nodeTransport(config: TransportConfig): Transport {
+  const { server, access, secrets: { certificate: cert, key } } = config;
   const protocol = server.protocol === "https:" ? https : http;
   const agent = new protocol.Agent({ keepAlive: true });
   const closing = new AbortController();
 
   async function open(): Promise<Duplex> {
-    const socket = await openSocket(route, closing.signal);
+    const socket = await openSocket(config, closing.signal);
     if (protocol === http) return socket;
     const name = access.serverName ?? hostOf(server);
-    const trusted = access.insecure ? "anyone" : route.trusted;
+    const trusted = access.insecure ? "anyone" : config.trusted;
     return startTls(socket, { name, trusted, cert, key }, closing.signal);
   }
   agent.createConnection = (_options, onOpen): undefined =>

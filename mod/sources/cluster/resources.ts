@@ -8,8 +8,8 @@ import {
   serviceCidrFromApi,
   serviceFromApi,
   sliceFromApi,
-} from "../../../rules/from_api.ts";
-import type { ClusterObject, Kind } from "../../../rules/model.ts";
+} from "../../../rules/model/from_api.ts";
+import type { ClusterObject, Kind } from "../../../rules/model/objects.ts";
 import { log } from "../../log/log.ts";
 import { describeError } from "../../log/operator_error.ts";
 import { ENDPOINT_SLICE, SERVICE } from "./api_messages.ts";

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import http from "node:http";
 import { connect, type Socket } from "node:net";
 import { hostOf, portOf } from "./proxy_choice.ts";
-import type { Route } from "./transport.ts";
+import type { TransportConfig } from "./transport.ts";
 import { startTls } from "./verified_tls.ts";
 
 const SOCKS_VERSION = 5;
@@ -15,7 +15,7 @@ const NAME = 3;
 
 /** A proxy resolves the server's name, as it does for kubectl. */
 export async function openSocket(
-  { server, proxy, address, trusted }: Route,
+  { server, proxy, address, trusted }: TransportConfig,
   signal: AbortSignal,
 ): Promise<Socket> {
   const firstHop = proxy ?? server;

@@ -1,7 +1,7 @@
 /** All that one manifest file holds, and all that is wrong with it. */
-import { type ClusterObject, type Kind, KINDS } from "../../../rules/model.ts";
+import { type ClusterObject, type Kind, KINDS } from "../../../rules/model/objects.ts";
 import { closest } from "../../config/suggest.ts";
-import { readTextFile } from "../../config/text_file.ts";
+import { readTextFile } from "../../files/text_file.ts";
 import { OperatorError } from "../../log/operator_error.ts";
 import { type Document, parseDocuments } from "./documents.ts";
 import { type FieldPath, lineOf } from "./lines.ts";

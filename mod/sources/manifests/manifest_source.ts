@@ -1,5 +1,5 @@
 /** A file or folder of manifests in place of a cluster. */
-import { type ClusterObject, KINDS } from "../../../rules/model.ts";
+import { type ClusterObject, KINDS } from "../../../rules/model/objects.ts";
 import { log } from "../../log/log.ts";
 import { describeError } from "../../log/operator_error.ts";
 import type { Sink, Source, SourceStatus } from "../source.ts";

@@ -1,7 +1,6 @@
 /** One manifest object to the compact model, with what an API server would check and fill in. */
 import type { V1EndpointSlice, V1Node, V1Service, V1ServiceCIDR } from "@kubernetes/client-node";
 import * as z from "zod/mini";
-// By name: a use of `z.core` would keep all of zod, with its translations, in the bundle.
 import { toDotPath } from "zod/v4/core";
 import {
   nodeFromApi,
@@ -9,10 +8,11 @@ import {
   serviceCidrFromApi,
   serviceFromApi,
   sliceFromApi,
-} from "../../../rules/from_api.ts";
-import type { ClusterObject, Kind, Service } from "../../../rules/model.ts";
+} from "../../../rules/model/from_api.ts";
+import type { ClusterObject, Kind, Service } from "../../../rules/model/objects.ts";
 import type { FieldPath } from "./lines.ts";
 import { nodeSchema, serviceCidrSchema, serviceSchema, sliceSchema } from "./schemas.ts";
+// By name: a use of `z.core` would keep all of zod, with its translations, in the bundle.
 
 export class FieldError extends Error {
   constructor(readonly path: FieldPath, complaint: string, readonly mend: string) {

@@ -1,0 +1,81 @@
+import { Mutex } from "../async/mutex.ts";
+
+const FIRST_RETRY_MS = 200;
+const LONGEST_RETRY_MS = 10_000;
+/** Two programs that each undo the other's work must not spin. */
+const REPAIR_GAP_MS = 200;
+
+/**
+ * Decides when `step` runs. A lone request runs it at once; those that come while it runs are
+ * served together by the next run.
+ */
+export class Runner {
+  /** The least time from the start of one step to the next, repairs aside. */
+  minPeriodMs = 0;
+  readonly mutex = new Mutex();
+  /** Resolves to whether it succeeded, and never rejects. */
+  readonly #step: () => Promise<boolean>;
+  #wanted?: "change" | "repair";
+  #timer?: ReturnType<typeof setTimeout>;
+  #isBusy = false;
+  #isStopped = false;
+  #lastStart = -Infinity;
+  #repairAt = 0;
+  #retryAt = 0;
+  #retryMs = FIRST_RETRY_MS;
+
+  constructor(step: () => Promise<boolean>) {
+    this.#step = step;
+  }
+
+  request(reason: "change" | "repair" = "change"): void {
+    if (this.#wanted === "repair" || this.#wanted === reason) return;
+    this.#wanted = reason;
+    this.#schedule();
+  }
+
+  get isWanted(): boolean {
+    return this.#wanted !== undefined;
+  }
+
+  /** Resolves once it has run, whatever the pace. */
+  runNow(): Promise<void> {
+    this.#isBusy = true;
+    return this.mutex.run(() => this.#run());
+  }
+
+  /** Resolves once the step under way has ended. */
+  async stop(): Promise<void> {
+    this.#isStopped = true;
+    clearTimeout(this.#timer);
+    await this.mutex.run(() => {});
+  }
+
+  #schedule(): void {
+    if (this.#isBusy || this.#isStopped || !this.#wanted) return;
+    clearTimeout(this.#timer);
+    const paced = this.#wanted === "repair" ? this.#repairAt : this.#lastStart + this.minPeriodMs;
+    const wait = Math.max(paced, this.#retryAt) - performance.now();
+    if (wait > 0) {
+      this.#timer = setTimeout(() => this.#schedule(), wait);
+      return;
+    }
+    this.#isBusy = true;
+    // After the rest of the events that came in the same read.
+    queueMicrotask(() => this.runNow());
+  }
+
+  async #run(): Promise<void> {
+    this.#lastStart = performance.now();
+    if (this.#wanted === "repair") this.#repairAt = this.#lastStart + REPAIR_GAP_MS;
+    this.#wanted = undefined;
+    if (await this.#step()) this.#retryMs = FIRST_RETRY_MS;
+    else {
+      this.#retryAt = performance.now() + this.#retryMs;
+      this.#retryMs = Math.min(2 * this.#retryMs, LONGEST_RETRY_MS);
+      this.#wanted ??= "change";
+    }
+    this.#isBusy = false;
+    this.#schedule();
+  }
+}

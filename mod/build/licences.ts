@@ -1,0 +1,66 @@
+import { resolve } from "node:path";
+import { OperatorError } from "../log/operator_error.ts";
+import { BUNDLE_FLAGS } from "./program.ts";
+import { DENO_VERSION } from "./runtime_flags.ts";
+import { run } from "./tools.ts";
+
+/** Deno's npm package has no licence file. */
+const DENO_NOTICE = `Copyright 2018-2026 the Deno authors
+
+Permission is hereby granted, free of charge, to any person obtaining a copy of this software and
+associated documentation files (the "Software"), to deal in the Software without restriction,
+including without limitation the rights to use, copy, modify, merge, publish, distribute,
+sublicense, and/or sell copies of the Software, and to permit persons to whom the Software is
+furnished to do so, subject to the following conditions:
+
+The above copyright notice and this permission notice shall be included in all copies or
+substantial portions of the Software.
+
+THE SOFTWARE IS PROVIDED "AS IS", WITHOUT WARRANTY OF ANY KIND, EXPRESS OR IMPLIED, INCLUDING BUT
+NOT LIMITED TO THE WARRANTIES OF MERCHANTABILITY, FITNESS FOR A PARTICULAR PURPOSE AND
+NONINFRINGEMENT. IN NO EVENT SHALL THE AUTHORS OR COPYRIGHT HOLDERS BE LIABLE FOR ANY CLAIM, DAMAGES
+OR OTHER LIABILITY, WHETHER IN AN ACTION OF CONTRACT, TORT OR OTHERWISE, ARISING FROM, OUT OF OR IN
+CONNECTION WITH THE SOFTWARE OR THE USE OR OTHER DEALINGS IN THE SOFTWARE.
+
+Deno contains V8 (BSD-3-Clause) and Rust crates under licences of their own. They are listed in
+Cargo.lock at https://github.com/denoland/deno/tree/v${DENO_VERSION}`;
+
+/** In Deno's cache a package's folder is npm/REGISTRY/NAME/VERSION. */
+const PACKAGE_FOLDER = /^.*\/npm\/[^/]+\/(?:[^/]+\/)+?\d+\.\d+\.\d+[^/]*(?=\/)/;
+
+function section(title: string, text: string): string {
+  return `${"=".repeat(80)}\n${title}\n\n${text.trim()}\n`;
+}
+
+/** A source map names just the files that the bundler kept. */
+async function bundledPackages(scratch: string): Promise<string[]> {
+  const bundle = `${scratch}/mapped.js`;
+  const flags = [...BUNDLE_FLAGS, "--sourcemap=external"];
+  await run(Deno.execPath(), ["bundle", ...flags, "--output", bundle, "main.ts"]);
+  const { sources } = JSON.parse(await Deno.readTextFile(`${bundle}.map`)) as { sources: string[] };
+  const folders = sources.flatMap((source) => resolve(scratch, source).match(PACKAGE_FOLDER) ?? []);
+  if (folders.length > 0) return [...new Set(folders)];
+  throw new OperatorError("Found no npm package in the bundle's source map", {
+    mend: "Build from Deno's own cache, with no node_modules or vendor folder",
+  });
+}
+
+async function packageSection(folder: string): Promise<string> {
+  const { name, version, license } = JSON.parse(await Deno.readTextFile(`${folder}/package.json`));
+  const files = (await Array.fromAsync(Deno.readDir(folder)))
+    .filter((entry) => entry.isFile && /^(licen[cs]e|copying|notice)/i.test(entry.name))
+    .map((entry) => entry.name).sort();
+  if (files.length === 0 && !license) {
+    throw new OperatorError(`${name} states no licence`, { mend: "Do without that package" });
+  }
+  const texts = await Promise.all(files.map((file) => Deno.readTextFile(`${folder}/${file}`)));
+  return section(
+    `${name} ${version} (${license ?? "see below"})`,
+    texts.join("\n") || "The package names this licence and holds no copy of it.",
+  );
+}
+
+export async function thirdPartyLicences(scratch: string): Promise<string> {
+  const packages = await Promise.all((await bundledPackages(scratch)).map(packageSection));
+  return [section(`Deno ${DENO_VERSION} (MIT)`, DENO_NOTICE), ...packages.sort()].join("\n");
+}

@@ -1,0 +1,115 @@
+import project from "../../deno.json" with { type: "json" };
+import { OperatorError } from "../log/operator_error.ts";
+import { launcher } from "./launcher.ts";
+import { DENO_VERSION, RUNTIME_FLAGS } from "./runtime_flags.ts";
+import { type Architecture, pinnedDeno, triple } from "./target.ts";
+import { attempt, run, stagingFolder } from "./tools.ts";
+
+export type Form = "compiled" | "portable";
+
+export interface BuildOptions {
+  readonly architecture: Architecture;
+  /** An absolute path. */
+  readonly folder: string;
+  /** Unset tries the compiled form and falls back to the portable one. */
+  readonly form?: Form;
+}
+
+export const VERSION: string = project.version;
+
+/** As for a browser, or the logger would load node:util at every start. */
+export const BUNDLE_FLAGS: readonly string[] = ["--minify", "--format=cjs", "--platform=browser"];
+
+/** In the order in which they are put in place: the launcher comes after what it runs. */
+const PROGRAM_FILES: Readonly<Record<Form, readonly string[]>> = {
+  compiled: ["edgeproxy"],
+  portable: ["deno", "edgeproxy.js", "edgeproxy"],
+};
+
+/** How long a firewall that drops packets may hold up a build that has a fallback. */
+const COMPILE_TIMEOUT_MS = 60_000;
+
+async function commit(): Promise<string> {
+  const git = await attempt("git", [
+    "describe",
+    "--always",
+    "--abbrev=12",
+    "--dirty",
+    "--exclude=*",
+  ]);
+  return git.success ? git.stdout.trim() : "unknown";
+}
+
+/**
+ * CommonJS, since an ES bundle hoists every node:* import of the lazy parts to the start. And in a
+ * string, since with no cache Deno parses a module once for its imports before V8 does: for this
+ * one that took longer than all the rest of a start, and 20 MB.
+ */
+async function writeBundle(path: string): Promise<void> {
+  await run(Deno.execPath(), ["bundle", ...BUNDLE_FLAGS, "--output", path, "main.ts"]);
+  const code = (await Deno.readTextFile(path)).replace(/^#!.*\n/, "");
+  const script = `((require) => {"use strict";${code}})\n//# sourceURL=edgeproxy.js`;
+  const build = JSON.stringify({ version: VERSION, commit: await commit() });
+  await Deno.writeTextFile(
+    path,
+    `globalThis.EDGEPROXY_BUILD = ${build};\n` +
+      `(0, eval)(${JSON.stringify(script)})((name) => process.getBuiltinModule(name));\n`,
+  );
+}
+
+/** Compiles `edgeproxy.js` in `folder`. Gives the reason if the runtime could not be had. */
+async function compile(folder: string, options: BuildOptions): Promise<string | undefined> {
+  if (Deno.version.deno !== DENO_VERSION) {
+    return `this is Deno ${Deno.version.deno}, and edgeproxy is pinned to ${DENO_VERSION}`;
+  }
+  const signal = options.form ? undefined : AbortSignal.timeout(COMPILE_TIMEOUT_MS);
+  const target = ["--target", triple(options.architecture)];
+  const { success, stderr } = await attempt(
+    Deno.execPath(),
+    ["compile", ...RUNTIME_FLAGS, ...target, "--output", "edgeproxy", "edgeproxy.js"],
+    { cwd: folder, signal, env: { DENO_NO_PACKAGE_JSON: "1" } },
+  );
+  if (success) return undefined;
+  if (!Deno.env.get("DENORT_BIN")) {
+    if (signal?.aborted) return "the download of its runtime, denort, timed out";
+    if (stderr.includes("base binary")) return "its runtime, denort, could not be downloaded";
+  }
+  throw new OperatorError("deno compile failed", { mend: `It said:\n${stderr.trim()}` });
+}
+
+async function writePortable(folder: string, architecture: Architecture): Promise<void> {
+  await Deno.copyFile(await pinnedDeno(architecture), `${folder}/deno`);
+  await Deno.writeTextFile(`${folder}/edgeproxy`, launcher());
+}
+
+async function writeEitherForm(folder: string, options: BuildOptions): Promise<Form> {
+  if (options.form !== "portable") {
+    const obstacle = await compile(folder, options);
+    if (obstacle === undefined) return "compiled";
+    if (options.form === "compiled") {
+      throw new OperatorError(`Cannot use deno compile: ${obstacle}`, {
+        mend: `Use Deno ${DENO_VERSION}, with internet access or DENORT_BIN set to its denort`,
+      });
+    }
+    console.log(`Cannot use deno compile: ${obstacle}. Falling back to the portable form.`);
+  }
+  await writePortable(folder, options.architecture);
+  return "portable";
+}
+
+/** Files are renamed into place, so an edgeproxy that is running from the folder is unharmed. */
+export async function buildProgram(options: BuildOptions): Promise<Form> {
+  await using staging = await stagingFolder(options.folder);
+  await writeBundle(`${staging.path}/edgeproxy.js`);
+  const form = await writeEitherForm(staging.path, options);
+  for (const name of PROGRAM_FILES[form]) {
+    await Deno.chmod(`${staging.path}/${name}`, name.endsWith(".js") ? 0o644 : 0o755);
+    await Deno.rename(`${staging.path}/${name}`, `${options.folder}/${name}`);
+  }
+  // What the other form left would end up in an image.
+  for (const name of PROGRAM_FILES.portable) {
+    if (PROGRAM_FILES[form].includes(name)) continue;
+    await Deno.remove(`${options.folder}/${name}`).catch(() => {});
+  }
+  return form;
+}

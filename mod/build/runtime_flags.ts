@@ -1,0 +1,40 @@
+/** The Deno that is built with, tested and shipped. */
+export const DENO_VERSION = "2.9.6";
+
+const V8_FLAGS: readonly string[] = [
+  // For mod/observers/memory.ts.
+  "--expose-gc",
+  // The young generation would grow to many times this during a list, and stay so.
+  "--max-semi-space-size=1",
+  // The top compiler takes 3 MB, and makes neither a load nor a change measurably faster.
+  "--no-turbofan",
+];
+
+/** Given to `deno compile` and, in the portable form, to `deno run`. */
+export const RUNTIME_FLAGS: readonly string[] = [
+  // FFI leaves Deno's permissions nothing to guard: the sandbox is the unit's or the container's.
+  "--allow-all",
+  // sd_notify is a Unix datagram.
+  "--unstable-net",
+  // The bundle is whole, so nothing is looked for on disk or fetched.
+  "--no-config",
+  "--no-lock",
+  "--no-check",
+  "--no-npm",
+  "--no-remote",
+  ...(V8_FLAGS.length > 0 ? [`--v8-flags=${V8_FLAGS.join(",")}`] : []),
+];
+
+/** What only `deno run` takes. */
+export const LAUNCHER_FLAGS: readonly string[] = ["--quiet", "--no-code-cache"];
+
+/**
+ * Set by the portable form's launcher. A compiled binary has no launcher, so this may hold only
+ * what makes `deno run` behave as that binary does.
+ */
+export const LAUNCHER_ENVIRONMENT: Readonly<Record<string, string>> = {
+  DENO_NO_UPDATE_CHECK: "1",
+  DENO_NO_PACKAGE_JSON: "1",
+  // No folder can be made here, even by root, so Deno writes no cache.
+  DENO_DIR: "/dev/null/deno",
+};

@@ -1,0 +1,40 @@
+import { OperatorError } from "../log/operator_error.ts";
+import { DENO_VERSION } from "./runtime_flags.ts";
+import { CHECKOUT, run } from "./tools.ts";
+
+export type Architecture = "x86_64" | "aarch64";
+
+const NPM_ARCHITECTURES = { x86_64: "x64", aarch64: "arm64" } as const;
+
+export function triple(architecture: Architecture): string {
+  return `${architecture}-unknown-linux-gnu`;
+}
+
+/** Takes an architecture or Deno's name for the target. */
+export function parseTarget(target: string = Deno.build.arch): Architecture {
+  for (const architecture of ["x86_64", "aarch64"] as const) {
+    if (target === architecture || target === triple(architecture)) return architecture;
+  }
+  throw new OperatorError(`Cannot build for "${target}"`, {
+    mend: "Use --target x86_64 or --target aarch64",
+    exitStatus: 2,
+  });
+}
+
+/** The path of the pinned `deno` for a target: the running one if it fits, else npm's. */
+export async function pinnedDeno(architecture: Architecture): Promise<string> {
+  if (Deno.build.target === triple(architecture) && Deno.version.deno === DENO_VERSION) {
+    return Deno.execPath();
+  }
+  const name = `@deno/linux-${NPM_ARCHITECTURES[architecture]}-glibc@${DENO_VERSION}`;
+  const cache = `${CHECKOUT}/dist/.runtimes/${architecture}-${DENO_VERSION}`;
+  const path = `${cache}/package/deno`;
+  if (await Deno.stat(`${cache}/unpacked`).catch(() => undefined)) return path;
+  console.log(`Fetching ${name} with npm`);
+  await Deno.mkdir(cache, { recursive: true });
+  const archive = (await run("npm", ["pack", "--loglevel=error", name], { cwd: cache })).trim();
+  await run("tar", ["-xzf", archive], { cwd: cache });
+  await Deno.remove(`${cache}/${archive}`);
+  await Deno.writeTextFile(`${cache}/unpacked`, "");
+  return path;
+}

@@ -1,0 +1,45 @@
+import type { LoadedSettings } from "../../config/load.ts";
+import type { Settings } from "../../config/settings.ts";
+import { Libnftables } from "../../kernel/nftables/libnftables.ts";
+import { controlSocketPath } from "../../serve/control_socket.ts";
+import { removeKubeProxy } from "../../setup/cleanup/kube_proxy.ts";
+import { answers, type OwnFiles, removeOwn } from "../../setup/cleanup/own.ts";
+import { checkSuccessor } from "../../setup/cleanup/successor.ts";
+import { requireNetAdmin } from "../../setup/privileges.ts";
+import { BOOT_MARK_FILE } from "../../state/boot_mark.ts";
+import { STATE_FILE_NAMES } from "../../state/files.ts";
+import { reportSteps } from "../findings.ts";
+
+const NOTHING = { check: "cleanup", status: "ok", message: "Nothing to remove" } as const;
+
+export async function cleanup(
+  { settings }: LoadedSettings,
+  options: { readonly kubeProxy: boolean; readonly dryRun?: boolean; readonly force?: boolean },
+): Promise<number> {
+  requireNetAdmin();
+  const files = ownFiles(settings);
+  if (options.kubeProxy && !options.force) {
+    const refusal = checkSuccessor(await answers(files.socket));
+    if (refusal) return reportSteps([refusal], settings.log);
+  }
+  const nft = Libnftables.open();
+  try {
+    const steps = options.kubeProxy
+      ? await removeKubeProxy(nft, options.dryRun)
+      : await removeOwn(nft, files, options.dryRun);
+    return reportSteps(steps.length ? steps : [NOTHING], settings.log);
+  } finally {
+    nft.close();
+  }
+}
+
+function ownFiles({ savedState, runtimeDirectory }: Settings): OwnFiles {
+  const socket = controlSocketPath(runtimeDirectory);
+  const names = [...STATE_FILE_NAMES, BOOT_MARK_FILE, socket.split("/").at(-1)];
+  return {
+    socket,
+    folders: [savedState.directory, runtimeDirectory],
+    // A setup that was cut short leaves a draft of the node's name, ending in a UUID.
+    isOwn: (name) => names.includes(name) || /^node-name(?:\.[0-9a-f-]{36})?$/.test(name),
+  };
+}

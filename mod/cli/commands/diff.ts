@@ -1,0 +1,56 @@
+import type { Difference } from "../../../rules/inspect/differences.ts";
+import { counted, listed } from "../../../rules/inspect/words.ts";
+import { sortedBy } from "../../../rules/model/order.ts";
+import type { Settings } from "../../config/settings.ts";
+import { describeError, OperatorError } from "../../log/operator_error.ts";
+import { describeOrigin, inquire, type InspectOptions } from "../inquire.ts";
+import { hang, paint, print, printJson, wrap } from "../output.ts";
+
+const STYLES = { missing: "red", dormant: "red", changed: "yellow", extra: "yellow" } as const;
+
+export async function diff(
+  settings: Settings,
+  { source, output }: InspectOptions,
+): Promise<number> {
+  const report = await inquire(settings, { command: "diff" }, source).catch((error) => {
+    // As with diff(1), 1 is kept for "they differ".
+    const isKnown = error instanceof OperatorError;
+    throw new OperatorError(isKnown ? error.message : describeError(error), {
+      mend: isKnown ? error.mend : "Run edgeproxy doctor",
+      exitStatus: 2,
+    });
+  });
+  if (output === "json") printJson(report);
+  else print([...describeOrigin(report.origin), "", ...differenceLines(report.differences)]);
+  return report.same ? 0 : 1;
+}
+
+export function differenceLines(differences: readonly Difference[]): string[] {
+  if (!differences.length) return [paint("green", "The kernel holds what it should.")];
+  const groups = sortedBy(Map.groupBy(differences, heading), ([title]) => title);
+  return [
+    ...groups.flatMap(([title, group]) => [
+      ...wrap(title).map((line) => paint("cyan", line)),
+      ...group.flatMap((each) =>
+        hang(`  ${each.change}`.padEnd(11), describe(each), STYLES[each.change])
+      ),
+    ]),
+    "",
+    paint(
+      "red",
+      `The kernel has ${counted(differences.length, "difference")} from what it should hold.`,
+    ),
+  ];
+}
+
+function heading({ services }: Difference): string {
+  return services === "all" ? "Every Service" : listed(services) || "No Service";
+}
+
+/** In nft's own words, so that it can be looked up there. */
+function describe({ family, object, name, key, held, wanted }: Difference): string {
+  if (object !== "element") return `${family} ${object} ${name}`;
+  const value = held ?? wanted;
+  const element = `${family} ${name} { ${key}${value ? ` : ${value}` : ""} }`;
+  return held && wanted ? `${element}, should be ${wanted}` : element;
+}

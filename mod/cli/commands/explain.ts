@@ -1,0 +1,71 @@
+import { parseTarget } from "../../../rules/inspect/trace/target.ts";
+import type { Outcome, Trace, TracedEndpoint } from "../../../rules/inspect/trace/types.ts";
+import { joinHostPort } from "../../../rules/model/address.ts";
+import type { Settings } from "../../config/settings.ts";
+import { usageError } from "../flags.ts";
+import { describeOrigin, inquire, type InspectOptions } from "../inquire.ts";
+import { hang, paint, print, printJson, type Style, wrap } from "../output.ts";
+
+export interface ExplainOptions extends InspectOptions {
+  readonly from: string;
+  readonly udp: boolean;
+  readonly sctp: boolean;
+}
+
+const LABEL_WIDTH = 13;
+const OUTCOME_STYLES: Readonly<Record<Outcome, Style>> = {
+  forwarded: "green",
+  relayed: "green",
+  untouched: "yellow",
+  refused: "red",
+  dropped: "red",
+  unreachable: "red",
+};
+
+export async function explain(
+  settings: Settings,
+  target: string,
+  { from, udp, sctp, source, output }: ExplainOptions,
+): Promise<void> {
+  if (udp && sctp) throw usageError("Cannot do both --udp and --sctp", "Ask about one at a time");
+  const parsed = parseTarget(target, from);
+  if ("error" in parsed) throw usageError(parsed.error, parsed.mend);
+  const protocol = udp ? "udp" : sctp ? "sctp" : undefined;
+  const report = await inquire(settings, { command: "explain", target, from, protocol }, source);
+  if (output === "json") printJson(report);
+  else print([...describeOrigin(report.origin), "", ...traceLines(report)]);
+}
+
+export function traceLines(
+  { connection, steps, endpoints, outcome, summary, mend }: Trace,
+): string[] {
+  const { address, port, protocol, from } = connection;
+  const title = `${protocol.toUpperCase()} from ${from === "node" ? "this node" : from} to ${
+    joinHostPort(address, port)
+  }`;
+  return [
+    ...wrap(title).map((line) => paint("bold", line)),
+    ...steps.flatMap(({ topic, text }) => hang(label(topic), text, "bold")),
+    ...endpoints.flatMap((endpoint, i) => {
+      const share = endpoint.inUse ? `${Number((endpoint.share * 100).toFixed(1))}%` : "-";
+      return hang(
+        label(i ? "" : "endpoints") + share.padEnd(7),
+        describeEndpoint(endpoint),
+        "bold",
+      );
+    }),
+    "",
+    ...hang(label(outcome), summary, OUTCOME_STYLES[outcome]),
+    ...mend ? hang(label("mend"), mend, "bold") : [],
+  ];
+}
+
+function label(word: string): string {
+  return (word.charAt(0).toUpperCase() + word.slice(1)).padEnd(LABEL_WIDTH);
+}
+
+function describeEndpoint({ address, port, node, inUse, reason, sees }: TracedEndpoint): string {
+  const name = joinHostPort(address, port) + (node ? ` on ${node}` : "");
+  if (!inUse) return `${name}, unused${reason ? `: ${reason}` : ""}`;
+  return [name, reason, sees && `sees ${sees}`].filter(Boolean).join(", ");
+}

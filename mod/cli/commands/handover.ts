@@ -1,0 +1,110 @@
+/** Root's kubeconfig and key files, as one file that an agent of another user can read. */
+import type { Settings } from "../../config/settings.ts";
+import { readTextFile } from "../../files/text_file.ts";
+import { describeError, OperatorError } from "../../log/operator_error.ts";
+import type { Access, Material } from "../../sources/cluster/access.ts";
+import { parseKubeconfig } from "../../sources/cluster/kubeconfig.ts";
+import { readAccess } from "../../sources/cluster/read_access.ts";
+
+type Fields = Record<string, unknown>;
+
+export function handOver({ cluster, manifests }: Settings, folder: string): void {
+  if (!/^\/[\w/.+-]+$/.test(folder)) {
+    throw new OperatorError(`--to is ${JSON.stringify(folder)}`, {
+      mend: "Give the absolute path of a folder, with no spaces",
+      exitStatus: 2,
+    });
+  }
+  const [copy, environment] = [`${folder}/kubeconfig`, `${folder}/environment`];
+  if (manifests || !cluster.kubeconfig) {
+    for (const path of [environment, copy]) {
+      if (contentOf(path) !== undefined) Deno.removeSync(path);
+    }
+    return;
+  }
+  const failures: unknown[] = [];
+  const text = flattened(cluster.kubeconfig, readAccess(cluster), failures);
+  // A key that is missing in mid-rotation must not cost a good copy. At boot, half a copy is
+  // better than none: with it the agent starts, and serves its saved state.
+  if (failures.length === 0 || contentOf(copy) === undefined) {
+    replace(copy, text);
+    replace(environment, `KUBECONFIG_FLAG=--kubeconfig=${copy}\n`);
+  }
+  if (failures.length > 0) throw failures[0];
+}
+
+/** The current context alone: the file's other users are none of the agent's business. */
+function flattened(path: string, access: Access, failures: unknown[]): string {
+  function inline(material: Material | undefined, fileField: string, dataField: string): Fields {
+    const none = { [fileField]: undefined, [dataField]: undefined };
+    if (!material) return none;
+    try {
+      const text = "text" in material ? material.text : readFilled(material.path);
+      const data = dataField === "token" ? text.trim() : new TextEncoder().encode(text).toBase64();
+      return { ...none, [dataField]: data };
+    } catch (error) {
+      failures.push(error);
+      return { [fileField]: "path" in material ? material.path : undefined };
+    }
+  }
+
+  const config = parseKubeconfig(path);
+  const context = (named(config.contexts, config["current-context"]))?.context;
+  const given = context?.user ? named(config.users, context.user)?.user : undefined;
+  const cluster = {
+    ...named(config.clusters, context?.cluster)?.cluster,
+    server: access.servers[0],
+    ...inline(access.authority, "certificate-authority", "certificate-authority-data"),
+  };
+  const user = {
+    ...given,
+    ...inline(access.certificate, "client-certificate", "client-certificate-data"),
+    ...inline(access.key, "client-key", "client-key-data"),
+    ...inline(access.token, "tokenFile", "token"),
+    exec: access.plugin && { ...given?.exec, command: access.plugin.command },
+  };
+  const name = "edgeproxy";
+  return JSON.stringify({
+    "apiVersion": "v1",
+    "kind": "Config",
+    "current-context": name,
+    "contexts": [{ name, context: { cluster: name, user: name } }],
+    "clusters": [{ name, cluster }],
+    "users": [{ name, user }],
+  });
+}
+
+/** `readAccess` has checked the names already. */
+function named<Entry extends { name?: string | null }>(
+  entries: readonly Entry[] | null | undefined,
+  name: string | null | undefined,
+): Entry | undefined {
+  return name ? entries?.findLast((entry) => entry.name === name) : entries?.[0];
+}
+
+function readFilled(path: string): string {
+  const text = readTextFile(path);
+  if (text.trim()) return text;
+  throw new OperatorError(`${path} is empty`, { mend: "Put the credential back", exitStatus: 2 });
+}
+
+function contentOf(path: string): string | undefined {
+  try {
+    return Deno.readTextFileSync(path);
+  } catch {
+    return undefined;
+  }
+}
+
+function replace(path: string, text: string): void {
+  if (contentOf(path) === text) return;
+  try {
+    Deno.writeTextFileSync(`${path}.new`, text, { mode: 0o640 });
+    Deno.renameSync(`${path}.new`, path);
+  } catch (cause) {
+    throw new OperatorError(`Cannot write ${path}: ${describeError(cause)}`, {
+      mend: "Give --to a folder that exists and that you may write to",
+      cause,
+    });
+  }
+}

@@ -1,0 +1,15 @@
+import { wholeRuleset } from "../../../rules/nft/reconcile.ts";
+import type { LoadedSettings } from "../../config/load.ts";
+import { rulesetFromSource } from "../../inspect/offline_ruleset.ts";
+import { log } from "../../log/log.ts";
+import { print } from "../output.ts";
+
+export async function render({ settings }: LoadedSettings): Promise<void> {
+  const ruleset = await rulesetFromSource(settings);
+  for (const key of ruleset.state.services.keys()) {
+    for (const { message, service } of ruleset.problemsOf(key)) log.warn(message, { service });
+  }
+  // A command a line, so that two renders can be compared with diff.
+  const commands = wholeRuleset(ruleset).map((command) => JSON.stringify(command));
+  print(['{"nftables":[', commands.join(",\n"), "]}"]);
+}

@@ -1,0 +1,23 @@
+import { Agent } from "../../agent/agent.ts";
+import type { LoadedSettings } from "../../config/load.ts";
+import { watchConfig } from "../../config/watch.ts";
+import { shareOneHeap } from "../../kernel/libc.ts";
+import { log } from "../../log/log.ts";
+import { warmUpTls } from "../../sources/cluster/warm_up.ts";
+import { BUILD } from "../build_info.ts";
+
+export async function run(loaded: LoadedSettings): Promise<void> {
+  const { settings } = loaded;
+  shareOneHeap();
+  if (!settings.manifests) warmUpTls();
+  log.info("Starting edgeproxy", { version: BUILD.version, node: settings.rules.nodeName });
+
+  const stopping = new AbortController();
+  const agent = new Agent(settings);
+  const config = watchConfig(loaded, (next) => agent.reconfigure(next.settings), stopping.signal);
+  Deno.addSignalListener("SIGTERM", () => stopping.abort());
+  Deno.addSignalListener("SIGINT", () => stopping.abort());
+  Deno.addSignalListener("SIGHUP", () => agent.supervision.reload(config.reloadNow));
+  await agent.run(stopping.signal);
+  log.info("Stopped; the rules stay in place");
+}

@@ -1,0 +1,73 @@
+import type { ServiceEndpoints } from "../../../rules/inspect/census.ts";
+import { counted, FAMILY_NAMES, listed } from "../../../rules/inspect/words.ts";
+import type { Settings } from "../../config/settings.ts";
+import type { StatusReport } from "../../inspect/status.ts";
+import { fromAgent } from "../inquire.ts";
+import { hang, paint, print, printJson } from "../output.ts";
+
+const BASES = {
+  none: "none yet",
+  kernel: "kept from the last run",
+  saved: "from saved state",
+  source: "from the source",
+} as const;
+
+export async function status(settings: Settings, output: "text" | "json"): Promise<number> {
+  const report = await fromAgent(settings, { command: "status" });
+  if (output === "json") printJson(report);
+  else print(statusLines(report));
+  return report.healthy ? 0 : 1;
+}
+
+export function statusLines(report: StatusReport): string[] {
+  const { source, counts, lastCommit, lastRepair, stateAgeSeconds, concerns } = report;
+  const families = listed(report.families.map((family) => FAMILY_NAMES[family]));
+  const age = stateAgeSeconds === undefined ? "" : `, current as of ${ago(stateAgeSeconds)}`;
+  const ofEndpoints = (each: ServiceEndpoints): string =>
+    `${each.service}: ${each.endpoints.join(", ")}`;
+  return [
+    ...field("Node", [families ? `${report.node}, serving ${families}` : report.node]),
+    ...field("Source", [
+      source
+        ? `${source.type} at ${source.location}, ${
+          source.connected ? "connected" : "not connected"
+        }`
+        : "not open yet",
+    ]),
+    ...field("State", [BASES[report.basis] + age]),
+    ...field("Last commit", [
+      lastCommit
+        ? `${ago(lastCommit.agoSeconds)}, took ${(lastCommit.tookSeconds * 1000).toFixed(1)} ms`
+        : "none in this run",
+    ]),
+    ...field("Services", [
+      `${counts.services}, on ${
+        counted(counts.frontends, "frontend")
+      }; ${counts.servicesWithoutEndpoints} with no endpoint in use`,
+    ]),
+    ...field("Endpoints", [`${counts.endpointsInUse} in use, of ${counts.endpoints}`]),
+    ...field(
+      "Repairs",
+      lastRepair ? [`${report.repairs}, the last ${ago(lastRepair.agoSeconds)}`] : [],
+    ),
+    ...field("Left out", report.problems.map(({ service, message }) => `${service}: ${message}`)),
+    ...field("Withdrawn", report.withdrawn.map(ofEndpoints)),
+    ...report.heldBack.length ? field("Held back", report.heldBack.map(ofEndpoints)) : [],
+    "",
+    ...concerns.length
+      ? [paint("red", "Not all is well:"), ...concerns.flatMap((concern) => hang("- ", concern))]
+      : [paint("green", "All is well.")],
+  ];
+}
+
+function field(label: string, values: readonly string[]): string[] {
+  return (values.length ? values : ["none"]).flatMap((value, i) =>
+    hang((i ? "" : label).padEnd(13), value, "bold")
+  );
+}
+
+function ago(seconds: number): string {
+  const units = [["day", 86_400], ["hour", 3600], ["minute", 60]] as const;
+  const [unit, length] = units.find(([, each]) => seconds >= 2 * each) ?? ["second", 1];
+  return `${counted(Math.floor(seconds / length), unit)} ago`;
+}

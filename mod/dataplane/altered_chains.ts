@@ -1,0 +1,37 @@
+/** Finds rules that were replaced under their comments, which nothing else about them shows. */
+import { commandsOf } from "../../rules/nft/edit.ts";
+import { SCRATCH_TABLE, TABLE } from "../../rules/nft/names.ts";
+import type { Table } from "../../rules/nft/table.ts";
+import { readRuleCode } from "../kernel/nftables/dump.ts";
+import { Libnftables } from "../kernel/nftables/libnftables.ts";
+
+/**
+ * Only libnftables knows what code a rule becomes. So it compiles the wanted chains into a table
+ * that has no hook, and so sees no packet, and the kernel's two copies are compared.
+ */
+export async function alteredChains(wanted: Table): Promise<Set<string>> {
+  const { family } = wanted;
+  const held = readRuleCode(family, TABLE);
+  if (!held.size) return new Set();
+  const table = { family, name: SCRATCH_TABLE };
+  const remove = [{ add: { table } }, { delete: { table } }];
+  const nft = Libnftables.open();
+  try {
+    await nft.run([
+      ...remove,
+      ...commandsOf({
+        family,
+        table: SCRATCH_TABLE,
+        addTable: true,
+        addSets: [...wanted.sets()],
+        writeChains: [...wanted.chains()].map((chain) => ({ ...chain, hook: undefined })),
+      }),
+    ]);
+    const compiled = readRuleCode(family, SCRATCH_TABLE);
+    await nft.run(remove);
+    if (!compiled.size) throw new Error("Another diff ran at the same moment");
+    return new Set(compiled.keys().filter((name) => compiled.get(name) !== held.get(name)));
+  } finally {
+    nft.close();
+  }
+}

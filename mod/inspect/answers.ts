@@ -1,0 +1,95 @@
+/** Puts a question to a ruleset and to this host's kernel. */
+import { differences } from "../../rules/inspect/differences.ts";
+import {
+  noSuchService,
+  reportService,
+  servicesNamed,
+} from "../../rules/inspect/service_reports.ts";
+import { explain } from "../../rules/inspect/trace/explain.ts";
+import type { TraceQuestion } from "../../rules/inspect/trace/target.ts";
+import type { Trace } from "../../rules/inspect/trace/types.ts";
+import type { Refusal } from "../../rules/inspect/words.ts";
+import { familyOf } from "../../rules/model/address.ts";
+import type { Family } from "../../rules/model/objects.ts";
+import { AFFINITY_SET } from "../../rules/nft/names.ts";
+import type { HeldChain, HeldTable } from "../../rules/nft/reconcile.ts";
+import type { Ruleset } from "../../rules/nft/ruleset.ts";
+import type { Table } from "../../rules/nft/table.ts";
+import { FIELD_SEPARATOR } from "../../rules/select/frontends.ts";
+import { alteredChains } from "../dataplane/altered_chains.ts";
+import { readElements, readTable } from "../kernel/nftables/dump.ts";
+import { hostRoutes } from "../kernel/routes.ts";
+import { OperatorError } from "../log/operator_error.ts";
+import type { Origin, Report, RulesetQuestion } from "./protocol.ts";
+
+export interface Subject {
+  readonly ruleset: Ruleset;
+  readonly origin: Origin;
+  /** Whether this host's routes are the node's. */
+  readonly usesRoutes: boolean;
+}
+
+export async function answer(question: RulesetQuestion, subject: Subject): Promise<Report> {
+  const { ruleset, origin } = subject;
+  switch (question.command) {
+    case "services": {
+      const { name } = question;
+      const services = servicesNamed(ruleset, name);
+      if (name !== undefined && !services.length) throw refused(noSuchService(name));
+      return { origin, services: services.map((each) => reportService(ruleset, each)) };
+    }
+    case "explain":
+      return { origin, ...await trace(question, subject) };
+    case "diff": {
+      const held = new Map<Family, HeldTable | undefined>();
+      for (const table of ruleset.tables) held.set(table.family, await readClosely(table));
+      const found = differences(ruleset, (family) => held.get(family));
+      return { origin, same: !found.length, differences: found };
+    }
+  }
+}
+
+/** A rule that does not do what its comment stands for loses the comment. */
+async function readClosely(table: Table): Promise<HeldTable | undefined> {
+  const held = readTable(table.family);
+  if (!held) return undefined;
+  const altered = await alteredChains(table);
+  const chains = [...held.chains].map(([name, chain]): [string, HeldChain] => [
+    name,
+    altered.has(name) ? { ...chain, fingerprints: chain.fingerprints.map(() => "") } : chain,
+  ]);
+  return { ...held, chains: new Map(chains) };
+}
+
+async function trace(
+  question: TraceQuestion,
+  { ruleset, origin, usesRoutes }: Subject,
+): Promise<Trace> {
+  const routeTo = usesRoutes ? hostRoutes() : undefined;
+  const traceWith = (tokens?: string[]): Trace => {
+    const result = explain(ruleset, question, { routeTo, tokens });
+    if ("error" in result) throw refused(result);
+    return result;
+  };
+  const plain = traceWith();
+  // The set may be large, so it is read only for a Service that uses it.
+  const sticks = plain.outcome === "forwarded" &&
+    plain.steps.some(({ topic }) => topic === "affinity");
+  return sticks && plain.source && origin.type === "agent"
+    ? traceWith(await tokensOf(plain.source))
+    : plain;
+}
+
+async function tokensOf(client: string): Promise<string[]> {
+  const prefix = client + FIELD_SEPARATOR;
+  const entries = await readElements(
+    familyOf(client),
+    AFFINITY_SET,
+    ({ key }) => key.startsWith(prefix),
+  );
+  return entries.map(({ key }) => key.slice(prefix.length));
+}
+
+function refused({ error, mend }: Refusal): OperatorError {
+  return new OperatorError(error, { mend });
+}

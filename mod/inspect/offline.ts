@@ -1,0 +1,87 @@
+/** A ruleset to answer from where no agent does: manifests, saved state or the cluster. */
+import { nodeContext } from "../../rules/model/node_context.ts";
+import { FAMILIES } from "../../rules/model/objects.ts";
+import { Ruleset } from "../../rules/nft/ruleset.ts";
+import type { Settings } from "../config/settings.ts";
+import { readHost } from "../kernel/host_addresses.ts";
+import { OperatorError } from "../log/operator_error.ts";
+import { openSource } from "../sources/open.ts";
+import { STATE_FILE } from "../state/files.ts";
+import { loadState, type SavedState, whyUnusable } from "../state/read_state.ts";
+import type { Subject } from "./answers.ts";
+import { rulesetOf } from "./offline_ruleset.ts";
+import type { Origin } from "./protocol.ts";
+
+/** `forKernel` wants this host's ruleset, even where the Node's addresses are not its own. */
+export async function subjectFromSource(settings: Settings, forKernel: boolean): Promise<Subject> {
+  const source = await openSource(settings);
+  const ruleset = rulesetOf(await source.list(), settings);
+  const { type, location } = source.status();
+  const caveats = forKernel ? settingsCaveats(settings) : [];
+  return subjectOf(ruleset, { type, location, caveats }, settings, forKernel);
+}
+
+/** Undefined where nothing is saved. */
+export function subjectFromSavedState(settings: Settings, forKernel: boolean): Subject | undefined {
+  const location = `${settings.savedState.directory}/${STATE_FILE}`;
+  const saved = readSaved(settings, location);
+  if (!saved) return undefined;
+  const localPodsUnconfirmed = saved.rebooted && !settings.savedState.trustPodAddresses;
+  const ruleset = rulesetOf(saved.objects, settings, { localPodsUnconfirmed });
+  const age = `It was last known to be current at ${new Date(saved.savedAt).toISOString()}.`;
+  const caveats = [age, ...settingsCaveats(settings)];
+  return subjectOf(ruleset, { type: "saved", location, caveats }, settings, forKernel);
+}
+
+function settingsCaveats({ configFile }: Settings): string[] {
+  return configFile
+    ? []
+    : ["The settings are this command's, so give it the agent's --config or flags."];
+}
+
+function readSaved({ savedState, rules }: Settings, path: string): SavedState | undefined {
+  try {
+    // Too old to serve from is not too old to look at.
+    return loadState({ ...savedState, maxAgeMs: 0 }, { node: rules.nodeName })?.state;
+  } catch (error) {
+    throw new OperatorError(`Cannot use the saved state in ${path}: ${whyUnusable(error)}`, {
+      mend: error instanceof Deno.errors.PermissionDenied
+        ? "Run the command as root, or give --state-dir a copy that this user can read"
+        : "Check --state-dir and --hostname-override, or give --manifests",
+    });
+  }
+}
+
+function subjectOf(
+  ruleset: Ruleset,
+  from: Omit<Origin, "node">,
+  { rules }: Settings,
+  forKernel: boolean,
+): Subject {
+  const origin = { ...from, node: rules.nodeName };
+  const { state } = ruleset;
+  const addresses = state.nodes.get(rules.nodeName)?.addresses ?? [];
+  const isLinux = Deno.build.os === "linux";
+  if (!addresses.length) {
+    // This may be any machine, but with no Node its routes are the only sign of a pod's interface.
+    const byInterface = ["BridgeInterface", "InterfaceNamePrefix"].includes(
+      rules.podDetection.mode,
+    );
+    return { ruleset, origin, usesRoutes: isLinux && byInterface };
+  }
+  if (forKernel || isLinux && readHost().addresses.some((each) => addresses.includes(each))) {
+    return { ruleset, origin, usesRoutes: true };
+  }
+  const context = nodeContext(rules, state, {
+    families: FAMILIES,
+    addresses,
+    defaultAddresses: [],
+  });
+  const caveat =
+    "This machine has none of the Node's addresses, so its own addresses and routes are not used.";
+  return {
+    ruleset: new Ruleset(state, context),
+    origin: { ...origin, caveats: [...origin.caveats, caveat] },
+    usesRoutes: false,
+  };
+}

@@ -1,0 +1,34 @@
+/** A ruleset for this host with no agent running. It needs no privileges and changes nothing. */
+import { ClusterState } from "../../rules/model/cluster_state.ts";
+import { type Doubts, type Host, nodeContext } from "../../rules/model/node_context.ts";
+import { type ClusterObject, FAMILIES } from "../../rules/model/objects.ts";
+import { Ruleset } from "../../rules/nft/ruleset.ts";
+import type { Settings } from "../config/settings.ts";
+import { readHost } from "../kernel/host_addresses.ts";
+import { KernelFiles } from "../kernel/sysctl.ts";
+import { hostFamilies } from "../setup/families.ts";
+import { openSource } from "../sources/open.ts";
+import { SightingsFile } from "../state/sightings_file.ts";
+
+export async function rulesetFromSource(settings: Settings): Promise<Ruleset> {
+  const source = await openSource(settings);
+  return rulesetOf(await source.list(), settings);
+}
+
+export function rulesetOf(
+  objects: Iterable<ClusterObject>,
+  settings: Settings,
+  doubts?: Doubts,
+): Ruleset {
+  const state = new ClusterState(objects);
+  const host = thisHost(state, settings);
+  const hasNoNode = settings.manifests && !state.nodes.has(settings.rules.nodeName);
+  const sightings = hasNoNode ? [] : new SightingsFile(settings.savedState.directory).read();
+  return new Ruleset(state, nodeContext(settings.rules, state, host, { sightings, ...doubts }));
+}
+
+function thisHost(state: ClusterState, { rules }: Settings): Host {
+  if (Deno.build.os === "linux") return readHost(hostFamilies(new KernelFiles()));
+  const addresses = state.nodes.get(rules.nodeName)?.addresses ?? [];
+  return { families: FAMILIES, addresses, defaultAddresses: [] };
+}

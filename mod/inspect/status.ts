@@ -1,0 +1,120 @@
+/** Whether all is well with the agent, and if not, what is not. */
+import { type Census, censusOf } from "../../rules/inspect/census.ts";
+import { counted } from "../../rules/inspect/words.ts";
+import type { Family } from "../../rules/model/objects.ts";
+import type { SourceStatus } from "../sources/source.ts";
+import type { AgentView } from "./view.ts";
+
+export interface StatusReport extends Census {
+  readonly healthy: boolean;
+  /** Why it is not healthy, a sentence or two each. */
+  readonly concerns: readonly string[];
+  readonly node: string;
+  readonly families: readonly Family[];
+  readonly source?: Omit<SourceStatus, "lastContact">;
+  readonly basis: AgentView["basis"];
+  /** Since the source last showed the state to be current. */
+  readonly stateAgeSeconds?: number;
+  readonly lastCommit?: Moment & { readonly tookSeconds: number };
+  readonly commitError?: string;
+  readonly repairs: number;
+  readonly lastRepair?: Moment;
+  readonly stateWriteFailures: number;
+}
+
+interface Moment {
+  readonly at: string;
+  readonly agoSeconds: number;
+}
+
+export function statusOf(view: AgentView, now: number): StatusReport {
+  const { settings, ruleset, source, basis, currentAt, commits, stateWriteFailures } = view;
+  const ago = (time: number): number => Math.max(0, now - time) / 1000;
+  const moment = (time: number): Moment => ({
+    at: new Date(time).toISOString(),
+    agoSeconds: ago(time),
+  });
+  const census = censusOf(ruleset);
+  const concerns = [...caveatsOf(view), ...concernsOf(view, census)];
+  return {
+    healthy: !concerns.length,
+    concerns,
+    node: settings.rules.nodeName,
+    families: ruleset?.context.families ?? [],
+    source: source &&
+      {
+        type: source.type,
+        location: source.location,
+        connected: source.connected,
+        behind: source.behind,
+        error: source.error,
+      },
+    basis,
+    stateAgeSeconds: currentAt === undefined ? undefined : ago(currentAt),
+    lastCommit: commits.last && { ...moment(commits.last.at), tookSeconds: commits.last.seconds },
+    commitError: commits.error,
+    repairs: commits.repairs,
+    lastRepair: commits.lastRepair === undefined ? undefined : moment(commits.lastRepair),
+    stateWriteFailures,
+    ...census,
+  };
+}
+
+/** Why the agent's idea of the Services may not be the source's, or the kernel's. */
+export function caveatsOf({ source, basis, commits }: AgentView): string[] {
+  const caveats: string[] = [];
+  if (source?.error) caveats.push(sentence(source.error));
+  else if (source && !source.connected) {
+    caveats.push(`The agent is not connected to ${source.location}.`);
+  }
+  if (basis === "none") caveats.push("The agent has made no rules yet.");
+  if (basis === "saved") caveats.push("The rules are from saved state, until the source answers.");
+  if (basis === "kernel") {
+    caveats.push(
+      "The rules are the last run's until the source answers, and the saved state may be a little older than they are.",
+    );
+  }
+  if (commits.error) {
+    caveats.push(sentence(`Commits fail, so the kernel keeps older rules: ${commits.error}`));
+  }
+  return caveats;
+}
+
+function concernsOf(
+  { ruleset, settings, source, stateWriteFailures, stateWritesFailing }: AgentView,
+  census: Census,
+): string[] {
+  const concerns: string[] = [];
+  // Manifests need no Node.
+  const expectsNode = !settings.manifests && !source?.behind?.includes("Node");
+  if (ruleset && !ruleset.context.nodeExists && expectsNode) {
+    concerns.push(
+      `No Node is called ${settings.rules.nodeName}, so Local policies may find no endpoint. Set --hostname-override to the Node's name.`,
+    );
+  }
+  for (const { addresses, remark } of ruleset?.context.strayPrimaries ?? []) {
+    if (!addresses.length) concerns.push(sentence(remark!));
+  }
+  const troubled = new Set(census.problems.map(({ service }) => service)).size;
+  if (troubled) concerns.push(`${counted(troubled, "Service")} cannot be served as written.`);
+  if (census.withdrawn.length) {
+    concerns.push(`Endpoints of ${counted(census.withdrawn.length, "Service")} fail their probes.`);
+  }
+  if (census.heldBack.length) {
+    concerns.push(
+      "This node's pods are held back until the cluster confirms their addresses. If they keep them over a reboot, set --trust-saved-pod-addresses.",
+    );
+  }
+  if (stateWritesFailing) {
+    concerns.push(
+      `${
+        counted(stateWriteFailures, "write")
+      } of the state failed. Free space in ${settings.savedState.directory}, or set --state-dir.`,
+    );
+  }
+  return concerns;
+}
+
+function sentence(text: string): string {
+  return /[.?!]$/.test(text) ? text : `${text}.`;
+}

@@ -1,0 +1,38 @@
+import type { Ruleset } from "../../rules/nft/ruleset.ts";
+import type { Settings } from "../config/settings.ts";
+import type { SourceStatus } from "../sources/source.ts";
+
+/** How the agent's commits have gone. Times are milliseconds since 1970. */
+export interface CommitRecord {
+  readonly last?: { readonly at: number; readonly seconds: number };
+  /** Why the kernel is behind, while it is. */
+  readonly error?: string;
+  readonly repairs: number;
+  readonly lastRepair?: number;
+}
+
+/** The agent at one moment, for those who only look. */
+export interface AgentView {
+  readonly settings: Settings;
+  /** Absent until there is saved state or a first full list. */
+  readonly ruleset?: Ruleset;
+  /**
+   * Where the rules come from. With `kernel`, they are the last run's, left as they are until the
+   * source answers, and `ruleset` is from saved state that may be a little older.
+   */
+  readonly basis: "none" | "kernel" | "saved" | "source";
+  /** Absent in the moment before the source is opened. */
+  readonly source?: SourceStatus;
+  /** When the state was last known to be current, in milliseconds since 1970. */
+  readonly currentAt?: number;
+  readonly commits: CommitRecord;
+  readonly stateWriteFailures: number;
+  /** Whether the latest write was one of them. */
+  readonly stateWritesFailing: boolean;
+}
+
+export interface Inspectable {
+  view(): AgentView;
+  /** Runs `look` while no commit is under way, so that the kernel and the ruleset stand still. */
+  betweenCommits<T>(look: () => T | Promise<T>): Promise<T>;
+}

@@ -1,0 +1,185 @@
+/** Netlink sockets, for what libnftables does not do or does slowly: reading and listening. */
+import type { Family } from "../../../rules/model/objects.ts";
+import { checked, Errno, errno, lastError, libc, SystemError } from "../libc.ts";
+import {
+  decodeMessages,
+  encodeMessage,
+  hostUint32,
+  hostUint32Bytes,
+  type Message,
+} from "./message.ts";
+
+export const NETLINK_ROUTE = 0;
+export const NETLINK_NETFILTER = 12;
+/** AF_INET and AF_INET6, which netfilter numbers alike. */
+export const FAMILY_NUMBERS: Record<Family, number> = { ip: 2, ip6: 10 };
+
+const AF_NETLINK = 16;
+const SOCK_RAW = 3;
+const CLOEXEC = 0x80000;
+const MSG_DONTWAIT = 0x40;
+const POLLIN = 1;
+const SOL_SOCKET = 1;
+const SocketOption = { RCVBUF: 8, ATTACH_FILTER: 26, RCVBUFFORCE: 33, PROTOCOL: 38, DOMAIN: 39 };
+const Flag = { REQUEST: 1, ACK: 4, DUMP_INTERRUPTED: 0x10, DUMP: 0x300 };
+const Type = { ERROR: 2, DONE: 3 };
+/** The most that the kernel puts in one datagram of a dump. */
+const BUFFER_BYTES = 32_768;
+
+/** What was being dumped changed meanwhile, so the dump may have gaps. */
+export class DumpInterrupted extends Error {}
+
+export class NetlinkSocket implements Disposable {
+  readonly #fd: number;
+  readonly #buffer = new Uint8Array(BUFFER_BYTES);
+
+  /** `groups` is a bit mask of the multicast groups to hear. */
+  constructor(protocol: number, groups = 0) {
+    this.#fd = checked(
+      libc().socket(AF_NETLINK, SOCK_RAW | CLOEXEC, protocol),
+      "Cannot open a netlink socket",
+    );
+    if (libc().bind(this.#fd, socketAddress(groups), 12) < 0) {
+      const error = lastError("Cannot listen to the kernel");
+      this[Symbol.dispose]();
+      throw error;
+    }
+  }
+
+  /** Read it to the end before the socket's next use. */
+  *dump(type: number, ...parts: Uint8Array[]): Generator<Message> {
+    let interrupted = false;
+    for (const message of this.#exchange(type, Flag.DUMP, parts)) {
+      interrupted ||= (message.flags & Flag.DUMP_INTERRUPTED) !== 0;
+      yield message;
+    }
+    if (interrupted) throw new DumpInterrupted("The kernel's state changed while it was read");
+  }
+
+  /** A dump read on another thread, for one where the kernel searches long for each answer. */
+  async *slowDump(type: number, ...parts: Uint8Array[]): AsyncGenerator<Message[]> {
+    const request = encodeMessage(type, Flag.REQUEST | Flag.DUMP, parts);
+    let length = await libc().sendAsync(this.#fd, request, BigInt(request.length), 0);
+    while (length >= 0) {
+      length = await libc().recvAsync(this.#fd, this.#buffer, BigInt(BUFFER_BYTES), 0);
+      if (length < 0) break;
+      const { messages, last } = this.#answers(length);
+      yield messages;
+      if (last) return;
+    }
+    // The reason is in another thread's errno.
+    throw new Error("Cannot read a dump from the kernel");
+  }
+
+  /** A copy of each answer. Throws a SystemError if the kernel refuses. */
+  request(type: number, ...parts: Uint8Array[]): Message[] {
+    return Array.from(
+      this.#exchange(type, Flag.ACK, parts),
+      (m) => ({ ...m, body: m.body.slice() }),
+    );
+  }
+
+  /** Past the system's limit where NET_ADMIN allows. It costs memory only while it is filled. */
+  growQueue(bytes: number): void {
+    const set = (option: number): number =>
+      libc().setsockopt(this.#fd, SOL_SOCKET, option, hostUint32Bytes(bytes), 4);
+    if (set(SocketOption.RCVBUFFORCE) < 0) set(SocketOption.RCVBUF);
+  }
+
+  /** Has the kernel discard the notifications that one socket's requests cause. */
+  ignoreSender(portId: number): void {
+    const inNetworkOrder = new DataView(hostUint32Bytes(portId).buffer).getUint32(0);
+    // Classic BPF: load nlmsg_pid; if it is equal keep nothing, else keep all.
+    const program = Uint32Array.of(0x20, 12, 0x01000015, inNetworkOrder, 6, 0, 6, 0xffffffff);
+    const address = Deno.UnsafePointer.value(Deno.UnsafePointer.of(program));
+    const filter = BigUint64Array.of(BigInt(program.length / 2), address);
+    checked(
+      libc().setsockopt(this.#fd, SOL_SOCKET, SocketOption.ATTACH_FILTER, filter, 16),
+      "Cannot filter the kernel's notifications",
+    );
+  }
+
+  /** Yields whenever notifications wait, and costs nothing in between. */
+  async *wakeUps(signal: AbortSignal): AsyncGenerator<void> {
+    const stop = checked(libc().eventfd(0, CLOEXEC), "Cannot make an eventfd");
+    const wake = (): void => void libc().eventfd_write(stop, 1n);
+    signal.addEventListener("abort", wake);
+    try {
+      const watched = Int32Array.of(this.#fd, POLLIN, stop, POLLIN);
+      while (!signal.aborted) {
+        if (await libc().poll(watched, 2n, -1) > 0 && !signal.aborted) yield;
+      }
+    } finally {
+      signal.removeEventListener("abort", wake);
+      libc().close(stop);
+    }
+  }
+
+  /** Reads the notifications that wait. False if the queue overflowed, and some were lost. */
+  drain(visit: (message: Message) => void = () => {}): boolean {
+    let complete = true;
+    while (true) {
+      const length = libc().recv(this.#fd, this.#buffer, BigInt(BUFFER_BYTES), MSG_DONTWAIT);
+      if (length >= 0) {
+        for (const message of decodeMessages(this.#buffer.subarray(0, length))) visit(message);
+      } else if (errno() === Errno.ENOBUFS) complete = false;
+      else return complete;
+    }
+  }
+
+  [Symbol.dispose](): void {
+    libc().close(this.#fd);
+  }
+
+  /** The kernel answers within the call, so none of these reads waits. */
+  *#exchange(type: number, flags: number, parts: Uint8Array[]): Generator<Message> {
+    const request = encodeMessage(type, Flag.REQUEST | flags, parts);
+    checked(libc().send(this.#fd, request, BigInt(request.length), 0), "Cannot ask the kernel");
+    while (true) {
+      const length = libc().recv(this.#fd, this.#buffer, BigInt(BUFFER_BYTES), 0);
+      if (length < 0 && errno() === Errno.EINTR) continue;
+      const { messages, last } = this.#answers(checked(length, "Cannot read the kernel's answer"));
+      yield* messages;
+      if (last) return;
+    }
+  }
+
+  #answers(length: number): { messages: Message[]; last: boolean } {
+    const messages = [...decodeMessages(this.#buffer.subarray(0, length))];
+    const end = messages.findIndex(({ type }) => type === Type.ERROR || type === Type.DONE);
+    if (end < 0) return { messages, last: false };
+    const code = -(hostUint32(messages[end].body) | 0);
+    if (code > 0) throw new SystemError("The kernel refused a netlink request", code);
+    return { messages: messages.slice(0, end), last: true };
+  }
+}
+
+/** `struct nfgenmsg`, which starts the body of every netfilter message. */
+export function netfilterHeader(family: number): Uint8Array {
+  return Uint8Array.of(family, 0, 0, 0);
+}
+
+/** The descriptors of this process's netfilter sockets, a library's included. */
+export function netfilterDescriptors(): number[] {
+  const option = (fd: number, name: number): number | undefined => {
+    const [value, length] = [new Uint32Array(1), Uint32Array.of(4)];
+    return libc().getsockopt(fd, SOL_SOCKET, name, value, length) ? undefined : value[0];
+  };
+  return Array.from(Deno.readDirSync("/proc/self/fd"), ({ name }) => Number(name)).filter((fd) =>
+    option(fd, SocketOption.DOMAIN) === AF_NETLINK &&
+    option(fd, SocketOption.PROTOCOL) === NETLINK_NETFILTER
+  );
+}
+
+/** The sender that notifications name for this socket's requests. */
+export function portIdOf(fd: number): number {
+  const address = socketAddress(0);
+  // It has none until it is bound; where it already is, this fails and changes nothing.
+  libc().bind(fd, address, 12);
+  checked(libc().getsockname(fd, address, Uint32Array.of(12)), "Cannot name a netlink socket");
+  return address[1];
+}
+
+function socketAddress(groups: number): Uint32Array<ArrayBuffer> {
+  return Uint32Array.of(AF_NETLINK, 0, groups);
+}

@@ -1,0 +1,91 @@
+import { inFamily } from "../../rules/model/address.ts";
+import { affinityTokens } from "../../rules/nft/affinity.ts";
+import { commandsOf } from "../../rules/nft/edit.ts";
+import { AFFINITY_SET } from "../../rules/nft/names.ts";
+import type { Ruleset } from "../../rules/nft/ruleset.ts";
+import type { Table } from "../../rules/nft/table.ts";
+import { FIELD_SEPARATOR } from "../../rules/select/frontends.ts";
+import { restAfter } from "../async/sleep.ts";
+import type { Commit } from "../dataplane/committer.ts";
+import { readElements } from "../kernel/nftables/dump.ts";
+import type { Transactions } from "../kernel/nftables/libnftables.ts";
+import { log } from "../log/log.ts";
+import { describeError } from "../log/operator_error.ts";
+
+const ENTRIES_A_TRANSACTION = 1000;
+/** A dump of a set that packets are filling can skip entries. */
+const MOST_PASSES = 4;
+
+/**
+ * Forgets which clients had an endpoint that has left. The rules already pass such entries over,
+ * but were the endpoint to return, its clients would jump back from the one they have now.
+ */
+export class AffinitySweeper {
+  readonly #nft: Transactions;
+  #ruleset?: Ruleset;
+  #departed = new Set<string>();
+  #checkAll = false;
+  #isSweeping = false;
+
+  constructor(nft: Transactions) {
+    this.#nft = nft;
+  }
+
+  after(commit: Commit, ruleset: Ruleset): void {
+    this.#ruleset = ruleset;
+    if (commit.scope === "full") this.#checkAll = true;
+    for (const { before } of commit.changes) {
+      if (!before?.affinitySeconds) continue;
+      const claims = ruleset.table(before.family)?.claims.of(before.service.key) ?? [];
+      const inUse = new Set(claims.flatMap(affinityTokens));
+      for (const token of affinityTokens(before)) if (!inUse.has(token)) this.#departed.add(token);
+    }
+    if (!this.#isSweeping) this.#sweepAll();
+  }
+
+  async #sweepAll(): Promise<void> {
+    this.#isSweeping = true;
+    while (this.#checkAll || this.#departed.size) {
+      const [checkAll, departed] = [this.#checkAll, this.#departed];
+      [this.#checkAll, this.#departed] = [false, new Set()];
+      const start = performance.now();
+      try {
+        for (const table of this.#ruleset!.tables) {
+          const isConcerned = checkAll || inFamily(table.family, [...departed]).length;
+          let passes = isConcerned && table.set(AFFINITY_SET) ? MOST_PASSES : 0;
+          while (passes-- && await this.#sweep(table, departed, checkAll));
+        }
+      } catch (error) {
+        // The set may have gone with its last Service; what is left expires by itself.
+        log.debug("Cannot forget departed endpoints' clients", { error: describeError(error) });
+      }
+      await restAfter(start);
+    }
+    this.#isSweeping = false;
+  }
+
+  /** Returns how many entries it deleted. */
+  async #sweep(table: Table, departed: ReadonlySet<string>, checkAll: boolean): Promise<number> {
+    const { family } = table;
+    const tokenOf = ({ key }: { key: string }): string => key.split(FIELD_SEPARATOR)[1];
+    let stale = await readElements(
+      family,
+      AFFINITY_SET,
+      (e) => checkAll || departed.has(tokenOf(e)),
+    );
+    if (checkAll && stale.length) {
+      const frontends = this.#ruleset!.table(family)?.claims.winners() ?? [];
+      const inUse = new Set([...frontends].flatMap(affinityTokens));
+      stale = stale.filter((entry) => departed.has(tokenOf(entry)) || !inUse.has(tokenOf(entry)));
+    }
+    for (let i = 0; i < stale.length; i += ENTRIES_A_TRANSACTION) {
+      const entries = stale.slice(i, i + ENTRIES_A_TRANSACTION)
+        .map(({ key }) => ({ set: AFFINITY_SET, key }));
+      // Added first, since deleting one that has just expired would fail them all.
+      await this.#nft.run(
+        [{ family, add: entries }, { family, remove: entries }].flatMap(commandsOf),
+      );
+    }
+    return stale.length;
+  }
+}

@@ -1,0 +1,56 @@
+import type { Problem } from "../../rules/model/objects.ts";
+import type { Ruleset } from "../../rules/nft/ruleset.ts";
+import type { Commit } from "../dataplane/committer.ts";
+import { log } from "../log/log.ts";
+
+/** Tells of each problem once, for as long as it lasts. */
+export class ProblemLog {
+  /** The messages, by Service. */
+  readonly #known = new Map<string, ReadonlySet<string>>();
+  readonly #tell: (problem: Problem) => void;
+
+  #nodeIsMissing = false;
+  #remarks: readonly string[] = [];
+
+  constructor(tell: (problem: Problem) => void) {
+    this.#tell = tell;
+  }
+
+  after(commit: Commit, ruleset: Ruleset, expectsNode: boolean): void {
+    this.#checkNode(ruleset, expectsNode);
+    this.checkPrimaries(ruleset);
+    const services = commit.scope === "partial"
+      ? commit.affected
+      : new Set([...this.#known.keys(), ...ruleset.state.services.keys()]);
+    for (const service of services) {
+      const problems = new Map(ruleset.problemsOf(service).map((each) => [each.message, each]));
+      for (const [message, problem] of problems) {
+        if (this.#known.get(service)?.has(message)) continue;
+        log.warn(message, { service, reason: problem.reason });
+        this.#tell(problem);
+      }
+      if (problems.size) this.#known.set(service, new Set(problems.keys()));
+      else this.#known.delete(service);
+    }
+  }
+
+  checkPrimaries({ context: { strayPrimaries } }: Ruleset): void {
+    if (!strayPrimaries.length && !this.#remarks.length) return;
+    const told = this.#remarks;
+    this.#remarks = strayPrimaries.map(({ remark }) => remark!);
+    for (const remark of this.#remarks) if (!told.includes(remark)) log.warn(remark);
+    if (!strayPrimaries.length) log.info("The primary address is as it should be again");
+  }
+
+  #checkNode({ context: { nodeExists, settings } }: Ruleset, expectsNode: boolean): void {
+    const isMissing = expectsNode && !nodeExists;
+    if (isMissing === this.#nodeIsMissing) return;
+    this.#nodeIsMissing = isMissing;
+    if (!isMissing) return log.info(`Found the Node "${settings.nodeName}"`);
+    log.warn(
+      `There is no Node named "${settings.nodeName}" in the cluster. Services are served, but ` +
+        "Local traffic policies, topology hints and NodeCIDR detection depend on it. " +
+        "Give the name that `kubectl get nodes` shows, with --hostname-override or $NODE_NAME",
+    );
+  }
+}

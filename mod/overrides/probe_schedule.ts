@@ -1,0 +1,116 @@
+/** What is known of each probed endpoint, and which is next. */
+import { joinHostPort } from "../../rules/model/address.ts";
+import type { Destination } from "../serve/tcp.ts";
+
+/** One lost probe must not withdraw an endpoint. */
+const FAILURES_TO_WITHDRAW = 3;
+
+export interface Pace {
+  readonly perSecond: number;
+  readonly maxInFlight: number;
+  readonly timeoutMs: number;
+  /** From a failure to the probe that checks it. */
+  readonly retryMs: number;
+  /** From the end of one probe of an endpoint to the start of the next. */
+  readonly offlineRestMs: number;
+  readonly onlineRestMs: number;
+  readonly relistMs: number;
+}
+
+/** 500 endpoints get a round in 5 s, and a verdict within 15 s, even if all go silent at once. */
+export const DEFAULT_PACE: Pace = {
+  perSecond: 200,
+  maxInFlight: 300,
+  // Time for the kernel to send a lost SYN once more.
+  timeoutMs: 1500,
+  retryMs: 500,
+  offlineRestMs: 3000,
+  onlineRestMs: 120_000,
+  relistMs: 2000,
+};
+
+export interface Probed extends Destination {
+  hasAnswered: boolean;
+  failures: number;
+  finishedAt: number;
+  isGone: boolean;
+}
+
+export class ProbeSchedule {
+  #byKey = new Map<string, Probed>();
+  // Three queues, each oldest first. An endpoint whose probe is in flight is in none.
+  readonly #suspect = new Set<Probed>();
+  readonly #unprobed = new Set<Probed>();
+  readonly #resting = new Set<Probed>();
+
+  constructor(private readonly pace: Pace) {}
+
+  get size(): number {
+    return this.#byKey.size;
+  }
+
+  /** Returns whether any endpoint has gone. */
+  setTargets(targets: Iterable<Destination>): boolean {
+    const before = this.#byKey;
+    this.#byKey = new Map();
+    for (const { address, port } of targets) {
+      const key = joinHostPort(address, port);
+      if (this.#byKey.has(key)) continue;
+      const probed = before.get(key) ??
+        { address, port, hasAnswered: false, failures: 0, finishedAt: 0, isGone: false };
+      if (!before.delete(key)) this.#unprobed.add(probed);
+      this.#byKey.set(key, probed);
+    }
+    for (const probed of before.values()) {
+      probed.isGone = true;
+      for (const queue of [this.#suspect, this.#unprobed, this.#resting]) queue.delete(probed);
+    }
+    return before.size > 0;
+  }
+
+  takeDue(isOffline: boolean): Probed | undefined {
+    const { retryMs, offlineRestMs, onlineRestMs } = this.pace;
+    // Online, a large site's round is stretched to ten probes a second.
+    const restMs = isOffline ? offlineRestMs : Math.max(onlineRestMs, this.size * 100);
+    return takeOlder(this.#suspect, retryMs) ?? takeOlder(this.#unprobed, 0) ??
+      takeOlder(this.#resting, restMs);
+  }
+
+  /** `answered` is undefined for a probe that proved nothing. Returns whether `dead` may differ. */
+  finish(probed: Probed, answered: boolean | undefined): boolean {
+    if (probed.isGone) return false;
+    const [wasDead, hadAnswered] = [isDead(probed), probed.hasAnswered];
+    if (answered !== undefined) probed.failures = answered ? 0 : probed.failures + 1;
+    probed.hasAnswered ||= answered === true;
+    probed.finishedAt = performance.now();
+    // Endpoints behind a network policy must not take the turns of those that matter.
+    const isSuspect = answered === false && probed.failures < FAILURES_TO_WITHDRAW && hadAnswered;
+    (isSuspect ? this.#suspect : this.#resting).add(probed);
+    return wasDead !== isDead(probed) || hadAnswered !== probed.hasAnswered;
+  }
+
+  forgetFailures(): void {
+    for (const probed of this.#byKey.values()) probed.failures = 0;
+  }
+
+  dead(): { endpoints: Destination[]; addresses: string[] } {
+    const endpoints = [...this.#byKey.values().filter(isDead)];
+    const addresses = new Set(endpoints.map(({ address }) => address));
+    for (const probed of addresses.size ? this.#byKey.values() : []) {
+      if (probed.hasAnswered && !isDead(probed)) addresses.delete(probed.address);
+    }
+    return { endpoints, addresses: [...addresses] };
+  }
+}
+
+/** One that has never answered may only be behind a network policy. */
+function isDead({ hasAnswered, failures }: Probed): boolean {
+  return hasAnswered && failures >= FAILURES_TO_WITHDRAW;
+}
+
+function takeOlder(queue: Set<Probed>, ms: number): Probed | undefined {
+  const [oldest] = queue;
+  if (!oldest || performance.now() - oldest.finishedAt < ms) return;
+  queue.delete(oldest);
+  return oldest;
+}

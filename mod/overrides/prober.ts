@@ -1,0 +1,113 @@
+/** Finds dead endpoints with TCP connects, for the time when no cluster marks them unready. */
+import { joinHostPort } from "../../rules/model/address.ts";
+import { log } from "../log/log.ts";
+import { connect, type Destination } from "../serve/tcp.ts";
+import { pause } from "../sources/cluster/timing.ts";
+import { DEFAULT_PACE, type Pace, type Probed, ProbeSchedule } from "./probe_schedule.ts";
+
+const BUSY_TICK_MS = 50;
+const IDLE_TICK_MS = 500;
+/** Listing the targets costs in proportion to their number, so a large site does it less often. */
+const RELIST_MS_PER_TARGET = 0.2;
+/** This host is short of something, which says nothing about the endpoint. */
+const OUR_OWN_ERRORS = /os error (?:12|23|24|98|99|105)\)/;
+
+export interface ProbeOptions {
+  /** The TCP endpoints that the cluster calls usable, withdrawn ones included. */
+  readonly targets: () => Iterable<Destination>;
+  readonly isOffline: () => boolean;
+  /** Each dead `address:port`, and each bare address whose ports are all dead. */
+  readonly onChange: (withdrawn: ReadonlySet<string>) => void;
+  readonly pace?: Pace;
+}
+
+export class Probes {
+  withdrawn: ReadonlySet<string> = new Set();
+  /** How many `address:port` are withdrawn. */
+  deadCount = 0;
+  readonly #pace: Pace;
+  readonly #schedule: ProbeSchedule;
+  readonly #inFlight = new Set<Promise<void>>();
+  #isOffline = false;
+  #mayHaveChanged = false;
+
+  constructor(private readonly options: ProbeOptions) {
+    this.#pace = options.pace ?? DEFAULT_PACE;
+    this.#schedule = new ProbeSchedule(this.#pace);
+  }
+
+  /** Leaves nothing withdrawn when it ends. */
+  async run(signal: AbortSignal): Promise<void> {
+    let relistAt = 0;
+    while (!signal.aborted) {
+      this.#setOffline(this.options.isOffline());
+      if (performance.now() >= relistAt) {
+        if (this.#schedule.setTargets(this.options.targets())) this.#mayHaveChanged = true;
+        const interval = Math.max(this.#pace.relistMs, this.#schedule.size * RELIST_MS_PER_TARGET);
+        relistAt = performance.now() + interval;
+      }
+      const started = this.#startDue(signal);
+      this.#publish();
+      await pause(started || this.#isOffline ? BUSY_TICK_MS : IDLE_TICK_MS, signal);
+    }
+    await Promise.all(this.#inFlight);
+    this.#setOffline(false);
+    this.#publish();
+  }
+
+  #setOffline(isOffline: boolean): void {
+    if (isOffline === this.#isOffline) return;
+    this.#isOffline = isOffline;
+    this.#schedule.forgetFailures();
+    this.#mayHaveChanged = true;
+  }
+
+  /** Returns whether it had a whole tick's work, so that more is likely to be due. */
+  #startDue(signal: AbortSignal): boolean {
+    const { perSecond, maxInFlight } = this.#pace;
+    const allowance = perSecond * BUSY_TICK_MS / 1000;
+    for (let started = 0; started < allowance; started++) {
+      if (this.#inFlight.size >= maxInFlight) return true;
+      const probed = this.#schedule.takeDue(this.#isOffline);
+      if (!probed) return false;
+      const probe = this.#probe(probed, signal).finally(() => this.#inFlight.delete(probe));
+      this.#inFlight.add(probe);
+    }
+    return true;
+  }
+
+  async #probe(probed: Probed, signal: AbortSignal): Promise<void> {
+    let answered: boolean | undefined;
+    try {
+      (await connect(probed, this.#pace.timeoutMs, signal)).close();
+      answered = true;
+    } catch (error) {
+      if (!signal.aborted && !OUR_OWN_ERRORS.test(String(error))) answered = false;
+    }
+    if (this.#schedule.finish(probed, answered)) this.#mayHaveChanged = true;
+  }
+
+  #publish(): void {
+    if (!this.#mayHaveChanged) return;
+    this.#mayHaveChanged = false;
+    const { endpoints, addresses } = this.#isOffline
+      ? this.#schedule.dead()
+      : { endpoints: [], addresses: [] };
+    const keys = endpoints.map(({ address, port }) => joinHostPort(address, port));
+    const withdrawn = new Set([...keys, ...addresses]);
+    if (!withdrawn.symmetricDifference(this.withdrawn).size) return;
+
+    const news = keys.filter((key) => !this.withdrawn.has(key));
+    const restored = this.deadCount + news.length - keys.length;
+    if (news.length) {
+      log.warn("Withdrawing endpoints that have stopped answering", {
+        count: news.length,
+        endpoints: news.slice(0, 10),
+      });
+    }
+    if (restored) log.info("Withdrawn endpoints are restored", { count: restored });
+    this.withdrawn = withdrawn;
+    this.deadCount = keys.length;
+    this.options.onChange(withdrawn);
+  }
+}

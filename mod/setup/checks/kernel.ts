@@ -1,0 +1,51 @@
+/** Whether this kernel can run edgeproxy at all: the part that `setup` and `doctor` share. */
+import { kernelRelease } from "../../kernel/modules.ts";
+import { Libnftables } from "../../kernel/nftables/libnftables.ts";
+import { hasPodRange } from "../families.ts";
+import { failure, type Finding, isError } from "../finding.ts";
+import type { Host } from "../host.ts";
+import { neededModules, prepareModules } from "../prepare/modules.ts";
+import type { Mode } from "../prepare/tunables.ts";
+import { requireNetAdmin } from "../privileges.ts";
+import { type Proof, proveFeatures } from "./proofs.ts";
+import { checkCounters, checkNewerSets, checkVersion, libraryVersion } from "./versions.ts";
+
+export async function checkKernel(host: Host, mode: Mode): Promise<Finding[]> {
+  const { files, settings } = host;
+  const kernel = checkVersion("kernel", kernelRelease(files), settings.skipVersionCheck);
+  if (isError(kernel)) return [kernel];
+  const modules = await prepareModules(files, neededModules(host), mode);
+  // A check-load would make the kernel load the very modules that a dry run holds back.
+  if (modules.some(({ status }) => status === "planned")) {
+    const message = "Check libnftables, and check-load each nftables feature";
+    return [kernel, ...modules, { check: "features", status: "planned", message }];
+  }
+  return [kernel, ...modules, ...(await checkNftables(host)).findings];
+}
+
+export async function checkNftables({ settings, families }: Host): Promise<Proof> {
+  let nft: Libnftables | undefined;
+  try {
+    requireNetAdmin();
+    nft = Libnftables.open();
+    const number = await libraryVersion(nft);
+    const version = checkVersion("libnftables", number, settings.skipVersionCheck);
+    if (isError(version)) return { findings: [version], usable: [] };
+    const crash = checkNewerSets(number, settings.skipVersionCheck);
+    // A check-load would end the process before it had said why.
+    if (crash.length) return { findings: [version, ...crash], usable: families };
+    const { serviceCounters } = settings.rules;
+    const proof = await proveFeatures(
+      nft,
+      families,
+      (family) => hasPodRange(settings, family),
+      serviceCounters,
+    );
+    const findings = [version, ...checkCounters(number, serviceCounters), ...proof.findings];
+    return { ...proof, findings };
+  } catch (error) {
+    return { findings: [failure("libnftables", error, "Check that `nft` works here")], usable: [] };
+  } finally {
+    nft?.close();
+  }
+}

@@ -1,0 +1,114 @@
+/** `edgeproxy cleanup --kube-proxy`. It leaves edgeproxy's own rules, so it suits a live node. */
+import { FAMILIES, type Family } from "../../../rules/model/objects.ts";
+import { legacyTableNames, readLegacyTable } from "../../kernel/legacy_iptables.ts";
+import { FAMILY_NUMBERS } from "../../kernel/netlink/socket.ts";
+import { readForeignTable } from "../../kernel/nftables/foreign_tables.ts";
+import type { Transactions } from "../../kernel/nftables/libnftables.ts";
+import { runProgram } from "../../kernel/programs.ts";
+import { KernelFiles } from "../../kernel/sysctl.ts";
+import { OperatorError } from "../../log/operator_error.ts";
+import { failure, type Finding } from "../finding.ts";
+import { IPTABLES_TABLES, IPVS_REMOVAL, NFTABLES_TABLE } from "./kube_proxy_names.ts";
+import { hasIpvsInterface, hasTable } from "./leftovers.ts";
+import { planRemoval, type RemovalPlan } from "./plan.ts";
+import { removal, removeTables } from "./tables.ts";
+
+export async function removeKubeProxy(nft: Transactions, dryRun = false): Promise<Finding[]> {
+  const findings = await removeTables(nft, NFTABLES_TABLE, dryRun);
+  for (const family of FAMILIES) {
+    const legacyTables = legacyTableNames(new KernelFiles(), family);
+    for (const table of IPTABLES_TABLES) {
+      if (hasTable(family, table)) {
+        const remove = (): Promise<RemovalPlan> => removeFromNft(nft, family, table, dryRun);
+        findings.push(...await attempt(`${family}tables-nft`, table, remove, dryRun));
+      }
+      if (legacyTables.includes(table)) {
+        const remove = (): Promise<RemovalPlan> => removeFromLegacy(family, table, dryRun);
+        findings.push(...await attempt(`${family}tables-legacy`, table, remove, dryRun));
+      }
+    }
+  }
+  if (!hasIpvsInterface()) return findings;
+  return [...findings, {
+    check: "ipvs",
+    status: "warning",
+    message: "kube-proxy's IPVS servers, interface and ipsets are still there",
+    mend: "Remove them with these commands. The first clears other software's IPVS servers too",
+    commands: IPVS_REMOVAL,
+  }];
+}
+
+/** One table's failure does not stop the others. */
+async function attempt(
+  check: string,
+  table: string,
+  remove: () => Promise<RemovalPlan>,
+  dryRun: boolean,
+): Promise<Finding[]> {
+  try {
+    const { chains, kept } = await remove();
+    const count = `${chains.length} ${chains.length === 1 ? "chain" : "chains"}`;
+    return [
+      ...chains.length ? [removal(check, `${count} from ${table}`, dryRun)] : [],
+      ...[...kept].map(([chain, why]): Finding => (
+        { check, status: "ok", message: `Kept ${chain}: ${why}` }
+      )),
+    ];
+  } catch (error) {
+    const finding = failure(check, error, "Make sure that kube-proxy has stopped, and try again");
+    return [{ ...finding, message: `Left the ${table} table as it was: ${finding.message}` }];
+  }
+}
+
+async function removeFromNft(
+  nft: Transactions,
+  family: Family,
+  table: string,
+  dryRun: boolean,
+): Promise<RemovalPlan> {
+  const plan = planRemoval(table, readForeignTable(FAMILY_NUMBERS[family], table));
+  if (dryRun || !plan.chains.length) return plan;
+  const chains = plan.chains.map((name) => ({ chain: { family, table, name } }));
+  await nft.run([
+    ...plan.jumps.map(({ chain, rule: { handle } }) => (
+      { delete: { rule: { family, table, chain, handle } } }
+    )),
+    ...chains.map((chain) => ({ flush: chain })),
+    ...chains.map((chain) => ({ delete: chain })),
+  ]);
+  return plan;
+}
+
+/** Through its own tools, which take the lock that other writers of these tables respect. */
+async function removeFromLegacy(
+  family: Family,
+  table: string,
+  dryRun: boolean,
+): Promise<RemovalPlan> {
+  const plan = planRemoval(table, readLegacyTable(family, table));
+  if (dryRun || !plan.chains.length) return plan;
+  const isJump = (line: string): boolean =>
+    plan.jumps.some(({ chain, rule }) =>
+      line.startsWith(`-A ${chain} `) &&
+      line.endsWith(` -${rule.verdict === "goto" ? "g" : "j"} ${rule.target}`)
+    );
+  const saved = await legacyTool(`${family}tables-legacy-save`, ["-t", table]);
+  const script = [
+    `*${table}`,
+    // Declaring a chain empties it.
+    ...plan.chains.map((chain) => `:${chain} - [0:0]`),
+    ...saved.split("\n").filter(isJump).map((line) => line.replace("-A", "-D")),
+    ...plan.chains.map((chain) => `-X ${chain}`),
+    "COMMIT\n",
+  ];
+  await legacyTool(`${family}tables-legacy-restore`, ["--noflush", "--wait=10"], script.join("\n"));
+  return plan;
+}
+
+async function legacyTool(name: string, args: string[], input?: string): Promise<string> {
+  const result = await runProgram(name, args, input);
+  if (!result.failure) return result.output;
+  throw new OperatorError(result.failure, {
+    mend: `Run this as root, with CAP_NET_RAW too, where ${name} is on PATH (package iptables)`,
+  });
+}

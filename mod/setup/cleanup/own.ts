@@ -1,0 +1,63 @@
+/** `edgeproxy cleanup`. Modules and sysctls stay, since the pod network relies on them too. */
+import { SCRATCH_TABLE, TABLE } from "../../../rules/nft/names.ts";
+import type { Transactions } from "../../kernel/nftables/libnftables.ts";
+import { OperatorError } from "../../log/operator_error.ts";
+import { type Finding, reasonOf } from "../finding.ts";
+import { removal, removeTables } from "./tables.ts";
+
+export interface OwnFiles {
+  readonly socket: string;
+  /** They may be shared with other software, so only what `isOwn` accepts is removed. */
+  readonly folders: readonly string[];
+  isOwn(name: string): boolean;
+}
+
+export async function removeOwn(
+  nft: Transactions,
+  files: OwnFiles,
+  dryRun = false,
+): Promise<Finding[]> {
+  if (await answers(files.socket)) {
+    throw new OperatorError(`An agent answers on ${files.socket}, and would restore its rules`, {
+      mend: "Stop it first. To remove kube-proxy's rules instead, add --kube-proxy",
+    });
+  }
+  return [
+    ...await removeTables(nft, TABLE, dryRun),
+    ...await removeTables(nft, SCRATCH_TABLE, dryRun),
+    ...[...new Set(files.folders)].flatMap((folder) => emptyFolder(folder, files.isOwn, dryRun)),
+  ];
+}
+
+export async function answers(path: string): Promise<boolean> {
+  try {
+    (await Deno.connect({ transport: "unix", path })).close();
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+function emptyFolder(folder: string, isOwn: OwnFiles["isOwn"], dryRun: boolean): Finding[] {
+  const check = "files";
+  try {
+    const names = [...Deno.readDirSync(folder)].map(({ name }) => name).filter(isOwn).sort();
+    if (!dryRun) {
+      for (const name of names) Deno.removeSync(`${folder}/${name}`);
+      if (/\/edgeproxy\/*$/.test(folder)) removeIfEmpty(folder);
+    }
+    return names.length ? [removal(check, `from ${folder}: ${names.join(", ")}`, dryRun)] : [];
+  } catch (error) {
+    if (error instanceof Deno.errors.NotFound) return [];
+    const message = `Cannot remove edgeproxy's files from ${folder} (${reasonOf(error)})`;
+    return [{ check, status: "error", message, mend: "Run as root, with that folder writable" }];
+  }
+}
+
+function removeIfEmpty(folder: string): void {
+  try {
+    if (Deno.lstatSync(folder).isDirectory) Deno.removeSync(folder);
+  } catch {
+    // It holds someone else's files, or is a mount point.
+  }
+}

@@ -1,0 +1,48 @@
+/** Which of one iptables table's chains and rules go with kube-proxy. */
+import type { FirewallChain, FirewallRule } from "../../kernel/firewall.ts";
+import { droppingForwardChains } from "../checks/forward_fate.ts";
+import { isKubeProxyChain } from "./kube_proxy_names.ts";
+
+export interface RemovalPlan {
+  readonly chains: string[];
+  /** The rules of built-in chains that lead to those chains. */
+  readonly jumps: { readonly chain: string; readonly rule: FirewallRule }[];
+  /** kube-proxy's chains that the host still needs, each with the reason. */
+  readonly kept: Map<string, string>;
+}
+
+export function planRemoval(table: string, chains: readonly FirewallChain[]): RemovalPlan {
+  const doomed = new Map(
+    chains.filter(({ name }) => isKubeProxyChain(table, name)).map((chain) => [chain.name, chain]),
+  );
+  const kept = new Map<string, string>();
+  const keep = (name: string, reason?: string): void => {
+    const chain = doomed.get(name);
+    if (!chain) return;
+    doomed.delete(name);
+    if (reason) kept.set(name, reason);
+    for (const { target } of chain.rules) if (target) keep(target);
+    if (name === "KUBE-MARK-MASQ") keep("KUBE-POSTROUTING", "it acts on KUBE-MARK-MASQ's mark");
+  };
+
+  const forwardPolicyDrops = chains.some(({ base }) => base?.forward && base.policy === "drop");
+  if (forwardPolicyDrops || droppingForwardChains(chains).length) {
+    keep("KUBE-FORWARD", "this host drops forwarded packets that no rule accepts");
+  }
+  for (const { name, base, rules } of chains) {
+    if (isKubeProxyChain(table, name)) continue;
+    for (const { target } of rules) {
+      // kube-proxy hooks into built-in chains alone, and never with KUBE-MARK-MASQ, which the
+      // portmap plugin may borrow.
+      if (target && (!base || target === "KUBE-MARK-MASQ")) keep(target, `${name} jumps to it`);
+    }
+  }
+
+  const jumps = chains.filter(({ base }) => base).flatMap(({ name, rules }) =>
+    rules.filter(({ target }) => target && doomed.has(target)).map((rule) => ({
+      chain: name,
+      rule,
+    }))
+  );
+  return { chains: [...doomed.keys()], jumps, kept };
+}

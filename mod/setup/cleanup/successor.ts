@@ -1,0 +1,46 @@
+/** Whether edgeproxy is ready to take over from the kube-proxy rules that are to be removed. */
+import { FAMILIES, type Family } from "../../../rules/model/objects.ts";
+import { CLUSTER_IPS } from "../../../rules/nft/keys.ts";
+import { isLive } from "../../../rules/nft/reconcile.ts";
+import type { FirewallChain } from "../../kernel/firewall.ts";
+import { legacyTableNames, readLegacyTable } from "../../kernel/legacy_iptables.ts";
+import { FAMILY_NUMBERS } from "../../kernel/netlink/socket.ts";
+import { listChainNames, readTable } from "../../kernel/nftables/dump.ts";
+import { readForeignTable } from "../../kernel/nftables/foreign_tables.ts";
+import { KernelFiles } from "../../kernel/sysctl.ts";
+import { FAMILY_NAMES } from "../families.ts";
+import type { Finding } from "../finding.ts";
+import { NFTABLES_TABLE } from "./kube_proxy_names.ts";
+import { hasTable } from "./leftovers.ts";
+
+/** An error where the removal would leave Services unserved. Mere debris may always go. */
+export function checkSuccessor(agentRuns: boolean): Finding | undefined {
+  const working = FAMILIES.filter((family) => {
+    const table = readTable(family);
+    return isLive(table) && !table?.dormant && table?.sets.get(CLUSTER_IPS)?.elements.size;
+  });
+  const orphaned = FAMILIES.filter((family) => !working.includes(family) && isServing(family));
+  if (!orphaned.length && (working.length || !agentRuns)) return undefined;
+  const families = orphaned.map((family) => `${FAMILY_NAMES[family]} `).join("or ");
+  return {
+    check: "cleanup",
+    status: "error",
+    message: `edgeproxy serves no ${families}Service on this node yet, so kube-proxy's rules ` +
+      "are the only ones that work, and they stay",
+    mend: "Start the agent, and wait until `edgeproxy status` shows its rules. Or add --force",
+  };
+}
+
+function isServing(family: Family): boolean {
+  const number = FAMILY_NUMBERS[family];
+  return listChainNames(number, NFTABLES_TABLE).some((name) => name.startsWith("service-")) ||
+    hasTable(family, "nat") && readForeignTable(number, "nat").some(leadsToEndpoint) ||
+    legacyTableNames(new KernelFiles(), family).includes("nat") &&
+      readLegacyTable(family, "nat").some(leadsToEndpoint);
+}
+
+/** DNAT is no verdict. In IPVS mode the servers would stay, but not the masquerade they need. */
+function leadsToEndpoint({ name, rules }: FirewallChain): boolean {
+  return name === "KUBE-NODE-PORT" ||
+    name.startsWith("KUBE-SEP-") && rules.some(({ verdict }) => !verdict);
+}

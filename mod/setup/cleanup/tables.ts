@@ -1,0 +1,27 @@
+import { FAMILIES } from "../../../rules/model/objects.ts";
+import type { Transactions } from "../../kernel/nftables/libnftables.ts";
+import { failure, type Finding } from "../finding.ts";
+import { hasTable } from "./leftovers.ts";
+
+/** Both families' tables of this name, in one transaction. */
+export async function removeTables(
+  nft: Transactions,
+  name: string,
+  dryRun = false,
+): Promise<Finding[]> {
+  const check = "nftables";
+  const families = FAMILIES.filter((family) => hasTable(family, name));
+  if (!families.length) return [];
+  try {
+    if (!dryRun) await nft.run(families.map((family) => ({ delete: { table: { family, name } } })));
+  } catch (error) {
+    return [failure(check, error, `See \`nft list table ${families[0]} ${name}\`, and try again`)];
+  }
+  return families.map((family) => removal(check, `the table ${family} ${name}`, dryRun));
+}
+
+export function removal(check: string, what: string, dryRun: boolean): Finding {
+  return dryRun
+    ? { check, status: "planned", message: `Remove ${what}` }
+    : { check, status: "changed", message: `Removed ${what}` };
+}

@@ -1,0 +1,46 @@
+/** Finds the access to the cluster: in a kubeconfig, or else in the pod's service account. */
+import type { ClusterSettings } from "../../config/settings.ts";
+import { OperatorError } from "../../log/operator_error.ts";
+import type { Access } from "./access.ts";
+import { readKubeconfig, serverUrl } from "./kubeconfig.ts";
+
+const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/** Throws an OperatorError of status 2. Reads no file but the kubeconfig. */
+export function readAccess({ kubeconfig, master, apiServers }: ClusterSettings): Access {
+  const given = apiServers.length
+    ? apiServers.map((server) => serverUrl(server, "--api-servers"))
+    : master
+    ? [serverUrl(master, "--master")]
+    : undefined;
+  return kubeconfig ? readKubeconfig(kubeconfig, given) : podAccess(given);
+}
+
+function podAccess(given: readonly string[] | undefined): Access {
+  const account = {
+    authority: { path: `${SERVICE_ACCOUNT}/ca.crt` },
+    token: { path: `${SERVICE_ACCOUNT}/token` },
+  };
+  if (given) return exists(SERVICE_ACCOUNT) ? { servers: given, ...account } : { servers: given };
+
+  const host = Deno.env.get("KUBERNETES_SERVICE_HOST");
+  if (!host) {
+    throw new OperatorError("No cluster is named, and this is not a pod", {
+      mend: "Give --kubeconfig (clientConnection.kubeconfig in the configuration file), " +
+        "or --manifests to run without a cluster",
+      exitStatus: 2,
+    });
+  }
+  const port = Deno.env.get("KUBERNETES_SERVICE_PORT") || "443";
+  const server = `https://${host.includes(":") ? `[${host}]` : host}:${port}`;
+  return { servers: [serverUrl(server, "$KUBERNETES_SERVICE_HOST")], ...account };
+}
+
+function exists(path: string): boolean {
+  try {
+    Deno.statSync(path);
+    return true;
+  } catch {
+    return false;
+  }
+}

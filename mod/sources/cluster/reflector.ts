@@ -1,0 +1,248 @@
+/** Keeps the sink in step with one collection: a list, then watches, over any number of connections. */
+import { log } from "../../log/log.ts";
+import { describeError, OperatorError } from "../../log/operator_error.ts";
+import type { Sink } from "../source.ts";
+import type { Connection } from "./connection.ts";
+import { BodyError, LinkError, SilenceError, StatusError, unanswered } from "./failure.ts";
+import { listAll } from "./list.ts";
+import { isAbsent, type Resource } from "./resources.ts";
+import { backoffMs, pause, type Timing } from "./timing.ts";
+import { watchOnce } from "./watch.ts";
+
+const PAGE_SIZE = 500;
+/** A server that is starting denies everything until it has read its roles. */
+const DENIALS_BEFORE_ABSENT = 6;
+const FAILURES_BEFORE_FAILOVER = 3;
+const EMPTY_WATCHES_BEFORE_BEHIND = 3;
+/** YurtHub keeps only the last page of a list, and would offer that as the whole when offline. */
+const YURTHUB = /:(10261|10268)$/;
+
+export interface ReflectorOptions {
+  readonly sink: Sink;
+  readonly timing: Timing;
+  /** When this collection's watches end, as a share of the round. */
+  readonly phase: number;
+  readonly hasOtherServers: boolean;
+  /** Called when `current` turns true. */
+  onCurrent(): void;
+  /** Called with a failure that concerns this collection alone. */
+  onFailure(error: unknown, connection: Connection): void;
+}
+
+export class Reflector {
+  /** Whether changes are arriving as they happen. */
+  current = false;
+  lastContact?: number;
+  error?: string;
+
+  readonly resource: Resource;
+  readonly #options: ReflectorOptions;
+  /** Where the next watch starts; absent while a list is needed. */
+  #version?: string;
+  #state: "new" | "listed" | "absent" = "new";
+  /** By status code, so that the 429s of a starting server do not delay the list after a 410. */
+  readonly #failures = new Map<number | undefined, number>();
+  #brokenLists = 0;
+  /** Those in a row that were accepted, and ended at once with no event. */
+  #emptyWatches = 0;
+  /** When to list again, set while the server's history may not be the one that we followed. */
+  #auditAt?: number;
+  #lastAudit = -Infinity;
+
+  constructor(resource: Resource, options: ReflectorOptions) {
+    this.resource = resource;
+    this.#options = options;
+  }
+
+  get absent(): boolean {
+    return this.#state === "absent";
+  }
+
+  get version(): string | undefined {
+    return this.#version;
+  }
+
+  startOver(): void {
+    this.#version = undefined;
+  }
+
+  /** The others have waited long enough for this one. */
+  letOthersGoOn(): void {
+    if (this.current) return;
+    const { sink, timing } = this.#options;
+    const { kind, name } = this.resource;
+    this.error ??= describeError(unanswered(`follow ${name}`, timing.extrasMs));
+    if (this.#state !== "new") return;
+    log.warn(`Going on without ${name}, which are still being asked for`);
+    sink.goOnWithout?.(kind);
+  }
+
+  /** Runs until the connection is closed, or throws when it should be. */
+  async follow(connection: Connection): Promise<void> {
+    this.#failures.clear();
+    this.#emptyWatches = 0;
+    this.error = undefined;
+    this.#planAudit();
+    while (!connection.signal.aborted) {
+      try {
+        if (!this.#version || this.#takeDueAudit()) this.#version = await this.#list(connection);
+        await this.#watch(connection, this.#version);
+      } catch (error) {
+        const endsAll = this.resource.essential ? LinkError : SilenceError;
+        if (error instanceof endsAll || connection.signal.aborted) throw error;
+        await pause(this.#recover(error, connection), connection.signal);
+      }
+    }
+  }
+
+  /**
+   * Out of our sight the cluster may have been restored from a backup, and have passed our version
+   * since. A watch then resumes without complaint, and only a list shows what is different.
+   */
+  #planAudit(): void {
+    if (!this.#version) return;
+    const { auditDelayMs, auditPeriodMs } = this.#options.timing;
+    const soon = performance.now() + auditDelayMs * (1 + Math.random());
+    this.#auditAt ??= Math.max(soon, this.#lastAudit + auditPeriodMs);
+  }
+
+  /** One that fails comes again a period later, and watching goes on meanwhile. */
+  #takeDueAudit(): boolean {
+    if (performance.now() < (this.#auditAt ?? Infinity)) return false;
+    this.#lastAudit = performance.now();
+    this.#auditAt = this.#lastAudit + this.#options.timing.auditPeriodMs;
+    return true;
+  }
+
+  /**
+   * The first list comes from the server's cache, for speed. Later ones are consistent reads, which
+   * no lagging server can answer with the past. The server gives an answer a minute, which a slow
+   * link may not meet, so a list that broke off is tried again in pages.
+   */
+  async #list(connection: Connection): Promise<string> {
+    const query = this.#brokenLists && !YURTHUB.test(connection.server)
+      ? { limit: PAGE_SIZE }
+      : { resourceVersion: this.#state === "new" ? "0" : undefined };
+    const { objects, version } = await listAll(connection, this.resource, query).catch((error) => {
+      if (!(error instanceof StatusError) || error.code >= 500) this.#brokenLists++;
+      throw error;
+    });
+    this.#brokenLists = this.#emptyWatches = 0;
+    this.#auditAt = undefined;
+    this.#state = "listed";
+    this.lastContact = Date.now();
+    this.#options.sink.replace(this.resource.kind, objects);
+    return version;
+  }
+
+  async #watch(connection: Connection, version: string): Promise<void> {
+    const { sink, timing } = this.#options;
+    const seconds = this.#secondsToWatch();
+    const began = performance.now();
+    let proving: ReturnType<typeof setTimeout> | undefined;
+    const proven = (): void => {
+      this.#emptyWatches = 0;
+      this.#becomeCurrent();
+    };
+    await watchOnce(connection, this.resource, {
+      version,
+      seconds,
+      onAccepted: () => {
+        if (!this.#emptyWatches++) this.#becomeCurrent();
+        proving = setTimeout(proven, timing.provingMs);
+      },
+      onEvent: (version, change) => {
+        // First, so that a change on which the sink throws is not met again and again.
+        this.#version = version || this.#version;
+        proven();
+        if (!change) return;
+        sink.change(change);
+        if (this.#failures.size) this.#failures.clear();
+      },
+    }).finally(() => clearTimeout(proving));
+    if (this.#emptyWatches >= EMPTY_WATCHES_BEFORE_BEHIND) {
+      const message = `Cannot watch ${this.resource.name}: every watch ends at once`;
+      const mend = "Check the API server, and that no proxy before it cuts long requests";
+      this.#fallBehind(new OperatorError(message, { mend }), connection);
+    }
+    if (performance.now() - began > seconds * 500) {
+      this.#failures.clear();
+      this.lastContact = Date.now();
+    } else {
+      // A server that is stopping ends each watch at once, and must not be called in a tight loop.
+      await pause(this.#backoffMs(this.#count(200), timing.longestRetryMs), connection.signal);
+    }
+  }
+
+  /** The collections' watches end in turn, so a dead connection shows in a part of the round. */
+  #secondsToWatch(): number {
+    const { phase, timing: { watchMs } } = this.#options;
+    const now = performance.now();
+    const left = watchMs - (now + phase * watchMs) % watchMs;
+    const toPhase = Math.round((left < watchMs / 8 ? left + watchMs : left) / 1000);
+    return Math.max(1, Math.min(toPhase, Math.ceil(((this.#auditAt ?? Infinity) - now) / 1000)));
+  }
+
+  #becomeCurrent(): void {
+    this.lastContact = Date.now();
+    this.error = undefined;
+    if (this.current) return;
+    this.current = true;
+    this.#options.onCurrent();
+  }
+
+  #fallBehind(error: unknown, connection: Connection): void {
+    this.current = false;
+    this.error = describeError(error);
+    this.#options.onFailure(error, connection);
+  }
+
+  /** How long to wait before the next attempt. */
+  #recover(error: unknown, connection: Connection): number {
+    const { timing, hasOtherServers } = this.#options;
+    const code = error instanceof StatusError ? error.code : undefined;
+    const failures = this.#count(code);
+
+    if (isAbsent(this.resource, error)) return this.#doWithout(error, failures);
+    this.current = false;
+    if (code === 410 || error instanceof BodyError) this.startOver();
+    if (code === 410) {
+      log.debug(`Listing ${this.resource.name} again: the server no longer has our version`);
+      return failures === 1 ? 0 : this.#backoffMs(failures, timing.longestRefusalMs);
+    }
+    const isServerFault = code === undefined ? !(error instanceof BodyError) : code >= 429;
+    const mayFailOver = hasOtherServers && this.resource.essential && isServerFault;
+    if (mayFailOver && failures >= FAILURES_BEFORE_FAILOVER) throw error;
+
+    // A proxy in between stays connected while the server behind it is restored.
+    if (isServerFault) this.#planAudit();
+    this.#fallBehind(error, connection);
+    const longestMs = isServerFault ? timing.longestRetryMs : timing.longestRefusalMs;
+    const askedMs = error instanceof StatusError ? error.retryAfterMs : 0;
+    return askedMs + this.#backoffMs(failures, longestMs);
+  }
+
+  #doWithout(error: unknown, denials: number): number {
+    const { sink, timing } = this.#options;
+    if (this.#state === "new" || !this.absent && denials >= DENIALS_BEFORE_ABSENT) {
+      log.info("Running without ServiceCIDRs, so unallocated Service addresses are not dropped", {
+        cause: (error as Error).message,
+      });
+      this.#state = "absent";
+      this.startOver();
+      sink.replace(this.resource.kind, []);
+    }
+    this.#becomeCurrent();
+    return this.#backoffMs(denials, timing.longestAbsenceMs);
+  }
+
+  #count(code: number | undefined): number {
+    const count = (this.#failures.get(code) ?? 0) + 1;
+    this.#failures.set(code, count);
+    return count;
+  }
+
+  #backoffMs(failures: number, longestMs: number): number {
+    return backoffMs(failures, this.#options.timing.firstRetryMs, longestMs);
+  }
+}

@@ -1,0 +1,16 @@
+import type { ClusterObject } from "../../rules/model/objects.ts";
+import type { Settings } from "../config/settings.ts";
+import type { Source } from "./source.ts";
+
+/** `lastRun` stands in for a manifest that is broken at start. */
+export async function openSource(
+  { manifests, cluster, rules: { nodeName } }: Settings,
+  lastRun?: () => Iterable<ClusterObject> | undefined,
+): Promise<Source> {
+  if (manifests) {
+    const { openManifests } = await import("./manifests/manifest_source.ts");
+    return openManifests(manifests, nodeName, lastRun);
+  }
+  const { openCluster } = await import("./cluster/cluster_source.ts");
+  return openCluster(cluster, nodeName);
+}

@@ -1,0 +1,26 @@
+import { type Kind, KINDS } from "../../rules/model/objects.ts";
+
+/** Things that have a kind and a key, found without making a string of the two. */
+export class ObjectIndex<T extends { readonly kind: Kind; readonly key: string }> {
+  readonly #byKind = new Map(KINDS.map((kind) => [kind, new Map<string, T>()]));
+
+  constructor(items: Iterable<T> = []) {
+    for (const item of items) this.put(item);
+  }
+
+  put(item: T): void {
+    this.#byKind.get(item.kind)!.set(item.key, item);
+  }
+
+  /** Removes and returns it. */
+  take(kind: Kind, key: string): T | undefined {
+    const ofKind = this.#byKind.get(kind)!;
+    const item = ofKind.get(key);
+    ofKind.delete(key);
+    return item;
+  }
+
+  toArray(): T[] {
+    return ([] as T[]).concat(...Array.from(this.#byKind.values(), (each) => [...each.values()]));
+  }
+}

@@ -1,0 +1,70 @@
+/** Loads saved state, and judges whether this node may use it. Changes nothing. */
+import type { ClusterObject } from "../../rules/model/objects.ts";
+import type { SavedStateSettings } from "../config/settings.ts";
+import { log } from "../log/log.ts";
+import { describeError } from "../log/operator_error.ts";
+import { ageOf, currentMoment, isSameBoot } from "./clock.ts";
+import { STATE_FILE } from "./files.ts";
+import type { Identity } from "./format.ts";
+import { replay, type Replayed, UnusableState } from "./replay.ts";
+
+export interface SavedState {
+  readonly objects: ClusterObject[];
+  /** When the source last confirmed it, in milliseconds since 1970 on the clock as it is now. */
+  readonly savedAt: number;
+  /** The source has not confirmed it since this boot. */
+  readonly rebooted: boolean;
+}
+
+/** Logs why, where there is state that cannot be used. With no `cluster`, any will do. */
+export function readSavedState(
+  settings: SavedStateSettings,
+  identity: Identity,
+): SavedState | undefined {
+  try {
+    return loadState(settings, identity)?.state;
+  } catch (error) {
+    const path = `${settings.directory}/${STATE_FILE}`;
+    log.warn(`Cannot use the saved state in ${path}: ${whyUnusable(error)}`);
+  }
+}
+
+export function whyUnusable(error: unknown): string {
+  return error instanceof UnusableState ? `it ${error.message}` : describeError(error);
+}
+
+/** Undefined if there is none. Throws an UnusableState, or the system's error. */
+export function loadState(
+  { directory, maxAgeMs }: SavedStateSettings,
+  identity: Identity,
+): Replayed & { state: SavedState } | undefined {
+  let replayed: Replayed;
+  try {
+    using file = Deno.openSync(`${directory}/${STATE_FILE}`);
+    replayed = replay(file);
+  } catch (error) {
+    if (error instanceof Deno.errors.NotFound) return;
+    throw error;
+  }
+  const { objects, stamp } = replayed;
+  checkOwner(stamp, identity);
+  const now = currentMoment();
+  const age = ageOf(stamp, now);
+  if (maxAgeMs && age > maxAgeMs) {
+    const bound = `--state-max-age is ${maxAgeMs / 1000}s`;
+    throw new UnusableState(`is ${Math.ceil(age / 1000)}s old, and ${bound}`);
+  }
+  const state = { objects, savedAt: now.time - age, rebooted: !isSameBoot(stamp, now) };
+  return { ...replayed, state };
+}
+
+function checkOwner(saved: Identity, ours: Identity): void {
+  if (saved.node !== ours.node) {
+    throw new UnusableState(`is from another node, "${saved.node}", and this is "${ours.node}"`);
+  }
+  const words = saved.cluster?.split(" ") ?? [];
+  if (ours.cluster !== undefined && !ours.cluster.split(" ").some((word) => words.includes(word))) {
+    const both = `"${saved.cluster ?? ""}", and this is "${ours.cluster}"`;
+    throw new UnusableState(`is from another cluster, ${both}`);
+  }
+}

@@ -1,0 +1,178 @@
+/** Keeps the state file just behind the kernel. No call waits for the disk, and none throws. */
+import type { ClusterObject, ObjectChange } from "../../rules/model/objects.ts";
+import type { SavedStateSettings } from "../config/settings.ts";
+import { log } from "../log/log.ts";
+import { describeError } from "../log/operator_error.ts";
+import { currentMoment, earlierBy } from "./clock.ts";
+import { SET_ASIDE_FILE, STATE_FILE } from "./files.ts";
+import type { Identity, Stamp } from "./format.ts";
+import { ObjectIndex } from "./object_index.ts";
+import { loadState, type SavedState, whyUnusable } from "./read_state.ts";
+import { type Extent, UnusableState } from "./replay.ts";
+import { appendBatch, writeSnapshot } from "./write_state.ts";
+
+/** Half of the two seconds that the file may lag; the other half is the disk's. */
+const BATCH_MS = 1000;
+const LAST_RETRY_MS = 30_000;
+/** The journal may grow to this, or to the snapshot's size, before the two are rewritten as one. */
+const MIN_JOURNAL_BYTES = 256 * 1024;
+
+export class StateFile {
+  writeFailures = 0;
+  /** Whose state the file held when it was opened. */
+  savedCluster?: string;
+  /** Absent while there is no file to append to. */
+  #extent?: Extent;
+  /** What the file held at the start, until the first write has been compared with it. */
+  #loaded?: readonly ClusterObject[];
+  #pending = new ObjectIndex<ObjectChange>();
+  /** When the source last confirmed the state, on the monotonic clock. Absent until it has. */
+  #currentAt?: number;
+  #isDirty = false;
+  #isClosed = false;
+  #failuresInARow = 0;
+  #timer?: ReturnType<typeof setTimeout>;
+  #writing = Promise.resolve();
+
+  /** `identity` is read at each write, so it may follow a rotation of the cluster's CA. */
+  constructor(
+    private readonly settings: SavedStateSettings,
+    private readonly identity: Identity,
+    private readonly everything: () => Iterable<ClusterObject>,
+  ) {}
+
+  get isFailing(): boolean {
+    return this.#failuresInARow > 0;
+  }
+
+  open(): SavedState | undefined {
+    this.#extent = this.#loaded = this.savedCluster = undefined;
+    try {
+      const loaded = loadState(this.settings, this.identity);
+      if (loaded?.isTorn) log.info("The saved state's last write is not whole, and is left out");
+      this.#extent = loaded?.extent;
+      this.savedCluster = loaded?.stamp.cluster;
+      this.#loaded = loaded?.objects.slice();
+      return loaded?.state;
+    } catch (error) {
+      const path = `${this.settings.directory}/${STATE_FILE}`;
+      const fate = error instanceof UnusableState ? this.#setAside(path) : "";
+      log.warn(`Cannot use the saved state in ${path}: ${whyUnusable(error)}${fate}`);
+    }
+  }
+
+  /**
+   * The source has confirmed `everything`. Nothing is written before this, so the old boot id
+   * stays, and an agent that restarts offline still knows that the node has rebooted.
+   */
+  confirm(): void {
+    if (this.#currentAt === undefined) this.#touch(performance.now());
+  }
+
+  record(changes: readonly ObjectChange[]): void {
+    if (this.#currentAt === undefined || !changes.length) return;
+    for (const change of changes) this.#pending.put(change);
+    this.#touch(performance.now());
+  }
+
+  /** The state was still current at `time`, in milliseconds since 1970. */
+  markCurrent(time: number): void {
+    const at = performance.now() - Math.max(0, Date.now() - time);
+    // The two clocks round differently, and the same time twice is no news.
+    if (this.#currentAt !== undefined && at > this.#currentAt + 5) this.#touch(at);
+  }
+
+  /** Resolves once all that was recorded is on the disk, or has failed to get there. */
+  flush(): Promise<void> {
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+    return this.#writing = this.#writing.then(() => this.#save());
+  }
+
+  close(): Promise<void> {
+    this.#isClosed = true;
+    return this.flush();
+  }
+
+  #touch(currentAt: number): void {
+    if (this.#isClosed) return;
+    this.#currentAt = currentAt;
+    this.#markDirty();
+  }
+
+  #markDirty(): void {
+    this.#isDirty = true;
+    if (this.#isClosed) return;
+    const delay = Math.min(LAST_RETRY_MS, BATCH_MS * 2 ** this.#failuresInARow);
+    this.#timer ??= setTimeout(() => this.flush(), delay);
+  }
+
+  async #save(): Promise<void> {
+    if (!this.#isDirty) return;
+    this.#isDirty = false;
+    const { directory } = this.settings;
+    try {
+      if (this.#extent) await this.#append(this.#extent);
+      if (!this.#extent) this.#pending = new ObjectIndex();
+      if (!this.#extent || isOvergrown(this.#extent) && !this.#isClosed) {
+        // Objects never change, so a list of them is a snapshot that stays put while it is written.
+        this.#extent = await writeSnapshot(directory, [...this.everything()], this.#stamp());
+      }
+      if (this.#failuresInARow) log.info("The state is being saved again", { directory });
+      this.#failuresInARow = 0;
+    } catch (error) {
+      this.writeFailures++;
+      if (!this.#failuresInARow++) {
+        log.warn(
+          `Cannot save the state in ${directory}: ${describeError(error)}. Services still work, ` +
+            "but would be stale or missing after a reboot offline. Free space, or set --state-dir",
+        );
+      }
+      this.#markDirty();
+    }
+  }
+
+  async #append(extent: Extent): Promise<void> {
+    const changes = this.#loaded
+      ? differences(this.#loaded, this.everything())
+      : this.#pending.toArray();
+    this.#loaded = undefined;
+    this.#pending = new ObjectIndex();
+    // After a failure the whole is written anew, so changes need not pile up meanwhile.
+    this.#extent = undefined;
+    this.#extent = await appendBatch(this.settings.directory, extent, changes, this.#stamp());
+  }
+
+  #stamp(): Stamp {
+    const { node, cluster } = this.identity;
+    return { node, cluster, ...earlierBy(performance.now() - this.#currentAt!, currentMoment()) };
+  }
+
+  #setAside(path: string): string {
+    const aside = `${this.settings.directory}/${SET_ASIDE_FILE}`;
+    try {
+      Deno.renameSync(path, aside);
+      return `. It is set aside as ${aside}`;
+    } catch (error) {
+      return `. It cannot be set aside: ${describeError(error)}`;
+    }
+  }
+}
+
+function isOvergrown({ bytes, snapshotBytes }: Extent): boolean {
+  return bytes - snapshotBytes > Math.max(snapshotBytes, MIN_JOURNAL_BYTES);
+}
+
+function differences(
+  before: readonly ClusterObject[],
+  after: Iterable<ClusterObject>,
+): ObjectChange[] {
+  const gone = new ObjectIndex(before);
+  const changes: ObjectChange[] = [];
+  for (const object of after) {
+    const old = gone.take(object.kind, object.key);
+    if (old === object || JSON.stringify(old) === JSON.stringify(object)) continue;
+    changes.push({ kind: object.kind, key: object.key, object });
+  }
+  return changes.concat(gone.toArray().map(({ kind, key }) => ({ kind, key })));
+}

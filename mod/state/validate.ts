@@ -1,0 +1,106 @@
+/**
+ * Whether what was loaded keeps the model's promises. Plain checks, since they run for each
+ * endpoint before the first packet, and a schema would also copy every object.
+ */
+import { familyOf, isUnicast, parseAddress, parseCidr } from "../../rules/model/address.ts";
+import { type Kind, KINDS } from "../../rules/model/objects.ts";
+import type { StateRecord } from "./format.ts";
+
+type Fields = Record<string, unknown>;
+type Check = (value: unknown) => boolean;
+
+const GROUP = "(?:0|[1-9a-f][0-9a-f]{0,3})";
+const GROUPS = `(?:${GROUP}(?::${GROUP})*)?`;
+const FULL_IPV6 = new RegExp(`^${GROUP}(?::${GROUP}){7}$`);
+const SHORT_IPV6 = new RegExp(`^(?!(?::*[^:]+\\b){8})${GROUPS}::${GROUPS}$`);
+
+const isText = (value: unknown): value is string => typeof value === "string";
+const isTrue: Check = (value) => value === true;
+const isCidr: Check = (value) => isText(value) && parseCidr(value) === value;
+const isPortNumber: Check = (value) => isWithin(value, 65_535);
+const isAffinity: Check = (value) => isWithin(value, 86_400);
+const isTexts: Check = (value) => all(value, isText);
+const isCidrs: Check = (value) => all(value, isCidr);
+const isUnicasts: Check = (value) => all(value, (each) => isAddress(each) && isUnicast(each));
+
+export function isRecord(value: unknown): value is StateRecord {
+  return isFields(value) && Number.isInteger(value.batch) && all(value.put, isObject) &&
+    all(value.delete, isDeletion) && maybe(value.commit, isCommit);
+}
+
+function isDeletion(value: unknown): boolean {
+  return Array.isArray(value) && KINDS.includes(value[0]) && isText(value[1]);
+}
+
+function isCommit(value: unknown): boolean {
+  return isFields(value) && Number.isInteger(value.records) && isText(value.node) &&
+    maybe(value.cluster, isText) && maybe(value.boot, isText) &&
+    Number.isFinite(value.time) && Number.isFinite(value.uptime);
+}
+
+function isObject(value: unknown): boolean {
+  if (!isFields(value) || !isText(value.key) || !maybe(value.flaws, isTexts)) return false;
+  switch (value.kind as Kind) {
+    case "Service":
+      return isService(value);
+    case "EndpointSlice":
+      return isSlice(value);
+    case "Node":
+      return all(value.addresses, isAddress) && isCidrs(value.podCIDRs) &&
+        maybe(value.zone, isText) && maybe(value.leaving, isTrue);
+    case "ServiceCIDR":
+      return isCidrs(value.cidrs);
+    default:
+      return false;
+  }
+}
+
+function isService(service: Fields): boolean {
+  return maybe(service.uid, isText) && Number.isFinite(service.created) &&
+    isUnicasts(service.clusterIPs) && all(service.ports, isPort) &&
+    maybe(service.externalIPs, isUnicasts) && maybe(service.loadBalancerIPs, isUnicasts) &&
+    maybe(service.sourceRanges, isCidrs) && maybe(service.affinitySeconds, isAffinity) &&
+    maybe(service.internalLocal, isTrue) && maybe(service.externalLocal, isTrue) &&
+    maybe(service.healthCheckNodePort, isPortNumber);
+}
+
+function isSlice({ service, family, ports, endpoints, triggered }: Fields): boolean {
+  return isText(service) && (family === "ip" || family === "ip6") && all(ports, isPort) &&
+    maybe(triggered, Number.isFinite) &&
+    all(endpoints, (each) => isFields(each) && isEndpoint(each, family));
+}
+
+function isEndpoint({ address, state, node, forZones, forNodes }: Fields, family: string): boolean {
+  return isAddress(address) && familyOf(address) === family && isUnicast(address) &&
+    (state === "ready" || state === "terminating" || state === "unready") &&
+    maybe(node, isText) && maybe(forZones, isTexts) && maybe(forNodes, isTexts);
+}
+
+function isPort(port: unknown): boolean {
+  return isFields(port) && isText(port.name) && isPortNumber(port.port) &&
+    (port.protocol === "tcp" || port.protocol === "udp" || port.protocol === "sctp") &&
+    maybe(port.nodePort, isPortNumber);
+}
+
+/** Parsing each IPv6 address would take several times as long as the rest of the load. */
+function isAddress(value: unknown): value is string {
+  if (!isText(value) || value.length > 45) return false;
+  const isPlainIpv6 = value.includes(":") && (SHORT_IPV6.test(value) || FULL_IPV6.test(value));
+  return isPlainIpv6 || parseAddress(value) === value;
+}
+
+function isWithin(value: unknown, max: number): boolean {
+  return typeof value === "number" && Number.isInteger(value) && value >= 1 && value <= max;
+}
+
+function isFields(value: unknown): value is Fields {
+  return typeof value === "object" && value !== null;
+}
+
+function all(value: unknown, check: Check): boolean {
+  return Array.isArray(value) && value.every(check);
+}
+
+function maybe(value: unknown, check: Check): boolean {
+  return value === undefined || check(value);
+}

@@ -1,0 +1,94 @@
+/** The two ways to write a state file. After a power cut each has happened wholly or not at all. */
+import type { ClusterObject, Kind, ObjectChange } from "../../rules/model/objects.ts";
+import { NEXT_FILE, STATE_FILE } from "./files.ts";
+import { encodeHeader, RecordEncoder, type Stamp } from "./format.ts";
+import type { Extent } from "./replay.ts";
+
+/** Objects and endpoints to a record: some 50 kB, which is under a millisecond of the loop. */
+const RECORD_WEIGHT = 600;
+
+export async function writeSnapshot(
+  directory: string,
+  objects: readonly ClusterObject[],
+  stamp: Stamp,
+): Promise<Extent> {
+  const next = `${directory}/${NEXT_FILE}`;
+  const discard = (): Promise<void> => Deno.remove(next).catch(() => {});
+  await Deno.mkdir(directory, { recursive: true, mode: 0o700 });
+  await discard();
+  try {
+    using file = await Deno.open(next, { write: true, createNew: true, mode: 0o600 });
+    const changes = objects.values().map((object) => ({
+      kind: object.kind,
+      key: object.key,
+      object,
+    }));
+    const bytes = await writeAll(file, encodeHeader()) + await writeBatch(file, 0, changes, stamp);
+    await Deno.rename(next, `${directory}/${STATE_FILE}`);
+    const folder = await Deno.open(directory);
+    await folder.sync().finally(() => folder.close());
+    return { inode: (await file.stat()).ino, batches: 1, snapshotBytes: bytes, bytes };
+  } catch (error) {
+    await discard();
+    throw error;
+  }
+}
+
+/** Undefined if the file is no longer the one that `extent` describes. */
+export async function appendBatch(
+  directory: string,
+  extent: Extent,
+  changes: readonly ObjectChange[],
+  stamp: Stamp,
+): Promise<Extent | undefined> {
+  using file = await Deno.open(`${directory}/${STATE_FILE}`, { write: true }).catch((error) => {
+    if (!(error instanceof Deno.errors.NotFound)) throw error;
+    return undefined;
+  });
+  if (!file) return;
+  const { ino, size } = await file.stat();
+  if (ino !== extent.inode || size < extent.bytes) return;
+  if (size > extent.bytes) {
+    // Records of a torn batch must not come back among those of this one.
+    await file.truncate(extent.bytes);
+    await file.syncData();
+  }
+  await file.seek(extent.bytes, Deno.SeekMode.Start);
+  try {
+    const bytes = extent.bytes + await writeBatch(file, extent.batches, changes, stamp);
+    return { ...extent, batches: extent.batches + 1, bytes };
+  } catch (error) {
+    // On a full disk, half a batch would hold the space that the next attempt needs.
+    await file.truncate(extent.bytes).catch(() => {});
+    throw error;
+  }
+}
+
+async function writeBatch(
+  file: Deno.FsFile,
+  batch: number,
+  changes: Iterable<ObjectChange>,
+  stamp: Stamp,
+): Promise<number> {
+  const record = { batch, put: [] as ClusterObject[], delete: [] as [Kind, string][] };
+  const encoder = new RecordEncoder();
+  let bytes = 0, records = 1, weight = 0;
+  for (const { kind, key, object } of changes) {
+    if (weight >= RECORD_WEIGHT) {
+      bytes += await writeAll(file, encoder.encode(record));
+      record.put.length = record.delete.length = weight = 0;
+      records++;
+    }
+    if (object) record.put.push(object);
+    else record.delete.push([kind, key]);
+    weight += 3 + (object?.kind === "EndpointSlice" ? object.endpoints.length : 0);
+  }
+  bytes += await writeAll(file, encoder.encode({ ...record, commit: { records, ...stamp } }));
+  await file.syncData();
+  return bytes;
+}
+
+async function writeAll(file: Deno.FsFile, bytes: Uint8Array): Promise<number> {
+  for (let done = 0; done < bytes.length;) done += await file.write(bytes.subarray(done));
+  return bytes.length;
+}

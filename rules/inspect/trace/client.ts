@@ -1,0 +1,113 @@
+/** What the rules take a client for. */
+import { anyContains, cidrContains, familyOf, inFamily, isLoopback } from "../../model/address.ts";
+import type { NodeContext } from "../../model/node_context.ts";
+import { podRanges, podSigns } from "../../nft/clients.ts";
+import { FAMILY_NAMES, listed } from "../words.ts";
+import type { Connection, Machine, Step } from "./types.ts";
+
+export interface Client {
+  /** Absent for the node, where its routes are not known and it has no primary address. */
+  readonly address?: string;
+  readonly isNode: boolean;
+  /** The node passes too, when it sends from an address in the pods' range. */
+  readonly passesForPod: boolean;
+  /** False where the settings give no way to tell pods of this family. */
+  readonly podsAreKnown: boolean;
+  readonly step: Step;
+}
+
+export function isOwnAddress(address: string, context: NodeContext, { routeTo }: Machine): boolean {
+  if (isLoopback(address)) return true;
+  if (routeTo) return routeTo(address)?.own === true;
+  return [...context.primaryAddresses, ...context.nodePortAddresses].includes(address);
+}
+
+export function identifyClient(
+  connection: Connection,
+  context: NodeContext,
+  machine: Machine,
+): Client {
+  const { from } = connection;
+  const family = familyOf(connection.address);
+  const podsAreKnown = podSigns(family, context).length > 0;
+  const client = (
+    isNode: boolean,
+    address: string | undefined,
+    passesForPod: boolean,
+    text: string,
+  ): Client => (
+    { address, isNode, passesForPod, podsAreKnown, step: { topic: "client", text } }
+  );
+
+  if (from === "node" || isOwnAddress(from, context, machine)) {
+    const [address, how] = from === "node"
+      ? nodeSource(connection.address, context, machine)
+      : [from, ""];
+    const passes = address !== undefined && anyContains(podRanges(family, context), address);
+    const text = `This node${address ? `, from ${address}${how}` : ""}.` +
+      (passes ? " That is in the pods' range, so the rules take it for a pod." : "");
+    return client(true, address, passes, text);
+  }
+  const [isPod, text] = judge(from, context, machine);
+  const here = inFamily(family, context.podCIDRs);
+  const elsewhere = isPod && context.settings.podDetection.mode === "ClusterCIDR" && here.length &&
+    !anyContains(here, from) && machine.routeTo?.(from)?.viaGateway !== false;
+  const caveat = " It seems to be on another node, whose proxy sees its connections first; " +
+    "what follows is for one that reaches this node.";
+  return client(false, from, isPod, elsewhere ? text + caveat : text);
+}
+
+function nodeSource(
+  destination: string,
+  context: NodeContext,
+  machine: Machine,
+): [address: string | undefined, how: string] {
+  if (machine.routeTo) return [machine.routeTo(destination)?.source, " by its routes"];
+  if (isOwnAddress(destination, context, machine)) return [destination, ""];
+  const [primary] = inFamily(familyOf(destination), context.primaryAddresses);
+  return [primary, " (assumed: its routes may choose another address)"];
+}
+
+function judge(
+  address: string,
+  context: NodeContext,
+  { routeTo }: Machine,
+): [isPod: boolean, why: string] {
+  const family = familyOf(address);
+  const detection = context.settings.podDetection;
+  const verdict = (isPod: boolean, why: string): [boolean, string] => [
+    isPod,
+    `${address} is ${isPod ? "a pod" : "an outside client"}: ${why}.`,
+  ];
+
+  if (detection.mode === "ClusterCIDR" || detection.mode === "NodeCIDR") {
+    const setting = detection.mode === "NodeCIDR" ? "the Node's podCIDR" : "clusterCIDR";
+    const ranges = podRanges(family, context);
+    if (!ranges.length) {
+      return [
+        false,
+        `${address} may be a pod or not: ${setting} has no ${
+          FAMILY_NAMES[family]
+        } range to tell by.`,
+      ];
+    }
+    const range = ranges.find((each) => cidrContains(each, address));
+    return verdict(
+      range !== undefined,
+      `it is ${range ? "in" : "not in"} ${setting}, ${range ?? listed(ranges)}`,
+    );
+  }
+
+  const isBridge = detection.mode === "BridgeInterface";
+  const rule = `pods are those that come in on ${
+    isBridge ? detection.name : `${detection.prefix}*`
+  }`;
+  const link = routeTo?.(address)?.interface;
+  if (link !== undefined) {
+    const isPod = isBridge ? link === detection.name : link.startsWith(detection.prefix);
+    return verdict(isPod, `${rule}, and it is assumed to come in on ${link}, where its route goes`);
+  }
+  const isPod = anyContains(context.podCIDRs, address);
+  const because = isPod ? "to, being in" : "not to, being outside";
+  return verdict(isPod, `${rule}, and it is assumed ${because} the Node's podCIDR`);
+}

@@ -1,0 +1,63 @@
+/** A connection's first packet, followed through the rules in the order of hooks.ts. */
+import { familyOf, isLoopback } from "../../model/address.ts";
+import type { Ruleset } from "../../nft/ruleset.ts";
+import { frontendId } from "../../select/frontends.ts";
+import type { Refusal } from "../words.ts";
+import { type Client, identifyClient } from "./client.ts";
+import { throughFrontend, throughRelay } from "./frontend.ts";
+import { aim, type TraceQuestion } from "./target.ts";
+import type { Connection, Machine, Trace, Verdict } from "./types.ts";
+import { clusterIpOwner, unserved, unservedLoopback } from "./unserved.ts";
+
+export function explain(
+  ruleset: Ruleset,
+  question: TraceQuestion,
+  machine: Machine = {},
+): Trace | Refusal {
+  const aimed = aim(ruleset, question);
+  if ("error" in aimed) return aimed;
+  const { connection } = aimed;
+  const client = identifyClient(connection, ruleset.context, machine);
+  const verdict = follow(ruleset, connection, client, machine);
+  const steps = [...aimed.steps, client.step, ...verdict.steps];
+  return { connection, source: client.address, ...verdict, steps };
+}
+
+function follow(
+  ruleset: Ruleset,
+  connection: Connection,
+  client: Client,
+  machine: Machine,
+): Verdict {
+  const { address, protocol, port } = connection;
+  const claims = ruleset.table(familyOf(address))?.claims;
+  if (isLoopback(address)) {
+    const nodePort = claims?.winner(frontendId(undefined, protocol, port));
+    const relayed = nodePort && client.isNode && protocol === "tcp" &&
+      ["127.0.0.1", "::1"].includes(address) &&
+      ruleset.context.settings.nodePortAddresses.localhost;
+    return relayed
+      ? throughRelay(ruleset, nodePort, machine)
+      : unservedLoopback(connection, client, nodePort);
+  }
+
+  // A cluster IP never gets as far as the NodePorts' map.
+  const frontend = clusterIpOwner(ruleset, address)
+    ? claims?.winner(frontendId(address, protocol, port))
+    : ruleset.find(address, protocol, port, (each) => machine.routeTo?.(each)?.own === true);
+  if (client.isNode && machine.routeTo && !machine.routeTo(address)) {
+    return {
+      service: frontend?.service.key,
+      steps: [],
+      endpoints: [],
+      outcome: "unreachable",
+      summary:
+        `This node has no route to ${address}, so its own connections fail before they meet any rule.`,
+      mend:
+        "Add a default route, or one for the Service range on any interface. edgeproxy doctor gives the command.",
+    };
+  }
+  return frontend
+    ? throughFrontend(ruleset, frontend, client, machine)
+    : unserved(ruleset, connection, machine);
+}

@@ -1,0 +1,188 @@
+/** What becomes of a packet that no frontend takes, and what its sender may have meant. */
+import { cidrContains, familyOf, inFamily } from "../../model/address.ts";
+import type { Service } from "../../model/objects.ts";
+import type { Ruleset } from "../../nft/ruleset.ts";
+import { type Frontend, frontendId } from "../../select/frontends.ts";
+import { distinct, FAMILY_NAMES, listed } from "../words.ts";
+import { type Client, isOwnAddress } from "./client.ts";
+import type { Connection, Machine, Outcome, Verdict } from "./types.ts";
+
+interface Clue {
+  readonly service?: string;
+  readonly text: string;
+  readonly mend?: string;
+}
+
+const ROUTED = "edgeproxy leaves it alone, and it is routed like any other.";
+const DELIVERED = "edgeproxy leaves it to whatever listens on the node itself.";
+
+/** The Service for which the address is in the set of cluster IPs. */
+export function clusterIpOwner(ruleset: Ruleset, address: string): Service | undefined {
+  for (const frontend of ruleset.table(familyOf(address))?.claims.winners() ?? []) {
+    if (frontend.type === "clusterIP" && frontend.address === address) return frontend.service;
+  }
+}
+
+export function unserved(ruleset: Ruleset, connection: Connection, machine: Machine): Verdict {
+  const { address } = connection;
+  const { context } = ruleset;
+  const family = familyOf(address);
+  const isOwn = isOwnAddress(address, context, machine);
+  if (!ruleset.table(family)) {
+    const text = `edgeproxy serves no ${FAMILY_NAMES[family]} on this node.`;
+    return verdict("untouched", isOwn ? DELIVERED : ROUTED, {
+      text,
+      mend: "edgeproxy doctor says why.",
+    });
+  }
+
+  const clue = claimantClue(ruleset, connection) ??
+    (isOwn ? nodeClue(ruleset, connection) : undefined);
+  const range = context.serviceCIDRs.find((cidr) => cidrContains(cidr, address));
+  if (isOwn || !(range || clusterIpOwner(ruleset, address))) {
+    const fallback = { text: "No Service has this address and port." };
+    return verdict(
+      "untouched",
+      isOwn ? DELIVERED : ROUTED,
+      clue ?? endpointClue(ruleset, address) ?? fallback,
+    );
+  }
+  const unallocated = {
+    text: `${address} is in the Service range ${range}, but no Service has it.`,
+    mend:
+      "The client may hold the address of a Service that was deleted or made anew: see edgeproxy services.",
+  };
+  return clusterIpOwner(ruleset, address)
+    ? verdict(
+      "refused",
+      "A cluster IP refuses every port that its Service lacks.",
+      clue ?? unallocated,
+    )
+    : verdict(
+      "dropped",
+      "It would otherwise leave by the default route. The client waits until it times out.",
+      clue ?? unallocated,
+    );
+}
+
+export function unservedLoopback(
+  { address, protocol, port }: Connection,
+  client: Client,
+  nodePort: Frontend | undefined,
+): Verdict {
+  if (!client.isNode) {
+    return verdict("untouched", "It never leaves the client.", {
+      text: `${address} is the client's own loopback address.`,
+      mend: "Use one of the node's addresses.",
+    });
+  }
+  if (!nodePort) {
+    return verdict("untouched", DELIVERED, {
+      text: `No Service has the NodePort ${port}/${protocol}.`,
+    });
+  }
+  const { key } = nodePort.service;
+  const couldBeRelayed = protocol === "tcp" && ["127.0.0.1", "::1"].includes(address);
+  return verdict("untouched", DELIVERED, {
+    service: key,
+    text: `${port}/${protocol} is a NodePort of ${key}, but ` +
+      (couldBeRelayed
+        ? "NodePorts are not served on localhost."
+        : "on loopback only TCP to 127.0.0.1 and ::1 can be served."),
+    mend: `Use one of the node's addresses${
+      couldBeRelayed ? ", or add localhost to nodePortAddresses" : ""
+    }.`,
+  });
+}
+
+function verdict(outcome: Outcome, summary: string, { service, text, mend }: Clue): Verdict {
+  return { service, steps: [{ topic: "service", text }], endpoints: [], outcome, summary, mend };
+}
+
+/** A Service has the address, so the port is wrong or the Service is left out. */
+function claimantClue(ruleset: Ruleset, { address, port, protocol }: Connection): Clue | undefined {
+  const claimants = [...ruleset.state.services.values()].filter((each) =>
+    [each.clusterIPs, each.externalIPs, each.loadBalancerIPs].some((ips) => ips?.includes(address))
+  );
+  if (!claimants.length) return;
+  const exact = claimants.find(({ ports }) =>
+    ports.some((each) => each.port === port && each.protocol === protocol)
+  );
+  if (exact) return leftOutClue(ruleset, exact, address);
+
+  const ports = claimants.flatMap((each) => each.ports);
+  const other = ports.find((each) => each.port === port)?.protocol;
+  const names = distinct(ports.map((each) => `${each.port}/${each.protocol}`));
+  return {
+    service: claimants[0].key,
+    text: `${address} belongs to ${
+      listed(claimants.map(({ key }) => key))
+    }, with no port ${port}/${protocol}.`,
+    mend:
+      `Use ${names.length > 1 ? "one of " : ""}${
+        listed(names) || "another Service"
+      }, or add the port to the Service.` +
+      (other
+        ? ` To ask about ${other.toUpperCase()}, ${
+          other === "tcp" ? `leave out --${protocol}` : `add --${other}`
+        }.`
+        : ""),
+  };
+}
+
+function leftOutClue(
+  ruleset: Ruleset,
+  { key, clusterIPs, externalIPs }: Service,
+  address: string,
+): Clue {
+  const family = familyOf(address);
+  const mend = ruleset.context.settings.ignoresExternalIps && externalIPs?.includes(address)
+    ? "The feature gate AllowServiceExternalIPs is off. Use a load balancer IP, or turn it on."
+    : inFamily(family, clusterIPs).length
+    ? ruleset.problemsOf(key).map(({ message }) => `${message}.`).join(" ")
+    : `Give it an ${FAMILY_NAMES[family]} cluster IP: it is served only in the families of those.`;
+  return {
+    service: key,
+    text: `${key} asks for this address and port, but is not served there.`,
+    mend: mend || undefined,
+  };
+}
+
+function nodeClue(ruleset: Ruleset, { address, port, protocol }: Connection): Clue {
+  const family = familyOf(address);
+  const key = ruleset.table(family)?.claims.winner(frontendId(undefined, protocol, port))?.service
+    .key;
+  if (key) {
+    const served = inFamily(family, ruleset.context.nodePortAddresses);
+    return {
+      service: key,
+      text: `${port}/${protocol} is a NodePort of ${key}, but ${address} does not serve NodePorts.`,
+      mend: `${
+        served.length ? `Use ${listed(served)}, or add` : "Add"
+      } a range with ${address} to nodePortAddresses.`,
+    };
+  }
+  for (const service of ruleset.state.services.values()) {
+    if (service.healthCheckNodePort === port && protocol === "tcp") {
+      const text =
+        `${port} is the health check port of ${service.key}, which the agent answers on the addresses that serve NodePorts.`;
+      return { service: service.key, text };
+    }
+    if (service.ports.some((each) => each.nodePort === port && each.protocol === protocol)) {
+      return leftOutClue(ruleset, service, address);
+    }
+  }
+  return {
+    text: `${address} is this node's, and no Service has the NodePort ${port}/${protocol}.`,
+  };
+}
+
+function endpointClue({ state }: Ruleset, address: string): Clue | undefined {
+  const services = [...state.slices.values()]
+    .filter(({ endpoints }) => endpoints.some((each) => each.address === address))
+    .map(({ service }) => service);
+  if (!services.length) return;
+  return {
+    text: `${address} is no Service's address, but an endpoint of ${listed(distinct(services))}.`,
+  };
+}

@@ -1,0 +1,83 @@
+/** Addresses and ranges, read as Kubernetes reads them and written one way only. */
+import ipaddr from "ipaddr.js";
+import type { Family } from "./objects.ts";
+
+const OCTET = "(?:25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)";
+const CANONICAL_IPV4 = new RegExp(`^${OCTET}(?:\\.${OCTET}){3}$`);
+const DOTTED_TAIL = /(?<=^|:)\d+\.\d+\.\d+\.\d+$/;
+
+export const LOOPBACK: Readonly<Record<Family, string>> = { ip: "127.0.0.1", ip6: "::1" };
+
+export function familyOf(addressOrCidr: string): Family {
+  return addressOrCidr.includes(":") ? "ip6" : "ip";
+}
+
+export function inFamily(family: Family, addressesOrCidrs: readonly string[] = []): string[] {
+  return addressesOrCidrs.filter((each) => familyOf(each) === family);
+}
+
+/** The canonical form, or undefined for what is no address. */
+export function parseAddress(text: string): string | undefined {
+  if (CANONICAL_IPV4.test(text)) return text;
+  // Kubernetes reads 010 as ten; ipaddr.js and C libraries would read eight.
+  const decimal = text.trim().replace(DOTTED_TAIL, (tail) => tail.split(".").map(Number).join("."));
+  if (CANONICAL_IPV4.test(decimal)) return decimal;
+  if (!/^[0-9a-f:.]+$/i.test(decimal) || !ipaddr.IPv6.isValid(decimal)) return undefined;
+  return ipaddr.process(decimal).toString();
+}
+
+/** The canonical form with host bits cleared, or undefined for what is no range. */
+export function parseCidr(text: string): string | undefined {
+  const [, host, digits] = /^([^/]+)\/(\d+)$/.exec(text.trim()) ?? [];
+  const address = host && parseAddress(host);
+  if (!address) return undefined;
+  const bytes = addressBytes(address);
+  const mappedPrefix = familyOf(host) === familyOf(address) ? 0 : 96;
+  const length = Number(digits) - mappedPrefix;
+  if (length < 0 || length > bytes.length * 8) return undefined;
+  const network = bytes.map((byte, i) => byte & 0xff00 >> Math.min(8, Math.max(0, length - i * 8)));
+  return `${addressFromBytes(network)}/${length}`;
+}
+
+export function splitCidr(cidr: string): { address: string; length: number } {
+  const [address, length] = cidr.split("/");
+  return { address, length: Number(length) };
+}
+
+export function cidrContains(cidr: string, address: string): boolean {
+  if (familyOf(cidr) !== familyOf(address)) return false;
+  // Asked of every endpoint, so most IPv4 misses are settled on the text of the whole octets.
+  if (familyOf(cidr) === "ip") {
+    let end = 0;
+    const wholeOctets = Math.min(3, Number(cidr.slice(cidr.indexOf("/") + 1)) >> 3);
+    for (let i = 0; i < wholeOctets; i++) end = cidr.indexOf(".", end) + 1;
+    if (!address.startsWith(cidr.slice(0, end))) return false;
+  }
+  return ipaddr.parse(address).match(ipaddr.parseCIDR(cidr));
+}
+
+export function anyContains(cidrs: readonly string[], address: string): boolean {
+  return cidrs.some((cidr) => cidrContains(cidr, address));
+}
+
+export function isLoopback(address: string): boolean {
+  return address.startsWith("127.") || address === "::1";
+}
+
+/** Whether another host could send to it: not unspecified, loopback or multicast. */
+export function isUnicast(address: string): boolean {
+  return !/^(?:0\.0\.0\.0$|127\.|2(?:2[4-9]|3\d)\.|::1?$|ff[0-9a-f]{2}:)/.test(address);
+}
+
+export function addressBytes(address: string): number[] {
+  return ipaddr.parse(address).toByteArray();
+}
+
+export function addressFromBytes(bytes: ArrayLike<number>): string {
+  if (bytes.length === 4) return `${bytes[0]}.${bytes[1]}.${bytes[2]}.${bytes[3]}`;
+  return ipaddr.fromByteArray(Array.from(bytes)).toString();
+}
+
+export function joinHostPort(address: string, port: number): string {
+  return familyOf(address) === "ip6" ? `[${address}]:${port}` : `${address}:${port}`;
+}

@@ -1,0 +1,99 @@
+import type {
+  ClusterObject,
+  EndpointSlice,
+  Kind,
+  Node,
+  ObjectChange,
+  Service,
+  ServiceCidr,
+} from "./objects.ts";
+import { sortedBy } from "./order.ts";
+
+export interface AppliedChange extends ObjectChange {
+  readonly before?: ClusterObject;
+}
+
+const NO_SLICES: readonly EndpointSlice[] = [];
+
+/** The objects that are known, and which Services they have changed since last asked. */
+export class ClusterState {
+  readonly #objects = {
+    Service: new Map<string, Service>(),
+    EndpointSlice: new Map<string, EndpointSlice>(),
+    Node: new Map<string, Node>(),
+    ServiceCIDR: new Map<string, ServiceCidr>(),
+  };
+  readonly #slicesByService = new Map<string, readonly EndpointSlice[]>();
+  #changedServices = new Set<string>();
+
+  constructor(objects: Iterable<ClusterObject> = []) {
+    for (const object of objects) this.apply({ kind: object.kind, key: object.key, object });
+  }
+
+  get services(): ReadonlyMap<string, Service> {
+    return this.#objects.Service;
+  }
+
+  get slices(): ReadonlyMap<string, EndpointSlice> {
+    return this.#objects.EndpointSlice;
+  }
+
+  get nodes(): ReadonlyMap<string, Node> {
+    return this.#objects.Node;
+  }
+
+  get serviceCidrs(): ReadonlyMap<string, ServiceCidr> {
+    return this.#objects.ServiceCIDR;
+  }
+
+  /** In the order of their names, whatever the order of arrival. */
+  slicesOf(service: string): readonly EndpointSlice[] {
+    return this.#slicesByService.get(service) ?? NO_SLICES;
+  }
+
+  *objects(): Generator<ClusterObject> {
+    for (const ofKind of Object.values(this.#objects)) yield* ofKind.values();
+  }
+
+  /** Undefined where it makes no difference. */
+  apply({ kind, key, object }: ObjectChange): AppliedChange | undefined {
+    const ofKind: Map<string, ClusterObject> = this.#objects[kind];
+    const before = ofKind.get(key);
+    if (before === object) return undefined;
+    if (before && object && JSON.stringify(before) === JSON.stringify(object)) return undefined;
+
+    if (object) ofKind.set(object.key, object);
+    else ofKind.delete(key);
+    if (kind === "Service") this.#changedServices.add(key);
+    // The two may belong to different Services: a slice can be relabelled.
+    if (before?.kind === "EndpointSlice") {
+      this.#setSlices(before.service, this.slicesOf(before.service).filter((s) => s !== before));
+    }
+    if (object?.kind === "EndpointSlice") {
+      this.#setSlices(object.service, this.slicesOf(object.service).concat(object));
+    }
+    return { kind, key, object, before };
+  }
+
+  /** Makes `objects` the only ones of their kind, and returns what that changed. */
+  replace(kind: Kind, objects: readonly ClusterObject[]): AppliedChange[] {
+    const gone = new Set(this.#objects[kind].keys());
+    const changes: ObjectChange[] = objects.map((object) => ({ kind, key: object.key, object }));
+    for (const { key } of objects) gone.delete(key);
+    for (const key of gone) changes.push({ kind, key });
+    return changes.flatMap((change) => this.apply(change) ?? []);
+  }
+
+  takeChangedServices(): ReadonlySet<string> {
+    const changed = this.#changedServices;
+    this.#changedServices = new Set();
+    return changed;
+  }
+
+  #setSlices(service: string, slices: readonly EndpointSlice[]): void {
+    this.#changedServices.add(service);
+    const sorted = slices.length > 1 ? sortedBy(slices, ({ key }) => key) : slices;
+    if (sorted.length) this.#slicesByService.set(service, sorted);
+    else this.#slicesByService.delete(service);
+  }
+}

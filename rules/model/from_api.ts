@@ -1,0 +1,210 @@
+/**
+ * API objects to the compact model. Each function takes an object of the right shape, with the
+ * API server's defaults applied, and keeps all that is usable of its values.
+ */
+import type {
+  V1Endpoint,
+  V1EndpointSlice,
+  V1Node,
+  V1ObjectMeta,
+  V1Service,
+  V1ServiceCIDR,
+} from "@kubernetes/client-node";
+import { familyOf, isUnicast, parseAddress, parseCidr } from "./address.ts";
+import type {
+  Endpoint,
+  EndpointSlice,
+  Family,
+  Node,
+  Port,
+  Protocol,
+  Service,
+  ServiceCidr,
+  ServicePort,
+} from "./objects.ts";
+
+export const PROXY_NAME_LABEL = "service.kubernetes.io/service-proxy-name";
+export const HEADLESS_LABEL = "service.kubernetes.io/headless";
+const SERVICE_NAME_LABEL = "kubernetes.io/service-name";
+const TRIGGER_TIME_ANNOTATION = "endpoints.kubernetes.io/last-change-trigger-time";
+const DEFAULT_AFFINITY_SECONDS = 10_800;
+const MAX_AFFINITY_SECONDS = 86_400;
+
+const PROTOCOLS = new Map<string, Protocol>([["TCP", "tcp"], ["UDP", "udp"], ["SCTP", "sctp"]]);
+const SLICE_FAMILIES = new Map<string, Family>([["IPv4", "ip"], ["IPv6", "ip6"]]);
+
+type Draft<T> = { -readonly [Field in keyof T]: T[Field] };
+
+/** The key of a Service or an EndpointSlice. A Node's or a ServiceCIDR's is its bare name. */
+export function namespacedKey(metadata: V1ObjectMeta | undefined, name = metadata?.name): string {
+  // A join is one flat string, where a template would keep both parts alive.
+  return [metadata?.namespace ?? "default", name].join("/");
+}
+
+/** Undefined for a Service that is not a proxy's business, or another proxy's. */
+export function serviceFromApi({ metadata, spec, status }: V1Service): Service | undefined {
+  if (!spec?.clusterIP || spec.clusterIP === "None" || spec.type === "ExternalName") return;
+  if (metadata?.labels?.[PROXY_NAME_LABEL] !== undefined) return;
+
+  const flaws: string[] = [];
+  const clusterIPs = spec.clusterIPs?.length ? spec.clusterIPs : [spec.clusterIP];
+  const service: Draft<Service> = {
+    kind: "Service",
+    key: namespacedKey(metadata),
+    uid: metadata?.uid,
+    created: Math.floor(new Date(metadata?.creationTimestamp ?? 0).getTime() / 1000) || 0,
+    clusterIPs: firstOfEachFamily(usableAddresses("cluster IP", clusterIPs, flaws)),
+    ports: compactMap(spec.ports ?? [], (apiPort): ServicePort | undefined => {
+      const port = usablePort(apiPort, flaws);
+      return port && isPort(apiPort.nodePort) ? { ...port, nodePort: apiPort.nodePort } : port;
+    }),
+  };
+
+  if (spec.externalIPs?.length) {
+    service.externalIPs = usableAddresses("external IP", spec.externalIPs, flaws);
+  }
+  const ingress = compactMap(
+    status?.loadBalancer?.ingress ?? [],
+    ({ ip, ipMode }) => ip && ipMode !== "Proxy" ? ip : undefined,
+  );
+  if (ingress.length) service.loadBalancerIPs = usableAddresses("load balancer IP", ingress, flaws);
+  if (spec.loadBalancerSourceRanges?.length) {
+    service.sourceRanges = usableRanges(spec.loadBalancerSourceRanges, flaws);
+  }
+  if (spec.internalTrafficPolicy === "Local") service.internalLocal = true;
+  if (spec.externalTrafficPolicy === "Local") {
+    service.externalLocal = true;
+    if (spec.type === "LoadBalancer" && isPort(spec.healthCheckNodePort)) {
+      service.healthCheckNodePort = spec.healthCheckNodePort;
+    }
+  }
+  if (spec.sessionAffinity === "ClientIP") {
+    const seconds = spec.sessionAffinityConfig?.clientIP?.timeoutSeconds;
+    service.affinitySeconds = isWithin(seconds, MAX_AFFINITY_SECONDS)
+      ? seconds
+      : DEFAULT_AFFINITY_SECONDS;
+  }
+  if (flaws.length) service.flaws = flaws;
+  return service;
+}
+
+/** Undefined for a slice of names, of a headless Service, or of no Service. */
+export function sliceFromApi(api: V1EndpointSlice): EndpointSlice | undefined {
+  const { metadata } = api;
+  const serviceName = metadata?.labels?.[SERVICE_NAME_LABEL];
+  const family = SLICE_FAMILIES.get(api.addressType);
+  if (!serviceName || !family || metadata?.labels?.[HEADLESS_LABEL] !== undefined) return;
+
+  const flaws: string[] = [];
+  const slice: Draft<EndpointSlice> = {
+    kind: "EndpointSlice",
+    key: namespacedKey(metadata),
+    service: namespacedKey(metadata, serviceName),
+    family,
+    // A port without a number means "all ports", which only other consumers of slices can use.
+    ports: compactMap(api.ports ?? [], (port) => port.port ? usablePort(port, flaws) : undefined),
+    endpoints: compactMap(api.endpoints ?? [], (each) => usableEndpoint(each, family, flaws)),
+  };
+  const triggered = Date.parse(metadata?.annotations?.[TRIGGER_TIME_ANNOTATION] ?? "");
+  if (triggered) slice.triggered = triggered;
+  if (flaws.length) slice.flaws = flaws;
+  return slice;
+}
+
+export function nodeFromApi({ metadata, spec, status }: V1Node): Node {
+  const addressesOfType = (wanted: string): string[] =>
+    compactMap(
+      status?.addresses ?? [],
+      ({ type, address }) => type === wanted ? parseAddress(address) : undefined,
+    );
+  const node: Draft<Node> = {
+    kind: "Node",
+    key: metadata?.name ?? "",
+    addresses: firstOfEachFamily(["InternalIP", "ExternalIP"].flatMap(addressesOfType)),
+    podCIDRs: compactMap(spec?.podCIDRs ?? (spec?.podCIDR ? [spec.podCIDR] : []), parseCidr),
+  };
+  const zone = metadata?.labels?.["topology.kubernetes.io/zone"];
+  if (zone) node.zone = zone;
+  const scaledDown = spec?.taints?.some(({ key }) => key === "ToBeDeletedByClusterAutoscaler");
+  if (scaledDown || metadata?.deletionTimestamp) node.leaving = true;
+  return node;
+}
+
+export function serviceCidrFromApi({ metadata, spec }: V1ServiceCIDR): ServiceCidr {
+  const cidrs = compactMap(spec?.cidrs ?? [], parseCidr);
+  return { kind: "ServiceCIDR", key: metadata?.name ?? "", cidrs };
+}
+
+function usableEndpoint(api: V1Endpoint, family: Family, flaws: string[]): Endpoint | undefined {
+  // The API gives addresses after the first no meaning.
+  const text = api.addresses?.[0] ?? "";
+  const address = parseAddress(text);
+  if (!address || familyOf(address) !== family || !isUnicast(address)) {
+    const wanted = family === "ip" ? "IPv4" : "IPv6";
+    flaws.push(`Endpoint ${quote(text)} is ignored: give a unicast ${wanted} address`);
+    return;
+  }
+  const { ready, serving, terminating } = api.conditions ?? {};
+  const draining = serving !== false && terminating === true;
+  const state = ready !== false ? "ready" : draining ? "terminating" : "unready";
+  const endpoint: Draft<Endpoint> = { address, state, node: api.nodeName || undefined };
+  if (api.hints?.forZones?.length) endpoint.forZones = api.hints.forZones.map(({ name }) => name);
+  if (api.hints?.forNodes?.length) endpoint.forNodes = api.hints.forNodes.map(({ name }) => name);
+  return endpoint;
+}
+
+function usablePort(
+  api: { name?: string; protocol?: string; port?: number },
+  flaws: string[],
+): Port | undefined {
+  const protocol = PROTOCOLS.get(api.protocol ?? "TCP");
+  if (protocol && isPort(api.port)) return { name: api.name ?? "", protocol, port: api.port };
+  const port = quote(`${api.port}/${api.protocol ?? "TCP"}`);
+  flaws.push(`Port ${port} is ignored: give 1 to 65535, and TCP, UDP or SCTP`);
+}
+
+function usableAddresses(what: string, texts: readonly string[], flaws: string[]): string[] {
+  const addresses = compactMap(texts, (text) => {
+    const address = parseAddress(text);
+    if (address && isUnicast(address)) return address;
+    flaws.push(`The ${what} ${quote(text)} is ignored: give a unicast IP address`);
+  });
+  return addresses.length > 1 ? [...new Set(addresses)] : addresses;
+}
+
+function usableRanges(texts: readonly string[], flaws: string[]): string[] {
+  const ranges = compactMap(texts, (text) => {
+    const range = parseCidr(text);
+    if (!range) flaws.push(`Source range ${quote(text)} admits no one: write it as 192.0.2.0/24`);
+    return range;
+  });
+  return [...new Set(ranges)].sort();
+}
+
+function firstOfEachFamily(addresses: readonly string[]): string[] {
+  return compactMap(
+    addresses,
+    (address, i) =>
+      addresses.findIndex((other) => familyOf(other) === familyOf(address)) === i
+        ? address
+        : undefined,
+  );
+}
+
+/** `map` less the undefined. These arrays are kept, and `filter` leaves room for 17 items. */
+function compactMap<T, U>(items: readonly T[], to: (item: T, i: number) => U | undefined): U[] {
+  const mapped = items.map(to);
+  return mapped.includes(undefined) ? mapped.filter((each) => each !== undefined) : mapped as U[];
+}
+
+function isPort(value: number | undefined): value is number {
+  return isWithin(value, 65_535);
+}
+
+function isWithin(value: number | undefined, max: number): value is number {
+  return value !== undefined && Number.isInteger(value) && value >= 1 && value <= max;
+}
+
+function quote(text: string): string {
+  return JSON.stringify(text.slice(0, 80));
+}

@@ -1,0 +1,79 @@
+/**
+ * ClientIP affinity, in one set for all Services. Its key is the client and a token that stands
+ * for one endpoint of one Service port. nftables has no variables and the marks are not ours, so
+ * the token is held in the packet's destination address for the length of the lookup.
+ */
+import { addressFromBytes } from "../model/address.ts";
+import type { Family } from "../model/objects.ts";
+import type { Target } from "../select/backends.ts";
+import { type Frontend, targetsInUse } from "../select/frontends.ts";
+import { hashWords } from "./hash.ts";
+import * as nft from "./json.ts";
+import { AFFINITY_SET } from "./names.ts";
+import type { ChainBody, ChainSpec, SetSpec } from "./parts.ts";
+
+const MAX_CLIENTS = 262_144;
+/** 100::/64 is reserved for discarding. */
+const IPV6_TOKEN_PREFIX = [1, 0, 0, 0, 0, 0, 0, 0];
+
+/** One endpoint's place in a chain: lookups in shared maps, or constants. */
+export interface StickySlot {
+  readonly token: nft.Expression;
+  readonly translate: nft.Statement;
+}
+
+export function affinitySet(family: Family): SetSpec {
+  const address = nft.addressType(family);
+  return { name: AFFINITY_SET, key: [address, address], dynamicSize: MAX_CLIENTS };
+}
+
+/** The same for all of a port's addresses, and from one run of the agent to the next. */
+export function affinityToken(frontend: Frontend, { endpoint, port }: Target): string {
+  const { service, servicePort: { name, protocol }, family } = frontend;
+  const bytes = hashWords(`${service.key} ${name} ${protocol} ${endpoint.address} ${port}`)
+    .flatMap((word) => [24, 16, 8, 0].map((shift) => word >>> shift & 0xff));
+  return addressFromBytes(family === "ip" ? bytes.slice(0, 4) : [...IPV6_TOKEN_PREFIX, ...bytes]);
+}
+
+export function affinityTokens(frontend: Frontend | undefined): string[] {
+  if (!frontend?.affinitySeconds) return [];
+  return targetsInUse(frontend).map((target) => affinityToken(frontend, target));
+}
+
+/** Only current endpoints have a slot, so no entry can lead to one that has left. */
+export function stickyBody(
+  family: Family,
+  slots: readonly StickySlot[],
+  timeout: number,
+  whenSetIsFull: ChainSpec,
+): ChainBody {
+  const entry = nft.concat(nft.saddr(family), nft.daddr(family));
+  const restore = nft.assign(nft.daddr(family), nft.originalDaddr(family));
+  const load = (token: nft.Expression): nft.Statement => nft.assign(nft.daddr(family), token);
+  const remember: nft.Statement = {
+    set: { op: "update", elem: { elem: { val: entry, timeout } }, set: `@${AFFINITY_SET}` },
+  };
+  return {
+    rules: [
+      // ip daddr set TOKEN  ip saddr . ip daddr @affinity  update @affinity  RESTORE  dnat to …
+      ...slots.map(({ token, translate }) => [
+        load(token),
+        nft.isIn(entry, AFFINITY_SET),
+        remember,
+        restore,
+        translate,
+      ]),
+      // numgen random mod 3 < 1  ip daddr set TOKEN  update @affinity  RESTORE  dnat to …
+      ...slots.map(({ token, translate }, i) => [
+        ...nft.withChance(1, i + 1),
+        load(token),
+        remember,
+        restore,
+        translate,
+      ]).reverse(),
+      [restore, nft.goto(whenSetIsFull.name)],
+    ],
+    chains: [whenSetIsFull],
+    sets: [affinitySet(family)],
+  };
+}

@@ -1,0 +1,126 @@
+/** A change to one table, and the nftables commands that make it. */
+import type { Family } from "../model/objects.ts";
+import { FIELD_SEPARATOR } from "../select/frontends.ts";
+import * as nft from "./json.ts";
+import { TABLE } from "./names.ts";
+import { type Chain, chainType, type Element, type SetSpec } from "./parts.ts";
+
+export interface TableEdit {
+  readonly family: Family;
+  /** Another than edgeproxy's own, for chains and sets alone. */
+  readonly table?: string;
+  readonly addTable?: boolean;
+  /** In the way of what is added, or harmful, so they go at once. */
+  readonly deleteChains?: readonly string[];
+  readonly deleteSets?: readonly string[];
+  readonly addSets?: readonly SetSpec[];
+  /** Made if missing, and their rules replaced. */
+  readonly writeChains?: readonly Chain[];
+  /** Unused, and emptied now. Kernels before 6.2 refuse to delete them until a later commit. */
+  readonly retireChains?: readonly string[];
+  readonly retireSets?: readonly string[];
+  readonly remove?: Iterable<Element>;
+  readonly add?: Iterable<Element>;
+}
+
+/** In an order in which everything is made before it is used. None for an empty edit. */
+export function commandsOf(edit: TableEdit): nft.Command[] {
+  const { family, table = TABLE, writeChains = [], deleteChains = [], retireChains = [] } = edit;
+  const named = (name: string): { family: Family; table: string; name: string } => ({
+    family,
+    table,
+    name,
+  });
+  const flush = (name: string): nft.Command => ({ flush: { chain: named(name) } });
+  const declare = ({ name, hook }: Chain): nft.Command => ({
+    add: {
+      chain: hook
+        ? {
+          ...named(name),
+          type: chainType(hook),
+          hook: hook.name,
+          prio: hook.priority,
+          policy: "accept",
+        }
+        : named(name),
+    },
+  });
+  const replaced = writeChains.filter(({ name }) => deleteChains.includes(name));
+  const rewritten = writeChains.filter(({ name }) => !deleteChains.includes(name));
+  return [
+    ...edit.addTable ? [{ add: { table: { family, name: table } } }] : [],
+    ...rewritten.flatMap((chain) => [declare(chain), flush(chain.name)]),
+    ...[...retireChains, ...deleteChains].map(flush),
+    ...(edit.deleteSets ?? []).map((name): nft.Command => ({ delete: { set: named(name) } })),
+    ...elementCommands("delete", family, edit.remove ?? []),
+    ...deleteChains.map((name): nft.Command => ({ delete: { chain: named(name) } })),
+    ...replaced.map(declare),
+    ...(edit.addSets ?? []).map((set) => addSet(family, table, set)),
+    ...writeChains.flatMap(({ name: chain, rules, fingerprints }) =>
+      rules.map((expr, i): nft.Command => ({
+        add: { rule: { family, table, chain, expr, comment: fingerprints[i] } },
+      }))
+    ),
+    ...elementCommands("add", family, edit.add ?? []),
+  ];
+}
+
+/** Also wakes a table that was made dormant. */
+export function addTable(family: Family): nft.Command {
+  return { add: { table: { family, name: TABLE } } };
+}
+
+/** Succeeds whether or not the table is there. */
+export function deleteTable(family: Family): nft.Command[] {
+  return [addTable(family), { delete: { table: { family, name: TABLE } } }];
+}
+
+function addSet(
+  family: Family,
+  table: string,
+  { name, key, value, dynamicSize, counted }: SetSpec,
+): nft.Command {
+  const set = { family, table, name, type: key.length > 1 ? [...key] : key[0] };
+  if (value) return { add: { map: { ...set, map: value } } };
+  if (dynamicSize) return { add: { set: { ...set, flags: ["timeout"], size: dynamicSize } } };
+  return { add: { set: counted ? { ...set, stmt: [{ counter: null }] } : set } };
+}
+
+function elementCommands(
+  verb: "add" | "delete",
+  family: Family,
+  elements: Iterable<Element>,
+): nft.Command[] {
+  const bySet = new Map<string, nft.ElementItem[]>();
+  let lastKey: string | undefined;
+  let keyJson: nft.Expression = "";
+  for (const { set, key, value } of elements) {
+    // A frontend's elements come together, and share their key.
+    if (key !== lastKey) keyJson = keyAsJson(lastKey = key);
+    let items = bySet.get(set);
+    if (!items) bySet.set(set, items = []);
+    items.push(verb === "add" && value !== undefined ? [keyJson, valueAsJson(value)] : keyJson);
+  }
+  return [...bySet].map(([name, elem]) => {
+    const object = { element: { family, table: TABLE, name, elem } };
+    return verb === "add" ? { add: object } : { delete: object };
+  });
+}
+
+/** By number: for a name, libnftables opens /etc/protocols once an element. */
+const PROTOCOL_NUMBERS = new Map<string, number>(Object.entries(nft.PROTOCOL_NUMBERS));
+
+function keyAsJson(key: string): nft.Expression {
+  const fields = key.split(FIELD_SEPARATOR)
+    .map((field) => PROTOCOL_NUMBERS.get(field) ?? numberOrText(field));
+  return fields.length > 1 ? { concat: fields } : fields[0];
+}
+
+function valueAsJson(value: string): nft.Expression | nft.Verdict {
+  if (value === "drop") return nft.drop;
+  return value.startsWith("goto ") ? nft.goto(value.slice("goto ".length)) : numberOrText(value);
+}
+
+function numberOrText(text: string): string | number {
+  return /^\d+$/.test(text) ? Number(text) : text;
+}

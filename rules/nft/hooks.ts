@@ -1,0 +1,169 @@
+/**
+ * The chains that the kernel calls. All but `forward` are NAT chains, which see only the first
+ * packet of a connection.
+ */
+import { inFamily, LOOPBACK } from "../model/address.ts";
+import { hasNodePortsEverywhere, type NodeContext } from "../model/node_context.ts";
+import type { Family } from "../model/objects.ts";
+import { masqueradeMark } from "./clients.ts";
+import { ordinaryChain, refuse } from "./frontend_rules.ts";
+import * as nft from "./json.ts";
+import {
+  CLUSTER_IPS,
+  frontendKey,
+  HAIRPINS,
+  keyedByFrontend,
+  NODE_PORT_ADDRESSES,
+  RELAYED_PORTS,
+  type Scope,
+  VERDICT_MAPS,
+} from "./keys.ts";
+import { COUNTER_SETS } from "./names.ts";
+import type { ChainSpec, Hook, SetSpec } from "./parts.ts";
+
+/** One ahead of kube-proxy: the first NAT chain to translate a connection has the last word. */
+const DNAT_PRIORITY = -101;
+const SNAT_PRIORITY = 99;
+/** After everyone's DNAT, since another proxy may serve addresses that we do not. */
+const UNSERVED_PRIORITY = 1000;
+const SCOPES: readonly Scope[] = ["address", "nodePort"];
+const IS_TCP = nft.equals(nft.l4proto, nft.PROTOCOL_NUMBERS.tcp);
+
+export function hookChains(family: Family, context: NodeContext): ChainSpec[] {
+  const [services, unserved] = [servicesChain(family, context), unservedChain(family, context)];
+  return [
+    ...(["prerouting", "output"] as const).flatMap((name) => [
+      hooked(name, { name, priority: DNAT_PRIORITY }, services),
+      hooked(`late-${name}`, { name, priority: UNSERVED_PRIORITY }, unserved),
+    ]),
+    postroutingChain(family, context),
+    ...context.settings.nodePortAddresses.localhost ? [relayChain(family, context)] : [],
+    ...context.dropsInvalid ? [forwardChain] : [],
+  ];
+}
+
+/** The relay has one port for all, so that a pod on the host's network can listen on a NodePort. */
+function relayChain(family: Family, { settings: { relayPort } }: NodeContext): ChainSpec {
+  return {
+    name: `localhost-to-${relayPort}`,
+    build: () => ({
+      hook: { name: "output", priority: DNAT_PRIORITY },
+      rules: [[
+        nft.equals(nft.daddr(family), LOOPBACK[family]),
+        IS_TCP,
+        nft.isIn(nft.dport, RELAYED_PORTS),
+        nft.dnat(LOOPBACK[family], relayPort),
+      ]],
+      sets: [{ name: RELAYED_PORTS, key: ["inet_service"] }],
+    }),
+  };
+}
+
+/** A segment outside the window is not translated back, and the client would answer with a reset. */
+const forwardChain: ChainSpec = {
+  name: "forward",
+  build: () => ({
+    hook: { name: "forward", priority: 0 },
+    rules: [[
+      { match: { op: "in", left: { ct: { key: "state" } }, right: "invalid" } },
+      IS_TCP,
+      nft.drop,
+    ]],
+  }),
+};
+
+function hooked(name: string, hook: Hook, next: ChainSpec): ChainSpec {
+  return { name, build: () => ({ hook, rules: [[nft.goto(next.name)]], chains: [next] }) };
+}
+
+function servicesChain(family: Family, context: NodeContext): ChainSpec {
+  const ordinary = ordinaryChain(family, context);
+  const counting = context.settings.serviceCounters;
+  const dispatch = (scope: Scope, ...guard: nft.Statement[]): nft.Rule[] => {
+    const key = frontendKey(family, scope);
+    return [
+      ...counting ? [[...guard, nft.isIn(key, COUNTER_SETS[scope])]] : [],
+      [...guard, nft.vmap(key, VERDICT_MAPS[scope])],
+    ];
+  };
+  const loopback = family === "ip" ? nft.prefix("127.0.0.0/8") : LOOPBACK.ip6;
+  const servesNodePorts = hasNodePortsEverywhere(family, context)
+    ? [nft.isOwn("daddr"), nft.differs(nft.daddr(family), loopback)]
+    : [nft.isIn(nft.daddr(family), NODE_PORT_ADDRESSES)];
+  return {
+    name: "services",
+    build: () => ({
+      rules: [
+        // ip daddr . meta l4proto . th dport vmap @frontends
+        ...dispatch("address"),
+        // ip daddr @cluster-ips goto cluster-ip/pick-8
+        [nft.isIn(nft.daddr(family), CLUSTER_IPS), nft.goto(ordinary.name)],
+        // ip daddr @node-port-addresses meta l4proto . th dport vmap @node-ports
+        ...dispatch("nodePort", ...servesNodePorts),
+      ],
+      chains: [ordinary],
+      sets: [
+        addressSet(family, CLUSTER_IPS),
+        addressSet(family, NODE_PORT_ADDRESSES),
+        ...SCOPES.map((scope) => keyedByFrontend(family, scope, VERDICT_MAPS[scope], "verdict")),
+        ...(counting ? SCOPES : []).map((scope) => ({
+          ...keyedByFrontend(family, scope, COUNTER_SETS[scope]),
+          counted: true,
+        })),
+      ],
+    }),
+  };
+}
+
+/** What nobody translated would otherwise leave by the default route, or loop. */
+function unservedChain(family: Family, context: NodeContext): ChainSpec {
+  const unlessOwn = (match: nft.Statement, verdict: nft.Verdict): nft.Rule[] => [
+    // A node-local DNS cache, for one, listens on a cluster IP.
+    [match, nft.isOwn("daddr"), nft.accept],
+    [match, verdict],
+  ];
+  return {
+    name: "unserved",
+    build: () => ({
+      rules: [
+        ...unlessOwn(nft.isIn(nft.daddr(family), CLUSTER_IPS), nft.goto(refuse.name)),
+        ...inFamily(family, context.serviceCIDRs)
+          .flatMap((cidr) => unlessOwn(nft.equals(nft.daddr(family), nft.prefix(cidr)), nft.drop)),
+      ],
+      chains: [refuse],
+      sets: [addressSet(family, CLUSTER_IPS)],
+    }),
+  };
+}
+
+function postroutingChain(family: Family, context: NodeContext): ChainSpec {
+  const bit = masqueradeMark(context);
+  // Random ports, or two connections that start together can be given the same one.
+  const masquerade: nft.Statement = { masquerade: { flags: ["fully-random"] } };
+  const address = nft.addressType(family);
+  return {
+    name: "postrouting",
+    build: () => ({
+      hook: { name: "postrouting", priority: SNAT_PRIORITY },
+      rules: [
+        // The bit is cleared, or a tunnel's outer packet would inherit it and be masqueraded too.
+        [
+          nft.differs({ "&": [nft.mark, bit] }, 0),
+          nft.assign(nft.mark, { "^": [nft.mark, bit] }),
+          masquerade,
+        ],
+        // ct status dnat  ip saddr . ip daddr @hairpins  masquerade
+        [
+          { match: { op: "in", left: { ct: { key: "status" } }, right: "dnat" } },
+          nft.isIn(nft.concat(nft.saddr(family), nft.daddr(family)), HAIRPINS),
+          masquerade,
+        ],
+      ],
+      sets: [{ name: HAIRPINS, key: [address, address] }],
+    }),
+  };
+}
+
+function addressSet(family: Family, name: string): SetSpec {
+  return { name, key: [nft.addressType(family)] };
+}

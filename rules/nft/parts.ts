@@ -1,0 +1,49 @@
+/** What a table is made of, before it is nftables JSON. */
+import type { DataType, Rule } from "./json.ts";
+
+/** A set, or with `value` a map. Always a hash: libnftables re-reads interval sets per commit. */
+export interface SetSpec {
+  readonly name: string;
+  readonly key: readonly DataType[];
+  readonly value?: DataType;
+  /** Packets add its elements, up to this many, and they expire. */
+  readonly dynamicSize?: number;
+  readonly counted?: boolean;
+}
+
+/** Key and value are written as nft writes them: `10.96.0.1 . tcp . 443`, `goto refuse`. */
+export interface Element {
+  readonly set: string;
+  readonly key: string;
+  readonly value?: string;
+}
+
+export interface Hook {
+  readonly name: "prerouting" | "forward" | "output" | "postrouting";
+  readonly priority: number;
+}
+
+export function chainType({ name }: Hook): "nat" | "filter" {
+  return name === "forward" ? "filter" : "nat";
+}
+
+export interface ChainBody {
+  readonly hook?: Hook;
+  readonly rules: readonly Rule[];
+  /** What the rules refer to. */
+  readonly chains?: readonly ChainSpec[];
+  readonly sets?: readonly SetSpec[];
+}
+
+/** Thousands of frontends may ask for one chain, so its body is built only for the first. */
+export interface ChainSpec {
+  /** Says all that the body depends on, unless the chain is one frontend's alone. */
+  readonly name: string;
+  build(): ChainBody;
+}
+
+export interface Chain extends ChainBody {
+  readonly name: string;
+  /** A hash of each rule. It is the rule's comment, by which the kernel's copy is recognised. */
+  readonly fingerprints: readonly string[];
+}

@@ -1,0 +1,135 @@
+import { familyOf, isLoopback, joinHostPort } from "../model/address.ts";
+import type { ClusterState } from "../model/cluster_state.ts";
+import { hasNodePortsEverywhere, type NodeContext } from "../model/node_context.ts";
+import type { Family, Problem, Protocol } from "../model/objects.ts";
+import type { Conflict, FrontendChange } from "../select/claims.ts";
+import { type Frontend, frontendId, frontendsOf } from "../select/frontends.ts";
+import type { TableEdit } from "./edit.ts";
+import { Table } from "./table.ts";
+
+/** Whether the host's routes deliver an address to the host itself. */
+export type IsOwn = (address: string) => boolean;
+
+export interface RulesetUpdate {
+  readonly edits: readonly TableEdit[];
+  readonly changes: readonly FrontendChange[];
+  /** The Services whose problems may have changed. */
+  readonly affected: ReadonlySet<string>;
+}
+
+/** What the kernel should hold for a cluster's state on one node. */
+export class Ruleset {
+  readonly state: ClusterState;
+  readonly context: NodeContext;
+  readonly tables: readonly Table[];
+  readonly #leftOut: ReadonlyMap<string, string>;
+
+  /** `leftOut` gives the kernel's reason for each Service that it refuses. */
+  constructor(
+    state: ClusterState,
+    context: NodeContext,
+    leftOut: ReadonlyMap<string, string> = new Map(),
+  ) {
+    this.state = state;
+    this.context = context;
+    this.#leftOut = leftOut;
+    this.tables = context.families
+      .map((family) => new Table(family, context, this.#claims(family, state.services.keys())));
+  }
+
+  table(family: Family): Table | undefined {
+    return this.tables.find((table) => table.family === family);
+  }
+
+  /** The frontend that takes a packet. */
+  find(address: string, protocol: Protocol, port: number, isOwn?: IsOwn): Frontend | undefined {
+    const claims = this.table(familyOf(address))?.claims;
+    const onAddress = claims?.winner(frontendId(address, protocol, port));
+    if (onAddress) return onAddress;
+    const nodePort = claims?.winner(frontendId(undefined, protocol, port));
+    return nodePort && this.servesNodePorts(address, isOwn) ? nodePort : undefined;
+  }
+
+  servesNodePorts(address: string, isOwn?: IsOwn): boolean {
+    return this.context.nodePortAddresses.includes(address) ||
+      hasNodePortsEverywhere(familyOf(address), this.context) && !isLoopback(address) &&
+        isOwn?.(address) === true;
+  }
+
+  /** Those that are in the rules. */
+  *frontends(): Generator<Frontend> {
+    for (const table of this.tables) yield* table.claims.winners();
+  }
+
+  /** Catches up with the state of these Services. */
+  update(services: ReadonlySet<string>): RulesetUpdate {
+    const affected = new Set(services);
+    const addRivals = ({ claims }: Table): void => {
+      for (const key of services) for (const rival of claims.rivalsOf(key)) affected.add(rival);
+    };
+    this.tables.forEach(addRivals);
+    const updates = this.tables.map((table) => table.update(this.#claims(table.family, services)));
+    this.tables.forEach(addRivals);
+    return {
+      edits: updates.map(({ edit }) => edit),
+      changes: updates.flatMap(({ changes }) => changes),
+      affected,
+    };
+  }
+
+  problemsOf(key: string): Problem[] {
+    const service = this.state.services.get(key);
+    if (!service) return [];
+    const problems: Problem[] = [];
+    const note = (reason: Problem["reason"], message: string): void => {
+      problems.push({ service: key, reason, message });
+    };
+
+    for (const flaw of service.flaws ?? []) note("InvalidValue", flaw);
+    for (const slice of this.state.slicesOf(key)) {
+      for (const flaw of slice.flaws ?? []) note("InvalidValue", `In ${slice.key}: ${flaw}`);
+    }
+    for (const { family, claims } of this.tables) {
+      for (const conflict of claims.conflictsOf(key)) note("AddressConflict", describe(conflict));
+      if (claims.of(key).some(({ sourceRanges }) => sourceRanges?.length === 0)) {
+        const version = family === "ip" ? "IPv4" : "IPv6";
+        note(
+          "InvalidValue",
+          `No source range is a usable ${version} one, so its ${version} load balancer IPs ` +
+            "admit no one: add one to loadBalancerSourceRanges",
+        );
+      }
+    }
+    if (service.affinitySeconds && !this.context.affinity) {
+      note(
+        "AffinityUnavailable",
+        "Served without ClientIP affinity for as long as the kernel refuses its rules. " +
+          "It always does in a user namespace: run edgeproxy outside one",
+      );
+    }
+    const refusal = this.#leftOut.get(key);
+    if (refusal !== undefined) {
+      note(
+        "RejectedByKernel",
+        `Left out, and tried again now and then: the kernel said "${refusal}"`,
+      );
+    }
+    return problems;
+  }
+
+  *#claims(family: Family, keys: Iterable<string>): Generator<[string, Frontend[]]> {
+    for (const key of keys) {
+      const service = this.#leftOut.has(key) ? undefined : this.state.services.get(key);
+      const slices = this.state.slicesOf(key);
+      yield [key, service ? frontendsOf(service, slices, family, this.context) : []];
+    }
+  }
+}
+
+function describe({ loser, winner }: Conflict): string {
+  const address = loser.address ?? winner.address;
+  const where = address ? joinHostPort(address, loser.port) : `NodePort ${loser.port}`;
+  const why = winner.type === "clusterIP" ? "whose cluster IP it is" : "which is older";
+  return `${where}/${loser.servicePort.protocol} goes to ${winner.service.key}, ${why}: ` +
+    "give one of them another address or port";
+}

@@ -1,0 +1,31 @@
+import { commandsOf, type TableEdit } from "./edit.ts";
+import type { Command } from "./json.ts";
+import type { Element } from "./parts.ts";
+
+/** libnftables takes 2 KB of heap an element, and a user namespace allows 200 KB a transaction. */
+const ELEMENTS_A_STAGE = 1000;
+
+/**
+ * Transactions, none of them empty. An `idle` table has no hook, so no packet sees it being filled
+ * a piece at a time. The last transaction hooks it in, and holds all edits to `live` tables.
+ */
+export function* stagedLoad(
+  live: readonly TableEdit[],
+  idle: readonly TableEdit[],
+): Generator<Command[]> {
+  const last = [...live];
+  for (const { add = [], writeChains = [], ...edit } of idle) {
+    const { family } = edit;
+    const frame = commandsOf({ ...edit, writeChains: writeChains.filter(({ hook }) => !hook) });
+    if (frame.length) yield frame;
+    let stage: Element[] = [];
+    for (const element of add) {
+      if (stage.push(element) < ELEMENTS_A_STAGE) continue;
+      yield commandsOf({ family, add: stage });
+      stage = [];
+    }
+    last.push({ family, add: stage, writeChains: writeChains.filter(({ hook }) => hook) });
+  }
+  const commands = last.flatMap(commandsOf);
+  if (commands.length) yield commands;
+}

@@ -1,0 +1,69 @@
+/** Which tracked flows the rules would no longer send where they go. */
+import { familyOf } from "../model/address.ts";
+import type { NodeContext } from "../model/node_context.ts";
+import type { Protocol } from "../model/objects.ts";
+import { isWithdrawn, type Target } from "../select/backends.ts";
+import type { FrontendChange } from "../select/claims.ts";
+import { type Frontend, frontendId, targetsInUse } from "../select/frontends.ts";
+import type { IsOwn, Ruleset } from "./ruleset.ts";
+
+export interface Flow {
+  /** Tells it from a later one between the same ports. */
+  readonly id: number;
+  readonly protocol: Protocol;
+  /** What the client sent to. */
+  readonly address: string;
+  readonly port: number;
+  /** Where replies are expected from. */
+  readonly replyAddress: string;
+  readonly replyPort: number;
+  readonly answered: boolean;
+}
+
+/**
+ * UDP has no end of connection, so a busy flow would stay with a dead endpoint for ever. So would
+ * a TCP or SCTP client that keeps calling from one port, and gets no answer.
+ */
+export function mayStrandFlows({ before, after }: FrontendChange): boolean {
+  if (!before || !after) return true;
+  const stillServing = new Set(after.serving.map(targetKey));
+  return before.serving.some((target) => !stillServing.has(targetKey(target)));
+}
+
+export function isTranslated({ address, port, replyAddress, replyPort }: Flow): boolean {
+  return replyAddress !== address || replyPort !== port;
+}
+
+/** `former` has what has gone since the last sweep: frontends' ids, and NodePorts' addresses. */
+export function isStale(
+  flow: Flow,
+  ruleset: Ruleset,
+  former: ReadonlySet<string>,
+  isOwn?: IsOwn,
+): boolean {
+  const { protocol, address, port } = flow;
+  // An open connection outlives its endpoint.
+  if (protocol !== "udp" && flow.answered) return false;
+
+  const frontend = ruleset.find(address, protocol, port, isOwn);
+  if (frontend) return !keepsFlow(frontend, flow, ruleset.context);
+  if (!isTranslated(flow)) return false;
+  if (former.has(frontendId(address, protocol, port))) return true;
+  const nodePort = frontendId(undefined, protocol, port);
+  const wasNodePort = former.has(nodePort) ||
+    ruleset.table(familyOf(address))?.claims.winner(nodePort) !== undefined;
+  return wasNodePort && (former.has(address) || ruleset.servesNodePorts(address, isOwn));
+}
+
+function keepsFlow(frontend: Frontend, flow: Flow, context: NodeContext): boolean {
+  const target = frontend.serving
+    .find(({ endpoint, port }) =>
+      endpoint.address === flow.replyAddress && port === flow.replyPort
+    );
+  return target !== undefined &&
+    (!isWithdrawn(target, flow.protocol, context) || targetsInUse(frontend).includes(target));
+}
+
+function targetKey({ endpoint, port }: Target): string {
+  return `${endpoint.address} ${port}`;
+}

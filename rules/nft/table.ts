@@ -1,0 +1,137 @@
+import { inFamily } from "../model/address.ts";
+import type { NodeContext } from "../model/node_context.ts";
+import type { Family } from "../model/objects.ts";
+import { Claims, type FrontendChange } from "../select/claims.ts";
+import type { Frontend } from "../select/frontends.ts";
+import type { TableEdit } from "./edit.ts";
+import { type FrontendRules, renderFrontend, sharedElementsOf } from "./frontend_rules.ts";
+import { hashHex } from "./hash.ts";
+import { hookChains } from "./hooks.ts";
+import { NODE_PORT_ADDRESSES } from "./keys.ts";
+import type { Chain, ChainSpec, Element, SetSpec } from "./parts.ts";
+import { SharedParts } from "./shared_parts.ts";
+
+type ServiceClaims = Iterable<[service: string, claims: readonly Frontend[]]>;
+
+/** What one family's table should hold. A frontend's own elements are rendered when needed. */
+export class Table {
+  readonly family: Family;
+  readonly nodePortAddresses: readonly string[];
+  readonly claims: Claims;
+  readonly #context: NodeContext;
+  readonly #chains = new SharedParts<Chain>();
+  readonly #sets = new SharedParts<SetSpec>();
+  readonly #sharedElements = new SharedParts<Element>();
+
+  constructor(family: Family, context: NodeContext, services: ServiceClaims) {
+    this.family = family;
+    this.#context = context;
+    this.nodePortAddresses = inFamily(family, context.nodePortAddresses);
+    this.claims = new Claims(this.nodePortAddresses);
+    for (const chain of hookChains(family, context)) this.#holdChain(chain);
+    for (const [service, claims] of services) this.claims.set(service, claims);
+    for (const frontend of this.claims.winners()) this.#hold(frontend);
+  }
+
+  chains(): Iterable<Chain> {
+    return this.#chains.values();
+  }
+
+  sets(): Iterable<SetSpec> {
+    return this.#sets.values();
+  }
+
+  chain(name: string): Chain | undefined {
+    return this.#chains.get(name);
+  }
+
+  set(name: string): SetSpec | undefined {
+    return this.#sets.get(name);
+  }
+
+  *elements(): Generator<Element> {
+    for (const key of this.nodePortAddresses) yield { set: NODE_PORT_ADDRESSES, key };
+    yield* this.#sharedElements.values();
+    for (const frontend of this.claims.winners()) {
+      yield* renderFrontend(frontend, this.#context).elements;
+    }
+  }
+
+  /** Gives these Services new claims. The work follows them, not the size of the table. */
+  update(services: ServiceClaims): { edit: TableEdit; changes: FrontendChange[] } {
+    const formerWinners = new Map<string, Frontend | undefined>();
+    for (const [service, claims] of services) this.claims.set(service, claims, formerWinners);
+    const changes = [...formerWinners]
+      .map(([id, before]): FrontendChange => ({ before, after: this.claims.winner(id) }))
+      .filter(({ before, after }) => before !== after);
+
+    for (const parts of [this.#chains, this.#sets, this.#sharedElements]) parts.startRecording();
+    const remove: Element[] = [];
+    const add: Element[] = [];
+    for (const { before, after } of changes) {
+      // Released first, so that a chain of the frontend's own is built anew.
+      const was = before ? this.#release(before).elements : [];
+      const now = after ? this.#hold(after).elements : [];
+      remove.push(...missingFrom(now, was));
+      add.push(...missingFrom(was, now));
+    }
+    const chains = this.#chains.finishRecording((a, b) => sameRules(a, b.fingerprints));
+    const sets = this.#sets.finishRecording();
+    const shared = this.#sharedElements.finishRecording();
+    const edit: TableEdit = {
+      family: this.family,
+      addSets: sets.put,
+      writeChains: chains.put,
+      retireChains: chains.gone.map(({ name }) => name),
+      retireSets: sets.gone.map(({ name }) => name),
+      remove: remove.concat(shared.gone),
+      add: add.concat(shared.put),
+    };
+    return { edit, changes };
+  }
+
+  #hold(frontend: Frontend): FrontendRules {
+    const rules = renderFrontend(frontend, this.#context);
+    if (rules.chain) this.#holdChain(rules.chain);
+    // No key is in two of the shared sets: one holds addresses, and the other pairs.
+    for (const element of sharedElementsOf(frontend, this.#context)) {
+      this.#sharedElements.hold(element.key, () => element);
+    }
+    return rules;
+  }
+
+  #release(frontend: Frontend): FrontendRules {
+    const rules = renderFrontend(frontend, this.#context);
+    if (rules.chain) this.#releaseChain(rules.chain);
+    for (const { key } of sharedElementsOf(frontend, this.#context)) {
+      this.#sharedElements.release(key);
+    }
+    return rules;
+  }
+
+  #holdChain({ name, build }: ChainSpec): void {
+    this.#chains.hold(name, () => {
+      const body = build();
+      for (const chain of body.chains ?? []) this.#holdChain(chain);
+      for (const set of body.sets ?? []) this.#sets.hold(set.name, () => set);
+      const fingerprints = body.rules.map((rule) => hashHex(JSON.stringify(rule)));
+      return { ...body, name, fingerprints };
+    });
+  }
+
+  #releaseChain({ name }: ChainSpec): void {
+    const unused = this.#chains.release(name);
+    for (const chain of unused?.chains ?? []) this.#releaseChain(chain);
+    for (const set of unused?.sets ?? []) this.#sets.release(set.name);
+  }
+}
+
+export function sameRules(chain: Chain, fingerprints: readonly string[]): boolean {
+  return chain.fingerprints.join() === fingerprints.join();
+}
+
+/** Both are one frontend's, so the set's name identifies an element. */
+function missingFrom(these: readonly Element[], those: readonly Element[]): Element[] {
+  const values = new Map(these.map(({ set, value }) => [set, value]));
+  return those.filter(({ set, value }) => !values.has(set) || values.get(set) !== value);
+}

@@ -1,0 +1,114 @@
+import { compareText } from "../model/order.ts";
+import { type Frontend, frontendId, type FrontendType } from "./frontends.ts";
+
+/** One address and port: who served it, and who does now. */
+export interface FrontendChange {
+  readonly before?: Frontend;
+  readonly after?: Frontend;
+}
+
+export interface Conflict {
+  readonly loser: Frontend;
+  readonly winner: Frontend;
+}
+
+/** Within one Service: a load balancer IP that is also an external IP keeps its source ranges. */
+const TYPE_RANK: Record<FrontendType, number> = {
+  clusterIP: 0,
+  loadBalancer: 1,
+  externalIP: 2,
+  nodePort: 3,
+};
+const NONE: readonly Frontend[] = [];
+
+/** Who gets each address and port of one family, where several Services may ask for it. */
+export class Claims {
+  /** The strongest claim first. */
+  readonly #byId = new Map<string, readonly Frontend[]>();
+  readonly #byService = new Map<string, readonly Frontend[]>();
+  readonly #nodePortAddresses: readonly string[];
+
+  constructor(nodePortAddresses: readonly string[]) {
+    this.#nodePortAddresses = nodePortAddresses;
+  }
+
+  /** Won or lost. */
+  of(service: string): readonly Frontend[] {
+    return this.#byService.get(service) ?? NONE;
+  }
+
+  winner(id: string): Frontend | undefined {
+    const strongest = this.#byId.get(id)?.[0];
+    // The rules look at addresses first, so one that loses to a NodePort has to stay out of them.
+    const overruled = strongest?.address &&
+      this.#overlapping(strongest).some((nodePort) => compareClaims(nodePort, strongest) < 0);
+    return overruled ? undefined : strongest;
+  }
+
+  *winners(): Generator<Frontend> {
+    for (const id of this.#byId.keys()) {
+      const winner = this.winner(id);
+      if (winner) yield winner;
+    }
+  }
+
+  conflictsOf(service: string): Conflict[] {
+    return this.of(service).flatMap((loser) => {
+      const [winner] = this.#rivals(loser).sort(compareClaims);
+      return winner.service.key === service ? [] : [{ loser, winner }];
+    });
+  }
+
+  /** The Services whose claims meet this one's, itself included. */
+  rivalsOf(service: string): string[] {
+    return this.of(service).flatMap((own) => this.#rivals(own)).map((each) => each.service.key);
+  }
+
+  /** Replaces a Service's claims. `before` gains the former winner of each id that may change. */
+  set(
+    service: string,
+    claims: readonly Frontend[],
+    before?: Map<string, Frontend | undefined>,
+  ): void {
+    const former = this.of(service);
+    if (before) {
+      for (const claim of [...former, ...claims]) {
+        for (const { id } of [claim, ...this.#overlapping(claim)]) {
+          if (!before.has(id)) before.set(id, this.winner(id));
+        }
+      }
+    }
+    for (const claim of former) {
+      const rest = this.#byId.get(claim.id)?.filter((other) => other !== claim);
+      if (rest?.length) this.#byId.set(claim.id, rest);
+      else this.#byId.delete(claim.id);
+    }
+    for (const claim of claims) {
+      this.#byId.set(
+        claim.id,
+        (this.#byId.get(claim.id) ?? NONE).concat(claim).sort(compareClaims),
+      );
+    }
+    if (claims.length) this.#byService.set(service, claims);
+    else this.#byService.delete(service);
+  }
+
+  #rivals(claim: Frontend): Frontend[] {
+    return [...this.#byId.get(claim.id) ?? NONE, ...this.#overlapping(claim)];
+  }
+
+  /** A NodePort and the same port of a node's address have different ids but the same packets. */
+  #overlapping({ address, port, servicePort: { protocol } }: Frontend): readonly Frontend[] {
+    if (address && !this.#nodePortAddresses.includes(address)) return NONE;
+    return (address ? [undefined] : this.#nodePortAddresses)
+      .flatMap((other) => this.#byId.get(frontendId(other, protocol, port)) ?? NONE);
+  }
+}
+
+/** A cluster IP first, then the oldest Service: the same answer on every node. */
+function compareClaims(a: Frontend, b: Frontend): number {
+  return Number(b.type === "clusterIP") - Number(a.type === "clusterIP") ||
+    a.service.created - b.service.created ||
+    compareText(a.service.key, b.service.key) ||
+    TYPE_RANK[a.type] - TYPE_RANK[b.type];
+}
