@@ -1,10 +1,6 @@
-import {
-  type Host,
-  type NodeContext,
-  nodeContext,
-  sameContext,
-} from "../../rules/model/node_context.ts";
+import { type NodeContext, nodeContext, sameContext } from "../../rules/model/node_context.ts";
 import type { Family, RuleSettings } from "../../rules/model/objects.ts";
+import type { Host } from "../../rules/model/primary_address.ts";
 import { isWhole } from "../../rules/nft/reconcile.ts";
 import type { Ruleset } from "../../rules/nft/ruleset.ts";
 import type { Settings } from "../config/settings.ts";

@@ -1,7 +1,7 @@
 /** The host's own addresses, over rtnetlink. None of this needs a capability. */
 import { addressFromBytes, familyOf, isUnicast } from "../../rules/model/address.ts";
-import type { Host } from "../../rules/model/node_context.ts";
 import { FAMILIES, type Family } from "../../rules/model/objects.ts";
+import type { Host } from "../../rules/model/primary_address.ts";
 import { listLinks } from "./links.ts";
 import { attributes, hostUint32, text } from "./netlink/message.ts";
 import { DumpInterrupted, FAMILY_NUMBERS, NETLINK_ROUTE, NetlinkSocket } from "./netlink/socket.ts";

@@ -1,8 +1,15 @@
 import assert from "node:assert/strict";
 import { diagnoseCluster } from "../../mod/sources/cluster/diagnose.ts";
 import { API_SERVER_NAME, node, service, sharedApiServer, until } from "../lab/mod.ts";
-import { base64Of, follow, listOnce, makeAuthority, settingsOf, shell } from "./harness.ts";
-import { withEnvironment } from "./harness.ts";
+import {
+  base64Of,
+  follow,
+  listOnce,
+  makeAuthority,
+  settingsOf,
+  shell,
+  withEnvironment,
+} from "./harness.ts";
 import { PROXY_USER, startHttpProxy, startSocksProxy, startUplink } from "./relays.ts";
 
 const api = await sharedApiServer();

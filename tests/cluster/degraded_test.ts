@@ -2,8 +2,15 @@
 import assert from "node:assert/strict";
 import { sleep } from "../lab/mod.ts";
 import { follow, followMock, listOnce, PATIENT } from "./harness.ts";
-import { apiService, inTurn, line, listText, openAnswer } from "./mock_server.ts";
-import { refusal, startMock } from "./mock_server.ts";
+import {
+  apiService,
+  inTurn,
+  line,
+  listText,
+  openAnswer,
+  refusal,
+  startMock,
+} from "./mock_server.ts";
 import { startUplink } from "./relays.ts";
 
 const never = () => new Promise(() => {});

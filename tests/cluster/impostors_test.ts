@@ -3,12 +3,20 @@ import assert from "node:assert/strict";
 import { X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:tls";
-import { diagnoseCluster } from "../../mod/sources/cluster/diagnose.ts";
 import { describeError } from "../../mod/log/operator_error.ts";
+import { diagnoseCluster } from "../../mod/sources/cluster/diagnose.ts";
 import { must, run } from "../lab/shell.ts";
 import { kubeBinary } from "../lab/tools.ts";
-import { ca, GENUINE, genuine, IMPOSTORS, issue, UNVERIFIABLE } from "./certificates.ts";
-import { SERVER_ADDRESS, SERVER_NAME } from "./certificates.ts";
+import {
+  ca,
+  GENUINE,
+  genuine,
+  IMPOSTORS,
+  issue,
+  SERVER_ADDRESS,
+  SERVER_NAME,
+  UNVERIFIABLE,
+} from "./certificates.ts";
 import { follow, listOnce, settingsOf, withEnvironment, writeKubeconfig } from "./harness.ts";
 import { startKeylessServer } from "./keyless_server.ts";
 import { listText } from "./mock_server.ts";

@@ -1,8 +1,15 @@
 /** The agent and a real API server, with a poor network or too few rights between them. */
 import assert from "node:assert/strict";
 import { ask } from "../inspect/helpers.ts";
-import { API_ADDRESS, API_SERVER_NAME, must, service, sharedApiServer } from "../lab/mod.ts";
-import { startLab, until } from "../lab/mod.ts";
+import {
+  API_ADDRESS,
+  API_SERVER_NAME,
+  must,
+  service,
+  sharedApiServer,
+  startLab,
+  until,
+} from "../lab/mod.ts";
 import { range } from "../packets/expect.ts";
 import { withMounts } from "../setup/stand_in.ts";
 

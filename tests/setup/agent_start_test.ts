@@ -1,11 +1,18 @@
 import assert from "node:assert/strict";
-import { prepareForAgent } from "../../mod/setup/agent_start.ts";
 import { hasCapability } from "../../mod/kernel/capabilities.ts";
 import { legacyTableNames } from "../../mod/kernel/legacy_iptables.ts";
 import { KernelFiles } from "../../mod/kernel/sysctl.ts";
+import { prepareForAgent } from "../../mod/setup/agent_start.ts";
 import { service, startLab, until } from "../lab/mod.ts";
-import { CONNTRACK, NET_ADMIN_ONLY, NO_BRIDGE_NETFILTER, NO_CAPABILITIES } from "./stand_in.ts";
-import { READ_ONLY_SYSCTLS, StandIn, withMounts } from "./stand_in.ts";
+import {
+  CONNTRACK,
+  NET_ADMIN_ONLY,
+  NO_BRIDGE_NETFILTER,
+  NO_CAPABILITIES,
+  READ_ONLY_SYSCTLS,
+  StandIn,
+  withMounts,
+} from "./stand_in.ts";
 
 const WEB = service("web", { endpoints: ["a1"] });
 const CONFINED = [...READ_ONLY_SYSCTLS, ...NET_ADMIN_ONLY];
