@@ -1,8 +1,16 @@
-import { type NodeContext, nodeContext, sameContext } from "../../rules/model/node_context.ts";
+import { type NodeContext, nodeContext } from "../../rules/model/node_context.ts";
 import type { Family, RuleSettings } from "../../rules/model/objects.ts";
 import type { Host } from "../../rules/model/primary_address.ts";
+import { sameJson } from "../../rules/model/values.ts";
 import { isWhole } from "../../rules/nft/reconcile.ts";
 import type { Ruleset } from "../../rules/nft/ruleset.ts";
+import {
+  changedAddresses,
+  holdLocalPods,
+  mergeOverrides,
+  NO_OVERRIDES,
+  type Overrides,
+} from "../../rules/select/overrides.ts";
 import type { Settings } from "../config/settings.ts";
 import { type Commit, Committer } from "../dataplane/committer.ts";
 import { RETIREMENT_MS } from "../dataplane/retired_parts.ts";
@@ -44,7 +52,8 @@ export class Proxier {
   #trustsSavedPods = false;
   #knowsNode = false;
   #host: Host;
-  #withdrawn: ReadonlySet<string> = new Set();
+  #withdrawn = NO_OVERRIDES;
+  #held = NO_OVERRIDES;
   /** Absent once something that it is made from has changed. */
   #context?: NodeContext;
   /** Whether others have changed our tables; `perhaps` where notifications were lost. */
@@ -68,7 +77,7 @@ export class Proxier {
   async startFromSaved(): Promise<void> {
     const { saved, state } = this.feed;
     if (!saved) return;
-    const ruleset = this.committer.assume(state, this.#currentContext());
+    const ruleset = this.committer.assume(state, this.#currentContext(), this.#held);
     if (this.feed.wasConfirmedInThisBoot && isInPlace(ruleset)) {
       log.info("The last run's rules stay as they are until the cluster answers");
       this.basis = "kernel";
@@ -96,9 +105,9 @@ export class Proxier {
     this.#contextChanged();
   }
 
-  withdraw(withdrawn: ReadonlySet<string>): void {
+  withdraw(withdrawn: Overrides): void {
     this.#withdrawn = withdrawn;
-    this.#contextChanged();
+    this.#request("change");
   }
 
   disturbed({ certain, rulesAdded }: Disturbance): void {
@@ -133,12 +142,14 @@ export class Proxier {
 
   #currentContext(): NodeContext {
     const { state, saved, node, nodeName } = this.feed;
-    return this.#context ??= nodeContext({ ...this.#rules, nodeName }, state, this.#host, {
-      withdrawn: this.#withdrawn,
+    if (this.#context) return this.#context;
+    this.#context = nodeContext({ ...this.#rules, nodeName }, state, this.#host, {
       formerNode: node,
       sightings: this.feed.sightings(this.#host),
-      localPodsUnconfirmed: saved?.rebooted && !this.#trustsSavedPods,
     });
+    const holds = saved?.rebooted && !this.#trustsSavedPods;
+    this.#held = holds ? holdLocalPods(state, this.#context, this.#host) : NO_OVERRIDES;
+    return this.#context;
   }
 
   async #step(): Promise<boolean> {
@@ -149,12 +160,14 @@ export class Proxier {
       this.#catchUp();
       const context = this.#currentContext();
       const { feed, committer } = this;
+      const overrides = mergeOverrides([this.#held, this.#withdrawn]);
       if (this.basis === "kernel" && feed.saved && disturbed !== "surely") {
         const kept = committer.ruleset!;
-        const isSame = kept.state === feed.state && sameContext(context, kept.context);
+        const isSame = kept.state === feed.state && sameJson(context, kept.context) &&
+          !changedAddresses(kept.overrides, overrides).length;
         if (isSame && (!disturbed || isInPlace(kept))) return this.#upToDate();
       }
-      const commit = await committer.commit(feed.state, context);
+      const commit = await committer.commit(feed.state, context, overrides);
       this.#committed(commit, disturbed !== undefined, (performance.now() - start) / 1000);
       return this.#upToDate();
     } catch (error) {

@@ -16,9 +16,8 @@ export async function readingsOf(view: AgentView, servicesLeftOut: number): Prom
     sourceConnected: source?.connected ?? false,
     kindsBehind: source?.behind ?? (source?.connected ? [] : KINDS),
     servicesLeftOut,
-    // The others are bare addresses, which stand for the same endpoints' UDP ports.
-    endpointsWithdrawn: [...ruleset?.context.withdrawn ?? []]
-      .filter((each) => /^(\[.*\]|[\d.]+):\d+$/.test(each)).length,
+    endpointsWithdrawn:
+      [...ruleset?.overrides.values() ?? []].flatMap((each) => each.deadPorts ?? []).length,
     stateWriteFailures: view.stateWriteFailures,
     noLocalEndpoints: Object.fromEntries(
       ruleset?.tables.map((table) => [table.family, withoutLocalEndpoints(table)]) ?? [],
@@ -29,10 +28,10 @@ export async function readingsOf(view: AgentView, servicesLeftOut: number): Prom
 
 function withoutLocalEndpoints({ claims }: Table): { internal: number; external: number } {
   const [internal, external] = [new Set(), new Set()];
-  for (const { serving, targets, outsiderTargets, servicePort } of claims.winners()) {
-    if (!serving.length) continue;
-    if (!targets.length) internal.add(servicePort);
-    if (outsiderTargets?.length === 0) external.add(servicePort);
+  for (const { selection, outsiderSelection, servicePort } of claims.winners()) {
+    if (!selection.serving.length) continue;
+    if (!selection.backends.length) internal.add(servicePort);
+    if (outsiderSelection?.backends.length === 0) external.add(servicePort);
   }
   return { internal: internal.size, external: external.size };
 }

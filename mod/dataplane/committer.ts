@@ -1,7 +1,9 @@
 import type { ClusterState } from "../../rules/model/cluster_state.ts";
-import { type NodeContext, sameContext } from "../../rules/model/node_context.ts";
+import type { NodeContext } from "../../rules/model/node_context.ts";
+import { sameJson } from "../../rules/model/values.ts";
 import { Ruleset } from "../../rules/nft/ruleset.ts";
 import type { FrontendChange } from "../../rules/select/claims.ts";
+import { NO_OVERRIDES, type Overrides } from "../../rules/select/overrides.ts";
 import { NftError, type Transactions } from "../kernel/nftables/libnftables.ts";
 import { log } from "../log/log.ts";
 import { findFault, findMended, takesAffinity } from "./fault_finder.ts";
@@ -63,24 +65,28 @@ export class Committer {
   }
 
   /** Renders the state, and leaves the kernel alone. */
-  assume(state: ClusterState, context: NodeContext): Ruleset {
+  assume(state: ClusterState, context: NodeContext, overrides: Overrides): Ruleset {
     state.takeChangedServices();
-    return this.ruleset = new Ruleset(state, context, this.leftOut);
+    return this.ruleset = new Ruleset(state, context, overrides, this.leftOut);
   }
 
   /** Where this throws, the kernel keeps the last good rules, and the next commit is a full one. */
-  async commit(state: ClusterState, wanted: NodeContext): Promise<Commit> {
+  async commit(
+    state: ClusterState,
+    wanted: NodeContext,
+    overrides = NO_OVERRIDES,
+  ): Promise<Commit> {
     const context = this.#affinityRefused ? { ...wanted, affinity: false } : wanted;
     let changed: ReadonlySet<string> = state.takeChangedServices();
     if (this.#readmitted.length) changed = changed.union(new Set(this.#readmitted.splice(0)));
     for (const key of changed) this.leftOut.delete(key);
 
     const { ruleset } = this;
-    if (ruleset?.state !== state || !sameContext(ruleset.context, context)) {
-      const rebuilt = this.assume(state, context);
+    if (ruleset?.state !== state || !sameJson(ruleset.context, context)) {
+      const rebuilt = this.assume(state, context, overrides);
       return { scope: "full", changes: [], ...await this.#commitInFull(rebuilt, changed) };
     }
-    const { edits, changes, affected } = ruleset.update(changed);
+    const { edits, changes, affected } = ruleset.update(changed, overrides);
     if (!this.#doubt && await this.#attempt(() => this.writer.apply(edits))) {
       return { scope: "partial", changes, affected };
     }
@@ -108,7 +114,7 @@ export class Committer {
       if (fault.in === "affinity") this.#affinityRefused = true;
       else for (const [key, message] of fault.messages) this.leftOut.set(key, message);
       const context = { ...ruleset.context, affinity: !this.#affinityRefused };
-      ruleset = this.assume(ruleset.state, context);
+      ruleset = this.assume(ruleset.state, context, ruleset.overrides);
     }
   }
 

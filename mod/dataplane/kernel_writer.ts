@@ -17,7 +17,7 @@ export interface Reconciled {
   readonly removed: readonly Element[];
 }
 
-/** Mutex edits into transactions. Call one method at a time. */
+/** Turns edits into transactions. Call one method at a time. */
 export class KernelWriter {
   readonly retired = new RetiredParts();
   readonly #nft: Transactions;

@@ -26,8 +26,8 @@ export function subjectFromSavedState(settings: Settings, forKernel: boolean): S
   const location = `${settings.savedState.directory}/${STATE_FILE}`;
   const saved = readSaved(settings, location);
   if (!saved) return undefined;
-  const localPodsUnconfirmed = saved.rebooted && !settings.savedState.trustPodAddresses;
-  const ruleset = rulesetOf(saved.objects, settings, { localPodsUnconfirmed });
+  const holdsLocalPods = saved.rebooted && !settings.savedState.trustPodAddresses;
+  const ruleset = rulesetOf(saved.objects, settings, holdsLocalPods);
   const age = `It was last known to be current at ${new Date(saved.savedAt).toISOString()}.`;
   const caveats = [age, ...settingsCaveats(settings)];
   return subjectOf(ruleset, { type: "saved", location, caveats }, settings, forKernel);

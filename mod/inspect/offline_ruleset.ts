@@ -1,9 +1,10 @@
 /** A ruleset for this host with no agent running. It needs no privileges and changes nothing. */
 import { ClusterState } from "../../rules/model/cluster_state.ts";
-import { type Doubts, nodeContext } from "../../rules/model/node_context.ts";
+import { nodeContext } from "../../rules/model/node_context.ts";
 import { type ClusterObject, FAMILIES } from "../../rules/model/objects.ts";
 import type { Host } from "../../rules/model/primary_address.ts";
 import { Ruleset } from "../../rules/nft/ruleset.ts";
+import { holdLocalPods } from "../../rules/select/overrides.ts";
 import type { Settings } from "../config/settings.ts";
 import { readHost } from "../kernel/host_addresses.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
@@ -19,13 +20,18 @@ export async function rulesetFromSource(settings: Settings): Promise<Ruleset> {
 export function rulesetOf(
   objects: Iterable<ClusterObject>,
   settings: Settings,
-  doubts?: Doubts,
+  holdsLocalPods = false,
 ): Ruleset {
   const state = new ClusterState(objects);
   const host = thisHost(state, settings);
   const hasNoNode = settings.manifests && !state.nodes.has(settings.rules.nodeName);
   const sightings = hasNoNode ? [] : new SightingsFile(settings.savedState.directory).read();
-  return new Ruleset(state, nodeContext(settings.rules, state, host, { sightings, ...doubts }));
+  const context = nodeContext(settings.rules, state, host, { sightings });
+  return new Ruleset(
+    state,
+    context,
+    holdsLocalPods ? holdLocalPods(state, context, host) : undefined,
+  );
 }
 
 function thisHost(state: ClusterState, { rules }: Settings): Host {

@@ -48,8 +48,7 @@ export class NodePorts {
   }
 
   #updateHealthCheck(key: string, ruleset: Ruleset): void {
-    const { state, context } = ruleset;
-    const service = state.services.get(key);
+    const service = ruleset.state.services.get(key);
     const port = service?.healthCheckNodePort;
     if (port) this.#checkedServices.add(key);
     else if (!this.#checkedServices.delete(key)) return;
@@ -61,7 +60,7 @@ export class NodePorts {
       }
       // One that is left out of the rules must not draw traffic.
       const isServed = ruleset.table(family)?.claims.of(key).length;
-      const localEndpoints = isServed ? countLocalReady(state.slicesOf(key), family, context) : 0;
+      const localEndpoints = isServed ? countLocalReady(ruleset.candidates(key, family)) : 0;
       this.#healthChecks.set(key, family, { port, localEndpoints });
     }
   }
@@ -76,7 +75,7 @@ export class NodePorts {
       family,
       port,
       frontend && {
-        endpoints: frontend.targets.map(({ endpoint: { address }, port }) => ({ address, port })),
+        endpoints: frontend.selection.backends,
         affinitySeconds: frontend.affinitySeconds,
       },
     );

@@ -1,5 +1,5 @@
 /** What is known of each probed endpoint, and which is next. */
-import { joinHostPort } from "../../rules/model/address.ts";
+import type { Overrides } from "../../rules/select/overrides.ts";
 import type { Destination } from "../serve/tcp.ts";
 
 /** One lost probe must not withdraw an endpoint. */
@@ -37,7 +37,9 @@ export interface Probed extends Destination {
 }
 
 export class ProbeSchedule {
-  #byKey = new Map<string, Probed>();
+  size = 0;
+  #byAddress = new Map<string, Probed[]>();
+  readonly #dead = new Set<Probed>();
   // Three queues, each oldest first. An endpoint whose probe is in flight is in none.
   readonly #suspect = new Set<Probed>();
   readonly #unprobed = new Set<Probed>();
@@ -45,27 +47,30 @@ export class ProbeSchedule {
 
   constructor(private readonly pace: Pace) {}
 
-  get size(): number {
-    return this.#byKey.size;
-  }
-
   /** Returns whether any endpoint has gone. */
-  setTargets(targets: Iterable<Destination>): boolean {
-    const before = this.#byKey;
-    this.#byKey = new Map();
-    for (const { address, port } of targets) {
-      const key = joinHostPort(address, port);
-      if (this.#byKey.has(key)) continue;
-      const probed = before.get(key) ??
+  setEndpoints(endpoints: Iterable<Destination>): boolean {
+    const before = this.#byAddress;
+    this.#byAddress = new Map();
+    this.size = 0;
+    for (const { address, port } of endpoints) {
+      const listed = this.#byAddress.get(address) ?? [];
+      if (listed.some((each) => each.port === port)) continue;
+      const known = before.get(address)?.find((each) => each.port === port);
+      const probed = known ??
         { address, port, hasAnswered: false, failures: 0, finishedAt: 0, isGone: false };
-      if (!before.delete(key)) this.#unprobed.add(probed);
-      this.#byKey.set(key, probed);
+      if (!known) this.#unprobed.add(probed);
+      this.#byAddress.set(address, listed.concat(probed));
+      this.size++;
     }
-    for (const probed of before.values()) {
+    const gone = [...before.values()].flat()
+      .filter((each) => !this.#byAddress.get(each.address)?.includes(each));
+    for (const probed of gone) {
       probed.isGone = true;
-      for (const queue of [this.#suspect, this.#unprobed, this.#resting]) queue.delete(probed);
+      for (const set of [this.#suspect, this.#unprobed, this.#resting, this.#dead]) {
+        set.delete(probed);
+      }
     }
-    return before.size > 0;
+    return gone.length > 0;
   }
 
   takeDue(isOffline: boolean): Probed | undefined {
@@ -76,7 +81,7 @@ export class ProbeSchedule {
       takeOlder(this.#resting, restMs);
   }
 
-  /** `answered` is undefined for a probe that proved nothing. Returns whether `dead` may differ. */
+  /** `answered` is undefined where it proved nothing. Returns whether a verdict may differ. */
   finish(probed: Probed, answered: boolean | undefined): boolean {
     if (probed.isGone) return false;
     const [wasDead, hadAnswered] = [isDead(probed), probed.hasAnswered];
@@ -86,20 +91,24 @@ export class ProbeSchedule {
     // Endpoints behind a network policy must not take the turns of those that matter.
     const isSuspect = answered === false && probed.failures < FAILURES_TO_WITHDRAW && hadAnswered;
     (isSuspect ? this.#suspect : this.#resting).add(probed);
+    if (isDead(probed)) this.#dead.add(probed);
+    else this.#dead.delete(probed);
     return wasDead !== isDead(probed) || hadAnswered !== probed.hasAnswered;
   }
 
   forgetFailures(): void {
-    for (const probed of this.#byKey.values()) probed.failures = 0;
+    for (const probed of [...this.#byAddress.values()].flat()) probed.failures = 0;
+    this.#dead.clear();
   }
 
-  dead(): { endpoints: Destination[]; addresses: string[] } {
-    const endpoints = [...this.#byKey.values().filter(isDead)];
-    const addresses = new Set(endpoints.map(({ address }) => address));
-    for (const probed of addresses.size ? this.#byKey.values() : []) {
-      if (probed.hasAnswered && !isDead(probed)) addresses.delete(probed.address);
-    }
-    return { endpoints, addresses: [...addresses] };
+  verdicts(): Overrides {
+    return new Map(
+      this.#dead.values().map(({ address }) => {
+        const ports = this.#byAddress.get(address)!.filter(({ hasAnswered }) => hasAnswered);
+        const deadPorts = ports.filter(isDead).map(({ port }) => port);
+        return [address, { deadPorts, isDead: ports.every(isDead) }];
+      }),
+    );
   }
 }
 

@@ -1,5 +1,6 @@
 /** Finds dead endpoints with TCP connects, for the time when no cluster marks them unready. */
 import { joinHostPort } from "../../rules/model/address.ts";
+import { changedAddresses, NO_OVERRIDES, type Overrides } from "../../rules/select/overrides.ts";
 import { log } from "../log/log.ts";
 import { connect, type Destination } from "../serve/tcp.ts";
 import { pause } from "../sources/cluster/timing.ts";
@@ -7,24 +8,21 @@ import { DEFAULT_PACE, type Pace, type Probed, ProbeSchedule } from "./probe_sch
 
 const BUSY_TICK_MS = 50;
 const IDLE_TICK_MS = 500;
-/** Listing the targets costs in proportion to their number, so a large site does it less often. */
-const RELIST_MS_PER_TARGET = 0.2;
+/** Listing the endpoints costs in proportion to their number, so a large site does it less often. */
+const RELIST_MS_PER_ENDPOINT = 0.2;
 /** This host is short of something, which says nothing about the endpoint. */
 const OUR_OWN_ERRORS = /os error (?:12|23|24|98|99|105)\)/;
 
 export interface ProbeOptions {
   /** The TCP endpoints that the cluster calls usable, withdrawn ones included. */
-  readonly targets: () => Iterable<Destination>;
+  readonly endpoints: () => Iterable<Destination>;
   readonly isOffline: () => boolean;
-  /** Each dead `address:port`, and each bare address whose ports are all dead. */
-  readonly onChange: (withdrawn: ReadonlySet<string>) => void;
+  readonly onChange: (overrides: Overrides) => void;
   readonly pace?: Pace;
 }
 
 export class Probes {
-  withdrawn: ReadonlySet<string> = new Set();
-  /** How many `address:port` are withdrawn. */
-  deadCount = 0;
+  #published = NO_OVERRIDES;
   readonly #pace: Pace;
   readonly #schedule: ProbeSchedule;
   readonly #inFlight = new Set<Promise<void>>();
@@ -42,8 +40,11 @@ export class Probes {
     while (!signal.aborted) {
       this.#setOffline(this.options.isOffline());
       if (performance.now() >= relistAt) {
-        if (this.#schedule.setTargets(this.options.targets())) this.#mayHaveChanged = true;
-        const interval = Math.max(this.#pace.relistMs, this.#schedule.size * RELIST_MS_PER_TARGET);
+        if (this.#schedule.setEndpoints(this.options.endpoints())) this.#mayHaveChanged = true;
+        const interval = Math.max(
+          this.#pace.relistMs,
+          this.#schedule.size * RELIST_MS_PER_ENDPOINT,
+        );
         relistAt = performance.now() + interval;
       }
       const started = this.#startDue(signal);
@@ -90,24 +91,26 @@ export class Probes {
   #publish(): void {
     if (!this.#mayHaveChanged) return;
     this.#mayHaveChanged = false;
-    const { endpoints, addresses } = this.#isOffline
-      ? this.#schedule.dead()
-      : { endpoints: [], addresses: [] };
-    const keys = endpoints.map(({ address, port }) => joinHostPort(address, port));
-    const withdrawn = new Set([...keys, ...addresses]);
-    if (!withdrawn.symmetricDifference(this.withdrawn).size) return;
+    const [before, after] = [
+      this.#published,
+      this.#isOffline ? this.#schedule.verdicts() : NO_OVERRIDES,
+    ];
+    const changed = changedAddresses(before, after);
+    if (!changed.length) return;
+    this.options.onChange(this.#published = after);
 
-    const news = keys.filter((key) => !this.withdrawn.has(key));
-    const restored = this.deadCount + news.length - keys.length;
+    const deadIn = (overrides: Overrides): Set<string> =>
+      new Set(
+        changed.flatMap((address) =>
+          overrides.get(address)?.deadPorts?.map((port) => joinHostPort(address, port)) ?? []
+        ),
+      );
+    const news = [...deadIn(after).difference(deadIn(before))];
+    const restored = deadIn(before).difference(deadIn(after)).size;
     if (news.length) {
-      log.warn("Withdrawing endpoints that have stopped answering", {
-        count: news.length,
-        endpoints: news.slice(0, 10),
-      });
+      const fields = { count: news.length, endpoints: news.slice(0, 10) };
+      log.warn("Withdrawing endpoints that have stopped answering", fields);
     }
     if (restored) log.info("Withdrawn endpoints are restored", { count: restored });
-    this.withdrawn = withdrawn;
-    this.deadCount = keys.length;
-    this.options.onChange(withdrawn);
   }
 }

@@ -1,13 +1,15 @@
 import type { Ruleset } from "../../rules/nft/ruleset.ts";
+import type { Backend } from "../../rules/select/backends.ts";
+import type { Overrides } from "../../rules/select/overrides.ts";
 import type { Inspectable } from "../inspect/view.ts";
 
 /** Runs the probes while `--offline-probes` is on, and loads them no sooner. */
 export class OfflineProbes {
   readonly #agent: Inspectable;
-  readonly #onChange: (withdrawn: ReadonlySet<string>) => void;
+  readonly #onChange: (overrides: Overrides) => void;
   #running?: AbortController;
 
-  constructor(agent: Inspectable, onChange: (withdrawn: ReadonlySet<string>) => void) {
+  constructor(agent: Inspectable, onChange: (overrides: Overrides) => void) {
     this.#agent = agent;
     this.#onChange = onChange;
   }
@@ -19,17 +21,17 @@ export class OfflineProbes {
     if (!running) return;
     const { Probes } = await import("./prober.ts");
     await new Probes({
-      targets: () => tcpEndpoints(this.#agent.view().ruleset),
+      endpoints: () => tcpEndpoints(this.#agent.view().ruleset),
       isOffline: () => !this.#agent.view().source?.connected,
       onChange: this.#onChange,
     }).run(running.signal);
   }
 }
 
-function* tcpEndpoints(ruleset?: Ruleset): Generator<{ address: string; port: number }> {
-  for (const { type, servicePort, serving } of ruleset?.frontends() ?? []) {
+function* tcpEndpoints(ruleset?: Ruleset): Generator<Backend> {
+  ruleset?.state.indexAddresses();
+  for (const { type, servicePort, selection } of ruleset?.frontends() ?? []) {
     // A port's other addresses have the same endpoints.
-    if (type !== "clusterIP" || servicePort.protocol !== "tcp") continue;
-    for (const { endpoint, port } of serving) yield { address: endpoint.address, port };
+    if (type === "clusterIP" && servicePort.protocol === "tcp") yield* selection.serving;
   }
 }

@@ -1,10 +1,9 @@
 /** A ruleset in numbers, and what in it needs a person's attention. */
-import { joinHostPort } from "../model/address.ts";
 import type { Problem } from "../model/objects.ts";
-import { sortedBy } from "../model/order.ts";
+import { distinct, sortedBy } from "../model/values.ts";
 import type { Ruleset } from "../nft/ruleset.ts";
-import { isHeldBack, isWithdrawn } from "../select/backends.ts";
-import { targetsInUse } from "../select/frontends.ts";
+import { type Backend, backendName } from "../select/backends.ts";
+import { backendsInUse } from "../select/frontends.ts";
 
 export interface ServiceEndpoints {
   readonly service: string;
@@ -41,13 +40,13 @@ export function censusOf(ruleset: Ruleset | undefined): Census {
   const heldBack: ServiceEndpoints[] = [];
   if (!ruleset) return { counts, problems, withdrawn, heldBack };
 
-  const { state, context, tables } = ruleset;
+  const { state, tables } = ruleset;
   for (const service of sortedBy(state.services.keys(), (key) => key)) {
     const frontends = tables.flatMap(({ claims }) =>
       claims.of(service).filter((each) => claims.winner(each.id) === each)
     );
     const listed = state.slicesOf(service).flatMap(({ endpoints }) => endpoints);
-    const inUse = new Set(frontends.flatMap(targetsInUse).map(({ endpoint }) => endpoint.address));
+    const inUse = new Set(frontends.flatMap(backendsInUse).map(({ address }) => address));
     counts.services++;
     counts.frontends += frontends.length;
     counts.endpoints += new Set(listed.map(({ address }) => address)).size;
@@ -56,19 +55,13 @@ export function censusOf(ruleset: Ruleset | undefined): Census {
     problems.push(...ruleset.problemsOf(service));
 
     const note = (list: ServiceEndpoints[], endpoints: string[]): void => {
-      if (endpoints.length) list.push({ service, endpoints: [...new Set(endpoints)] });
+      if (endpoints.length) list.push({ service, endpoints: distinct(endpoints) });
     };
-    note(
-      heldBack,
-      listed.filter((each) => isHeldBack(each, context)).map(({ address }) => address),
-    );
-    note(
-      withdrawn,
-      frontends.flatMap(({ serving, servicePort }) =>
-        serving.filter((target) => isWithdrawn(target, servicePort.protocol, context))
-          .map(({ endpoint, port }) => joinHostPort(endpoint.address, port))
-      ),
-    );
+    const overridden = (override: Backend["override"]): Backend[] =>
+      frontends.flatMap(({ selection }) => [...selection.serving, ...selection.unused])
+        .filter((each) => each.override === override);
+    note(heldBack, overridden("held back").map(({ address }) => address));
+    note(withdrawn, overridden("probe failed").map(backendName));
   }
   return { counts, problems, withdrawn, heldBack };
 }

@@ -1,11 +1,15 @@
 /** Each Service as this node serves it. */
-import { joinHostPort } from "../model/address.ts";
 import type { Family, Problem, Protocol, Service } from "../model/objects.ts";
-import { compareText } from "../model/order.ts";
+import { compareText } from "../model/values.ts";
 import type { Ruleset } from "../nft/ruleset.ts";
+import { type Backend, backendName, type Policy, type Selection } from "../select/backends.ts";
 import { type Frontend, frontendsOf, type FrontendType } from "../select/frontends.ts";
-import { type EndpointUse, endpointUses, type Policy, policyOf } from "./endpoint_use.ts";
 import type { Refusal } from "./words.ts";
+
+export interface EndpointUse extends Pick<Backend, "address" | "port" | "reason"> {
+  readonly node?: string;
+  readonly inUse: boolean;
+}
 
 export interface ReportedEndpoint extends EndpointUse {
   /** Closed to outside clients by the policy, and still used for pods and the node. */
@@ -51,10 +55,16 @@ export function noSuchService(name: string): Refusal {
 }
 
 /** All that a Service asks for, whether or not it is in the rules. */
-export function wantedFrontends({ state, context }: Ruleset, service: Service): Frontend[] {
-  return context.families.flatMap((family) =>
-    frontendsOf(service, state.slicesOf(service.key), family, context)
-  );
+export function wantedFrontends(ruleset: Ruleset, service: Service): Frontend[] {
+  return ruleset.context.families
+    .flatMap((family) => frontendsOf(service, ruleset.candidates(service.key, family)));
+}
+
+/** Those in use come first, in the selection's order. */
+export function endpointUses({ backends, unused }: Selection): EndpointUse[] {
+  return [...backends, ...unused].map(({ address, port, endpoint: { node }, reason }, i) => (
+    { address, port, node, inUse: i < backends.length, reason }
+  ));
 }
 
 export function reportService(ruleset: Ruleset, service: Service): ServiceReport {
@@ -70,19 +80,23 @@ export function reportService(ruleset: Ruleset, service: Service): ServiceReport
 }
 
 function reportFrontend(ruleset: Ruleset, frontend: Frontend): FrontendReport {
-  const { id, type, family, address, port, service, servicePort, targets, outsiderTargets } =
-    frontend;
-  const policy = policyOf(frontend);
+  const { id, type, family, address, port, service, servicePort, selection } = frontend;
+  const shown = frontend.outsiderSelection ?? selection;
   const served = ruleset.table(family)?.claims.winner(id)?.service.key === service.key;
-  const forInsiders = new Set(
-    outsiderTargets && targets.map((each) => joinHostPort(each.endpoint.address, each.port)),
-  );
-  const uses = served ? endpointUses(ruleset, frontend, outsiderTargets ?? targets, policy) : [];
-  const endpoints = uses.map((use): ReportedEndpoint =>
-    !use.inUse && forInsiders.has(joinHostPort(use.address, use.port))
-      ? { ...use, insideOnly: true }
-      : use
+  const forInsiders = new Set(selection.backends.map(backendName));
+  const endpoints = (served ? endpointUses(shown) : []).map((use): ReportedEndpoint =>
+    !use.inUse && forInsiders.has(backendName(use)) ? { ...use, insideOnly: true } : use
   );
   const { protocol, name: portName } = servicePort;
-  return { type, family, address, port, protocol, portName, policy, served, endpoints };
+  return {
+    type,
+    family,
+    address,
+    port,
+    protocol,
+    portName,
+    policy: shown.policy,
+    served,
+    endpoints,
+  };
 }

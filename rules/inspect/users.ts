@@ -1,11 +1,11 @@
 /** From a part of a table back to the Services that depend on it. */
 import type { NodeContext } from "../model/node_context.ts";
+import { distinct } from "../model/values.ts";
 import { renderFrontend } from "../nft/frontend_rules.ts";
 import { CLUSTER_IPS, HAIRPINS, NODE_PORT_ADDRESSES, RELAYED_PORTS } from "../nft/keys.ts";
 import type { Chain, Element } from "../nft/parts.ts";
 import type { Table } from "../nft/table.ts";
 import { FIELD_SEPARATOR, type Frontend, frontendId } from "../select/frontends.ts";
-import { distinct } from "./words.ts";
 
 type Index = ReadonlyMap<string, readonly string[]>;
 
@@ -41,7 +41,7 @@ export class Users {
     if (set === HAIRPINS) {
       return this.#index(
         "endpoint",
-        ({ serving }) => serving.map(({ endpoint }) => endpoint.address),
+        ({ selection }) => selection.serving.map(({ address }) => address),
       ).get(first) ?? [];
     }
     const id = set === RELAYED_PORTS ? frontendId(undefined, "tcp", Number(key)) : key;

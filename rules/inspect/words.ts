@@ -40,7 +40,3 @@ export function listed(items: readonly string[], most = 6): string {
     : items;
   return shown.length > 1 ? `${shown.slice(0, -1).join(", ")} and ${shown.at(-1)}` : shown.join("");
 }
-
-export function distinct<T>(items: Iterable<T>): T[] {
-  return [...new Set(items)];
-}

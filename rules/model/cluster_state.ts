@@ -7,11 +7,13 @@ import type {
   Service,
   ServiceCidr,
 } from "./objects.ts";
-import { sortedBy } from "./order.ts";
+import { sameJson, sortedBy } from "./values.ts";
 
 export interface AppliedChange extends ObjectChange {
   readonly before?: ClusterObject;
 }
+
+type AddressIndex = Map<string, readonly EndpointSlice[]>;
 
 const NO_SLICES: readonly EndpointSlice[] = [];
 
@@ -24,6 +26,7 @@ export class ClusterState {
     ServiceCIDR: new Map<string, ServiceCidr>(),
   };
   readonly #slicesByService = new Map<string, readonly EndpointSlice[]>();
+  #slicesByAddress?: AddressIndex;
   #changedServices = new Set<string>();
 
   constructor(objects: Iterable<ClusterObject> = []) {
@@ -51,6 +54,19 @@ export class ClusterState {
     return this.#slicesByService.get(service) ?? NO_SLICES;
   }
 
+  /** Spends memory on making `servicesWith` quick, for those who will ask often. */
+  indexAddresses(): void {
+    this.#slicesByAddress ??= indexOf(this.slices.values());
+  }
+
+  /** The Services that list an endpoint at one of these addresses. */
+  servicesWith(addresses: readonly string[]): Set<string> {
+    const index = this.#slicesByAddress ?? indexOf(addresses.length ? this.slices.values() : []);
+    return new Set(
+      addresses.flatMap((each) => index.get(each) ?? []).map(({ service }) => service),
+    );
+  }
+
   *objects(): Generator<ClusterObject> {
     for (const ofKind of Object.values(this.#objects)) yield* ofKind.values();
   }
@@ -59,8 +75,7 @@ export class ClusterState {
   apply({ kind, key, object }: ObjectChange): AppliedChange | undefined {
     const ofKind: Map<string, ClusterObject> = this.#objects[kind];
     const before = ofKind.get(key);
-    if (before === object) return undefined;
-    if (before && object && JSON.stringify(before) === JSON.stringify(object)) return undefined;
+    if (sameJson(before, object)) return undefined;
 
     if (object) ofKind.set(object.key, object);
     else ofKind.delete(key);
@@ -68,9 +83,11 @@ export class ClusterState {
     // The two may belong to different Services: a slice can be relabelled.
     if (before?.kind === "EndpointSlice") {
       this.#setSlices(before.service, this.slicesOf(before.service).filter((s) => s !== before));
+      if (this.#slicesByAddress) removeFrom(this.#slicesByAddress, before);
     }
     if (object?.kind === "EndpointSlice") {
       this.#setSlices(object.service, this.slicesOf(object.service).concat(object));
+      if (this.#slicesByAddress) indexOf([object], this.#slicesByAddress);
     }
     return { kind, key, object, before };
   }
@@ -95,5 +112,22 @@ export class ClusterState {
     const sorted = slices.length > 1 ? sortedBy(slices, ({ key }) => key) : slices;
     if (sorted.length) this.#slicesByService.set(service, sorted);
     else this.#slicesByService.delete(service);
+  }
+}
+
+function indexOf(slices: Iterable<EndpointSlice>, index: AddressIndex = new Map()): AddressIndex {
+  for (const slice of slices) {
+    for (const { address } of slice.endpoints) {
+      index.set(address, (index.get(address) ?? NO_SLICES).concat(slice));
+    }
+  }
+  return index;
+}
+
+function removeFrom(index: AddressIndex, slice: EndpointSlice): void {
+  for (const { address } of slice.endpoints) {
+    const rest = index.get(address)?.filter((other) => other !== slice);
+    if (rest?.length) index.set(address, rest);
+    else index.delete(address);
   }
 }

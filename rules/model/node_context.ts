@@ -1,22 +1,17 @@
 import { anyContains, familyOf } from "./address.ts";
 import type { ClusterState } from "./cluster_state.ts";
-import type { Family, Node, RuleSettings } from "./objects.ts";
+import type { Endpoint, Family, Node, RuleSettings } from "./objects.ts";
 import { type Host, type Primary, primaryOf, type Sightings } from "./primary_address.ts";
+import { distinct } from "./values.ts";
 
-export type { Host };
-
-/** What the agent has learnt that the cluster has not said. */
-export interface Doubts {
-  /** Dead to probes: `address:port` for TCP, and the bare address for other protocols. */
-  readonly withdrawn?: ReadonlySet<string>;
-  /** The state is from before a reboot, so this node's pods may have swapped addresses. */
-  readonly localPodsUnconfirmed?: boolean;
+/** What is remembered of the Node, beyond what the cluster says now. */
+export interface NodeHistory {
   /** Stands in for a Node that has been deleted: its pods and addresses are still there. */
   readonly formerNode?: Node;
   readonly sightings?: Sightings;
 }
 
-/** All that the rules depend on besides Services and slices. A change means a new Ruleset. */
+/** All that the rules depend on besides Services, slices and overrides. A change rebuilds them. */
 export interface NodeContext {
   readonly settings: RuleSettings;
   readonly families: readonly Family[];
@@ -30,9 +25,6 @@ export interface NodeContext {
   /** Those that matter to NodePorts, and are not what the Node says. */
   readonly strayPrimaries: readonly Primary[];
   readonly nodePortAddresses: readonly string[];
-  readonly withdrawn: ReadonlySet<string>;
-  /** Present while local endpoints are held back: those on the host's network stay in use. */
-  readonly holdBackAllBut?: readonly string[];
   readonly dropsInvalid: boolean;
   /** False once the kernel has refused the rules for it. */
   readonly affinity: boolean;
@@ -42,11 +34,10 @@ export function nodeContext(
   settings: RuleSettings,
   state: ClusterState,
   host: Host,
-  doubts: Doubts = {},
+  { formerNode, sightings = [] }: NodeHistory = {},
 ): NodeContext {
-  const node = state.nodes.get(settings.nodeName) ?? doubts.formerNode;
+  const node = state.nodes.get(settings.nodeName) ?? formerNode;
   const { bindAddress, nodePortAddresses: { primary, cidrs } } = settings;
-  const { sightings = [] } = doubts;
   const primaries = host.families.map((family): Primary =>
     bindAddress && familyOf(bindAddress) === family
       ? { addresses: [bindAddress] }
@@ -60,15 +51,13 @@ export function nodeContext(
     nameIsProven: node !== undefined,
     zone: node?.zone,
     podCIDRs: node?.podCIDRs ?? [],
-    serviceCIDRs: distinct([...state.serviceCidrs.values()].flatMap((each) => each.cidrs)),
+    serviceCIDRs: distinct([...state.serviceCidrs.values()].flatMap((each) => each.cidrs)).sort(),
     primaryAddresses,
     strayPrimaries: primaries.filter(({ remark }) => primary && remark),
     nodePortAddresses: distinct([
       ...primary ? primaryAddresses : [],
       ...host.addresses.filter((address) => anyContains(cidrs, address)),
-    ]),
-    withdrawn: doubts.withdrawn ?? new Set(),
-    holdBackAllBut: doubts.localPodsUnconfirmed ? distinct(host.addresses) : undefined,
+    ]).sort(),
     dropsInvalid: Boolean(settings.dropsInvalid) && !host.tcpIsLiberal,
     affinity: true,
   };
@@ -79,12 +68,15 @@ export function hasNodePortsEverywhere(family: Family, { settings }: NodeContext
   return settings.nodePortAddresses.cidrs.includes(family === "ip" ? "0.0.0.0/0" : "::/0");
 }
 
-export function sameContext(a: NodeContext, b: NodeContext): boolean {
-  const asText = (context: NodeContext): string =>
-    JSON.stringify({ ...context, withdrawn: distinct(context.withdrawn) });
-  return a === b || asText(a) === asText(b);
+export function isLocal(endpoint: Endpoint, context: NodeContext): boolean {
+  return endpoint.node === context.settings.nodeName;
 }
 
-function distinct(texts: Iterable<string>): string[] {
-  return [...new Set(texts)].sort();
+export function runsHere(endpoint: Endpoint, context: NodeContext): boolean {
+  return isLocal(endpoint, context) || anyContains(context.podCIDRs, endpoint.address);
+}
+
+/** Whether it could reach itself through this node's rules. In doubt, it could. */
+export function mayHairpin(endpoint: Endpoint, context: NodeContext): boolean {
+  return !context.nameIsProven || endpoint.node === undefined || runsHere(endpoint, context);
 }

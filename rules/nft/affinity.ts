@@ -5,8 +5,8 @@
  */
 import { addressFromBytes } from "../model/address.ts";
 import type { Family } from "../model/objects.ts";
-import type { Target } from "../select/backends.ts";
-import { type Frontend, targetsInUse } from "../select/frontends.ts";
+import type { Backend } from "../select/backends.ts";
+import { backendsInUse, type Frontend } from "../select/frontends.ts";
 import { hashWords } from "./hash.ts";
 import * as nft from "./json.ts";
 import { AFFINITY_SET } from "./names.ts";
@@ -28,16 +28,16 @@ export function affinitySet(family: Family): SetSpec {
 }
 
 /** The same for all of a port's addresses, and from one run of the agent to the next. */
-export function affinityToken(frontend: Frontend, { endpoint, port }: Target): string {
+export function affinityToken(frontend: Frontend, { address, port }: Backend): string {
   const { service, servicePort: { name, protocol }, family } = frontend;
-  const bytes = hashWords(`${service.key} ${name} ${protocol} ${endpoint.address} ${port}`)
+  const bytes = hashWords(`${service.key} ${name} ${protocol} ${address} ${port}`)
     .flatMap((word) => [24, 16, 8, 0].map((shift) => word >>> shift & 0xff));
   return addressFromBytes(family === "ip" ? bytes.slice(0, 4) : [...IPV6_TOKEN_PREFIX, ...bytes]);
 }
 
 export function affinityTokens(frontend: Frontend | undefined): string[] {
   if (!frontend?.affinitySeconds) return [];
-  return targetsInUse(frontend).map((target) => affinityToken(frontend, target));
+  return backendsInUse(frontend).map((backend) => affinityToken(frontend, backend));
 }
 
 /** Only current endpoints have a slot, so no entry can lead to one that has left. */

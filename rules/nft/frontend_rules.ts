@@ -1,9 +1,8 @@
 /** The way from a frontend to its endpoints: source ranges, traffic policy and masquerade. */
 import { anyContains } from "../model/address.ts";
-import type { NodeContext } from "../model/node_context.ts";
+import { mayHairpin, type NodeContext } from "../model/node_context.ts";
 import type { Family } from "../model/objects.ts";
-import { mayHairpin } from "../select/backends.ts";
-import { FIELD_SEPARATOR, type Frontend, targetsInUse } from "../select/frontends.ts";
+import { backendsInUse, FIELD_SEPARATOR, type Frontend } from "../select/frontends.ts";
 import { markForMasquerade, podSigns } from "./clients.ts";
 import * as nft from "./json.ts";
 import { CLUSTER_IPS, HAIRPINS, RELAYED_PORTS, VERDICT_MAPS } from "./keys.ts";
@@ -58,18 +57,21 @@ export function renderFrontend(frontend: Frontend, context: NodeContext): Fronte
 }
 
 /** Whether the agent takes its connections on localhost. With no endpoint, the kernel refuses. */
-export function isRelayed({ type, servicePort, targets }: Frontend, context: NodeContext): boolean {
+export function isRelayed(
+  { type, servicePort, selection }: Frontend,
+  context: NodeContext,
+): boolean {
   return context.settings.nodePortAddresses.localhost && type === "nodePort" &&
-    servicePort.protocol === "tcp" && targets.length > 0;
+    servicePort.protocol === "tcp" && selection.backends.length > 0;
 }
 
 /** The elements that a frontend needs and others may need too. */
 export function sharedElementsOf(frontend: Frontend, context: NodeContext): Element[] {
   const elements: Element[] = [];
   if (frontend.type === "clusterIP") elements.push({ set: CLUSTER_IPS, key: frontend.address! });
-  for (const { endpoint } of targetsInUse(frontend)) {
+  for (const { endpoint, address } of backendsInUse(frontend)) {
     if (!mayHairpin(endpoint, context)) continue;
-    elements.push({ set: HAIRPINS, key: endpoint.address + FIELD_SEPARATOR + endpoint.address });
+    elements.push({ set: HAIRPINS, key: address + FIELD_SEPARATOR + address });
   }
   return elements;
 }
@@ -88,17 +90,18 @@ function policyChain(
   context: NodeContext,
   elements: Element[],
 ): ChainSpec | undefined {
-  const { family, serving, targets, outsiderTargets } = frontend;
+  const { family, selection: { serving, backends }, outsiderSelection } = frontend;
   if (frontend.sourceRanges?.length === 0) return undefined;
   if (!serving.length) return refuse;
-  if (!targets.length) return undefined;
+  if (!backends.length) return undefined;
 
-  const anyClient = pick(frontend, targets, false);
+  const anyClient = pick(frontend, backends, false);
   elements.push(...anyClient.elements);
   if (frontend.type === "clusterIP") return clusterIpChain(family, anyClient.chain, context);
-  if (!outsiderTargets) return externalChain(anyClient.chain, context);
+  if (!outsiderSelection) return externalChain(anyClient.chain, context);
 
-  const outsiders = outsiderTargets.length ? pick(frontend, outsiderTargets, true) : undefined;
+  const local = outsiderSelection.backends;
+  const outsiders = local.length ? pick(frontend, local, true) : undefined;
   elements.push(...outsiders?.elements ?? []);
   return externalLocalChain(family, anyClient.chain, outsiders?.chain, context);
 }

@@ -7,7 +7,7 @@
  * touches no verdict, which would make the kernel validate the whole table.
  */
 import type { Family } from "../model/objects.ts";
-import type { Target } from "../select/backends.ts";
+import type { Backend } from "../select/backends.ts";
 import { FIELD_SEPARATOR, type Frontend } from "../select/frontends.ts";
 import { affinityToken, stickyBody, type StickySlot } from "./affinity.ts";
 import * as nft from "./json.ts";
@@ -42,25 +42,25 @@ export function ownName(frontend: Frontend): string {
   return frontend.id.replaceAll(FIELD_SEPARATOR, "-").replaceAll(":", "_");
 }
 
-/** `targets` is not empty. */
-export function pick(frontend: Frontend, targets: readonly Target[], local: boolean): Pick {
-  if (targets.length > MOST_SLOTS) {
-    return { chain: ownPick(frontend, targets, local), elements: [] };
+/** `backends` is not empty. */
+export function pick(frontend: Frontend, backends: readonly Backend[], local: boolean): Pick {
+  if (backends.length > MOST_SLOTS) {
+    return { chain: ownPick(frontend, backends, local), elements: [] };
   }
 
   const { id: key, family, affinitySeconds } = frontend;
-  const slots = Math.max(FEWEST_SLOTS, 2 ** Math.ceil(Math.log2(targets.length)));
-  const portsDiffer = targets.some(({ port }) => port !== targets[0].port);
+  const slots = Math.max(FEWEST_SLOTS, 2 ** Math.ceil(Math.log2(backends.length)));
+  const portsDiffer = backends.some(({ port }) => port !== backends[0].port);
   const shape: Shape = { family, scope: scopeOf(frontend), local, slots, portsDiffer };
 
   const names = mapNames(shape);
   const elements: Element[] = [];
-  if (!portsDiffer) elements.push({ set: names.onePort, key, value: String(targets[0].port) });
-  targets.forEach((target, i) => {
-    elements.push({ set: names.address[i], key, value: target.endpoint.address });
-    if (portsDiffer) elements.push({ set: names.port[i], key, value: String(target.port) });
+  if (!portsDiffer) elements.push({ set: names.onePort, key, value: String(backends[0].port) });
+  backends.forEach((backend, i) => {
+    elements.push({ set: names.address[i], key, value: backend.address });
+    if (portsDiffer) elements.push({ set: names.port[i], key, value: String(backend.port) });
     if (affinitySeconds) {
-      elements.push({ set: names.token[i], key, value: affinityToken(frontend, target) });
+      elements.push({ set: names.token[i], key, value: affinityToken(frontend, backend) });
     }
   });
   const chain = affinitySeconds ? sharedStickyPick(shape, affinitySeconds) : sharedPick(shape);
@@ -116,17 +116,17 @@ function slotsOf(shape: Shape): { translate: nft.Statement; maps: SetSpec[] }[] 
   });
 }
 
-function ownPick(frontend: Frontend, targets: readonly Target[], local: boolean): ChainSpec {
+function ownPick(frontend: Frontend, backends: readonly Backend[], local: boolean): ChainSpec {
   const { family, affinitySeconds, servicePort } = frontend;
   // nft wants a protocol named before it takes a port to translate to.
   const ofProtocol = nft.equals(nft.l4proto, nft.PROTOCOL_NUMBERS[servicePort.protocol]);
   const plain: ChainSpec = {
     name: `${local ? "local-" : ""}pick-for-${ownName(frontend)}`,
     build() {
-      let remaining = targets.length;
+      let remaining = backends.length;
       // meta l4proto tcp  dnat to numgen random mod 300 map { 0 : 10.244.0.2, … } : 8080
-      const rules = [...Map.groupBy(targets, ({ port }) => port)].map(([port, group]) => {
-        const set = group.map(({ endpoint }, i): [number, string] => [i, endpoint.address]);
+      const rules = [...Map.groupBy(backends, ({ port }) => port)].map(([port, group]) => {
+        const set = group.map(({ address }, i): [number, string] => [i, address]);
         const chance = nft.withChance(group.length, remaining);
         remaining -= group.length;
         const address = { map: { key: nft.random(group.length), data: { set } } };
@@ -139,9 +139,9 @@ function ownPick(frontend: Frontend, targets: readonly Target[], local: boolean)
   return {
     name: `${plain.name}-sticky`,
     build() {
-      const slots = targets.map((target): StickySlot => ({
-        token: affinityToken(frontend, target),
-        translate: nft.dnat(target.endpoint.address, target.port),
+      const slots = backends.map((backend): StickySlot => ({
+        token: affinityToken(frontend, backend),
+        translate: nft.dnat(backend.address, backend.port),
       }));
       const body = stickyBody(family, slots, affinitySeconds, plain);
       return { ...body, rules: body.rules.map((rule) => [ofProtocol, ...rule]) };

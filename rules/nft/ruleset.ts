@@ -2,8 +2,10 @@ import { familyOf, isLoopback, joinHostPort } from "../model/address.ts";
 import type { ClusterState } from "../model/cluster_state.ts";
 import { hasNodePortsEverywhere, type NodeContext } from "../model/node_context.ts";
 import type { Family, Problem, Protocol } from "../model/objects.ts";
+import type { Candidates } from "../select/backends.ts";
 import type { Conflict, FrontendChange } from "../select/claims.ts";
 import { type Frontend, frontendId, frontendsOf } from "../select/frontends.ts";
+import { changedAddresses, NO_OVERRIDES, type Overrides } from "../select/overrides.ts";
 import type { TableEdit } from "./edit.ts";
 import { Table } from "./table.ts";
 
@@ -19,20 +21,15 @@ export interface RulesetUpdate {
 
 /** What the kernel should hold for a cluster's state on one node. */
 export class Ruleset {
-  readonly state: ClusterState;
-  readonly context: NodeContext;
   readonly tables: readonly Table[];
-  readonly #leftOut: ReadonlyMap<string, string>;
 
-  /** `leftOut` gives the kernel's reason for each Service that it refuses. */
   constructor(
-    state: ClusterState,
-    context: NodeContext,
-    leftOut: ReadonlyMap<string, string> = new Map(),
+    readonly state: ClusterState,
+    readonly context: NodeContext,
+    public overrides: Overrides = NO_OVERRIDES,
+    /** The kernel's reason for each Service that it refuses. */
+    readonly leftOut: ReadonlyMap<string, string> = new Map(),
   ) {
-    this.state = state;
-    this.context = context;
-    this.#leftOut = leftOut;
     this.tables = context.families
       .map((family) => new Table(family, context, this.#claims(family, state.services.keys())));
   }
@@ -61,8 +58,17 @@ export class Ruleset {
     for (const table of this.tables) yield* table.claims.winners();
   }
 
-  /** Catches up with the state of these Services. */
-  update(services: ReadonlySet<string>): RulesetUpdate {
+  candidates(service: string, family: Family): Candidates {
+    const { state, overrides, context } = this;
+    return { slices: state.slicesOf(service), family, overrides, context };
+  }
+
+  /** Catches up with the state of these Services, and with those that the overrides touch anew. */
+  update(changed: ReadonlySet<string>, overrides = this.overrides): RulesetUpdate {
+    const services = this.state.servicesWith(changedAddresses(this.overrides, overrides)).union(
+      changed,
+    );
+    this.overrides = overrides;
     const affected = new Set(services);
     const addRivals = ({ claims }: Table): void => {
       for (const key of services) for (const rival of claims.rivalsOf(key)) affected.add(rival);
@@ -107,7 +113,7 @@ export class Ruleset {
           "It always does in a user namespace: run edgeproxy outside one",
       );
     }
-    const refusal = this.#leftOut.get(key);
+    const refusal = this.leftOut.get(key);
     if (refusal !== undefined) {
       note(
         "RejectedByKernel",
@@ -119,9 +125,8 @@ export class Ruleset {
 
   *#claims(family: Family, keys: Iterable<string>): Generator<[string, Frontend[]]> {
     for (const key of keys) {
-      const service = this.#leftOut.has(key) ? undefined : this.state.services.get(key);
-      const slices = this.state.slicesOf(key);
-      yield [key, service ? frontendsOf(service, slices, family, this.context) : []];
+      const service = this.leftOut.has(key) ? undefined : this.state.services.get(key);
+      yield [key, service ? frontendsOf(service, this.candidates(key, family)) : []];
     }
   }
 }

@@ -1,10 +1,9 @@
 /** Which tracked flows the rules would no longer send where they go. */
 import { familyOf } from "../model/address.ts";
-import type { NodeContext } from "../model/node_context.ts";
 import type { Protocol } from "../model/objects.ts";
-import { isWithdrawn, type Target } from "../select/backends.ts";
+import { backendName } from "../select/backends.ts";
 import type { FrontendChange } from "../select/claims.ts";
-import { type Frontend, frontendId, targetsInUse } from "../select/frontends.ts";
+import { type Frontend, frontendId, keepsFlows } from "../select/frontends.ts";
 import type { IsOwn, Ruleset } from "./ruleset.ts";
 
 export interface Flow {
@@ -26,8 +25,10 @@ export interface Flow {
  */
 export function mayStrandFlows({ before, after }: FrontendChange): boolean {
   if (!before || !after) return true;
-  const stillServing = new Set(after.serving.map(targetKey));
-  return before.serving.some((target) => !stillServing.has(targetKey(target)));
+  const keepers = (frontend: Frontend): string[] =>
+    frontend.selection.serving.filter((each) => keepsFlows(frontend, each)).map(backendName);
+  const remaining = new Set(keepers(after));
+  return keepers(before).some((name) => !remaining.has(name));
 }
 
 export function isTranslated({ address, port, replyAddress, replyPort }: Flow): boolean {
@@ -46,7 +47,7 @@ export function isStale(
   if (protocol !== "udp" && flow.answered) return false;
 
   const frontend = ruleset.find(address, protocol, port, isOwn);
-  if (frontend) return !keepsFlow(frontend, flow, ruleset.context);
+  if (frontend) return !keepsFlow(frontend, flow);
   if (!isTranslated(flow)) return false;
   if (former.has(frontendId(address, protocol, port))) return true;
   const nodePort = frontendId(undefined, protocol, port);
@@ -55,15 +56,8 @@ export function isStale(
   return wasNodePort && (former.has(address) || ruleset.servesNodePorts(address, isOwn));
 }
 
-function keepsFlow(frontend: Frontend, flow: Flow, context: NodeContext): boolean {
-  const target = frontend.serving
-    .find(({ endpoint, port }) =>
-      endpoint.address === flow.replyAddress && port === flow.replyPort
-    );
-  return target !== undefined &&
-    (!isWithdrawn(target, flow.protocol, context) || targetsInUse(frontend).includes(target));
-}
-
-function targetKey({ endpoint, port }: Target): string {
-  return `${endpoint.address} ${port}`;
+function keepsFlow(frontend: Frontend, { replyAddress, replyPort }: Flow): boolean {
+  return frontend.selection.serving.some((each) =>
+    each.address === replyAddress && each.port === replyPort && keepsFlows(frontend, each)
+  );
 }

@@ -1,4 +1,4 @@
-import { compareText } from "../model/order.ts";
+import { compareText } from "../model/values.ts";
 import { type Frontend, frontendId, type FrontendType } from "./frontends.ts";
 
 /** One address and port: who served it, and who does now. */

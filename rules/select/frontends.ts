@@ -1,8 +1,13 @@
 /** A Service as the addresses and ports that it claims, each with its endpoints. */
 import { inFamily } from "../model/address.ts";
-import type { NodeContext } from "../model/node_context.ts";
-import type { EndpointSlice, Family, Protocol, Service, ServicePort } from "../model/objects.ts";
-import { chooseTargets, listedTargets, servingTargets, type Target } from "./backends.ts";
+import type { Family, Protocol, Service, ServicePort } from "../model/objects.ts";
+import {
+  type Backend,
+  backendName,
+  type Candidates,
+  selectBackends,
+  type Selection,
+} from "./backends.ts";
 
 export type FrontendType = "clusterIP" | "loadBalancer" | "externalIP" | "nodePort";
 
@@ -16,12 +21,9 @@ export interface Frontend {
   readonly port: number;
   readonly service: Service;
   readonly servicePort: ServicePort;
-  /** Every endpoint that still serves, chosen or not. With none, connections are refused. */
-  readonly serving: readonly Target[];
-  /** Where connections go. With none, they are dropped. */
-  readonly targets: readonly Target[];
-  /** Under `externalTrafficPolicy: Local`, where an outside client's go instead. */
-  readonly outsiderTargets?: readonly Target[];
+  readonly selection: Selection;
+  /** Under `externalTrafficPolicy: Local`, what an outside client gets instead. */
+  readonly outsiderSelection?: Selection;
   readonly affinitySeconds?: number;
   /** Absent admits everyone. */
   readonly sourceRanges?: readonly string[];
@@ -35,22 +37,17 @@ export function frontendId(address: string | undefined, protocol: Protocol, port
 }
 
 /** None where the Service has no cluster IP of this family. */
-export function frontendsOf(
-  service: Service,
-  slices: readonly EndpointSlice[],
-  family: Family,
-  context: NodeContext,
-): Frontend[] {
+export function frontendsOf(service: Service, candidates: Candidates): Frontend[] {
+  const { family, context } = candidates;
   const [clusterIP] = inFamily(family, service.clusterIPs);
   if (!clusterIP) return [];
 
   const externalIPs = context.settings.ignoresExternalIps ? [] : service.externalIPs;
   return service.ports.flatMap((servicePort) => {
     const { protocol, nodePort } = servicePort;
-    const serving = servingTargets(listedTargets(slices, family, servicePort, context), context);
-    const anywhere = chooseTargets(serving, "Cluster", protocol, context);
+    const anywhere = selectBackends(servicePort, "Cluster", candidates);
     const here = service.internalLocal || service.externalLocal
-      ? chooseTargets(serving, "Local", protocol, context)
+      ? selectBackends(servicePort, "Local", candidates)
       : anywhere;
 
     const frontend = (type: FrontendType, address?: string, port = servicePort.port): Frontend => ({
@@ -61,9 +58,8 @@ export function frontendsOf(
       port,
       service,
       servicePort,
-      serving,
-      targets: type === "clusterIP" && service.internalLocal ? here : anywhere,
-      outsiderTargets: type !== "clusterIP" && service.externalLocal ? here : undefined,
+      selection: type === "clusterIP" && service.internalLocal ? here : anywhere,
+      outsiderSelection: type !== "clusterIP" && service.externalLocal ? here : undefined,
       affinitySeconds: context.affinity ? service.affinitySeconds : undefined,
       sourceRanges: type === "loadBalancer" && service.sourceRanges
         ? inFamily(family, service.sourceRanges)
@@ -78,7 +74,15 @@ export function frontendsOf(
   }).slice(); // to its exact size, since it is kept
 }
 
-/** Every endpoint that some client's new connection may go to. */
-export function targetsInUse({ targets, outsiderTargets }: Frontend): readonly Target[] {
-  return outsiderTargets ? [...new Set([...targets, ...outsiderTargets])] : targets;
+/** Every backend that some client's new connection may go to. */
+export function backendsInUse({ selection, outsiderSelection }: Frontend): readonly Backend[] {
+  if (!outsiderSelection) return selection.backends;
+  const both = [...selection.backends, ...outsiderSelection.backends];
+  return [...new Map(both.map((each) => [backendName(each), each])).values()];
+}
+
+/** Whether a serving backend keeps the flows it has. A dead one does only as the last resort. */
+export function keepsFlows(frontend: Frontend, { override, address, port }: Backend): boolean {
+  return !override ||
+    backendsInUse(frontend).some((each) => each.address === address && each.port === port);
 }

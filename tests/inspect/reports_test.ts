@@ -11,6 +11,8 @@ import { parseTarget } from "../../rules/inspect/trace/target.ts";
 import { explain } from "../../rules/inspect/trace/explain.ts";
 import { nodeContext } from "../../rules/model/node_context.ts";
 import { Ruleset } from "../../rules/nft/ruleset.ts";
+import { holdLocalPods } from "../../rules/select/overrides.ts";
+import { deadAt } from "../rules/model.ts";
 import { assertFits } from "./helpers.ts";
 
 const RULES = {
@@ -57,13 +59,19 @@ function objects(key, endpoints, spec = {}) {
   }];
 }
 
-function rulesetOf(all, { rules, doubts, leftOut } = {}) {
+function rulesetOf(all, { rules, overrides, rebooted, leftOut } = {}) {
   const state = new ClusterState([
     NODE,
     { kind: "ServiceCIDR", key: "x", cidrs: ["10.96.0.0/16"] },
     ...all,
   ]);
-  return new Ruleset(state, nodeContext({ ...RULES, ...rules }, state, HOST, doubts), leftOut);
+  const context = nodeContext({ ...RULES, ...rules }, state, HOST);
+  return new Ruleset(
+    state,
+    context,
+    rebooted ? holdLocalPods(state, context, HOST) : overrides,
+    leftOut,
+  );
 }
 
 function viewOf(ruleset, more) {
@@ -84,15 +92,15 @@ const traceOf = (ruleset, target, more) => explain(ruleset, { target, from: "nod
 const story = (trace) => traceLines(trace).join(" ").replace(/\s+/g, " ");
 
 Deno.test("each unused endpoint has the reason that ruled it out", () => {
-  const reasons = (endpoints, spec, doubts) => {
+  const reasons = (endpoints, spec, options) => {
     const all = objects("a/web", endpoints, spec);
-    const { frontends } = reportService(rulesetOf(all, { doubts }), all[0]);
+    const { frontends } = reportService(rulesetOf(all, options), all[0]);
     return frontends[0].endpoints.map(({ inUse, reason }) =>
       inUse ? ["used", reason].join(" ").trim() : reason
     );
   };
   const away = { address: "10.244.2.1", node: "there" };
-  const withdrawn = new Set(["10.244.1.2:80"]);
+  const overrides = deadAt(80, "10.244.1.2");
   assert.deepEqual(
     reasons([pod(1), pod(2, { state: "unready" }), pod(3, { state: "terminating" })]),
     ["used", "not ready", "terminating"],
@@ -107,9 +115,9 @@ Deno.test("each unused endpoint has the reason that ruled it out", () => {
     "used",
     "other node",
   ]);
-  assert.deepEqual(reasons([pod(1), pod(2)], {}, { withdrawn }), ["used", "probe failed"]);
-  assert.deepEqual(reasons([pod(2)], {}, { withdrawn }), ["used probe failed"]);
-  assert.deepEqual(reasons([pod(1), pod(2, away)], {}, { localPodsUnconfirmed: true }), [
+  assert.deepEqual(reasons([pod(1), pod(2)], {}, { overrides }), ["used", "probe failed"]);
+  assert.deepEqual(reasons([pod(2)], {}, { overrides }), ["used probe failed"]);
+  assert.deepEqual(reasons([pod(1), pod(2, away)], {}, { rebooted: true }), [
     "used",
     "held back",
   ]);
@@ -222,10 +230,10 @@ Deno.test("status is healthy only while nothing needs attention", () => {
     [viewOf(rulesetOf(all, { rules: { nodeName: "typo" } })), /No Node is called typo/],
     [viewOf(rulesetOf(all, { leftOut: new Map([["a/web", "no"]]) })), /1 Service cannot be served/],
     [
-      viewOf(rulesetOf(all, { doubts: { withdrawn: new Set(["10.244.1.1:80"]) } })),
+      viewOf(rulesetOf(all, { overrides: deadAt(80, "10.244.1.1") })),
       /fail their probes/,
     ],
-    [viewOf(rulesetOf(all, { doubts: { localPodsUnconfirmed: true } })), /held back/],
+    [viewOf(rulesetOf(all, { rebooted: true })), /held back/],
   ];
   for (const [view, wanted] of troubles) {
     const { healthy, concerns } = statusOf(view, 0);
@@ -285,7 +293,7 @@ Deno.test("the longest names and addresses fit 80 columns, and control character
   const all = objects(key, endpoints, spec);
 
   for (const withdrawn of [[], [long(3)], [long(3), long(4), long(5)]]) {
-    const ruleset = rulesetOf(all, { doubts: { withdrawn: new Set(withdrawn) } });
+    const ruleset = rulesetOf(all, { overrides: deadAt(80, ...withdrawn) });
     const table = servicesTable([reportService(ruleset, all[0])]);
     const empty = { dormant: true, chains: new Map(), sets: new Map() };
     const traces = [1, 2].flatMap((to) =>

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { Probes } from "../../mod/overrides/prober.ts";
 import { DEFAULT_PACE } from "../../mod/overrides/probe_schedule.ts";
+import { joinHostPort } from "../../rules/model/address.ts";
 import { must, requireIsolation, sleep, until } from "../lab/mod.ts";
 
 requireIsolation();
@@ -26,19 +27,24 @@ function serve(address, port) {
   return server;
 }
 
-function probe(targets, { offline = true, pace = QUICK } = {}) {
+const whatIsDead = ([address, { deadPorts, isDead }]) => [
+  ...isDead ? [address] : [],
+  ...deadPorts.map((port) => joinHostPort(address, port)),
+];
+
+function probe(endpoints, { offline = true, pace = QUICK } = {}) {
   const stop = new AbortController();
   const site = {
-    targets,
+    endpoints,
     offline,
     changes: [],
     withdraws: (expected) => until(() => site.changes.at(-1), expected),
     [Symbol.asyncDispose]: () => (stop.abort(), done),
   };
   const done = new Probes({
-    targets: () => site.targets,
+    endpoints: () => site.endpoints,
     isOffline: () => site.offline,
-    onChange: (withdrawn) => site.changes.push([...withdrawn].sort()),
+    onChange: (overrides) => site.changes.push([...overrides].flatMap(whatIsDead).sort()),
     pace,
   }).run(stop.signal);
   return site;
@@ -60,7 +66,7 @@ Deno.test("a port that stops answering is withdrawn, and its address with the la
 
   const back = serve("127.0.0.2", 81);
   await site.withdraws(["127.0.0.2:80", "::1", "[::1]:80"]);
-  site.targets = [back];
+  site.endpoints = [back];
   await site.withdraws([]);
   back.close();
 });
@@ -68,7 +74,7 @@ Deno.test("a port that stops answering is withdrawn, and its address with the la
 Deno.test("the cluster's word wins before an outage and after it", async () => {
   const server = serve("127.0.0.2", 80);
   await using site = probe([], { offline: false });
-  site.targets = [server];
+  site.endpoints = [server];
   await haveAnswered([server]);
   server.close();
   await sleep(2200);
@@ -84,7 +90,7 @@ Deno.test("while online a new endpoint is probed once, and then left in peace", 
   const pace = { ...DEFAULT_PACE, relistMs: 10 };
   await using site = probe([servers[0]], { offline: false, pace });
   await until(() => servers[0].probes);
-  site.targets = servers;
+  site.endpoints = servers;
   await until(() => servers[1].probes);
   assert.deepEqual(servers.map(({ probes }) => probes), [1, 1]);
   for (const server of servers) server.close();
@@ -92,7 +98,7 @@ Deno.test("while online a new endpoint is probed once, and then left in peace", 
 
 Deno.test("500 endpoints that go silent are withdrawn, at a bounded rate and cost", async () => {
   const server = serve("0.0.0.0", 90);
-  const targets = Array.from(
+  const endpoints = Array.from(
     { length: 500 },
     (_, i) => ({ address: `127.1.${i >> 7}.${i % 128 + 1}`, port: 90 }),
   );
@@ -101,7 +107,7 @@ Deno.test("500 endpoints that go silent are withdrawn, at a bounded rate and cos
   const pace = { ...QUICK, perSecond: 1000, maxInFlight: 200, timeoutMs: 200 };
   {
     const started = performance.now();
-    await using site = probe(targets, { pace });
+    await using site = probe(endpoints, { pace });
     await until(() => server.probes > 600);
     assert.ok(server.probes <= (performance.now() - started + 100) / 1000 * pace.perSecond);
 

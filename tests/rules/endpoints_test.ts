@@ -1,11 +1,12 @@
 import assert from "node:assert/strict";
-import { addressesOf, rulesetOf, service, slice } from "./model.ts";
+import { mergeOverrides } from "../../rules/select/overrides.ts";
+import { addressesOf, deadAt, rulesetOf, service, slice } from "./model.ts";
 
 const [A, B, C] = ["10.244.2.1", "10.244.2.2", "10.244.2.3"];
 
 function chosen(endpoints, fields, options) {
   const ruleset = rulesetOf([service("web", fields), slice("web", endpoints)], options);
-  return addressesOf(ruleset.find("10.96.0.1", "tcp", 80).targets);
+  return addressesOf(ruleset.find("10.96.0.1", "tcp", 80).selection.backends);
 }
 
 const CHOICES = {
@@ -50,7 +51,7 @@ Deno.test("under Local, a terminating endpoint here comes before a ready one els
 });
 
 Deno.test("probes withdraw endpoints, past the hints if need be, but never the last", () => {
-  const dead = (...all) => ({ doubts: { withdrawn: new Set(all.map((ip) => `${ip}:8080`)) } });
+  const dead = (...all) => ({ overrides: deadAt(8080, ...all) });
   const hinted = [{ address: A, forZones: ["a"] }, { address: B, forZones: ["b"] }];
   assert.deepEqual(chosen([A, B, C], {}, dead(B)), [A, C]);
   assert.deepEqual(chosen(hinted, {}, dead(A)), [B]);
@@ -64,6 +65,14 @@ Deno.test("after a reboot this node's pods are held back, but not its own addres
     { address: "10.244.1.7", node: undefined },
     { address: "192.0.2.1", node: "here" },
   ];
-  const doubts = { localPodsUnconfirmed: true };
-  assert.deepEqual(chosen(endpoints, {}, { doubts }), [A, "192.0.2.1"]);
+  assert.deepEqual(chosen(endpoints, {}, { rebooted: true }), [A, "192.0.2.1"]);
+});
+
+Deno.test("an endpoint is used where an override says its pod is", () => {
+  const moved = new Map([[A, { address: C }]]);
+  assert.deepEqual(chosen([A, B], {}, { overrides: moved }), [B, C]);
+  assert.deepEqual(chosen([A, C], {}, { overrides: moved }), [C]);
+  assert.deepEqual(chosen([A, B], {}, { overrides: mergeOverrides([moved, deadAt(8080, A)]) }), [
+    B,
+  ]);
 });

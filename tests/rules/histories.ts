@@ -86,6 +86,24 @@ const change = fc.tuple(object, fc.nat(5)).map(([object, die]) => ({
   object: die === 0 ? undefined : object,
 }));
 
+const podAddress = fc.integer({ min: 1, max: 6 })
+  .chain((n) => fc.constantFrom(`10.244.2.${n}`, `fd00:244::${n}`));
+
+const overrides = fc.array(
+  podAddress.chain((address) =>
+    fc.tuple(
+      fc.constant(address),
+      fc.record({
+        address: rarely(fc.constantFrom("1", "7").map((digit) => address.slice(0, -1) + digit)),
+        heldBack: rarely(fc.constant(true)),
+        deadPorts: fc.subarray([8080, 8081]),
+        isDead: fc.boolean(),
+      }),
+    )
+  ),
+  { maxLength: 4 },
+).map((entries) => new Map(entries));
+
 /** Batches of changes, a commit each. */
 export const history = fc.array(fc.array(change, { minLength: 1, maxLength: 4 }), {
   minLength: 6,
@@ -96,3 +114,6 @@ export const settings = fc.record({
   masqueradeAll: fc.boolean(),
   serviceCounters: fc.boolean(),
 });
+
+/** The overrides in force at each commit of a history. */
+export const overrideHistory = fc.array(overrides, { minLength: 16, maxLength: 16 });

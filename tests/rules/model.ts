@@ -3,6 +3,7 @@ import { familyOf } from "../../rules/model/address.ts";
 import { ClusterState } from "../../rules/model/cluster_state.ts";
 import { nodeContext } from "../../rules/model/node_context.ts";
 import { Ruleset } from "../../rules/nft/ruleset.ts";
+import { holdLocalPods } from "../../rules/select/overrides.ts";
 
 export const SETTINGS = {
   nodeName: "here",
@@ -56,14 +57,16 @@ export function slice(serviceName, endpoints, { name = `${serviceName}-1`, ...fi
   };
 }
 
-export function contextOf(state, { settings, host, doubts } = {}) {
-  return nodeContext({ ...SETTINGS, ...settings }, state, { ...HOST, ...host }, doubts);
+export function contextOf(state, { settings, host, history } = {}) {
+  return nodeContext({ ...SETTINGS, ...settings }, state, { ...HOST, ...host }, history);
 }
 
 export function rulesetOf(objects, options) {
   const state = new ClusterState([NODE, ...objects]);
   state.takeChangedServices();
-  return new Ruleset(state, contextOf(state, options));
+  const context = contextOf(state, options);
+  const held = options?.rebooted ? holdLocalPods(state, context, HOST) : undefined;
+  return new Ruleset(state, context, held ?? options?.overrides);
 }
 
 /** Applies objects, or `{ kind, key }` for a removal, and returns the ruleset's update. */
@@ -76,4 +79,8 @@ export function update(ruleset, ...objects) {
 }
 
 export const removal = ({ kind, key }) => ({ kind, key });
-export const addressesOf = (targets) => targets.map(({ endpoint }) => endpoint.address);
+export const addressesOf = (backends) => backends.map(({ address }) => address);
+
+/** The verdict of probes on the only TCP port of each pod. */
+export const deadAt = (port, ...addresses) =>
+  new Map(addresses.map((address) => [address, { deadPorts: [port], isDead: true }]));

@@ -5,8 +5,18 @@ import { commandsOf } from "../../rules/nft/edit.ts";
 import { reconcile, wholeRuleset } from "../../rules/nft/reconcile.ts";
 import { Ruleset } from "../../rules/nft/ruleset.ts";
 import { stagedLoad } from "../../rules/nft/staged_load.ts";
-import { history, SEED } from "./histories.ts";
-import { addressesOf, contextOf, removal, rulesetOf, service, slice, update } from "./model.ts";
+import { mayStrandFlows } from "../../rules/nft/stale_flows.ts";
+import { history, overrideHistory, SEED } from "./histories.ts";
+import {
+  addressesOf,
+  contextOf,
+  deadAt,
+  removal,
+  rulesetOf,
+  service,
+  slice,
+  update,
+} from "./model.ts";
 
 const SHARED = "203.0.113.1";
 const ownerOf = (ruleset, address, port = 80) => ruleset.find(address, "tcp", port)?.service.key;
@@ -17,16 +27,20 @@ const pods = (count) =>
 Deno.test("the same state renders the same bytes, whatever its history", () => {
   const render = (ruleset) => JSON.stringify(wholeRuleset(ruleset));
   fc.assert(
-    fc.property(history, (batches) => {
+    fc.property(history, overrideHistory, fc.boolean(), (batches, overrides, isIndexed) => {
       const state = new ClusterState();
+      if (isIndexed) state.indexAddresses();
       const context = contextOf(state);
       const followed = new Ruleset(state, context);
-      for (const batch of batches) {
+      for (const [i, batch] of batches.entries()) {
         for (const change of batch) state.apply(change);
-        followed.update(state.takeChangedServices());
+        followed.update(state.takeChangedServices(), overrides[i]);
       }
       const backwards = new ClusterState([...state.objects()].reverse());
-      assert.equal(render(followed), render(new Ruleset(backwards, context)));
+      assert.equal(
+        render(followed),
+        render(new Ruleset(backwards, context, overrides[batches.length - 1])),
+      );
     }),
     { seed: SEED, numRuns: 150 },
   );
@@ -42,6 +56,26 @@ Deno.test("a change of endpoint count touches one Service's slots and no verdict
   assert.deepEqual(commandsFor(ruleset, slice("web", pods(2))), [
     { add: { element: { family: "ip", table: "edgeproxy", name: "address-1", elem } } },
   ]);
+});
+
+Deno.test("a verdict renders only the Services that have its endpoint", () => {
+  const [shared, spare, other] = pods(3);
+  const ruleset = rulesetOf([[shared, spare], [shared], [other]].flatMap((endpoints, i) => [
+    service(`s${i}`, { clusterIPs: [`10.96.1.${i}`] }),
+    slice(`s${i}`, endpoints),
+  ]));
+  const touchedBy = (overrides) => [...ruleset.update(new Set(), overrides).affected].sort();
+  assert.deepEqual(touchedBy(deadAt(8080, shared)), ["default/s0", "default/s1"]);
+  assert.deepEqual(touchedBy(deadAt(8080, shared)), []);
+  assert.deepEqual(touchedBy(deadAt(8080, shared, other)), ["default/s2"]);
+  assert.deepEqual(touchedBy(deadAt(8080, other)), ["default/s0", "default/s1"]);
+});
+
+Deno.test("a verdict strands the flows of a dead endpoint, unless it is the last", () => {
+  const ruleset = rulesetOf([service("web"), slice("web", pods(2))]);
+  const strands = (...dead) =>
+    ruleset.update(new Set(), deadAt(8080, ...dead)).changes.some(mayStrandFlows);
+  assert.deepEqual([strands(pods(2)[0]), strands(...pods(2)), strands()], [true, false, false]);
 });
 
 Deno.test("a change that makes no difference to packets sends nothing", () => {
@@ -81,10 +115,10 @@ Deno.test("a slice that is relabelled leaves one Service and joins the other", (
   const second = service("second", { clusterIPs: ["10.96.0.2"] });
   const ruleset = rulesetOf([service("web"), second, slice("web", pods(1))]);
   update(ruleset, slice("second", pods(1), { name: "web-1" }));
-  const targets = ["10.96.0.1", "10.96.0.2"].map((ip) =>
-    addressesOf(ruleset.find(ip, "tcp", 80).targets)
+  const backends = ["10.96.0.1", "10.96.0.2"].map((ip) =>
+    addressesOf(ruleset.find(ip, "tcp", 80).selection.backends)
   );
-  assert.deepEqual(targets, [[], pods(1)]);
+  assert.deepEqual(backends, [[], pods(1)]);
 });
 
 Deno.test("a contested address goes to its cluster IP, then to the oldest, in turn", () => {
@@ -141,7 +175,7 @@ Deno.test("no name from the cluster reaches the rules", () => {
     service(name, { ports, affinitySeconds: 5 }),
     slice(name, pods(200), { ports }),
   ]);
-  assert.equal(ruleset.find("10.96.0.1", "tcp", 80).targets.length, 200);
+  assert.equal(ruleset.find("10.96.0.1", "tcp", 80).selection.backends.length, 200);
   assert.doesNotMatch(JSON.stringify(wholeRuleset(ruleset)), /flush ruleset/);
 });
 

@@ -1,6 +1,6 @@
 import type { Difference } from "../../../rules/inspect/differences.ts";
 import { counted, listed } from "../../../rules/inspect/words.ts";
-import { sortedBy } from "../../../rules/model/order.ts";
+import { sortedBy } from "../../../rules/model/values.ts";
 import type { Settings } from "../../config/settings.ts";
 import { describeError, OperatorError } from "../../log/operator_error.ts";
 import { describeOrigin, inquire, type InspectOptions } from "../inquire.ts";

@@ -1,13 +1,14 @@
 /** The part of a trace that frontend_rules.ts renders: source ranges, policy, then the endpoints. */
 import { cidrContains } from "../../model/address.ts";
 import type { NodeContext } from "../../model/node_context.ts";
+import { distinct } from "../../model/values.ts";
 import { affinityToken } from "../../nft/affinity.ts";
 import { admitsOwnAddresses } from "../../nft/frontend_rules.ts";
 import type { Ruleset } from "../../nft/ruleset.ts";
-import type { Target } from "../../select/backends.ts";
+import type { Selection } from "../../select/backends.ts";
 import type { Frontend } from "../../select/frontends.ts";
-import { type EndpointUse, endpointUses, type Policy, policyOf } from "../endpoint_use.ts";
-import { counted, distinct, FAMILY_NAMES, FRONTEND_NAMES, listed } from "../words.ts";
+import { type EndpointUse, endpointUses } from "../service_reports.ts";
+import { counted, FAMILY_NAMES, FRONTEND_NAMES, listed } from "../words.ts";
 import type { Client } from "./client.ts";
 import { masqueradeOf, sourceAt, sourceSteps } from "./source.ts";
 import type { Machine, Step, TracedEndpoint, Verdict } from "./types.ts";
@@ -33,13 +34,14 @@ export function throughFrontend(
     if (!admitted) return { service, steps, endpoints: [], outcome: "dropped", summary, mend };
   }
 
-  const [chosen, policy, text] = applyPolicy(frontend, client);
+  const [selection, text] = selectionFor(frontend, client);
+  const chosen = selection.backends;
   steps.push({ topic: "policy", text });
-  const uses = endpointUses(ruleset, frontend, chosen, policy);
+  const uses = endpointUses(selection);
   if (!chosen.length) return { service, steps, ...withNoEndpoint(ruleset, frontend, uses) };
 
   const { tokens } = machine;
-  const stuck = chosen.findIndex((target) => tokens?.includes(affinityToken(frontend, target)));
+  const stuck = chosen.findIndex((backend) => tokens?.includes(affinityToken(frontend, backend)));
   const masquerade = masqueradeOf(frontend, client, context);
   const endpoints = uses.map((use, i): TracedEndpoint => {
     if (!use.inUse) return { ...use, share: 0 };
@@ -54,14 +56,14 @@ export function throughFrontend(
 }
 
 export function throughRelay(ruleset: Ruleset, frontend: Frontend, { routeTo }: Machine): Verdict {
-  const { targets, service: { key: service } } = frontend;
+  const { selection: { backends }, service: { key: service } } = frontend;
   const steps = [serviceStep(ruleset, frontend)];
-  const uses = endpointUses(ruleset, frontend, targets, "Cluster");
-  if (!targets.length) return { service, steps, ...withNoEndpoint(ruleset, frontend, uses) };
+  const uses = endpointUses(frontend.selection);
+  if (!backends.length) return { service, steps, ...withNoEndpoint(ruleset, frontend, uses) };
 
   const endpoints = uses.map((use): TracedEndpoint =>
     use.inUse
-      ? { ...use, share: 1 / targets.length, sees: routeTo?.(use.address)?.source }
+      ? { ...use, share: 1 / backends.length, sees: routeTo?.(use.address)?.source }
       : { ...use, share: 0 }
   );
   const text = "On localhost the agent itself accepts the connection, and opens one of its own " +
@@ -106,27 +108,23 @@ function admit(
   return [false, `${address ?? "The node"} is not in ${listed(ranges)}.`];
 }
 
-function applyPolicy(
-  frontend: Frontend,
+function selectionFor(
+  { type, selection, outsiderSelection }: Frontend,
   client: Client,
-): [chosen: readonly Target[], policy: Policy, why: string] {
-  const { type, targets, outsiderTargets } = frontend;
-  const policy = policyOf(frontend);
-  const setting = `${type === "clusterIP" ? "internal" : "external"}TrafficPolicy is ${policy}`;
-  if (policy === "Cluster") return [targets, policy, `${setting}: endpoints on any node.`];
-  if (outsiderTargets && (client.isNode || client.passesForPod)) {
-    return [
-      targets,
-      "Cluster",
-      `${setting}, but that binds only outside clients: endpoints on any node.`,
-    ];
-  }
-  return [outsiderTargets ?? targets, policy, `${setting}: only endpoints on this node.`];
+): [Selection, why: string] {
+  const binding = outsiderSelection ?? selection;
+  const setting = `${
+    type === "clusterIP" ? "internal" : "external"
+  }TrafficPolicy is ${binding.policy}`;
+  if (binding.policy === "Cluster") return [binding, `${setting}: endpoints on any node.`];
+  return outsiderSelection && (client.isNode || client.passesForPod)
+    ? [selection, `${setting}, but that binds only outside clients: endpoints on any node.`]
+    : [binding, `${setting}: only endpoints on this node.`];
 }
 
 function withNoEndpoint(
   { context }: Ruleset,
-  { serving, service, servicePort, family, type }: Frontend,
+  { selection: { serving }, service, servicePort, family, type }: Frontend,
   uses: readonly EndpointUse[],
 ): Omit<Verdict, "steps"> {
   const endpoints = uses.map((use) => ({ ...use, share: 0 }));

@@ -1,7 +1,7 @@
 /** Which source address an endpoint sees, and whether its replies find their way back. */
 import { anyContains, familyOf, inFamily } from "../../model/address.ts";
-import type { NodeContext } from "../../model/node_context.ts";
-import { isLocal, mayHairpin, type Target } from "../../select/backends.ts";
+import { isLocal, mayHairpin, type NodeContext } from "../../model/node_context.ts";
+import type { Backend } from "../../select/backends.ts";
 import type { Frontend } from "../../select/frontends.ts";
 import { type Client, isOwnAddress } from "./client.ts";
 import type { Machine, Step, TracedEndpoint } from "./types.ts";
@@ -20,7 +20,7 @@ export function masqueradeOf(frontend: Frontend, client: Client, context: NodeCo
     if (!client.podsAreKnown) return kept("pods cannot be told from other clients");
     return client.passesForPod ? kept("the client is a pod") : marked("the client is not a pod");
   }
-  if (!frontend.outsiderTargets) {
+  if (!frontend.outsiderSelection) {
     return marked("replies from any node must return through this one");
   }
   if (client.passesForPod) return kept("the client is a pod");
@@ -28,24 +28,24 @@ export function masqueradeOf(frontend: Frontend, client: Client, context: NodeCo
 }
 
 export function sourceAt(
-  { endpoint }: Target,
+  { endpoint, address }: Backend,
   client: Client,
   { marked }: Masquerade,
   context: NodeContext,
   machine: Machine,
 ): Pick<TracedEndpoint, "masqueraded" | "sees" | "repliesMayBypass"> {
-  const isOwn = isOwnAddress(endpoint.address, context, machine);
+  const isOwn = isOwnAddress(address, context, machine);
   // What comes in for the node itself never passes postrouting.
   if (isOwn && !client.isNode) return { masqueraded: false, sees: client.address };
-  if (marked || endpoint.address === client.address && mayHairpin(endpoint, context)) {
+  if (marked || address === client.address && mayHairpin(endpoint, context)) {
     return {
       masqueraded: true,
-      sees: isOwn ? undefined : machine.routeTo?.(endpoint.address)?.source,
+      sees: isOwn ? undefined : machine.routeTo?.(address)?.source,
     };
   }
   const bypass = !client.isNode && endpoint.node !== undefined && !isLocal(endpoint, context) &&
-    isElsewhere(endpoint.address, context) && isElsewhere(client.address!, context) &&
-    !hasLinkOfItsOwn(client.address!, endpoint.address, machine);
+    isElsewhere(address, context) && isElsewhere(client.address!, context) &&
+    !hasLinkOfItsOwn(client.address!, address, machine);
   return { masqueraded: false, sees: client.address, repliesMayBypass: bypass || undefined };
 }
 

@@ -1,6 +1,6 @@
 /** What a trace is asked, what it may ask of the machine, and what it answers. */
 import type { Protocol } from "../../model/objects.ts";
-import type { EndpointUse } from "../endpoint_use.ts";
+import type { EndpointUse } from "../service_reports.ts";
 
 export interface Connection {
   readonly address: string;
