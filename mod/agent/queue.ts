@@ -7,6 +7,8 @@ import {
 } from "../../rules/model/objects.ts";
 import type { Sink } from "../sources/source.ts";
 
+export type Arrived = (kind: Kind, count: number) => void;
+
 interface Waiting {
   list?: readonly ClusterObject[];
   /** Only an object's latest version matters. */
@@ -18,11 +20,8 @@ export class Queue implements Sink {
   readonly #waiting = new Map<Kind, Waiting>();
   readonly #unlisted = new Set(KINDS);
   readonly #awaited = new Set(KINDS);
-  readonly #arrived: (kind: Kind, count: number) => void;
 
-  constructor(arrived: (kind: Kind, count: number) => void) {
-    this.#arrived = arrived;
-  }
+  constructor(private readonly arrived: Arrived) {}
 
   /** Until then, a Service might seem to have lost its endpoints. */
   get isComplete(): boolean {
@@ -37,23 +36,22 @@ export class Queue implements Sink {
     this.#waiting.set(kind, { list, changes: new Map() });
     this.#unlisted.delete(kind);
     this.#awaited.delete(kind);
-    this.#arrived(kind, list.length);
+    this.arrived(kind, list.length);
   }
 
   goOnWithout(kind: Kind): void {
-    if (this.#awaited.delete(kind)) this.#arrived(kind, 0);
+    if (this.#awaited.delete(kind)) this.arrived(kind, 0);
   }
 
   change(change: ObjectChange): void {
     const waiting = this.#waiting.get(change.kind) ?? { changes: new Map() };
     this.#waiting.set(change.kind, waiting);
     waiting.changes.set(change.key, change);
-    this.#arrived(change.kind, 1);
+    this.arrived(change.kind, 1);
   }
 
-  /** Returns the changes that made a difference. */
+  /** Call once complete. Returns the changes that made a difference. */
   deliverTo(state: ClusterState): AppliedChange[] {
-    if (!this.isComplete) return [];
     const applied = [...this.#waiting].flatMap(([kind, { list, changes }]) =>
       (list ? state.replace(kind, list) : [])
         .concat([...changes.values()].flatMap((change) => state.apply(change) ?? []))

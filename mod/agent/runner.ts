@@ -13,8 +13,6 @@ export class Runner {
   /** The least time from the start of one step to the next, repairs aside. */
   minPeriodMs = 0;
   readonly mutex = new Mutex();
-  /** Resolves to whether it succeeded, and never rejects. */
-  readonly #step: () => Promise<boolean>;
   #wanted?: "change" | "repair";
   #timer?: ReturnType<typeof setTimeout>;
   #isBusy = false;
@@ -24,9 +22,8 @@ export class Runner {
   #retryAt = 0;
   #retryMs = FIRST_RETRY_MS;
 
-  constructor(step: () => Promise<boolean>) {
-    this.#step = step;
-  }
+  /** `step` resolves to whether it succeeded, and never rejects. */
+  constructor(private readonly step: () => Promise<boolean>) {}
 
   request(reason: "change" | "repair" = "change"): void {
     if (this.#wanted === "repair" || this.#wanted === reason) return;
@@ -69,7 +66,7 @@ export class Runner {
     this.#lastStart = performance.now();
     if (this.#wanted === "repair") this.#repairAt = this.#lastStart + REPAIR_GAP_MS;
     this.#wanted = undefined;
-    if (await this.#step()) this.#retryMs = FIRST_RETRY_MS;
+    if (await this.step()) this.#retryMs = FIRST_RETRY_MS;
     else {
       this.#retryAt = performance.now() + this.#retryMs;
       this.#retryMs = Math.min(2 * this.#retryMs, LONGEST_RETRY_MS);

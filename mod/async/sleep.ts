@@ -3,9 +3,19 @@ const LONGEST_REST_MS = 5000;
 
 /** A sweep reads a whole table, so under churn sweeps get about a fifth of the time. */
 export function restAfter(start: number): Promise<void> {
-  return wait(Math.min((performance.now() - start) * REST_FACTOR, LONGEST_REST_MS));
+  return sleep(Math.min((performance.now() - start) * REST_FACTOR, LONGEST_REST_MS));
 }
 
-export function wait(ms: number): Promise<void> {
-  return new Promise((resolve) => setTimeout(resolve, ms));
+/** Ends early, without an error, when `signal` aborts. */
+export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
+  if (signal?.aborted) return Promise.resolve();
+  return new Promise((resolve) => {
+    const timer = setTimeout(end, ms);
+    signal?.addEventListener("abort", end);
+    function end(): void {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", end);
+      resolve();
+    }
+  });
 }

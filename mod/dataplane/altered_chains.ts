@@ -15,23 +15,19 @@ export async function alteredChains(wanted: Table): Promise<Set<string>> {
   if (!held.size) return new Set();
   const table = { family, name: SCRATCH_TABLE };
   const remove = [{ add: { table } }, { delete: { table } }];
-  const nft = Libnftables.open();
-  try {
-    await nft.run([
-      ...remove,
-      ...commandsOf({
-        family,
-        table: SCRATCH_TABLE,
-        addTable: true,
-        addSets: [...wanted.sets()],
-        writeChains: [...wanted.chains()].map((chain) => ({ ...chain, hook: undefined })),
-      }),
-    ]);
-    const compiled = readRuleCode(family, SCRATCH_TABLE);
-    await nft.run(remove);
-    if (!compiled.size) throw new Error("Another diff ran at the same moment");
-    return new Set(compiled.keys().filter((name) => compiled.get(name) !== held.get(name)));
-  } finally {
-    nft.close();
-  }
+  using nft = Libnftables.open();
+  await nft.run([
+    ...remove,
+    ...commandsOf({
+      family,
+      table: SCRATCH_TABLE,
+      addTable: true,
+      addSets: [...wanted.sets()],
+      writeChains: [...wanted.chains()].map((chain) => ({ ...chain, hook: undefined })),
+    }),
+  ]);
+  const compiled = readRuleCode(family, SCRATCH_TABLE);
+  await nft.run(remove);
+  if (!compiled.size) throw new Error("Another diff ran at the same moment");
+  return new Set(compiled.keys().filter((name) => compiled.get(name) !== held.get(name)));
 }

@@ -4,11 +4,10 @@ import type { NodeContext } from "../../rules/model/node_context.ts";
 import type { ClusterObject } from "../../rules/model/objects.ts";
 import { wholeRuleset } from "../../rules/nft/reconcile.ts";
 import { Ruleset } from "../../rules/nft/ruleset.ts";
-import { NftError, type Transactions } from "../kernel/nftables/libnftables.ts";
+import { Refusal } from "../kernel/nftables/libnftables.ts";
+import type { Dataplane } from "./dataplane.ts";
 
 const SERVICES_A_TRIAL = 200;
-/** One refusal may be chance. */
-const TRIALS = 2;
 
 const ports = [{ name: "", protocol: "tcp", port: 80 }] as const;
 const SMALLEST_STICKY_SERVICE: readonly ClusterObject[] = [
@@ -31,13 +30,12 @@ export type Fault =
 
 /** Undefined where every Service loads. The `suspects` are tried first, and alone if guilty. */
 export async function findFault(
-  nft: Transactions,
-  { state, context }: Ruleset,
+  dataplane: Dataplane,
+  { state, context, leftOut }: Ruleset,
   suspects: Iterable<string>,
-  leftOut: ReadonlyMap<string, string>,
 ): Promise<Fault | undefined> {
-  const refusal = (objects: readonly ClusterObject[]): Promise<NftError | undefined> =>
-    repeatedRefusal(nft, objects, context);
+  const refusal = (objects: readonly ClusterObject[]): Promise<Refusal | undefined> =>
+    repeatedRefusal(dataplane, objects, context);
   async function* guilty(keys: string[]): AsyncGenerator<[string, string]> {
     if (keys.length <= SERVICES_A_TRIAL) {
       const error = keys.length ? await refusal(objectsOf(keys, state)) : undefined;
@@ -60,21 +58,20 @@ export async function findFault(
   }
 }
 
-/** Those of the Services that the kernel would take now. */
+/** Those of the left-out Services that the kernel would take now. */
 export async function findMended(
-  nft: Transactions,
-  { state, context }: Ruleset,
-  keys: Iterable<string>,
+  dataplane: Dataplane,
+  { state, context, leftOut }: Ruleset,
 ): Promise<string[]> {
   const mended: string[] = [];
-  for (const key of keys) {
-    if (!await repeatedRefusal(nft, objectsOf([key], state), context)) mended.push(key);
+  for (const key of leftOut.keys()) {
+    if (!await repeatedRefusal(dataplane, objectsOf([key], state), context)) mended.push(key);
   }
   return mended;
 }
 
-export async function takesAffinity(nft: Transactions, { context }: Ruleset): Promise<boolean> {
-  return !await repeatedRefusal(nft, SMALLEST_STICKY_SERVICE, { ...context, affinity: true });
+export async function takesAffinity(dataplane: Dataplane, { context }: Ruleset): Promise<boolean> {
+  return !await repeatedRefusal(dataplane, SMALLEST_STICKY_SERVICE, { ...context, affinity: true });
 }
 
 function objectsOf(keys: readonly string[], state: ClusterState): ClusterObject[] {
@@ -85,18 +82,11 @@ function objectsOf(keys: readonly string[], state: ClusterState): ClusterObject[
 }
 
 async function repeatedRefusal(
-  nft: Transactions,
+  dataplane: Dataplane,
   objects: readonly ClusterObject[],
   context: NodeContext,
-): Promise<NftError | undefined> {
+): Promise<Refusal | undefined> {
   const commands = wholeRuleset(new Ruleset(new ClusterState(objects), context));
-  for (let trial = 1;; trial++) {
-    try {
-      await nft.check(commands);
-      return undefined;
-    } catch (error) {
-      if (!(error instanceof NftError)) throw error;
-      if (trial === TRIALS) return error;
-    }
-  }
+  // One refusal may be chance.
+  return await dataplane.check(commands) && await dataplane.check(commands);
 }

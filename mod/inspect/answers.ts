@@ -8,7 +8,7 @@ import {
 import { explain } from "../../rules/inspect/trace/explain.ts";
 import type { TraceQuestion } from "../../rules/inspect/trace/target.ts";
 import type { Trace } from "../../rules/inspect/trace/types.ts";
-import type { Refusal } from "../../rules/inspect/words.ts";
+import type { NoAnswer } from "../../rules/inspect/words.ts";
 import { familyOf } from "../../rules/model/address.ts";
 import type { Family } from "../../rules/model/objects.ts";
 import { AFFINITY_SET } from "../../rules/nft/names.ts";
@@ -16,11 +16,13 @@ import type { HeldChain, HeldTable } from "../../rules/nft/reconcile.ts";
 import type { Ruleset } from "../../rules/nft/ruleset.ts";
 import type { Table } from "../../rules/nft/table.ts";
 import { FIELD_SEPARATOR } from "../../rules/select/frontends.ts";
-import { alteredChains } from "../dataplane/altered_chains.ts";
-import { readElements, readTable } from "../kernel/nftables/dump.ts";
+import type { Dataplane } from "../dataplane/dataplane.ts";
+import { LinuxDataplane } from "../dataplane/linux.ts";
 import { hostRoutes } from "../kernel/routes.ts";
 import { OperatorError } from "../log/operator_error.ts";
 import type { Origin, Report, RulesetQuestion } from "./protocol.ts";
+
+const dataplane: Dataplane = new LinuxDataplane();
 
 export interface Subject {
   readonly ruleset: Ruleset;
@@ -51,9 +53,9 @@ export async function answer(question: RulesetQuestion, subject: Subject): Promi
 
 /** A rule that does not do what its comment stands for loses the comment. */
 async function readClosely(table: Table): Promise<HeldTable | undefined> {
-  const held = readTable(table.family);
+  const held = dataplane.read(table.family);
   if (!held) return undefined;
-  const altered = await alteredChains(table);
+  const altered = await dataplane.alteredChains(table);
   const chains = [...held.chains].map(([name, chain]): [string, HeldChain] => [
     name,
     altered.has(name) ? { ...chain, fingerprints: chain.fingerprints.map(() => "") } : chain,
@@ -82,7 +84,7 @@ async function trace(
 
 async function tokensOf(client: string): Promise<string[]> {
   const prefix = client + FIELD_SEPARATOR;
-  const entries = await readElements(
+  const entries = await dataplane.readElements(
     familyOf(client),
     AFFINITY_SET,
     ({ key }) => key.startsWith(prefix),
@@ -90,6 +92,6 @@ async function tokensOf(client: string): Promise<string[]> {
   return entries.map(({ key }) => key.slice(prefix.length));
 }
 
-function refused({ error, mend }: Refusal): OperatorError {
+function refused({ error, mend }: NoAnswer): OperatorError {
   return new OperatorError(error, { mend });
 }

@@ -3,6 +3,7 @@ import { addressBytes, addressFromBytes, familyOf } from "../../rules/model/addr
 import type { Family, Protocol } from "../../rules/model/objects.ts";
 import { PROTOCOL_NUMBERS } from "../../rules/nft/json.ts";
 import type { Flow } from "../../rules/nft/stale_flows.ts";
+import { sleep } from "../async/sleep.ts";
 import { Errno, SystemError } from "./libc.ts";
 import {
   attribute,
@@ -30,11 +31,6 @@ const FILTER_BY_PROTOCOL = 1 << 3;
 const SEEN_REPLY = 2;
 /** How long a sweep may hold up the loop that commits rules. */
 const SLICE_MS = 1;
-
-interface Peer {
-  readonly hostname: string;
-  readonly port: number;
-}
 
 /** Does one sweep at a time. */
 export class Conntrack implements Disposable {
@@ -69,7 +65,7 @@ export class Conntrack implements Disposable {
         const flow = decodeFlow(entry, family, protocol);
         if (flow && isStale(flow) && this.#delete(header, entry)) deleted++;
         if (performance.now() < sliceEnd) continue;
-        await new Promise((resolve) => setTimeout(resolve));
+        await sleep(0);
         sliceEnd = performance.now() + SLICE_MS;
       }
     }
@@ -77,11 +73,12 @@ export class Conntrack implements Disposable {
   }
 
   /** The port that a TCP client asked for, before it was translated to `server`. None after a reset. */
-  originalPort(server: Peer, client: Peer): number | undefined {
+  originalPort(server: Deno.NetAddr, client: Deno.NetAddr): number | undefined {
     const family = familyOf(server.hostname);
     const { source, destination } = ADDRESS_ATTRS[family];
-    const address = ({ hostname }: Peer): Uint8Array => Uint8Array.from(addressBytes(hostname));
-    const port = ({ port }: Peer): Uint8Array => Uint8Array.of(port >> 8, port);
+    const address = ({ hostname }: Deno.NetAddr): Uint8Array =>
+      Uint8Array.from(addressBytes(hostname));
+    const port = ({ port }: Deno.NetAddr): Uint8Array => Uint8Array.of(port >> 8, port);
     const reply = nested(
       Attr.REPLY,
       nested(

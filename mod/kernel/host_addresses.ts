@@ -2,6 +2,7 @@
 import { addressFromBytes, familyOf, isUnicast } from "../../rules/model/address.ts";
 import { FAMILIES, type Family } from "../../rules/model/objects.ts";
 import type { Host } from "../../rules/model/primary_address.ts";
+import { sleep } from "../async/sleep.ts";
 import { listLinks } from "./links.ts";
 import { attributes, hostUint32, text } from "./netlink/message.ts";
 import { DumpInterrupted, FAMILY_NUMBERS, NETLINK_ROUTE, NetlinkSocket } from "./netlink/socket.ts";
@@ -61,7 +62,7 @@ export function readHost(families: readonly Family[] = FAMILIES): Host {
 export async function watchAddresses(changed: () => void, signal: AbortSignal): Promise<void> {
   using socket = new NetlinkSocket(NETLINK_ROUTE, ADDRESS_GROUPS);
   for await (const _ of socket.wakeUps(signal)) {
-    await new Promise((resolve) => setTimeout(resolve, SETTLE_MS));
+    await sleep(SETTLE_MS);
     socket.drain();
     changed();
   }

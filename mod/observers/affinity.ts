@@ -1,16 +1,14 @@
 import { inFamily } from "../../rules/model/address.ts";
+import type { Family } from "../../rules/model/objects.ts";
 import { affinityTokens } from "../../rules/nft/affinity.ts";
 import { commandsOf } from "../../rules/nft/edit.ts";
 import { AFFINITY_SET } from "../../rules/nft/names.ts";
 import type { Ruleset } from "../../rules/nft/ruleset.ts";
-import type { Table } from "../../rules/nft/table.ts";
 import { FIELD_SEPARATOR } from "../../rules/select/frontends.ts";
 import { restAfter } from "../async/sleep.ts";
-import type { Commit } from "../dataplane/committer.ts";
-import { readElements } from "../kernel/nftables/dump.ts";
-import type { Transactions } from "../kernel/nftables/libnftables.ts";
 import { log } from "../log/log.ts";
 import { describeError } from "../log/operator_error.ts";
+import type { Committed, Observed, Observer } from "./observer.ts";
 
 const ENTRIES_A_TRANSACTION = 1000;
 /** A dump of a set that packets are filling can skip entries. */
@@ -20,21 +18,18 @@ const MOST_PASSES = 4;
  * Forgets which clients had an endpoint that has left. The rules already pass such entries over,
  * but were the endpoint to return, its clients would jump back from the one they have now.
  */
-export class AffinitySweeper {
-  readonly #nft: Transactions;
+export class AffinitySweeper implements Observer {
   #ruleset?: Ruleset;
   #departed = new Set<string>();
   #checkAll = false;
   #isSweeping = false;
 
-  constructor(nft: Transactions) {
-    this.#nft = nft;
-  }
+  constructor(private readonly agent: Observed) {}
 
-  after(commit: Commit, ruleset: Ruleset): void {
+  committed({ scope, changes, ruleset }: Committed): void {
     this.#ruleset = ruleset;
-    if (commit.scope === "full") this.#checkAll = true;
-    for (const { before } of commit.changes) {
+    if (scope === "full") this.#checkAll = true;
+    for (const { before } of changes) {
       if (!before?.affinitySeconds) continue;
       const claims = ruleset.table(before.family)?.claims.of(before.service.key) ?? [];
       const inUse = new Set(claims.flatMap(affinityTokens));
@@ -53,7 +48,7 @@ export class AffinitySweeper {
         for (const table of this.#ruleset!.tables) {
           const isConcerned = checkAll || inFamily(table.family, [...departed]).length;
           let passes = isConcerned && table.set(AFFINITY_SET) ? MOST_PASSES : 0;
-          while (passes-- && await this.#sweep(table, departed, checkAll));
+          while (passes-- && await this.#sweep(table.family, departed, checkAll));
         }
       } catch (error) {
         // The set may have gone with its last Service; what is left expires by itself.
@@ -65,10 +60,10 @@ export class AffinitySweeper {
   }
 
   /** Returns how many entries it deleted. */
-  async #sweep(table: Table, departed: ReadonlySet<string>, checkAll: boolean): Promise<number> {
-    const { family } = table;
+  async #sweep(family: Family, departed: ReadonlySet<string>, checkAll: boolean): Promise<number> {
+    const { dataplane } = this.agent;
     const tokenOf = ({ key }: { key: string }): string => key.split(FIELD_SEPARATOR)[1];
-    let stale = await readElements(
+    let stale = await dataplane.readElements(
       family,
       AFFINITY_SET,
       (e) => checkAll || departed.has(tokenOf(e)),
@@ -82,7 +77,7 @@ export class AffinitySweeper {
       const entries = stale.slice(i, i + ENTRIES_A_TRANSACTION)
         .map(({ key }) => ({ set: AFFINITY_SET, key }));
       // Added first, since deleting one that has just expired would fail them all.
-      await this.#nft.run(
+      await dataplane.apply(
         [{ family, add: entries }, { family, remove: entries }].flatMap(commandsOf),
       );
     }

@@ -2,31 +2,30 @@ import type { Family, Protocol } from "../../rules/model/objects.ts";
 import { NODE_PORT_ADDRESSES } from "../../rules/nft/keys.ts";
 import type { Ruleset } from "../../rules/nft/ruleset.ts";
 import { type Flow, isStale, isTranslated, mayStrandFlows } from "../../rules/nft/stale_flows.ts";
-import { restAfter, wait } from "../async/sleep.ts";
-import type { Commit } from "../dataplane/committer.ts";
-import { Conntrack } from "../kernel/conntrack.ts";
+import { restAfter, sleep } from "../async/sleep.ts";
 import { hostRoutes } from "../kernel/routes.ts";
 import { log } from "../log/log.ts";
 import { describeError } from "../log/operator_error.ts";
-import type { Metrics } from "../serve/metrics.ts";
+import type { Committed, Observed, Observer } from "./observer.ts";
 
 const RETRY_MS = 5000;
 /** Between sweeps of TCP or SCTP. A client repeats its first packet no sooner. */
 const CONNECTION_GAP_MS = 1000;
 
 /** Deletes stale flows after each commit that may have left some, beside the commits that follow. */
-export class FlowSweeper {
+export class FlowSweeper implements Observer {
   readonly #sweepers: Readonly<Record<Protocol, ProtocolSweeper>>;
   #ruleset?: Ruleset;
 
-  constructor(metrics: Metrics) {
+  constructor(agent: Observed) {
     const sweeper = (protocol: Protocol): ProtocolSweeper =>
-      new ProtocolSweeper(protocol, () => this.#ruleset!, metrics);
+      new ProtocolSweeper(protocol, () => this.#ruleset!, agent);
     this.#sweepers = { udp: sweeper("udp"), tcp: sweeper("tcp"), sctp: sweeper("sctp") };
   }
 
-  after(commit: Commit, ruleset: Ruleset): void {
-    const earlier = this.#ruleset;
+  committed(commit: Committed): void {
+    if (commit.scope === "adopted") return;
+    const [earlier, ruleset] = [this.#ruleset, commit.ruleset];
     this.#ruleset = ruleset;
     for (const { before, after } of commit.changes.filter(mayStrandFlows)) {
       const { family, servicePort, id } = (after ?? before)!;
@@ -57,14 +56,13 @@ class ProtocolSweeper {
   #former = new Set<string>();
   /** Connections that the last sweep found unanswered by an endpoint that has gone. */
   #suspects = new Set<number>();
-  #conntrack?: Conntrack;
   #isSweeping = false;
   #lastError?: string;
 
   constructor(
     private readonly protocol: Protocol,
     private readonly ruleset: () => Ruleset,
-    private readonly metrics: Metrics,
+    private readonly agent: Observed,
   ) {}
 
   plan(families: readonly Family[], former: Iterable<string>): void {
@@ -88,11 +86,11 @@ class ProtocolSweeper {
         this.#lastError = undefined;
         if (this.#suspects.size) this.#repeat(due, former);
         await restAfter(start);
-        if (this.protocol !== "udp") await wait(CONNECTION_GAP_MS);
+        if (this.protocol !== "udp") await sleep(CONNECTION_GAP_MS);
       } catch (error) {
         this.#failed(describeError(error));
         this.#repeat(due, former);
-        await wait(RETRY_MS);
+        await sleep(RETRY_MS);
       }
     }
     this.#isSweeping = false;
@@ -115,16 +113,12 @@ class ProtocolSweeper {
       return false;
     };
     const start = performance.now();
-    this.#conntrack ??= new Conntrack();
-    const deleted = await this.#conntrack.deleteFlows(family, this.protocol, mustGo);
-    this.metrics.sweptFlows(family, (performance.now() - start) / 1000, deleted);
+    const deleted = await this.agent.dataplane.deleteFlows(family, this.protocol, mustGo);
+    this.agent.metrics.sweptFlows(family, (performance.now() - start) / 1000, deleted);
     if (deleted) log.debug("Deleted stale flows", { family, protocol: this.protocol, deleted });
   }
 
   #failed(error: string): void {
-    // Its socket may hold the rest of a dump.
-    this.#conntrack?.[Symbol.dispose]();
-    this.#conntrack = undefined;
     if (error === this.#lastError) return;
     this.#lastError = error;
     log.warn(

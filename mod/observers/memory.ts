@@ -1,4 +1,5 @@
 import { trimHeap } from "../kernel/libc.ts";
+import type { Observer } from "./observer.ts";
 
 /** Long enough for the saved state to be written, which makes garbage of its own. */
 const QUIET_MS = 3000;
@@ -11,12 +12,12 @@ const { gc } = globalThis as { gc?: (options: { type: "major"; flavor: "last-res
  * Gives back what a list, a load or a storm has left behind. V8 collects only under pressure, and
  * an idle agent would keep that garbage for days. Collecting stops the loop, so it waits for a lull.
  */
-export class MemoryRelease {
+export class MemoryRelease implements Observer {
   #timer?: ReturnType<typeof setTimeout>;
   #lastBusy = 0;
   #residentAfterLast = 0;
 
-  noteWork(): void {
+  committed(): void {
     this.#lastBusy = performance.now();
     this.#timer ??= setTimeout(() => this.#releaseIfQuiet(), QUIET_MS);
   }

@@ -1,24 +1,21 @@
-import type { Problem } from "../../rules/model/objects.ts";
 import type { Ruleset } from "../../rules/nft/ruleset.ts";
-import type { Commit } from "../dataplane/committer.ts";
 import { log } from "../log/log.ts";
+import type { Committed, Observed, Observer } from "./observer.ts";
 
 /** Tells of each problem once, for as long as it lasts. */
-export class ProblemLog {
+export class ProblemLog implements Observer {
   /** The messages, by Service. */
   readonly #known = new Map<string, ReadonlySet<string>>();
-  readonly #tell: (problem: Problem) => void;
-
   #nodeIsMissing = false;
   #remarks: readonly string[] = [];
 
-  constructor(tell: (problem: Problem) => void) {
-    this.#tell = tell;
-  }
+  constructor(private readonly agent: Observed) {}
 
-  after(commit: Commit, ruleset: Ruleset, expectsNode: boolean): void {
-    this.#checkNode(ruleset, expectsNode);
-    this.checkPrimaries(ruleset);
+  committed(commit: Committed): void {
+    const { ruleset } = commit;
+    this.#checkPrimaries(ruleset);
+    if (commit.scope === "adopted") return;
+    this.#checkNode(ruleset, commit.expectsNode);
     const services = commit.scope === "partial"
       ? commit.affected
       : new Set([...this.#known.keys(), ...ruleset.state.services.keys()]);
@@ -27,14 +24,15 @@ export class ProblemLog {
       for (const [message, problem] of problems) {
         if (this.#known.get(service)?.has(message)) continue;
         log.warn(message, { service, reason: problem.reason });
-        this.#tell(problem);
+        this.agent.metrics.problem(problem.reason);
+        this.agent.report(problem);
       }
       if (problems.size) this.#known.set(service, new Set(problems.keys()));
       else this.#known.delete(service);
     }
   }
 
-  checkPrimaries({ context: { strayPrimaries } }: Ruleset): void {
+  #checkPrimaries({ context: { strayPrimaries } }: Ruleset): void {
     if (!strayPrimaries.length && !this.#remarks.length) return;
     const told = this.#remarks;
     this.#remarks = strayPrimaries.map(({ remark }) => remark!);

@@ -1,52 +1,44 @@
-import type { AgentView, Inspectable } from "../inspect/view.ts";
+import type { AgentView } from "../inspect/view.ts";
 import { SystemdNotifier } from "../serve/systemd.ts";
+import type { Observed, Observer } from "./observer.ts";
 
-const TICK_MS = 1000;
-
-/** The agent's pulse, and what it tells systemd. */
-export class Supervision {
-  readonly #agent: Inspectable;
+/** Tells systemd how the agent is. */
+export class Supervision implements Observer {
   readonly #notifier = new SystemdNotifier();
-  readonly #timers: ReturnType<typeof setInterval>[] = [];
+  readonly #watchdog?: ReturnType<typeof setInterval>;
   #isReady = false;
 
-  constructor(agent: Inspectable) {
-    this.#agent = agent;
-  }
-
-  start(eachSecond: () => void): void {
-    this.#showStatus();
-    this.#timers.push(setInterval(() => {
-      eachSecond();
-      this.#showStatus();
-    }, TICK_MS));
+  constructor(private readonly agent: Observed) {
+    this.tick();
     const { watchdogIntervalMs } = this.#notifier;
-    if (!watchdogIntervalMs) return;
     // It takes its turn among the commits, so one that hangs silences it.
-    const feedWatchdog = (): unknown =>
-      this.#agent.betweenCommits(() => void this.#notifier.watchdog());
-    this.#timers.push(setInterval(feedWatchdog, watchdogIntervalMs));
+    const reassure = (): unknown => agent.betweenCommits(() => void this.#notifier.watchdog());
+    if (watchdogIntervalMs) this.#watchdog = setInterval(reassure, watchdogIntervalMs);
   }
 
-  ready(): void {
-    this.#isReady = true;
-    this.#showStatus();
-    this.#notifier.ready();
+  committed(): void {
+    if (!this.#isReady) this.#ready();
   }
 
-  async reload(action: () => Promise<void>): Promise<void> {
+  tick(): void {
+    this.#notifier.status(statusLine(this.agent.view()));
+  }
+
+  async reloading(done: Promise<void>): Promise<void> {
     if (this.#isReady) this.#notifier.reloading();
-    await action();
-    if (this.#isReady) this.#agent.betweenCommits(() => this.ready());
+    await done;
+    if (this.#isReady) this.agent.betweenCommits(() => this.#ready());
   }
 
-  stop(): Promise<void> {
-    for (const timer of this.#timers) clearInterval(timer);
+  close(): Promise<void> {
+    clearInterval(this.#watchdog);
     return this.#notifier.stopping();
   }
 
-  #showStatus(): void {
-    this.#notifier.status(statusLine(this.#agent.view()));
+  #ready(): void {
+    this.#isReady = true;
+    this.tick();
+    this.#notifier.ready();
   }
 }
 

@@ -1,9 +1,9 @@
 /** Finds dead endpoints with TCP connects, for the time when no cluster marks them unready. */
 import { joinHostPort } from "../../rules/model/address.ts";
 import { changedAddresses, NO_OVERRIDES, type Overrides } from "../../rules/select/overrides.ts";
+import { sleep } from "../async/sleep.ts";
 import { log } from "../log/log.ts";
 import { connect, type Destination } from "../serve/tcp.ts";
-import { pause } from "../sources/cluster/timing.ts";
 import { DEFAULT_PACE, type Pace, type Probed, ProbeSchedule } from "./probe_schedule.ts";
 
 const BUSY_TICK_MS = 50;
@@ -21,7 +21,7 @@ export interface ProbeOptions {
   readonly pace?: Pace;
 }
 
-export class Probes {
+export class Prober {
   #published = NO_OVERRIDES;
   readonly #pace: Pace;
   readonly #schedule: ProbeSchedule;
@@ -49,7 +49,7 @@ export class Probes {
       }
       const started = this.#startDue(signal);
       this.#publish();
-      await pause(started || this.#isOffline ? BUSY_TICK_MS : IDLE_TICK_MS, signal);
+      await sleep(started || this.#isOffline ? BUSY_TICK_MS : IDLE_TICK_MS, signal);
     }
     await Promise.all(this.#inFlight);
     this.#setOffline(false);

@@ -1,30 +1,34 @@
 import type { Ruleset } from "../../rules/nft/ruleset.ts";
 import type { Backend } from "../../rules/select/backends.ts";
-import type { Overrides } from "../../rules/select/overrides.ts";
+import { NO_OVERRIDES, type Overrides } from "../../rules/select/overrides.ts";
 import type { Inspectable } from "../inspect/view.ts";
+import type { NodeFacts, Overrider } from "./overrider.ts";
 
 /** Runs the probes while `--offline-probes` is on, and loads them no sooner. */
-export class OfflineProbes {
-  readonly #agent: Inspectable;
-  readonly #onChange: (overrides: Overrides) => void;
-  #running?: AbortController;
+export class OfflineProbes implements Overrider {
+  #running?: { readonly stop: AbortController; verdicts: Overrides };
 
-  constructor(agent: Inspectable, onChange: (overrides: Overrides) => void) {
-    this.#agent = agent;
-    this.#onChange = onChange;
+  constructor(private readonly agent: Inspectable, private readonly changed: () => void) {}
+
+  overrides({ settings }: NodeFacts): Overrides {
+    if (!settings.offlineProbes) {
+      this.#running?.stop.abort();
+      this.#running = undefined;
+    } else if (!this.#running) this.#run();
+    return this.#running?.verdicts ?? NO_OVERRIDES;
   }
 
-  async setEnabled(enabled: boolean): Promise<void> {
-    if (enabled === (this.#running !== undefined)) return;
-    this.#running?.abort();
-    const running = this.#running = enabled ? new AbortController() : undefined;
-    if (!running) return;
-    const { Probes } = await import("./prober.ts");
-    await new Probes({
-      endpoints: () => tcpEndpoints(this.#agent.view().ruleset),
-      isOffline: () => !this.#agent.view().source?.connected,
-      onChange: this.#onChange,
-    }).run(running.signal);
+  async #run(): Promise<void> {
+    const running = this.#running = { stop: new AbortController(), verdicts: NO_OVERRIDES };
+    const { Prober } = await import("./prober.ts");
+    await new Prober({
+      endpoints: () => tcpEndpoints(this.agent.view().ruleset),
+      isOffline: () => !this.agent.view().source?.connected,
+      onChange: (verdicts) => {
+        running.verdicts = verdicts;
+        this.changed();
+      },
+    }).run(running.stop.signal);
   }
 }
 

@@ -1,4 +1,5 @@
 /** The agent's Unix socket: a line of JSON in, one JSON document out, and the connection ends. */
+import { sleep } from "../async/sleep.ts";
 import { log } from "../log/log.ts";
 import { describeError } from "../log/operator_error.ts";
 
@@ -89,7 +90,7 @@ export class ControlSocket {
         if (serving.add(done).size >= this.limits.clients) await Promise.race(serving);
       } catch {
         // Out of descriptors, most likely.
-        if (!this.#closed) await new Promise((resolve) => setTimeout(resolve, 100));
+        if (!this.#closed) await sleep(100);
       }
     }
   }

@@ -5,6 +5,7 @@
  */
 import { LOOPBACK } from "../../rules/model/address.ts";
 import type { Family } from "../../rules/model/objects.ts";
+import { sleep } from "../async/sleep.ts";
 import type { ListenAddress } from "../config/settings.ts";
 import { log } from "../log/log.ts";
 import { describeError } from "../log/operator_error.ts";
@@ -86,7 +87,7 @@ export class LocalhostRelay {
           this.#relay(await listener.accept(), family);
         } catch {
           // Out of descriptors, most likely; the client waits in the backlog.
-          if (isOpen) await new Promise((resolve) => setTimeout(resolve, ACCEPT_RETRY_MS));
+          if (isOpen) await sleep(ACCEPT_RETRY_MS);
         }
       }
     })();

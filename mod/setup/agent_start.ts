@@ -9,7 +9,7 @@ import { log } from "../log/log.ts";
 import { OperatorError } from "../log/operator_error.ts";
 import { checkCounters, checkNewerSets, checkVersion, libraryVersion } from "./checks/versions.ts";
 import { describeFinding, type Finding, isError, isTrouble, reasonOf } from "./finding.ts";
-import { type Host, surveyHost } from "./host.ts";
+import { type Survey, surveyHost } from "./survey.ts";
 import { tuneConntrack } from "./prepare/conntrack.ts";
 import { prepareForwarding } from "./prepare/forwarding.ts";
 import { checkBridgeNetfilter, NETFILTER_MODULES, prepareModules } from "./prepare/modules.ts";
@@ -18,7 +18,7 @@ import { requireNetAdmin } from "./privileges.ts";
 
 export interface StartOptions {
   /** The agent's own context, which saves opening one and waiting for it to close. */
-  readonly nft?: Libnftables;
+  readonly nft?: Pick<Libnftables, "version">;
   readonly sysRoot?: string;
 }
 
@@ -46,18 +46,14 @@ export async function prepareForAgent(
   return { families };
 }
 
-/** After the kernel refused the base ruleset: which feature it lacks, and the mend. */
-export async function explainRefusal(settings: Settings): Promise<string | undefined> {
+/** A kernel may have a family, yet lack its nftables modules. `reason` says which, and the mend. */
+export async function tryFamilies(
+  settings: Settings,
+): Promise<{ usable: Family[]; reason?: string }> {
   const { checkNftables } = await import("./checks/kernel.ts");
   const { findings, usable } = await checkNftables(surveyHost(settings));
   const faults = findings.filter(usable.length ? isTrouble : isError);
-  return faults.map(describeFinding).join(". ") || undefined;
-}
-
-/** After such a refusal too: a kernel may have a family, yet lack its nftables modules. */
-export async function usableFamilies(settings: Settings): Promise<Family[]> {
-  const { checkNftables } = await import("./checks/kernel.ts");
-  return (await checkNftables(surveyHost(settings))).usable;
+  return { usable, reason: faults.map(describeFinding).join(". ") || undefined };
 }
 
 /** Never throws. */
@@ -70,17 +66,12 @@ export async function warnOfKubeProxyLeftovers(): Promise<void> {
   }
 }
 
-async function askLibraryVersion(open?: Libnftables): Promise<string> {
-  if (open) return libraryVersion(open);
-  const nft = Libnftables.open();
-  try {
-    return await libraryVersion(nft);
-  } finally {
-    nft.close();
-  }
+async function askLibraryVersion(open: StartOptions["nft"]): Promise<string> {
+  using own = open ? undefined : Libnftables.open();
+  return await libraryVersion(open ?? own!);
 }
 
-function prepareConntrack({ files, settings }: Host): Finding[] {
+function prepareConntrack({ files, settings }: Survey): Finding[] {
   const findings = tuneConntrack(files, settings.conntrack, "apply");
   if (!findings.some(isTrouble) || !absentModules(files, ["nf_conntrack"]).length) return findings;
   const message = "nf_conntrack is not loaded yet, so its limit and timeouts are not set";

@@ -6,7 +6,7 @@ import { checkKernel } from "./checks/kernel.ts";
 import * as network from "./checks/network.ts";
 import { checkLeftovers } from "./cleanup/leftovers.ts";
 import { failure, type Finding } from "./finding.ts";
-import { surveyHost } from "./host.ts";
+import { surveyHost } from "./survey.ts";
 import { tuneConntrack } from "./prepare/conntrack.ts";
 import { prepareForwarding } from "./prepare/forwarding.ts";
 import { checkBridgeNetfilter } from "./prepare/modules.ts";

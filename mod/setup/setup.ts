@@ -2,7 +2,7 @@
 import type { Settings } from "../config/settings.ts";
 import { checkKernel } from "./checks/kernel.ts";
 import { type Finding, isError } from "./finding.ts";
-import { surveyHost } from "./host.ts";
+import { surveyHost } from "./survey.ts";
 import { recordNameFromConfigDrive } from "./prepare/config_drive.ts";
 import { tuneConntrack } from "./prepare/conntrack.ts";
 import { prepareForwarding } from "./prepare/forwarding.ts";

@@ -7,6 +7,12 @@ export const SET_ASIDE_FILE = "state.set-aside";
 export const SIGHTINGS_FILE = "node-addresses";
 export const NEXT_SIGHTINGS_FILE = "node-addresses.next";
 
+/**
+ * In the runtime directory: the kernel's rules came from the cluster in this boot, and not from a
+ * firewall's copy of an earlier one. The saved state cannot always tell: its disk may be full.
+ */
+export const BOOT_MARK_FILE = "confirmed-in-boot";
+
 /** All that edgeproxy ever puts in its state directory. */
 export const STATE_FILE_NAMES: readonly string[] = [
   STATE_FILE,

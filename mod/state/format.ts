@@ -17,6 +17,12 @@ export interface Identity {
   readonly cluster?: string;
 }
 
+/** A rotation trusts the old authority, then both, then the new: one in common is enough. */
+export function sameCluster(one: string, other: string): boolean {
+  const words = new Set(one.split(" "));
+  return other.split(" ").some((word) => words.has(word));
+}
+
 /** Whose state it is, and when the source last confirmed it. */
 export interface Stamp extends Identity, Moment {}
 

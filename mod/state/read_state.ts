@@ -1,11 +1,10 @@
 /** Loads saved state, and judges whether this node may use it. Changes nothing. */
 import type { ClusterObject } from "../../rules/model/objects.ts";
 import type { SavedStateSettings } from "../config/settings.ts";
-import { log } from "../log/log.ts";
 import { describeError } from "../log/operator_error.ts";
 import { ageOf, currentMoment, isSameBoot } from "./clock.ts";
 import { STATE_FILE } from "./files.ts";
-import type { Identity } from "./format.ts";
+import { type Identity, sameCluster } from "./format.ts";
 import { replay, type Replayed, UnusableState } from "./replay.ts";
 
 export interface SavedState {
@@ -14,19 +13,6 @@ export interface SavedState {
   readonly savedAt: number;
   /** The source has not confirmed it since this boot. */
   readonly rebooted: boolean;
-}
-
-/** Logs why, where there is state that cannot be used. With no `cluster`, any will do. */
-export function readSavedState(
-  settings: SavedStateSettings,
-  identity: Identity,
-): SavedState | undefined {
-  try {
-    return loadState(settings, identity)?.state;
-  } catch (error) {
-    const path = `${settings.directory}/${STATE_FILE}`;
-    log.warn(`Cannot use the saved state in ${path}: ${whyUnusable(error)}`);
-  }
 }
 
 export function whyUnusable(error: unknown): string {
@@ -62,8 +48,7 @@ function checkOwner(saved: Identity, ours: Identity): void {
   if (saved.node !== ours.node) {
     throw new UnusableState(`is from another node, "${saved.node}", and this is "${ours.node}"`);
   }
-  const words = saved.cluster?.split(" ") ?? [];
-  if (ours.cluster !== undefined && !ours.cluster.split(" ").some((word) => words.includes(word))) {
+  if (ours.cluster !== undefined && !sameCluster(ours.cluster, saved.cluster ?? "")) {
     const both = `"${saved.cluster ?? ""}", and this is "${ours.cluster}"`;
     throw new UnusableState(`is from another cluster, ${both}`);
   }

@@ -4,7 +4,7 @@ import { compareText } from "../model/values.ts";
 import type { Ruleset } from "../nft/ruleset.ts";
 import { type Backend, backendName, type Policy, type Selection } from "../select/backends.ts";
 import { type Frontend, frontendsOf, type FrontendType } from "../select/frontends.ts";
-import type { Refusal } from "./words.ts";
+import type { NoAnswer } from "./words.ts";
 
 export interface EndpointUse extends Pick<Backend, "address" | "port" | "reason"> {
   readonly node?: string;
@@ -46,7 +46,7 @@ export function servicesNamed({ state }: Ruleset, name?: string): Service[] {
     .sort((a, b) => compareText(a.key, b.key));
 }
 
-export function noSuchService(name: string): Refusal {
+export function noSuchService(name: string): NoAnswer {
   return {
     error: `This node knows no Service ${name}`,
     mend: "See edgeproxy services. A headless or ExternalName Service is served by DNS alone, " +

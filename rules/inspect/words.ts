@@ -13,7 +13,7 @@ export const FRONTEND_NAMES: Readonly<Record<FrontendType, string>> = {
 };
 
 /** A question that the state cannot answer. */
-export interface Refusal {
+export interface NoAnswer {
   readonly error: string;
   readonly mend: string;
 }

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
-import { readAccess } from "../../mod/sources/cluster/read_access.ts";
-import { clusterIdentity, sameCluster } from "../../mod/sources/cluster/identity.ts";
+import { clusterIdentity } from "../../mod/sources/cluster/identity.ts";
 import { proxyFor } from "../../mod/sources/cluster/proxy_choice.ts";
+import { readAccess } from "../../mod/sources/cluster/read_access.ts";
+import { sameCluster } from "../../mod/state/format.ts";
 import { base64Of, makeAuthority, settingsOf, shell, writeKubeconfig } from "./harness.ts";
 
 const server = "https://192.0.2.1:6443";

@@ -1,23 +1,23 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { history, SEED, settings } from "../rules/histories.ts";
-import { startCommitter } from "./own_kernel.ts";
+import { history, overrideHistory, SEED, settings } from "../rules/histories.ts";
+import { startReconciler } from "./own_kernel.ts";
 
 const runs = (numRuns) => ({ seed: SEED, numRuns, endOnFailure: true });
 
 Deno.test("any history of changes, sent as diffs, leaves the kernel as one full load does", () =>
   fc.assert(
-    fc.asyncProperty(history, settings, async (batches, settings) => {
-      const rig = await startCommitter({ settings });
+    fc.asyncProperty(history, overrideHistory, settings, async (batches, overrides, settings) => {
+      const rig = await startReconciler({ settings });
       for (const [i, batch] of batches.entries()) {
-        await rig.commit(batch);
+        await rig.commit(batch, overrides[i]);
         // So that some unused chains come back before they are deleted, and some after.
-        if (i % 3 === 0) await rig.committer.writer.deleteRetired(Infinity);
+        if (i % 3 === 0) await rig.reconciler.applied.deleteRetired(Infinity);
       }
       assert.deepEqual(rig.refusals, []);
       await rig.assertEqualsFullLoad();
 
-      rig.committer.doubtKernel(false);
+      rig.reconciler.applied.invalidate(false);
       assert.equal((await rig.commit()).changed, false, "what is read back is what was written");
     }),
     runs(40),
@@ -31,8 +31,8 @@ Deno.test("a restart on any other state's rules ends as one full load does", () 
       history,
       settings,
       async (old, oldSettings, now, settings) => {
-        await (await startCommitter({ settings: oldSettings })).commit(old.flat());
-        const rig = await startCommitter({ settings, keep: true });
+        await (await startReconciler({ settings: oldSettings })).commit(old.flat());
+        const rig = await startReconciler({ settings, keep: true });
         await rig.commit(now.flat());
         assert.deepEqual(rig.refusals, []);
         await rig.assertEqualsFullLoad();

@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
-import { UnsuitableKernel } from "../../mod/dataplane/committer.ts";
-import { NftError } from "../../mod/kernel/nftables/libnftables.ts";
+import { UnsuitableKernel } from "../../mod/dataplane/reconciler.ts";
+import { Refusal } from "../../mod/kernel/nftables/libnftables.ts";
 import { kernelRules } from "../lab/mod.ts";
 import { service, slice } from "../rules/model.ts";
-import { nft, runNft, startCommitter } from "./own_kernel.ts";
+import { kernel, runNft, startReconciler } from "./own_kernel.ts";
 
 const CURSED = "10.244.6.66";
 
@@ -14,7 +14,7 @@ function failingOn(pattern) {
     const added = JSON.stringify(commands.filter(({ add }) => add));
     return pattern.test(added) ? [...commands, doomed] : commands;
   };
-  return { run: (all) => nft.run(spoil(all)), check: (all) => nft.check(spoil(all)) };
+  return { apply: (all) => kernel.apply(spoil(all)), check: (all) => kernel.check(spoil(all)) };
 }
 
 const services = (count, fields) =>
@@ -25,40 +25,43 @@ const services = (count, fields) =>
 
 Deno.test("Services that the kernel refuses in a first load are found and left out", async () => {
   const objects = [...services(450), slice("s7", [CURSED]), slice("s400", [CURSED])];
-  const rig = await startCommitter({ objects, transactions: failingOn(/10\.244\.6\.66/) });
+  const rig = await startReconciler({ objects, faults: failingOn(/10\.244\.6\.66/) });
   await rig.commit();
-  assert.deepEqual([...rig.committer.leftOut.keys()], ["default/s7", "default/s400"]);
-  const [problem] = rig.committer.ruleset.problemsOf("default/s7");
+  assert.deepEqual([...rig.reconciler.desired.leftOut.keys()], ["default/s7", "default/s400"]);
+  const [problem] = rig.reconciler.desired.ruleset.problemsOf("default/s7");
   assert.equal(problem.reason, "RejectedByKernel");
   assert.match(problem.message, /No such file/);
   await rig.assertEqualsFullLoad(["default/s7", "default/s400"]);
 });
 
 Deno.test("the rest of a refused change is committed, and the Service returns once mended", async () => {
-  const transactions = failingOn(/10\.244\.6\.66/);
-  const rig = await startCommitter({ objects: services(3), transactions });
+  const faults = failingOn(/10\.244\.6\.66/);
+  const rig = await startReconciler({ objects: services(3), faults });
   await rig.commit();
   await rig.commit([slice("s0", ["10.244.2.2"]), slice("s1", [CURSED])]);
   await rig.assertEqualsFullLoad(["default/s1"]);
 
   assert.equal((await rig.commit([slice("s2", ["10.244.2.3"])])).scope, "partial");
   await rig.commit([slice("s1", ["10.244.2.4"])]);
-  assert.deepEqual(rig.committer.ruleset.problemsOf("default/s1"), []);
+  assert.deepEqual(rig.reconciler.desired.ruleset.problemsOf("default/s1"), []);
   await rig.assertEqualsFullLoad();
 });
 
 Deno.test("a kernel that refuses the affinity rules serves those Services without", async () => {
   const objects = services(3, { affinitySeconds: 60 });
-  const rig = await startCommitter({ objects, transactions: failingOn(/@affinity/) });
+  const rig = await startReconciler({ objects, faults: failingOn(/@affinity/) });
   await rig.commit();
-  assert.equal(rig.committer.ruleset.problemsOf("default/s2")[0].reason, "AffinityUnavailable");
+  assert.equal(
+    rig.reconciler.desired.ruleset.problemsOf("default/s2")[0].reason,
+    "AffinityUnavailable",
+  );
   assert.equal((await kernelRules("own")).filter((line) => / address-0 /.test(line)).length, 3);
 });
 
 Deno.test("a kernel that refuses everything keeps the last good rules", async () => {
-  await (await startCommitter({ objects: services(3) })).commit();
+  await (await startReconciler({ objects: services(3) })).commit();
   const before = await kernelRules("own");
-  const rig = await startCommitter({ transactions: failingOn(/numgen/), keep: true });
+  const rig = await startReconciler({ faults: failingOn(/numgen/), keep: true });
   await assert.rejects(rig.commit(), UnsuitableKernel);
   assert.deepEqual(await kernelRules("own"), before);
 });
@@ -66,25 +69,28 @@ Deno.test("a kernel that refuses everything keeps the last good rules", async ()
 /** Fails with `message` while `left` is above zero, whatever is asked. */
 function failingAWhile(message) {
   const fault = { left: 0 };
-  for (const verb of ["run", "check"]) {
-    fault[verb] = (all) =>
-      fault.left-- > 0 ? Promise.reject(new NftError(message)) : nft[verb](all);
-  }
+  const refusal = () => fault.left-- > 0 && new Refusal(message);
+  fault.apply = async (all) => {
+    const error = refusal();
+    if (error) throw error;
+    await kernel.apply(all);
+  };
+  fault.check = async (all) => refusal() || await kernel.check(all);
   return fault;
 }
 
 for (const message of ["Cannot allocate memory", "No buffer space available"]) {
   Deno.test(`"${message}" costs no Service and no affinity, however long it lasts`, async () => {
-    const transactions = failingAWhile(`Could not process rule: ${message}`);
+    const faults = failingAWhile(`Could not process rule: ${message}`);
     const objects = services(3, { affinitySeconds: 60 });
-    const rig = await startCommitter({ objects, transactions });
+    const rig = await startReconciler({ objects, faults });
     await rig.commit();
     for (let failures = 1; failures < 16; failures++) {
-      transactions.left = failures;
+      faults.left = failures;
       let changes = [slice("s1", [`10.244.3.${failures}`])];
       while (!await rig.commit(changes).catch(() => false)) changes = [];
-      transactions.left = 0;
-      assert.equal(rig.committer.hasRefusals, false, `After ${failures} failures`);
+      faults.left = 0;
+      assert.equal(rig.reconciler.desired.hasRefusals, false, `After ${failures} failures`);
       await rig.assertEqualsFullLoad();
     }
   });
@@ -92,25 +98,25 @@ for (const message of ["Cannot allocate memory", "No buffer space available"]) {
 
 /** Fails every write, until and with the dry run that `checksLeft` counts down to. */
 function failingInTheSearch() {
-  const fail = () => Promise.reject(new NftError("Could not process rule: Cannot allocate memory"));
+  const shortage = new Refusal("Could not process rule: Cannot allocate memory");
   const fault = {
     checksLeft: 0,
-    run: (all) => fault.checksLeft > 0 ? fail() : nft.run(all),
-    check: (all) => --fault.checksLeft === 0 ? fail() : nft.check(all),
+    apply: (all) => fault.checksLeft > 0 ? Promise.reject(shortage) : kernel.apply(all),
+    check: (all) => --fault.checksLeft === 0 ? Promise.resolve(shortage) : kernel.check(all),
   };
   return fault;
 }
 
 for (const [what, checks] of [["affinity", 2], ["a Service", 3]]) {
   Deno.test(`a shortage that strikes the dry run of ${what} is not held against it`, async () => {
-    const transactions = failingInTheSearch();
+    const faults = failingInTheSearch();
     const objects = services(3, { affinitySeconds: 60 });
-    const rig = await startCommitter({ objects, transactions });
+    const rig = await startReconciler({ objects, faults });
     await rig.commit();
-    transactions.checksLeft = checks;
+    faults.checksLeft = checks;
     let changes = [slice("s1", ["10.244.3.1"])];
     while (!await rig.commit(changes).catch(() => false)) changes = [];
-    assert.ok(transactions.checksLeft <= 0);
+    assert.ok(faults.checksLeft <= 0);
     await rig.assertEqualsFullLoad();
   });
 }
@@ -118,15 +124,18 @@ for (const [what, checks] of [["affinity", 2], ["a Service", 3]]) {
 for (const [what, pattern] of [["A Service", /10\.244\.6\.66/], ["Affinity", /@affinity/]]) {
   Deno.test(`${what} comes back unchanged once the kernel takes it`, async () => {
     let isCursed = true;
-    const transactions = failingOn({ test: (text) => isCursed && pattern.test(text) });
+    const faults = failingOn({ test: (text) => isCursed && pattern.test(text) });
     const objects = [...services(3, { affinitySeconds: 60 }), slice("s1", [CURSED])];
-    const rig = await startCommitter({ objects, transactions });
+    const rig = await startReconciler({ objects, faults });
     await rig.commit();
-    assert.deepEqual([rig.committer.hasRefusals, await rig.committer.reconsider()], [true, false]);
+    assert.deepEqual([
+      rig.reconciler.desired.hasRefusals,
+      await rig.reconciler.desired.reconsider(rig.dataplane),
+    ], [true, false]);
     isCursed = false;
-    assert.equal(await rig.committer.reconsider(), true);
+    assert.equal(await rig.reconciler.desired.reconsider(rig.dataplane), true);
     await rig.commit();
-    assert.equal(rig.committer.hasRefusals, false);
+    assert.equal(rig.reconciler.desired.hasRefusals, false);
     await rig.assertEqualsFullLoad();
   });
 }
@@ -145,10 +154,10 @@ const STRANGE_TABLES = {
 };
 for (const [what, content] of Object.entries(STRANGE_TABLES)) {
   Deno.test(`a table of ours with ${what} is put right`, async () => {
-    const rig = await startCommitter({ objects: services(3) });
+    const rig = await startReconciler({ objects: services(3) });
     await runNft(`table ip edgeproxy {\n${content}\n}`);
     await rig.commit();
-    assert.equal(rig.committer.leftOut.size, 0);
+    assert.equal(rig.reconciler.desired.leftOut.size, 0);
     await rig.assertEqualsFullLoad();
   });
 }

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { Probes } from "../../mod/overrides/prober.ts";
+import { Prober } from "../../mod/overrides/prober.ts";
 import { DEFAULT_PACE } from "../../mod/overrides/probe_schedule.ts";
 import { joinHostPort } from "../../rules/model/address.ts";
 import { must, requireIsolation, sleep, until } from "../lab/mod.ts";
@@ -41,7 +41,7 @@ function probe(endpoints, { offline = true, pace = QUICK } = {}) {
     withdraws: (expected) => until(() => site.changes.at(-1), expected),
     [Symbol.asyncDispose]: () => (stop.abort(), done),
   };
-  const done = new Probes({
+  const done = new Prober({
     endpoints: () => site.endpoints,
     isOffline: () => site.offline,
     onChange: (overrides) => site.changes.push([...overrides].flatMap(whatIsDead).sort()),

@@ -1,10 +1,10 @@
 /** Taking the lab's node through a reboot. */
-import { readSavedState } from "../../mod/state/read_state.ts";
+import { loadState } from "../../mod/state/read_state.ts";
 import { address, FAMILIES, until } from "../lab/mod.ts";
 
 export function isSaved(lab, host) {
   const settings = { directory: lab.agent.stateDirectory, maxAgeMs: 0 };
-  const saved = () => JSON.stringify(readSavedState(settings, { node: "node-a" })?.objects);
+  const saved = () => JSON.stringify(loadState(settings, { node: "node-a" })?.objects);
   return until(() => FAMILIES.every((family) => saved().includes(`"${address(host, family)}"`)));
 }
 

@@ -1,4 +1,5 @@
-import { readSavedState } from "../../mod/state/read_state.ts";
+import { log } from "../../mod/log/log.ts";
+import { loadState, whyUnusable } from "../../mod/state/read_state.ts";
 import { StateFile } from "../../mod/state/state_file.ts";
 import { ClusterState } from "../../rules/model/cluster_state.ts";
 
@@ -24,7 +25,13 @@ export function disk(parent = Deno.makeTempDirSync()) {
     settings,
     file,
     size: () => Deno.statSync(file).size,
-    read: (identity = IDENTITY) => readSavedState(settings, identity),
+    read(identity = IDENTITY) {
+      try {
+        return loadState(settings, identity)?.state;
+      } catch (error) {
+        log.warn(whyUnusable(error));
+      }
+    },
     /** One run of an agent, which starts from what was saved. */
     start(identity = IDENTITY) {
       const store = new StateFile(settings, identity, () => state.objects());

@@ -26,7 +26,7 @@ async function proveWithout(missing, families, needed = families, counters = fal
     );
     return { ...proof, checks };
   } finally {
-    nft.close();
+    nft[Symbol.dispose]();
   }
 }
 

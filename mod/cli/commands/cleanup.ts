@@ -1,13 +1,11 @@
 import type { LoadedSettings } from "../../config/load.ts";
 import type { Settings } from "../../config/settings.ts";
-import { Libnftables } from "../../kernel/nftables/libnftables.ts";
 import { controlSocketPath } from "../../serve/control_socket.ts";
 import { removeKubeProxy } from "../../setup/cleanup/kube_proxy.ts";
 import { answers, type OwnFiles, removeOwn } from "../../setup/cleanup/own.ts";
 import { checkSuccessor } from "../../setup/cleanup/successor.ts";
 import { requireNetAdmin } from "../../setup/privileges.ts";
-import { BOOT_MARK_FILE } from "../../state/boot_mark.ts";
-import { STATE_FILE_NAMES } from "../../state/files.ts";
+import { BOOT_MARK_FILE, STATE_FILE_NAMES } from "../../state/files.ts";
 import { reportSteps } from "../findings.ts";
 
 const NOTHING = { check: "cleanup", status: "ok", message: "Nothing to remove" } as const;
@@ -22,15 +20,10 @@ export async function cleanup(
     const refusal = checkSuccessor(await answers(files.socket));
     if (refusal) return reportSteps([refusal], settings.log);
   }
-  const nft = Libnftables.open();
-  try {
-    const steps = options.kubeProxy
-      ? await removeKubeProxy(nft, options.dryRun)
-      : await removeOwn(nft, files, options.dryRun);
-    return reportSteps(steps.length ? steps : [NOTHING], settings.log);
-  } finally {
-    nft.close();
-  }
+  const steps = options.kubeProxy
+    ? await removeKubeProxy(options.dryRun)
+    : await removeOwn(files, options.dryRun);
+  return reportSteps(steps.length ? steps : [NOTHING], settings.log);
 }
 
 function ownFiles({ savedState, runtimeDirectory }: Settings): OwnFiles {

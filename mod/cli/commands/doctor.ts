@@ -2,8 +2,8 @@ import { FAMILIES } from "../../../rules/model/objects.ts";
 import { CLUSTER_IPS } from "../../../rules/nft/keys.ts";
 import type { LoadedSettings } from "../../config/load.ts";
 import type { Settings } from "../../config/settings.ts";
+import { LinuxDataplane } from "../../dataplane/linux.ts";
 import { hasCapability } from "../../kernel/capabilities.ts";
-import { readElements } from "../../kernel/nftables/dump.ts";
 import { examineNode } from "../../setup/examine.ts";
 import { failure, type Finding, isError, isTrouble } from "../../setup/finding.ts";
 import { openCluster } from "../../sources/cluster/cluster_source.ts";
@@ -72,7 +72,9 @@ async function programmedIps(): Promise<string[]> {
   try {
     const addresses: string[] = [];
     for (const family of FAMILIES) {
-      for (const { key } of await readElements(family, CLUSTER_IPS)) addresses.push(key);
+      for (const { key } of await new LinuxDataplane().readElements(family, CLUSTER_IPS)) {
+        addresses.push(key);
+      }
     }
     return addresses;
   } catch {

@@ -17,7 +17,7 @@ export async function run(loaded: LoadedSettings): Promise<void> {
   const config = watchConfig(loaded, (next) => agent.reconfigure(next.settings), stopping.signal);
   Deno.addSignalListener("SIGTERM", () => stopping.abort());
   Deno.addSignalListener("SIGINT", () => stopping.abort());
-  Deno.addSignalListener("SIGHUP", () => agent.supervision.reload(config.reloadNow));
+  Deno.addSignalListener("SIGHUP", () => agent.reloading(config.reloadNow()));
   await agent.run(stopping.signal);
   log.info("Stopped; the rules stay in place");
 }

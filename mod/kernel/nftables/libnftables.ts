@@ -43,7 +43,7 @@ const encoder = new TextEncoder();
 type Library = Deno.DynamicLibrary<typeof SYMBOLS>;
 
 /** The transaction was refused, and nothing of it applied. */
-export class NftError extends Error {
+export class Refusal extends Error {
   /** The host ran out of something, which says nothing against the transaction. */
   get isShortage(): boolean {
     return /allocate memory|out of memory|buffer space|temporarily unavailable|open files|interrupted/i
@@ -51,15 +51,7 @@ export class NftError extends Error {
   }
 }
 
-/** What the agent needs of libnftables. */
-export interface Transactions {
-  /** All of the commands, atomically, or none. */
-  run(commands: readonly object[]): Promise<void>;
-  /** As `run`, but the kernel then takes it all back. */
-  check(commands: readonly object[]): Promise<void>;
-}
-
-export class Libnftables implements Transactions {
+export class Libnftables implements Disposable {
   readonly #library: Library;
   readonly #context: Deno.PointerValue;
   readonly #socket: number | undefined;
@@ -106,10 +98,12 @@ export class Libnftables implements Transactions {
     return portIdOf(this.#socket);
   }
 
+  /** All of the commands, atomically, or none. */
   async run(commands: readonly object[]): Promise<void> {
     await this.#call(commands, false);
   }
 
+  /** As `run`, but the kernel then takes it all back. */
   async check(commands: readonly object[]): Promise<void> {
     await this.#call(commands, true);
   }
@@ -122,7 +116,7 @@ export class Libnftables implements Transactions {
   }
 
   /** Call only once every transaction has settled. */
-  close(): void {
+  [Symbol.dispose](): void {
     this.#library.symbols.nft_ctx_free(this.#context);
     this.#library.close();
   }
@@ -141,7 +135,7 @@ export class Libnftables implements Transactions {
       const output = readText(symbols.nft_ctx_get_output_buffer(this.#context));
       const errors = readText(symbols.nft_ctx_get_error_buffer(this.#context));
       if (input.length > LARGE_INPUT_BYTES) trimHeap();
-      if (status !== 0) throw new NftError(firstError(errors));
+      if (status !== 0) throw new Refusal(firstError(errors));
       return output;
     });
   }

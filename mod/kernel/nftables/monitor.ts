@@ -1,4 +1,5 @@
 import { TABLE } from "../../../rules/nft/names.ts";
+import { sleep } from "../../async/sleep.ts";
 import { attributes, type Message, text } from "../netlink/message.ts";
 import { FAMILY_NUMBERS, NETLINK_NETFILTER, NetlinkSocket } from "../netlink/socket.ts";
 import { TABLE_NAME } from "./dump.ts";
@@ -12,33 +13,29 @@ const QUEUE_BYTES = 32 << 20;
 const PAUSE_MS = 50;
 const OUR_FAMILIES = Object.values(FAMILY_NUMBERS);
 
-export interface Disturbance {
+export interface ForeignChange {
   /** False where notifications were lost, and may all have been about other tables. */
   readonly certain: boolean;
   readonly rulesAdded: boolean;
 }
 
-/** Hears of changes to edgeproxy's tables that the socket `ownPortId` did not make. */
-export class NftMonitor {
-  readonly #socket = new NetlinkSocket(NETLINK_NETFILTER, NFTABLES_GROUP);
-
-  constructor(ownPortId: number) {
-    this.#socket.ignoreSender(ownPortId);
-    this.#socket.growQueue(QUEUE_BYTES);
-  }
-
-  async watch(disturbed: (how: Disturbance) => void, signal: AbortSignal): Promise<void> {
-    using socket = this.#socket;
-    for await (const _ of socket.wakeUps(signal)) {
-      let [certain, rulesAdded] = [false, false];
-      const complete = socket.drain((message) => {
-        if (!isAboutOurTable(message)) return;
-        certain = true;
-        rulesAdded ||= message.type === NEW_RULE;
-      });
-      if (certain || !complete) disturbed({ certain, rulesAdded });
-      await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
-    }
+/** Changes to edgeproxy's tables that the socket `ownPortId` did not make. */
+export async function* foreignChanges(
+  ownPortId: number,
+  signal: AbortSignal,
+): AsyncGenerator<ForeignChange> {
+  using socket = new NetlinkSocket(NETLINK_NETFILTER, NFTABLES_GROUP);
+  socket.ignoreSender(ownPortId);
+  socket.growQueue(QUEUE_BYTES);
+  for await (const _ of socket.wakeUps(signal)) {
+    let [certain, rulesAdded] = [false, false];
+    const complete = socket.drain((message) => {
+      if (!isAboutOurTable(message)) return;
+      certain = true;
+      rulesAdded ||= message.type === NEW_RULE;
+    });
+    if (certain || !complete) yield { certain, rulesAdded };
+    await sleep(PAUSE_MS);
   }
 }
 

@@ -6,14 +6,14 @@ import { listTables } from "../../kernel/nftables/dump.ts";
 import { readForeignTable } from "../../kernel/nftables/foreign_tables.ts";
 import { hasPodRange } from "../families.ts";
 import type { Finding } from "../finding.ts";
-import type { Host } from "../host.ts";
+import type { Survey } from "../survey.ts";
 import { droppingForwardChains } from "./forward_fate.ts";
 
 const INET = 1;
 const check = "firewall";
 
 /** An accept in one table does not undo a drop in another, so edgeproxy cannot mend this itself. */
-export function checkFirewall({ settings, families: all, files }: Host): Finding[] {
+export function checkFirewall({ settings, families: all, files }: Survey): Finding[] {
   const families = settings.clusterCidrs.length
     ? all.filter((family) => hasPodRange(settings, family))
     : all;

@@ -3,14 +3,14 @@ import { kernelRelease } from "../../kernel/modules.ts";
 import { Libnftables } from "../../kernel/nftables/libnftables.ts";
 import { hasPodRange } from "../families.ts";
 import { failure, type Finding, isError } from "../finding.ts";
-import type { Host } from "../host.ts";
+import type { Survey } from "../survey.ts";
 import { neededModules, prepareModules } from "../prepare/modules.ts";
 import type { Mode } from "../prepare/tunables.ts";
 import { requireNetAdmin } from "../privileges.ts";
 import { type Proof, proveFeatures } from "./proofs.ts";
 import { checkCounters, checkNewerSets, checkVersion, libraryVersion } from "./versions.ts";
 
-export async function checkKernel(host: Host, mode: Mode): Promise<Finding[]> {
+export async function checkKernel(host: Survey, mode: Mode): Promise<Finding[]> {
   const { files, settings } = host;
   const kernel = checkVersion("kernel", kernelRelease(files), settings.skipVersionCheck);
   if (isError(kernel)) return [kernel];
@@ -23,11 +23,10 @@ export async function checkKernel(host: Host, mode: Mode): Promise<Finding[]> {
   return [kernel, ...modules, ...(await checkNftables(host)).findings];
 }
 
-export async function checkNftables({ settings, families }: Host): Promise<Proof> {
-  let nft: Libnftables | undefined;
+export async function checkNftables({ settings, families }: Survey): Promise<Proof> {
   try {
     requireNetAdmin();
-    nft = Libnftables.open();
+    using nft = Libnftables.open();
     const number = await libraryVersion(nft);
     const version = checkVersion("libnftables", number, settings.skipVersionCheck);
     if (isError(version)) return { findings: [version], usable: [] };
@@ -45,7 +44,5 @@ export async function checkNftables({ settings, families }: Host): Promise<Proof
     return { ...proof, findings };
   } catch (error) {
     return { findings: [failure("libnftables", error, "Check that `nft` works here")], usable: [] };
-  } finally {
-    nft?.close();
   }
 }

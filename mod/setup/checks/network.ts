@@ -3,13 +3,13 @@ import { familyOf } from "../../../rules/model/address.ts";
 import { hasRouteTo } from "../../kernel/links.ts";
 import { interfaceSysctl, sysctlPath } from "../../kernel/sysctl.ts";
 import type { Finding } from "../finding.ts";
-import type { Host } from "../host.ts";
+import type { Survey } from "../survey.ts";
 import { podBridges } from "../pod_bridges.ts";
 
 const STRICT = 1;
 const NEARLY_FULL = 0.8;
 
-export function checkReversePath({ files, links }: Host): Finding {
+export function checkReversePath({ files, links }: Survey): Finding {
   const check = "rp-filter";
   const nameOf = (link: string): string => interfaceSysctl("ipv4", link, "rp_filter");
   const valueOf = (link: string): number => files.readNumber(sysctlPath(nameOf(link))) ?? 0;
@@ -30,7 +30,7 @@ export function checkReversePath({ files, links }: Host): Finding {
   };
 }
 
-export function checkHairpin({ settings, links }: Host): Finding[] {
+export function checkHairpin({ settings, links }: Survey): Finding[] {
   const check = "hairpin";
   return podBridges(settings, links).map((bridge): Finding => {
     // A promiscuous bridge hands the packet to the router, which may send it back by any port.
@@ -51,7 +51,7 @@ export function checkHairpin({ settings, links }: Host): Finding[] {
   });
 }
 
-export function checkConntrackRoom({ files }: Host): Finding[] {
+export function checkConntrackRoom({ files }: Survey): Finding[] {
   const check = "conntrack-table";
   const [count, limit] = ["count", "max"]
     .map((name) => files.readNumber(sysctlPath(`net.netfilter.nf_conntrack_${name}`)));
@@ -68,7 +68,7 @@ export function checkConntrackRoom({ files }: Host): Finding[] {
 }
 
 /** The kernel routes a local program's packet before any rule can translate it. */
-export function checkServiceRoutes({ families }: Host, clusterIps: readonly string[]): Finding[] {
+export function checkServiceRoutes({ families }: Survey, clusterIps: readonly string[]): Finding[] {
   const check = "service-route";
   return [...Map.groupBy(clusterIps, familyOf)]
     .filter(([family]) => families.includes(family))

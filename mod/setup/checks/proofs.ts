@@ -1,11 +1,11 @@
 /** Proves the kernel's features by check-loading rules, which the kernel tries and then undoes. */
 import type { Family } from "../../../rules/model/objects.ts";
-import type { Transactions } from "../../kernel/nftables/libnftables.ts";
+import type { Libnftables } from "../../kernel/nftables/libnftables.ts";
 import { FAMILY_NAMES } from "../families.ts";
 import { type Finding, isError, reasonOf } from "../finding.ts";
 import { type Feature, featuresOf } from "./features.ts";
 
-type RuleChecker = Pick<Transactions, "check">;
+type RuleChecker = Pick<Libnftables, "check">;
 
 export interface Proof {
   readonly findings: Finding[];

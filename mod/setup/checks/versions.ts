@@ -59,10 +59,11 @@ export function checkNewerSets(
 }
 
 /** The library gives its version only in a listing, so this also proves JSON and nf_tables. */
-export async function libraryVersion(nft: Libnftables): Promise<string> {
+export async function libraryVersion(nft: Pick<Libnftables, "version">): Promise<string> {
   try {
     return await nft.version();
   } catch (cause) {
+    if (cause instanceof OperatorError) throw cause;
     throw new OperatorError(`nftables does not answer (${reasonOf(cause)})`, {
       mend: "It needs the module nf_tables (CONFIG_NF_TABLES), and libnftables built with JSON",
       cause,

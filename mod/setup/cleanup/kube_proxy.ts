@@ -3,7 +3,7 @@ import { FAMILIES, type Family } from "../../../rules/model/objects.ts";
 import { legacyTableNames, readLegacyTable } from "../../kernel/legacy_iptables.ts";
 import { FAMILY_NUMBERS } from "../../kernel/netlink/socket.ts";
 import { readForeignTable } from "../../kernel/nftables/foreign_tables.ts";
-import type { Transactions } from "../../kernel/nftables/libnftables.ts";
+import { Libnftables } from "../../kernel/nftables/libnftables.ts";
 import { runProgram } from "../../kernel/programs.ts";
 import { KernelFiles } from "../../kernel/sysctl.ts";
 import { OperatorError } from "../../log/operator_error.ts";
@@ -13,7 +13,8 @@ import { hasIpvsInterface, hasTable } from "./leftovers.ts";
 import { planRemoval, type RemovalPlan } from "./plan.ts";
 import { removal, removeTables } from "./tables.ts";
 
-export async function removeKubeProxy(nft: Transactions, dryRun = false): Promise<Finding[]> {
+export async function removeKubeProxy(dryRun = false): Promise<Finding[]> {
+  using nft = Libnftables.open();
   const findings = await removeTables(nft, NFTABLES_TABLE, dryRun);
   for (const family of FAMILIES) {
     const legacyTables = legacyTableNames(new KernelFiles(), family);
@@ -61,7 +62,7 @@ async function attempt(
 }
 
 async function removeFromNft(
-  nft: Transactions,
+  nft: Libnftables,
   family: Family,
   table: string,
   dryRun: boolean,

@@ -1,6 +1,6 @@
 /** `edgeproxy cleanup`. Modules and sysctls stay, since the pod network relies on them too. */
 import { SCRATCH_TABLE, TABLE } from "../../../rules/nft/names.ts";
-import type { Transactions } from "../../kernel/nftables/libnftables.ts";
+import { Libnftables } from "../../kernel/nftables/libnftables.ts";
 import { OperatorError } from "../../log/operator_error.ts";
 import { type Finding, reasonOf } from "../finding.ts";
 import { removal, removeTables } from "./tables.ts";
@@ -13,7 +13,6 @@ export interface OwnFiles {
 }
 
 export async function removeOwn(
-  nft: Transactions,
   files: OwnFiles,
   dryRun = false,
 ): Promise<Finding[]> {
@@ -22,6 +21,7 @@ export async function removeOwn(
       mend: "Stop it first. To remove kube-proxy's rules instead, add --kube-proxy",
     });
   }
+  using nft = Libnftables.open();
   return [
     ...await removeTables(nft, TABLE, dryRun),
     ...await removeTables(nft, SCRATCH_TABLE, dryRun),

@@ -1,11 +1,11 @@
 import { FAMILIES } from "../../../rules/model/objects.ts";
-import type { Transactions } from "../../kernel/nftables/libnftables.ts";
+import type { Libnftables } from "../../kernel/nftables/libnftables.ts";
 import { failure, type Finding } from "../finding.ts";
 import { hasTable } from "./leftovers.ts";
 
 /** Both families' tables of this name, in one transaction. */
 export async function removeTables(
-  nft: Transactions,
+  nft: Libnftables,
   name: string,
   dryRun = false,
 ): Promise<Finding[]> {

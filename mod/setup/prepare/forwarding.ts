@@ -3,13 +3,13 @@ import { absentModules } from "../../kernel/modules.ts";
 import { interfaceSysctl, sysctlPath } from "../../kernel/sysctl.ts";
 import { hasPodRange } from "../families.ts";
 import type { Finding } from "../finding.ts";
-import type { Host } from "../host.ts";
+import type { Survey } from "../survey.ts";
 import { podBridges } from "../pod_bridges.ts";
 import { type Mode, type Tunable, tune } from "./tunables.ts";
 
 const RTF_ADDRCONF = 0x40000;
 
-export function prepareForwarding(host: Host, mode: Mode): Finding[] {
+export function prepareForwarding(host: Survey, mode: Mode): Finding[] {
   const { settings, families, files } = host;
   const ipv6 = families.includes("ip6") && hasPodRange(settings, "ip6");
   const ipv4 = forwarding("net.ipv4.ip_forward", "IPv4");
@@ -28,7 +28,7 @@ function forwarding(name: string, family: string): Tunable {
 }
 
 /** Turning forwarding on drops the routes that routers advertised, unless accept_ra is 2 first. */
-function prepareIpv6(host: Host, mode: Mode): Finding[] {
+function prepareIpv6(host: Survey, mode: Mode): Finding[] {
   const tunable = forwarding("net.ipv6.conf.all.forwarding", "IPv6");
   if (mode === "inspect" || host.files.readNumber(sysctlPath(tunable.name))) {
     return [tune(host.files, tunable, mode)];
@@ -47,7 +47,7 @@ function prepareIpv6(host: Host, mode: Mode): Finding[] {
  * At boot no route has been learnt yet, so whatever could be an uplink counts. Pods' interfaces do
  * not: a pod must not become the node's router.
  */
-function uplinksThatHeedRouters({ settings, files, links }: Host): string[] {
+function uplinksThatHeedRouters({ settings, files, links }: Survey): string[] {
   const learnt = (files.read("/proc/net/ipv6_route") ?? "").split("\n")
     .map((line) => line.split(/\s+/))
     .filter((fields) => fields[1] === "00" && Number.parseInt(fields[8], 16) & RTF_ADDRCONF)
@@ -70,7 +70,7 @@ function uplinksThatHeedRouters({ settings, files, links }: Host): string[] {
     .filter((name) => setting(name, "accept_ra") === 1 && setting(name, "forwarding") === 0);
 }
 
-function bridgeTunables({ settings, families, bridgedBy, files }: Host, mode: Mode): Tunable[] {
+function bridgeTunables({ settings, families, bridgedBy, files }: Survey, mode: Mode): Tunable[] {
   // A missing br_netfilter is a finding of its own, though in a dry run it is yet to be loaded.
   if (!bridgedBy || (mode !== "plan" && absentModules(files, ["br_netfilter"]).length)) return [];
   const harm = `pods on one bridge cannot reach each other through a Service (${bridgedBy})`;

@@ -1,7 +1,7 @@
 import { absentModules, kernelTakesModules, loadModules } from "../../kernel/modules.ts";
 import type { KernelFiles } from "../../kernel/sysctl.ts";
 import type { Finding } from "../finding.ts";
-import type { Host } from "../host.ts";
+import type { Survey } from "../survey.ts";
 import type { Mode } from "./tunables.ts";
 
 /** The kernel itself asks for the module of each expression that a rule uses. */
@@ -13,7 +13,7 @@ export const NETFILTER_MODULES: readonly string[] = [
   "nft_chain_nat",
 ];
 
-export function neededModules({ bridgedBy }: Host): readonly string[] {
+export function neededModules({ bridgedBy }: Survey): readonly string[] {
   return bridgedBy ? [...NETFILTER_MODULES, "br_netfilter"] : NETFILTER_MODULES;
 }
 
@@ -43,7 +43,7 @@ export async function prepareModules(
 }
 
 /** No rule can prove br_netfilter, but its settings exist only with it. */
-export function checkBridgeNetfilter({ files, bridgedBy }: Host): Finding[] {
+export function checkBridgeNetfilter({ files, bridgedBy }: Survey): Finding[] {
   if (!bridgedBy || !absentModules(files, ["br_netfilter"]).length) return [];
   return [{
     check: "bridge-netfilter",

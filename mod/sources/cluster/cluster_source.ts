@@ -1,8 +1,10 @@
 /** The cluster as a source: one connection at a time, replaced for ever as each one fails. */
 import type { ClusterObject, Problem } from "../../../rules/model/objects.ts";
+import { sleep } from "../../async/sleep.ts";
 import type { ClusterSettings } from "../../config/settings.ts";
 import { log } from "../../log/log.ts";
 import { describeError } from "../../log/operator_error.ts";
+import { sameCluster } from "../../state/format.ts";
 import type { Sink, Source, SourceStatus } from "../source.ts";
 import type { Access } from "./access.ts";
 import type { Connection } from "./connection.ts";
@@ -10,13 +12,13 @@ import { Credentials } from "./credentials.ts";
 import { Dialer } from "./dialer.ts";
 import { EventPoster } from "./events.ts";
 import { LinkError, SilenceError } from "./failure.ts";
-import { identityOf, sameCluster } from "./identity.ts";
+import { identityOf } from "./identity.ts";
 import { LinkLog } from "./link_log.ts";
 import { listAll } from "./list.ts";
 import { readAccess } from "./read_access.ts";
 import { Reflector } from "./reflector.ts";
 import { isAbsent, type Resource, resourcesOf } from "./resources.ts";
-import { backoffMs, pause, TIMING, type Timing } from "./timing.ts";
+import { backoffMs, TIMING, type Timing } from "./timing.ts";
 
 /** How many times a command that lists once calls a server that stays silent. */
 const ONE_LIST_ROUNDS = 3;
@@ -84,7 +86,7 @@ class ClusterSource implements Source {
       if (Number.isInteger(rounds)) {
         // An attempt that timed out has been a wait already.
         const spentMs = lasted ? 0 : performance.now() - began;
-        await pause(backoffMs(rounds, firstRetryMs, longestRetryMs) - spentMs, signal);
+        await sleep(backoffMs(rounds, firstRetryMs, longestRetryMs) - spentMs, signal);
       }
       this.#rereadAccess();
     }
@@ -193,7 +195,7 @@ class ClusterSource implements Source {
     const nodes = this.#resources.find(({ kind }) => kind === "Node")!;
     const listing = await Promise.race([
       listAll(connection, nodes, {}).catch(() => undefined),
-      pause(this.#timing.extrasMs + connection.liveness.slackMs, connection.signal),
+      sleep(this.#timing.extrasMs + connection.liveness.slackMs, connection.signal),
     ]);
     if (!listing || !(Number(listing.version) < ours)) return;
     log.info("Listing everything again: the cluster has gone back to an older state");

@@ -1,11 +1,12 @@
 /** Opens connections. At first a slow server looks like a dead one, so it hedges between the two. */
 import { parseAddress } from "../../../rules/model/address.ts";
+import { sleep } from "../../async/sleep.ts";
 import type { Access } from "./access.ts";
 import { Connection } from "./connection.ts";
 import type { Credentials } from "./credentials.ts";
 import { silence, SilenceError } from "./failure.ts";
 import { hostOf, portOf, proxyFor } from "./proxy_choice.ts";
-import { pause, type Timing } from "./timing.ts";
+import type { Timing } from "./timing.ts";
 
 const SLOWEST_GREETING_MS = 60_000;
 /** How much later than the quickest of a name's addresses another may answer. */
@@ -42,7 +43,7 @@ export class Dialer {
     if (signal.aborted) stop();
     const first = await Promise.race([
       ...attempts.map(({ ended }) => ended),
-      pause(this.#timing.connectMs, waiting.signal).then(() => undefined),
+      sleep(this.#timing.connectMs, waiting.signal).then(() => undefined),
     ]);
     stop();
     signal.removeEventListener("abort", stop);
@@ -103,7 +104,7 @@ export async function chooseAddress(connection: Connection, { proxyUrl }: Access
       return address;
     });
     const quickest = await Promise.any(calls);
-    const allAnswered = await Promise.race([Promise.allSettled(calls), pause(SPREAD_MS, signal)]);
+    const allAnswered = await Promise.race([Promise.allSettled(calls), sleep(SPREAD_MS, signal)]);
     if (!allAnswered) connection.address = quickest;
   } catch {
     // The request meets the same fault, and names it.

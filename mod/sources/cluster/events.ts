@@ -1,10 +1,11 @@
 /** Posts problems as Events on their Services: slowly, and only while there is a connection. */
 import type { Problem } from "../../../rules/model/objects.ts";
+import { sleep } from "../../async/sleep.ts";
 import { log } from "../../log/log.ts";
 import { describeError } from "../../log/operator_error.ts";
 import type { Connection } from "./connection.ts";
 import { StatusError } from "./failure.ts";
-import { pause, type Timing } from "./timing.ts";
+import type { Timing } from "./timing.ts";
 
 export const MAX_WAITING_EVENTS = 256;
 export const EVENT_BURST = 25;
@@ -56,7 +57,7 @@ export class EventPoster {
     while (this.#waiting.size && this.#connection?.signal.aborted === false) {
       const connection = this.#connection;
       const aheadMs = this.#spentUntil - performance.now();
-      await pause(aheadMs - (EVENT_BURST - 1) * eventMs, connection.signal);
+      await sleep(aheadMs - (EVENT_BURST - 1) * eventMs, connection.signal);
       if (connection.signal.aborted) continue;
       this.#spentUntil = Math.max(this.#spentUntil, performance.now()) + eventMs;
       await this.#postOldest(connection);
@@ -75,7 +76,7 @@ export class EventPoster {
     } catch (error) {
       const refusal = error instanceof StatusError ? error : undefined;
       if (!refusal || refusal.code >= 429) {
-        return pause(this.#timing.eventMs + (refusal?.retryAfterMs ?? 0), connection.signal);
+        return sleep(this.#timing.eventMs + (refusal?.retryAfterMs ?? 0), connection.signal);
       }
       // 409: an earlier attempt arrived after all. 404: the namespace is gone.
       if (refusal.code !== 409 && refusal.code !== 404 && !this.#warned) {

@@ -8,7 +8,7 @@ import { readAccess } from "./read_access.ts";
 /**
  * Words such as `ca:1f3a…`, one for the key of each trusted authority, or else `server:URL`.
  * Undefined while the authority cannot be read, which says nothing of whose it is.
- * Compare two with `sameCluster`. Throws an OperatorError of status 2 for a bad kubeconfig.
+ * Throws an OperatorError of status 2 for a bad kubeconfig.
  */
 export function clusterIdentity(settings: ClusterSettings): string | undefined {
   return identityOf(readAccess(settings));
@@ -19,12 +19,6 @@ export function identityOf({ authority, servers }: Access): string | undefined {
     ? authorityKeys(authority).map((key) => `ca:${fingerprint(key)}`)
     : servers.map((server) => `server:${server}`);
   return [...new Set(words)].sort().join(" ") || undefined;
-}
-
-/** A rotation trusts the old authority, then both, then the new: one in common is enough. */
-export function sameCluster(one: string, other: string): boolean {
-  const words = new Set(one.split(" "));
-  return other.split(" ").some((word) => words.has(word));
 }
 
 function authorityKeys(authority: Material): Uint8Array[] {

@@ -1,4 +1,5 @@
 /** Keeps the sink in step with one collection: a list, then watches, over any number of connections. */
+import { sleep } from "../../async/sleep.ts";
 import { log } from "../../log/log.ts";
 import { describeError, OperatorError } from "../../log/operator_error.ts";
 import type { Sink } from "../source.ts";
@@ -6,7 +7,7 @@ import type { Connection } from "./connection.ts";
 import { BodyError, LinkError, SilenceError, StatusError, unanswered } from "./failure.ts";
 import { listAll } from "./list.ts";
 import { isAbsent, type Resource } from "./resources.ts";
-import { backoffMs, pause, type Timing } from "./timing.ts";
+import { backoffMs, type Timing } from "./timing.ts";
 import { watchOnce } from "./watch.ts";
 
 const PAGE_SIZE = 500;
@@ -90,7 +91,7 @@ export class Reflector {
       } catch (error) {
         const endsAll = this.resource.essential ? LinkError : SilenceError;
         if (error instanceof endsAll || connection.signal.aborted) throw error;
-        await pause(this.#recover(error, connection), connection.signal);
+        await sleep(this.#recover(error, connection), connection.signal);
       }
     }
   }
@@ -170,7 +171,7 @@ export class Reflector {
       this.lastContact = Date.now();
     } else {
       // A server that is stopping ends each watch at once, and must not be called in a tight loop.
-      await pause(this.#backoffMs(this.#count(200), timing.longestRetryMs), connection.signal);
+      await sleep(this.#backoffMs(this.#count(200), timing.longestRetryMs), connection.signal);
     }
   }
 

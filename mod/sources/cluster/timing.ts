@@ -36,20 +36,6 @@ export function backoffMs(failures: number, firstMs: number, longestMs: number):
   return Math.min(longestMs, firstMs * 2 ** (failures - 1)) * (1 + Math.random()) / 2;
 }
 
-/** Ends early, without an error, when `signal` aborts. */
-export function pause(ms: number, signal: AbortSignal): Promise<void> {
-  if (signal.aborted || ms <= 0) return Promise.resolve();
-  return new Promise((resolve) => {
-    const timer = setTimeout(end, ms);
-    signal.addEventListener("abort", end);
-    function end(): void {
-      clearTimeout(timer);
-      signal.removeEventListener("abort", end);
-      resolve();
-    }
-  });
-}
-
 /** A timer this late shows that we were busy ourselves, and may have bytes yet to read. */
 const LATE_MS = 250;
 const DELAYS_KEPT = 4;

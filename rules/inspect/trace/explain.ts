@@ -2,7 +2,7 @@
 import { familyOf, isLoopback } from "../../model/address.ts";
 import type { Ruleset } from "../../nft/ruleset.ts";
 import { frontendId } from "../../select/frontends.ts";
-import type { Refusal } from "../words.ts";
+import type { NoAnswer } from "../words.ts";
 import { type Client, identifyClient } from "./client.ts";
 import { throughFrontend, throughRelay } from "./frontend.ts";
 import { aim, type TraceQuestion } from "./target.ts";
@@ -13,7 +13,7 @@ export function explain(
   ruleset: Ruleset,
   question: TraceQuestion,
   machine: Machine = {},
-): Trace | Refusal {
+): Trace | NoAnswer {
   const aimed = aim(ruleset, question);
   if ("error" in aimed) return aimed;
   const { connection } = aimed;

@@ -5,7 +5,7 @@ import { distinct } from "../../model/values.ts";
 import type { Ruleset } from "../../nft/ruleset.ts";
 import type { Frontend } from "../../select/frontends.ts";
 import { noSuchService, servicesNamed, wantedFrontends } from "../service_reports.ts";
-import { FAMILY_NAMES, FRONTEND_NAMES, listed, type Refusal, spell } from "../words.ts";
+import { FAMILY_NAMES, FRONTEND_NAMES, listed, type NoAnswer, spell } from "../words.ts";
 import type { Connection, Step } from "./types.ts";
 
 export type TraceTarget =
@@ -27,7 +27,7 @@ export interface Aim {
 
 const FORMS = "Give namespace/name[:port], 10.96.0.10:53 or [fd00:96::a]:53";
 
-export function parseTarget(text: string, from = "node"): TraceTarget | Refusal {
+export function parseTarget(text: string, from = "node"): TraceTarget | NoAnswer {
   if (parseAddress(text)) return { error: `The target ${text} has no port`, mend: FORMS };
   const [, host, portText] = /^(\[[^\]]*\]|[^:\s]+)(?::([^:\s]+))?$/.exec(text) ?? [];
   const port = /^\d+$/.test(portText ?? "") ? Number(portText) : portText;
@@ -47,7 +47,7 @@ export function parseTarget(text: string, from = "node"): TraceTarget | Refusal 
   };
 }
 
-export function aim(ruleset: Ruleset, question: TraceQuestion): Aim | Refusal {
+export function aim(ruleset: Ruleset, question: TraceQuestion): Aim | NoAnswer {
   const { from, protocol = "tcp" } = question;
   const target = parseTarget(question.target, from);
   if ("error" in target) return target;
@@ -68,7 +68,7 @@ function aimAtService(
   service: Service,
   given: number | string | undefined,
   { from, protocol: asked }: TraceQuestion,
-): Aim | Refusal {
+): Aim | NoAnswer {
   const { key, clusterIPs } = service;
   const families = from === "node" ? ruleset.context.families : [familyOf(from)];
   const clusterIP = clusterIPs.find((each) => families.includes(familyOf(each)));

@@ -1,13 +1,12 @@
 import type { Family } from "../../rules/model/objects.ts";
 import { addTable, commandsOf, deleteTable, type TableEdit } from "../../rules/nft/edit.ts";
-import type { Command } from "../../rules/nft/json.ts";
 import type { Element } from "../../rules/nft/parts.ts";
-import { isLive, reconcile, wholeRuleset } from "../../rules/nft/reconcile.ts";
+import { isLive, isWhole, reconcile, wholeRuleset } from "../../rules/nft/reconcile.ts";
 import type { Ruleset } from "../../rules/nft/ruleset.ts";
 import { stagedLoad } from "../../rules/nft/staged_load.ts";
-import { readTable } from "../kernel/nftables/dump.ts";
-import { NftError, type Transactions } from "../kernel/nftables/libnftables.ts";
+import { Refusal } from "../kernel/nftables/libnftables.ts";
 import { log } from "../log/log.ts";
+import type { Dataplane, Transaction } from "./dataplane.ts";
 import { RetiredParts } from "./retired_parts.ts";
 
 export interface Reconciled {
@@ -17,13 +16,26 @@ export interface Reconciled {
   readonly removed: readonly Element[];
 }
 
-/** Turns edits into transactions. Call one method at a time. */
-export class KernelWriter {
+/** What the kernel has been given, and how far that can be trusted. Call one method at a time. */
+export class Applied {
   readonly retired = new RetiredParts();
-  readonly #nft: Transactions;
+  /** Set while the kernel may hold something else. With `rules`, even under our own comments. */
+  #drift?: "parts" | "rules" = "rules";
 
-  constructor(nft: Transactions) {
-    this.#nft = nft;
+  constructor(private readonly dataplane: Dataplane) {}
+
+  get isKnown(): boolean {
+    return !this.#drift;
+  }
+
+  /** Has the next commit read the kernel, and mend what it finds. */
+  invalidate(distrustRules: boolean): void {
+    this.#drift = distrustRules ? "rules" : this.#drift ?? "parts";
+  }
+
+  /** Whether the kernel has all of the ruleset's parts, as the last run may have left them. */
+  holds({ tables }: Ruleset): boolean {
+    return tables.every((table) => isWhole(table, this.dataplane.read(table.family)));
   }
 
   /** One transaction, which takes it that the kernel holds what it was last given. */
@@ -35,11 +47,14 @@ export class KernelWriter {
   }
 
   /** From whatever the kernel holds. All that packets can see changes in one transaction. */
-  async reconcile(ruleset: Ruleset, distrustRules: boolean): Promise<Reconciled> {
+  async reconcile(ruleset: Ruleset): Promise<Reconciled> {
+    const distrustRules = this.#drift === "rules";
+    // Before the write and not after, so that damage done meanwhile leads to another.
+    this.#drift = undefined;
     const [live, idle]: TableEdit[][] = [[], []];
     const dormant: Family[] = [];
     for (const table of ruleset.tables) {
-      const held = readTable(table.family);
+      const held = this.dataplane.read(table.family);
       if (held?.dormant) dormant.push(table.family);
       (isLive(held) ? live : idle).push(reconcile(table, held, distrustRules));
     }
@@ -63,14 +78,15 @@ export class KernelWriter {
 
   /** The last resort: still one transaction, but affinity and counters are lost. */
   async replace(ruleset: Ruleset): Promise<void> {
+    this.#drift = undefined;
     try {
       await this.#run(wholeRuleset(ruleset));
       this.retired.clear();
     } catch (error) {
       // A user namespace's limit. Only an unhooked table can be filled in pieces, so there is a gap.
-      if (!(error instanceof NftError && error.message.includes("too long"))) throw error;
+      if (!(error instanceof Refusal && error.message.includes("too long"))) throw error;
       await this.#run(ruleset.context.families.flatMap(deleteTable));
-      await this.reconcile(ruleset, true);
+      await this.reconcile(ruleset);
     }
   }
 
@@ -79,8 +95,8 @@ export class KernelWriter {
     if (commands.length) await this.#run(commands);
   }
 
-  #run(commands: readonly Command[]): Promise<void> {
+  #run(commands: Transaction): Promise<void> {
     log.trace("Transaction", { commands });
-    return this.#nft.run(commands);
+    return this.dataplane.apply(commands);
   }
 }

@@ -1,13 +1,30 @@
-/** The metrics that are looked up at a scrape. */
+/** Feeds the metrics: some at each commit, and the rest at a scrape. */
 import { KINDS } from "../../rules/model/objects.ts";
 import { COUNTER_SETS } from "../../rules/nft/names.ts";
 import type { Ruleset } from "../../rules/nft/ruleset.ts";
 import type { Table } from "../../rules/nft/table.ts";
+import type { Dataplane } from "../dataplane/dataplane.ts";
 import type { AgentView } from "../inspect/view.ts";
-import { readElements } from "../kernel/nftables/dump.ts";
 import type { Readings } from "../serve/metrics.ts";
+import type { Committed, Observed, Observer } from "./observer.ts";
 
-export async function readingsOf(view: AgentView, servicesLeftOut: number): Promise<Readings> {
+export class CommitMetrics implements Observer {
+  constructor(private readonly agent: Observed) {}
+
+  committed(commit: Committed): void {
+    if (commit.scope === "adopted") return;
+    const { metrics } = this.agent;
+    if (commit.isRepair) metrics.repaired();
+    metrics.committed(commit.seconds, commit.scope);
+    for (const { object, before } of commit.confirmed ?? []) {
+      if (object?.kind !== "EndpointSlice" || !object.triggered) continue;
+      const isNew = before?.kind !== "EndpointSlice" || before.triggered !== object.triggered;
+      if (isNew) metrics.programmed(object.family, object.triggered);
+    }
+  }
+}
+
+export async function readingsOf(view: AgentView, dataplane: Dataplane): Promise<Readings> {
   const { ruleset, source, currentAt } = view;
   const age = currentAt === undefined ? undefined : Math.max(0, Date.now() - currentAt) / 1000;
   const counting = ruleset?.context.settings.serviceCounters;
@@ -15,14 +32,14 @@ export async function readingsOf(view: AgentView, servicesLeftOut: number): Prom
     stateAgeSeconds: age,
     sourceConnected: source?.connected ?? false,
     kindsBehind: source?.behind ?? (source?.connected ? [] : KINDS),
-    servicesLeftOut,
+    servicesLeftOut: ruleset?.leftOut.size ?? 0,
     endpointsWithdrawn:
       [...ruleset?.overrides.values() ?? []].flatMap((each) => each.deadPorts ?? []).length,
     stateWriteFailures: view.stateWriteFailures,
     noLocalEndpoints: Object.fromEntries(
       ruleset?.tables.map((table) => [table.family, withoutLocalEndpoints(table)]) ?? [],
     ),
-    serviceConnections: counting ? await connectionCounts(ruleset) : undefined,
+    serviceConnections: counting ? await connectionCounts(ruleset, dataplane) : undefined,
   };
 }
 
@@ -36,11 +53,14 @@ function withoutLocalEndpoints({ claims }: Table): { internal: number; external:
   return { internal: internal.size, external: external.size };
 }
 
-async function connectionCounts(ruleset: Ruleset): Promise<Map<string, number>> {
+async function connectionCounts(
+  ruleset: Ruleset,
+  dataplane: Dataplane,
+): Promise<Map<string, number>> {
   const counts = new Map<string, number>();
   for (const { family, claims } of ruleset.tables) {
     for (const set of Object.values(COUNTER_SETS)) {
-      for (const { key: id, packets } of await readElements(family, set)) {
+      for (const { key: id, packets } of await dataplane.readElements(family, set)) {
         const service = claims.winner(id)?.service.key;
         // With no counter, no figure is truer than 0.
         if (service && packets !== undefined) {

@@ -7,7 +7,7 @@ import { hostFamilies } from "./families.ts";
 import { bridgingEvidence } from "./pod_bridges.ts";
 
 /** What every step needs to know of the node. */
-export interface Host {
+export interface Survey {
   readonly settings: Settings;
   readonly files: KernelFiles;
   readonly families: Family[];
@@ -17,7 +17,7 @@ export interface Host {
 }
 
 /** `sysRoot` stands in for the root above /proc, /sys, /dev, /lib/modules and /etc/cni. */
-export function surveyHost(settings: Settings, sysRoot?: string): Host {
+export function surveyHost(settings: Settings, sysRoot?: string): Survey {
   requireLinux();
   const files = new KernelFiles(sysRoot);
   const links = listLinks();

@@ -1,0 +1,52 @@
+import type { Family } from "../../rules/model/objects.ts";
+import type { UnsuitableKernel } from "../dataplane/reconciler.ts";
+import { readHost } from "../kernel/host_addresses.ts";
+import { KernelFiles } from "../kernel/sysctl.ts";
+import { log } from "../log/log.ts";
+import { OperatorError } from "../log/operator_error.ts";
+import { tryFamilies } from "../setup/agent_start.ts";
+import { hostFamilies } from "../setup/families.ts";
+import type { Store } from "./store.ts";
+
+/** Which address families are served: those that the host has and its kernel takes rules for. */
+export class Families {
+  #served: readonly Family[] = [];
+  #hasTriedIpv6 = false;
+
+  constructor(
+    private readonly store: Store,
+    private readonly reporters: { families: readonly Family[] }[],
+  ) {}
+
+  serve(families: readonly Family[]): void {
+    this.#served = families;
+    this.#hasTriedIpv6 ||= families.includes("ip6");
+    for (const reporter of this.reporters) reporter.families = families;
+    this.store.setHost(readHost(families));
+  }
+
+  async hostChanged(): Promise<void> {
+    this.serve(this.#served);
+    if (this.#hasTriedIpv6 || !hostFamilies(new KernelFiles()).includes("ip6")) return;
+    this.#hasTriedIpv6 = true;
+    // Tried first, since a table that the kernel refuses would hold up IPv4's commits too.
+    const { usable, reason } = await tryFamilies(this.store.settings);
+    if (usable.length <= this.#served.length) {
+      return log.warn(`This host has IPv6 now, but it cannot be served. ${reason}`);
+    }
+    log.info("This host has IPv6 now, and it is served too");
+    this.serve(usable);
+  }
+
+  /** A kernel that has never taken our rules will not take them on another try. */
+  async narrowAfter(refusal: UnsuitableKernel): Promise<void> {
+    const { usable, reason } = await tryFamilies(this.store.settings);
+    if (!usable.length || usable.length === this.#served.length) {
+      throw new OperatorError(`The kernel refuses edgeproxy's rules: ${refusal.message}`, {
+        mend: reason ?? "Run `edgeproxy doctor` to find what it lacks",
+      });
+    }
+    log.warn(`Only one address family is served. ${reason}`);
+    this.serve(usable);
+  }
+}

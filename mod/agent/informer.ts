@@ -1,0 +1,60 @@
+import type { ClusterObject, Problem } from "../../rules/model/objects.ts";
+import { sameJson } from "../../rules/model/values.ts";
+import type { Settings } from "../config/settings.ts";
+import { clusterIdentity } from "../sources/cluster/identity.ts";
+import { openSource } from "../sources/open.ts";
+import type { Source, SourceStatus } from "../sources/source.ts";
+import { Checkpoint, type CheckpointOwner } from "../state/checkpoint.ts";
+import { type Arrived, Queue } from "./queue.ts";
+
+/** One source, the queue that it fills, and the checkpoint of what it has said. */
+export class Informer {
+  readonly queue: Queue;
+  readonly checkpoint: Checkpoint;
+  readonly #closing = new AbortController();
+  #source?: Source;
+  /** Found in saved state, before there was a source to tell. */
+  readonly #unreported: Parameters<Source["report"]>[] = [];
+
+  /** Throws for a bad kubeconfig, and touches nothing. */
+  constructor(
+    readonly settings: Settings,
+    owner: Omit<CheckpointOwner, "identify">,
+    arrived: Arrived,
+  ) {
+    const identify = (): string | undefined =>
+      settings.manifests ? "manifests" : clusterIdentity(settings.cluster);
+    this.checkpoint = new Checkpoint(settings, { ...owner, identify });
+    this.queue = new Queue(arrived);
+  }
+
+  get status(): SourceStatus | undefined {
+    return this.#source?.status();
+  }
+
+  /** False where these settings need another informer. */
+  suits(settings: Settings): boolean {
+    const essentials = (
+      { manifests, cluster, rules, savedState }: Settings,
+    ): unknown => [manifests, cluster, rules.nodeName, savedState.directory];
+    return sameJson(essentials(settings), essentials(this.settings));
+  }
+
+  /** Ends on `close`. */
+  async run(lastRun: () => Iterable<ClusterObject> | undefined): Promise<void> {
+    this.#source = await openSource(this.settings, lastRun);
+    for (const report of this.#unreported.splice(0)) this.#source.report(...report);
+    await this.#source.watch(this.queue, this.#closing.signal);
+  }
+
+  report(problem: Problem, serviceUid?: string): void {
+    if (this.#source) this.#source.report(problem, serviceUid);
+    else this.#unreported.push([problem, serviceUid]);
+  }
+
+  close(): Promise<void> {
+    const closed = this.checkpoint.close(this.status?.lastContact);
+    this.#closing.abort();
+    return closed;
+  }
+}

@@ -1,0 +1,141 @@
+import { type AppliedChange, ClusterState } from "../../rules/model/cluster_state.ts";
+import { nodeContext } from "../../rules/model/node_context.ts";
+import { sameJson } from "../../rules/model/values.ts";
+import type { Settings } from "../config/settings.ts";
+import type { NodeFacts } from "../overrides/overrider.ts";
+import type { Host } from "../../rules/model/primary_address.ts";
+import { Informer } from "./informer.ts";
+import { OwnNode } from "./own_node.ts";
+import type { Arrived } from "./queue.ts";
+
+/**
+ * Where the kernel's rules come from. It only moves down this list.
+ *
+ * - `waiting`: nowhere yet. Whatever the kernel holds is left alone.
+ * - `adopted`: the last run, in this boot. They may be newer than the saved state, so they stay.
+ * - `restored`: the saved state.
+ * - `synced`: the source.
+ */
+export type Phase = "waiting" | "adopted" | "restored" | "synced";
+
+/** The one owner of state: the cluster's objects, the host's addresses and the settings. */
+export class Store {
+  phase: Phase = "waiting";
+  state = new ClusterState();
+  host: Host = { families: [], addresses: [], defaultAddresses: [] };
+  informer: Informer;
+  own: OwnNode;
+  /** Set while the state is what the last run saved. */
+  saved?: { readonly rebooted: boolean };
+  /** When the state was last current, by an earlier run or an earlier source. */
+  #inheritedAt?: number;
+  /** Absent once something that it is made from has changed. */
+  #facts?: NodeFacts;
+  /** Delivered to the state, but not yet in the kernel. */
+  #uncommitted: AppliedChange[] = [];
+
+  /** Throws for a bad kubeconfig, and touches nothing. */
+  constructor(
+    public settings: Settings,
+    private readonly changed: () => void,
+    private readonly arrived: Arrived,
+  ) {
+    this.informer = this.newInformer(settings);
+    this.own = new OwnNode(settings);
+  }
+
+  /** Whether there is anything to make rules from. */
+  get isReady(): boolean {
+    return this.phase !== "waiting" || this.informer.queue.isComplete;
+  }
+
+  get currentAt(): number | undefined {
+    const { checkpoint, status } = this.informer;
+    return checkpoint.isConfirmed ? status?.lastContact : this.#inheritedAt;
+  }
+
+  get facts(): NodeFacts {
+    const { settings, state, host, own, saved } = this;
+    if (this.#facts) return this.#facts;
+    const rules = { ...settings.rules, nodeName: own.settings.rules.nodeName };
+    const context = nodeContext(rules, state, host, own.history(host, saved !== undefined));
+    return this.#facts = { settings, state, host, context, rebooted: saved?.rebooted ?? false };
+  }
+
+  newInformer(settings: Settings): Informer {
+    const owner = { objects: () => this.state.objects(), disown: () => this.#dropSaved() };
+    const informer: Informer = new Informer(settings, owner, (kind, count) => {
+      this.arrived(kind, count);
+      if (informer.queue.isComplete) this.changed();
+    });
+    return informer;
+  }
+
+  loadSaved(): void {
+    const saved = this.informer.checkpoint.load();
+    this.saved = saved && { rebooted: saved.rebooted };
+    this.#inheritedAt = saved?.savedAt;
+    this.state = new ClusterState(saved?.objects);
+    this.own.update(this.state);
+  }
+
+  /** With another `informer`, the present state is served until that one has its full lists. */
+  configure(settings: Settings, informer: Informer): void {
+    if (informer !== this.informer) this.#inheritedAt = this.currentAt;
+    [this.settings, this.informer] = [settings, informer];
+    this.#factsChanged();
+  }
+
+  setHost(host: Host): void {
+    if (sameJson(host, this.host)) return;
+    this.host = host;
+    this.#factsChanged();
+  }
+
+  /** Brings the state up to date with what has arrived. */
+  catchUp(): void {
+    const { queue, checkpoint, settings } = this.informer;
+    checkpoint.identify();
+    if (!queue.isComplete) return;
+    if (this.own.settings !== settings) {
+      [this.state, this.own, this.#facts] = [new ClusterState(), new OwnNode(settings), undefined];
+      this.#uncommitted = [];
+    }
+    const changes = queue.deliverTo(this.state);
+    // A list that lacks the Node changes nothing, and is news even so.
+    const isNews = this.saved || this.own.isListed !== queue.hasListed("Node") ||
+      changes.some(({ kind }) => kind === "Node" || kind === "ServiceCIDR");
+    if (isNews) this.#facts = this.saved = undefined;
+    this.own.isListed = queue.hasListed("Node");
+    this.own.update(this.state);
+    // Left over only while commits fail, and then an object's latest version is enough.
+    const all = this.#uncommitted.concat(changes);
+    this.#uncommitted = all.length === changes.length
+      ? all
+      : [...new Map(all.map((change) => [`${change.kind} ${change.key}`, change])).values()];
+  }
+
+  /** The kernel holds the state. Returns what is new to it, if the state is the informer's. */
+  committed(): AppliedChange[] | undefined {
+    this.phase = this.saved ? "restored" : "synced";
+    if (this.saved || this.own.settings !== this.informer.settings) return undefined;
+    return this.#uncommitted.splice(0);
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([this.informer.close(), this.own.file.flush()]);
+  }
+
+  #dropSaved(): void {
+    if (!this.saved) return;
+    // Loaded again, the file is set aside, with the reason.
+    this.informer.checkpoint.load();
+    [this.state, this.own.node] = [new ClusterState(), undefined];
+    this.#factsChanged();
+  }
+
+  #factsChanged(): void {
+    this.#facts = undefined;
+    this.changed();
+  }
+}

@@ -1,0 +1,123 @@
+import { sameJson } from "../../rules/model/values.ts";
+import { changedAddresses, mergeOverrides } from "../../rules/select/overrides.ts";
+import type { Inputs } from "../dataplane/desired.ts";
+import type { Commit, Reconciler } from "../dataplane/reconciler.ts";
+import type { CommitRecord } from "../inspect/view.ts";
+import type { ForeignChange } from "../kernel/nftables/monitor.ts";
+import { log } from "../log/log.ts";
+import { describeError } from "../log/operator_error.ts";
+import type { Committed } from "../observers/observer.ts";
+import type { Overrider } from "../overrides/overrider.ts";
+import type { Health } from "../serve/health.ts";
+import { Runner } from "./runner.ts";
+import type { Store } from "./store.ts";
+
+export interface LoopParts {
+  readonly store: Store;
+  readonly reconciler: Reconciler;
+  readonly health: Health;
+  readonly overriders: readonly Overrider[];
+  committed(commit: Committed): void;
+  failed(error: unknown): Promise<void>;
+}
+
+/** Takes what has changed, commits it, and repairs what others have damaged. */
+export class SyncLoop {
+  readonly runner = new Runner(() => this.#sync());
+  commits: CommitRecord = { repairs: 0 };
+  /** Whether others have changed our tables; `perhaps` where notifications were lost. */
+  #damaged?: "surely" | "perhaps";
+
+  constructor(private readonly parts: LoopParts) {}
+
+  /** Programs the saved state, unless the kernel's rules are from this boot and may be newer. */
+  async startFromSaved(): Promise<void> {
+    const { store, reconciler: { desired, applied } } = this.parts;
+    if (!store.saved) return;
+    desired.update(this.#inputs());
+    const isSameBoot = !store.saved.rebooted || store.informer.checkpoint.wasConfirmedInThisBoot;
+    store.phase = isSameBoot && applied.holds(desired.ruleset!) ? "adopted" : "restored";
+    if (store.phase === "restored") return await this.runner.runNow();
+    log.info("The last run's rules stay as they are until the cluster answers");
+    this.#upToDate();
+    this.parts.committed({ scope: "adopted", changes: [], ruleset: desired.ruleset! });
+  }
+
+  request(reason: "change" | "repair" = "change"): void {
+    if (!this.parts.store.isReady) return;
+    this.parts.health.queued();
+    this.runner.request(reason);
+  }
+
+  repair({ certain, rulesAdded }: ForeignChange): void {
+    this.parts.reconciler.applied.invalidate(rulesAdded);
+    this.#damaged = certain ? "surely" : this.#damaged ?? "perhaps";
+    this.request("repair");
+  }
+
+  #inputs(): Inputs {
+    const { facts } = this.parts.store;
+    const overrides = mergeOverrides(this.parts.overriders.map((each) => each.overrides(facts)));
+    return { state: facts.state, context: facts.context, overrides };
+  }
+
+  async #sync(): Promise<boolean> {
+    const start = performance.now();
+    const damaged = this.#damaged;
+    this.#damaged = undefined;
+    try {
+      this.parts.store.catchUp();
+      const inputs = this.#inputs();
+      if (damaged === "surely" || !this.#adoptedRulesStand(inputs, damaged !== undefined)) {
+        const commit = await this.parts.reconciler.commit(inputs);
+        this.#committed(commit, damaged !== undefined, (performance.now() - start) / 1000);
+      }
+      this.#upToDate();
+      return true;
+    } catch (error) {
+      this.#damaged ??= damaged;
+      const message = describeError(error);
+      if (message !== this.commits.error) {
+        log.error(`Cannot commit, so the last good rules stay while this is retried: ${message}`);
+      }
+      this.commits = { ...this.commits, error: message };
+      await this.parts.failed(error);
+      return false;
+    }
+  }
+
+  #adoptedRulesStand({ state, context, overrides }: Inputs, mayBeDamaged: boolean): boolean {
+    const { store, reconciler: { desired: { ruleset }, applied } } = this.parts;
+    if (store.phase !== "adopted" || !store.saved || ruleset?.state !== state) return false;
+    return sameJson(context, ruleset.context) &&
+      !changedAddresses(ruleset.overrides, overrides).length &&
+      (!mayBeDamaged || applied.holds(ruleset));
+  }
+
+  #committed(commit: Commit, wasDamaged: boolean, seconds: number): void {
+    const { store, reconciler } = this.parts;
+    const [ruleset, before] = [reconciler.desired.ruleset!, store.phase];
+    const confirmed = store.committed();
+    if (store.phase !== before || !this.commits.last) {
+      const from = store.saved ? "the saved state" : store.informer.status?.location;
+      log.info(`The rules are in place, from ${from}`, { services: ruleset.state.services.size });
+    } else if (this.commits.error) log.info("Commits succeed again");
+    log.debug("Committed", { scope: commit.scope, ms: Math.round(seconds * 1e4) / 10 });
+
+    this.commits = { ...this.commits, last: { at: Date.now(), seconds }, error: undefined };
+    const isRepair = wasDamaged && commit.scope === "full" && commit.changed;
+    if (isRepair) {
+      log.warn("Another program changed edgeproxy's rules, and they have been repaired");
+      this.commits = { ...this.commits, repairs: this.commits.repairs + 1, lastRepair: Date.now() };
+    }
+    const expectsNode = !store.own.settings.manifests && store.own.isListed;
+    this.parts.committed({ ...commit, ruleset, seconds, isRepair, expectsNode, confirmed });
+  }
+
+  #upToDate(): void {
+    const { health, store } = this.parts;
+    health.setNodeEligible(!store.own.node?.leaving);
+    health.updated();
+    if (this.runner.isWanted) health.queued();
+  }
+}

@@ -1,0 +1,44 @@
+/** The one seam to the kernel: all that the agent asks of nftables and conntrack. */
+
+import type { Family, Protocol } from "../../rules/model/objects.ts";
+import type { HeldTable } from "../../rules/nft/reconcile.ts";
+import type { Flow } from "../../rules/nft/stale_flows.ts";
+import type { Table } from "../../rules/nft/table.ts";
+import type { Command } from "../../rules/nft/json.ts";
+import type { Refusal } from "../kernel/nftables/libnftables.ts";
+import type { ForeignChange } from "../kernel/nftables/monitor.ts";
+import type { HeldElement } from "../kernel/nftables/sets.ts";
+
+export type { ForeignChange };
+
+/** Applied atomically: all of its commands, or none. */
+export type Transaction = readonly Command[];
+
+export interface Dataplane {
+  /** Rejects with a Refusal. */
+  apply(transaction: Transaction): Promise<void>;
+  /** What `apply` would reject with. Nothing changes. */
+  check(transaction: Transaction): Promise<Refusal | undefined>;
+  /** Undefined where edgeproxy has no table of this family. */
+  read(family: Family, withElements?: boolean): HeldTable | undefined;
+  /** What others do to edgeproxy's tables, from the moment that iteration starts. */
+  watch(signal: AbortSignal): AsyncIterable<ForeignChange>;
+
+  /** For the sets that packets fill, which `read` leaves out. */
+  readElements(
+    family: Family,
+    set: string,
+    keep?: (element: HeldElement) => boolean,
+  ): Promise<HeldElement[]>;
+  /** Those whose rules were replaced under their comments, which `read` does not show. */
+  alteredChains(wanted: Table): Promise<Set<string>>;
+  /** Returns how many went. One call for each protocol at a time. */
+  deleteFlows(
+    family: Family,
+    protocol: Protocol,
+    isStale: (flow: Flow) => boolean,
+  ): Promise<number>;
+  /** The port that a TCP client asked for, before it was translated to `server`. */
+  originalPort(server: Deno.NetAddr, client: Deno.NetAddr): number | undefined;
+  version(): Promise<string>;
+}

@@ -1,0 +1,63 @@
+import type { NodeContext } from "../../rules/model/node_context.ts";
+import { sameJson } from "../../rules/model/values.ts";
+import { Ruleset, type RulesetUpdate } from "../../rules/nft/ruleset.ts";
+import type { Dataplane } from "./dataplane.ts";
+import { type Fault, findMended, takesAffinity } from "./fault_finder.ts";
+
+/** All that a ruleset is made from. */
+export type Inputs = Pick<Ruleset, "state" | "context" | "overrides">;
+
+/** What the kernel should hold: the inputs' rules, less those that it has refused. */
+export class Desired {
+  ruleset?: Ruleset;
+  /** The kernel's reason, by Service. */
+  readonly leftOut = new Map<string, string>();
+  #affinityRefused = false;
+  /** Left out so far, and to go into the next commit. */
+  #readmitted: string[] = [];
+
+  get hasRefusals(): boolean {
+    return this.#affinityRefused || this.leftOut.size > 0;
+  }
+
+  /** Returns the Services that have changed and, unless all was rendered anew, the edits. */
+  update(inputs: Inputs): { changed: ReadonlySet<string>; update?: RulesetUpdate } {
+    let changed = inputs.state.takeChangedServices();
+    if (this.#readmitted.length) changed = changed.union(new Set(this.#readmitted.splice(0)));
+    for (const key of changed) this.leftOut.delete(key);
+
+    const { ruleset } = this;
+    if (ruleset?.state === inputs.state && sameJson(ruleset.context, this.#contextOf(inputs))) {
+      return { changed, update: ruleset.update(changed, inputs.overrides) };
+    }
+    this.#rebuild(inputs);
+    return { changed };
+  }
+
+  leaveOut(fault: Exclude<Fault, { in: "base" }>): void {
+    if (fault.in === "affinity") this.#affinityRefused = true;
+    else for (const [key, message] of fault.messages) this.leftOut.set(key, message);
+    this.#rebuild(this.ruleset!);
+  }
+
+  /** Asks the kernel again, by dry runs. True if the next commit has something to put back. */
+  async reconsider(dataplane: Dataplane): Promise<boolean> {
+    this.#readmitted = await findMended(dataplane, this.ruleset!);
+    const affinityIsBack = this.#affinityRefused && await takesAffinity(dataplane, this.ruleset!);
+    if (affinityIsBack) this.#affinityRefused = false;
+    return affinityIsBack || this.#readmitted.length > 0;
+  }
+
+  #rebuild(inputs: Inputs): void {
+    this.ruleset = new Ruleset(
+      inputs.state,
+      this.#contextOf(inputs),
+      inputs.overrides,
+      this.leftOut,
+    );
+  }
+
+  #contextOf({ context }: Inputs): NodeContext {
+    return this.#affinityRefused ? { ...context, affinity: false } : context;
+  }
+}

@@ -1,0 +1,87 @@
+import { Ruleset } from "../../rules/nft/ruleset.ts";
+import type { FrontendChange } from "../../rules/select/claims.ts";
+import { Refusal } from "../kernel/nftables/libnftables.ts";
+import { log } from "../log/log.ts";
+import { Applied, type Reconciled } from "./applied.ts";
+import type { Dataplane } from "./dataplane.ts";
+import { Desired, type Inputs } from "./desired.ts";
+import { findFault } from "./fault_finder.ts";
+
+/** So many commits in a row, with the pauses between them, before a shortage counts as lasting. */
+const SHORTAGES_BEFORE_SEARCH = 4;
+
+/** What a commit did, for the work that follows it. */
+export type Commit =
+  & { readonly changes: readonly FrontendChange[] }
+  & (
+    | { readonly scope: "partial"; readonly affected: ReadonlySet<string> }
+    /** It may have done more than its `changes` say. */
+    | { readonly scope: "full" } & Reconciled
+  );
+
+/** The kernel refuses edgeproxy's rules even with no Service in them. */
+export class UnsuitableKernel extends Error {}
+
+/** Gets what is desired applied, whatever the kernel holds and whichever Service it refuses. */
+export class Reconciler {
+  readonly desired = new Desired();
+  readonly applied: Applied;
+  #shortages = 0;
+
+  constructor(
+    private readonly dataplane: Dataplane,
+    private readonly refused: (message: string) => void,
+  ) {
+    this.applied = new Applied(dataplane);
+  }
+
+  /** Where this throws, the kernel keeps the last good rules, and the next commit is a full one. */
+  async commit(inputs: Inputs): Promise<Commit> {
+    const { changed, update } = this.desired.update(inputs);
+    if (update && this.applied.isKnown) {
+      const refusal = await this.#attempt(() => this.applied.apply(update.edits));
+      if (!refusal) return { scope: "partial", changes: update.changes, affected: update.affected };
+    }
+    return { scope: "full", changes: update?.changes ?? [], ...await this.#commitInFull(changed) };
+  }
+
+  async #commitInFull(suspects: ReadonlySet<string>): Promise<Reconciled> {
+    for (let attempt = 1;; attempt++) {
+      const ruleset = this.desired.ruleset!;
+      const outcome = await this.#attempt(() => this.applied.reconcile(ruleset));
+      if (!(outcome instanceof Refusal)) return outcome;
+      // Most likely a firewall flushed the ruleset under us, and a search would find nothing.
+      if (attempt === 1) continue;
+      if (outcome.isShortage && ++this.#shortages < SHORTAGES_BEFORE_SEARCH) throw outcome;
+
+      const fault = await findFault(this.dataplane, ruleset, suspects);
+      // Replacing the tables would need more still, and lose the affinity.
+      if (!fault && outcome.isShortage) throw outcome;
+      if (!fault) return this.#replace(ruleset);
+      if (fault.in === "base") throw new UnsuitableKernel(fault.message);
+      this.desired.leaveOut(fault);
+    }
+  }
+
+  async #replace(ruleset: Ruleset): Promise<Reconciled> {
+    log.warn("The kernel refuses a change but no Service in it, so the tables are replaced whole");
+    await this.applied.replace(ruleset).catch((error) => {
+      this.applied.invalidate(true);
+      throw error;
+    });
+    return { changed: true, removed: [] };
+  }
+
+  async #attempt<Result>(write: () => Promise<Result>): Promise<Result | Refusal> {
+    try {
+      const result = await write();
+      this.#shortages = 0;
+      return result;
+    } catch (error) {
+      this.applied.invalidate(true);
+      if (!(error instanceof Refusal)) throw error;
+      this.refused(error.message);
+      return error;
+    }
+  }
+}

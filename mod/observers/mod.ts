@@ -1,0 +1,27 @@
+import { AffinitySweeper } from "./affinity.ts";
+import { FlowSweeper } from "./flows.ts";
+import { HealthPorts } from "./health_ports.ts";
+import { LeftoverWarning } from "./leftovers.ts";
+import { MemoryRelease } from "./memory.ts";
+import { CommitMetrics } from "./metrics.ts";
+import type { Observed, Observer } from "./observer.ts";
+import { ProblemLog } from "./problems.ts";
+import { Relay } from "./relay.ts";
+import { SavedStateRecorder } from "./saved_state.ts";
+import { Supervision } from "./systemd.ts";
+import { Upkeep } from "./upkeep.ts";
+
+/** Called in this order, so that systemd hears of readiness once the ports are open. */
+export const OBSERVERS: readonly (new (agent: Observed) => Observer)[] = [
+  CommitMetrics,
+  SavedStateRecorder,
+  FlowSweeper,
+  AffinitySweeper,
+  HealthPorts,
+  Relay,
+  ProblemLog,
+  MemoryRelease,
+  Upkeep,
+  Supervision,
+  LeftoverWarning,
+];

@@ -1,0 +1,46 @@
+import type { AppliedChange } from "../../rules/model/cluster_state.ts";
+import type { Problem } from "../../rules/model/objects.ts";
+import type { Ruleset } from "../../rules/nft/ruleset.ts";
+import type { Dataplane } from "../dataplane/dataplane.ts";
+import type { Commit, Reconciler } from "../dataplane/reconciler.ts";
+import type { Inspectable } from "../inspect/view.ts";
+import type { Health } from "../serve/health.ts";
+import type { Metrics } from "../serve/metrics.ts";
+import type { Checkpoint } from "../state/checkpoint.ts";
+
+interface Synced {
+  readonly seconds: number;
+  /** It undid another program's change. */
+  readonly isRepair: boolean;
+  /** The cluster has listed its Nodes, so ours should be among them. */
+  readonly expectsNode: boolean;
+  /** What the source has said since the last commit. Absent while the state is not its own. */
+  readonly confirmed?: readonly AppliedChange[];
+}
+
+/** The kernel has the ruleset's rules: by a commit, or `adopted` as the last run left them. */
+export type Committed =
+  & { readonly ruleset: Ruleset }
+  & (Commit & Synced | { readonly scope: "adopted"; readonly changes: readonly never[] });
+
+/** Work that follows a commit. The next commit waits for these calls, but not for what they start. */
+export interface Observer {
+  committed(commit: Committed): void;
+  /** Each second. */
+  tick?(): void;
+  reloading?(done: Promise<void>): void;
+  /** After the last commit. */
+  close?(): void | Promise<void>;
+}
+
+/** What an observer may use of the agent. */
+export interface Observed extends Inspectable {
+  readonly dataplane: Dataplane;
+  readonly reconciler: Reconciler;
+  readonly checkpoint: Checkpoint;
+  readonly health: Health;
+  readonly metrics: Metrics;
+  requestCommit(): void;
+  /** Tells the Service's owner. */
+  report(problem: Problem): void;
+}

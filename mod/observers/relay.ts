@@ -1,0 +1,38 @@
+import type { Ruleset } from "../../rules/nft/ruleset.ts";
+import type { Frontend } from "../../rules/select/frontends.ts";
+import { LocalhostRelay } from "../serve/localhost_relay.ts";
+import type { Committed, Observed, Observer } from "./observer.ts";
+
+/** Keeps the relay for NodePorts on localhost in step with the rules. */
+export class Relay implements Observer {
+  readonly #relay: LocalhostRelay;
+  readonly #relayed = new Map<string, Frontend>();
+
+  constructor({ dataplane }: Observed) {
+    this.#relay = new LocalhostRelay((client) =>
+      dataplane.originalPort(client.localAddr, client.remoteAddr)
+    );
+  }
+
+  committed({ scope, changes, ruleset }: Committed): void {
+    this.#relay.listenOn(ruleset.context.settings.relayPort);
+    const touched = scope === "partial"
+      ? changes.map(({ before, after }) => (after ?? before)!)
+      : [...this.#relayed.values(), ...ruleset.frontends()];
+    for (const frontend of touched) this.#update(frontend, ruleset);
+  }
+
+  close(): void {
+    this.#relay.close();
+  }
+
+  #update({ id, type, family, port, servicePort }: Frontend, ruleset: Ruleset): void {
+    if (type !== "nodePort" || servicePort.protocol !== "tcp") return;
+    const isOn = ruleset.context.settings.nodePortAddresses.localhost;
+    const frontend = isOn ? ruleset.table(family)?.claims.winner(id) : undefined;
+    if (frontend) this.#relayed.set(`${family} ${id}`, frontend);
+    else this.#relayed.delete(`${family} ${id}`);
+    const { selection, affinitySeconds } = frontend ?? {};
+    this.#relay.set(family, port, selection && { endpoints: selection.backends, affinitySeconds });
+  }
+}

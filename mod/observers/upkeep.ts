@@ -1,0 +1,53 @@
+import { RETIREMENT_MS } from "../dataplane/retired_parts.ts";
+import { log } from "../log/log.ts";
+import { describeError } from "../log/operator_error.ts";
+import type { Observed, Observer } from "./observer.ts";
+
+/** Until what the kernel has refused is offered again. */
+const FIRST_RETRIAL_MS = 5000;
+const LAST_RETRIAL_MS = 300_000;
+
+/** What a commit leaves for later: deleting unused parts, and offering refused rules again. */
+export class Upkeep implements Observer {
+  #retirement?: ReturnType<typeof setTimeout>;
+  #retrial?: ReturnType<typeof setTimeout>;
+  #retrials = 0;
+
+  constructor(private readonly agent: Observed) {}
+
+  committed(): void {
+    const { desired, applied } = this.agent.reconciler;
+    if (!applied.retired.isEmpty) {
+      this.#retirement ??= setTimeout(() => this.#deleteRetired(), RETIREMENT_MS + 10);
+    }
+    if (!desired.hasRefusals) this.#retrials = 0;
+    else {this.#retrial ??= setTimeout(() =>
+        this.#retry(), Math.min(LAST_RETRIAL_MS, FIRST_RETRIAL_MS * 2 ** this.#retrials++));}
+  }
+
+  close(): void {
+    clearTimeout(this.#retirement);
+    clearTimeout(this.#retrial);
+  }
+
+  async #deleteRetired(): Promise<void> {
+    const { agent } = this;
+    await agent.betweenCommits(() => agent.reconciler.applied.deleteRetired()).catch((error) => {
+      log.warn(`Cannot delete unused chains and maps, which do no harm: ${describeError(error)}`);
+      agent.metrics.cleanupFailed();
+    });
+    this.#retirement = undefined;
+    this.committed();
+  }
+
+  async #retry(): Promise<void> {
+    const { agent } = this;
+    const isMended = await agent.betweenCommits(() =>
+      agent.reconciler.desired.reconsider(agent.dataplane)
+    )
+      .catch((error) => log.warn(`Cannot try refused rules again: ${describeError(error)}`));
+    this.#retrial = undefined;
+    if (isMended) agent.requestCommit();
+    else this.committed();
+  }
+}
