@@ -12,7 +12,7 @@ import { readingsOf } from "../observers/metrics.ts";
 import { OBSERVERS } from "../observers/mod.ts";
 import type { Observed, Observer } from "../observers/observer.ts";
 import { OVERRIDERS } from "../overrides/mod.ts";
-import { ControlSocket } from "../serve/control_socket.ts";
+import { serveControl } from "../serve/control_socket.ts";
 import { Health } from "../serve/health.ts";
 import { type Listeners, startListeners } from "../serve/listeners.ts";
 import { Metrics } from "../serve/metrics.ts";
@@ -34,7 +34,7 @@ export class Agent implements Observed {
   readonly health: Health;
   readonly reconciler = new Reconciler(this.dataplane, (error) => {
     log.debug("The kernel refused a transaction", { error });
-    this.metrics.commitFailed();
+    this.metrics.failed("syncFailures");
   });
   readonly #store: Store;
   readonly #loop: SyncLoop;
@@ -81,10 +81,12 @@ export class Agent implements Observed {
     this.#orEnd(watchAddresses(() => this.#orEnd(this.#families.hostChanged()), signal));
     this.#families.serve(families);
     this.#listeners = Promise.resolve(this.#listen(settings.bindAddressHardFail));
+    const ending = new AbortController();
     // Most agents are never asked, and should not carry the code.
-    const control = new ControlSocket(
+    const control = serveControl(
       settings.runtimeDirectory,
       async (request) => (await import("../inspect/replies.ts")).replyTo(request, this),
+      ending.signal,
     );
     this.#observers = OBSERVERS.map((Each) => new Each(this));
     const ticks = setInterval(() => this.#observers.forEach((each) => each.tick?.()), TICK_MS);
@@ -92,10 +94,14 @@ export class Agent implements Observed {
       this.#orEnd(this.#start());
       await this.#ended.promise;
     } finally {
-      control.close();
+      ending.abort();
       clearInterval(ticks);
       await this.#loop.runner.stop();
-      await Promise.all([...this.#observers.map((each) => each.close?.()), this.#store.close()]);
+      await Promise.all([
+        ...this.#observers.map((each) => each.close?.()),
+        this.#store.close(),
+        control,
+      ]);
     }
   }
 

@@ -8,7 +8,6 @@ export interface Flag<T = unknown> {
   readonly type: ValueType<T>;
   readonly default: T;
   readonly help: string;
-  readonly hidden?: true;
 }
 
 export interface Invocation {

@@ -1,8 +1,14 @@
 /** Follows the configuration file while the agent runs. */
+import { sameJson } from "../../rules/model/values.ts";
+import { attempt } from "../async/attempt.ts";
+import { sleep } from "../async/sleep.ts";
+import { fileVersion, watchFiles } from "../files/watch.ts";
 import { log } from "../log/log.ts";
 import { describeError } from "../log/operator_error.ts";
 import type { LoadedSettings } from "./load.ts";
-import { watchFile } from "./watch_file.ts";
+
+/** A writer truncates first, and half a file can be valid, so wait for it to go quiet. */
+const QUIET_MS = 200;
 
 export interface ConfigWatch {
   /** Reads the file at once, as for SIGHUP, and logs the outcome even if nothing changed. */
@@ -24,7 +30,7 @@ export function watchConfig(
     if (signal.aborted) return;
     try {
       const next = current.reload();
-      const changed = JSON.stringify(next.settings) !== JSON.stringify(current.settings);
+      const changed = !sameJson(next.settings, current.settings);
       if (changed) await onChange(next);
       if (changed) log.info("The configuration changed", { file: next.settings.configFile });
       else if (asked || lastRefusal) log.info("The configuration is the same as the one in use");
@@ -42,6 +48,21 @@ export function watchConfig(
   }
 
   const { configFile } = loaded.settings;
-  if (configFile) watchFile(configFile, () => reloadInTurn(false), signal);
+  if (configFile) whenRewritten(configFile, () => reloadInTurn(false), signal);
   return { reloadNow: () => reloadInTurn(true) };
+}
+
+async function whenRewritten(path: string, act: () => void, signal: AbortSignal): Promise<void> {
+  // A pipe, as in `--config <(...)`, can be read only once.
+  if (attempt(() => Deno.statSync(path).isFile) === false) return;
+  const version = (): string => attempt(() => fileVersion(Deno.statSync(path))) ?? "missing";
+  let seen: string | undefined;
+  for await (const _ of watchFiles({ root: path, files: () => [path] }, signal)) {
+    if (version() === seen) continue;
+    do {
+      seen = version();
+      await sleep(QUIET_MS, signal);
+    } while (version() !== seen);
+    act();
+  }
 }

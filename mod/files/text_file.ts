@@ -1,52 +1,41 @@
 /** Text files as people save them: with or without a BOM, in UTF-8 or UTF-16, with any line ends. */
-import { OperatorError } from "../log/operator_error.ts";
+import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
+import { configError } from "../log/operator_error.ts";
 
 const DEFAULT_MAX_BYTES = 16 * 1024 * 1024;
-const CHUNK_BYTES = 64 * 1024;
+/** YAML allows UTF-16 with no BOM, and then the place of the first zero byte says which. */
+const WITHOUT_BOM = ["utf-16be", "utf-16le"];
 
 /** Throws an OperatorError (status 2) whose `cause` is the system's error, where there is one. */
 export function readTextFile(path: string, maxBytes: number = DEFAULT_MAX_BYTES): string {
-  const bytes = readUpTo(path, maxBytes + 1);
-  if (bytes.length > maxBytes) {
-    throw new OperatorError(`Cannot read ${path}: it is over the limit of ${maxBytes} bytes`, {
-      mend: "Check that it is the right file, or make it smaller",
-      exitStatus: 2,
-    });
-  }
-  return decodeText(bytes);
+  const bytes = readWithin(path, maxBytes);
+  if (bytes) return decodeText(bytes);
+  throw configError(
+    `Cannot read ${path}: it is over the limit of ${maxBytes} bytes`,
+    "Check that it is the right file, or make it smaller",
+  );
 }
 
 export function decodeText(bytes: Uint8Array): string {
-  return new TextDecoder(encodingOf(bytes)).decode(bytes).replace(/\r\n?/g, "\n");
+  return legacyHookDecode(bytes, WITHOUT_BOM[bytes.subarray(0, 2).indexOf(0)]).replace(
+    /\r\n?/g,
+    "\n",
+  );
 }
 
-/** Without a BOM, UTF-16 shows in the zero byte of its first character, which is ASCII. */
-function encodingOf([first, second]: Uint8Array): string {
-  if (first === 0xff && second === 0xfe || first > 0 && second === 0) return "utf-16le";
-  if (first === 0xfe && second === 0xff || first === 0 && second > 0) return "utf-16be";
-  return "utf-8";
-}
-
-/** A pipe or a device states no size, so the limit is kept while reading. */
-function readUpTo(path: string, limit: number): Uint8Array {
+function readWithin(path: string, limit: number): Uint8Array | undefined {
   try {
+    const { isFile, size } = Deno.statSync(path);
+    if (isFile) return size > limit ? undefined : Deno.readFileSync(path);
+    // A pipe or a device states no size, and may never end.
     using file = Deno.openSync(path);
-    let buffer = new Uint8Array(Math.min(limit, (file.statSync().size || CHUNK_BYTES) + 1));
+    const bytes = new Uint8Array(limit + 1);
     let length = 0;
-    while (length < limit) {
-      if (length === buffer.length) {
-        const larger = new Uint8Array(Math.min(limit, length * 2));
-        larger.set(buffer);
-        buffer = larger;
-      }
-      const count = file.readSync(buffer.subarray(length));
-      if (count === null) break;
-      length += count;
-    }
-    return buffer.subarray(0, length);
+    for (let count; (count = file.readSync(bytes.subarray(length)));) length += count;
+    return length > limit ? undefined : bytes.subarray(0, length);
   } catch (cause) {
     const [reason, mend] = explain(cause);
-    throw new OperatorError(`Cannot read ${path}: ${reason}`, { mend, exitStatus: 2, cause });
+    throw configError(`Cannot read ${path}: ${reason}`, mend, cause);
   }
 }
 

@@ -11,6 +11,11 @@ export class OperatorError extends Error {
   }
 }
 
+/** For what the operator gave: flags, files and manifests. */
+export function configError(message: string, mend: string, cause?: unknown): OperatorError {
+  return new OperatorError(message, { mend, exitStatus: 2, cause });
+}
+
 /** Any thrown value as a sentence, with its mend where it has one. */
 export function describeError(error: unknown): string {
   if (error instanceof OperatorError) return `${error.message}. ${error.mend}`;

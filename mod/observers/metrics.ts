@@ -5,7 +5,7 @@ import type { Ruleset } from "../../rules/nft/ruleset.ts";
 import type { Table } from "../../rules/nft/table.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
 import type { AgentView } from "../inspect/view.ts";
-import type { Readings } from "../serve/metrics.ts";
+import type { Readings } from "../serve/metric_table.ts";
 import type { Committed, Observed, Observer } from "./observer.ts";
 
 export class CommitMetrics implements Observer {
@@ -14,7 +14,7 @@ export class CommitMetrics implements Observer {
   committed(commit: Committed): void {
     if (commit.scope === "adopted") return;
     const { metrics } = this.agent;
-    if (commit.isRepair) metrics.repaired();
+    if (commit.isRepair) metrics.table.repairs.add(1);
     metrics.committed(commit.seconds, commit.scope);
     for (const { object, before } of commit.confirmed ?? []) {
       if (object?.kind !== "EndpointSlice" || !object.triggered) continue;

@@ -34,7 +34,7 @@ export class Upkeep implements Observer {
     const { agent } = this;
     await agent.betweenCommits(() => agent.reconciler.applied.deleteRetired()).catch((error) => {
       log.warn(`Cannot delete unused chains and maps, which do no harm: ${describeError(error)}`);
-      agent.metrics.cleanupFailed();
+      agent.metrics.failed("cleanupFailures");
     });
     this.#retirement = undefined;
     this.committed();

@@ -1,6 +1,6 @@
 /** The commands' end of the agent's socket. */
 import { describeError, OperatorError } from "../log/operator_error.ts";
-import { CONTROL_LIMITS, controlSocketPath, writeJsonLine } from "./control_socket.ts";
+import { controlSocketPath } from "./control_socket.ts";
 
 /** Nothing was asked, so the caller may look elsewhere. */
 export class AgentOutOfReach extends OperatorError {
@@ -23,21 +23,22 @@ export class AgentOutOfReach extends OperatorError {
 export async function askAgent(
   runtimeDirectory: string,
   request: unknown,
-  timeoutMs = CONTROL_LIMITS.answerMs,
+  timeoutMs = 60_000,
 ): Promise<unknown> {
   const path = controlSocketPath(runtimeDirectory);
-  using connection = await connect(path);
-  const patience = AbortSignal.timeout(timeoutMs);
+  // fetch would not say why it cannot connect.
+  (await connect(path)).close();
+  using client = Deno.createHttpClient({ proxy: { transport: "unix", path } });
+  const signal = AbortSignal.timeout(timeoutMs);
   try {
-    await writeJsonLine(connection, request);
-    const reply = connection.readable.pipeThrough(new TransformStream(), { signal: patience });
-    return await new Response(reply).json();
+    const body = JSON.stringify(request);
+    return await (await fetch("http://agent/", { method: "POST", body, client, signal })).json();
   } catch (cause) {
-    const what = patience.aborted
+    const what = signal.aborted
       ? `gave no answer in ${timeoutMs / 1000}s`
       : "hung up without an answer";
     throw new OperatorError(`The agent on ${path} ${what}`, {
-      mend: "Try again, and if that fails read its log",
+      mend: "After an upgrade, restart the agent. Otherwise try again, and read its log",
       cause,
     });
   }
@@ -48,11 +49,8 @@ async function connect(path: string): Promise<Deno.Conn> {
     return await Deno.connect({ transport: "unix", path });
   } catch (error) {
     const { ConnectionRefused, NotADirectory, NotFound, PermissionDenied } = Deno.errors;
-    if (
-      [ConnectionRefused, NotADirectory, NotFound, PermissionDenied].some((kind) =>
-        error instanceof kind
-      )
-    ) {
+    const kinds = [ConnectionRefused, NotADirectory, NotFound, PermissionDenied];
+    if (kinds.some((kind) => error instanceof kind)) {
       throw new AgentOutOfReach(path, error instanceof PermissionDenied, error);
     }
     throw new OperatorError(`Cannot open ${path}: ${describeError(error)}`, {

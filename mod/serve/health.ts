@@ -1,7 +1,5 @@
 /** Whether the rules are keeping up, by kube-proxy's rules and in its words. */
-import { FAMILIES, type Family } from "../../rules/model/objects.ts";
-
-export const FAMILY_LABELS: Readonly<Record<Family, string>> = { ip: "IPv4", ip6: "IPv6" };
+import { FAMILIES, type Family, FAMILY_NAMES } from "../../rules/model/objects.ts";
 
 /** Go's zero time, which is what kube-proxy's clients know as "never". */
 const NEVER = "0001-01-01T00:00:00Z";
@@ -64,7 +62,7 @@ export class Health {
         nodeEligible,
         healthy: passes,
         status: Object.fromEntries(
-          this.families.map((family) => [FAMILY_LABELS[family], { lastUpdated, healthy }]),
+          this.families.map((family) => [FAMILY_NAMES[family], { lastUpdated, healthy }]),
         ),
       },
     };

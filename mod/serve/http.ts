@@ -1,5 +1,6 @@
 /** What the HTTP listeners share. */
 import type { ListenAddress } from "../config/settings.ts";
+import { KernelFiles } from "../kernel/sysctl.ts";
 import { log } from "../log/log.ts";
 import { describeError } from "../log/operator_error.ts";
 import type { Close } from "./binding.ts";
@@ -54,7 +55,7 @@ export function serveHttp(address: ListenAddress, handler: Handler): Close {
 export function serveOn({ hostname, port }: ListenAddress, handler: Handler): Close {
   // An abort, where `shutdown` would wait for ever on a client that sent half a request.
   const stop = new AbortController();
-  const server = Deno.serve({ hostname, port, signal: stop.signal, onListen, onError }, handler);
+  const server = Deno.serve({ hostname, port, signal: stop.signal, ...QUIETLY }, handler);
   const finished = server.finished.catch((error) =>
     log.error("A listener has failed", { hostname, port, error: describeError(error) })
   );
@@ -64,18 +65,15 @@ export function serveOn({ hostname, port }: ListenAddress, handler: Handler): Cl
   };
 }
 
-/** Replaces Deno's own line on standard output. */
-function onListen(): void {}
-
-function onError(error: unknown): Response {
-  log.error("Cannot answer an HTTP request", { error: describeError(error) });
-  return textResponse("internal error\n", 500);
-}
+/** In place of Deno's own lines on the console. */
+export const QUIETLY = {
+  onListen(): void {},
+  onError(error: unknown): Response {
+    log.error("Cannot answer an HTTP request", { error: describeError(error) });
+    return textResponse("internal error\n", 500);
+  },
+};
 
 function wildcardIsIpv6Only(): boolean {
-  try {
-    return Deno.readTextFileSync("/proc/sys/net/ipv6/bindv6only").trim() === "1";
-  } catch {
-    return false;
-  }
+  return new KernelFiles().readNumber("/proc/sys/net/ipv6/bindv6only") === 1;
 }

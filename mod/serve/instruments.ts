@@ -1,75 +1,87 @@
-/** Counters, gauges and histograms as plain numbers, in the shape that prom-client formats. */
+/** Counters, gauges and histograms as plain numbers: prom-client's own cost 9 MB to load. */
 
 export interface Sample {
   readonly metricName?: string;
-  readonly labels: Readonly<Record<string, string | number>>;
+  readonly labels?: Readonly<Record<string, string | number>>;
   readonly value: number;
 }
 
-export interface MetricFamily {
-  readonly name: string;
-  readonly type: "counter" | "gauge" | "histogram";
-  readonly help: string;
-  readonly values: readonly Sample[];
+type Type = "counter" | "gauge" | "histogram";
+
+/** Looked up in the `Input` of each scrape. */
+export class Reading<Input> {
+  constructor(
+    readonly type: Type,
+    readonly name: string,
+    readonly help: string,
+    private readonly read: (input: Input) => Sample[] | number | undefined,
+  ) {}
+
+  samples(input: Input): Sample[] {
+    const value = this.read(input);
+    return typeof value === "number" ? [{ value }] : value ?? [];
+  }
 }
 
-export function single(value: number | undefined): Sample[] {
-  return value === undefined ? [] : [{ labels: {}, value }];
-}
-
-/** A number for each value of one label. */
-export class Numbers {
+/** A number for each value of one label, or with no label, one number. */
+export class Series {
   readonly #values = new Map<string, number>();
 
-  constructor(private readonly label: string, startAtZero: readonly string[] = []) {
-    for (const labelValue of startAtZero) this.set(labelValue, 0);
+  constructor(
+    readonly type: Type,
+    readonly name: string,
+    readonly help: string,
+    private readonly label?: string,
+    startAtZero: readonly string[] = label ? [] : [""],
+  ) {
+    for (const labelValue of startAtZero) this.set(0, labelValue);
   }
 
-  add(labelValue: string, amount = 1): void {
-    this.set(labelValue, (this.#values.get(labelValue) ?? 0) + amount);
+  add(amount: number, labelValue = ""): void {
+    this.set((this.#values.get(labelValue) ?? 0) + amount, labelValue);
   }
 
-  set(labelValue: string, value: number): void {
+  set(value: number, labelValue = ""): void {
     this.#values.set(labelValue, value);
   }
 
   samples(): Sample[] {
-    return Array.from(this.#values, ([key, value]) => ({ labels: { [this.label]: key }, value }));
+    const { label } = this;
+    return Array.from(
+      this.#values,
+      ([key, value]) => ({ labels: label ? { [label]: key } : {}, value }),
+    );
   }
 }
 
-/** A histogram for each value of one label. */
-export class Histograms {
+/** One for each address family. */
+export class Histogram {
+  readonly type = "histogram";
   readonly #series = new Map<string, { counts: number[]; sum: number }>();
-  readonly #bounds: readonly number[];
 
-  constructor(private readonly label: string, bounds: readonly number[]) {
-    this.#bounds = [...bounds, Infinity];
-  }
+  /** The last of `bounds` is Infinity. */
+  constructor(readonly name: string, readonly help: string, private readonly bounds: number[]) {}
 
-  observe(labelValue: string, value: number): void {
-    let series = this.#series.get(labelValue);
-    if (!series) {
-      series = { counts: this.#bounds.map(() => 0), sum: 0 };
-      this.#series.set(labelValue, series);
-    }
-    series.counts[this.#bounds.findIndex((bound) => value <= bound)]++;
+  observe(value: number, family: string): void {
+    const series = this.#series.get(family) ?? { counts: this.bounds.map(() => 0), sum: 0 };
+    this.#series.set(family, series);
+    series.counts[this.bounds.findIndex((bound) => value <= bound)]++;
     series.sum += value;
   }
 
-  samples(name: string): Sample[] {
-    return [...this.#series].flatMap(([labelValue, { counts, sum }]) => {
-      const labels = { [this.label]: labelValue };
+  samples(): Sample[] {
+    return [...this.#series].flatMap(([family, { counts, sum }]) => {
+      const labels = { ip_family: family };
       let total = 0;
-      const buckets = this.#bounds.map((bound, i) => ({
-        metricName: `${name}_bucket`,
+      const buckets = this.bounds.map((bound, i) => ({
+        metricName: `${this.name}_bucket`,
         labels: { ...labels, le: bound === Infinity ? "+Inf" : bound },
         value: total += counts[i],
       }));
       return [
         ...buckets,
-        { metricName: `${name}_sum`, labels, value: sum },
-        { metricName: `${name}_count`, labels, value: total },
+        { metricName: `${this.name}_sum`, labels, value: sum },
+        { metricName: `${this.name}_count`, labels, value: total },
       ];
     });
   }

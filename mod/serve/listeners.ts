@@ -25,7 +25,7 @@ export function startListeners(
 ): Listeners {
   const check = (endpoint: "healthz" | "livez"): Response => {
     const { status, body } = health[endpoint]();
-    metrics.answered(endpoint, status);
+    metrics.table[endpoint].add(1, String(status));
     return jsonResponse(JSON.stringify(body), status);
   };
   const bindings = [

@@ -1,92 +1,36 @@
 /** What the agent records as it works. Nothing is formatted, or loaded, until the first scrape. */
-import type { Family, Kind, Problem } from "../../rules/model/objects.ts";
-import { FAMILY_LABELS } from "./health.ts";
-import { Histograms, Numbers } from "./instruments.ts";
-
-/** What is cheaper to look up at a scrape than to keep current. */
-export interface Readings {
-  /** Absent while there is no state. */
-  readonly stateAgeSeconds?: number;
-  readonly sourceConnected: boolean;
-  readonly kindsBehind?: readonly Kind[];
-  readonly servicesLeftOut: number;
-  readonly endpointsWithdrawn: number;
-  readonly stateWriteFailures: number;
-  /** For each family served: Service ports with that policy `Local`, and endpoints only elsewhere. */
-  readonly noLocalEndpoints: Partial<Record<Family, { internal: number; external: number }>>;
-  /** New connections by Service key; absent unless they are counted. */
-  readonly serviceConnections?: Iterable<readonly [service: string, count: number]>;
-}
-
-const FAMILY = "ip_family";
-const BOTH_FAMILIES = Object.values(FAMILY_LABELS);
-const SYNC_BUCKETS = Array.from({ length: 15 }, (_, i) => 0.001 * 2 ** i);
-const PROGRAMMING_BUCKETS = [
-  ...steps(0.25, 0.25, 2),
-  ...steps(1, 1, 59),
-  ...steps(60, 5, 12),
-  ...steps(120, 30, 7),
-];
-
-function steps(first: number, step: number, count: number): number[] {
-  return Array.from({ length: count }, (_, i) => first + step * i);
-}
-
-export class Recorded {
-  readonly syncSeconds = new Histograms(FAMILY, SYNC_BUCKETS);
-  readonly fullSyncSeconds = new Histograms(FAMILY, SYNC_BUCKETS);
-  readonly partialSyncSeconds = new Histograms(FAMILY, SYNC_BUCKETS);
-  readonly programmingSeconds = new Histograms(FAMILY, PROGRAMMING_BUCKETS);
-  readonly sweepSeconds = new Histograms(FAMILY, SYNC_BUCKETS);
-  readonly sweptFlows = new Numbers(FAMILY, BOTH_FAMILIES);
-  readonly syncFailures = new Numbers(FAMILY, BOTH_FAMILIES);
-  readonly cleanupFailures = new Numbers(FAMILY, BOTH_FAMILIES);
-  readonly lastSynced = new Numbers(FAMILY);
-  readonly lastQueued = new Numbers(FAMILY);
-  readonly healthz = new Numbers("code");
-  readonly livez = new Numbers("code");
-  readonly problems = new Numbers(
-    "reason",
-    [
-      "InvalidValue",
-      "AddressConflict",
-      "RejectedByKernel",
-      "AffinityUnavailable",
-    ] satisfies Problem["reason"][],
-  );
-  readonly serviceChanges = { total: 0, pending: 0 };
-  readonly endpointChanges = { total: 0, pending: 0 };
-  repairs = 0;
-}
+import type { Metric, Registry } from "prom-client";
+import { FAMILIES, type Family, FAMILY_NAMES, type Kind } from "../../rules/model/objects.ts";
+import type { Reading } from "./instruments.ts";
+import { MetricTable, type Readings } from "./metric_table.ts";
 
 export class Metrics {
   /** The families that this host serves. One transaction holds both, so both get its figures. */
-  families: readonly Family[] = ["ip", "ip6"];
-  readonly #recorded = new Recorded();
+  families = FAMILIES;
+  readonly table = new MetricTable();
   readonly #startedAt = Date.now();
 
   constructor(private readonly read: () => Readings | Promise<Readings>) {}
 
   /** Objects of this kind changed, or with no kind something else did, and a commit is due. */
   queued(kind?: Kind, count = 1): void {
-    const { serviceChanges, endpointChanges, lastQueued } = this.#recorded;
-    if (kind === "Service" || kind === "EndpointSlice") {
-      const changes = kind === "Service" ? serviceChanges : endpointChanges;
-      changes.total += count;
-      changes.pending += count;
+    const { serviceChanges, servicesPending, sliceChanges, slicesPending } = this.table;
+    if (kind === "Service") [serviceChanges, servicesPending].forEach((each) => each.add(count));
+    if (kind === "EndpointSlice") [sliceChanges, slicesPending].forEach((each) => each.add(count));
+    for (const each of this.families) {
+      this.table.lastQueued.set(Date.now() / 1000, FAMILY_NAMES[each]);
     }
-    for (const family of this.families) lastQueued.set(FAMILY_LABELS[family], Date.now() / 1000);
   }
 
   committed(seconds: number, scope: "full" | "partial"): void {
-    const recorded = this.#recorded;
-    const ofScope = scope === "full" ? recorded.fullSyncSeconds : recorded.partialSyncSeconds;
+    const { table } = this;
     for (const family of this.families) {
-      recorded.syncSeconds.observe(FAMILY_LABELS[family], seconds);
-      ofScope.observe(FAMILY_LABELS[family], seconds);
-      recorded.lastSynced.set(FAMILY_LABELS[family], Date.now() / 1000);
+      table.sync.observe(seconds, FAMILY_NAMES[family]);
+      table[scope].observe(seconds, FAMILY_NAMES[family]);
+      table.lastSynced.set(Date.now() / 1000, FAMILY_NAMES[family]);
     }
-    recorded.serviceChanges.pending = recorded.endpointChanges.pending = 0;
+    table.servicesPending.set(0);
+    table.slicesPending.set(0);
   }
 
   /** A slice with a new `triggered` time is now in the kernel. */
@@ -94,38 +38,29 @@ export class Metrics {
     // A change from before the start would measure our downtime, and not our speed.
     if (triggered < this.#startedAt) return;
     const seconds = Math.max(0, Date.now() - triggered) / 1000;
-    this.#recorded.programmingSeconds.observe(FAMILY_LABELS[family], seconds);
+    this.table.programming.observe(seconds, FAMILY_NAMES[family]);
   }
 
-  commitFailed(): void {
-    for (const family of this.families) this.#recorded.syncFailures.add(FAMILY_LABELS[family]);
-  }
-
-  /** Unused chains or maps could not be deleted. */
-  cleanupFailed(): void {
-    for (const family of this.families) this.#recorded.cleanupFailures.add(FAMILY_LABELS[family]);
+  failed(which: "syncFailures" | "cleanupFailures"): void {
+    for (const family of this.families) this.table[which].add(1, FAMILY_NAMES[family]);
   }
 
   sweptFlows(family: Family, seconds: number, deleted: number): void {
-    this.#recorded.sweepSeconds.observe(FAMILY_LABELS[family], seconds);
-    this.#recorded.sweptFlows.add(FAMILY_LABELS[family], deleted);
-  }
-
-  repaired(): void {
-    this.#recorded.repairs++;
-  }
-
-  problem(reason: Problem["reason"]): void {
-    this.#recorded.problems.add(reason);
-  }
-
-  answered(endpoint: "healthz" | "livez", status: number): void {
-    this.#recorded[endpoint].add(String(status));
+    this.table.sweep.observe(seconds, FAMILY_NAMES[family]);
+    this.table.sweptFlows.add(deleted, FAMILY_NAMES[family]);
   }
 
   /** In Prometheus's text format. */
   async scrape(): Promise<string> {
-    const { formatMetrics } = await import("./metrics_text.ts");
-    return formatMetrics(this.#recorded, await this.read());
+    // The registry alone: the whole package loads a dozen node: modules.
+    const registry: Registry = new (await import("prom-client/lib/registry.js")).default();
+    const readings = await this.read();
+    for (const metric of Object.values(this.table) as Reading<Readings>[]) {
+      const values = metric.samples(readings);
+      // A registry formats whatever has a `get`.
+      const get = (): object => ({ ...metric, values });
+      registry.registerMetric({ name: metric.name, get } as unknown as Metric);
+    }
+    return registry.metrics();
   }
 }

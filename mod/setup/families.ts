@@ -3,8 +3,6 @@ import type { Family } from "../../rules/model/objects.ts";
 import type { Settings } from "../config/settings.ts";
 import { interfaceSysctl, type KernelFiles, sysctlPath } from "../kernel/sysctl.ts";
 
-export const FAMILY_NAMES: Record<Family, string> = { ip: "IPv4", ip6: "IPv6" };
-
 /**
  * Addresses are no guide, since the agent may start before the network does. Linux cannot be
  * without IPv4, and IPv4 rules are harmless on a host that has no such address.

@@ -2,9 +2,10 @@
  * The state file: a header line, then batches of records, one record a line. The first batch is
  * the snapshot and the others are the journal. docs/offline.md describes it for other readers.
  */
+// Importing node:zlib for its own would take longer than loading the state.
+import crc32 from "crc-32";
 import type { ClusterObject, Kind } from "../../rules/model/objects.ts";
 import type { Moment } from "./clock.ts";
-import { crc32 } from "./crc32.ts";
 
 export const MAGIC = "edgeproxy-state";
 export const VERSION = 1;
@@ -75,5 +76,5 @@ export function decodeRecord(line: Uint8Array): unknown {
 }
 
 function checksum(bytes: Uint8Array): string {
-  return crc32(bytes).toString(16).padStart(CHECKSUM_DIGITS, "0");
+  return (crc32.buf(bytes) >>> 0).toString(16).padStart(CHECKSUM_DIGITS, "0");
 }

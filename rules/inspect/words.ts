@@ -3,8 +3,6 @@ import { joinHostPort } from "../model/address.ts";
 import type { Family, Protocol } from "../model/objects.ts";
 import type { FrontendType } from "../select/frontends.ts";
 
-export const FAMILY_NAMES: Readonly<Record<Family, string>> = { ip: "IPv4", ip6: "IPv6" };
-
 export const FRONTEND_NAMES: Readonly<Record<FrontendType, string>> = {
   clusterIP: "cluster IP",
   loadBalancer: "load balancer IP",

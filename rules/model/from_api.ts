@@ -11,16 +11,17 @@ import type {
   V1ServiceCIDR,
 } from "@kubernetes/client-node";
 import { familyOf, isUnicast, parseAddress, parseCidr } from "./address.ts";
-import type {
-  Endpoint,
-  EndpointSlice,
-  Family,
-  Node,
-  Port,
-  Protocol,
-  Service,
-  ServiceCidr,
-  ServicePort,
+import {
+  type Endpoint,
+  type EndpointSlice,
+  type Family,
+  FAMILY_NAMES,
+  type Node,
+  type Port,
+  type Protocol,
+  type Service,
+  type ServiceCidr,
+  type ServicePort,
 } from "./objects.ts";
 
 export const PROXY_NAME_LABEL = "service.kubernetes.io/service-proxy-name";
@@ -140,7 +141,7 @@ function usableEndpoint(api: V1Endpoint, family: Family, flaws: string[]): Endpo
   const text = api.addresses?.[0] ?? "";
   const address = parseAddress(text);
   if (!address || familyOf(address) !== family || !isUnicast(address)) {
-    const wanted = family === "ip" ? "IPv4" : "IPv6";
+    const wanted = FAMILY_NAMES[family];
     flaws.push(`Endpoint ${quote(text)} is ignored: give a unicast ${wanted} address`);
     return;
   }

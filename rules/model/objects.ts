@@ -6,6 +6,7 @@
 /** Named as nftables names them. */
 export type Family = "ip" | "ip6";
 export const FAMILIES: readonly Family[] = ["ip", "ip6"];
+export const FAMILY_NAMES: Readonly<Record<Family, string>> = { ip: "IPv4", ip6: "IPv6" };
 
 export type Protocol = "tcp" | "udp" | "sctp";
 

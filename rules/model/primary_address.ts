@@ -1,6 +1,6 @@
 /** Which of the host's addresses stand for the Node, when the Node's own may have gone. */
 import { familyOf, inFamily } from "./address.ts";
-import type { Family, Node } from "./objects.ts";
+import { type Family, FAMILY_NAMES, type Node } from "./objects.ts";
 
 /** What the machine itself says. */
 export interface Host {
@@ -62,7 +62,7 @@ export function primaryOf(
   host: Host,
   sightings: Sightings,
 ): Primary {
-  const version = family === "ip" ? "IPv4" : "IPv6";
+  const version = FAMILY_NAMES[family];
   const none = (why: string): Primary => ({
     addresses: [],
     remark: `No primary address serves ${version} NodePorts: ${why}, ` +

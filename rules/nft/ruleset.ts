@@ -1,7 +1,7 @@
 import { familyOf, isLoopback, joinHostPort } from "../model/address.ts";
 import type { ClusterState } from "../model/cluster_state.ts";
 import { hasNodePortsEverywhere, type NodeContext } from "../model/node_context.ts";
-import type { Family, Problem, Protocol } from "../model/objects.ts";
+import { type Family, FAMILY_NAMES, type Problem, type Protocol } from "../model/objects.ts";
 import type { Candidates } from "../select/backends.ts";
 import type { Conflict, FrontendChange } from "../select/claims.ts";
 import { type Frontend, frontendId, frontendsOf } from "../select/frontends.ts";
@@ -98,7 +98,7 @@ export class Ruleset {
     for (const { family, claims } of this.tables) {
       for (const conflict of claims.conflictsOf(key)) note("AddressConflict", describe(conflict));
       if (claims.of(key).some(({ sourceRanges }) => sourceRanges?.length === 0)) {
-        const version = family === "ip" ? "IPv4" : "IPv6";
+        const version = FAMILY_NAMES[family];
         note(
           "InvalidValue",
           `No source range is a usable ${version} one, so its ${version} load balancer IPs ` +

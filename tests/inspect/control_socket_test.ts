@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { askAgent } from "../../mod/serve/control_client.ts";
-import { CONTROL_LIMITS, ControlSocket } from "../../mod/serve/control_socket.ts";
+import { MAX_REQUEST_BYTES, serveControl } from "../../mod/serve/control_socket.ts";
 import { must, run, until } from "../lab/mod.ts";
 
 function folder() {
@@ -13,20 +13,18 @@ function folder() {
   };
 }
 
-function serve(directory, name, limits = {}) {
+function serve(directory, name) {
   const answer = (request) => request === '"hang"' ? new Promise(() => {}) : Promise.resolve(name);
-  const socket = new ControlSocket(directory, answer, {
-    ...CONTROL_LIMITS,
-    retryMs: 20,
-    ...limits,
-  });
-  return { close: () => socket.close(), [Symbol.dispose]: () => socket.close() };
+  const stop = new AbortController();
+  const done = serveControl(directory, answer, stop.signal, 20);
+  const close = () => (stop.abort(), done);
+  return { close, [Symbol.asyncDispose]: close };
 }
 
 Deno.test("the socket is its owner's alone from the start, whatever the umask", async () => {
   using dir = folder();
   const umask = Deno.umask(0);
-  using _ = serve(dir.path, "agent");
+  await using _ = serve(dir.path, "agent");
   assert.equal(Deno.statSync(dir.socket).mode & 0o077, 0);
   assert.equal(Deno.umask(umask), 0);
   const asNobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
@@ -38,7 +36,7 @@ Deno.test("the socket is its owner's alone from the start, whatever the umask", 
 
 Deno.test("a missing runtime directory is made, closed to others", async () => {
   using dir = folder();
-  using _ = serve(`${dir.path}/a/b`, "agent");
+  await using _ = serve(`${dir.path}/a/b`, "agent");
   assert.equal(await askAgent(`${dir.path}/a/b`, {}), "agent");
   assert.equal(Deno.statSync(`${dir.path}/a/b`).mode & 0o777, 0o700);
 });
@@ -49,14 +47,14 @@ Deno.test("a socket that nothing answers on is replaced", async () => {
   Deno.linkSync(`${dir.path}/dead`, dir.socket);
   dead.close();
   await assert.rejects(askAgent(dir.path, {}), /No agent is running/);
-  using _ = serve(dir.path, "new");
+  await using _ = serve(dir.path, "new");
   await until(() => askAgent(dir.path, {}), "new");
 });
 
 Deno.test("a live agent keeps its socket, and the next takes over when it leaves", async () => {
   using dir = folder();
-  using first = serve(dir.path, "first");
-  using _ = serve(dir.path, "second");
+  await using first = serve(dir.path, "first");
+  await using _ = serve(dir.path, "second");
   for (let i = 0; i < 20; i++) assert.equal(await askAgent(dir.path, {}), "first");
   first.close();
   await until(() => askAgent(dir.path, {}), "second");
@@ -65,29 +63,56 @@ Deno.test("a live agent keeps its socket, and the next takes over when it leaves
 Deno.test("a file that is no socket is left alone", async () => {
   using dir = folder();
   Deno.writeTextFileSync(dir.socket, "someone's");
-  using _ = serve(dir.path, "agent");
+  await using _ = serve(dir.path, "agent");
   await assert.rejects(askAgent(dir.path, {}), /No agent is running/);
   assert.equal(Deno.readTextFileSync(dir.socket), "someone's");
 });
 
-Deno.test("a request that is too long gets no answer", async () => {
+Deno.test("a request that is too long is refused", async () => {
   using dir = folder();
-  using _ = serve(dir.path, "agent");
-  await assert.rejects(askAgent(dir.path, "x".repeat(CONTROL_LIMITS.requestBytes)), /hung up/);
-  assert.equal(await askAgent(dir.path, "x".repeat(CONTROL_LIMITS.requestBytes - 3)), "agent");
+  await using _ = serve(dir.path, "agent");
+  assert.match(
+    (await askAgent(dir.path, "x".repeat(MAX_REQUEST_BYTES - 1))).error,
+    /over the limit/,
+  );
+  assert.equal(await askAgent(dir.path, "x".repeat(MAX_REQUEST_BYTES - 2)), "agent");
 });
 
-Deno.test("a silent client and an answer that never comes both give up their place", async () => {
+Deno.test("silent clients and answers that never come keep no one else waiting", async () => {
   using dir = folder();
-  using _ = serve(dir.path, "agent", { clients: 1, requestMs: 300, answerMs: 300 });
-  using silent = await Deno.connect({ transport: "unix", path: dir.socket });
-  assert.equal(await silent.read(new Uint8Array(1)), null);
-  const [hung, next] = await Promise.allSettled([
-    askAgent(dir.path, "hang"),
-    askAgent(dir.path, {}),
-  ]);
-  assert.match(hung.reason.message, /hung up/);
-  assert.equal(next.value, "agent");
+  await using _ = serve(dir.path, "agent");
+  using silent = new DisposableStack();
+  for (let i = 0; i < 50; i++) {
+    silent.use(await Deno.connect({ transport: "unix", path: dir.socket }));
+  }
+  const hung = Promise.allSettled(
+    Array.from({ length: 50 }, () => askAgent(dir.path, "hang", 1500)),
+  );
+  assert.equal(await Promise.race([askAgent(dir.path, {}), hung]), "agent");
+  for (const { reason } of await hung) assert.match(reason.message, /gave no answer/);
+});
+
+Deno.test("a stop waits for no client, and takes the socket away", async () => {
+  using dir = folder();
+  const agent = serve(dir.path, "agent");
+  using _ = await Deno.connect({ transport: "unix", path: dir.socket });
+  const hung = assert.rejects(askAgent(dir.path, "hang"), /hung up/);
+  await askAgent(dir.path, {});
+  await agent.close();
+  await hung;
+  assert.deepEqual([...Deno.readDirSync(dir.path)], []);
+});
+
+Deno.test("an agent that does not speak HTTP is said to need a restart", async () => {
+  using dir = folder();
+  using listener = Deno.listen({ transport: "unix", path: dir.socket });
+  (async () => {
+    for await (const client of listener) {
+      await client.write(new TextEncoder().encode("{}\n")).catch(() => {});
+      client.close();
+    }
+  })();
+  await assert.rejects(askAgent(dir.path, {}), ({ mend }) => /restart the agent/.test(mend));
 });
 
 Deno.test("a command does not wait for ever on an agent that is stuck", async () => {

@@ -48,7 +48,7 @@ Deno.test("changes are pending until a commit", async () => {
   metrics.queued("Service", 3);
   metrics.queued("EndpointSlice");
   metrics.queued("Node");
-  metrics.commitFailed();
+  metrics.failed("syncFailures");
   await assertHas(metrics, [
     ...figures(3),
     'kubeproxy_sync_proxy_rules_nftables_sync_failures_total{ip_family="IPv6"} 1',
@@ -60,8 +60,8 @@ Deno.test("changes are pending until a commit", async () => {
 Deno.test("readings are taken at the scrape, and names reach labels only as text", async () => {
   const serviceConnections = [['shop/a"} 1\nforged{', 7]];
   const metrics = new Metrics(() => Promise.resolve({ ...READINGS, serviceConnections }));
-  metrics.repaired();
-  metrics.problem("AddressConflict");
+  metrics.table.repairs.add(1);
+  metrics.table.problems.add(1, "AddressConflict");
   metrics.sweptFlows("ip", 0.01, 6);
   await assertHas(metrics, [
     "edgeproxy_state_age_seconds 12.5",

@@ -1,5 +1,6 @@
 import type { ServiceEndpoints } from "../../../rules/inspect/census.ts";
-import { counted, FAMILY_NAMES, listed } from "../../../rules/inspect/words.ts";
+import { counted, listed } from "../../../rules/inspect/words.ts";
+import { FAMILY_NAMES } from "../../../rules/model/objects.ts";
 import type { Settings } from "../../config/settings.ts";
 import type { StatusReport } from "../../inspect/status.ts";
 import { fromAgent } from "../inquire.ts";

@@ -1,5 +1,5 @@
 /** Whether edgeproxy is ready to take over from the kube-proxy rules that are to be removed. */
-import { FAMILIES, type Family } from "../../../rules/model/objects.ts";
+import { FAMILIES, type Family, FAMILY_NAMES } from "../../../rules/model/objects.ts";
 import { CLUSTER_IPS } from "../../../rules/nft/keys.ts";
 import { isLive } from "../../../rules/nft/reconcile.ts";
 import type { FirewallChain } from "../../kernel/firewall.ts";
@@ -8,7 +8,6 @@ import { FAMILY_NUMBERS } from "../../kernel/netlink/socket.ts";
 import { listChainNames, readTable } from "../../kernel/nftables/dump.ts";
 import { readForeignTable } from "../../kernel/nftables/foreign_tables.ts";
 import { KernelFiles } from "../../kernel/sysctl.ts";
-import { FAMILY_NAMES } from "../families.ts";
 import type { Finding } from "../finding.ts";
 import { NFTABLES_TABLE } from "./kube_proxy_names.ts";
 import { hasTable } from "./leftovers.ts";

@@ -2,16 +2,13 @@
 import { once } from "node:events";
 import http from "node:http";
 import { connect, type Socket } from "node:net";
+import { SocksClient } from "socks";
 import { hostOf, portOf } from "./proxy_choice.ts";
 import type { TransportConfig } from "./transport.ts";
 import { startTls } from "./verified_tls.ts";
 
-const SOCKS_VERSION = 5;
-const NO_SIGN_IN = 0;
-const PASSWORD = 2;
-const CONNECT = 1;
-const IPV4 = 1;
-const NAME = 3;
+/** Longer than any caller waits, so that the signal decides. */
+const SOCKS_TIMEOUT_MS = 120_000;
 
 /** A proxy resolves the server's name, as it does for kubectl. */
 export async function openSocket(
@@ -57,40 +54,19 @@ async function throughHttp(
   if (statusCode !== 200) throw new Error(`the proxy answered ${statusCode}`);
 }
 
-/** RFC 1928, and RFC 1929 for the password. */
 async function throughSocks(
   socket: Socket,
   proxy: URL,
   server: URL,
   signal: AbortSignal,
 ): Promise<void> {
-  const [host, port] = [hostOf(server), portOf(server)];
-  const send = (...bytes: number[]): boolean => socket.write(Uint8Array.from(bytes));
-  const hungUp = (): void => void socket.destroy(new Error("the SOCKS proxy hung up"));
-  socket.once("end", hungUp);
-  async function receive(count: number): Promise<Uint8Array> {
-    for (;; await once(socket, "readable", { signal })) {
-      const bytes = socket.read(count);
-      if (bytes?.length === count) return bytes;
-    }
-  }
-
-  send(SOCKS_VERSION, ...(proxy.username ? [2, NO_SIGN_IN, PASSWORD] : [1, NO_SIGN_IN]));
-  const [, chosen] = await receive(2);
-  if (chosen === PASSWORD) {
-    send(1, ...[proxy.username, proxy.password].map(decodeURIComponent).flatMap(counted));
-    if ((await receive(2))[1]) throw new Error("the SOCKS proxy refused the password");
-  } else if (chosen !== NO_SIGN_IN) throw new Error("the SOCKS proxy wants a password");
-
-  send(SOCKS_VERSION, CONNECT, 0, NAME, ...counted(host), port >> 8, port & 0xff);
-  const [, outcome, , addressType, firstByte] = await receive(5);
-  if (outcome) throw new Error(`the SOCKS proxy could not connect (reply ${outcome})`);
-  // The rest of the proxy's own address, and its port.
-  await receive((addressType === NAME ? firstByte : addressType === IPV4 ? 3 : 15) + 2);
-  socket.off("end", hungUp);
-}
-
-function counted(text: string): number[] {
-  const bytes = new TextEncoder().encode(text);
-  return [bytes.length, ...bytes];
+  const [userId, password] = [proxy.username, proxy.password].map(decodeURIComponent);
+  const client = new SocksClient({
+    command: "connect",
+    proxy: { type: 5, host: hostOf(proxy), port: portOf(proxy), userId, password },
+    destination: { host: hostOf(server), port: portOf(server) },
+    timeout: SOCKS_TIMEOUT_MS,
+  }).on("error", () => {});
+  client.connect(socket);
+  await once(client, "established", { signal });
 }

@@ -1,4 +1,5 @@
 /** Which files a manifests path stands for, and a cheap way to tell that one has changed. */
+import { fileVersion } from "../../files/watch.ts";
 import { OperatorError } from "../../log/operator_error.ts";
 
 /** File times are coarse: a second write this soon after the first may leave them as they were. */
@@ -44,7 +45,6 @@ function listFile(path: string): ListedFile[] {
   }
 }
 
-function versionOf({ dev, ino, size, mtime, ctime }: Deno.FileInfo): string | undefined {
-  if (Math.abs(Date.now() - Number(ctime)) < TIME_GRAIN_MS) return;
-  return [dev, ino, size, Number(mtime), Number(ctime)].join();
+function versionOf(info: Deno.FileInfo): string | undefined {
+  return Math.abs(Date.now() - Number(info.ctime)) < TIME_GRAIN_MS ? undefined : fileVersion(info);
 }

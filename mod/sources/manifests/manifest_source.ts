@@ -1,15 +1,12 @@
 /** A file or folder of manifests in place of a cluster. */
 import { type ClusterObject, KINDS } from "../../../rules/model/objects.ts";
+import { sameJson } from "../../../rules/model/values.ts";
+import { type Watched, watchFiles } from "../../files/watch.ts";
 import { log } from "../../log/log.ts";
 import { describeError } from "../../log/operator_error.ts";
 import type { Sink, Source, SourceStatus } from "../source.ts";
-import { FileWatcher } from "./file_watcher.ts";
+import { isManifestName } from "./listing.ts";
 import { ManifestSet, REMOVAL_DELAY_MS } from "./manifest_set.ts";
-
-/** From an event to the reading, so that a truncation and its write are seen as one. */
-const SETTLE_MS = 40;
-/** For file systems that send no events, such as NFS. It costs one `stat` a file. */
-const RECHECK_MS = 10_000;
 
 /**
  * What the previous run served: its saved state, or `[]` if it left nothing in the kernel, or
@@ -46,35 +43,13 @@ class ManifestSource implements Source {
     const byKind = Map.groupBy(manifests.objects.values(), ({ kind }) => kind);
     for (const kind of KINDS) sink.replace(kind, byKind.get(kind) ?? []);
 
-    let sawEvent = false;
-    let wake = (): void => {};
-    const sleep = (ms: number, wakesOnEvent: boolean): Promise<void> =>
-      new Promise((resolve) => {
-        const finish = (): void => {
-          clearTimeout(timer);
-          signal.removeEventListener("abort", finish);
-          resolve();
-        };
-        const timer = setTimeout(finish, signal.aborted ? 0 : ms);
-        signal.addEventListener("abort", finish);
-        wake = wakesOnEvent ? finish : (): void => {};
-      });
-    const watcher = new FileWatcher(this.path, () => {
-      sawEvent = true;
-      wake();
-    });
-    try {
-      while (!signal.aborted) {
-        if (!watcher.follow(manifests.paths) && !sawEvent) {
-          await sleep(manifests.hasPendingRemovals ? REMOVAL_DELAY_MS / 4 : RECHECK_MS, true);
-        }
-        await sleep(SETTLE_MS, false);
-        sawEvent = false;
-        if (!signal.aborted) this.#refresh(manifests, sink);
-      }
-    } finally {
-      watcher.close();
-    }
+    const watched: Watched = {
+      root: this.path,
+      files: () => manifests.paths,
+      mayJoin: isManifestName,
+      dueInMs: () => manifests.hasPendingRemovals ? REMOVAL_DELAY_MS / 4 : undefined,
+    };
+    for await (const _ of watchFiles(watched, signal)) this.#refresh(manifests, sink);
   }
 
   /** A broken file is an `error`, but the others' changes still arrive, so it is `connected`. */
@@ -116,9 +91,9 @@ class ManifestSource implements Source {
       if (!manifests.objects.has(id)) sink.change({ kind, key });
     }
     for (const [id, object] of manifests.objects) {
-      const old = before.get(id);
-      if (old === object || JSON.stringify(old) === JSON.stringify(object)) continue;
-      sink.change({ kind: object.kind, key: object.key, object });
+      if (!sameJson(before.get(id), object)) {
+        sink.change({ kind: object.kind, key: object.key, object });
+      }
     }
   }
 

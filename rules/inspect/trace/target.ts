@@ -1,11 +1,16 @@
 /** From what a person types to one connection. */
 import { familyOf, inFamily, parseAddress } from "../../model/address.ts";
-import type { Protocol, Service, ServicePort } from "../../model/objects.ts";
+import {
+  FAMILY_NAMES,
+  type Protocol,
+  type Service,
+  type ServicePort,
+} from "../../model/objects.ts";
 import { distinct } from "../../model/values.ts";
 import type { Ruleset } from "../../nft/ruleset.ts";
 import type { Frontend } from "../../select/frontends.ts";
 import { noSuchService, servicesNamed, wantedFrontends } from "../service_reports.ts";
-import { FAMILY_NAMES, FRONTEND_NAMES, listed, type NoAnswer, spell } from "../words.ts";
+import { FRONTEND_NAMES, listed, type NoAnswer, spell } from "../words.ts";
 import type { Connection, Step } from "./types.ts";
 
 export type TraceTarget =

@@ -1,0 +1,101 @@
+/** Tells when files may have new content: written in place, renamed over, or behind a new link. */
+
+import { distinct } from "../../rules/model/values.ts";
+import { attempt } from "../async/attempt.ts";
+import { sleep } from "../async/sleep.ts";
+import { log } from "../log/log.ts";
+import { describeError } from "../log/operator_error.ts";
+
+/** From an event to the reading, so that a truncation and its write are seen as one. */
+const SETTLE_MS = 40;
+/** Catches what inotify cannot: a network file system, a mount, or no watches left. */
+const RECHECK_MS = 10_000;
+
+export interface Watched {
+  /** A file or a folder. */
+  readonly root: string;
+  /** Those in use now, which may be links to other folders. */
+  files(): readonly string[];
+  /** Whether a file of this name could join them. */
+  mayJoin?(name: string): boolean;
+  /** How soon to look again, where that is sooner than usual. */
+  dueInMs?(): number | undefined;
+}
+
+/** Yields whenever a look is due, and soon after the start for what changed before it. */
+export async function* watchFiles(watched: Watched, signal: AbortSignal): AsyncGenerator<void> {
+  let watcher: Deno.FsWatcher | undefined;
+  let watching: string | undefined;
+  let hasWarned = false;
+  let stirred = new AbortController();
+  const stir = (): void => stirred.abort();
+
+  async function listen(paths: string[], names: ReadonlySet<string>): Promise<void> {
+    // A ConfigMap changes by the swap of a link named "..data".
+    const matters = (name: string): boolean =>
+      names.has(name) || name.startsWith("..") || (watched.mayJoin?.(name) ?? true);
+    try {
+      attempt(() => watcher?.close());
+      watcher = Deno.watchFs(paths.filter(isReadable), { recursive: false });
+      for await (const { kind, paths, flag } of watcher) {
+        if (flag || kind !== "access" && paths.map(nameOf).some(matters)) stir();
+      }
+    } catch (error) {
+      if (hasWarned) return;
+      hasWarned = true;
+      log.warn(`Cannot watch ${watched.root}, so changes take seconds. Check fs.inotify's limits`, {
+        error: describeError(error),
+      });
+    }
+  }
+
+  signal.addEventListener("abort", stir);
+  try {
+    while (!signal.aborted) {
+      const { root } = watched;
+      const files = watched.files().flatMap(realPath);
+      // The parent sees the root replaced; the root itself may be a file mounted into a container.
+      const paths = distinct(
+        [parentOf(root), root, ...distinct(files.map(parentOf))].flatMap(realPath),
+      );
+      const wanted = paths.map((path) => `${path}:${inodeOf(path)}`).join();
+      // A new watch may have missed an event, so it is followed by a look at once.
+      if (wanted !== watching) listen(paths, new Set([root, ...paths, ...files].map(nameOf)));
+      else await sleep(watched.dueInMs?.() ?? RECHECK_MS, stirred.signal);
+      watching = wanted;
+      await sleep(SETTLE_MS, signal);
+      stirred = new AbortController();
+      if (!signal.aborted) yield;
+    }
+  } finally {
+    attempt(() => watcher?.close());
+  }
+}
+
+/** Equal for a file that has not been written or replaced, within the grain of its times. */
+export function fileVersion({ dev, ino, size, mtime, ctime }: Deno.FileInfo): string {
+  return [dev, ino, size, Number(mtime), Number(ctime)].join();
+}
+
+/** Deno shares watches by name: closing one under another name would end both. */
+function realPath(path: string): string[] {
+  return attempt(() => [Deno.realPathSync(path)]) ?? [];
+}
+
+/** A watch stays with its inode. A folder that is made again often gets the same number. */
+function inodeOf(path: string): string {
+  const info = attempt(() => Deno.statSync(path));
+  return `${info?.ino}:${Number(info?.birthtime)}`;
+}
+
+function isReadable(path: string): boolean {
+  return attempt(() => !Deno.statSync(path).isFifo && (Deno.openSync(path).close(), true)) ?? false;
+}
+
+function nameOf(path: string): string {
+  return path.replace(/\/+$/, "").split("/").at(-1)!;
+}
+
+function parentOf(path: string): string {
+  return path.replace(/[^/]+\/*$/, "") || ".";
+}
