@@ -1,13 +1,11 @@
-import type { Problem } from "../../rules/model/objects.ts";
-import { sameJson } from "../../rules/model/values.ts";
+import { type Problem, sameJson } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
 import { LinuxDataplane } from "../dataplane/linux.ts";
 import { Reconciler, UnsuitableKernel } from "../dataplane/reconciler.ts";
 import type { AgentView } from "../inspect/view.ts";
 import { watchAddresses } from "../kernel/host_addresses.ts";
-import { configureLog, log } from "../log/log.ts";
-import { describeError } from "../log/operator_error.ts";
+import { configureLog, describeError, log } from "../log/mod.ts";
 import { readingsOf } from "../observers/metrics.ts";
 import { OBSERVERS } from "../observers/mod.ts";
 import type { Observed, Observer } from "../observers/observer.ts";

@@ -1,9 +1,8 @@
-import type { Family } from "../../rules/model/objects.ts";
+import type { Family } from "../../rules/model/mod.ts";
 import type { UnsuitableKernel } from "../dataplane/reconciler.ts";
 import { readHost } from "../kernel/host_addresses.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
-import { log } from "../log/log.ts";
-import { OperatorError } from "../log/operator_error.ts";
+import { log, OperatorError } from "../log/mod.ts";
 import { tryFamilies } from "../setup/agent_start.ts";
 import { hostFamilies } from "../setup/families.ts";
 import type { Store } from "./store.ts";

@@ -1,5 +1,4 @@
-import type { ClusterObject, Problem } from "../../rules/model/objects.ts";
-import { sameJson } from "../../rules/model/values.ts";
+import { type ClusterObject, type Problem, sameJson } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { clusterIdentity } from "../sources/cluster/identity.ts";
 import { openSource } from "../sources/open.ts";

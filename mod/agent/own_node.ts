@@ -1,7 +1,5 @@
-import type { ClusterState } from "../../rules/model/cluster_state.ts";
-import type { NodeHistory } from "../../rules/model/node_context.ts";
-import type { Node } from "../../rules/model/objects.ts";
-import { type Host, type Sightings, sightingsOf } from "../../rules/model/primary_address.ts";
+import type { ClusterState, Host, Node, NodeHistory, Sightings } from "../../rules/model/mod.ts";
+import { sightingsOf } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { SightingsFile } from "../state/sightings_file.ts";
 

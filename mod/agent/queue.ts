@@ -1,10 +1,11 @@
-import type { AppliedChange, ClusterState } from "../../rules/model/cluster_state.ts";
-import {
-  type ClusterObject,
-  type Kind,
-  KINDS,
-  type ObjectChange,
-} from "../../rules/model/objects.ts";
+import type {
+  AppliedChange,
+  ClusterObject,
+  ClusterState,
+  Kind,
+  ObjectChange,
+} from "../../rules/model/mod.ts";
+import { KINDS } from "../../rules/model/mod.ts";
 import type { Sink } from "../sources/source.ts";
 
 export type Arrived = (kind: Kind, count: number) => void;

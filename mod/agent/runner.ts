@@ -1,4 +1,4 @@
-import { Mutex } from "../async/mutex.ts";
+import { Mutex } from "../async/mod.ts";
 
 const FIRST_RETRY_MS = 200;
 const LONGEST_RETRY_MS = 10_000;

@@ -1,9 +1,7 @@
-import { type AppliedChange, ClusterState } from "../../rules/model/cluster_state.ts";
-import { nodeContext } from "../../rules/model/node_context.ts";
-import { sameJson } from "../../rules/model/values.ts";
+import type { AppliedChange, Host } from "../../rules/model/mod.ts";
+import { ClusterState, nodeContext, sameJson } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { NodeFacts } from "../overrides/overrider.ts";
-import type { Host } from "../../rules/model/primary_address.ts";
 import { Informer } from "./informer.ts";
 import { OwnNode } from "./own_node.ts";
 import type { Arrived } from "./queue.ts";

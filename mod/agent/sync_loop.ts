@@ -1,11 +1,10 @@
-import { sameJson } from "../../rules/model/values.ts";
-import { changedAddresses, mergeOverrides } from "../../rules/select/overrides.ts";
+import { sameJson } from "../../rules/model/mod.ts";
+import { changedAddresses, mergeOverrides } from "../../rules/select/mod.ts";
 import type { Inputs } from "../dataplane/desired.ts";
 import type { Commit, Reconciler } from "../dataplane/reconciler.ts";
 import type { CommitRecord } from "../inspect/view.ts";
 import type { ForeignChange } from "../kernel/nftables/monitor.ts";
-import { log } from "../log/log.ts";
-import { describeError } from "../log/operator_error.ts";
+import { describeError, log } from "../log/mod.ts";
 import type { Committed } from "../observers/observer.ts";
 import type { Overrider } from "../overrides/overrider.ts";
 import type { Health } from "../serve/health.ts";

@@ -1,5 +1,5 @@
 import { resolve } from "node:path";
-import { OperatorError } from "../log/operator_error.ts";
+import { OperatorError } from "../log/mod.ts";
 import { BUNDLE_FLAGS } from "./program.ts";
 import { DENO_VERSION } from "./runtime_flags.ts";
 import { run } from "./tools.ts";

@@ -1,6 +1,6 @@
 import { resolve } from "node:path";
 import { parseArgs } from "node:util";
-import { describeError, OperatorError } from "../log/operator_error.ts";
+import { configError, describeError } from "../log/mod.ts";
 import type { BuildOptions } from "./program.ts";
 import { parseTarget } from "./target.ts";
 
@@ -19,7 +19,7 @@ const FLAGS = {
 } as const;
 
 function misuse(message: string): never {
-  throw new OperatorError(message, { mend: `\n${USAGE}`, exitStatus: 2 });
+  throw configError(message, `\n${USAGE}`);
 }
 
 /** The command line that `build` and `release` share. */

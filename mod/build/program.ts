@@ -1,9 +1,9 @@
 import project from "../../deno.json" with { type: "json" };
-import { OperatorError } from "../log/operator_error.ts";
+import { OperatorError } from "../log/mod.ts";
 import { launcher } from "./launcher.ts";
 import { DENO_VERSION, RUNTIME_FLAGS } from "./runtime_flags.ts";
 import { type Architecture, pinnedDeno, triple } from "./target.ts";
-import { attempt, run, stagingFolder } from "./tools.ts";
+import { run, stagingFolder, tryRun } from "./tools.ts";
 
 export type Form = "compiled" | "portable";
 
@@ -30,7 +30,7 @@ const PROGRAM_FILES: Readonly<Record<Form, readonly string[]>> = {
 const COMPILE_TIMEOUT_MS = 60_000;
 
 async function commit(): Promise<string> {
-  const git = await attempt("git", [
+  const git = await tryRun("git", [
     "describe",
     "--always",
     "--abbrev=12",
@@ -64,7 +64,7 @@ async function compile(folder: string, options: BuildOptions): Promise<string | 
   }
   const signal = options.form ? undefined : AbortSignal.timeout(COMPILE_TIMEOUT_MS);
   const target = ["--target", triple(options.architecture)];
-  const { success, stderr } = await attempt(
+  const { success, stderr } = await tryRun(
     Deno.execPath(),
     ["compile", ...RUNTIME_FLAGS, ...target, "--output", "edgeproxy", "edgeproxy.js"],
     { cwd: folder, signal, env: { DENO_NO_PACKAGE_JSON: "1" } },

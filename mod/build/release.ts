@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
 import { dirname } from "node:path";
-import { OperatorError } from "../log/operator_error.ts";
+import { OperatorError } from "../log/mod.ts";
 import { thirdPartyLicences } from "./licences.ts";
 import { parseOptions } from "./options.ts";
 import { buildProgram, VERSION } from "./program.ts";
-import { attempt, CHECKOUT, run, runScript, stagingFolder } from "./tools.ts";
+import { CHECKOUT, run, runScript, stagingFolder, tryRun } from "./tools.ts";
 
 const SMOKE_ADDRESS = "10.96.0.77";
 const SMOKE_SERVICE = {
@@ -63,7 +63,7 @@ async function smokeTest(program: string, scratch: string): Promise<void> {
 
 async function timestamp(): Promise<string> {
   return Deno.env.get("SOURCE_DATE_EPOCH") ||
-    (await attempt("git", ["log", "-1", "--format=%ct"])).stdout.trim() || "0";
+    (await tryRun("git", ["log", "-1", "--format=%ct"])).stdout.trim() || "0";
 }
 
 /** Nothing of the builder reaches the archive: not its clock, user, umask or order of files. */

@@ -1,4 +1,4 @@
-import { OperatorError } from "../log/operator_error.ts";
+import { configError } from "../log/mod.ts";
 import { DENO_VERSION } from "./runtime_flags.ts";
 import { CHECKOUT, run } from "./tools.ts";
 
@@ -15,10 +15,7 @@ export function parseTarget(target: string = Deno.build.arch): Architecture {
   for (const architecture of ["x86_64", "aarch64"] as const) {
     if (target === architecture || target === triple(architecture)) return architecture;
   }
-  throw new OperatorError(`Cannot build for "${target}"`, {
-    mend: "Use --target x86_64 or --target aarch64",
-    exitStatus: 2,
-  });
+  throw configError(`Cannot build for "${target}"`, "Use --target x86_64 or --target aarch64");
 }
 
 /** The path of the pinned `deno` for a target: the running one if it fits, else npm's. */

@@ -1,5 +1,5 @@
 import { fileURLToPath } from "node:url";
-import { describeError, OperatorError } from "../log/operator_error.ts";
+import { describeError, OperatorError } from "../log/mod.ts";
 
 export const CHECKOUT = fileURLToPath(new URL("../..", import.meta.url)).replace(/\/$/, "");
 
@@ -10,7 +10,7 @@ export interface Outcome {
 }
 
 /** Runs a program in the checkout. One that is not installed counts as one that failed. */
-export async function attempt(
+export async function tryRun(
   program: string,
   args: readonly string[],
   options: Deno.CommandOptions = {},
@@ -35,7 +35,7 @@ export async function run(
   args: readonly string[],
   options: Deno.CommandOptions = {},
 ): Promise<string> {
-  const { success, stdout, stderr } = await attempt(program, args, options);
+  const { success, stdout, stderr } = await tryRun(program, args, options);
   if (success) return stdout;
   throw new OperatorError(`${[program, ...args].join(" ")} failed`, {
     mend: `It said:\n${stderr.trim()}`,

@@ -2,9 +2,10 @@
 import { Given, parseOrRefuse } from "../config/given.ts";
 import { closest } from "../config/suggest.ts";
 import { ALL_SETTINGS } from "../config/table/table.ts";
+import { configError } from "../log/mod.ts";
 import type { Command, Flag } from "./command.ts";
 import { COMMANDS } from "./commands/mod.ts";
-import { splitArguments, usageError } from "./flags.ts";
+import { SEE_HELP, splitArguments } from "./flags.ts";
 import { CLEANUP, HELP, INIT_ONLY, PROGRAM_FLAGS } from "./program_flags.ts";
 
 export interface CommandLine {
@@ -43,7 +44,7 @@ export function parseCommandLine(args: readonly string[]): CommandLine {
     ...word === undefined || word === "run" ? [] : [knownCommand(word).name],
   ]);
   if (named.size > 1) {
-    throw usageError(`Cannot do both ${[...named].join(" and ")}`, "Ask for one at a time");
+    throw configError(`Cannot do both ${[...named].join(" and ")}`, "Ask for one at a time");
   }
   return {
     commandName: [...named][0] ?? word,
@@ -59,9 +60,9 @@ export function knownCommand(name: string): Command {
   const command = COMMANDS.find((each) => each.name === name);
   if (command) return command;
   const meant = closest(name, COMMANDS.map((each) => each.name));
-  throw usageError(
+  throw configError(
     `Unknown command "${name}"`,
-    switchHint(name) ?? (meant && `Did you mean ${meant}?`),
+    switchHint(name) ?? (meant ? `Did you mean ${meant}?` : SEE_HELP),
   );
 }
 
@@ -70,16 +71,16 @@ export function checkUsage(command: Command, line: CommandLine): void {
   const seeHelp = `See edgeproxy ${command.name} --help`;
   const extra = line.operands[command.operand ? 1 : 0];
   if (extra !== undefined) {
-    throw usageError(`${command.name} has no use for "${extra}"`, switchHint(extra) ?? seeHelp);
+    throw configError(`${command.name} has no use for "${extra}"`, switchHint(extra) ?? seeHelp);
   }
   if (command.operand?.startsWith("<") && !line.operands.length) {
-    throw usageError(`${command.name} needs ${command.operand}`, `Try: ${command.examples[0]}`);
+    throw configError(`${command.name} needs ${command.operand}`, `Try: ${command.examples[0]}`);
   }
   for (const name of line.flagNames) {
     const owners = COMMANDS.filter((each) => each.flags?.some(({ flag }) => flag === name));
     if (owners.length && !owners.includes(command)) {
       const names = owners.map((owner) => owner.name).join(", ");
-      throw usageError(`--${name} is a flag of ${names}, not of ${command.name}`, seeHelp);
+      throw configError(`--${name} is a flag of ${names}, not of ${command.name}`, seeHelp);
     }
   }
   for (const flag of command.flags ?? []) line.option(flag);

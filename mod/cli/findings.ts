@@ -1,4 +1,4 @@
-import { escapeControls, log, type LogSettings } from "../log/log.ts";
+import { escapeControls, log, type LogSettings } from "../log/mod.ts";
 import { describeFinding, type Finding, isError } from "../setup/finding.ts";
 import { hang, print, shellCommand, type Style } from "./output.ts";
 

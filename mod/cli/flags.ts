@@ -1,7 +1,9 @@
 /** Flags as Go's pflag spells them, which is how kube-proxy's are written in manifests and units. */
 import { closest } from "../config/suggest.ts";
 import type { ValueType } from "../config/value_types.ts";
-import { OperatorError } from "../log/operator_error.ts";
+import { configError } from "../log/mod.ts";
+
+export const SEE_HELP = "See edgeproxy --help";
 
 export interface FlagSyntax {
   readonly flag?: string;
@@ -28,7 +30,7 @@ export function splitArguments(
     else {
       const [{ flag = "", type }, attached] = identify(arg, known);
       const text = attached ?? (type.placeholder ? rest.shift() : "true");
-      if (text === undefined) throw usageError(`--${flag} needs a value`, `Give ${type.expected}`);
+      if (text === undefined) throw configError(`--${flag} needs a value`, `Give ${type.expected}`);
       flags.set(flag, type.repeats && flags.has(flag) ? `${flags.get(flag)},${text}` : text);
     }
   }
@@ -46,9 +48,5 @@ function identify(arg: string, known: readonly FlagSyntax[]): [FlagSyntax, strin
   const short = known.find(({ short, type }) => short === arg[1] && type.placeholder);
   if (short && !names.includes(name)) return [short, arg.slice(2)];
   const meant = closest(name, names);
-  throw usageError(`Unknown flag ${typed}`, meant && `Did you mean --${meant}?`);
-}
-
-export function usageError(message: string, mend?: string): OperatorError {
-  return new OperatorError(message, { mend: mend ?? "See edgeproxy --help", exitStatus: 2 });
+  throw configError(`Unknown flag ${typed}`, meant ? `Did you mean --${meant}?` : SEE_HELP);
 }

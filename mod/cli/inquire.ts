@@ -2,18 +2,11 @@
 import type { Settings } from "../config/settings.ts";
 import { answer, type Subject } from "../inspect/answers.ts";
 import { subjectFromSavedState, subjectFromSource } from "../inspect/offline.ts";
-import {
-  type Origin,
-  PROTOCOL_VERSION,
-  type Question,
-  type Reply,
-  type Reports,
-  type RulesetQuestion,
-} from "../inspect/protocol.ts";
+import type { Origin, Question, Reply, Reports, RulesetQuestion } from "../inspect/protocol.ts";
+import { PROTOCOL_VERSION } from "../inspect/protocol.ts";
 import { hasCapability } from "../kernel/capabilities.ts";
-import { OperatorError } from "../log/operator_error.ts";
+import { configError, OperatorError } from "../log/mod.ts";
 import { AgentOutOfReach, askAgent } from "../serve/control_client.ts";
-import { usageError } from "./flags.ts";
 import { paint, wrap } from "./output.ts";
 
 export type SourceChoice = "auto" | Origin["type"];
@@ -82,7 +75,7 @@ async function chosen(
     return await subjectFromSource({ ...settings, manifests: undefined }, forKernel);
   }
   if (source === "manifests") {
-    if (!settings.manifests) throw usageError("No manifests are named", "Give --manifests PATH");
+    if (!settings.manifests) throw configError("No manifests are named", "Give --manifests PATH");
     return await subjectFromSource(settings, forKernel);
   }
   const saved = subjectFromSavedState(settings, forKernel);

@@ -1,5 +1,5 @@
 /** What commands print for a person: 80 columns, and colour only on a terminal. */
-import { escapeControls } from "../log/log.ts";
+import { escapeControls } from "../log/mod.ts";
 
 export const WIDTH = 80;
 

@@ -1,8 +1,8 @@
 /** The program: from arguments to an exit status. */
 import { type LoadedSettings, loadSettings } from "../config/load.ts";
 import { TABLE } from "../config/table/table.ts";
-import { configureLog, escapeControls, log, type LogSettings } from "../log/log.ts";
-import { describeError, OperatorError } from "../log/operator_error.ts";
+import type { LogSettings } from "../log/mod.ts";
+import { configureLog, describeError, escapeControls, log, OperatorError } from "../log/mod.ts";
 import { checkUsage, type CommandLine, knownCommand, parseCommandLine } from "./command_line.ts";
 import { VERSION, WRITE_CONFIG_TO } from "./program_flags.ts";
 

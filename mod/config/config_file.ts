@@ -1,7 +1,7 @@
 /** From a file's text to the KubeProxyConfiguration in it, with every scalar left as text. */
 import { FAILSAFE_SCHEMA, loadAll, mergeTag, nullCoreTag, YAMLException } from "js-yaml";
 import { readTextFile } from "../files/text_file.ts";
-import { OperatorError } from "../log/operator_error.ts";
+import { configError, OperatorError } from "../log/mod.ts";
 import { badValue, type Note } from "./given.ts";
 
 export const API_VERSION = "kubeproxy.config.k8s.io/v1alpha1";
@@ -24,8 +24,8 @@ export function readConfigFile(path: string, notes: Note[]): Mapping {
   const mappings = documents.filter(isMapping);
   // kubeadm prints it after two documents of its own.
   const [found, another] = mappings.filter((document) => document.kind === KIND);
-  if (!documents.length) throw refusal(`${path} is empty`, BEGINNING);
-  if (another) throw refusal(`${path} holds more than one ${KIND}`, "Keep one");
+  if (!documents.length) throw configError(`${path} is empty`, BEGINNING);
+  if (another) throw configError(`${path} holds more than one ${KIND}`, "Keep one");
   if (!found) throw wrongKind(path, mappings[0]?.kind);
   if (found.apiVersion !== API_VERSION) {
     throw badValue(
@@ -46,7 +46,7 @@ const MEND_FOR_KIND: ReadonlyMap<unknown, string> = new Map([
 ]);
 
 function wrongKind(path: string, kind: unknown): OperatorError {
-  if (typeof kind !== "string") return refusal(`${path} holds no ${KIND}`, BEGINNING);
+  if (typeof kind !== "string") return configError(`${path} holds no ${KIND}`, BEGINNING);
   return badValue({ file: path, name: "kind" }, kind, MEND_FOR_KIND.get(kind) ?? `Give ${KIND}`);
 }
 
@@ -57,14 +57,10 @@ function parseYaml(path: string, text: string, notes: Note[], lastKeyWins = fals
     if (!(error instanceof YAMLException)) throw error;
     const where = error.mark ? `${path}, line ${error.mark.line + 1}` : path;
     if (lastKeyWins || !error.reason.startsWith("duplicated mapping key")) {
-      throw refusal(`${where}: ${error.reason}`, "Correct the YAML or JSON there");
+      throw configError(`${where}: ${error.reason}`, "Correct the YAML or JSON there");
     }
     // kube-proxy runs on such a file, so a swap must too.
     notes.push({ level: "warn", message: `${where}: a field is given twice; the last one counts` });
     return parseYaml(path, text, notes, true);
   }
-}
-
-function refusal(message: string, mend: string): OperatorError {
-  return new OperatorError(message, { mend, exitStatus: 2 });
 }

@@ -1,5 +1,5 @@
 /** The values that an operator gave, each with its place, so that a message can point at it. */
-import { OperatorError } from "../log/operator_error.ts";
+import { OperatorError } from "../log/mod.ts";
 import type { Setting } from "./table/setting.ts";
 import { asText, type ValueType } from "./value_types.ts";
 

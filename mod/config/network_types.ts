@@ -1,5 +1,5 @@
 /** The value types that hold addresses, ranges and interface names. */
-import { familyOf, joinHostPort, parseAddress, parseCidr } from "../../rules/model/address.ts";
+import { familyOf, joinHostPort, parseAddress, parseCidr } from "../../rules/model/mod.ts";
 import type { ListenAddress } from "./settings.ts";
 import { integer, listOf, scalar, type ValueType } from "./value_types.ts";
 

@@ -1,6 +1,6 @@
 /** Which Node this machine is. */
+import { attempt } from "../async/mod.ts";
 import { readTextFile } from "../files/text_file.ts";
-import { OperatorError } from "../log/operator_error.ts";
 import type { Given } from "./given.ts";
 import { TABLE } from "./table/table.ts";
 
@@ -33,7 +33,8 @@ export function findNodeName(
     if (name?.trim()) return { name: tidy(name), origin, overridden: true };
   }
   for (const path of recordPaths) {
-    const name = tidy(readRecord(path));
+    // A state directory that is missing, closed to this user or on a bad disk must stop nothing.
+    const name = tidy(attempt(() => readTextFile(path, 1024)) ?? "");
     if (name) return { name, origin: path, overridden: false };
   }
   return { name: tidy(Deno.hostname()), origin: "the hostname", overridden: false };
@@ -41,14 +42,4 @@ export function findNodeName(
 
 function tidy(name: string): string {
   return name.trim().toLowerCase();
-}
-
-function readRecord(path: string): string {
-  try {
-    return readTextFile(path, 1024);
-  } catch (error) {
-    // A state directory that is missing, closed to this user or on a bad disk must stop nothing.
-    if (error instanceof OperatorError) return "";
-    throw error;
-  }
 }

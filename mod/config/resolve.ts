@@ -1,6 +1,5 @@
 /** From what was given to the Settings that the program runs on. */
-import { familyOf } from "../../rules/model/address.ts";
-import type { PodDetection } from "../../rules/model/objects.ts";
+import { familyOf, type PodDetection } from "../../rules/model/mod.ts";
 import { formatDuration } from "./duration.ts";
 import { isEnabled } from "./feature_gates.ts";
 import { writeFields } from "./fields.ts";

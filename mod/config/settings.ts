@@ -1,5 +1,5 @@
-import type { RuleSettings } from "../../rules/model/objects.ts";
-import type { LogSettings } from "../log/log.ts";
+import type { RuleSettings } from "../../rules/model/mod.ts";
+import type { LogSettings } from "../log/mod.ts";
 
 export interface ListenAddress {
   readonly hostname: string;

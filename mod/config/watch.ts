@@ -1,10 +1,8 @@
 /** Follows the configuration file while the agent runs. */
-import { sameJson } from "../../rules/model/values.ts";
-import { attempt } from "../async/attempt.ts";
-import { sleep } from "../async/sleep.ts";
+import { sameJson } from "../../rules/model/mod.ts";
+import { attempt, sleep } from "../async/mod.ts";
 import { fileVersion, watchFiles } from "../files/watch.ts";
-import { log } from "../log/log.ts";
-import { describeError } from "../log/operator_error.ts";
+import { describeError, log } from "../log/mod.ts";
 import type { LoadedSettings } from "./load.ts";
 
 /** A writer truncates first, and half a file can be valid, so wait for it to go quiet. */

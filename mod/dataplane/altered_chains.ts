@@ -1,7 +1,5 @@
 /** Finds rules that were replaced under their comments, which nothing else about them shows. */
-import { commandsOf } from "../../rules/nft/edit.ts";
-import { SCRATCH_TABLE, TABLE } from "../../rules/nft/names.ts";
-import type { Table } from "../../rules/nft/table.ts";
+import { commandsOf, SCRATCH_TABLE, TABLE, type Table } from "../../rules/nft/mod.ts";
 import { readRuleCode } from "../kernel/nftables/dump.ts";
 import { Libnftables } from "../kernel/nftables/libnftables.ts";
 

@@ -1,11 +1,17 @@
-import type { Family } from "../../rules/model/objects.ts";
-import { addTable, commandsOf, deleteTable, type TableEdit } from "../../rules/nft/edit.ts";
-import type { Element } from "../../rules/nft/parts.ts";
-import { isLive, isWhole, reconcile, wholeRuleset } from "../../rules/nft/reconcile.ts";
-import type { Ruleset } from "../../rules/nft/ruleset.ts";
-import { stagedLoad } from "../../rules/nft/staged_load.ts";
+import type { Family } from "../../rules/model/mod.ts";
+import type { Element, Ruleset, TableEdit } from "../../rules/nft/mod.ts";
+import {
+  addTable,
+  commandsOf,
+  deleteTable,
+  isLive,
+  isWhole,
+  reconcile,
+  stagedLoad,
+  wholeRuleset,
+} from "../../rules/nft/mod.ts";
 import { Refusal } from "../kernel/nftables/libnftables.ts";
-import { log } from "../log/log.ts";
+import { log } from "../log/mod.ts";
 import type { Dataplane, Transaction } from "./dataplane.ts";
 import { RetiredParts } from "./retired_parts.ts";
 

@@ -1,10 +1,8 @@
 /** The one seam to the kernel: all that the agent asks of nftables and conntrack. */
 
-import type { Family, Protocol } from "../../rules/model/objects.ts";
-import type { HeldTable } from "../../rules/nft/reconcile.ts";
-import type { Flow } from "../../rules/nft/stale_flows.ts";
-import type { Table } from "../../rules/nft/table.ts";
+import type { Family, Protocol } from "../../rules/model/mod.ts";
 import type { Command } from "../../rules/nft/json.ts";
+import type { Flow, HeldTable, Table } from "../../rules/nft/mod.ts";
 import type { Refusal } from "../kernel/nftables/libnftables.ts";
 import type { ForeignChange } from "../kernel/nftables/monitor.ts";
 import type { HeldElement } from "../kernel/nftables/sets.ts";

@@ -1,6 +1,5 @@
-import type { NodeContext } from "../../rules/model/node_context.ts";
-import { sameJson } from "../../rules/model/values.ts";
-import { Ruleset, type RulesetUpdate } from "../../rules/nft/ruleset.ts";
+import { type NodeContext, sameJson } from "../../rules/model/mod.ts";
+import { Ruleset, type RulesetUpdate } from "../../rules/nft/mod.ts";
 import type { Dataplane } from "./dataplane.ts";
 import { type Fault, findMended, takesAffinity } from "./fault_finder.ts";
 

@@ -1,9 +1,6 @@
 /** Finding what the kernel refuses, by dry runs of ever smaller parts of the cluster. */
-import { ClusterState } from "../../rules/model/cluster_state.ts";
-import type { NodeContext } from "../../rules/model/node_context.ts";
-import type { ClusterObject } from "../../rules/model/objects.ts";
-import { wholeRuleset } from "../../rules/nft/reconcile.ts";
-import { Ruleset } from "../../rules/nft/ruleset.ts";
+import { type ClusterObject, ClusterState, type NodeContext } from "../../rules/model/mod.ts";
+import { Ruleset, wholeRuleset } from "../../rules/nft/mod.ts";
 import { Refusal } from "../kernel/nftables/libnftables.ts";
 import type { Dataplane } from "./dataplane.ts";
 

@@ -1,5 +1,5 @@
-import type { Family, Protocol } from "../../rules/model/objects.ts";
-import type { Flow } from "../../rules/nft/stale_flows.ts";
+import type { Family, Protocol } from "../../rules/model/mod.ts";
+import type { Flow } from "../../rules/nft/mod.ts";
 import { Conntrack } from "../kernel/conntrack.ts";
 import { readElements, readTable } from "../kernel/nftables/dump.ts";
 import { Libnftables, Refusal } from "../kernel/nftables/libnftables.ts";

@@ -1,7 +1,7 @@
-import { Ruleset } from "../../rules/nft/ruleset.ts";
-import type { FrontendChange } from "../../rules/select/claims.ts";
+import { Ruleset } from "../../rules/nft/mod.ts";
+import type { FrontendChange } from "../../rules/select/mod.ts";
 import { Refusal } from "../kernel/nftables/libnftables.ts";
-import { log } from "../log/log.ts";
+import { log } from "../log/mod.ts";
 import { Applied, type Reconciled } from "./applied.ts";
 import type { Dataplane } from "./dataplane.ts";
 import { Desired, type Inputs } from "./desired.ts";

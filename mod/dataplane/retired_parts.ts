@@ -1,5 +1,5 @@
-import { FAMILIES, type Family } from "../../rules/model/objects.ts";
-import type { TableEdit } from "../../rules/nft/edit.ts";
+import { FAMILIES, type Family } from "../../rules/model/mod.ts";
+import type { TableEdit } from "../../rules/nft/mod.ts";
 
 /** Kernels before 6.2 let go of a chain's references some time after the commit. */
 export const RETIREMENT_MS = 1000;

@@ -1,6 +1,6 @@
 /** Text files as people save them: with or without a BOM, in UTF-8 or UTF-16, with any line ends. */
 import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
-import { configError } from "../log/operator_error.ts";
+import { configError } from "../log/mod.ts";
 
 const DEFAULT_MAX_BYTES = 16 * 1024 * 1024;
 /** YAML allows UTF-16 with no BOM, and then the place of the first zero byte says which. */

@@ -1,10 +1,8 @@
 /** Tells when files may have new content: written in place, renamed over, or behind a new link. */
 
-import { distinct } from "../../rules/model/values.ts";
-import { attempt } from "../async/attempt.ts";
-import { sleep } from "../async/sleep.ts";
-import { log } from "../log/log.ts";
-import { describeError } from "../log/operator_error.ts";
+import { distinct } from "../../rules/model/mod.ts";
+import { attempt, sleep } from "../async/mod.ts";
+import { describeError, log } from "../log/mod.ts";
 
 /** From an event to the reading, so that a truncation and its write are seen as one. */
 const SETTLE_MS = 40;

@@ -1,25 +1,20 @@
 /** Puts a question to a ruleset and to this host's kernel. */
-import { differences } from "../../rules/inspect/differences.ts";
+import type { NoAnswer, Trace, TraceQuestion } from "../../rules/inspect/mod.ts";
 import {
+  differences,
+  explain,
   noSuchService,
   reportService,
   servicesNamed,
-} from "../../rules/inspect/service_reports.ts";
-import { explain } from "../../rules/inspect/trace/explain.ts";
-import type { TraceQuestion } from "../../rules/inspect/trace/target.ts";
-import type { Trace } from "../../rules/inspect/trace/types.ts";
-import type { NoAnswer } from "../../rules/inspect/words.ts";
-import { familyOf } from "../../rules/model/address.ts";
-import type { Family } from "../../rules/model/objects.ts";
-import { AFFINITY_SET } from "../../rules/nft/names.ts";
-import type { HeldChain, HeldTable } from "../../rules/nft/reconcile.ts";
-import type { Ruleset } from "../../rules/nft/ruleset.ts";
-import type { Table } from "../../rules/nft/table.ts";
-import { FIELD_SEPARATOR } from "../../rules/select/frontends.ts";
+} from "../../rules/inspect/mod.ts";
+import { type Family, familyOf } from "../../rules/model/mod.ts";
+import type { HeldChain, HeldTable, Ruleset, Table } from "../../rules/nft/mod.ts";
+import { AFFINITY_SET } from "../../rules/nft/mod.ts";
+import { FIELD_SEPARATOR } from "../../rules/select/mod.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
 import { LinuxDataplane } from "../dataplane/linux.ts";
 import { hostRoutes } from "../kernel/routes.ts";
-import { OperatorError } from "../log/operator_error.ts";
+import { OperatorError } from "../log/mod.ts";
 import type { Origin, Report, RulesetQuestion } from "./protocol.ts";
 
 const dataplane: Dataplane = new LinuxDataplane();

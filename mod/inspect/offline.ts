@@ -1,10 +1,9 @@
 /** A ruleset to answer from where no agent does: manifests, saved state or the cluster. */
-import { nodeContext } from "../../rules/model/node_context.ts";
-import { FAMILIES } from "../../rules/model/objects.ts";
-import { Ruleset } from "../../rules/nft/ruleset.ts";
+import { FAMILIES, nodeContext } from "../../rules/model/mod.ts";
+import { Ruleset } from "../../rules/nft/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { readHost } from "../kernel/host_addresses.ts";
-import { OperatorError } from "../log/operator_error.ts";
+import { OperatorError } from "../log/mod.ts";
 import { openSource } from "../sources/open.ts";
 import { STATE_FILE } from "../state/files.ts";
 import { loadState, type SavedState, whyUnusable } from "../state/read_state.ts";

@@ -1,10 +1,8 @@
 /** A ruleset for this host with no agent running. It needs no privileges and changes nothing. */
-import { ClusterState } from "../../rules/model/cluster_state.ts";
-import { nodeContext } from "../../rules/model/node_context.ts";
-import { type ClusterObject, FAMILIES } from "../../rules/model/objects.ts";
-import type { Host } from "../../rules/model/primary_address.ts";
-import { Ruleset } from "../../rules/nft/ruleset.ts";
-import { holdLocalPods } from "../../rules/select/overrides.ts";
+import type { ClusterObject, Host } from "../../rules/model/mod.ts";
+import { ClusterState, FAMILIES, nodeContext } from "../../rules/model/mod.ts";
+import { Ruleset } from "../../rules/nft/mod.ts";
+import { holdLocalPods } from "../../rules/select/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { readHost } from "../kernel/host_addresses.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";

@@ -1,9 +1,7 @@
 /** What the commands ask, and what they get: from the agent, or worked out without one. */
 import * as z from "zod/mini";
-import type { Difference } from "../../rules/inspect/differences.ts";
-import type { ServiceReport } from "../../rules/inspect/service_reports.ts";
-import type { Trace } from "../../rules/inspect/trace/types.ts";
-import { parseAddress } from "../../rules/model/address.ts";
+import type { Difference, ServiceReport, Trace } from "../../rules/inspect/mod.ts";
+import { parseAddress } from "../../rules/model/mod.ts";
 import type { StatusReport } from "./status.ts";
 
 /** Raised when a report changes shape: after an upgrade, a new command may meet an old agent. */

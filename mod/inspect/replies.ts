@@ -1,15 +1,9 @@
 /** The running agent's replies. */
-import { describeError, OperatorError } from "../log/operator_error.ts";
+import { describeError, OperatorError } from "../log/mod.ts";
 import { controlSocketPath } from "../serve/control_socket.ts";
 import { answer } from "./answers.ts";
-import {
-  PROTOCOL_VERSION,
-  QUESTION,
-  type Question,
-  type Reply,
-  type Report,
-  type RulesetQuestion,
-} from "./protocol.ts";
+import type { Question, Reply, Report, RulesetQuestion } from "./protocol.ts";
+import { PROTOCOL_VERSION, QUESTION } from "./protocol.ts";
 import { caveatsOf, statusOf } from "./status.ts";
 import type { AgentView, Inspectable } from "./view.ts";
 

@@ -1,7 +1,6 @@
 /** Whether all is well with the agent, and if not, what is not. */
-import { type Census, censusOf } from "../../rules/inspect/census.ts";
-import { counted } from "../../rules/inspect/words.ts";
-import type { Family } from "../../rules/model/objects.ts";
+import { type Census, censusOf, counted } from "../../rules/inspect/mod.ts";
+import type { Family } from "../../rules/model/mod.ts";
 import type { SourceStatus } from "../sources/source.ts";
 import type { AgentView } from "./view.ts";
 

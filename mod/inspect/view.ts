@@ -1,4 +1,4 @@
-import type { Ruleset } from "../../rules/nft/ruleset.ts";
+import type { Ruleset } from "../../rules/nft/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { SourceStatus } from "../sources/source.ts";
 

@@ -1,13 +1,13 @@
 /** Reading and deleting tracked flows over ctnetlink, so that a node needs no `conntrack` program. */
-import { addressBytes, addressFromBytes, familyOf } from "../../rules/model/address.ts";
-import type { Family, Protocol } from "../../rules/model/objects.ts";
+import type { Family, Protocol } from "../../rules/model/mod.ts";
+import { addressBytes, addressFromBytes, familyOf } from "../../rules/model/mod.ts";
 import { PROTOCOL_NUMBERS } from "../../rules/nft/json.ts";
-import type { Flow } from "../../rules/nft/stale_flows.ts";
-import { sleep } from "../async/sleep.ts";
+import type { Flow } from "../../rules/nft/mod.ts";
+import { sleep } from "../async/mod.ts";
 import { Errno, SystemError } from "./libc.ts";
+import type { Attributes } from "./netlink/message.ts";
 import {
   attribute,
-  type Attributes,
   attributes,
   hostUint32Bytes,
   nested,

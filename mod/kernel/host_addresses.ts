@@ -1,9 +1,8 @@
 /** The host's own addresses, over rtnetlink. None of this needs a capability. */
-import { addressFromBytes, familyOf, isUnicast } from "../../rules/model/address.ts";
-import { FAMILIES, type Family } from "../../rules/model/objects.ts";
-import type { Host } from "../../rules/model/primary_address.ts";
-import { sleep } from "../async/sleep.ts";
-import { listLinks } from "./links.ts";
+import type { Family, Host } from "../../rules/model/mod.ts";
+import { addressFromBytes, FAMILIES, familyOf, isUnicast } from "../../rules/model/mod.ts";
+import { sleep } from "../async/mod.ts";
+import { IPVS_INTERFACE, listLinks } from "./links.ts";
 import { attributes, hostUint32, text } from "./netlink/message.ts";
 import { DumpInterrupted, FAMILY_NUMBERS, NETLINK_ROUTE, NetlinkSocket } from "./netlink/socket.ts";
 import { KernelFiles } from "./sysctl.ts";
@@ -17,8 +16,6 @@ const SECONDARY_OR_TEMPORARY = 1;
 const MAIN_TABLE = 254;
 const UNICAST_ROUTE = 1;
 const LINK_LOCAL = /^fe[89ab][0-9a-f]:/;
-/** kube-proxy's IPVS mode puts every Service's address there, and may have left it behind. */
-const IPVS_INTERFACE = "kube-ipvs0";
 const TCP_BE_LIBERAL = "/proc/sys/net/netfilter/nf_conntrack_tcp_be_liberal";
 /** An address mostly comes with its routes, a moment later. */
 const SETTLE_MS = 100;

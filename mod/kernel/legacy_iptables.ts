@@ -1,12 +1,7 @@
 /** Reads iptables-legacy's tables as libiptc does, so that it takes no program and only NET_ADMIN. */
-import type { Family } from "../../rules/model/objects.ts";
-import {
-  type FirewallChain,
-  type FirewallRule,
-  FORWARD_HOOK,
-  narrowest,
-  xtMatchBreadth,
-} from "./firewall.ts";
+import type { Family } from "../../rules/model/mod.ts";
+import type { FirewallChain, FirewallRule } from "./firewall.ts";
+import { FORWARD_HOOK, narrowest, xtMatchBreadth } from "./firewall.ts";
 import { lastError, libc } from "./libc.ts";
 import type { KernelFiles } from "./sysctl.ts";
 

@@ -38,11 +38,8 @@ export function libc(): Libc {
 export const Errno = { EPERM: 1, ENOENT: 2, EINTR: 4, EAGAIN: 11, ENOBUFS: 105 } as const;
 
 export class SystemError extends Error {
-  readonly errno: number;
-
-  constructor(what: string, errno: number) {
+  constructor(what: string, readonly errno: number) {
     super(`${what}: ${Deno.UnsafePointerView.getCString(libc().strerror(errno)!)}`);
-    this.errno = errno;
   }
 }
 

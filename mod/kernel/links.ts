@@ -1,8 +1,9 @@
-/** Interfaces and routes over netlink, since /sys may show another namespace's. */
-import { addressBytes, familyOf } from "../../rules/model/address.ts";
-import { SystemError } from "./libc.ts";
+/** Interfaces over netlink, since /sys may show another namespace's. */
 import { attribute, attributes, hostUint32, hostUint32Bytes, text } from "./netlink/message.ts";
-import { DumpInterrupted, FAMILY_NUMBERS, NETLINK_ROUTE, NetlinkSocket } from "./netlink/socket.ts";
+import { DumpInterrupted, NETLINK_ROUTE, NetlinkSocket } from "./netlink/socket.ts";
+
+/** kube-proxy's IPVS mode puts every Service's address there, and may have left it behind. */
+export const IPVS_INTERFACE = "kube-ipvs0";
 
 export interface Link {
   readonly index: number;
@@ -20,14 +21,13 @@ export interface Link {
 }
 
 // From linux/rtnetlink.h and linux/if_link.h.
-const GET_LINK = 18, GET_ROUTE = 26;
+const GET_LINK = 18;
 const LINK_HEADER_BYTES = 16;
 const LinkAttr = { NAME: 3, MASTER: 10, INFO: 18, FILTER: 29 };
 const InfoAttr = { KIND: 1, PORT_KIND: 4, PORT_DATA: 5 };
 const HAIRPIN_MODE = 4;
 const SKIP_STATISTICS = 8;
 const Flag = { UP: 1, LOOPBACK: 8, PROMISCUOUS: 0x100 };
-const ROUTE_DESTINATION = 1;
 
 export function listLinks(): Link[] {
   using socket = new NetlinkSocket(NETLINK_ROUTE);
@@ -42,21 +42,6 @@ export function listLinks(): Link[] {
     if (!(error instanceof DumpInterrupted)) throw error;
   }
   return links;
-}
-
-/** Whether a program on this host could send to the address, by any routing table. */
-export function hasRouteTo(address: string): boolean {
-  using socket = new NetlinkSocket(NETLINK_ROUTE);
-  const bytes = Uint8Array.from(addressBytes(address));
-  const header = new Uint8Array(12);
-  header.set([FAMILY_NUMBERS[familyOf(address)], bytes.length * 8]);
-  try {
-    socket.request(GET_ROUTE, header, attribute(ROUTE_DESTINATION, bytes));
-    return true;
-  } catch (error) {
-    if (error instanceof SystemError) return false;
-    throw error;
-  }
 }
 
 function decodeLink(body: Uint8Array): Link {

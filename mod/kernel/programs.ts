@@ -1,5 +1,7 @@
 /** The system's own tools, for the few jobs that have no system call. */
 
+import { attempt } from "../async/mod.ts";
+
 export interface ProgramResult {
   readonly output: string;
   /** Absent where it succeeded. */
@@ -32,10 +34,6 @@ export async function runProgram(name: string, args: string[], input = ""): Prom
 }
 
 function isExecutable(path: string): boolean {
-  try {
-    const { isFile, mode } = Deno.statSync(path);
-    return isFile && ((mode ?? 0) & 0o111) !== 0;
-  } catch {
-    return false;
-  }
+  const info = attempt(() => Deno.statSync(path));
+  return info?.isFile === true && ((info.mode ?? 0) & 0o111) !== 0;
 }

@@ -1,6 +1,6 @@
 /** The kernel's own answer to `ip route get`. It needs no capability. */
-import type { HostRoute } from "../../rules/inspect/trace/types.ts";
-import { addressBytes, addressFromBytes, familyOf } from "../../rules/model/address.ts";
+import type { HostRoute } from "../../rules/inspect/mod.ts";
+import { addressBytes, addressFromBytes, familyOf } from "../../rules/model/mod.ts";
 import { SystemError } from "./libc.ts";
 import { listLinks } from "./links.ts";
 import { attribute, attributes, hostUint32 } from "./netlink/message.ts";

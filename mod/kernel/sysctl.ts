@@ -1,3 +1,5 @@
+import { attempt } from "../async/mod.ts";
+
 /** The kernel's files under /proc and /sys. Another root stands in for them in tests. */
 export class KernelFiles {
   readonly #root: string;
@@ -41,12 +43,4 @@ export function sysctlPath(name: string): string {
 
 export function interfaceSysctl(protocol: "ipv4" | "ipv6", link: string, setting: string): string {
   return `net.${protocol}.conf.${link.replaceAll(".", "/")}.${setting}`;
-}
-
-function attempt<T>(action: () => T): T | undefined {
-  try {
-    return action();
-  } catch {
-    return undefined;
-  }
 }

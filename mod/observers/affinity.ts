@@ -1,13 +1,8 @@
-import { inFamily } from "../../rules/model/address.ts";
-import type { Family } from "../../rules/model/objects.ts";
-import { affinityTokens } from "../../rules/nft/affinity.ts";
-import { commandsOf } from "../../rules/nft/edit.ts";
-import { AFFINITY_SET } from "../../rules/nft/names.ts";
-import type { Ruleset } from "../../rules/nft/ruleset.ts";
-import { FIELD_SEPARATOR } from "../../rules/select/frontends.ts";
-import { restAfter } from "../async/sleep.ts";
-import { log } from "../log/log.ts";
-import { describeError } from "../log/operator_error.ts";
+import { type Family, inFamily } from "../../rules/model/mod.ts";
+import { AFFINITY_SET, affinityTokens, commandsOf, type Ruleset } from "../../rules/nft/mod.ts";
+import { FIELD_SEPARATOR } from "../../rules/select/mod.ts";
+import { restAfter } from "../async/mod.ts";
+import { describeError, log } from "../log/mod.ts";
 import type { Committed, Observed, Observer } from "./observer.ts";
 
 const ENTRIES_A_TRANSACTION = 1000;

@@ -1,11 +1,9 @@
-import type { Family, Protocol } from "../../rules/model/objects.ts";
-import { NODE_PORT_ADDRESSES } from "../../rules/nft/keys.ts";
-import type { Ruleset } from "../../rules/nft/ruleset.ts";
-import { type Flow, isStale, isTranslated, mayStrandFlows } from "../../rules/nft/stale_flows.ts";
-import { restAfter, sleep } from "../async/sleep.ts";
+import type { Family, Protocol } from "../../rules/model/mod.ts";
+import type { Flow, Ruleset } from "../../rules/nft/mod.ts";
+import { isStale, isTranslated, mayStrandFlows, NODE_PORT_ADDRESSES } from "../../rules/nft/mod.ts";
+import { restAfter, sleep } from "../async/mod.ts";
 import { hostRoutes } from "../kernel/routes.ts";
-import { log } from "../log/log.ts";
-import { describeError } from "../log/operator_error.ts";
+import { describeError, log } from "../log/mod.ts";
 import type { Committed, Observed, Observer } from "./observer.ts";
 
 const RETRY_MS = 5000;

@@ -1,8 +1,7 @@
-import { inFamily } from "../../rules/model/address.ts";
-import { hasNodePortsEverywhere, type NodeContext } from "../../rules/model/node_context.ts";
-import { FAMILIES } from "../../rules/model/objects.ts";
-import type { Ruleset } from "../../rules/nft/ruleset.ts";
-import { countLocalReady } from "../../rules/select/backends.ts";
+import type { NodeContext } from "../../rules/model/mod.ts";
+import { FAMILIES, hasNodePortsEverywhere, inFamily } from "../../rules/model/mod.ts";
+import type { Ruleset } from "../../rules/nft/mod.ts";
+import { countLocalReady } from "../../rules/select/mod.ts";
 import { HealthCheckPorts } from "../serve/health_check_ports.ts";
 import type { Committed, Observed, Observer } from "./observer.ts";
 

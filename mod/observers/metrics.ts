@@ -1,8 +1,6 @@
 /** Feeds the metrics: some at each commit, and the rest at a scrape. */
-import { KINDS } from "../../rules/model/objects.ts";
-import { COUNTER_SETS } from "../../rules/nft/names.ts";
-import type { Ruleset } from "../../rules/nft/ruleset.ts";
-import type { Table } from "../../rules/nft/table.ts";
+import { KINDS } from "../../rules/model/mod.ts";
+import { COUNTER_SETS, type Ruleset, type Table } from "../../rules/nft/mod.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
 import type { AgentView } from "../inspect/view.ts";
 import type { Readings } from "../serve/metric_table.ts";

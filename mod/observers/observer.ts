@@ -1,6 +1,5 @@
-import type { AppliedChange } from "../../rules/model/cluster_state.ts";
-import type { Problem } from "../../rules/model/objects.ts";
-import type { Ruleset } from "../../rules/nft/ruleset.ts";
+import type { AppliedChange, Problem } from "../../rules/model/mod.ts";
+import type { Ruleset } from "../../rules/nft/mod.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
 import type { Commit, Reconciler } from "../dataplane/reconciler.ts";
 import type { Inspectable } from "../inspect/view.ts";

@@ -1,5 +1,5 @@
-import type { Ruleset } from "../../rules/nft/ruleset.ts";
-import { log } from "../log/log.ts";
+import type { Ruleset } from "../../rules/nft/mod.ts";
+import { log } from "../log/mod.ts";
 import type { Committed, Observed, Observer } from "./observer.ts";
 
 /** Tells of each problem once, for as long as it lasts. */

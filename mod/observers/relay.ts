@@ -1,5 +1,5 @@
-import type { Ruleset } from "../../rules/nft/ruleset.ts";
-import type { Frontend } from "../../rules/select/frontends.ts";
+import type { Ruleset } from "../../rules/nft/mod.ts";
+import type { Frontend } from "../../rules/select/mod.ts";
 import { LocalhostRelay } from "../serve/localhost_relay.ts";
 import type { Committed, Observed, Observer } from "./observer.ts";
 

@@ -1,6 +1,5 @@
 import { RETIREMENT_MS } from "../dataplane/retired_parts.ts";
-import { log } from "../log/log.ts";
-import { describeError } from "../log/operator_error.ts";
+import { describeError, log } from "../log/mod.ts";
 import type { Observed, Observer } from "./observer.ts";
 
 /** Until what the kernel has refused is offered again. */

@@ -1,9 +1,7 @@
-import type { ClusterState } from "../../rules/model/cluster_state.ts";
-import type { NodeContext } from "../../rules/model/node_context.ts";
-import type { Overrides } from "../../rules/select/overrides.ts";
+import type { ClusterState, Host, NodeContext } from "../../rules/model/mod.ts";
+import type { Overrides } from "../../rules/select/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { Inspectable } from "../inspect/view.ts";
-import type { Host } from "../../rules/model/primary_address.ts";
 
 /** Replaced whenever anything in it changes, the state's Services and slices aside. */
 export interface NodeFacts {

@@ -1,5 +1,5 @@
 /** What is known of each probed endpoint, and which is next. */
-import type { Overrides } from "../../rules/select/overrides.ts";
+import type { Overrides } from "../../rules/select/mod.ts";
 import type { Destination } from "../serve/tcp.ts";
 
 /** One lost probe must not withdraw an endpoint. */

@@ -1,8 +1,8 @@
 /** Finds dead endpoints with TCP connects, for the time when no cluster marks them unready. */
-import { joinHostPort } from "../../rules/model/address.ts";
-import { changedAddresses, NO_OVERRIDES, type Overrides } from "../../rules/select/overrides.ts";
-import { sleep } from "../async/sleep.ts";
-import { log } from "../log/log.ts";
+import { joinHostPort } from "../../rules/model/mod.ts";
+import { changedAddresses, NO_OVERRIDES, type Overrides } from "../../rules/select/mod.ts";
+import { sleep } from "../async/mod.ts";
+import { log } from "../log/mod.ts";
 import { connect, type Destination } from "../serve/tcp.ts";
 import { DEFAULT_PACE, type Pace, type Probed, ProbeSchedule } from "./probe_schedule.ts";
 

@@ -1,6 +1,5 @@
-import type { Ruleset } from "../../rules/nft/ruleset.ts";
-import type { Backend } from "../../rules/select/backends.ts";
-import { NO_OVERRIDES, type Overrides } from "../../rules/select/overrides.ts";
+import type { Ruleset } from "../../rules/nft/mod.ts";
+import { type Backend, NO_OVERRIDES, type Overrides } from "../../rules/select/mod.ts";
 import type { Inspectable } from "../inspect/view.ts";
 import type { NodeFacts, Overrider } from "./overrider.ts";
 

@@ -1,4 +1,4 @@
-import { holdLocalPods, NO_OVERRIDES, type Overrides } from "../../rules/select/overrides.ts";
+import { holdLocalPods, NO_OVERRIDES, type Overrides } from "../../rules/select/mod.ts";
 import type { NodeFacts, Overrider } from "./overrider.ts";
 
 /** Holds this node's pods back from a reboot until the source has confirmed their addresses. */

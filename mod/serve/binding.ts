@@ -1,8 +1,7 @@
 /** A listener that is wanted on an address, and opened as soon as the address can be had. */
-import { joinHostPort } from "../../rules/model/address.ts";
+import { joinHostPort } from "../../rules/model/mod.ts";
 import type { ListenAddress } from "../config/settings.ts";
-import { log } from "../log/log.ts";
-import { describeError } from "../log/operator_error.ts";
+import { describeError, log } from "../log/mod.ts";
 
 const FIRST_RETRY_MS = 100;
 const LAST_RETRY_MS = 5000;

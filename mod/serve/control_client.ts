@@ -1,5 +1,5 @@
 /** The commands' end of the agent's socket. */
-import { describeError, OperatorError } from "../log/operator_error.ts";
+import { describeError, OperatorError } from "../log/mod.ts";
 import { controlSocketPath } from "./control_socket.ts";
 
 /** Nothing was asked, so the caller may look elsewhere. */

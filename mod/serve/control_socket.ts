@@ -1,8 +1,6 @@
 /** The agent's Unix socket: HTTP, with a JSON question in each POST and a JSON reply. */
-import { attempt } from "../async/attempt.ts";
-import { sleep } from "../async/sleep.ts";
-import { log } from "../log/log.ts";
-import { describeError } from "../log/operator_error.ts";
+import { attempt, sleep } from "../async/mod.ts";
+import { describeError, log } from "../log/mod.ts";
 import { QUIETLY } from "./http.ts";
 
 export const MAX_REQUEST_BYTES = 4096;

@@ -1,5 +1,5 @@
 /** Whether the rules are keeping up, by kube-proxy's rules and in its words. */
-import { FAMILIES, type Family, FAMILY_NAMES } from "../../rules/model/objects.ts";
+import { FAMILIES, type Family, FAMILY_NAMES } from "../../rules/model/mod.ts";
 
 /** Go's zero time, which is what kube-proxy's clients know as "never". */
 const NEVER = "0001-01-01T00:00:00Z";

@@ -1,6 +1,5 @@
 /** Each `healthCheckNodePort`: tells a load balancer whether this node has the Service's pods. */
-import { inFamily } from "../../rules/model/address.ts";
-import type { Family } from "../../rules/model/objects.ts";
+import { type Family, inFamily } from "../../rules/model/mod.ts";
 import { Binding } from "./binding.ts";
 import type { Health } from "./health.ts";
 import { jsonResponse, serveOn } from "./http.ts";

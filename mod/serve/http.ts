@@ -1,8 +1,7 @@
 /** What the HTTP listeners share. */
 import type { ListenAddress } from "../config/settings.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
-import { log } from "../log/log.ts";
-import { describeError } from "../log/operator_error.ts";
+import { describeError, log } from "../log/mod.ts";
 import type { Close } from "./binding.ts";
 
 export type Handler = (request: Request) => Response | Promise<Response>;

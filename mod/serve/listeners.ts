@@ -1,6 +1,6 @@
 /** The health port and the metrics port. */
 import type { ListenAddress, Settings } from "../config/settings.ts";
-import { describeError, OperatorError } from "../log/operator_error.ts";
+import { describeError, OperatorError } from "../log/mod.ts";
 import { Binding, mendFor } from "./binding.ts";
 import type { Health } from "./health.ts";
 import { type Handler, jsonResponse, route, serveHttp, textResponse } from "./http.ts";

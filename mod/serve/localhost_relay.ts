@@ -3,12 +3,10 @@
  * which would open every loopback service to the neighbours, and never for IPv6. So a rule sends
  * them all to one port, and conntrack says which each client asked for.
  */
-import { LOOPBACK } from "../../rules/model/address.ts";
-import type { Family } from "../../rules/model/objects.ts";
-import { sleep } from "../async/sleep.ts";
+import { type Family, LOOPBACK } from "../../rules/model/mod.ts";
+import { sleep } from "../async/mod.ts";
 import type { ListenAddress } from "../config/settings.ts";
-import { log } from "../log/log.ts";
-import { describeError } from "../log/operator_error.ts";
+import { describeError, log } from "../log/mod.ts";
 import { Binding, type Close } from "./binding.ts";
 import { connect, type Destination, splice } from "./tcp.ts";
 

@@ -1,13 +1,7 @@
 /** Every metric. Those that start with kubeproxy_ match kube-proxy's. */
 
-import {
-  FAMILIES,
-  type Family,
-  FAMILY_NAMES,
-  type Kind,
-  KINDS,
-  type Problem,
-} from "../../rules/model/objects.ts";
+import type { Family, Kind, Problem } from "../../rules/model/mod.ts";
+import { FAMILIES, FAMILY_NAMES, KINDS } from "../../rules/model/mod.ts";
 import { Histogram, Reading, type Sample, Series } from "./instruments.ts";
 
 /** What is cheaper to look up at a scrape than to keep current. */

@@ -1,6 +1,6 @@
 /** What the agent records as it works. Nothing is formatted, or loaded, until the first scrape. */
 import type { Metric, Registry } from "prom-client";
-import { FAMILIES, type Family, FAMILY_NAMES, type Kind } from "../../rules/model/objects.ts";
+import { FAMILIES, type Family, FAMILY_NAMES, type Kind } from "../../rules/model/mod.ts";
 import type { Reading } from "./instruments.ts";
 import { MetricTable, type Readings } from "./metric_table.ts";
 

@@ -1,7 +1,6 @@
 /// <reference lib="deno.unstable" />
 /** sd_notify(3). Without a service manager every call does nothing, and none ever rejects. */
-import { escapeControls, log } from "../log/log.ts";
-import { describeError } from "../log/operator_error.ts";
+import { describeError, escapeControls, log } from "../log/mod.ts";
 
 export class SystemdNotifier {
   /** How often to call `watchdog`; absent where the unit has none. */

@@ -1,20 +1,19 @@
 /** What the agent does about the kernel as it starts, with whatever privileges it has. */
-import type { Family } from "../../rules/model/objects.ts";
+import type { Family } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { hasCapability } from "../kernel/capabilities.ts";
 import { absentModules, kernelRelease } from "../kernel/modules.ts";
 import { Libnftables } from "../kernel/nftables/libnftables.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
-import { log } from "../log/log.ts";
-import { OperatorError } from "../log/operator_error.ts";
+import { log, OperatorError } from "../log/mod.ts";
 import { checkCounters, checkNewerSets, checkVersion, libraryVersion } from "./checks/versions.ts";
 import { describeFinding, type Finding, isError, isTrouble, reasonOf } from "./finding.ts";
-import { type Survey, surveyHost } from "./survey.ts";
 import { tuneConntrack } from "./prepare/conntrack.ts";
 import { prepareForwarding } from "./prepare/forwarding.ts";
 import { checkBridgeNetfilter, NETFILTER_MODULES, prepareModules } from "./prepare/modules.ts";
 import { RUN_SETUP } from "./prepare/tunables.ts";
 import { requireNetAdmin } from "./privileges.ts";
+import { type Survey, surveyHost } from "./survey.ts";
 
 export interface StartOptions {
   /** The agent's own context, which saves opening one and waiting for it to close. */

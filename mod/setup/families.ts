@@ -1,5 +1,4 @@
-import { inFamily } from "../../rules/model/address.ts";
-import type { Family } from "../../rules/model/objects.ts";
+import { type Family, inFamily } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { interfaceSysctl, type KernelFiles, sysctlPath } from "../kernel/sysctl.ts";
 

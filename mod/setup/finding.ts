@@ -1,4 +1,4 @@
-import { OperatorError } from "../log/operator_error.ts";
+import { OperatorError } from "../log/mod.ts";
 
 /** The result of one step of `setup` or `cleanup`, or of one check by `doctor`. */
 export interface Finding {

@@ -1,5 +1,5 @@
 /** Whether pods share a Linux bridge, whose traffic nftables sees only through br_netfilter. */
-import { anyContains, parseAddress } from "../../rules/model/address.ts";
+import { anyContains, parseAddress } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { Link } from "../kernel/links.ts";
 import type { KernelFiles } from "../kernel/sysctl.ts";

@@ -1,5 +1,5 @@
 import { hasCapability } from "../kernel/capabilities.ts";
-import { OperatorError } from "../log/operator_error.ts";
+import { OperatorError } from "../log/mod.ts";
 
 export function requireNetAdmin(): void {
   if (hasCapability("NET_ADMIN")) return;

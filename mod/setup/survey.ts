@@ -1,4 +1,4 @@
-import type { Family } from "../../rules/model/objects.ts";
+import type { Family } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { type Link, listLinks } from "../kernel/links.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";

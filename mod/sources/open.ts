@@ -1,4 +1,4 @@
-import type { ClusterObject } from "../../rules/model/objects.ts";
+import type { ClusterObject } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { Source } from "./source.ts";
 

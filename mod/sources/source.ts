@@ -1,4 +1,4 @@
-import type { ClusterObject, Kind, ObjectChange, Problem } from "../../rules/model/objects.ts";
+import type { ClusterObject, Kind, ObjectChange, Problem } from "../../rules/model/mod.ts";
 
 /** Where a source delivers. Both calls are synchronous, and cheap for what has not changed. */
 export interface Sink {

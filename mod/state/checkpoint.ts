@@ -1,9 +1,8 @@
-import type { ClusterObject, ObjectChange } from "../../rules/model/objects.ts";
-import { attempt } from "../async/attempt.ts";
+import { type ClusterObject, type ObjectChange, sameCluster } from "../../rules/model/mod.ts";
+import { attempt } from "../async/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { bootId } from "./clock.ts";
 import { BOOT_MARK_FILE } from "./files.ts";
-import { sameCluster } from "./format.ts";
 import type { SavedState } from "./read_state.ts";
 import { StateFile } from "./state_file.ts";
 

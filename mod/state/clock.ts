@@ -1,5 +1,7 @@
 /** Ages that hold on boards with no battery clock, which start in 1970 and then jump. */
 
+import { attempt } from "../async/mod.ts";
+
 /** No clock that has been set shows less. */
 const EARLIEST_REAL_TIME = Date.UTC(2024, 0);
 /** The uptime comes in whole seconds. */
@@ -37,9 +39,5 @@ export function ageOf(then: Moment, now: Moment): number {
 }
 
 export function bootId(): string | undefined {
-  try {
-    return Deno.readTextFileSync("/proc/sys/kernel/random/boot_id").trim();
-  } catch {
-    return undefined;
-  }
+  return attempt(() => Deno.readTextFileSync("/proc/sys/kernel/random/boot_id").trim());
 }

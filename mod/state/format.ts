@@ -4,7 +4,8 @@
  */
 // Importing node:zlib for its own would take longer than loading the state.
 import crc32 from "crc-32";
-import type { ClusterObject, Kind } from "../../rules/model/objects.ts";
+import type { ClusterObject, Kind } from "../../rules/model/mod.ts";
+import { attempt } from "../async/mod.ts";
 import type { Moment } from "./clock.ts";
 
 export const MAGIC = "edgeproxy-state";
@@ -16,12 +17,6 @@ export interface Identity {
   readonly node: string;
   /** Words. Two clusters are the same if they share one, as they do while a CA is rotated. */
   readonly cluster?: string;
-}
-
-/** A rotation trusts the old authority, then both, then the new: one in common is enough. */
-export function sameCluster(one: string, other: string): boolean {
-  const words = new Set(one.split(" "));
-  return other.split(" ").some((word) => words.has(word));
 }
 
 /** Whose state it is, and when the source last confirmed it. */
@@ -68,11 +63,7 @@ export class RecordEncoder {
 export function decodeRecord(line: Uint8Array): unknown {
   const json = line.subarray(CHECKSUM_DIGITS + 1);
   if (decoder.decode(line.subarray(0, CHECKSUM_DIGITS + 1)) !== `${checksum(json)} `) return;
-  try {
-    return JSON.parse(decoder.decode(json));
-  } catch {
-    return undefined;
-  }
+  return attempt(() => JSON.parse(decoder.decode(json)));
 }
 
 function checksum(bytes: Uint8Array): string {

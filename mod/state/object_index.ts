@@ -1,4 +1,4 @@
-import { type Kind, KINDS } from "../../rules/model/objects.ts";
+import { type Kind, KINDS } from "../../rules/model/mod.ts";
 
 /** Things that have a kind and a key, found without making a string of the two. */
 export class ObjectIndex<T extends { readonly kind: Kind; readonly key: string }> {

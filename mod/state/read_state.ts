@@ -1,10 +1,10 @@
 /** Loads saved state, and judges whether this node may use it. Changes nothing. */
-import type { ClusterObject } from "../../rules/model/objects.ts";
+import { type ClusterObject, sameCluster } from "../../rules/model/mod.ts";
 import type { SavedStateSettings } from "../config/settings.ts";
-import { describeError } from "../log/operator_error.ts";
+import { describeError } from "../log/mod.ts";
 import { ageOf, currentMoment, isSameBoot } from "./clock.ts";
 import { STATE_FILE } from "./files.ts";
-import { type Identity, sameCluster } from "./format.ts";
+import type { Identity } from "./format.ts";
 import { replay, type Replayed, UnusableState } from "./replay.ts";
 
 export interface SavedState {

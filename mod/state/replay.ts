@@ -1,13 +1,7 @@
 /** Reads a state file, a piece at a time, up to its last whole batch. */
-import type { ClusterObject } from "../../rules/model/objects.ts";
-import {
-  decodeRecord,
-  decodeVersion,
-  NEWLINE,
-  type Stamp,
-  type StateRecord,
-  VERSION,
-} from "./format.ts";
+import type { ClusterObject } from "../../rules/model/mod.ts";
+import type { Stamp, StateRecord } from "./format.ts";
+import { decodeRecord, decodeVersion, NEWLINE, VERSION } from "./format.ts";
 import { ObjectIndex } from "./object_index.ts";
 import { isRecord } from "./validate.ts";
 

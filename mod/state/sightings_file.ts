@@ -1,23 +1,20 @@
 /** Keeps over a reboot which interface had each of the Node's addresses. */
-import type { Sighting, Sightings } from "../../rules/model/primary_address.ts";
-import { log } from "../log/log.ts";
-import { describeError } from "../log/operator_error.ts";
+import type { Sighting, Sightings } from "../../rules/model/mod.ts";
+import { describeError, log } from "../log/mod.ts";
 import { NEXT_SIGHTINGS_FILE, SIGHTINGS_FILE } from "./files.ts";
 
 export class SightingsFile {
-  readonly #directory: string;
   /** What the file says, or is about to. No file says that nothing has been seen. */
   #text = "[]";
   #writing = Promise.resolve();
 
-  constructor(directory: string) {
-    this.#directory = directory;
+  constructor(private readonly directory: string) {
   }
 
   /** Undefined where there is no file, or a damaged one. */
   read(): Sightings | undefined {
     try {
-      const sightings = JSON.parse(Deno.readTextFileSync(`${this.#directory}/${SIGHTINGS_FILE}`));
+      const sightings = JSON.parse(Deno.readTextFileSync(`${this.directory}/${SIGHTINGS_FILE}`));
       if (sightings !== null && !sightings.every(isSighting)) return undefined;
       this.#text = JSON.stringify(sightings);
       return sightings;
@@ -43,12 +40,12 @@ export class SightingsFile {
   }
 
   async #write(text: string): Promise<void> {
-    const next = `${this.#directory}/${NEXT_SIGHTINGS_FILE}`;
-    await Deno.mkdir(this.#directory, { recursive: true, mode: 0o700 });
+    const next = `${this.directory}/${NEXT_SIGHTINGS_FILE}`;
+    await Deno.mkdir(this.directory, { recursive: true, mode: 0o700 });
     await Deno.writeTextFile(next, text, { mode: 0o600 });
     const file = await Deno.open(next);
     await file.sync().finally(() => file.close());
-    await Deno.rename(next, `${this.#directory}/${SIGHTINGS_FILE}`);
+    await Deno.rename(next, `${this.directory}/${SIGHTINGS_FILE}`);
   }
 }
 

@@ -1,8 +1,7 @@
 /** Keeps the state file just behind the kernel. No call waits for the disk, and none throws. */
-import type { ClusterObject, ObjectChange } from "../../rules/model/objects.ts";
+import { type ClusterObject, type ObjectChange, sameJson } from "../../rules/model/mod.ts";
 import type { SavedStateSettings } from "../config/settings.ts";
-import { log } from "../log/log.ts";
-import { describeError } from "../log/operator_error.ts";
+import { describeError, log } from "../log/mod.ts";
 import { currentMoment, earlierBy } from "./clock.ts";
 import { SET_ASIDE_FILE, STATE_FILE } from "./files.ts";
 import type { Identity, Stamp } from "./format.ts";
@@ -171,7 +170,7 @@ function differences(
   const changes: ObjectChange[] = [];
   for (const object of after) {
     const old = gone.take(object.kind, object.key);
-    if (old === object || JSON.stringify(old) === JSON.stringify(object)) continue;
+    if (sameJson(old, object)) continue;
     changes.push({ kind: object.kind, key: object.key, object });
   }
   return changes.concat(gone.toArray().map(({ kind, key }) => ({ kind, key })));

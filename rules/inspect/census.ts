@@ -1,9 +1,7 @@
 /** A ruleset in numbers, and what in it needs a person's attention. */
-import type { Problem } from "../model/objects.ts";
-import { distinct, sortedBy } from "../model/values.ts";
-import type { Ruleset } from "../nft/ruleset.ts";
-import { type Backend, backendName } from "../select/backends.ts";
-import { backendsInUse } from "../select/frontends.ts";
+import { distinct, type Problem, sortedBy } from "../model/mod.ts";
+import type { Ruleset } from "../nft/mod.ts";
+import { type Backend, backendName, backendsInUse } from "../select/mod.ts";
 
 export interface ServiceEndpoints {
   readonly service: string;

@@ -1,10 +1,7 @@
 /** What the kernel holds against what it should hold, by the Services that are touched. */
-import type { Family } from "../model/objects.ts";
-import { TABLE } from "../nft/names.ts";
-import type { Element } from "../nft/parts.ts";
-import { type HeldTable, reconcile } from "../nft/reconcile.ts";
-import type { Ruleset } from "../nft/ruleset.ts";
-import type { Table } from "../nft/table.ts";
+import type { Family } from "../model/mod.ts";
+import type { Element, HeldTable, Ruleset, Table } from "../nft/mod.ts";
+import { reconcile, TABLE } from "../nft/mod.ts";
 import { Users } from "./users.ts";
 
 export interface Difference {

@@ -1,9 +1,9 @@
 /** Each Service as this node serves it. */
-import type { Family, Problem, Protocol, Service } from "../model/objects.ts";
-import { compareText } from "../model/values.ts";
-import type { Ruleset } from "../nft/ruleset.ts";
-import { type Backend, backendName, type Policy, type Selection } from "../select/backends.ts";
-import { type Frontend, frontendsOf, type FrontendType } from "../select/frontends.ts";
+import type { Family, Problem, Protocol, Service } from "../model/mod.ts";
+import { compareText } from "../model/mod.ts";
+import type { Ruleset } from "../nft/mod.ts";
+import type { Backend, Frontend, FrontendType, Policy, Selection } from "../select/mod.ts";
+import { backendName, frontendsOf } from "../select/mod.ts";
 import type { NoAnswer } from "./words.ts";
 
 export interface EndpointUse extends Pick<Backend, "address" | "port" | "reason"> {

@@ -1,11 +1,14 @@
 /** From a part of a table back to the Services that depend on it. */
-import type { NodeContext } from "../model/node_context.ts";
-import { distinct } from "../model/values.ts";
-import { renderFrontend } from "../nft/frontend_rules.ts";
-import { CLUSTER_IPS, HAIRPINS, NODE_PORT_ADDRESSES, RELAYED_PORTS } from "../nft/keys.ts";
-import type { Chain, Element } from "../nft/parts.ts";
-import type { Table } from "../nft/table.ts";
-import { FIELD_SEPARATOR, type Frontend, frontendId } from "../select/frontends.ts";
+import { distinct, type NodeContext } from "../model/mod.ts";
+import type { Chain, Element, Table } from "../nft/mod.ts";
+import {
+  CLUSTER_IPS,
+  HAIRPINS,
+  NODE_PORT_ADDRESSES,
+  RELAYED_PORTS,
+  renderFrontend,
+} from "../nft/mod.ts";
+import { FIELD_SEPARATOR, type Frontend, frontendId } from "../select/mod.ts";
 
 type Index = ReadonlyMap<string, readonly string[]>;
 

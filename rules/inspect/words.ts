@@ -1,7 +1,6 @@
 /** The wording that the reports share. */
-import { joinHostPort } from "../model/address.ts";
-import type { Family, Protocol } from "../model/objects.ts";
-import type { FrontendType } from "../select/frontends.ts";
+import { type Family, joinHostPort, type Protocol } from "../model/mod.ts";
+import type { FrontendType } from "../select/mod.ts";
 
 export const FRONTEND_NAMES: Readonly<Record<FrontendType, string>> = {
   clusterIP: "cluster IP",

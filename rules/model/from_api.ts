@@ -11,18 +11,18 @@ import type {
   V1ServiceCIDR,
 } from "@kubernetes/client-node";
 import { familyOf, isUnicast, parseAddress, parseCidr } from "./address.ts";
-import {
-  type Endpoint,
-  type EndpointSlice,
-  type Family,
-  FAMILY_NAMES,
-  type Node,
-  type Port,
-  type Protocol,
-  type Service,
-  type ServiceCidr,
-  type ServicePort,
+import type {
+  Endpoint,
+  EndpointSlice,
+  Family,
+  Node,
+  Port,
+  Protocol,
+  Service,
+  ServiceCidr,
+  ServicePort,
 } from "./objects.ts";
+import { FAMILY_NAMES } from "./objects.ts";
 
 export const PROXY_NAME_LABEL = "service.kubernetes.io/service-proxy-name";
 export const HEADLESS_LABEL = "service.kubernetes.io/headless";

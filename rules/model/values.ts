@@ -15,3 +15,9 @@ export function distinct<T>(items: Iterable<T>): T[] {
 export function sameJson(a: unknown, b: unknown): boolean {
   return a === b || JSON.stringify(a) === JSON.stringify(b);
 }
+
+/** By their authorities' names. A rotation trusts the old, then both, then the new. */
+export function sameCluster(one: string, other: string): boolean {
+  const words = new Set(one.split(" "));
+  return other.split(" ").some((word) => words.has(word));
+}

@@ -3,10 +3,8 @@
  * for one endpoint of one Service port. nftables has no variables and the marks are not ours, so
  * the token is held in the packet's destination address for the length of the lookup.
  */
-import { addressFromBytes } from "../model/address.ts";
-import type { Family } from "../model/objects.ts";
-import type { Backend } from "../select/backends.ts";
-import { backendsInUse, type Frontend } from "../select/frontends.ts";
+import { addressFromBytes, type Family } from "../model/mod.ts";
+import { type Backend, backendsInUse, type Frontend } from "../select/mod.ts";
 import { hashWords } from "./hash.ts";
 import * as nft from "./json.ts";
 import { AFFINITY_SET } from "./names.ts";

@@ -1,7 +1,5 @@
 /** Telling pods from outside clients, and asking for a connection to be masqueraded. */
-import { inFamily } from "../model/address.ts";
-import type { NodeContext } from "../model/node_context.ts";
-import type { Family } from "../model/objects.ts";
+import { type Family, inFamily, type NodeContext } from "../model/mod.ts";
 import * as nft from "./json.ts";
 
 /** The ranges that pods have, where pods are told by their address. */

@@ -1,6 +1,6 @@
 /** A change to one table, and the nftables commands that make it. */
-import type { Family } from "../model/objects.ts";
-import { FIELD_SEPARATOR } from "../select/frontends.ts";
+import type { Family } from "../model/mod.ts";
+import { FIELD_SEPARATOR } from "../select/mod.ts";
 import * as nft from "./json.ts";
 import { TABLE } from "./names.ts";
 import { type Chain, chainType, type Element, type SetSpec } from "./parts.ts";

@@ -1,8 +1,6 @@
 /** The way from a frontend to its endpoints: source ranges, traffic policy and masquerade. */
-import { anyContains } from "../model/address.ts";
-import { mayHairpin, type NodeContext } from "../model/node_context.ts";
-import type { Family } from "../model/objects.ts";
-import { backendsInUse, FIELD_SEPARATOR, type Frontend } from "../select/frontends.ts";
+import { anyContains, type Family, mayHairpin, type NodeContext } from "../model/mod.ts";
+import { backendsInUse, FIELD_SEPARATOR, type Frontend } from "../select/mod.ts";
 import { markForMasquerade, podSigns } from "./clients.ts";
 import * as nft from "./json.ts";
 import { CLUSTER_IPS, HAIRPINS, RELAYED_PORTS, VERDICT_MAPS } from "./keys.ts";

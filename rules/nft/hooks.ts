@@ -2,12 +2,12 @@
  * The chains that the kernel calls. All but `forward` are NAT chains, which see only the first
  * packet of a connection.
  */
-import { inFamily, LOOPBACK } from "../model/address.ts";
-import { hasNodePortsEverywhere, type NodeContext } from "../model/node_context.ts";
-import type { Family } from "../model/objects.ts";
+import type { Family, NodeContext } from "../model/mod.ts";
+import { hasNodePortsEverywhere, inFamily, LOOPBACK } from "../model/mod.ts";
 import { masqueradeMark } from "./clients.ts";
 import { ordinaryChain, refuse } from "./frontend_rules.ts";
 import * as nft from "./json.ts";
+import type { Scope } from "./keys.ts";
 import {
   CLUSTER_IPS,
   frontendKey,
@@ -15,7 +15,6 @@ import {
   keyedByFrontend,
   NODE_PORT_ADDRESSES,
   RELAYED_PORTS,
-  type Scope,
   VERDICT_MAPS,
 } from "./keys.ts";
 import { COUNTER_SETS } from "./names.ts";

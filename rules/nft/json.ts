@@ -1,6 +1,5 @@
 /** The part of libnftables-json(5) that edgeproxy writes, and builders for it. */
-import { splitCidr } from "../model/address.ts";
-import type { Family } from "../model/objects.ts";
+import { type Family, splitCidr } from "../model/mod.ts";
 
 export type Expression =
   | string

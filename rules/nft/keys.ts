@@ -1,13 +1,6 @@
-import type { Family } from "../model/objects.ts";
-import {
-  addressType,
-  concat,
-  daddr,
-  type DataType,
-  dport,
-  type Expression,
-  l4proto,
-} from "./json.ts";
+import type { Family } from "../model/mod.ts";
+import type { DataType, Expression } from "./json.ts";
+import { addressType, concat, daddr, dport, l4proto } from "./json.ts";
 import type { SetSpec } from "./parts.ts";
 
 /** NodePorts have maps of their own, keyed without the address, so that it can change freely. */

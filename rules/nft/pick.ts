@@ -6,9 +6,8 @@
  * does not fill is passed over. That is an even spread for any count, so a change of count
  * touches no verdict, which would make the kernel validate the whole table.
  */
-import type { Family } from "../model/objects.ts";
-import type { Backend } from "../select/backends.ts";
-import { FIELD_SEPARATOR, type Frontend } from "../select/frontends.ts";
+import type { Family } from "../model/mod.ts";
+import { type Backend, FIELD_SEPARATOR, type Frontend } from "../select/mod.ts";
 import { affinityToken, stickyBody, type StickySlot } from "./affinity.ts";
 import * as nft from "./json.ts";
 import { frontendKey, keyedByFrontend, type Scope } from "./keys.ts";

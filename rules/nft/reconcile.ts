@@ -1,5 +1,5 @@
 /** From whatever the kernel holds to what it should hold. */
-import { sortedBy } from "../model/values.ts";
+import { sortedBy } from "../model/mod.ts";
 import { commandsOf, deleteTable, type TableEdit } from "./edit.ts";
 import type { Command } from "./json.ts";
 import { CLUSTER_IPS, NODE_PORT_ADDRESSES } from "./keys.ts";

@@ -1,11 +1,13 @@
-import { familyOf, isLoopback, joinHostPort } from "../model/address.ts";
-import type { ClusterState } from "../model/cluster_state.ts";
-import { hasNodePortsEverywhere, type NodeContext } from "../model/node_context.ts";
-import { type Family, FAMILY_NAMES, type Problem, type Protocol } from "../model/objects.ts";
-import type { Candidates } from "../select/backends.ts";
-import type { Conflict, FrontendChange } from "../select/claims.ts";
-import { type Frontend, frontendId, frontendsOf } from "../select/frontends.ts";
-import { changedAddresses, NO_OVERRIDES, type Overrides } from "../select/overrides.ts";
+import type { ClusterState, Family, NodeContext, Problem, Protocol } from "../model/mod.ts";
+import {
+  FAMILY_NAMES,
+  familyOf,
+  hasNodePortsEverywhere,
+  isLoopback,
+  joinHostPort,
+} from "../model/mod.ts";
+import type { Candidates, Conflict, Frontend, FrontendChange, Overrides } from "../select/mod.ts";
+import { changedAddresses, frontendId, frontendsOf, NO_OVERRIDES } from "../select/mod.ts";
 import type { TableEdit } from "./edit.ts";
 import { Table } from "./table.ts";
 

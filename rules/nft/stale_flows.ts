@@ -1,9 +1,7 @@
 /** Which tracked flows the rules would no longer send where they go. */
-import { familyOf } from "../model/address.ts";
-import type { Protocol } from "../model/objects.ts";
-import { backendName } from "../select/backends.ts";
-import type { FrontendChange } from "../select/claims.ts";
-import { type Frontend, frontendId, keepsFlows } from "../select/frontends.ts";
+import { familyOf, type Protocol } from "../model/mod.ts";
+import type { Frontend, FrontendChange } from "../select/mod.ts";
+import { backendName, frontendId, keepsFlows } from "../select/mod.ts";
 import type { IsOwn, Ruleset } from "./ruleset.ts";
 
 export interface Flow {

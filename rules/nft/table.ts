@@ -1,8 +1,5 @@
-import { inFamily } from "../model/address.ts";
-import type { NodeContext } from "../model/node_context.ts";
-import type { Family } from "../model/objects.ts";
-import { Claims, type FrontendChange } from "../select/claims.ts";
-import type { Frontend } from "../select/frontends.ts";
+import { type Family, inFamily, type NodeContext } from "../model/mod.ts";
+import { Claims, type Frontend, type FrontendChange } from "../select/mod.ts";
 import type { TableEdit } from "./edit.ts";
 import { type FrontendRules, renderFrontend, sharedElementsOf } from "./frontend_rules.ts";
 import { hashHex } from "./hash.ts";
@@ -15,17 +12,17 @@ type ServiceClaims = Iterable<[service: string, claims: readonly Frontend[]]>;
 
 /** What one family's table should hold. A frontend's own elements are rendered when needed. */
 export class Table {
-  readonly family: Family;
   readonly nodePortAddresses: readonly string[];
   readonly claims: Claims;
-  readonly #context: NodeContext;
   readonly #chains = new SharedParts<Chain>();
   readonly #sets = new SharedParts<SetSpec>();
   readonly #sharedElements = new SharedParts<Element>();
 
-  constructor(family: Family, context: NodeContext, services: ServiceClaims) {
-    this.family = family;
-    this.#context = context;
+  constructor(
+    readonly family: Family,
+    private readonly context: NodeContext,
+    services: ServiceClaims,
+  ) {
     this.nodePortAddresses = inFamily(family, context.nodePortAddresses);
     this.claims = new Claims(this.nodePortAddresses);
     for (const chain of hookChains(family, context)) this.#holdChain(chain);
@@ -53,7 +50,7 @@ export class Table {
     for (const key of this.nodePortAddresses) yield { set: NODE_PORT_ADDRESSES, key };
     yield* this.#sharedElements.values();
     for (const frontend of this.claims.winners()) {
-      yield* renderFrontend(frontend, this.#context).elements;
+      yield* renderFrontend(frontend, this.context).elements;
     }
   }
 
@@ -91,19 +88,19 @@ export class Table {
   }
 
   #hold(frontend: Frontend): FrontendRules {
-    const rules = renderFrontend(frontend, this.#context);
+    const rules = renderFrontend(frontend, this.context);
     if (rules.chain) this.#holdChain(rules.chain);
     // No key is in two of the shared sets: one holds addresses, and the other pairs.
-    for (const element of sharedElementsOf(frontend, this.#context)) {
+    for (const element of sharedElementsOf(frontend, this.context)) {
       this.#sharedElements.hold(element.key, () => element);
     }
     return rules;
   }
 
   #release(frontend: Frontend): FrontendRules {
-    const rules = renderFrontend(frontend, this.#context);
+    const rules = renderFrontend(frontend, this.context);
     if (rules.chain) this.#releaseChain(rules.chain);
-    for (const { key } of sharedElementsOf(frontend, this.#context)) {
+    for (const { key } of sharedElementsOf(frontend, this.context)) {
       this.#sharedElements.release(key);
     }
     return rules;

@@ -1,9 +1,7 @@
 /** The one answer to "why does this endpoint get traffic, or not?" */
 
-import { joinHostPort } from "../model/address.ts";
-import { isLocal, type NodeContext } from "../model/node_context.ts";
-import type { Endpoint, EndpointSlice, Family, Port, Protocol } from "../model/objects.ts";
-import { compareText, distinct } from "../model/values.ts";
+import type { Endpoint, EndpointSlice, Family, NodeContext, Port, Protocol } from "../model/mod.ts";
+import { compareText, distinct, isLocal, joinHostPort } from "../model/mod.ts";
 import type { Override, Overrides } from "./overrides.ts";
 
 export type Policy = "Cluster" | "Local";

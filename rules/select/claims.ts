@@ -1,4 +1,4 @@
-import { compareText } from "../model/values.ts";
+import { compareText } from "../model/mod.ts";
 import { type Frontend, frontendId, type FrontendType } from "./frontends.ts";
 
 /** One address and port: who served it, and who does now. */
@@ -26,10 +26,8 @@ export class Claims {
   /** The strongest claim first. */
   readonly #byId = new Map<string, readonly Frontend[]>();
   readonly #byService = new Map<string, readonly Frontend[]>();
-  readonly #nodePortAddresses: readonly string[];
 
-  constructor(nodePortAddresses: readonly string[]) {
-    this.#nodePortAddresses = nodePortAddresses;
+  constructor(private readonly nodePortAddresses: readonly string[]) {
   }
 
   /** Won or lost. */
@@ -99,8 +97,8 @@ export class Claims {
 
   /** A NodePort and the same port of a node's address have different ids but the same packets. */
   #overlapping({ address, port, servicePort: { protocol } }: Frontend): readonly Frontend[] {
-    if (address && !this.#nodePortAddresses.includes(address)) return NONE;
-    return (address ? [undefined] : this.#nodePortAddresses)
+    if (address && !this.nodePortAddresses.includes(address)) return NONE;
+    return (address ? [undefined] : this.nodePortAddresses)
       .flatMap((other) => this.#byId.get(frontendId(other, protocol, port)) ?? NONE);
   }
 }

@@ -1,13 +1,8 @@
 /** A Service as the addresses and ports that it claims, each with its endpoints. */
-import { inFamily } from "../model/address.ts";
-import type { Family, Protocol, Service, ServicePort } from "../model/objects.ts";
-import {
-  type Backend,
-  backendName,
-  type Candidates,
-  selectBackends,
-  type Selection,
-} from "./backends.ts";
+import type { Family, Protocol, Service, ServicePort } from "../model/mod.ts";
+import { inFamily } from "../model/mod.ts";
+import type { Backend, Candidates, Selection } from "./backends.ts";
+import { backendName, selectBackends } from "./backends.ts";
 
 export type FrontendType = "clusterIP" | "loadBalancer" | "externalIP" | "nodePort";
 

@@ -1,9 +1,7 @@
 /** What the node knows better than the cluster, about the pods at some addresses. */
 
-import type { ClusterState } from "../model/cluster_state.ts";
-import { type NodeContext, runsHere } from "../model/node_context.ts";
-import type { Host } from "../model/primary_address.ts";
-import { distinct, sameJson } from "../model/values.ts";
+import type { ClusterState, Host, NodeContext } from "../model/mod.ts";
+import { distinct, runsHere, sameJson } from "../model/mod.ts";
 
 export interface Override {
   /** Where the pod is now. */

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { clusterIdentity } from "../../mod/sources/cluster/identity.ts";
 import { proxyFor } from "../../mod/sources/cluster/proxy_choice.ts";
 import { readAccess } from "../../mod/sources/cluster/read_access.ts";
-import { sameCluster } from "../../mod/state/format.ts";
+import { sameCluster } from "../../rules/model/values.ts";
 import { base64Of, makeAuthority, settingsOf, shell, writeKubeconfig } from "./harness.ts";
 
 const server = "https://192.0.2.1:6443";

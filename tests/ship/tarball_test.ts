@@ -32,7 +32,7 @@ Deno.test("the tarball has its form in its name, checksums, and all that a node 
     assert.ok(checked.includes(`\n${file}: OK`), file);
   }
   const licences = Deno.readTextFileSync(`${release}/THIRD-PARTY-LICENSES`);
-  for (const name of ["Deno", "commander", "js-yaml", "zod", "@logtape/logtape"]) {
+  for (const name of ["Deno", "socks", "js-yaml", "zod", "@logtape/logtape"]) {
     assert.match(licences, new RegExp(`^${name} \\d[^]*?Copyright`, "m"));
   }
 });

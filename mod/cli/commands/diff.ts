@@ -1,8 +1,7 @@
-import type { Difference } from "../../../rules/inspect/differences.ts";
-import { counted, listed } from "../../../rules/inspect/words.ts";
-import { sortedBy } from "../../../rules/model/values.ts";
+import { counted, type Difference, listed } from "../../../rules/inspect/mod.ts";
+import { sortedBy } from "../../../rules/model/mod.ts";
 import type { Settings } from "../../config/settings.ts";
-import { describeError, OperatorError } from "../../log/operator_error.ts";
+import { describeError, OperatorError } from "../../log/mod.ts";
 import { describeOrigin, inquire, type InspectOptions } from "../inquire.ts";
 import { hang, paint, print, printJson, wrap } from "../output.ts";
 

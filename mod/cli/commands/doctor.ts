@@ -1,5 +1,6 @@
-import { FAMILIES } from "../../../rules/model/objects.ts";
-import { CLUSTER_IPS } from "../../../rules/nft/keys.ts";
+import { counted } from "../../../rules/inspect/mod.ts";
+import { FAMILIES } from "../../../rules/model/mod.ts";
+import { CLUSTER_IPS } from "../../../rules/nft/mod.ts";
 import type { LoadedSettings } from "../../config/load.ts";
 import type { Settings } from "../../config/settings.ts";
 import { LinuxDataplane } from "../../dataplane/linux.ts";
@@ -86,6 +87,5 @@ async function programmedIps(): Promise<string[]> {
 function summarise(troubles: readonly Finding[]): string {
   if (!troubles.length) return "All is well.";
   const errors = troubles.filter(isError).length;
-  const count = (n: number, noun: string): string => `${n} ${noun}${n === 1 ? "" : "s"}`;
-  return `${count(errors, "error")} and ${count(troubles.length - errors, "warning")}.`;
+  return `${counted(errors, "error")} and ${counted(troubles.length - errors, "warning")}.`;
 }

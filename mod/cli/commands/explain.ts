@@ -1,8 +1,8 @@
-import { parseTarget } from "../../../rules/inspect/trace/target.ts";
-import type { Outcome, Trace, TracedEndpoint } from "../../../rules/inspect/trace/types.ts";
-import { joinHostPort } from "../../../rules/model/address.ts";
+import type { Outcome, Trace, TracedEndpoint } from "../../../rules/inspect/mod.ts";
+import { parseTarget } from "../../../rules/inspect/mod.ts";
+import { joinHostPort } from "../../../rules/model/mod.ts";
 import type { Settings } from "../../config/settings.ts";
-import { usageError } from "../flags.ts";
+import { configError } from "../../log/mod.ts";
 import { describeOrigin, inquire, type InspectOptions } from "../inquire.ts";
 import { hang, paint, print, printJson, type Style, wrap } from "../output.ts";
 
@@ -27,9 +27,9 @@ export async function explain(
   target: string,
   { from, udp, sctp, source, output }: ExplainOptions,
 ): Promise<void> {
-  if (udp && sctp) throw usageError("Cannot do both --udp and --sctp", "Ask about one at a time");
+  if (udp && sctp) throw configError("Cannot do both --udp and --sctp", "Ask about one at a time");
   const parsed = parseTarget(target, from);
-  if ("error" in parsed) throw usageError(parsed.error, parsed.mend);
+  if ("error" in parsed) throw configError(parsed.error, parsed.mend);
   const protocol = udp ? "udp" : sctp ? "sctp" : undefined;
   const report = await inquire(settings, { command: "explain", target, from, protocol }, source);
   if (output === "json") printJson(report);

@@ -1,7 +1,8 @@
 /** Root's kubeconfig and key files, as one file that an agent of another user can read. */
+import { attempt } from "../../async/mod.ts";
 import type { Settings } from "../../config/settings.ts";
 import { readTextFile } from "../../files/text_file.ts";
-import { describeError, OperatorError } from "../../log/operator_error.ts";
+import { configError, describeError, OperatorError } from "../../log/mod.ts";
 import type { Access, Material } from "../../sources/cluster/access.ts";
 import { parseKubeconfig } from "../../sources/cluster/kubeconfig.ts";
 import { readAccess } from "../../sources/cluster/read_access.ts";
@@ -10,10 +11,10 @@ type Fields = Record<string, unknown>;
 
 export function handOver({ cluster, manifests }: Settings, folder: string): void {
   if (!/^\/[\w/.+-]+$/.test(folder)) {
-    throw new OperatorError(`--to is ${JSON.stringify(folder)}`, {
-      mend: "Give the absolute path of a folder, with no spaces",
-      exitStatus: 2,
-    });
+    throw configError(
+      `--to is ${JSON.stringify(folder)}`,
+      "Give the absolute path of a folder, with no spaces",
+    );
   }
   const [copy, environment] = [`${folder}/kubeconfig`, `${folder}/environment`];
   if (manifests || !cluster.kubeconfig) {
@@ -85,15 +86,11 @@ function named<Entry extends { name?: string | null }>(
 function readFilled(path: string): string {
   const text = readTextFile(path);
   if (text.trim()) return text;
-  throw new OperatorError(`${path} is empty`, { mend: "Put the credential back", exitStatus: 2 });
+  throw configError(`${path} is empty`, "Put the credential back");
 }
 
 function contentOf(path: string): string | undefined {
-  try {
-    return Deno.readTextFileSync(path);
-  } catch {
-    return undefined;
-  }
+  return attempt(() => Deno.readTextFileSync(path));
 }
 
 function replace(path: string, text: string): void {

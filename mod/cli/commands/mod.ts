@@ -1,5 +1,5 @@
 /** The commands and their own flags. Each body is a file of this folder. */
-import { parseAddress } from "../../../rules/model/address.ts";
+import { parseAddress } from "../../../rules/model/mod.ts";
 import { TABLE } from "../../config/table/table.ts";
 import { oneOf, scalar, text } from "../../config/value_types.ts";
 import { type Command, type Flag, type Invocation, toggle } from "../command.ts";

@@ -1,7 +1,7 @@
-import { wholeRuleset } from "../../../rules/nft/reconcile.ts";
+import { wholeRuleset } from "../../../rules/nft/mod.ts";
 import type { LoadedSettings } from "../../config/load.ts";
 import { rulesetFromSource } from "../../inspect/offline_ruleset.ts";
-import { log } from "../../log/log.ts";
+import { log } from "../../log/mod.ts";
 import { print } from "../output.ts";
 
 export async function render({ settings }: LoadedSettings): Promise<void> {

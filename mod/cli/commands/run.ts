@@ -2,7 +2,7 @@ import { Agent } from "../../agent/agent.ts";
 import type { LoadedSettings } from "../../config/load.ts";
 import { watchConfig } from "../../config/watch.ts";
 import { shareOneHeap } from "../../kernel/libc.ts";
-import { log } from "../../log/log.ts";
+import { log } from "../../log/mod.ts";
 import { warmUpTls } from "../../sources/cluster/warm_up.ts";
 import { BUILD } from "../build_info.ts";
 

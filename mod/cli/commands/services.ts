@@ -2,9 +2,9 @@ import type {
   FrontendReport,
   ReportedEndpoint,
   ServiceReport,
-} from "../../../rules/inspect/service_reports.ts";
-import { spell } from "../../../rules/inspect/words.ts";
-import { joinHostPort } from "../../../rules/model/address.ts";
+} from "../../../rules/inspect/mod.ts";
+import { spell } from "../../../rules/inspect/mod.ts";
+import { joinHostPort } from "../../../rules/model/mod.ts";
 import type { Settings } from "../../config/settings.ts";
 import { describeOrigin, inquire, type InspectOptions } from "../inquire.ts";
 import { hang, paint, print, printJson, type Style, WIDTH, wrap } from "../output.ts";

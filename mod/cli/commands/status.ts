@@ -1,6 +1,5 @@
-import type { ServiceEndpoints } from "../../../rules/inspect/census.ts";
-import { counted, listed } from "../../../rules/inspect/words.ts";
-import { FAMILY_NAMES } from "../../../rules/model/objects.ts";
+import { counted, listed, type ServiceEndpoints } from "../../../rules/inspect/mod.ts";
+import { FAMILY_NAMES } from "../../../rules/model/mod.ts";
 import type { Settings } from "../../config/settings.ts";
 import type { StatusReport } from "../../inspect/status.ts";
 import { fromAgent } from "../inquire.ts";

@@ -1,7 +1,6 @@
 import { dump } from "js-yaml";
 import type { Settings } from "../../config/settings.ts";
-import { log } from "../../log/log.ts";
-import { describeError, OperatorError } from "../../log/operator_error.ts";
+import { describeError, log, OperatorError } from "../../log/mod.ts";
 
 export function writeConfig(path: string, settings: Settings): void {
   try {

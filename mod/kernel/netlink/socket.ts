@@ -1,13 +1,8 @@
 /** Netlink sockets, for what libnftables does not do or does slowly: reading and listening. */
-import type { Family } from "../../../rules/model/objects.ts";
+import type { Family } from "../../../rules/model/mod.ts";
 import { checked, Errno, errno, lastError, libc, SystemError } from "../libc.ts";
-import {
-  decodeMessages,
-  encodeMessage,
-  hostUint32,
-  hostUint32Bytes,
-  type Message,
-} from "./message.ts";
+import type { Message } from "./message.ts";
+import { decodeMessages, encodeMessage, hostUint32, hostUint32Bytes } from "./message.ts";
 
 export const NETLINK_ROUTE = 0;
 export const NETLINK_NETFILTER = 12;

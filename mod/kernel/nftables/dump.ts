@@ -2,19 +2,12 @@
  * Reading nftables over netlink. A listing through libnftables would cost as much as a load,
  * and would not give rules back as they were written.
  */
-import type { Family } from "../../../rules/model/objects.ts";
-import { TABLE } from "../../../rules/nft/names.ts";
-import type { HeldChain, HeldSet, HeldTable } from "../../../rules/nft/reconcile.ts";
-import { Mutex } from "../../async/mutex.ts";
+import type { Family } from "../../../rules/model/mod.ts";
+import { type HeldChain, type HeldSet, type HeldTable, TABLE } from "../../../rules/nft/mod.ts";
+import { Mutex } from "../../async/mod.ts";
 import { Errno, SystemError } from "../libc.ts";
-import {
-  attribute,
-  attributeList,
-  type Attributes,
-  attributes,
-  networkNumber,
-  text,
-} from "../netlink/message.ts";
+import type { Attributes } from "../netlink/message.ts";
+import { attribute, attributeList, attributes, networkNumber, text } from "../netlink/message.ts";
 import {
   DumpInterrupted,
   FAMILY_NUMBERS,

@@ -2,18 +2,12 @@
  * Reads other software's nftables tables over netlink. libnftables cannot list what iptables-nft
  * wrote, and neither can an iptables older than the one that wrote it.
  */
-import {
-  type FirewallChain,
-  type FirewallRule,
-  FORWARD_HOOK,
-  narrowest,
-  STATUS_DNAT,
-  xtMatchBreadth,
-} from "../firewall.ts";
+import type { FirewallChain, FirewallRule } from "../firewall.ts";
+import { FORWARD_HOOK, narrowest, STATUS_DNAT, xtMatchBreadth } from "../firewall.ts";
+import type { Attributes } from "../netlink/message.ts";
 import {
   attribute,
   attributeList,
-  type Attributes,
   attributes,
   hostUint32,
   networkNumber,

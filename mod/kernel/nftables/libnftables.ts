@@ -1,6 +1,6 @@
 /** The one way in which rules reach the kernel: JSON, through the distribution's libnftables. */
-import { Mutex } from "../../async/mutex.ts";
-import { OperatorError } from "../../log/operator_error.ts";
+import { Mutex } from "../../async/mod.ts";
+import { OperatorError } from "../../log/mod.ts";
 import { trimHeap } from "../libc.ts";
 import {
   netfilterDescriptors,

@@ -1,5 +1,5 @@
-import { TABLE } from "../../../rules/nft/names.ts";
-import { sleep } from "../../async/sleep.ts";
+import { TABLE } from "../../../rules/nft/mod.ts";
+import { sleep } from "../../async/mod.ts";
 import { attributes, type Message, text } from "../netlink/message.ts";
 import { FAMILY_NUMBERS, NETLINK_NETFILTER, NetlinkSocket } from "../netlink/socket.ts";
 import { TABLE_NAME } from "./dump.ts";

@@ -1,16 +1,10 @@
 /** The kernel's sets and their elements, decoded into the words that `rules/` uses. */
-import { addressFromBytes } from "../../../rules/model/address.ts";
+import { addressFromBytes } from "../../../rules/model/mod.ts";
 import { PROTOCOL_NUMBERS } from "../../../rules/nft/json.ts";
-import type { HeldSet } from "../../../rules/nft/reconcile.ts";
-import { FIELD_SEPARATOR } from "../../../rules/select/frontends.ts";
-import {
-  attributeList,
-  type Attributes,
-  attributes,
-  networkNumber,
-  padded,
-  text,
-} from "../netlink/message.ts";
+import type { HeldSet } from "../../../rules/nft/mod.ts";
+import { FIELD_SEPARATOR } from "../../../rules/select/mod.ts";
+import type { Attributes } from "../netlink/message.ts";
+import { attributeList, attributes, networkNumber, padded, text } from "../netlink/message.ts";
 
 // From linux/netfilter/nf_tables.h.
 export const SET_NAME = 2;

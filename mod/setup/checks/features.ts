@@ -1,5 +1,5 @@
 /** Each kernel feature that the ruleset needs, with the smallest ruleset that uses it. */
-import type { Family } from "../../../rules/model/objects.ts";
+import type { Family } from "../../../rules/model/mod.ts";
 
 export interface Feature {
   readonly name: string;

@@ -1,4 +1,4 @@
-import type { Family } from "../../../rules/model/objects.ts";
+import type { Family } from "../../../rules/model/mod.ts";
 import type { FirewallChain } from "../../kernel/firewall.ts";
 import { legacyTableNames, readLegacyTable } from "../../kernel/legacy_iptables.ts";
 import { FAMILY_NUMBERS } from "../../kernel/netlink/socket.ts";

@@ -1,7 +1,7 @@
 /** Which libnftables is installed, for anyone who asks: it needs no privileges. */
 
 import { Libnftables } from "../../kernel/nftables/libnftables.ts";
-import { describeError } from "../../log/operator_error.ts";
+import { describeError } from "../../log/mod.ts";
 
 const NOT_INSTALLED = "not installed";
 const UNKNOWN = "installed, version unknown";

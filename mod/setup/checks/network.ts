@@ -1,10 +1,10 @@
 /** The usual causes of trouble around a proxy. Nothing here changes anything. */
-import { familyOf } from "../../../rules/model/address.ts";
-import { hasRouteTo } from "../../kernel/links.ts";
+import { familyOf } from "../../../rules/model/mod.ts";
+import { hostRoutes } from "../../kernel/routes.ts";
 import { interfaceSysctl, sysctlPath } from "../../kernel/sysctl.ts";
 import type { Finding } from "../finding.ts";
-import type { Survey } from "../survey.ts";
 import { podBridges } from "../pod_bridges.ts";
+import type { Survey } from "../survey.ts";
 
 const STRICT = 1;
 const NEARLY_FULL = 0.8;
@@ -70,10 +70,11 @@ export function checkConntrackRoom({ files }: Survey): Finding[] {
 /** The kernel routes a local program's packet before any rule can translate it. */
 export function checkServiceRoutes({ families }: Survey, clusterIps: readonly string[]): Finding[] {
   const check = "service-route";
+  const routeTo = hostRoutes();
   return [...Map.groupBy(clusterIps, familyOf)]
     .filter(([family]) => families.includes(family))
     .map(([family, addresses]): Finding => {
-      const lost = addresses.find((address) => !hasRouteTo(address));
+      const lost = addresses.find((address) => !routeTo(address));
       if (!lost) return { check, status: "ok", message: `There is a route to ${addresses[0]}` };
       return {
         check,

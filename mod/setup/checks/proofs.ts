@@ -1,5 +1,5 @@
 /** Proves the kernel's features by check-loading rules, which the kernel tries and then undoes. */
-import { type Family, FAMILY_NAMES } from "../../../rules/model/objects.ts";
+import { type Family, FAMILY_NAMES } from "../../../rules/model/mod.ts";
 import type { Libnftables } from "../../kernel/nftables/libnftables.ts";
 import { type Finding, isError, reasonOf } from "../finding.ts";
 import { type Feature, featuresOf } from "./features.ts";

@@ -1,6 +1,6 @@
 import { listTablesWithNewerSets } from "../../kernel/nftables/dump.ts";
 import type { Libnftables } from "../../kernel/nftables/libnftables.ts";
-import { OperatorError } from "../../log/operator_error.ts";
+import { OperatorError } from "../../log/mod.ts";
 import { type Finding, reasonOf } from "../finding.ts";
 
 const MINIMUM = { kernel: "5.13", libnftables: "1.0.1" } as const;

@@ -1,12 +1,13 @@
 /** `edgeproxy cleanup --kube-proxy`. It leaves edgeproxy's own rules, so it suits a live node. */
-import { FAMILIES, type Family } from "../../../rules/model/objects.ts";
+import { counted } from "../../../rules/inspect/mod.ts";
+import { FAMILIES, type Family } from "../../../rules/model/mod.ts";
 import { legacyTableNames, readLegacyTable } from "../../kernel/legacy_iptables.ts";
 import { FAMILY_NUMBERS } from "../../kernel/netlink/socket.ts";
 import { readForeignTable } from "../../kernel/nftables/foreign_tables.ts";
 import { Libnftables } from "../../kernel/nftables/libnftables.ts";
 import { runProgram } from "../../kernel/programs.ts";
 import { KernelFiles } from "../../kernel/sysctl.ts";
-import { OperatorError } from "../../log/operator_error.ts";
+import { OperatorError } from "../../log/mod.ts";
 import { failure, type Finding } from "../finding.ts";
 import { IPTABLES_TABLES, IPVS_REMOVAL, NFTABLES_TABLE } from "./kube_proxy_names.ts";
 import { hasIpvsInterface, hasTable } from "./leftovers.ts";
@@ -21,11 +22,11 @@ export async function removeKubeProxy(dryRun = false): Promise<Finding[]> {
     for (const table of IPTABLES_TABLES) {
       if (hasTable(family, table)) {
         const remove = (): Promise<RemovalPlan> => removeFromNft(nft, family, table, dryRun);
-        findings.push(...await attempt(`${family}tables-nft`, table, remove, dryRun));
+        findings.push(...await tryRemoval(`${family}tables-nft`, table, remove, dryRun));
       }
       if (legacyTables.includes(table)) {
         const remove = (): Promise<RemovalPlan> => removeFromLegacy(family, table, dryRun);
-        findings.push(...await attempt(`${family}tables-legacy`, table, remove, dryRun));
+        findings.push(...await tryRemoval(`${family}tables-legacy`, table, remove, dryRun));
       }
     }
   }
@@ -40,7 +41,7 @@ export async function removeKubeProxy(dryRun = false): Promise<Finding[]> {
 }
 
 /** One table's failure does not stop the others. */
-async function attempt(
+async function tryRemoval(
   check: string,
   table: string,
   remove: () => Promise<RemovalPlan>,
@@ -48,7 +49,7 @@ async function attempt(
 ): Promise<Finding[]> {
   try {
     const { chains, kept } = await remove();
-    const count = `${chains.length} ${chains.length === 1 ? "chain" : "chains"}`;
+    const count = counted(chains.length, "chain");
     return [
       ...chains.length ? [removal(check, `${count} from ${table}`, dryRun)] : [],
       ...[...kept].map(([chain, why]): Finding => (

@@ -3,8 +3,9 @@
  * network policy controllers use it too.
  */
 
+import { IPVS_INTERFACE } from "../../kernel/links.ts";
+
 export const NFTABLES_TABLE = "kube-proxy";
-export const IPVS_INTERFACE = "kube-ipvs0";
 
 const CHAINS: Record<string, readonly string[]> = {
   nat: [

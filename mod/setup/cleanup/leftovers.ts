@@ -1,12 +1,12 @@
 /** Finds what kube-proxy has left in the kernel, with NET_ADMIN alone and no other program. */
-import { FAMILIES, type Family } from "../../../rules/model/objects.ts";
+import { FAMILIES, type Family } from "../../../rules/model/mod.ts";
 import { legacyTableNames, readLegacyTable } from "../../kernel/legacy_iptables.ts";
-import { listLinks } from "../../kernel/links.ts";
+import { IPVS_INTERFACE, listLinks } from "../../kernel/links.ts";
 import { FAMILY_NUMBERS } from "../../kernel/netlink/socket.ts";
 import { listChainNames, listTables } from "../../kernel/nftables/dump.ts";
 import type { KernelFiles } from "../../kernel/sysctl.ts";
 import type { Finding } from "../finding.ts";
-import { IPVS_INTERFACE, NFTABLES_TABLE, TELLTALE_CHAIN } from "./kube_proxy_names.ts";
+import { NFTABLES_TABLE, TELLTALE_CHAIN } from "./kube_proxy_names.ts";
 
 export function checkLeftovers(files: KernelFiles): Finding {
   const check = "kube-proxy";

@@ -1,7 +1,8 @@
 /** `edgeproxy cleanup`. Modules and sysctls stay, since the pod network relies on them too. */
-import { SCRATCH_TABLE, TABLE } from "../../../rules/nft/names.ts";
+import { SCRATCH_TABLE, TABLE } from "../../../rules/nft/mod.ts";
+import { attempt } from "../../async/mod.ts";
 import { Libnftables } from "../../kernel/nftables/libnftables.ts";
-import { OperatorError } from "../../log/operator_error.ts";
+import { OperatorError } from "../../log/mod.ts";
 import { type Finding, reasonOf } from "../finding.ts";
 import { removal, removeTables } from "./tables.ts";
 
@@ -30,12 +31,9 @@ export async function removeOwn(
 }
 
 export async function answers(path: string): Promise<boolean> {
-  try {
-    (await Deno.connect({ transport: "unix", path })).close();
-    return true;
-  } catch {
-    return false;
-  }
+  const connection = await Deno.connect({ transport: "unix", path }).catch(() => undefined);
+  connection?.close();
+  return connection !== undefined;
 }
 
 function emptyFolder(folder: string, isOwn: OwnFiles["isOwn"], dryRun: boolean): Finding[] {
@@ -55,9 +53,6 @@ function emptyFolder(folder: string, isOwn: OwnFiles["isOwn"], dryRun: boolean):
 }
 
 function removeIfEmpty(folder: string): void {
-  try {
-    if (Deno.lstatSync(folder).isDirectory) Deno.removeSync(folder);
-  } catch {
-    // It holds someone else's files, or is a mount point.
-  }
+  // It may hold someone else's files, or be a mount point.
+  attempt(() => Deno.lstatSync(folder).isDirectory && Deno.removeSync(folder));
 }

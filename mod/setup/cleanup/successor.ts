@@ -1,7 +1,6 @@
 /** Whether edgeproxy is ready to take over from the kube-proxy rules that are to be removed. */
-import { FAMILIES, type Family, FAMILY_NAMES } from "../../../rules/model/objects.ts";
-import { CLUSTER_IPS } from "../../../rules/nft/keys.ts";
-import { isLive } from "../../../rules/nft/reconcile.ts";
+import { FAMILIES, type Family, FAMILY_NAMES } from "../../../rules/model/mod.ts";
+import { CLUSTER_IPS, isLive } from "../../../rules/nft/mod.ts";
 import type { FirewallChain } from "../../kernel/firewall.ts";
 import { legacyTableNames, readLegacyTable } from "../../kernel/legacy_iptables.ts";
 import { FAMILY_NUMBERS } from "../../kernel/netlink/socket.ts";

@@ -1,4 +1,4 @@
-import { FAMILIES } from "../../../rules/model/objects.ts";
+import { FAMILIES } from "../../../rules/model/mod.ts";
 import type { Libnftables } from "../../kernel/nftables/libnftables.ts";
 import { failure, type Finding } from "../finding.ts";
 import { hasTable } from "./leftovers.ts";

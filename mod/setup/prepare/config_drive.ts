@@ -5,7 +5,7 @@ import type { Settings } from "../../config/settings.ts";
 import { findVolume } from "../../kernel/block_devices.ts";
 import { withReadOnlyMount } from "../../kernel/mount.ts";
 import type { KernelFiles } from "../../kernel/sysctl.ts";
-import { OperatorError } from "../../log/operator_error.ts";
+import { OperatorError } from "../../log/mod.ts";
 import { type Finding, reasonOf } from "../finding.ts";
 import { isRecorded, record } from "./node_name_record.ts";
 import type { Mode } from "./tunables.ts";

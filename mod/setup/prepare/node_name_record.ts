@@ -3,13 +3,12 @@
  * already there is followed or written through.
  */
 
+import { attempt } from "../../async/mod.ts";
+
 export function isRecorded(path: string, name: string): boolean {
-  try {
-    const { isFile, size } = Deno.lstatSync(path);
-    return isFile && size === name.length + 1 && Deno.readTextFileSync(path) === `${name}\n`;
-  } catch {
-    return false;
-  }
+  const { isFile, size } = attempt(() => Deno.lstatSync(path)) ?? {};
+  const fits = isFile === true && size === name.length + 1;
+  return fits && attempt(() => Deno.readTextFileSync(path)) === `${name}\n`;
 }
 
 export function record(path: string, name: string): void {

@@ -1,4 +1,5 @@
 /** Which certificates of a bundle to trust. Deno would take each for an authority, at any date. */
+import { attempt } from "../../async/mod.ts";
 import { readTextFile } from "../../files/text_file.ts";
 import { LinkError } from "./failure.ts";
 import { isCa, isInDate, isSelfIssued, isVersion1, pemBlocks } from "./pem.ts";
@@ -37,12 +38,7 @@ export function mayIssue(anchor: string): boolean {
 
 /** By the parser that Deno's TLS uses itself. */
 export function isWellFormed(...certificates: string[]): boolean {
-  try {
-    httpClient({ caCerts: certificates }).close();
-    return true;
-  } catch {
-    return false;
-  }
+  return attempt(() => (httpClient({ caCerts: certificates }).close(), true)) ?? false;
 }
 
 /** Trusts `caCerts` alone. */

@@ -1,10 +1,9 @@
 /** The cluster as a source: one connection at a time, replaced for ever as each one fails. */
-import type { ClusterObject, Problem } from "../../../rules/model/objects.ts";
-import { sleep } from "../../async/sleep.ts";
+import type { ClusterObject, Problem } from "../../../rules/model/mod.ts";
+import { sameCluster, sameJson } from "../../../rules/model/mod.ts";
+import { sleep } from "../../async/mod.ts";
 import type { ClusterSettings } from "../../config/settings.ts";
-import { log } from "../../log/log.ts";
-import { describeError } from "../../log/operator_error.ts";
-import { sameCluster } from "../../state/format.ts";
+import { describeError, log } from "../../log/mod.ts";
 import type { Sink, Source, SourceStatus } from "../source.ts";
 import type { Access } from "./access.ts";
 import type { Connection } from "./connection.ts";
@@ -35,8 +34,6 @@ export function openCluster(
 }
 
 class ClusterSource implements Source {
-  readonly #settings: ClusterSettings;
-  readonly #timing: Timing;
   readonly #resources: readonly Resource[];
   readonly #events: EventPoster;
   readonly #log = new LinkLog();
@@ -48,9 +45,11 @@ class ClusterSource implements Source {
   #currentSince?: number;
   #extrasTimer?: ReturnType<typeof setTimeout>;
 
-  constructor(settings: ClusterSettings, nodeName: string, timing: Timing) {
-    this.#settings = settings;
-    this.#timing = timing;
+  constructor(
+    private readonly settings: ClusterSettings,
+    nodeName: string,
+    private readonly timing: Timing,
+  ) {
     this.#resources = resourcesOf(nodeName);
     this.#events = new EventPoster(nodeName, timing);
     this.#credentials = new Credentials(readAccess(settings));
@@ -58,18 +57,18 @@ class ClusterSource implements Source {
 
   async watch(sink: Sink, signal: AbortSignal): Promise<void> {
     warnOfUnverifiedServers(this.#credentials.access);
-    const { firstRetryMs, longestRetryMs } = this.#timing;
+    const { firstRetryMs, longestRetryMs } = this.timing;
     this.#reflectors = this.#resources.map((resource, i, all) =>
       new Reflector(resource, {
         sink,
-        timing: this.#timing,
+        timing: this.timing,
         phase: i / all.length,
         hasOtherServers: this.#servers.length > 1,
         onCurrent: () => this.#onCurrent(),
         onFailure: (error, connection) => this.#onFailure(error, connection),
       })
     );
-    const dialer = new Dialer(this.#timing);
+    const dialer = new Dialer(this.timing);
     for (let failures = 0; !signal.aborted;) {
       const began = performance.now();
       const error = await this.#follow(dialer, signal);
@@ -94,7 +93,7 @@ class ClusterSource implements Source {
   }
 
   async list(): Promise<ClusterObject[]> {
-    const dialer = new Dialer(this.#timing);
+    const dialer = new Dialer(this.timing);
     const { signal } = new AbortController();
     const queue = this.#servers.map((server) => ({ server, round: 1 }));
     let failure: unknown;
@@ -195,7 +194,7 @@ class ClusterSource implements Source {
     const nodes = this.#resources.find(({ kind }) => kind === "Node")!;
     const listing = await Promise.race([
       listAll(connection, nodes, {}).catch(() => undefined),
-      sleep(this.#timing.extrasMs + connection.liveness.slackMs, connection.signal),
+      sleep(this.timing.extrasMs + connection.liveness.slackMs, connection.signal),
     ]);
     if (!listing || !(Number(listing.version) < ours)) return;
     log.info("Listing everything again: the cluster has gone back to an older state");
@@ -205,8 +204,8 @@ class ClusterSource implements Source {
   /** Renewing a certificate rewrites the kubeconfig that embeds it. True if that has changed. */
   #rereadAccess(): boolean {
     try {
-      const [old, access] = [this.#credentials.access, readAccess(this.#settings)];
-      if (JSON.stringify(access) === JSON.stringify(old)) return false;
+      const [old, access] = [this.#credentials.access, readAccess(this.settings)];
+      if (sameJson(access, old)) return false;
       this.#credentials = new Credentials(access);
       log.info("The kubeconfig has changed, and is used as it is now");
       const [before, after] = [identityOf(old), identityOf(access)];
@@ -231,7 +230,7 @@ class ClusterSource implements Source {
       this.#extrasTimer ??= setTimeout(() => {
         for (const each of this.#reflectors) if (!each.resource.essential) each.letOthersGoOn();
         this.#onCurrent();
-      }, this.#timing.extrasMs);
+      }, this.timing.extrasMs);
     }
     if (!this.#connected) return;
     this.#currentSince ??= performance.now();

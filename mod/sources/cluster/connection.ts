@@ -27,7 +27,6 @@ export interface ApiRequest {
 }
 
 export class Connection {
-  readonly server: string;
   /** Aborts when the connection is closed. */
   readonly signal: AbortSignal;
   /** The server's time less ours, to about a second. */
@@ -36,16 +35,15 @@ export class Connection {
   address?: string;
   readonly liveness = new Liveness();
 
-  readonly #credentials: Credentials;
-  readonly #timing: Timing;
   readonly #closing = new AbortController();
   #open?: { readonly transport: Transport; readonly secrets: Secrets };
 
-  constructor(server: string, credentials: Credentials, timing: Timing) {
-    this.server = server;
+  constructor(
+    readonly server: string,
+    private readonly credentials: Credentials,
+    private readonly timing: Timing,
+  ) {
     this.signal = this.#closing.signal;
-    this.#credentials = credentials;
-    this.#timing = timing;
   }
 
   /** Asks for something that costs the server nothing. Any answer but 401 shows that it is there. */
@@ -59,14 +57,14 @@ export class Connection {
 
   /** Throws a LinkError, or else an error that concerns this request alone. */
   async request(request: ApiRequest): Promise<void> {
-    const secrets = await this.#credentials.current(this.signal);
+    const secrets = await this.credentials.current(this.signal);
     this.signal.throwIfAborted();
     const ending = new AbortController();
     const end = (): void => ending.abort(this.signal.reason);
     this.signal.addEventListener("abort", end);
 
     const { liveness } = this;
-    const { stallMs, graceMs, stuckMs } = this.#timing;
+    const { stallMs, graceMs, stuckMs } = this.timing;
     // On a thin link an answer waits behind the others, so their bytes count for it too.
     const linkTimer = (ms: number): SilenceTimer =>
       new SilenceTimer(ms, () => ending.abort(silence(this.server, ms)), liveness);
@@ -101,7 +99,7 @@ export class Connection {
       ending.abort();
       if (isOwnFault || cause instanceof StatusError) throw cause;
       const failure = linkErrorOf(cause, this.server);
-      if (failure.fault === "refused") this.#credentials.forget();
+      if (failure.fault === "refused") this.credentials.forget();
       throw failure;
     } finally {
       link.stop();
@@ -122,7 +120,7 @@ export class Connection {
     secrets: Secrets,
     signal: AbortSignal,
   ): Promise<Incoming> {
-    const { access } = this.#credentials;
+    const { access } = this.credentials;
     const headers: Record<string, string> = {
       "accept": accept ?? "application/json",
       "accept-encoding": access.uncompressed ? "identity" : "gzip",
@@ -154,7 +152,7 @@ export class Connection {
       this.#open = {
         transport: openTransport(
           new URL(this.server),
-          this.#credentials.access,
+          this.credentials.access,
           secrets,
           this.address,
         ),

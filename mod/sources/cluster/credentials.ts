@@ -1,6 +1,6 @@
 /** The secrets to use now. Files rotate and plugins' answers expire, so ask before each request. */
 import { readTextFile } from "../../files/text_file.ts";
-import { describeError, OperatorError } from "../../log/operator_error.ts";
+import { describeError, OperatorError } from "../../log/mod.ts";
 import { type Access, type Material, usableToken } from "./access.ts";
 import type { PluginAnswer } from "./exec_plugin.ts";
 import { LinkError } from "./failure.ts";
@@ -18,13 +18,11 @@ export interface Secrets {
 }
 
 export class Credentials {
-  readonly access: Access;
   readonly #lastRead = new Map<Material, string>();
   #answer?: PluginAnswer;
   #running?: Promise<PluginAnswer>;
 
-  constructor(access: Access) {
-    this.access = access;
+  constructor(readonly access: Access) {
   }
 
   /** Throws a LinkError. */

@@ -1,6 +1,6 @@
 /** What `edgeproxy doctor` has to say about the way to the API server. It changes nothing. */
 import type { ClusterSettings } from "../../config/settings.ts";
-import { describeError, OperatorError } from "../../log/operator_error.ts";
+import { describeError, OperatorError } from "../../log/mod.ts";
 import { Connection } from "./connection.ts";
 import { Credentials, type Secrets } from "./credentials.ts";
 import { chooseAddress } from "./dialer.ts";

@@ -1,6 +1,6 @@
 /** Opens connections. At first a slow server looks like a dead one, so it hedges between the two. */
-import { parseAddress } from "../../../rules/model/address.ts";
-import { sleep } from "../../async/sleep.ts";
+import { parseAddress } from "../../../rules/model/mod.ts";
+import { sleep } from "../../async/mod.ts";
 import type { Access } from "./access.ts";
 import { Connection } from "./connection.ts";
 import type { Credentials } from "./credentials.ts";
@@ -19,13 +19,11 @@ interface Attempt {
 }
 
 export class Dialer {
-  readonly #timing: Timing;
   /** By server, the one attempt that is left to take its time. */
   readonly #slow = new Map<string, Attempt>();
   #retries = 0;
 
-  constructor(timing: Timing) {
-    this.#timing = timing;
+  constructor(private readonly timing: Timing) {
   }
 
   /** Whichever answers first, of `server` and those that were too slow for an earlier call. */
@@ -43,7 +41,7 @@ export class Dialer {
     if (signal.aborted) stop();
     const first = await Promise.race([
       ...attempts.map(({ ended }) => ended),
-      sleep(this.#timing.connectMs, waiting.signal).then(() => undefined),
+      sleep(this.timing.connectMs, waiting.signal).then(() => undefined),
     ]);
     stop();
     signal.removeEventListener("abort", stop);
@@ -60,7 +58,7 @@ export class Dialer {
     this.#retries = connected ? 0 : this.#retries + 1;
     if (connected) return connected;
     const wasAnswered = first && !(first.error instanceof SilenceError);
-    throw wasAnswered ? first.error : silence(server, this.#timing.connectMs);
+    throw wasAnswered ? first.error : silence(server, this.timing.connectMs);
   }
 
   close(): void {
@@ -69,7 +67,7 @@ export class Dialer {
   }
 
   #attempt(server: string, credentials: Credentials): Attempt {
-    const connection = new Connection(server, credentials, this.#timing);
+    const connection = new Connection(server, credentials, this.timing);
     const wasSilent = this.#slow.has(server);
     // Now and then another path, so that a fault of /version alone holds nothing up.
     const path = this.#retries % 3 === 1 ? "/api" : undefined;

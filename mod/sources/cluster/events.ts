@@ -1,8 +1,7 @@
 /** Posts problems as Events on their Services: slowly, and only while there is a connection. */
-import type { Problem } from "../../../rules/model/objects.ts";
-import { sleep } from "../../async/sleep.ts";
-import { log } from "../../log/log.ts";
-import { describeError } from "../../log/operator_error.ts";
+import type { Problem } from "../../../rules/model/mod.ts";
+import { sleep } from "../../async/mod.ts";
+import { describeError, log } from "../../log/mod.ts";
 import type { Connection } from "./connection.ts";
 import { StatusError } from "./failure.ts";
 import type { Timing } from "./timing.ts";
@@ -19,8 +18,6 @@ interface Waiting {
 }
 
 export class EventPoster {
-  readonly #nodeName: string;
-  readonly #timing: Timing;
   readonly #waiting = new Map<string, Waiting>();
   #connection?: Connection;
   #posting = false;
@@ -28,9 +25,7 @@ export class EventPoster {
   #spentUntil = 0;
   #warned = false;
 
-  constructor(nodeName: string, timing: Timing) {
-    this.#nodeName = nodeName;
-    this.#timing = timing;
+  constructor(private readonly nodeName: string, private readonly timing: Timing) {
   }
 
   /** When the queue is full, the oldest goes. */
@@ -40,7 +35,7 @@ export class EventPoster {
     if (this.#waiting.size >= MAX_WAITING_EVENTS) {
       this.#waiting.delete(this.#waiting.keys().next().value!);
     }
-    this.#waiting.set(key, eventOf(problem, uid, this.#nodeName));
+    this.#waiting.set(key, eventOf(problem, uid, this.nodeName));
     void this.#drain();
   }
 
@@ -53,7 +48,7 @@ export class EventPoster {
   async #drain(): Promise<void> {
     if (this.#posting) return;
     this.#posting = true;
-    const { eventMs } = this.#timing;
+    const { eventMs } = this.timing;
     while (this.#waiting.size && this.#connection?.signal.aborted === false) {
       const connection = this.#connection;
       const aheadMs = this.#spentUntil - performance.now();
@@ -76,7 +71,7 @@ export class EventPoster {
     } catch (error) {
       const refusal = error instanceof StatusError ? error : undefined;
       if (!refusal || refusal.code >= 429) {
-        return sleep(this.#timing.eventMs + (refusal?.retryAfterMs ?? 0), connection.signal);
+        return sleep(this.timing.eventMs + (refusal?.retryAfterMs ?? 0), connection.signal);
       }
       // 409: an earlier attempt arrived after all. 404: the namespace is gone.
       if (refusal.code !== 409 && refusal.code !== 404 && !this.#warned) {

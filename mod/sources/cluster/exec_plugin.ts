@@ -1,7 +1,9 @@
 /** Runs a kubeconfig's credential plugin. */
 import * as z from "zod/mini";
+import { attempt } from "../../async/mod.ts";
 import { type ExecPlugin, usableToken } from "./access.ts";
 import { causeOf, LinkError } from "./failure.ts";
+import { parseJson } from "./json.ts";
 import { withheldVariables } from "./runtime_trust.ts";
 
 const TIME_LIMIT_MS = 30_000;
@@ -70,13 +72,8 @@ async function output(
   const reason = new Error(`it did not end within ${timeLimitMs / 1000} s`);
   const timer = setTimeout(() => late.abort(reason), timeLimitMs);
   const stop = AbortSignal.any([signal, late.signal]);
-  const kill = (): void => {
-    try {
-      child.kill("SIGKILL");
-    } catch {
-      // It has ended already.
-    }
-  };
+  // It may have ended already.
+  const kill = (): void => attempt(() => child.kill("SIGKILL"));
   stop.addEventListener("abort", kill);
   try {
     const [stdout, stderr, status] = await Promise.all([
@@ -109,13 +106,9 @@ async function readAll(stream: ReadableStream<Uint8Array>, signal: AbortSignal):
 }
 
 function parseAnswer(json: string): PluginAnswer {
-  let status: z.infer<typeof answerSchema>["status"];
-  try {
-    status = answerSchema.parse(JSON.parse(json)).status;
-  } catch {
-    // The parser's own message would quote a secret.
-    throw new Error("it printed no ExecCredential");
-  }
+  // The parser's own message would quote a secret.
+  const status = answerSchema.safeParse(parseJson(json)).data?.status;
+  if (!status) throw new Error("it printed no ExecCredential");
   const token = usableToken(status.token ?? "");
   const { clientCertificateData: certificate, clientKeyData: key } = status;
   const expires = Date.parse(status.expirationTimestamp ?? "") || Infinity;

@@ -1,15 +1,12 @@
 /** What can go wrong on the way to the API server, each with its mend. */
-import { OperatorError } from "../../log/operator_error.ts";
+import { OperatorError } from "../../log/mod.ts";
 
 export type LinkFault = "credentials" | "unreachable" | "untrusted" | "refused";
 
 /** The connection is of no more use, to any request. */
 export class LinkError extends OperatorError {
-  readonly fault: LinkFault;
-
-  constructor(fault: LinkFault, message: string, mend: string) {
+  constructor(readonly fault: LinkFault, message: string, mend: string) {
     super(message, { mend });
-    this.fault = fault;
   }
 }
 
@@ -18,10 +15,12 @@ export class SilenceError extends LinkError {}
 
 /** The server turned one request down; others may still work. */
 export class StatusError extends OperatorError {
-  readonly code: number;
-  readonly retryAfterMs: number;
-
-  constructor(what: string, code: number, detail: string, retryAfterMs: number = 0) {
+  constructor(
+    what: string,
+    readonly code: number,
+    detail: string,
+    readonly retryAfterMs: number = 0,
+  ) {
     super(`Cannot ${what}: the API server answered ${code} (${detail})`, {
       mend: code === 403
         ? BIND_ROLE
@@ -29,8 +28,6 @@ export class StatusError extends OperatorError {
         ? "Check that the server's URL is that of a Kubernetes API server, 1.21 or later"
         : CHECK_HEALTH,
     });
-    this.code = code;
-    this.retryAfterMs = retryAfterMs;
   }
 }
 

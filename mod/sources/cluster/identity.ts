@@ -1,4 +1,5 @@
 /** Tells one cluster from another without asking it, so that saved state is never misapplied. */
+import { attempt } from "../../async/mod.ts";
 import type { ClusterSettings } from "../../config/settings.ts";
 import { readTextFile } from "../../files/text_file.ts";
 import type { Access, Material } from "./access.ts";
@@ -22,13 +23,9 @@ export function identityOf({ authority, servers }: Access): string | undefined {
 }
 
 function authorityKeys(authority: Material): Uint8Array[] {
-  try {
-    const text = "text" in authority ? authority.text : readTextFile(authority.path);
-    return pemBlocks(text, "CERTIFICATE").flatMap((block) => publicKeyOf(block) ?? []);
-  } catch {
-    // The file may yet appear; the attempt to connect reports it.
-    return [];
-  }
+  // The file may yet appear; the attempt to connect reports it.
+  const text = "text" in authority ? authority.text : attempt(() => readTextFile(authority.path));
+  return pemBlocks(text ?? "", "CERTIFICATE").flatMap((block) => publicKeyOf(block) ?? []);
 }
 
 /** 64-bit FNV-1a. It guards against mistakes, not forgery, and WebCrypto is asynchronous. */

@@ -1,3 +1,4 @@
+import { attempt } from "../../async/mod.ts";
 import { BodyError } from "./failure.ts";
 
 const MAX_TEXT_CHARS = 256 * 1024 * 1024;
@@ -20,9 +21,5 @@ export class JsonBody {
 }
 
 export function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
+  return attempt(() => JSON.parse(text));
 }

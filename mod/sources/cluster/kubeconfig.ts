@@ -1,15 +1,10 @@
 /** Reads a kubeconfig. No message quotes the file's text, since it holds secrets. */
 import { boolYaml11Tag, CORE_SCHEMA, loadAll, mergeTag, YAMLException } from "js-yaml";
 import { decodeText, readTextFile } from "../../files/text_file.ts";
-import { OperatorError } from "../../log/operator_error.ts";
+import { configError } from "../../log/mod.ts";
 import type { Access, ExecPlugin, Material } from "./access.ts";
-import {
-  type ClusterEntry,
-  type ExecEntry,
-  type Kubeconfig,
-  kubeconfigSchema,
-  type UserEntry,
-} from "./kubeconfig_schema.ts";
+import type { ClusterEntry, ExecEntry, Kubeconfig, UserEntry } from "./kubeconfig_schema.ts";
+import { kubeconfigSchema } from "./kubeconfig_schema.ts";
 import { fromBase64, pemBlocks } from "./pem.ts";
 
 const EXEC_VERSIONS = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
@@ -52,7 +47,10 @@ export function readKubeconfig(path: string, servers: readonly string[] | undefi
 export function serverUrl(text: string, field: string, scheme: string = "https"): string {
   const url = URL.parse(text.includes("://") ? text.trim() : `${scheme}://${text.trim()}`);
   if (url?.protocol !== "https:" && url?.protocol !== "http:") {
-    refuse(`${field} is ${JSON.stringify(text)}`, "Give a URL such as https://192.0.2.1:6443");
+    throw configError(
+      `${field} is ${JSON.stringify(text)}`,
+      "Give a URL such as https://192.0.2.1:6443",
+    );
   }
   return url.origin + url.pathname.replace(/\/+$/, "");
 }
@@ -63,13 +61,13 @@ export function parseKubeconfig(path: string): Kubeconfig {
   const [issue] = result.error.issues;
   const wanted = issue.code === "invalid_type" ? issue.expected : "value";
   if (!issue.path.length) {
-    refuse(
+    throw configError(
       `Kubeconfig ${path} has no clusters, users or contexts`,
       "Check that it is a kubeconfig",
     );
   }
   const kind = { object: "a mapping", array: "a list", boolean: "true or false" }[wanted as string];
-  refuse(
+  throw configError(
     `Kubeconfig ${path}: ${issue.path.join(".")} has the wrong type`,
     `Make it ${kind ?? "a string, in quotes"}`,
   );
@@ -82,7 +80,7 @@ function loadDocument(path: string): unknown {
   } catch (error) {
     if (!(error instanceof YAMLException)) throw error;
     const line = error.mark ? `, line ${error.mark.line + 1}` : "";
-    refuse(`Kubeconfig ${path}${line}: ${error.reason}`, "Make it valid YAML or JSON");
+    throw configError(`Kubeconfig ${path}${line}: ${error.reason}`, "Make it valid YAML or JSON");
   }
 }
 
@@ -97,7 +95,7 @@ function pick<Entry extends { name?: string | null }>(
     : entries?.findLast((entry) => entry.name === name);
   if (found) return found;
   const names = entries?.map((entry) => JSON.stringify(entry.name)).join(", ");
-  refuse(
+  throw configError(
     name ? `${field} is ${JSON.stringify(name)}, which is not defined` : `${field} is not set`,
     names ? `Name one of ${names}` : "Define one, with `kubectl config`",
   );
@@ -114,14 +112,14 @@ function ofCluster(cluster: ClusterEntry, place: Place): Omit<Access, "servers">
   const authority = material(cluster, "certificate-authority", "CERTIFICATE", place);
   const insecure = cluster["insecure-skip-tls-verify"] ?? false;
   if (authority && insecure) {
-    refuse(
+    throw configError(
       `${place.name} has both a certificate-authority and insecure-skip-tls-verify`,
       "Remove one of them",
     );
   }
   const proxyUrl = cluster["proxy-url"] || undefined;
   if (proxyUrl && !PROXY_SCHEMES.includes(URL.parse(proxyUrl)?.protocol ?? "")) {
-    refuse(`${place.name}.proxy-url is not usable`, "Give an http, https or socks5 URL");
+    throw configError(`${place.name}.proxy-url is not usable`, "Give an http, https or socks5 URL");
   }
   return {
     authority,
@@ -134,12 +132,15 @@ function ofCluster(cluster: ClusterEntry, place: Place): Omit<Access, "servers">
 
 function ofUser(user: UserEntry, place: Place, cluster: ClusterEntry): Omit<Access, "servers"> {
   if (user["auth-provider"]) {
-    refuse(`${place.name}.auth-provider is not supported`, "Use the provider's exec plugin");
+    throw configError(
+      `${place.name}.auth-provider is not supported`,
+      "Use the provider's exec plugin",
+    );
   }
   const certificate = material(user, "client-certificate", "CERTIFICATE", place);
   const key = material(user, "client-key", "PRIVATE KEY", place);
   if (certificate && !key) {
-    refuse(`${place.name} has a client-certificate but no client-key`, "Add the key");
+    throw configError(`${place.name} has a client-certificate but no client-key`, "Add the key");
   }
   const token = user.token?.trim() || undefined;
   return {
@@ -166,22 +167,24 @@ function identityHeaders(user: UserEntry, place: Place): Record<string, string> 
   if (user["as-uid"]) headers["impersonate-uid"] = user["as-uid"];
   const [group, ...others] = user["as-groups"] ?? [];
   // fetch would join several into one header, which the server reads as one group.
-  if (others.length) refuse(`${place.name}.as-groups has several groups`, "Keep one");
+  if (others.length) throw configError(`${place.name}.as-groups has several groups`, "Keep one");
   if (group) headers["impersonate-group"] = group;
   return headers;
 }
 
 function execPlugin(exec: ExecEntry, place: Place, cluster: ClusterEntry): ExecPlugin {
   const { apiVersion, command } = exec;
-  if (!command) refuse(`${place.name}.exec.command is not set`, "Name the plugin's program");
+  if (!command) {
+    throw configError(`${place.name}.exec.command is not set`, "Name the plugin's program");
+  }
   if (!apiVersion || !EXEC_VERSIONS.includes(apiVersion)) {
-    refuse(
+    throw configError(
       `${place.name}.exec.apiVersion is ${JSON.stringify(apiVersion ?? "")}`,
       `Give ${EXEC_VERSIONS.join(" or ")}`,
     );
   }
   if (exec.interactiveMode === "Always") {
-    refuse(
+    throw configError(
       `${place.name}.exec.interactiveMode is "Always", but an agent has no terminal`,
       "Set it to Never or IfAvailable",
     );
@@ -209,7 +212,7 @@ function material<Field extends string>(
   if (!data) return path ? { path: resolve(path, place) } : undefined;
   const text = decodeText(fromBase64(data) ?? new Uint8Array());
   if (pemBlocks(text, label).length) return { text };
-  refuse(
+  throw configError(
     `${place.name}.${field}-data holds no ${label.toLowerCase()}`,
     "Give the whole PEM file, unencrypted, in base64",
   );
@@ -217,8 +220,4 @@ function material<Field extends string>(
 
 function resolve(path: string, { folder }: Place): string {
   return path.startsWith("/") ? path : `${folder}/${path}`;
-}
-
-function refuse(message: string, mend: string): never {
-  throw new OperatorError(message, { mend, exitStatus: 2 });
 }

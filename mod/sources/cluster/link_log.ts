@@ -1,6 +1,5 @@
 /** Logs each cause of failure once, and each recovery, however often the link is tried. */
-import { log } from "../../log/log.ts";
-import { describeError } from "../../log/operator_error.ts";
+import { describeError, log } from "../../log/mod.ts";
 
 const MAX_CAUSES = 20;
 

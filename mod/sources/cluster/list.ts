@@ -1,13 +1,9 @@
 import type { KubernetesObject } from "@kubernetes/client-node";
-import type { ClusterObject } from "../../../rules/model/objects.ts";
+import type { ClusterObject } from "../../../rules/model/mod.ts";
 import { PROTOBUF } from "./api_messages.ts";
 import type { Connection } from "./connection.ts";
-import {
-  JsonListParser,
-  type ListMetadata,
-  type ListParser,
-  ProtobufListParser,
-} from "./list_parser.ts";
+import type { ListMetadata, ListParser } from "./list_parser.ts";
+import { JsonListParser, ProtobufListParser } from "./list_parser.ts";
 import { modelOf, pathOf, type Query, type Resource } from "./resources.ts";
 
 export interface Listing {

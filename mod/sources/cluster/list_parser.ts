@@ -25,10 +25,8 @@ type OnItem = (item: KubernetesObject) => void;
 
 export class JsonListParser implements ListParser {
   readonly #body = new JsonBody();
-  readonly #onItem: OnItem;
 
-  constructor(onItem: OnItem) {
-    this.#onItem = onItem;
+  constructor(private readonly onItem: OnItem) {
   }
 
   push(bytes: Uint8Array): void {
@@ -41,7 +39,7 @@ export class JsonListParser implements ListParser {
       items?: KubernetesObject[] | null;
     };
     if (!metadata?.resourceVersion || !(items === null || Array.isArray(items))) throw notWhole();
-    for (const item of items ?? []) this.#onItem(item);
+    for (const item of items ?? []) this.onItem(item);
     return metadata;
   }
 }
@@ -51,8 +49,6 @@ export class JsonListParser implements ListParser {
  * four magic bytes and an envelope, one field of which holds the list's metadata and items.
  */
 export class ProtobufListParser implements ListParser {
-  readonly #item: Message;
-  readonly #onItem: OnItem;
   readonly #reader = new Reader();
   #buffer = new Uint8Array(128 * 1024);
   #filled = 0;
@@ -62,9 +58,7 @@ export class ProtobufListParser implements ListParser {
   #listEnd?: number;
   #metadata?: Partial<ListMetadata>;
 
-  constructor(item: Message, onItem: OnItem) {
-    this.#item = item;
-    this.#onItem = onItem;
+  constructor(private readonly item: Message, private readonly onItem: OnItem) {
   }
 
   push(bytes: Uint8Array): void {
@@ -118,7 +112,7 @@ export class ProtobufListParser implements ListParser {
     if (end > this.#filled) return false;
     const field = this.#listEnd === undefined ? undefined : tag >>> 3;
     if (field === LIST_METADATA_FIELD) this.#metadata = reader.message(LIST_METADATA, end);
-    if (field === LIST_ITEMS_FIELD) this.#onItem(reader.message(this.#item, end));
+    if (field === LIST_ITEMS_FIELD) this.onItem(reader.message(this.item, end));
     this.#next = this.#base + end;
     return true;
   }

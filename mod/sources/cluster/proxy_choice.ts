@@ -1,5 +1,5 @@
 /** Which proxy leads to a server, by the rules of Go's programs. */
-import { cidrContains, parseAddress, parseCidr } from "../../../rules/model/address.ts";
+import { cidrContains, parseAddress, parseCidr } from "../../../rules/model/mod.ts";
 
 const SOCKS_PORT = 1080;
 

@@ -1,6 +1,7 @@
 /** Finds the access to the cluster: in a kubeconfig, or else in the pod's service account. */
+import { attempt } from "../../async/mod.ts";
 import type { ClusterSettings } from "../../config/settings.ts";
-import { OperatorError } from "../../log/operator_error.ts";
+import { configError } from "../../log/mod.ts";
 import type { Access } from "./access.ts";
 import { readKubeconfig, serverUrl } from "./kubeconfig.ts";
 
@@ -21,26 +22,17 @@ function podAccess(given: readonly string[] | undefined): Access {
     authority: { path: `${SERVICE_ACCOUNT}/ca.crt` },
     token: { path: `${SERVICE_ACCOUNT}/token` },
   };
-  if (given) return exists(SERVICE_ACCOUNT) ? { servers: given, ...account } : { servers: given };
+  if (given) return { servers: given, ...attempt(() => Deno.statSync(SERVICE_ACCOUNT)) && account };
 
   const host = Deno.env.get("KUBERNETES_SERVICE_HOST");
   if (!host) {
-    throw new OperatorError("No cluster is named, and this is not a pod", {
-      mend: "Give --kubeconfig (clientConnection.kubeconfig in the configuration file), " +
+    throw configError(
+      "No cluster is named, and this is not a pod",
+      "Give --kubeconfig (clientConnection.kubeconfig in the configuration file), " +
         "or --manifests to run without a cluster",
-      exitStatus: 2,
-    });
+    );
   }
   const port = Deno.env.get("KUBERNETES_SERVICE_PORT") || "443";
   const server = `https://${host.includes(":") ? `[${host}]` : host}:${port}`;
   return { servers: [serverUrl(server, "$KUBERNETES_SERVICE_HOST")], ...account };
-}
-
-function exists(path: string): boolean {
-  try {
-    Deno.statSync(path);
-    return true;
-  } catch {
-    return false;
-  }
 }

@@ -1,7 +1,6 @@
 /** Keeps the sink in step with one collection: a list, then watches, over any number of connections. */
-import { sleep } from "../../async/sleep.ts";
-import { log } from "../../log/log.ts";
-import { describeError, OperatorError } from "../../log/operator_error.ts";
+import { sleep } from "../../async/mod.ts";
+import { describeError, log, OperatorError } from "../../log/mod.ts";
 import type { Sink } from "../source.ts";
 import type { Connection } from "./connection.ts";
 import { BodyError, LinkError, SilenceError, StatusError, unanswered } from "./failure.ts";
@@ -36,8 +35,6 @@ export class Reflector {
   lastContact?: number;
   error?: string;
 
-  readonly resource: Resource;
-  readonly #options: ReflectorOptions;
   /** Where the next watch starts; absent while a list is needed. */
   #version?: string;
   #state: "new" | "listed" | "absent" = "new";
@@ -50,9 +47,7 @@ export class Reflector {
   #auditAt?: number;
   #lastAudit = -Infinity;
 
-  constructor(resource: Resource, options: ReflectorOptions) {
-    this.resource = resource;
-    this.#options = options;
+  constructor(readonly resource: Resource, private readonly options: ReflectorOptions) {
   }
 
   get absent(): boolean {
@@ -70,7 +65,7 @@ export class Reflector {
   /** The others have waited long enough for this one. */
   letOthersGoOn(): void {
     if (this.current) return;
-    const { sink, timing } = this.#options;
+    const { sink, timing } = this.options;
     const { kind, name } = this.resource;
     this.error ??= describeError(unanswered(`follow ${name}`, timing.extrasMs));
     if (this.#state !== "new") return;
@@ -102,7 +97,7 @@ export class Reflector {
    */
   #planAudit(): void {
     if (!this.#version) return;
-    const { auditDelayMs, auditPeriodMs } = this.#options.timing;
+    const { auditDelayMs, auditPeriodMs } = this.options.timing;
     const soon = performance.now() + auditDelayMs * (1 + Math.random());
     this.#auditAt ??= Math.max(soon, this.#lastAudit + auditPeriodMs);
   }
@@ -111,7 +106,7 @@ export class Reflector {
   #takeDueAudit(): boolean {
     if (performance.now() < (this.#auditAt ?? Infinity)) return false;
     this.#lastAudit = performance.now();
-    this.#auditAt = this.#lastAudit + this.#options.timing.auditPeriodMs;
+    this.#auditAt = this.#lastAudit + this.options.timing.auditPeriodMs;
     return true;
   }
 
@@ -132,12 +127,12 @@ export class Reflector {
     this.#auditAt = undefined;
     this.#state = "listed";
     this.lastContact = Date.now();
-    this.#options.sink.replace(this.resource.kind, objects);
+    this.options.sink.replace(this.resource.kind, objects);
     return version;
   }
 
   async #watch(connection: Connection, version: string): Promise<void> {
-    const { sink, timing } = this.#options;
+    const { sink, timing } = this.options;
     const seconds = this.#secondsToWatch();
     const began = performance.now();
     let proving: ReturnType<typeof setTimeout> | undefined;
@@ -177,7 +172,7 @@ export class Reflector {
 
   /** The collections' watches end in turn, so a dead connection shows in a part of the round. */
   #secondsToWatch(): number {
-    const { phase, timing: { watchMs } } = this.#options;
+    const { phase, timing: { watchMs } } = this.options;
     const now = performance.now();
     const left = watchMs - (now + phase * watchMs) % watchMs;
     const toPhase = Math.round((left < watchMs / 8 ? left + watchMs : left) / 1000);
@@ -189,18 +184,18 @@ export class Reflector {
     this.error = undefined;
     if (this.current) return;
     this.current = true;
-    this.#options.onCurrent();
+    this.options.onCurrent();
   }
 
   #fallBehind(error: unknown, connection: Connection): void {
     this.current = false;
     this.error = describeError(error);
-    this.#options.onFailure(error, connection);
+    this.options.onFailure(error, connection);
   }
 
   /** How long to wait before the next attempt. */
   #recover(error: unknown, connection: Connection): number {
-    const { timing, hasOtherServers } = this.#options;
+    const { timing, hasOtherServers } = this.options;
     const code = error instanceof StatusError ? error.code : undefined;
     const failures = this.#count(code);
 
@@ -224,7 +219,7 @@ export class Reflector {
   }
 
   #doWithout(error: unknown, denials: number): number {
-    const { sink, timing } = this.#options;
+    const { sink, timing } = this.options;
     if (this.#state === "new" || !this.absent && denials >= DENIALS_BEFORE_ABSENT) {
       log.info("Running without ServiceCIDRs, so unallocated Service addresses are not dropped", {
         cause: (error as Error).message,
@@ -244,6 +239,6 @@ export class Reflector {
   }
 
   #backoffMs(failures: number, longestMs: number): number {
-    return backoffMs(failures, this.#options.timing.firstRetryMs, longestMs);
+    return backoffMs(failures, this.options.timing.firstRetryMs, longestMs);
   }
 }

@@ -1,4 +1,5 @@
 /** The API server's ways of saying no, as errors. */
+import { attempt } from "../../async/mod.ts";
 import { MAGIC_BYTES, PROTOBUF, STATUS_ENVELOPE } from "./api_messages.ts";
 import { LinkError, RENEW_CREDENTIALS, StatusError } from "./failure.ts";
 import { parseJson } from "./json.ts";
@@ -44,10 +45,6 @@ function reasonOf(bytes: Uint8Array, contentType: string | undefined): string | 
     const text = new TextDecoder().decode(bytes);
     return (parseJson(text) as ApiStatus | undefined)?.message ?? text;
   }
-  try {
-    const reader = Object.assign(new Reader(), { bytes, offset: MAGIC_BYTES });
-    return (reader.message(STATUS_ENVELOPE, bytes.length).status as ApiStatus).message;
-  } catch {
-    return undefined;
-  }
+  const reader = Object.assign(new Reader(), { bytes, offset: MAGIC_BYTES });
+  return attempt(() => (reader.message(STATUS_ENVELOPE, bytes.length).status as ApiStatus).message);
 }

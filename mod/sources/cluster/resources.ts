@@ -1,5 +1,6 @@
 /** The four collections that a proxy follows. */
 import type { KubernetesObject, V1EndpointSlice } from "@kubernetes/client-node";
+import type { ClusterObject, Kind } from "../../../rules/model/mod.ts";
 import {
   HEADLESS_LABEL,
   namespacedKey,
@@ -8,10 +9,8 @@ import {
   serviceCidrFromApi,
   serviceFromApi,
   sliceFromApi,
-} from "../../../rules/model/from_api.ts";
-import type { ClusterObject, Kind } from "../../../rules/model/objects.ts";
-import { log } from "../../log/log.ts";
-import { describeError } from "../../log/operator_error.ts";
+} from "../../../rules/model/mod.ts";
+import { describeError, log } from "../../log/mod.ts";
 import { ENDPOINT_SLICE, SERVICE } from "./api_messages.ts";
 import { StatusError } from "./failure.ts";
 import type { Message } from "./protobuf.ts";

@@ -59,20 +59,14 @@ export class Liveness {
 
 /** Calls `onSilence` once nothing has been heard for `patienceMs`, here or on the `link`. */
 export class SilenceTimer {
-  readonly #patienceMs: number;
-  readonly #onSilence: () => void;
-  readonly #link: Pick<Liveness, "heardAt" | "slackMs">;
   #quietFrom = performance.now();
   #timer: ReturnType<typeof setTimeout>;
 
   constructor(
-    patienceMs: number,
-    onSilence: () => void,
-    link: Pick<Liveness, "heardAt" | "slackMs"> = new Liveness(),
+    private readonly patienceMs: number,
+    private readonly onSilence: () => void,
+    private readonly link: Pick<Liveness, "heardAt" | "slackMs"> = new Liveness(),
   ) {
-    this.#patienceMs = patienceMs;
-    this.#onSilence = onSilence;
-    this.#link = link;
     this.#timer = setTimeout(() => this.#check(), patienceMs);
   }
 
@@ -91,12 +85,12 @@ export class SilenceTimer {
   }
 
   #check(mayBeLate: boolean = true): void {
-    const { heardAt, slackMs } = this.#link;
-    const bare = Math.max(this.#quietFrom, heardAt) + this.#patienceMs - performance.now();
+    const { heardAt, slackMs } = this.link;
+    const bare = Math.max(this.#quietFrom, heardAt) + this.patienceMs - performance.now();
     // The slack may shrink meanwhile, so it is looked at again once it is all that is left.
     const left = bare > 0 ? bare : bare + slackMs;
     if (left > 0) this.#timer = setTimeout(() => this.#check(), left);
     else if (mayBeLate && left < -LATE_MS) this.#timer = setTimeout(() => this.#check(false), 1000);
-    else this.#onSilence();
+    else this.onSilence();
   }
 }

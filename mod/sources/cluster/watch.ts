@@ -1,5 +1,5 @@
 import type { KubernetesObject } from "@kubernetes/client-node";
-import type { ObjectChange } from "../../../rules/model/objects.ts";
+import type { ObjectChange } from "../../../rules/model/mod.ts";
 import type { Connection } from "./connection.ts";
 import { BodyError } from "./failure.ts";
 import { parseJson } from "./json.ts";

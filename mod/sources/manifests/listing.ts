@@ -1,6 +1,6 @@
 /** Which files a manifests path stands for, and a cheap way to tell that one has changed. */
 import { fileVersion } from "../../files/watch.ts";
-import { OperatorError } from "../../log/operator_error.ts";
+import { configError } from "../../log/mod.ts";
 
 /** File times are coarse: a second write this soon after the first may leave them as they were. */
 const TIME_GRAIN_MS = 20;
@@ -27,11 +27,11 @@ export function listFiles(root: string): ListedFile[] {
   } catch (cause) {
     const missing = cause instanceof Deno.errors.NotFound;
     const reason = missing ? "there is no such file or folder" : (cause as Error).message;
-    throw new OperatorError(`Cannot read ${root}: ${reason}`, {
-      mend: "Check the path given to --manifests, and that edgeproxy's user may read it",
-      exitStatus: 2,
+    throw configError(
+      `Cannot read ${root}: ${reason}`,
+      "Check the path given to --manifests, and that edgeproxy's user may read it",
       cause,
-    });
+    );
   }
 }
 

@@ -1,8 +1,8 @@
 /** All that one manifest file holds, and all that is wrong with it. */
-import { type ClusterObject, type Kind, KINDS } from "../../../rules/model/objects.ts";
+import { type ClusterObject, type Kind, KINDS } from "../../../rules/model/mod.ts";
 import { closest } from "../../config/suggest.ts";
 import { readTextFile } from "../../files/text_file.ts";
-import { OperatorError } from "../../log/operator_error.ts";
+import { configError, OperatorError } from "../../log/mod.ts";
 import { type Document, parseDocuments } from "./documents.ts";
 import { type FieldPath, lineOf } from "./lines.ts";
 import { badField, FieldError, objectFromManifest, valueAt } from "./objects.ts";
@@ -23,10 +23,10 @@ export function idOf({ kind, key }: Pick<ClusterObject, "kind" | "key">): string
 }
 
 export function emptyFileFault(path: string): OperatorError {
-  return new OperatorError(`Cannot read ${path}:1: the file is empty`, {
-    mend: "Write its objects again; to remove them, delete the file or write an empty List",
-    exitStatus: 2,
-  });
+  return configError(
+    `Cannot read ${path}:1: the file is empty`,
+    "Write its objects again; to remove them, delete the file or write an empty List",
+  );
 }
 
 export class ManifestFile {
@@ -120,7 +120,7 @@ export class ManifestFile {
     else this.#hasUnknownPart = true;
     if (this.faults.length >= MAX_FAULTS) return;
     const message = `Cannot read ${this.path}:${line()}: ${reason}`;
-    this.faults.push(new OperatorError(message, { mend, exitStatus: 2 }));
+    this.faults.push(configError(message, mend));
   }
 }
 

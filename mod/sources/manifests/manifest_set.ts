@@ -1,6 +1,6 @@
 /** The objects of all files together, with the last good content of whatever is broken. */
-import type { ClusterObject } from "../../../rules/model/objects.ts";
-import { OperatorError } from "../../log/operator_error.ts";
+import type { ClusterObject } from "../../../rules/model/mod.ts";
+import { OperatorError } from "../../log/mod.ts";
 import { listFiles } from "./listing.ts";
 import { emptyFileFault, idOf, ManifestFile } from "./manifest_file.ts";
 

@@ -1,9 +1,7 @@
 /** A file or folder of manifests in place of a cluster. */
-import { type ClusterObject, KINDS } from "../../../rules/model/objects.ts";
-import { sameJson } from "../../../rules/model/values.ts";
+import { type ClusterObject, KINDS, sameJson } from "../../../rules/model/mod.ts";
 import { type Watched, watchFiles } from "../../files/watch.ts";
-import { log } from "../../log/log.ts";
-import { describeError } from "../../log/operator_error.ts";
+import { describeError, log } from "../../log/mod.ts";
 import type { Sink, Source, SourceStatus } from "../source.ts";
 import { isManifestName } from "./listing.ts";
 import { ManifestSet, REMOVAL_DELAY_MS } from "./manifest_set.ts";

@@ -1,7 +1,6 @@
 /** The fields that a proxy reads, checked as an API server would. Each message is the mend. */
 import * as z from "zod/mini";
-import { parseAddress } from "../../../rules/model/address.ts";
-import { HEADLESS_LABEL, PROXY_NAME_LABEL } from "../../../rules/model/from_api.ts";
+import { HEADLESS_LABEL, parseAddress, PROXY_NAME_LABEL } from "../../../rules/model/mod.ts";
 
 type Schema = z.core.$ZodType;
 

@@ -1,8 +1,14 @@
 /** What the rules take a client for. */
-import { anyContains, cidrContains, familyOf, inFamily, isLoopback } from "../../model/address.ts";
-import type { NodeContext } from "../../model/node_context.ts";
-import { FAMILY_NAMES } from "../../model/objects.ts";
-import { podRanges, podSigns } from "../../nft/clients.ts";
+import type { NodeContext } from "../../model/mod.ts";
+import {
+  anyContains,
+  cidrContains,
+  FAMILY_NAMES,
+  familyOf,
+  inFamily,
+  isLoopback,
+} from "../../model/mod.ts";
+import { podRanges, podSigns } from "../../nft/mod.ts";
 import { listed } from "../words.ts";
 import type { Connection, Machine, Step } from "./types.ts";
 

@@ -1,7 +1,7 @@
 /** A connection's first packet, followed through the rules in the order of hooks.ts. */
-import { familyOf, isLoopback } from "../../model/address.ts";
-import type { Ruleset } from "../../nft/ruleset.ts";
-import { frontendId } from "../../select/frontends.ts";
+import { familyOf, isLoopback } from "../../model/mod.ts";
+import type { Ruleset } from "../../nft/mod.ts";
+import { frontendId } from "../../select/mod.ts";
 import type { NoAnswer } from "../words.ts";
 import { type Client, identifyClient } from "./client.ts";
 import { throughFrontend, throughRelay } from "./frontend.ts";

@@ -1,13 +1,7 @@
 /** The part of a trace that frontend_rules.ts renders: source ranges, policy, then the endpoints. */
-import { cidrContains } from "../../model/address.ts";
-import type { NodeContext } from "../../model/node_context.ts";
-import { FAMILY_NAMES } from "../../model/objects.ts";
-import { distinct } from "../../model/values.ts";
-import { affinityToken } from "../../nft/affinity.ts";
-import { admitsOwnAddresses } from "../../nft/frontend_rules.ts";
-import type { Ruleset } from "../../nft/ruleset.ts";
-import type { Selection } from "../../select/backends.ts";
-import type { Frontend } from "../../select/frontends.ts";
+import { cidrContains, distinct, FAMILY_NAMES, type NodeContext } from "../../model/mod.ts";
+import { admitsOwnAddresses, affinityToken, type Ruleset } from "../../nft/mod.ts";
+import type { Frontend, Selection } from "../../select/mod.ts";
 import { type EndpointUse, endpointUses } from "../service_reports.ts";
 import { counted, FRONTEND_NAMES, listed } from "../words.ts";
 import type { Client } from "./client.ts";

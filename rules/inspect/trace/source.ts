@@ -1,8 +1,7 @@
 /** Which source address an endpoint sees, and whether its replies find their way back. */
-import { anyContains, familyOf, inFamily } from "../../model/address.ts";
-import { isLocal, mayHairpin, type NodeContext } from "../../model/node_context.ts";
-import type { Backend } from "../../select/backends.ts";
-import type { Frontend } from "../../select/frontends.ts";
+import type { NodeContext } from "../../model/mod.ts";
+import { anyContains, familyOf, inFamily, isLocal, mayHairpin } from "../../model/mod.ts";
+import type { Backend, Frontend } from "../../select/mod.ts";
 import { type Client, isOwnAddress } from "./client.ts";
 import type { Machine, Step, TracedEndpoint } from "./types.ts";
 

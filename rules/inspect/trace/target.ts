@@ -1,14 +1,8 @@
 /** From what a person types to one connection. */
-import { familyOf, inFamily, parseAddress } from "../../model/address.ts";
-import {
-  FAMILY_NAMES,
-  type Protocol,
-  type Service,
-  type ServicePort,
-} from "../../model/objects.ts";
-import { distinct } from "../../model/values.ts";
-import type { Ruleset } from "../../nft/ruleset.ts";
-import type { Frontend } from "../../select/frontends.ts";
+import type { Protocol, Service, ServicePort } from "../../model/mod.ts";
+import { distinct, FAMILY_NAMES, familyOf, inFamily, parseAddress } from "../../model/mod.ts";
+import type { Ruleset } from "../../nft/mod.ts";
+import type { Frontend } from "../../select/mod.ts";
 import { noSuchService, servicesNamed, wantedFrontends } from "../service_reports.ts";
 import { FRONTEND_NAMES, listed, type NoAnswer, spell } from "../words.ts";
 import type { Connection, Step } from "./types.ts";

@@ -1,5 +1,5 @@
 /** What a trace is asked, what it may ask of the machine, and what it answers. */
-import type { Protocol } from "../../model/objects.ts";
+import type { Protocol } from "../../model/mod.ts";
 import type { EndpointUse } from "../service_reports.ts";
 
 export interface Connection {

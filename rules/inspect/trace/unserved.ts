@@ -1,9 +1,8 @@
 /** What becomes of a packet that no frontend takes, and what its sender may have meant. */
-import { cidrContains, familyOf, inFamily } from "../../model/address.ts";
-import { FAMILY_NAMES, type Service } from "../../model/objects.ts";
-import { distinct } from "../../model/values.ts";
-import type { Ruleset } from "../../nft/ruleset.ts";
-import { type Frontend, frontendId } from "../../select/frontends.ts";
+import type { Service } from "../../model/mod.ts";
+import { cidrContains, distinct, FAMILY_NAMES, familyOf, inFamily } from "../../model/mod.ts";
+import type { Ruleset } from "../../nft/mod.ts";
+import { type Frontend, frontendId } from "../../select/mod.ts";
 import { listed } from "../words.ts";
 import { type Client, isOwnAddress } from "./client.ts";
 import type { Connection, Machine, Outcome, Verdict } from "./types.ts";

@@ -1,0 +1,3 @@
+export * from "./attempt.ts";
+export * from "./mutex.ts";
+export * from "./sleep.ts";
