@@ -1,6 +1,12 @@
 /** What kube-proxy's `mode` still decides: which section is read, and where NodePorts answer. */
 import type { NodePortAddresses } from "../../rules/model/mod.ts";
-import { anyContains, familyOf, isLoopback, splitCidr } from "../../rules/model/mod.ts";
+import {
+  anyContains,
+  FAMILY_NAMES,
+  familyOf,
+  isLoopback,
+  splitCidr,
+} from "../../rules/model/mod.ts";
 import { isEnabled } from "./feature_gates.ts";
 import type { Given, Note } from "./given.ts";
 import type { Setting } from "./table/setting.ts";
@@ -71,7 +77,7 @@ export function nodePortAddresses(given: Given, notes: Note[]): NodePortAddresse
     ? []
     : EVERY_ADDRESS.filter((every) => !ranges.some((range) => familyOf(range) === familyOf(every)));
   if (open.length === 1) {
-    const family = familyOf(open[0]) === "ip" ? "IPv4" : "IPv6";
+    const family = FAMILY_NAMES[familyOf(open[0])];
     notes.push({
       level: "info",
       message:

@@ -1,4 +1,5 @@
 /** What a setting can hold. Flags and the file's scalars both arrive as text, so one reader serves. */
+import { attempt } from "../async/mod.ts";
 import { formatDuration, parseDuration } from "./duration.ts";
 
 export interface ValueType<T> {
@@ -116,9 +117,5 @@ export function unchecked(placeholder: string): ValueType<string> {
 }
 
 export function asText(raw: unknown): string {
-  try {
-    return JSON.stringify(raw);
-  } catch {
-    return "a YAML alias of itself";
-  }
+  return attempt(() => JSON.stringify(raw)) ?? "a YAML alias of itself";
 }

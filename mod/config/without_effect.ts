@@ -1,4 +1,5 @@
 /** Names each setting that was given and changes nothing, so that none is dropped silently. */
+import { sameJson } from "../../rules/model/mod.ts";
 import { gatesWithoutEffect } from "./feature_gates.ts";
 import type { Given, Note } from "./given.ts";
 import { settingsOfOtherModes } from "./proxy_mode.ts";
@@ -44,5 +45,5 @@ function isSet(given: Given, setting: Setting): boolean {
   if (given.isFlag(setting)) return true;
   const value = given.value(setting);
   const isZero = value === 0 || ["0", "0s", "[]"].includes(value as string);
-  return !isZero && JSON.stringify(value) !== JSON.stringify(setting.default);
+  return !isZero && !sameJson(value, setting.default);
 }

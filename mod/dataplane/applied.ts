@@ -1,4 +1,4 @@
-import type { Family } from "../../rules/model/mod.ts";
+import { FAMILIES, type Family } from "../../rules/model/mod.ts";
 import type { Element, Ruleset, TableEdit } from "../../rules/nft/mod.ts";
 import {
   addTable,
@@ -13,7 +13,9 @@ import {
 import { Refusal } from "../kernel/nftables/libnftables.ts";
 import { log } from "../log/mod.ts";
 import type { Dataplane, Transaction } from "./dataplane.ts";
-import { RetiredParts } from "./retired_parts.ts";
+
+/** Kernels before 6.2 let go of a chain's references some time after the commit. */
+export const RETIREMENT_MS = 1000;
 
 export interface Reconciled {
   /** Whether the kernel had to be changed. */
@@ -24,7 +26,8 @@ export interface Reconciled {
 
 /** What the kernel has been given, and how far that can be trusted. Call one method at a time. */
 export class Applied {
-  readonly retired = new RetiredParts();
+  /** When each chain or set that nothing uses any more may go, by `family kind name`. */
+  readonly retired = new Map<string, number>();
   /** Set while the kernel may hold something else. With `rules`, even under our own comments. */
   #drift?: "parts" | "rules" = "rules";
 
@@ -49,7 +52,7 @@ export class Applied {
     const commands = edits.flatMap(commandsOf);
     if (!commands.length) return;
     await this.#run(commands);
-    for (const edit of edits) this.retired.note(edit);
+    for (const edit of edits) this.#noteRetired(edit);
   }
 
   /** From whatever the kernel holds. All that packets can see changes in one transaction. */
@@ -78,7 +81,7 @@ export class Applied {
     await running;
     this.retired.clear();
     const edits = [...live, ...idle];
-    for (const edit of edits) this.retired.note(edit);
+    for (const edit of edits) this.#noteRetired(edit);
     return { changed, removed: edits.flatMap(({ remove = [] }) => [...remove]) };
   }
 
@@ -97,8 +100,23 @@ export class Applied {
   }
 
   async deleteRetired(now = performance.now()): Promise<void> {
-    const commands = this.retired.takeDue(now).flatMap(commandsOf);
+    const due = [...this.retired].flatMap(([part, at]) => at <= now ? part : []);
+    for (const part of due) this.retired.delete(part);
+    const commands = FAMILIES.flatMap((family) => {
+      const names = (prefix: string): string[] =>
+        due.flatMap((part) => part.startsWith(prefix) ? part.slice(prefix.length) : []);
+      const [deleteSets, deleteChains] = [names(`${family} set `), names(`${family} chain `)];
+      return commandsOf({ family, deleteSets, deleteChains });
+    });
     if (commands.length) await this.#run(commands);
+  }
+
+  #noteRetired({ family, writeChains, addSets, retireChains, retireSets }: TableEdit): void {
+    const due = performance.now() + RETIREMENT_MS;
+    for (const { name } of writeChains ?? []) this.retired.delete(`${family} chain ${name}`);
+    for (const { name } of addSets ?? []) this.retired.delete(`${family} set ${name}`);
+    for (const name of retireChains ?? []) this.retired.set(`${family} chain ${name}`, due);
+    for (const name of retireSets ?? []) this.retired.set(`${family} set ${name}`, due);
   }
 
   #run(commands: Transaction): Promise<void> {

@@ -2,7 +2,7 @@
 
 import type { Family, Protocol } from "../../rules/model/mod.ts";
 import type { Command } from "../../rules/nft/json.ts";
-import type { Flow, HeldTable, Table } from "../../rules/nft/mod.ts";
+import type { FlowTest, HeldTable, Table } from "../../rules/nft/mod.ts";
 import type { Refusal } from "../kernel/nftables/libnftables.ts";
 import type { ForeignChange } from "../kernel/nftables/monitor.ts";
 import type { HeldElement } from "../kernel/nftables/sets.ts";
@@ -31,11 +31,7 @@ export interface Dataplane {
   /** Those whose rules were replaced under their comments, which `read` does not show. */
   alteredChains(wanted: Table): Promise<Set<string>>;
   /** Returns how many went. One call for each protocol at a time. */
-  deleteFlows(
-    family: Family,
-    protocol: Protocol,
-    isStale: (flow: Flow) => boolean,
-  ): Promise<number>;
+  deleteFlows(family: Family, protocol: Protocol, isStale: FlowTest): Promise<number>;
   /** The port that a TCP client asked for, before it was translated to `server`. */
   originalPort(server: Deno.NetAddr, client: Deno.NetAddr): number | undefined;
   version(): Promise<string>;

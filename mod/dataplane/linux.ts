@@ -1,5 +1,5 @@
 import type { Family, Protocol } from "../../rules/model/mod.ts";
-import type { Flow } from "../../rules/nft/mod.ts";
+import type { FlowTest } from "../../rules/nft/mod.ts";
 import { Conntrack } from "../kernel/conntrack.ts";
 import { readElements, readTable } from "../kernel/nftables/dump.ts";
 import { Libnftables, Refusal } from "../kernel/nftables/libnftables.ts";
@@ -35,11 +35,7 @@ export class LinuxDataplane implements Dataplane {
     return foreignChanges(this.#nft.portId, signal);
   }
 
-  deleteFlows(
-    family: Family,
-    protocol: Protocol,
-    isStale: (flow: Flow) => boolean,
-  ): Promise<number> {
+  deleteFlows(family: Family, protocol: Protocol, isStale: FlowTest): Promise<number> {
     const conntrack = this.#sweepers[protocol] ??= new Conntrack();
     return conntrack.deleteFlows(family, protocol, isStale).catch((error) => {
       // Its socket may hold the rest of a dump.

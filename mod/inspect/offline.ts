@@ -1,14 +1,18 @@
 /** A ruleset to answer from where no agent does: manifests, saved state or the cluster. */
-import { FAMILIES, nodeContext } from "../../rules/model/mod.ts";
+import type { ClusterObject, Host } from "../../rules/model/mod.ts";
+import { ClusterState, FAMILIES, nodeContext } from "../../rules/model/mod.ts";
 import { Ruleset } from "../../rules/nft/mod.ts";
+import { holdLocalPods } from "../../rules/select/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { readHost } from "../kernel/host_addresses.ts";
+import { KernelFiles } from "../kernel/sysctl.ts";
 import { OperatorError } from "../log/mod.ts";
+import { hostFamilies } from "../setup/families.ts";
 import { openSource } from "../sources/open.ts";
 import { STATE_FILE } from "../state/files.ts";
 import { loadState, type SavedState, whyUnusable } from "../state/read_state.ts";
+import { SightingsFile } from "../state/sightings_file.ts";
 import type { Subject } from "./answers.ts";
-import { rulesetOf } from "./offline_ruleset.ts";
 import type { Origin } from "./protocol.ts";
 
 /** `forKernel` wants this host's ruleset, even where the Node's addresses are not its own. */
@@ -71,11 +75,7 @@ function subjectOf(
   if (forKernel || isLinux && readHost().addresses.some((each) => addresses.includes(each))) {
     return { ruleset, origin, usesRoutes: true };
   }
-  const context = nodeContext(rules, state, {
-    families: FAMILIES,
-    addresses,
-    defaultAddresses: [],
-  });
+  const context = nodeContext(rules, state, hostLike(addresses));
   const caveat =
     "This machine has none of the Node's addresses, so its own addresses and routes are not used.";
   return {
@@ -83,4 +83,29 @@ function subjectOf(
     origin: { ...origin, caveats: [...origin.caveats, caveat] },
     usesRoutes: false,
   };
+}
+
+/** This host's. It needs no privileges and changes nothing. */
+export function rulesetOf(
+  objects: Iterable<ClusterObject>,
+  settings: Settings,
+  holdsLocalPods = false,
+): Ruleset {
+  const state = new ClusterState(objects);
+  const host = Deno.build.os === "linux"
+    ? readHost(hostFamilies(new KernelFiles()))
+    : hostLike(state.nodes.get(settings.rules.nodeName)?.addresses);
+  const hasNoNode = settings.manifests && !state.nodes.has(settings.rules.nodeName);
+  const sightings = hasNoNode ? [] : new SightingsFile(settings.savedState.directory).read();
+  const context = nodeContext(settings.rules, state, host, { sightings });
+  return new Ruleset(
+    state,
+    context,
+    holdsLocalPods ? holdLocalPods(state, context, host) : undefined,
+  );
+}
+
+/** Stands in for a node that this machine is not. */
+function hostLike(addresses: readonly string[] = []): Host {
+  return { families: FAMILIES, addresses, defaultAddresses: [] };
 }

@@ -10,7 +10,8 @@ export interface StatusReport extends Census {
   readonly concerns: readonly string[];
   readonly node: string;
   readonly families: readonly Family[];
-  readonly source?: Omit<SourceStatus, "lastContact">;
+  /** Less `lastContact`, which `stateAgeSeconds` gives. */
+  readonly source?: SourceStatus;
   readonly basis: AgentView["basis"];
   /** Since the source last showed the state to be current. */
   readonly stateAgeSeconds?: number;
@@ -40,14 +41,7 @@ export function statusOf(view: AgentView, now: number): StatusReport {
     concerns,
     node: settings.rules.nodeName,
     families: ruleset?.context.families ?? [],
-    source: source &&
-      {
-        type: source.type,
-        location: source.location,
-        connected: source.connected,
-        behind: source.behind,
-        error: source.error,
-      },
+    source: source && { ...source, lastContact: undefined },
     basis,
     stateAgeSeconds: currentAt === undefined ? undefined : ago(currentAt),
     lastCommit: commits.last && { ...moment(commits.last.at), tookSeconds: commits.last.seconds },

@@ -2,7 +2,7 @@
 import type { Family, Protocol } from "../../rules/model/mod.ts";
 import { addressBytes, addressFromBytes, familyOf } from "../../rules/model/mod.ts";
 import { PROTOCOL_NUMBERS } from "../../rules/nft/json.ts";
-import type { Flow } from "../../rules/nft/mod.ts";
+import type { Flow, FlowTest } from "../../rules/nft/mod.ts";
 import { sleep } from "../async/mod.ts";
 import { Errno, SystemError } from "./libc.ts";
 import type { Attributes } from "./netlink/message.ts";
@@ -13,12 +13,7 @@ import {
   nested,
   networkNumber,
 } from "./netlink/message.ts";
-import {
-  FAMILY_NUMBERS,
-  netfilterHeader,
-  NETLINK_NETFILTER,
-  NetlinkSocket,
-} from "./netlink/socket.ts";
+import { FAMILY_NUMBERS, netfilterHeader, NetlinkSocket } from "./netlink/socket.ts";
 
 // From linux/netfilter/nfnetlink_conntrack.h.
 const Request = { GET: 0x101, DELETE: 0x102 };
@@ -34,18 +29,14 @@ const SLICE_MS = 1;
 
 /** Does one sweep at a time. */
 export class Conntrack implements Disposable {
-  readonly #reader = new NetlinkSocket(NETLINK_NETFILTER);
-  readonly #asker = new NetlinkSocket(NETLINK_NETFILTER);
+  readonly #reader = new NetlinkSocket("netfilter");
+  readonly #asker = new NetlinkSocket("netfilter");
 
   /**
    * Streams the table, and returns how many flows went. Call after the commit: any sooner, and
    * the old rules would pin the flow again.
    */
-  async deleteFlows(
-    family: Family,
-    protocol: Protocol,
-    isStale: (flow: Flow) => boolean,
-  ): Promise<number> {
+  async deleteFlows(family: Family, protocol: Protocol, isStale: FlowTest): Promise<number> {
     const header = netfilterHeader(FAMILY_NUMBERS[family]);
     const number = attribute(Transport.NUMBER, Uint8Array.of(PROTOCOL_NUMBERS[protocol]));
     const ofProtocol = [

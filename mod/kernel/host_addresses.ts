@@ -4,7 +4,7 @@ import { addressFromBytes, FAMILIES, familyOf, isUnicast } from "../../rules/mod
 import { sleep } from "../async/mod.ts";
 import { IPVS_INTERFACE, listLinks } from "./links.ts";
 import { attributes, hostUint32, text } from "./netlink/message.ts";
-import { DumpInterrupted, FAMILY_NUMBERS, NETLINK_ROUTE, NetlinkSocket } from "./netlink/socket.ts";
+import { DumpInterrupted, FAMILY_NUMBERS, NetlinkSocket } from "./netlink/socket.ts";
 import { KernelFiles } from "./sysctl.ts";
 
 // From linux/rtnetlink.h and linux/if_addr.h.
@@ -28,7 +28,7 @@ interface InterfaceAddress {
 }
 
 export function readHost(families: readonly Family[] = FAMILIES): Host {
-  using socket = new NetlinkSocket(NETLINK_ROUTE);
+  using socket = new NetlinkSocket("route");
   while (true) {
     try {
       const all = readAddresses(socket);
@@ -57,7 +57,7 @@ export function readHost(families: readonly Family[] = FAMILIES): Host {
 
 /** Listens from the moment of the call. */
 export async function watchAddresses(changed: () => void, signal: AbortSignal): Promise<void> {
-  using socket = new NetlinkSocket(NETLINK_ROUTE, ADDRESS_GROUPS);
+  using socket = new NetlinkSocket("route", ADDRESS_GROUPS);
   for await (const _ of socket.wakeUps(signal)) {
     await sleep(SETTLE_MS);
     socket.drain();

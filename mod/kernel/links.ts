@@ -1,6 +1,6 @@
 /** Interfaces over netlink, since /sys may show another namespace's. */
 import { attribute, attributes, hostUint32, hostUint32Bytes, text } from "./netlink/message.ts";
-import { DumpInterrupted, NETLINK_ROUTE, NetlinkSocket } from "./netlink/socket.ts";
+import { DumpInterrupted, NetlinkSocket } from "./netlink/socket.ts";
 
 /** kube-proxy's IPVS mode puts every Service's address there, and may have left it behind. */
 export const IPVS_INTERFACE = "kube-ipvs0";
@@ -30,7 +30,7 @@ const SKIP_STATISTICS = 8;
 const Flag = { UP: 1, LOOPBACK: 8, PROMISCUOUS: 0x100 };
 
 export function listLinks(): Link[] {
-  using socket = new NetlinkSocket(NETLINK_ROUTE);
+  using socket = new NetlinkSocket("route");
   const filter = attribute(LinkAttr.FILTER, hostUint32Bytes(SKIP_STATISTICS));
   const links: Link[] = [];
   try {

@@ -4,7 +4,7 @@ import { addressBytes, addressFromBytes, familyOf } from "../../rules/model/mod.
 import { SystemError } from "./libc.ts";
 import { listLinks } from "./links.ts";
 import { attribute, attributes, hostUint32 } from "./netlink/message.ts";
-import { FAMILY_NUMBERS, NETLINK_ROUTE, NetlinkSocket } from "./netlink/socket.ts";
+import { FAMILY_NUMBERS, NetlinkSocket } from "./netlink/socket.ts";
 
 // From linux/rtnetlink.h.
 const GET_ROUTE = 26;
@@ -24,7 +24,7 @@ export function hostRoutes(): (address: string) => HostRoute | undefined {
 }
 
 function routeTo(address: string, names: ReadonlyMap<number, string>): HostRoute | undefined {
-  using socket = new NetlinkSocket(NETLINK_ROUTE);
+  using socket = new NetlinkSocket("route");
   const bytes = Uint8Array.from(addressBytes(address));
   const header = new Uint8Array(HEADER_BYTES);
   header.set([FAMILY_NUMBERS[familyOf(address)], bytes.length * 8]);

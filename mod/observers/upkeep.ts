@@ -1,4 +1,4 @@
-import { RETIREMENT_MS } from "../dataplane/retired_parts.ts";
+import { RETIREMENT_MS } from "../dataplane/applied.ts";
 import { describeError, log } from "../log/mod.ts";
 import type { Observed, Observer } from "./observer.ts";
 
@@ -16,7 +16,7 @@ export class Upkeep implements Observer {
 
   committed(): void {
     const { desired, applied } = this.agent.reconciler;
-    if (!applied.retired.isEmpty) {
+    if (applied.retired.size) {
       this.#retirement ??= setTimeout(() => this.#deleteRetired(), RETIREMENT_MS + 10);
     }
     if (!desired.hasRefusals) this.#retrials = 0;

@@ -1,7 +1,7 @@
 /** What the agent does about the kernel as it starts, with whatever privileges it has. */
 import type { Family } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
-import { hasCapability } from "../kernel/capabilities.ts";
+import { hasCapability, requireNetAdmin } from "../kernel/capabilities.ts";
 import { absentModules, kernelRelease } from "../kernel/modules.ts";
 import { Libnftables } from "../kernel/nftables/libnftables.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
@@ -12,7 +12,6 @@ import { tuneConntrack } from "./prepare/conntrack.ts";
 import { prepareForwarding } from "./prepare/forwarding.ts";
 import { checkBridgeNetfilter, NETFILTER_MODULES, prepareModules } from "./prepare/modules.ts";
 import { RUN_SETUP } from "./prepare/tunables.ts";
-import { requireNetAdmin } from "./privileges.ts";
 import { type Survey, surveyHost } from "./survey.ts";
 
 export interface StartOptions {

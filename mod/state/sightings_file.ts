@@ -8,8 +8,7 @@ export class SightingsFile {
   #text = "[]";
   #writing = Promise.resolve();
 
-  constructor(private readonly directory: string) {
-  }
+  constructor(private readonly directory: string) {}
 
   /** Undefined where there is no file, or a damaged one. */
   read(): Sightings | undefined {

@@ -3,7 +3,14 @@
  * endpoint before the first packet, and a schema would also copy every object.
  */
 import type { Kind } from "../../rules/model/mod.ts";
-import { familyOf, isUnicast, KINDS, parseAddress, parseCidr } from "../../rules/model/mod.ts";
+import {
+  familyOf,
+  isUnicast,
+  isWithin,
+  KINDS,
+  parseAddress,
+  parseCidr,
+} from "../../rules/model/mod.ts";
 import type { StateRecord } from "./format.ts";
 
 type Fields = Record<string, unknown>;
@@ -87,10 +94,6 @@ function isAddress(value: unknown): value is string {
   if (!isText(value) || value.length > 45) return false;
   const isPlainIpv6 = value.includes(":") && (SHORT_IPV6.test(value) || FULL_IPV6.test(value));
   return isPlainIpv6 || parseAddress(value) === value;
-}
-
-function isWithin(value: unknown, max: number): boolean {
-  return typeof value === "number" && Number.isInteger(value) && value >= 1 && value <= max;
 }
 
 function isFields(value: unknown): value is Fields {

@@ -1,6 +1,6 @@
 /** What the kernel holds against what it should hold, by the Services that are touched. */
 import type { Family } from "../model/mod.ts";
-import type { Element, HeldTable, Ruleset, Table } from "../nft/mod.ts";
+import type { Element, HeldTable, Ruleset, Table, TableEdit } from "../nft/mod.ts";
 import { reconcile, TABLE } from "../nft/mod.ts";
 import { Users } from "./users.ts";
 
@@ -24,32 +24,33 @@ export function differences(
   ruleset: Ruleset,
   read: (family: Family) => HeldTable | undefined,
 ): Difference[] {
-  return ruleset.tables.flatMap((table) => {
-    const { family } = table;
-    return compare(table, read(family), new Users(table, ruleset.context)).map((found) => ({
-      family,
+  return ruleset.tables.flatMap((table) =>
+    compare(table, read(table.family), new Users(table, ruleset.context)).map((found) => ({
+      family: table.family,
       ...found,
-    }));
-  });
+    }))
+  );
 }
 
 function compare(table: Table, held: HeldTable | undefined, users: Users): Found[] {
-  const ofTable = (change: Found["change"]): Found => ({
-    change,
-    object: "table",
-    name: TABLE,
-    services: "all",
+  if (!held) return [{ change: "missing", object: "table", name: TABLE, services: "all" }];
+  const unlike = (object: "chain" | "set", { name }: { name: string }): Found => {
+    const services = object === "chain" ? users.ofChain(name) : users.ofSet(name);
+    return { change: held[`${object}s`].has(name) ? "changed" : "missing", object, name, services };
+  };
+  const stray = (object: "chain" | "set", name: string): Found => ({
+    change: "extra",
+    object,
+    name,
+    services: [],
   });
-  if (!held) return [ofTable("missing")];
 
   // To replace a set the agent rewrites every chain, sound or not; so take such a set for gone.
   let edit = reconcile(table, held);
   const misshapen = edit.deleteSets ?? [];
   if (misshapen.length) {
-    edit = reconcile(table, {
-      ...held,
-      sets: new Map([...held.sets].filter(([name]) => !misshapen.includes(name))),
-    });
+    const sets = new Map([...held.sets].filter(([name]) => !misshapen.includes(name)));
+    edit = reconcile(table, { ...held, sets });
   }
   // The agent empties what it no longer uses, and deletes it a little later.
   const strayChains = [...held.chains]
@@ -57,50 +58,23 @@ function compare(table: Table, held: HeldTable | undefined, users: Users): Found
       !table.chain(name) && (hook || fingerprints.length)
     );
   const straySets = (edit.retireSets ?? []).filter((name) => held.sets.get(name)?.unusual);
+  const dormant: Found = { change: "dormant", object: "table", name: TABLE, services: "all" };
   return [
-    ...held.dormant ? [ofTable("dormant")] : [],
-    ...(edit.writeChains ?? []).map(({ name }): Found => (
-      {
-        change: held.chains.has(name) ? "changed" : "missing",
-        object: "chain",
-        name,
-        services: users.ofChain(name),
-      }
-    )),
-    ...strayChains.map(([name]): Found => ({
-      change: "extra",
-      object: "chain",
-      name,
-      services: [],
-    })),
-    ...(edit.addSets ?? []).map(({ name }): Found => (
-      {
-        change: held.sets.has(name) ? "changed" : "missing",
-        object: "set",
-        name,
-        services: users.ofSet(name),
-      }
-    )),
-    ...straySets.map((name): Found => ({ change: "extra", object: "set", name, services: [] })),
-    ...elementDifferences(edit.add ?? [], edit.remove ?? [], users),
+    ...held.dormant ? [dormant] : [],
+    ...(edit.writeChains ?? []).map((chain) => unlike("chain", chain)),
+    ...strayChains.map(([name]) => stray("chain", name)),
+    ...(edit.addSets ?? []).map((set) => unlike("set", set)),
+    ...straySets.map((name) => stray("set", name)),
+    ...elementDifferences(edit, users),
   ];
 }
 
-function elementDifferences(
-  add: Iterable<Element>,
-  remove: Iterable<Element>,
-  users: Users,
-): Found[] {
+function elementDifferences({ add = [], remove = [] }: TableEdit, users: Users): Found[] {
   const byKey = new Map<string, Found>();
-  const about = (element: Element, change: Found["change"]): Found => (
-    {
-      change,
-      object: "element",
-      name: element.set,
-      key: element.key,
-      services: users.ofElement(element),
-    }
-  );
+  const about = (each: Element, change: Found["change"]): Found => {
+    const services = users.ofElement(each);
+    return { change, object: "element", name: each.set, key: each.key, services };
+  };
   for (const each of remove) {
     byKey.set(`${each.set} ${each.key}`, { ...about(each, "extra"), held: each.value });
   }

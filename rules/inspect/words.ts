@@ -37,3 +37,5 @@ export function listed(items: readonly string[], most = 6): string {
     : items;
   return shown.length > 1 ? `${shown.slice(0, -1).join(", ")} and ${shown.at(-1)}` : shown.join("");
 }
+
+export const TIMES_OUT = "The client waits until it times out.";

@@ -2,14 +2,7 @@
  * API objects to the compact model. Each function takes an object of the right shape, with the
  * API server's defaults applied, and keeps all that is usable of its values.
  */
-import type {
-  V1Endpoint,
-  V1EndpointSlice,
-  V1Node,
-  V1ObjectMeta,
-  V1Service,
-  V1ServiceCIDR,
-} from "@kubernetes/client-node";
+import type * as k8s from "@kubernetes/client-node";
 import { familyOf, isUnicast, parseAddress, parseCidr } from "./address.ts";
 import type {
   Endpoint,
@@ -23,6 +16,7 @@ import type {
   ServicePort,
 } from "./objects.ts";
 import { FAMILY_NAMES } from "./objects.ts";
+import { isWithin } from "./values.ts";
 
 export const PROXY_NAME_LABEL = "service.kubernetes.io/service-proxy-name";
 export const HEADLESS_LABEL = "service.kubernetes.io/headless";
@@ -37,13 +31,16 @@ const SLICE_FAMILIES = new Map<string, Family>([["IPv4", "ip"], ["IPv6", "ip6"]]
 type Draft<T> = { -readonly [Field in keyof T]: T[Field] };
 
 /** The key of a Service or an EndpointSlice. A Node's or a ServiceCIDR's is its bare name. */
-export function namespacedKey(metadata: V1ObjectMeta | undefined, name = metadata?.name): string {
+export function namespacedKey(
+  metadata: k8s.V1ObjectMeta | undefined,
+  name = metadata?.name,
+): string {
   // A join is one flat string, where a template would keep both parts alive.
   return [metadata?.namespace ?? "default", name].join("/");
 }
 
 /** Undefined for a Service that is not a proxy's business, or another proxy's. */
-export function serviceFromApi({ metadata, spec, status }: V1Service): Service | undefined {
+export function serviceFromApi({ metadata, spec, status }: k8s.V1Service): Service | undefined {
   if (!spec?.clusterIP || spec.clusterIP === "None" || spec.type === "ExternalName") return;
   if (metadata?.labels?.[PROXY_NAME_LABEL] !== undefined) return;
 
@@ -90,7 +87,7 @@ export function serviceFromApi({ metadata, spec, status }: V1Service): Service |
 }
 
 /** Undefined for a slice of names, of a headless Service, or of no Service. */
-export function sliceFromApi(api: V1EndpointSlice): EndpointSlice | undefined {
+export function sliceFromApi(api: k8s.V1EndpointSlice): EndpointSlice | undefined {
   const { metadata } = api;
   const serviceName = metadata?.labels?.[SERVICE_NAME_LABEL];
   const family = SLICE_FAMILIES.get(api.addressType);
@@ -112,7 +109,7 @@ export function sliceFromApi(api: V1EndpointSlice): EndpointSlice | undefined {
   return slice;
 }
 
-export function nodeFromApi({ metadata, spec, status }: V1Node): Node {
+export function nodeFromApi({ metadata, spec, status }: k8s.V1Node): Node {
   const addressesOfType = (wanted: string): string[] =>
     compactMap(
       status?.addresses ?? [],
@@ -131,12 +128,16 @@ export function nodeFromApi({ metadata, spec, status }: V1Node): Node {
   return node;
 }
 
-export function serviceCidrFromApi({ metadata, spec }: V1ServiceCIDR): ServiceCidr {
+export function serviceCidrFromApi({ metadata, spec }: k8s.V1ServiceCIDR): ServiceCidr {
   const cidrs = compactMap(spec?.cidrs ?? [], parseCidr);
   return { kind: "ServiceCIDR", key: metadata?.name ?? "", cidrs };
 }
 
-function usableEndpoint(api: V1Endpoint, family: Family, flaws: string[]): Endpoint | undefined {
+function usableEndpoint(
+  api: k8s.V1Endpoint,
+  family: Family,
+  flaws: string[],
+): Endpoint | undefined {
   // The API gives addresses after the first no meaning.
   const text = api.addresses?.[0] ?? "";
   const address = parseAddress(text);
@@ -200,10 +201,6 @@ function compactMap<T, U>(items: readonly T[], to: (item: T, i: number) => U | u
 
 function isPort(value: number | undefined): value is number {
   return isWithin(value, 65_535);
-}
-
-function isWithin(value: number | undefined, max: number): value is number {
-  return value !== undefined && Number.isInteger(value) && value >= 1 && value <= max;
 }
 
 function quote(text: string): string {

@@ -21,3 +21,8 @@ export function sameCluster(one: string, other: string): boolean {
   const words = new Set(one.split(" "));
   return other.split(" ").some((word) => words.has(word));
 }
+
+/** A whole number from 1 to `max`. */
+export function isWithin(value: unknown, max: number): value is number {
+  return typeof value === "number" && Number.isInteger(value) && value >= 1 && value <= max;
+}

@@ -26,25 +26,12 @@ export interface TableEdit {
 /** In an order in which everything is made before it is used. None for an empty edit. */
 export function commandsOf(edit: TableEdit): nft.Command[] {
   const { family, table = TABLE, writeChains = [], deleteChains = [], retireChains = [] } = edit;
-  const named = (name: string): { family: Family; table: string; name: string } => ({
-    family,
-    table,
-    name,
-  });
+  const named = (name: string): nft.Named => ({ family, table, name });
   const flush = (name: string): nft.Command => ({ flush: { chain: named(name) } });
-  const declare = ({ name, hook }: Chain): nft.Command => ({
-    add: {
-      chain: hook
-        ? {
-          ...named(name),
-          type: chainType(hook),
-          hook: hook.name,
-          prio: hook.priority,
-          policy: "accept",
-        }
-        : named(name),
-    },
-  });
+  const declare = ({ name, hook }: Chain): nft.Command => {
+    const base = hook && { type: chainType(hook), hook: hook.name, prio: hook.priority };
+    return { add: { chain: base ? { ...named(name), ...base, policy: "accept" } : named(name) } };
+  };
   const replaced = writeChains.filter(({ name }) => deleteChains.includes(name));
   const rewritten = writeChains.filter(({ name }) => !deleteChains.includes(name));
   return [
@@ -55,7 +42,7 @@ export function commandsOf(edit: TableEdit): nft.Command[] {
     ...elementCommands("delete", family, edit.remove ?? []),
     ...deleteChains.map((name): nft.Command => ({ delete: { chain: named(name) } })),
     ...replaced.map(declare),
-    ...(edit.addSets ?? []).map((set) => addSet(family, table, set)),
+    ...(edit.addSets ?? []).map((set) => addSet(named(set.name), set)),
     ...writeChains.flatMap(({ name: chain, rules, fingerprints }) =>
       rules.map((expr, i): nft.Command => ({
         add: { rule: { family, table, chain, expr, comment: fingerprints[i] } },
@@ -75,12 +62,8 @@ export function deleteTable(family: Family): nft.Command[] {
   return [addTable(family), { delete: { table: { family, name: TABLE } } }];
 }
 
-function addSet(
-  family: Family,
-  table: string,
-  { name, key, value, dynamicSize, counted }: SetSpec,
-): nft.Command {
-  const set = { family, table, name, type: key.length > 1 ? [...key] : key[0] };
+function addSet(named: nft.Named, { key, value, dynamicSize, counted }: SetSpec): nft.Command {
+  const set = { ...named, type: key.length > 1 ? [...key] : key[0] };
   if (value) return { add: { map: { ...set, map: value } } };
   if (dynamicSize) return { add: { set: { ...set, flags: ["timeout"], size: dynamicSize } } };
   return { add: { set: counted ? { ...set, stmt: [{ counter: null }] } : set } };

@@ -3,8 +3,7 @@ import { anyContains, type Family, mayHairpin, type NodeContext } from "../model
 import { backendsInUse, FIELD_SEPARATOR, type Frontend } from "../select/mod.ts";
 import { markForMasquerade, podSigns } from "./clients.ts";
 import * as nft from "./json.ts";
-import { CLUSTER_IPS, HAIRPINS, RELAYED_PORTS, VERDICT_MAPS } from "./keys.ts";
-import { COUNTER_SETS } from "./names.ts";
+import { CLUSTER_IPS, COUNTER_SETS, HAIRPINS, RELAYED_PORTS, VERDICT_MAPS } from "./names.ts";
 import type { ChainSpec, Element } from "./parts.ts";
 import { FEWEST_SLOTS, ownName, pick, scopeOf, sharedPick } from "./pick.ts";
 

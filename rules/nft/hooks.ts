@@ -7,17 +7,8 @@ import { hasNodePortsEverywhere, inFamily, LOOPBACK } from "../model/mod.ts";
 import { masqueradeMark } from "./clients.ts";
 import { ordinaryChain, refuse } from "./frontend_rules.ts";
 import * as nft from "./json.ts";
-import type { Scope } from "./keys.ts";
-import {
-  CLUSTER_IPS,
-  frontendKey,
-  HAIRPINS,
-  keyedByFrontend,
-  NODE_PORT_ADDRESSES,
-  RELAYED_PORTS,
-  VERDICT_MAPS,
-} from "./keys.ts";
-import { COUNTER_SETS } from "./names.ts";
+import { frontendKey, keyedByFrontend, type Scope } from "./keys.ts";
+import * as names from "./names.ts";
 import type { ChainSpec, Hook, SetSpec } from "./parts.ts";
 
 /** One ahead of kube-proxy: the first NAT chain to translate a connection has the last word. */
@@ -50,10 +41,10 @@ function relayChain(family: Family, { settings: { relayPort } }: NodeContext): C
       rules: [[
         nft.equals(nft.daddr(family), LOOPBACK[family]),
         IS_TCP,
-        nft.isIn(nft.dport, RELAYED_PORTS),
+        nft.isIn(nft.dport, names.RELAYED_PORTS),
         nft.dnat(LOOPBACK[family], relayPort),
       ]],
-      sets: [{ name: RELAYED_PORTS, key: ["inet_service"] }],
+      sets: [{ name: names.RELAYED_PORTS, key: ["inet_service"] }],
     }),
   };
 }
@@ -81,14 +72,14 @@ function servicesChain(family: Family, context: NodeContext): ChainSpec {
   const dispatch = (scope: Scope, ...guard: nft.Statement[]): nft.Rule[] => {
     const key = frontendKey(family, scope);
     return [
-      ...counting ? [[...guard, nft.isIn(key, COUNTER_SETS[scope])]] : [],
-      [...guard, nft.vmap(key, VERDICT_MAPS[scope])],
+      ...counting ? [[...guard, nft.isIn(key, names.COUNTER_SETS[scope])]] : [],
+      [...guard, nft.vmap(key, names.VERDICT_MAPS[scope])],
     ];
   };
   const loopback = family === "ip" ? nft.prefix("127.0.0.0/8") : LOOPBACK.ip6;
   const servesNodePorts = hasNodePortsEverywhere(family, context)
     ? [nft.isOwn("daddr"), nft.differs(nft.daddr(family), loopback)]
-    : [nft.isIn(nft.daddr(family), NODE_PORT_ADDRESSES)];
+    : [nft.isIn(nft.daddr(family), names.NODE_PORT_ADDRESSES)];
   return {
     name: "services",
     build: () => ({
@@ -96,17 +87,19 @@ function servicesChain(family: Family, context: NodeContext): ChainSpec {
         // ip daddr . meta l4proto . th dport vmap @frontends
         ...dispatch("address"),
         // ip daddr @cluster-ips goto cluster-ip/pick-8
-        [nft.isIn(nft.daddr(family), CLUSTER_IPS), nft.goto(ordinary.name)],
+        [nft.isIn(nft.daddr(family), names.CLUSTER_IPS), nft.goto(ordinary.name)],
         // ip daddr @node-port-addresses meta l4proto . th dport vmap @node-ports
         ...dispatch("nodePort", ...servesNodePorts),
       ],
       chains: [ordinary],
       sets: [
-        addressSet(family, CLUSTER_IPS),
-        addressSet(family, NODE_PORT_ADDRESSES),
-        ...SCOPES.map((scope) => keyedByFrontend(family, scope, VERDICT_MAPS[scope], "verdict")),
+        addressSet(family, names.CLUSTER_IPS),
+        addressSet(family, names.NODE_PORT_ADDRESSES),
+        ...SCOPES.map((scope) =>
+          keyedByFrontend(family, scope, names.VERDICT_MAPS[scope], "verdict")
+        ),
         ...(counting ? SCOPES : []).map((scope) => ({
-          ...keyedByFrontend(family, scope, COUNTER_SETS[scope]),
+          ...keyedByFrontend(family, scope, names.COUNTER_SETS[scope]),
           counted: true,
         })),
       ],
@@ -125,12 +118,12 @@ function unservedChain(family: Family, context: NodeContext): ChainSpec {
     name: "unserved",
     build: () => ({
       rules: [
-        ...unlessOwn(nft.isIn(nft.daddr(family), CLUSTER_IPS), nft.goto(refuse.name)),
+        ...unlessOwn(nft.isIn(nft.daddr(family), names.CLUSTER_IPS), nft.goto(refuse.name)),
         ...inFamily(family, context.serviceCIDRs)
           .flatMap((cidr) => unlessOwn(nft.equals(nft.daddr(family), nft.prefix(cidr)), nft.drop)),
       ],
       chains: [refuse],
-      sets: [addressSet(family, CLUSTER_IPS)],
+      sets: [addressSet(family, names.CLUSTER_IPS)],
     }),
   };
 }
@@ -154,11 +147,11 @@ function postroutingChain(family: Family, context: NodeContext): ChainSpec {
         // ct status dnat  ip saddr . ip daddr @hairpins  masquerade
         [
           { match: { op: "in", left: { ct: { key: "status" } }, right: "dnat" } },
-          nft.isIn(nft.concat(nft.saddr(family), nft.daddr(family)), HAIRPINS),
+          nft.isIn(nft.concat(nft.saddr(family), nft.daddr(family)), names.HAIRPINS),
           masquerade,
         ],
       ],
-      sets: [{ name: HAIRPINS, key: [address, address] }],
+      sets: [{ name: names.HAIRPINS, key: [address, address] }],
     }),
   };
 }

@@ -35,7 +35,7 @@ export type DataType = "ipv4_addr" | "ipv6_addr" | "inet_proto" | "inet_service"
 
 export type ElementItem = Expression | [Expression, Expression | Verdict];
 
-interface Named {
+export interface Named {
   family: Family;
   table: string;
   name: string;

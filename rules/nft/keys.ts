@@ -20,9 +20,3 @@ export function keyedByFrontend(
   const port: DataType[] = ["inet_proto", "inet_service"];
   return { name, key: scope === "address" ? [addressType(family), ...port] : port, value };
 }
-
-export const VERDICT_MAPS = { address: "frontends", nodePort: "node-ports" } as const;
-export const CLUSTER_IPS = "cluster-ips";
-export const NODE_PORT_ADDRESSES = "node-port-addresses";
-export const HAIRPINS = "hairpins";
-export const RELAYED_PORTS = "relayed-ports";

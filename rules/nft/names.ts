@@ -1,4 +1,4 @@
-/** The names in the ruleset that code outside `rules/` needs too. */
+/** The names of the ruleset's tables and shared sets. */
 
 /** One table of this name in each family. */
 export const TABLE = "edgeproxy";
@@ -11,3 +11,9 @@ export const AFFINITY_SET = "affinity";
 
 /** Their elements carry the new-connection counters. */
 export const COUNTER_SETS = { address: "counted", nodePort: "node-port-counted" } as const;
+
+export const VERDICT_MAPS = { address: "frontends", nodePort: "node-ports" } as const;
+export const CLUSTER_IPS = "cluster-ips";
+export const NODE_PORT_ADDRESSES = "node-port-addresses";
+export const HAIRPINS = "hairpins";
+export const RELAYED_PORTS = "relayed-ports";

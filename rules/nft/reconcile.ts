@@ -2,7 +2,7 @@
 import { sortedBy } from "../model/mod.ts";
 import { commandsOf, deleteTable, type TableEdit } from "./edit.ts";
 import type { Command } from "./json.ts";
-import { CLUSTER_IPS, NODE_PORT_ADDRESSES } from "./keys.ts";
+import { CLUSTER_IPS, NODE_PORT_ADDRESSES } from "./names.ts";
 import { type Chain, type ChainSpec, chainType, type Element, type SetSpec } from "./parts.ts";
 import type { Ruleset } from "./ruleset.ts";
 import { sameRules, type Table } from "./table.ts";

@@ -17,6 +17,8 @@ export interface Flow {
   readonly answered: boolean;
 }
 
+export type FlowTest = (flow: Flow) => boolean;
+
 /**
  * UDP has no end of connection, so a busy flow would stay with a dead endpoint for ever. So would
  * a TCP or SCTP client that keeps calling from one port, and gets no answer.

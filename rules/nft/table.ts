@@ -4,7 +4,7 @@ import type { TableEdit } from "./edit.ts";
 import { type FrontendRules, renderFrontend, sharedElementsOf } from "./frontend_rules.ts";
 import { hashHex } from "./hash.ts";
 import { hookChains } from "./hooks.ts";
-import { NODE_PORT_ADDRESSES } from "./keys.ts";
+import { NODE_PORT_ADDRESSES } from "./names.ts";
 import type { Chain, ChainSpec, Element, SetSpec } from "./parts.ts";
 import { SharedParts } from "./shared_parts.ts";
 

@@ -27,8 +27,7 @@ export class Claims {
   readonly #byId = new Map<string, readonly Frontend[]>();
   readonly #byService = new Map<string, readonly Frontend[]>();
 
-  constructor(private readonly nodePortAddresses: readonly string[]) {
-  }
+  constructor(private readonly nodePortAddresses: readonly string[]) {}
 
   /** Won or lost. */
   of(service: string): readonly Frontend[] {

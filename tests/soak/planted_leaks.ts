@@ -1,7 +1,7 @@
 /** Preloaded into the agent: one small leak of each kind that the leak check must find. */
 import { Queue } from "../../mod/agent/queue.ts";
 import { Libnftables } from "../../mod/kernel/nftables/libnftables.ts";
-import { HAIRPINS } from "../../rules/nft/keys.ts";
+import { HAIRPINS } from "../../rules/nft/names.ts";
 
 const { symbols: libc } = Deno.dlopen("libc.so.6", {
   malloc: { parameters: ["usize"], result: "pointer" },

@@ -1,10 +1,10 @@
 import type { LoadedSettings } from "../../config/load.ts";
 import type { Settings } from "../../config/settings.ts";
+import { requireNetAdmin } from "../../kernel/capabilities.ts";
 import { controlSocketPath } from "../../serve/control_socket.ts";
 import { removeKubeProxy } from "../../setup/cleanup/kube_proxy.ts";
 import { answers, type OwnFiles, removeOwn } from "../../setup/cleanup/own.ts";
 import { checkSuccessor } from "../../setup/cleanup/successor.ts";
-import { requireNetAdmin } from "../../setup/privileges.ts";
 import { BOOT_MARK_FILE, STATE_FILE_NAMES } from "../../state/files.ts";
 import { reportSteps } from "../findings.ts";
 

@@ -60,12 +60,8 @@ const SERVICES: Command = {
     "edgeproxy services kube-system/kube-dns",
     "edgeproxy services --manifests services.yaml",
   ],
-  start: async (invocation) =>
-    (await import("./services.ts")).services(
-      invocation.loaded.settings,
-      invocation.operand,
-      optionsOf(invocation),
-    ),
+  start: async (call) =>
+    (await import("./services.ts")).services(call.loaded.settings, call.operand, optionsOf(call)),
 };
 
 const EXPLAIN: Command = {
@@ -80,13 +76,15 @@ const EXPLAIN: Command = {
     "edgeproxy explain 192.0.2.10:30080 --from 198.51.100.4",
     "edgeproxy explain default/web --manifests services.yaml",
   ],
-  start: async (invocation) => {
-    const { loaded, operand, option } = invocation;
-    const flags = { from: option(FROM), udp: option(UDP), sctp: option(SCTP) };
-    return (await import("./explain.ts")).explain(loaded.settings, operand!, {
-      ...optionsOf(invocation),
-      ...flags,
-    });
+  start: async (call) => {
+    const { loaded, operand, option } = call;
+    const options = {
+      ...optionsOf(call),
+      from: option(FROM),
+      udp: option(UDP),
+      sctp: option(SCTP),
+    };
+    return (await import("./explain.ts")).explain(loaded.settings, operand!, options);
   },
 };
 
@@ -98,8 +96,7 @@ const DIFF: Command = {
   flags: [SOURCE, OUTPUT],
   examples: ["edgeproxy diff", "edgeproxy diff --source saved --config /etc/edgeproxy/config.yaml"],
   needsLinux: true,
-  start: async (invocation) =>
-    (await import("./diff.ts")).diff(invocation.loaded.settings, optionsOf(invocation)),
+  start: async (call) => (await import("./diff.ts")).diff(call.loaded.settings, optionsOf(call)),
 };
 
 const DRY_RUN = toggle("dry-run", "Say what would change, and change nothing.");

@@ -1,11 +1,12 @@
 import { wholeRuleset } from "../../../rules/nft/mod.ts";
 import type { LoadedSettings } from "../../config/load.ts";
-import { rulesetFromSource } from "../../inspect/offline_ruleset.ts";
+import { rulesetOf } from "../../inspect/offline.ts";
 import { log } from "../../log/mod.ts";
+import { openSource } from "../../sources/open.ts";
 import { print } from "../output.ts";
 
 export async function render({ settings }: LoadedSettings): Promise<void> {
-  const ruleset = await rulesetFromSource(settings);
+  const ruleset = rulesetOf(await (await openSource(settings)).list(), settings);
   for (const key of ruleset.state.services.keys()) {
     for (const { message, service } of ruleset.problemsOf(key)) log.warn(message, { service });
   }

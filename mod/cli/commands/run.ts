@@ -3,7 +3,7 @@ import type { LoadedSettings } from "../../config/load.ts";
 import { watchConfig } from "../../config/watch.ts";
 import { shareOneHeap } from "../../kernel/libc.ts";
 import { log } from "../../log/mod.ts";
-import { warmUpTls } from "../../sources/cluster/warm_up.ts";
+import { warmUpTls } from "../../sources/cluster/runtime_tls.ts";
 import { BUILD } from "../build_info.ts";
 
 export async function run(loaded: LoadedSettings): Promise<void> {

@@ -25,31 +25,22 @@ export function statusLines(report: StatusReport): string[] {
   const age = stateAgeSeconds === undefined ? "" : `, current as of ${ago(stateAgeSeconds)}`;
   const ofEndpoints = (each: ServiceEndpoints): string =>
     `${each.service}: ${each.endpoints.join(", ")}`;
+  const link = source?.connected ? "connected" : "not connected";
+  const took = `took ${((lastCommit?.tookSeconds ?? 0) * 1000).toFixed(1)} ms`;
+  const unserved = `${counts.servicesWithoutEndpoints} with no endpoint in use`;
+  const repairs = lastRepair ? [`${report.repairs}, the last ${ago(lastRepair.agoSeconds)}`] : [];
   return [
     ...field("Node", [families ? `${report.node}, serving ${families}` : report.node]),
-    ...field("Source", [
-      source
-        ? `${source.type} at ${source.location}, ${
-          source.connected ? "connected" : "not connected"
-        }`
-        : "not open yet",
-    ]),
+    ...field("Source", [source ? `${source.type} at ${source.location}, ${link}` : "not open yet"]),
     ...field("State", [BASES[report.basis] + age]),
     ...field("Last commit", [
-      lastCommit
-        ? `${ago(lastCommit.agoSeconds)}, took ${(lastCommit.tookSeconds * 1000).toFixed(1)} ms`
-        : "none in this run",
+      lastCommit ? `${ago(lastCommit.agoSeconds)}, ${took}` : "none in this run",
     ]),
     ...field("Services", [
-      `${counts.services}, on ${
-        counted(counts.frontends, "frontend")
-      }; ${counts.servicesWithoutEndpoints} with no endpoint in use`,
+      `${counts.services}, on ${counted(counts.frontends, "frontend")}; ${unserved}`,
     ]),
     ...field("Endpoints", [`${counts.endpointsInUse} in use, of ${counts.endpoints}`]),
-    ...field(
-      "Repairs",
-      lastRepair ? [`${report.repairs}, the last ${ago(lastRepair.agoSeconds)}`] : [],
-    ),
+    ...field("Repairs", repairs),
     ...field("Left out", report.problems.map(({ service, message }) => `${service}: ${message}`)),
     ...field("Withdrawn", report.withdrawn.map(ofEndpoints)),
     ...report.heldBack.length ? field("Held back", report.heldBack.map(ofEndpoints)) : [],

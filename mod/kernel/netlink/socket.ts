@@ -4,12 +4,11 @@ import { checked, Errno, errno, lastError, libc, SystemError } from "../libc.ts"
 import type { Message } from "./message.ts";
 import { decodeMessages, encodeMessage, hostUint32, hostUint32Bytes } from "./message.ts";
 
-export const NETLINK_ROUTE = 0;
-export const NETLINK_NETFILTER = 12;
 /** AF_INET and AF_INET6, which netfilter numbers alike. */
 export const FAMILY_NUMBERS: Record<Family, number> = { ip: 2, ip6: 10 };
 
 const AF_NETLINK = 16;
+const PROTOCOLS = { route: 0, netfilter: 12 };
 const SOCK_RAW = 3;
 const CLOEXEC = 0x80000;
 const MSG_DONTWAIT = 0x40;
@@ -29,11 +28,9 @@ export class NetlinkSocket implements Disposable {
   readonly #buffer = new Uint8Array(BUFFER_BYTES);
 
   /** `groups` is a bit mask of the multicast groups to hear. */
-  constructor(protocol: number, groups = 0) {
-    this.#fd = checked(
-      libc().socket(AF_NETLINK, SOCK_RAW | CLOEXEC, protocol),
-      "Cannot open a netlink socket",
-    );
+  constructor(protocol: keyof typeof PROTOCOLS, groups = 0) {
+    const fd = libc().socket(AF_NETLINK, SOCK_RAW | CLOEXEC, PROTOCOLS[protocol]);
+    this.#fd = checked(fd, "Cannot open a netlink socket");
     if (libc().bind(this.#fd, socketAddress(groups), 12) < 0) {
       const error = lastError("Cannot listen to the kernel");
       this[Symbol.dispose]();
@@ -162,7 +159,7 @@ export function netfilterDescriptors(): number[] {
   };
   return Array.from(Deno.readDirSync("/proc/self/fd"), ({ name }) => Number(name)).filter((fd) =>
     option(fd, SocketOption.DOMAIN) === AF_NETLINK &&
-    option(fd, SocketOption.PROTOCOL) === NETLINK_NETFILTER
+    option(fd, SocketOption.PROTOCOL) === PROTOCOLS.netfilter
   );
 }
 

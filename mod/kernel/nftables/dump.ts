@@ -12,18 +12,17 @@ import {
   DumpInterrupted,
   FAMILY_NUMBERS,
   netfilterHeader,
-  NETLINK_NETFILTER,
   NetlinkSocket,
 } from "../netlink/socket.ts";
 import { hasPlainTypeof, noteIn } from "./notes.ts";
 import { decodeSet, elementsIn, type HeldElement, SET_NAME, type SetLayout } from "./sets.ts";
 
 // From linux/netfilter/nf_tables.h. Attribute 1 of every object is its table's name.
-const Get = { TABLE: 0xa01, CHAIN: 0xa04, RULE: 0xa07, SET: 0xa0a, ELEMENTS: 0xa0d };
+export const Get = { TABLE: 0xa01, CHAIN: 0xa04, RULE: 0xa07, SET: 0xa0a, ELEMENTS: 0xa0d };
 export const TABLE_NAME = 1;
 const TableAttr = { FLAGS: 2 };
-const ChainAttr = { NAME: 3, HOOK: 4, POLICY: 5, TYPE: 7 };
-const RuleAttr = { CHAIN: 2, EXPRESSIONS: 4, USERDATA: 7 };
+export const ChainAttr = { NAME: 3, HOOK: 4, POLICY: 5, TYPE: 7 };
+export const RuleAttr = { CHAIN: 2, HANDLE: 3, EXPRESSIONS: 4, USERDATA: 7 };
 const SET_USERDATA = 13;
 const COMMENT_NOTE = 0;
 const ELEMENT_LIST = 3;
@@ -105,7 +104,7 @@ export function readElements(
   return slowReads.run(async () => {
     const set = dumpSets(family).find((each) => each.name === name);
     if (!set) return [];
-    slowSocket ??= new NetlinkSocket(NETLINK_NETFILTER);
+    slowSocket ??= new NetlinkSocket("netfilter");
     // By key: a set that is resized during a dump gives some elements twice, and may skip some.
     const kept = new Map<string, HeldElement>();
     const header = netfilterHeader(FAMILY_NUMBERS[family]);
@@ -195,7 +194,7 @@ function dumpAll<T>(
   filter: Uint8Array[],
   decode: (object: Attributes, family: number) => T | undefined,
 ): T[] {
-  sharedSocket ??= new NetlinkSocket(NETLINK_NETFILTER);
+  sharedSocket ??= new NetlinkSocket("netfilter");
   for (let attempt = 1;; attempt++) {
     const items: T[] = [];
     try {

@@ -13,18 +13,11 @@ import {
   networkNumber,
   text,
 } from "../netlink/message.ts";
-import {
-  DumpInterrupted,
-  netfilterHeader,
-  NETLINK_NETFILTER,
-  NetlinkSocket,
-} from "../netlink/socket.ts";
+import { DumpInterrupted, netfilterHeader, NetlinkSocket } from "../netlink/socket.ts";
+import { ChainAttr, Get, RuleAttr, TABLE_NAME } from "./dump.ts";
 
 // From linux/netfilter/nf_tables.h.
-const GET_CHAIN = 0xa04, GET_RULE = 0xa07;
-const TABLE_NAME = 1;
-const ChainAttr = { NAME: 3, HOOK: 4, POLICY: 5 };
-const RuleAttr = { CHAIN: 2, HANDLE: 3, EXPRESSIONS: 4 };
+const ATTEMPTS = 5;
 const CT_STATUS = 2, CMP_NOT_EQUAL = 1;
 const VERDICTS: Record<number, FirewallRule["verdict"]> = {
   0: "drop",
@@ -35,7 +28,6 @@ const VERDICTS: Record<number, FirewallRule["verdict"]> = {
 };
 /** They neither narrow a rule nor end it. */
 const BYSTANDERS = ["counter", "log"];
-const ATTEMPTS = 5;
 
 interface Expression {
   readonly name: string;
@@ -48,18 +40,18 @@ export function readForeignTable(
   table: string,
   wanted: (chains: readonly FirewallChain[]) => boolean = () => true,
 ): FirewallChain[] {
-  using socket = new NetlinkSocket(NETLINK_NETFILTER);
+  using socket = new NetlinkSocket("netfilter");
   const header = netfilterHeader(family);
   for (let attempt = 1;; attempt++) {
     try {
       const chains = new Map<string, FirewallChain>();
-      for (const { body } of socket.dump(GET_CHAIN, header)) {
+      for (const { body } of socket.dump(Get.CHAIN, header)) {
         const chain = attributes(body, 4);
         if (text(chain[TABLE_NAME]) !== table) continue;
         chains.set(text(chain[ChainAttr.NAME]), decodeChain(chain));
       }
       if (!chains.size || !wanted([...chains.values()])) return [];
-      for (const { body } of socket.dump(GET_RULE, header, attribute(TABLE_NAME, table))) {
+      for (const { body } of socket.dump(Get.RULE, header, attribute(TABLE_NAME, table))) {
         const rule = attributes(body, 4);
         chains.get(text(rule[RuleAttr.CHAIN]))?.rules.push(decodeRule(rule));
       }

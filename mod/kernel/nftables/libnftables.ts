@@ -2,12 +2,7 @@
 import { Mutex } from "../../async/mod.ts";
 import { OperatorError } from "../../log/mod.ts";
 import { trimHeap } from "../libc.ts";
-import {
-  netfilterDescriptors,
-  NETLINK_NETFILTER,
-  NetlinkSocket,
-  portIdOf,
-} from "../netlink/socket.ts";
+import { netfilterDescriptors, NetlinkSocket, portIdOf } from "../netlink/socket.ts";
 
 const RUN = {
   name: "nft_run_cmd_from_buffer",
@@ -81,7 +76,7 @@ export class Libnftables implements Disposable {
     }
     try {
       // Where it cannot open this socket, the library ends the whole process.
-      new NetlinkSocket(NETLINK_NETFILTER)[Symbol.dispose]();
+      new NetlinkSocket("netfilter")[Symbol.dispose]();
     } catch (cause) {
       library.close();
       throw new OperatorError("This kernel offers no netfilter netlink socket", {

@@ -1,7 +1,7 @@
 import { TABLE } from "../../../rules/nft/mod.ts";
 import { sleep } from "../../async/mod.ts";
 import { attributes, type Message, text } from "../netlink/message.ts";
-import { FAMILY_NUMBERS, NETLINK_NETFILTER, NetlinkSocket } from "../netlink/socket.ts";
+import { FAMILY_NUMBERS, NetlinkSocket } from "../netlink/socket.ts";
 import { TABLE_NAME } from "./dump.ts";
 
 const NFTABLES_GROUP = 1 << 6;
@@ -24,7 +24,7 @@ export async function* foreignChanges(
   ownPortId: number,
   signal: AbortSignal,
 ): AsyncGenerator<ForeignChange> {
-  using socket = new NetlinkSocket(NETLINK_NETFILTER, NFTABLES_GROUP);
+  using socket = new NetlinkSocket("netfilter", NFTABLES_GROUP);
   socket.ignoreSender(ownPortId);
   socket.growQueue(QUEUE_BYTES);
   for await (const _ of socket.wakeUps(signal)) {

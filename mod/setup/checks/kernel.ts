@@ -1,12 +1,12 @@
 /** Whether this kernel can run edgeproxy at all: the part that `setup` and `doctor` share. */
+import { requireNetAdmin } from "../../kernel/capabilities.ts";
 import { kernelRelease } from "../../kernel/modules.ts";
 import { Libnftables } from "../../kernel/nftables/libnftables.ts";
 import { hasPodRange } from "../families.ts";
 import { failure, type Finding, isError } from "../finding.ts";
-import type { Survey } from "../survey.ts";
 import { neededModules, prepareModules } from "../prepare/modules.ts";
 import type { Mode } from "../prepare/tunables.ts";
-import { requireNetAdmin } from "../privileges.ts";
+import type { Survey } from "../survey.ts";
 import { type Proof, proveFeatures } from "./proofs.ts";
 import { checkCounters, checkNewerSets, checkVersion, libraryVersion } from "./versions.ts";
 

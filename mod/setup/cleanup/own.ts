@@ -13,10 +13,7 @@ export interface OwnFiles {
   isOwn(name: string): boolean;
 }
 
-export async function removeOwn(
-  files: OwnFiles,
-  dryRun = false,
-): Promise<Finding[]> {
+export async function removeOwn(files: OwnFiles, dryRun = false): Promise<Finding[]> {
   if (await answers(files.socket)) {
     throw new OperatorError(`An agent answers on ${files.socket}, and would restore its rules`, {
       mend: "Stop it first. To remove kube-proxy's rules instead, add --kube-proxy",

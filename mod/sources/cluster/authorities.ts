@@ -3,7 +3,7 @@ import { attempt } from "../../async/mod.ts";
 import { readTextFile } from "../../files/text_file.ts";
 import { LinkError } from "./failure.ts";
 import { isCa, isInDate, isSelfIssued, isVersion1, pemBlocks } from "./pem.ts";
-import { emptyRuntimeTrust } from "./runtime_trust.ts";
+import { emptyRuntimeTrust } from "./runtime_tls.ts";
 
 const SYSTEM_BUNDLES = [
   "/etc/ssl/certs/ca-certificates.crt",

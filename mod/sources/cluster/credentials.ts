@@ -22,8 +22,7 @@ export class Credentials {
   #answer?: PluginAnswer;
   #running?: Promise<PluginAnswer>;
 
-  constructor(readonly access: Access) {
-  }
+  constructor(readonly access: Access) {}
 
   /** Throws a LinkError. */
   async current(signal: AbortSignal): Promise<Secrets> {

@@ -23,8 +23,7 @@ export class Dialer {
   readonly #slow = new Map<string, Attempt>();
   #retries = 0;
 
-  constructor(private readonly timing: Timing) {
-  }
+  constructor(private readonly timing: Timing) {}
 
   /** Whichever answers first, of `server` and those that were too slow for an earlier call. */
   async connect(

@@ -25,8 +25,7 @@ export class EventPoster {
   #spentUntil = 0;
   #warned = false;
 
-  constructor(private readonly nodeName: string, private readonly timing: Timing) {
-  }
+  constructor(private readonly nodeName: string, private readonly timing: Timing) {}
 
   /** When the queue is full, the oldest goes. */
   add(problem: Problem, uid: string | undefined): void {

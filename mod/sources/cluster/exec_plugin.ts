@@ -4,7 +4,7 @@ import { attempt } from "../../async/mod.ts";
 import { type ExecPlugin, usableToken } from "./access.ts";
 import { causeOf, LinkError } from "./failure.ts";
 import { parseJson } from "./json.ts";
-import { withheldVariables } from "./runtime_trust.ts";
+import { withheldVariables } from "./runtime_tls.ts";
 
 const TIME_LIMIT_MS = 30_000;
 const MAX_OUTPUT_CHARS = 1024 * 1024;

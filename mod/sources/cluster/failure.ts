@@ -81,11 +81,7 @@ const DISTRUST: readonly (readonly [RegExp, string, string])[] = [
     "no trusted authority vouches for it, or it is out of date",
     `Check the node's clock, ${CHAIN_CHECKS}`,
   ],
-  [
-    /^/,
-    "no trusted authority vouches for it",
-    `Check ${CHAIN_CHECKS}`,
-  ],
+  [/^/, "no trusted authority vouches for it", `Check ${CHAIN_CHECKS}`],
 ];
 
 export function silence(server: string, ms: number): LinkError {

@@ -26,8 +26,7 @@ type OnItem = (item: KubernetesObject) => void;
 export class JsonListParser implements ListParser {
   readonly #body = new JsonBody();
 
-  constructor(private readonly onItem: OnItem) {
-  }
+  constructor(private readonly onItem: OnItem) {}
 
   push(bytes: Uint8Array): void {
     this.#body.push(bytes);
@@ -58,8 +57,7 @@ export class ProtobufListParser implements ListParser {
   #listEnd?: number;
   #metadata?: Partial<ListMetadata>;
 
-  constructor(private readonly item: Message, private readonly onItem: OnItem) {
-  }
+  constructor(private readonly item: Message, private readonly onItem: OnItem) {}
 
   push(bytes: Uint8Array): void {
     if (this.#filled + bytes.length > this.#buffer.length) {

@@ -1,5 +1,7 @@
 /** The little that is needed of PEM and X.509, without the weight of node:crypto at start. */
 
+import { attempt } from "../../async/mod.ts";
+
 const BLOCK = /-----BEGIN ([A-Z0-9 ]+)-----([A-Za-z0-9+/=\s]+)-----END \1-----/g;
 const EXPLICIT_VERSION_TAG = 0xa0;
 /** A certificate's fields after its version. Unique ids and the extensions follow. */
@@ -8,11 +10,7 @@ const FIELD = { issuer: 2, validity: 3, subject: 4, publicKey: 5 };
 const SAYS_CA = /^(..)*0603551d13(0101..)?04..30..0101ff/;
 
 export function fromBase64(text: string): Uint8Array | undefined {
-  try {
-    return Uint8Array.fromBase64(text);
-  } catch {
-    return undefined;
-  }
+  return attempt(() => Uint8Array.fromBase64(text));
 }
 
 /** The readable blocks whose label ends in `label`: "PRIVATE KEY" finds RSA, EC and PKCS#8 keys. */

@@ -47,8 +47,7 @@ export class Reflector {
   #auditAt?: number;
   #lastAudit = -Infinity;
 
-  constructor(readonly resource: Resource, private readonly options: ReflectorOptions) {
-  }
+  constructor(readonly resource: Resource, private readonly options: ReflectorOptions) {}
 
   get absent(): boolean {
     return this.#state === "absent";

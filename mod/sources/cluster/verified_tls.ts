@@ -8,7 +8,7 @@ import { isIP, type Socket } from "node:net";
 import { checkServerIdentity, connect, type PeerCertificate, type TLSSocket } from "node:tls";
 import { isWellFormed, mayIssue } from "./authorities.ts";
 import { isInDate, isVersion1 } from "./pem.ts";
-import { emptyRuntimeTrust } from "./runtime_trust.ts";
+import { emptyRuntimeTrust } from "./runtime_tls.ts";
 
 /** Bounds the search for a way from the leaf to an authority. */
 const MAX_CHAIN_LENGTH = 10;

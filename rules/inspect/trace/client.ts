@@ -10,7 +10,7 @@ import {
 } from "../../model/mod.ts";
 import { podRanges, podSigns } from "../../nft/mod.ts";
 import { listed } from "../words.ts";
-import type { Connection, Machine, Step } from "./types.ts";
+import type { Connection, Machine } from "./types.ts";
 
 export interface Client {
   /** Absent for the node, where its routes are not known and it has no primary address. */
@@ -20,7 +20,7 @@ export interface Client {
   readonly passesForPod: boolean;
   /** False where the settings give no way to tell pods of this family. */
   readonly podsAreKnown: boolean;
-  readonly step: Step;
+  readonly text: string;
 }
 
 export function isOwnAddress(address: string, context: NodeContext, { routeTo }: Machine): boolean {
@@ -37,14 +37,6 @@ export function identifyClient(
   const { from } = connection;
   const family = familyOf(connection.address);
   const podsAreKnown = podSigns(family, context).length > 0;
-  const client = (
-    isNode: boolean,
-    address: string | undefined,
-    passesForPod: boolean,
-    text: string,
-  ): Client => (
-    { address, isNode, passesForPod, podsAreKnown, step: { topic: "client", text } }
-  );
 
   if (from === "node" || isOwnAddress(from, context, machine)) {
     const [address, how] = from === "node"
@@ -53,15 +45,16 @@ export function identifyClient(
     const passes = address !== undefined && anyContains(podRanges(family, context), address);
     const text = `This node${address ? `, from ${address}${how}` : ""}.` +
       (passes ? " That is in the pods' range, so the rules take it for a pod." : "");
-    return client(true, address, passes, text);
+    return { address, isNode: true, passesForPod: passes, podsAreKnown, text };
   }
-  const [isPod, text] = judge(from, context, machine);
+  const [isPod, why] = judge(from, context, machine);
   const here = inFamily(family, context.podCIDRs);
   const elsewhere = isPod && context.settings.podDetection.mode === "ClusterCIDR" && here.length &&
     !anyContains(here, from) && machine.routeTo?.(from)?.viaGateway !== false;
   const caveat = " It seems to be on another node, whose proxy sees its connections first; " +
     "what follows is for one that reaches this node.";
-  return client(false, from, isPod, elsewhere ? text + caveat : text);
+  const text = elsewhere ? why + caveat : why;
+  return { address: from, isNode: false, passesForPod: isPod, podsAreKnown, text };
 }
 
 function nodeSource(
@@ -91,18 +84,12 @@ function judge(
     const setting = detection.mode === "NodeCIDR" ? "the Node's podCIDR" : "clusterCIDR";
     const ranges = podRanges(family, context);
     if (!ranges.length) {
-      return [
-        false,
-        `${address} may be a pod or not: ${setting} has no ${
-          FAMILY_NAMES[family]
-        } range to tell by.`,
-      ];
+      const lack = `${setting} has no ${FAMILY_NAMES[family]} range to tell by`;
+      return [false, `${address} may be a pod or not: ${lack}.`];
     }
     const range = ranges.find((each) => cidrContains(each, address));
-    return verdict(
-      range !== undefined,
-      `it is ${range ? "in" : "not in"} ${setting}, ${range ?? listed(ranges)}`,
-    );
+    if (range) return verdict(true, `it is in ${setting}, ${range}`);
+    return verdict(false, `it is not in ${setting}, ${listed(ranges)}`);
   }
 
   const isBridge = detection.mode === "BridgeInterface";

@@ -1,12 +1,12 @@
 /** A connection's first packet, followed through the rules in the order of hooks.ts. */
-import { familyOf, isLoopback } from "../../model/mod.ts";
+import { familyOf, isLoopback, LOOPBACK } from "../../model/mod.ts";
 import type { Ruleset } from "../../nft/mod.ts";
 import { frontendId } from "../../select/mod.ts";
 import type { NoAnswer } from "../words.ts";
 import { type Client, identifyClient } from "./client.ts";
 import { throughFrontend, throughRelay } from "./frontend.ts";
 import { aim, type TraceQuestion } from "./target.ts";
-import type { Connection, Machine, Trace, Verdict } from "./types.ts";
+import type { Connection, Machine, Step, Trace, Verdict } from "./types.ts";
 import { clusterIpOwner, unserved, unservedLoopback } from "./unserved.ts";
 
 export function explain(
@@ -19,7 +19,7 @@ export function explain(
   const { connection } = aimed;
   const client = identifyClient(connection, ruleset.context, machine);
   const verdict = follow(ruleset, connection, client, machine);
-  const steps = [...aimed.steps, client.step, ...verdict.steps];
+  const steps: Step[] = [...aimed.steps, { topic: "client", text: client.text }, ...verdict.steps];
   return { connection, source: client.address, ...verdict, steps };
 }
 
@@ -34,7 +34,7 @@ function follow(
   if (isLoopback(address)) {
     const nodePort = claims?.winner(frontendId(undefined, protocol, port));
     const relayed = nodePort && client.isNode && protocol === "tcp" &&
-      ["127.0.0.1", "::1"].includes(address) &&
+      address === LOOPBACK[familyOf(address)] &&
       ruleset.context.settings.nodePortAddresses.localhost;
     return relayed
       ? throughRelay(ruleset, nodePort, machine)

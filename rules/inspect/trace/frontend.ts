@@ -3,12 +3,10 @@ import { cidrContains, distinct, FAMILY_NAMES, type NodeContext } from "../../mo
 import { admitsOwnAddresses, affinityToken, type Ruleset } from "../../nft/mod.ts";
 import type { Frontend, Selection } from "../../select/mod.ts";
 import { type EndpointUse, endpointUses } from "../service_reports.ts";
-import { counted, FRONTEND_NAMES, listed } from "../words.ts";
+import { counted, FRONTEND_NAMES, listed, TIMES_OUT } from "../words.ts";
 import type { Client } from "./client.ts";
 import { masqueradeOf, sourceAt, sourceSteps } from "./source.ts";
 import type { Machine, Step, TracedEndpoint, Verdict } from "./types.ts";
-
-const TIMES_OUT = "The client waits until it times out.";
 
 export function throughFrontend(
   ruleset: Ruleset,

@@ -37,10 +37,7 @@ export function sourceAt(
   // What comes in for the node itself never passes postrouting.
   if (isOwn && !client.isNode) return { masqueraded: false, sees: client.address };
   if (marked || address === client.address && mayHairpin(endpoint, context)) {
-    return {
-      masqueraded: true,
-      sees: isOwn ? undefined : machine.routeTo?.(address)?.source,
-    };
+    return { masqueraded: true, sees: isOwn ? undefined : machine.routeTo?.(address)?.source };
   }
   const bypass = !client.isNode && endpoint.node !== undefined && !isLocal(endpoint, context) &&
     isElsewhere(address, context) && isElsewhere(client.address!, context) &&

@@ -7,7 +7,7 @@ import { noSuchService, servicesNamed, wantedFrontends } from "../service_report
 import { FRONTEND_NAMES, listed, type NoAnswer, spell } from "../words.ts";
 import type { Connection, Step } from "./types.ts";
 
-export type TraceTarget =
+type Destination =
   | { readonly address: string; readonly port: number }
   | { readonly service: string; readonly port?: number | string };
 
@@ -26,7 +26,7 @@ export interface Aim {
 
 const FORMS = "Give namespace/name[:port], 10.96.0.10:53 or [fd00:96::a]:53";
 
-export function parseTarget(text: string, from = "node"): TraceTarget | NoAnswer {
+export function parseTarget(text: string, from = "node"): Destination | NoAnswer {
   if (parseAddress(text)) return { error: `The target ${text} has no port`, mend: FORMS };
   const [, host, portText] = /^(\[[^\]]*\]|[^:\s]+)(?::([^:\s]+))?$/.exec(text) ?? [];
   const port = /^\d+$/.test(portText ?? "") ? Number(portText) : portText;
@@ -95,12 +95,8 @@ function aimAtService(
   const isNodePort = nodeAddress !== undefined &&
     !service.ports.some(({ port }) => port === wantedPort) &&
     service.ports.some(({ nodePort }) => nodePort === wantedPort);
-  const connection = {
-    address: isNodePort ? nodeAddress : clusterIP,
-    port: wantedPort,
-    protocol,
-    from,
-  };
+  const address = isNodePort ? nodeAddress : clusterIP;
+  const connection = { address, port: wantedPort, protocol, from };
 
   const isTraced = (each: Frontend): boolean =>
     each.port === wantedPort && each.servicePort.protocol === protocol &&

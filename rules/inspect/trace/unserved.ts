@@ -1,9 +1,16 @@
 /** What becomes of a packet that no frontend takes, and what its sender may have meant. */
 import type { Service } from "../../model/mod.ts";
-import { cidrContains, distinct, FAMILY_NAMES, familyOf, inFamily } from "../../model/mod.ts";
+import {
+  cidrContains,
+  distinct,
+  FAMILY_NAMES,
+  familyOf,
+  inFamily,
+  LOOPBACK,
+} from "../../model/mod.ts";
 import type { Ruleset } from "../../nft/mod.ts";
 import { type Frontend, frontendId } from "../../select/mod.ts";
-import { listed } from "../words.ts";
+import { listed, TIMES_OUT } from "../words.ts";
 import { type Client, isOwnAddress } from "./client.ts";
 import type { Connection, Machine, Outcome, Verdict } from "./types.ts";
 
@@ -28,12 +35,10 @@ export function unserved(ruleset: Ruleset, connection: Connection, machine: Mach
   const { context } = ruleset;
   const family = familyOf(address);
   const isOwn = isOwnAddress(address, context, machine);
+  const untouched = isOwn ? DELIVERED : ROUTED;
   if (!ruleset.table(family)) {
     const text = `edgeproxy serves no ${FAMILY_NAMES[family]} on this node.`;
-    return verdict("untouched", isOwn ? DELIVERED : ROUTED, {
-      text,
-      mend: "edgeproxy doctor says why.",
-    });
+    return verdict("untouched", untouched, { text, mend: "edgeproxy doctor says why." });
   }
 
   const clue = claimantClue(ruleset, connection) ??
@@ -41,28 +46,17 @@ export function unserved(ruleset: Ruleset, connection: Connection, machine: Mach
   const range = context.serviceCIDRs.find((cidr) => cidrContains(cidr, address));
   if (isOwn || !(range || clusterIpOwner(ruleset, address))) {
     const fallback = { text: "No Service has this address and port." };
-    return verdict(
-      "untouched",
-      isOwn ? DELIVERED : ROUTED,
-      clue ?? endpointClue(ruleset, address) ?? fallback,
-    );
+    return verdict("untouched", untouched, clue ?? endpointClue(ruleset, address) ?? fallback);
   }
   const unallocated = {
     text: `${address} is in the Service range ${range}, but no Service has it.`,
     mend:
       "The client may hold the address of a Service that was deleted or made anew: see edgeproxy services.",
   };
-  return clusterIpOwner(ruleset, address)
-    ? verdict(
-      "refused",
-      "A cluster IP refuses every port that its Service lacks.",
-      clue ?? unallocated,
-    )
-    : verdict(
-      "dropped",
-      "It would otherwise leave by the default route. The client waits until it times out.",
-      clue ?? unallocated,
-    );
+  const [outcome, summary]: [Outcome, string] = clusterIpOwner(ruleset, address)
+    ? ["refused", "A cluster IP refuses every port that its Service lacks."]
+    : ["dropped", `It would otherwise leave by the default route. ${TIMES_OUT}`];
+  return verdict(outcome, summary, clue ?? unallocated);
 }
 
 export function unservedLoopback(
@@ -82,7 +76,7 @@ export function unservedLoopback(
     });
   }
   const { key } = nodePort.service;
-  const couldBeRelayed = protocol === "tcp" && ["127.0.0.1", "::1"].includes(address);
+  const couldBeRelayed = protocol === "tcp" && address === LOOPBACK[familyOf(address)];
   return verdict("untouched", DELIVERED, {
     service: key,
     text: `${port}/${protocol} is a NodePort of ${key}, but ` +
@@ -113,20 +107,14 @@ function claimantClue(ruleset: Ruleset, { address, port, protocol }: Connection)
   const ports = claimants.flatMap((each) => each.ports);
   const other = ports.find((each) => each.port === port)?.protocol;
   const names = distinct(ports.map((each) => `${each.port}/${each.protocol}`));
+  const owners = listed(claimants.map(({ key }) => key));
+  const choice = `${names.length > 1 ? "one of " : ""}${listed(names) || "another Service"}`;
+  const flag = other === "tcp" ? `leave out --${protocol}` : `add --${other}`;
+  const hint = other ? ` To ask about ${other.toUpperCase()}, ${flag}.` : "";
   return {
     service: claimants[0].key,
-    text: `${address} belongs to ${
-      listed(claimants.map(({ key }) => key))
-    }, with no port ${port}/${protocol}.`,
-    mend:
-      `Use ${names.length > 1 ? "one of " : ""}${
-        listed(names) || "another Service"
-      }, or add the port to the Service.` +
-      (other
-        ? ` To ask about ${other.toUpperCase()}, ${
-          other === "tcp" ? `leave out --${protocol}` : `add --${other}`
-        }.`
-        : ""),
+    text: `${address} belongs to ${owners}, with no port ${port}/${protocol}.`,
+    mend: `Use ${choice}, or add the port to the Service.${hint}`,
   };
 }
 
@@ -178,11 +166,8 @@ function nodeClue(ruleset: Ruleset, { address, port, protocol }: Connection): Cl
 }
 
 function endpointClue({ state }: Ruleset, address: string): Clue | undefined {
-  const services = [...state.slices.values()]
-    .filter(({ endpoints }) => endpoints.some((each) => each.address === address))
-    .map(({ service }) => service);
-  if (!services.length) return;
-  return {
-    text: `${address} is no Service's address, but an endpoint of ${listed(distinct(services))}.`,
-  };
+  const services = listed([...state.servicesWith([address])]);
+  if (services) {
+    return { text: `${address} is no Service's address, but an endpoint of ${services}.` };
+  }
 }

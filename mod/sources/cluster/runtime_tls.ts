@@ -1,5 +1,6 @@
-/** Deno trusts authorities of its own beside those that a client is given. */
+/** Setting up Deno's own TLS. */
 
+/** Deno would trust these beside the authorities that a client is given. */
 const EXTRA_BUNDLES = ["DENO_CERT", "NODE_EXTRA_CA_CERTS"];
 
 /** Taken out of the environment, and still owed to the programs that the agent starts. */
@@ -12,4 +13,14 @@ export function emptyRuntimeTrust(): void {
     withheldVariables[name] = Deno.env.get(name)!;
     Deno.env.delete(name);
   }
+}
+
+/**
+ * The TLS library spends about 40 ms seeding its random numbers, on whichever thread first wants
+ * one. Making a key has a worker thread do that, while the main thread goes on starting.
+ */
+export function warmUpTls(): void {
+  crypto.subtle.generateKey({ name: "ECDSA", namedCurve: "P-256" }, false, ["sign"]).catch(
+    () => {},
+  );
 }
