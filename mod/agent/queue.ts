@@ -1,11 +1,6 @@
-import type {
-  AppliedChange,
-  ClusterObject,
-  ClusterState,
-  Kind,
-  ObjectChange,
-} from "../../rules/model/mod.ts";
+import type { AppliedChange, ClusterState } from "../../rules/model/cluster_state.ts";
 import { KINDS } from "../../rules/model/mod.ts";
+import type { ClusterObject, Kind, ObjectChange } from "../../rules/model/objects.ts";
 import type { Sink } from "../sources/source.ts";
 
 export type Arrived = (kind: Kind, count: number) => void;

@@ -22,7 +22,7 @@ export const RUNTIME_FLAGS: readonly string[] = [
   "--no-check",
   "--no-npm",
   "--no-remote",
-  ...(V8_FLAGS.length > 0 ? [`--v8-flags=${V8_FLAGS.join(",")}`] : []),
+  `--v8-flags=${V8_FLAGS.join(",")}`,
 ];
 
 /** What only `deno run` takes. */

@@ -27,15 +27,9 @@ export function readConfigFile(path: string, notes: Note[]): Mapping {
   if (!documents.length) throw configError(`${path} is empty`, BEGINNING);
   if (another) throw configError(`${path} holds more than one ${KIND}`, "Keep one");
   if (!found) throw wrongKind(path, mappings[0]?.kind);
-  if (found.apiVersion !== API_VERSION) {
-    throw badValue(
-      { file: path, name: "apiVersion" },
-      found.apiVersion ?? "",
-      `Give ${API_VERSION}`,
-    );
-  }
-  const { apiVersion: _version, kind: _kind, ...fields } = found;
-  return fields;
+  const { apiVersion, kind: _kind, ...fields } = found;
+  if (apiVersion === API_VERSION) return fields;
+  throw badValue({ file: path, name: "apiVersion" }, apiVersion ?? "", `Give ${API_VERSION}`);
 }
 
 const BEGINNING = `Begin it with "apiVersion: ${API_VERSION}" and "kind: ${KIND}"`;

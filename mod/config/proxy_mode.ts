@@ -1,12 +1,7 @@
 /** What kube-proxy's `mode` still decides: which section is read, and where NodePorts answer. */
+import { anyContains, familyOf, isLoopback, splitCidr } from "../../rules/model/address.ts";
 import type { NodePortAddresses } from "../../rules/model/mod.ts";
-import {
-  anyContains,
-  FAMILY_NAMES,
-  familyOf,
-  isLoopback,
-  splitCidr,
-} from "../../rules/model/mod.ts";
+import { FAMILY_NAMES } from "../../rules/model/objects.ts";
 import { isEnabled } from "./feature_gates.ts";
 import type { Given, Note } from "./given.ts";
 import type { Setting } from "./table/setting.ts";

@@ -113,9 +113,8 @@ function syncPeriods(given: Given): Pick<Settings, "syncPeriodMs" | "minSyncPeri
   const { syncPeriod, minSyncPeriod } = modeSection(given);
   const [syncPeriodMs, minSyncPeriodMs] = [given.value(syncPeriod), given.value(minSyncPeriod)];
   if (minSyncPeriodMs > syncPeriodMs) {
-    const mend = `Keep it within ${given.place(syncPeriod).name}, which is ${
-      formatDuration(syncPeriodMs)
-    }`;
+    const longest = formatDuration(syncPeriodMs);
+    const mend = `Keep it within ${given.place(syncPeriod).name}, which is ${longest}`;
     throw badValue(given.place(minSyncPeriod), formatDuration(minSyncPeriodMs), mend);
   }
   return { syncPeriodMs, minSyncPeriodMs };

@@ -15,28 +15,22 @@ export function settingsWithoutEffect(given: Given): Note[] {
     return names.length ? [{ level, message: `No effect ${where}: ${names.join(", ")}` }] : [];
   };
   const detection = given.value(TABLE.detectLocalMode);
+  const mode = given.value(TABLE.mode) || "iptables";
+  const outranked = given.value(TABLE.apiServers).length ? [TABLE.master] : [];
   const gates = gatesWithoutEffect(given).join(", ");
   return [
     ...note("info", "in edgeproxy", IGNORED_SETTINGS),
     ...gates
       ? [{ level: "info", message: `No effect among the feature gates: ${gates}` } as const]
       : [],
-    ...note(
-      "warn",
-      `in mode ${given.value(TABLE.mode) || "iptables"}`,
-      settingsOfOtherModes(given),
-    ),
+    ...note("warn", `in mode ${mode}`, settingsOfOtherModes(given)),
     ...note("warn", `with detectLocalMode ${detection}`, [
       ...detection === "BridgeInterface" ? [] : [TABLE.bridgeInterface],
       ...detection === "InterfaceNamePrefix" ? [] : [TABLE.interfaceNamePrefix],
     ]),
     ...given.value(TABLE.manifests)
       ? note("info", "with manifests", [TABLE.kubeconfig, TABLE.master, TABLE.apiServers])
-      : note(
-        "warn",
-        "beside --api-servers",
-        given.value(TABLE.apiServers).length ? [TABLE.master] : [],
-      ),
+      : note("warn", "beside --api-servers", outranked),
   ];
 }
 

@@ -1,15 +1,8 @@
 import { FAMILIES, type Family } from "../../rules/model/mod.ts";
+import { addTable, commandsOf, deleteTable } from "../../rules/nft/edit.ts";
 import type { Element, Ruleset, TableEdit } from "../../rules/nft/mod.ts";
-import {
-  addTable,
-  commandsOf,
-  deleteTable,
-  isLive,
-  isWhole,
-  reconcile,
-  stagedLoad,
-  wholeRuleset,
-} from "../../rules/nft/mod.ts";
+import { isLive, isWhole, reconcile, wholeRuleset } from "../../rules/nft/reconcile.ts";
+import { stagedLoad } from "../../rules/nft/staged_load.ts";
 import { Refusal } from "../kernel/nftables/libnftables.ts";
 import { log } from "../log/mod.ts";
 import type { Dataplane, Transaction } from "./dataplane.ts";

@@ -1,12 +1,12 @@
 /** Puts a question to a ruleset and to this host's kernel. */
+import { differences } from "../../rules/inspect/differences.ts";
 import type { NoAnswer, Trace, TraceQuestion } from "../../rules/inspect/mod.ts";
 import {
-  differences,
-  explain,
   noSuchService,
   reportService,
   servicesNamed,
-} from "../../rules/inspect/mod.ts";
+} from "../../rules/inspect/service_reports.ts";
+import { explain } from "../../rules/inspect/trace/explain.ts";
 import { type Family, familyOf } from "../../rules/model/mod.ts";
 import type { HeldChain, HeldTable, Ruleset, Table } from "../../rules/nft/mod.ts";
 import { AFFINITY_SET } from "../../rules/nft/mod.ts";
@@ -79,11 +79,8 @@ async function trace(
 
 async function tokensOf(client: string): Promise<string[]> {
   const prefix = client + FIELD_SEPARATOR;
-  const entries = await dataplane.readElements(
-    familyOf(client),
-    AFFINITY_SET,
-    ({ key }) => key.startsWith(prefix),
-  );
+  const isTheirs = ({ key }: { key: string }): boolean => key.startsWith(prefix);
+  const entries = await dataplane.readElements(familyOf(client), AFFINITY_SET, isTheirs);
   return entries.map(({ key }) => key.slice(prefix.length));
 }
 

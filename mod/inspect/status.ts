@@ -99,11 +99,8 @@ function concernsOf(
     );
   }
   if (stateWritesFailing) {
-    concerns.push(
-      `${
-        counted(stateWriteFailures, "write")
-      } of the state failed. Free space in ${settings.savedState.directory}, or set --state-dir.`,
-    );
+    const failed = `${counted(stateWriteFailures, "write")} of the state failed`;
+    concerns.push(`${failed}. Free space in ${settings.savedState.directory}, or set --state-dir.`);
   }
   return concerns;
 }

@@ -1,4 +1,5 @@
 /** File system labels, read from the superblocks: a container has neither udev nor blkid. */
+import { attempt } from "../async/mod.ts";
 import type { KernelFiles } from "./sysctl.ts";
 
 export interface Volume {
@@ -36,13 +37,9 @@ export function findVolume(files: KernelFiles, label: string): Volume | undefine
 
 function readHead(device: string): Uint8Array {
   const head = new Uint8Array(HEAD_BYTES);
-  let file: Deno.FsFile | undefined;
-  try {
-    file = Deno.openSync(device);
-    file.readSync(head);
-  } catch {
-    // A drive with no medium, or one that we may not open, has no label.
-  }
+  // A drive with no medium, or one that we may not open, has no label.
+  const file = attempt(() => Deno.openSync(device));
+  attempt(() => file?.readSync(head));
   file?.close();
   return head;
 }

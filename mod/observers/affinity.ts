@@ -58,11 +58,8 @@ export class AffinitySweeper implements Observer {
   async #sweep(family: Family, departed: ReadonlySet<string>, checkAll: boolean): Promise<number> {
     const { dataplane } = this.agent;
     const tokenOf = ({ key }: { key: string }): string => key.split(FIELD_SEPARATOR)[1];
-    let stale = await dataplane.readElements(
-      family,
-      AFFINITY_SET,
-      (e) => checkAll || departed.has(tokenOf(e)),
-    );
+    const isSuspect = (entry: { key: string }): boolean => checkAll || departed.has(tokenOf(entry));
+    let stale = await dataplane.readElements(family, AFFINITY_SET, isSuspect);
     if (checkAll && stale.length) {
       const frontends = this.#ruleset!.table(family)?.claims.winners() ?? [];
       const inUse = new Set([...frontends].flatMap(affinityTokens));
@@ -72,9 +69,8 @@ export class AffinitySweeper implements Observer {
       const entries = stale.slice(i, i + ENTRIES_A_TRANSACTION)
         .map(({ key }) => ({ set: AFFINITY_SET, key }));
       // Added first, since deleting one that has just expired would fail them all.
-      await dataplane.apply(
-        [{ family, add: entries }, { family, remove: entries }].flatMap(commandsOf),
-      );
+      const edits = [{ family, add: entries }, { family, remove: entries }];
+      await dataplane.apply(edits.flatMap(commandsOf));
     }
     return stale.length;
   }

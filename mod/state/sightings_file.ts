@@ -1,5 +1,6 @@
 /** Keeps over a reboot which interface had each of the Node's addresses. */
 import type { Sighting, Sightings } from "../../rules/model/mod.ts";
+import { attempt } from "../async/mod.ts";
 import { describeError, log } from "../log/mod.ts";
 import { NEXT_SIGHTINGS_FILE, SIGHTINGS_FILE } from "./files.ts";
 
@@ -12,14 +13,12 @@ export class SightingsFile {
 
   /** Undefined where there is no file, or a damaged one. */
   read(): Sightings | undefined {
-    try {
+    return attempt(() => {
       const sightings = JSON.parse(Deno.readTextFileSync(`${this.directory}/${SIGHTINGS_FILE}`));
       if (sightings !== null && !sightings.every(isSighting)) return undefined;
       this.#text = JSON.stringify(sightings);
       return sightings;
-    } catch {
-      return undefined;
-    }
+    });
   }
 
   /** Does not wait for the disk. */

@@ -1,5 +1,6 @@
 /** Keeps the state file just behind the kernel. No call waits for the disk, and none throws. */
-import { type ClusterObject, type ObjectChange, sameJson } from "../../rules/model/mod.ts";
+import type { ClusterObject, ObjectChange } from "../../rules/model/mod.ts";
+import { changeTo, sameJson } from "../../rules/model/mod.ts";
 import type { SavedStateSettings } from "../config/settings.ts";
 import { describeError, log } from "../log/mod.ts";
 import { currentMoment, earlierBy } from "./clock.ts";
@@ -171,7 +172,7 @@ function differences(
   for (const object of after) {
     const old = gone.take(object.kind, object.key);
     if (sameJson(old, object)) continue;
-    changes.push({ kind: object.kind, key: object.key, object });
+    changes.push(changeTo(object));
   }
   return changes.concat(gone.toArray().map(({ kind, key }) => ({ kind, key })));
 }

@@ -2,15 +2,10 @@
  * Whether what was loaded keeps the model's promises. Plain checks, since they run for each
  * endpoint before the first packet, and a schema would also copy every object.
  */
+import { familyOf, isUnicast, parseAddress, parseCidr } from "../../rules/model/address.ts";
 import type { Kind } from "../../rules/model/mod.ts";
-import {
-  familyOf,
-  isUnicast,
-  isWithin,
-  KINDS,
-  parseAddress,
-  parseCidr,
-} from "../../rules/model/mod.ts";
+import { KINDS } from "../../rules/model/objects.ts";
+import { isWithin } from "../../rules/model/values.ts";
 import type { StateRecord } from "./format.ts";
 
 type Fields = Record<string, unknown>;

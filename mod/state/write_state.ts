@@ -1,5 +1,6 @@
 /** The two ways to write a state file. After a power cut each has happened wholly or not at all. */
 import type { ClusterObject, Kind, ObjectChange } from "../../rules/model/mod.ts";
+import { changeTo } from "../../rules/model/mod.ts";
 import { NEXT_FILE, STATE_FILE } from "./files.ts";
 import { encodeHeader, RecordEncoder, type Stamp } from "./format.ts";
 import type { Extent } from "./replay.ts";
@@ -18,11 +19,7 @@ export async function writeSnapshot(
   await discard();
   try {
     using file = await Deno.open(next, { write: true, createNew: true, mode: 0o600 });
-    const changes = objects.values().map((object) => ({
-      kind: object.kind,
-      key: object.key,
-      object,
-    }));
+    const changes = objects.values().map(changeTo);
     const bytes = await writeAll(file, encodeHeader()) + await writeBatch(file, 0, changes, stamp);
     await Deno.rename(next, `${directory}/${STATE_FILE}`);
     const folder = await Deno.open(directory);

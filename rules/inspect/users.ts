@@ -1,13 +1,8 @@
 /** From a part of a table back to the Services that depend on it. */
 import { distinct, type NodeContext } from "../model/mod.ts";
+import { renderFrontend } from "../nft/frontend_rules.ts";
 import type { Chain, Element, Table } from "../nft/mod.ts";
-import {
-  CLUSTER_IPS,
-  HAIRPINS,
-  NODE_PORT_ADDRESSES,
-  RELAYED_PORTS,
-  renderFrontend,
-} from "../nft/mod.ts";
+import { CLUSTER_IPS, HAIRPINS, NODE_PORT_ADDRESSES, RELAYED_PORTS } from "../nft/names.ts";
 import { FIELD_SEPARATOR, type Frontend, frontendId } from "../select/mod.ts";
 
 type Index = ReadonlyMap<string, readonly string[]>;

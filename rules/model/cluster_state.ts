@@ -7,6 +7,7 @@ import type {
   Service,
   ServiceCidr,
 } from "./objects.ts";
+import { changeTo } from "./objects.ts";
 import { sameJson, sortedBy } from "./values.ts";
 
 export interface AppliedChange extends ObjectChange {
@@ -25,28 +26,16 @@ export class ClusterState {
     Node: new Map<string, Node>(),
     ServiceCIDR: new Map<string, ServiceCidr>(),
   };
+  readonly services: ReadonlyMap<string, Service> = this.#objects.Service;
+  readonly slices: ReadonlyMap<string, EndpointSlice> = this.#objects.EndpointSlice;
+  readonly nodes: ReadonlyMap<string, Node> = this.#objects.Node;
+  readonly serviceCidrs: ReadonlyMap<string, ServiceCidr> = this.#objects.ServiceCIDR;
   readonly #slicesByService = new Map<string, readonly EndpointSlice[]>();
   #slicesByAddress?: AddressIndex;
   #changedServices = new Set<string>();
 
   constructor(objects: Iterable<ClusterObject> = []) {
-    for (const object of objects) this.apply({ kind: object.kind, key: object.key, object });
-  }
-
-  get services(): ReadonlyMap<string, Service> {
-    return this.#objects.Service;
-  }
-
-  get slices(): ReadonlyMap<string, EndpointSlice> {
-    return this.#objects.EndpointSlice;
-  }
-
-  get nodes(): ReadonlyMap<string, Node> {
-    return this.#objects.Node;
-  }
-
-  get serviceCidrs(): ReadonlyMap<string, ServiceCidr> {
-    return this.#objects.ServiceCIDR;
+    for (const object of objects) this.apply(changeTo(object));
   }
 
   /** In the order of their names, whatever the order of arrival. */

@@ -93,6 +93,10 @@ export interface ObjectChange {
   readonly object?: ClusterObject;
 }
 
+export function changeTo(object: ClusterObject): ObjectChange {
+  return { kind: object.kind, key: object.key, object };
+}
+
 /** Something wrong with a Service that its owner should hear of. */
 export interface Problem {
   readonly service: string;

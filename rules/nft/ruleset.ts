@@ -1,11 +1,7 @@
+import { familyOf, isLoopback, joinHostPort } from "../model/address.ts";
 import type { ClusterState, Family, NodeContext, Problem, Protocol } from "../model/mod.ts";
-import {
-  FAMILY_NAMES,
-  familyOf,
-  hasNodePortsEverywhere,
-  isLoopback,
-  joinHostPort,
-} from "../model/mod.ts";
+import { hasNodePortsEverywhere } from "../model/node_context.ts";
+import { FAMILY_NAMES } from "../model/objects.ts";
 import type { Candidates, Conflict, Frontend, FrontendChange, Overrides } from "../select/mod.ts";
 import { changedAddresses, frontendId, frontendsOf, NO_OVERRIDES } from "../select/mod.ts";
 import type { TableEdit } from "./edit.ts";

@@ -26,6 +26,7 @@ export async function diff(
 
 export function differenceLines(differences: readonly Difference[]): string[] {
   if (!differences.length) return [paint("green", "The kernel holds what it should.")];
+  const count = counted(differences.length, "difference");
   const groups = sortedBy(Map.groupBy(differences, heading), ([title]) => title);
   return [
     ...groups.flatMap(([title, group]) => [
@@ -35,10 +36,7 @@ export function differenceLines(differences: readonly Difference[]): string[] {
       ),
     ]),
     "",
-    paint(
-      "red",
-      `The kernel has ${counted(differences.length, "difference")} from what it should hold.`,
-    ),
+    paint("red", `The kernel has ${count} from what it should hold.`),
   ];
 }
 

@@ -40,19 +40,15 @@ export function traceLines(
   { connection, steps, endpoints, outcome, summary, mend }: Trace,
 ): string[] {
   const { address, port, protocol, from } = connection;
-  const title = `${protocol.toUpperCase()} from ${from === "node" ? "this node" : from} to ${
-    joinHostPort(address, port)
-  }`;
+  const client = from === "node" ? "this node" : from;
+  const title = `${protocol.toUpperCase()} from ${client} to ${joinHostPort(address, port)}`;
   return [
     ...wrap(title).map((line) => paint("bold", line)),
     ...steps.flatMap(({ topic, text }) => hang(label(topic), text, "bold")),
     ...endpoints.flatMap((endpoint, i) => {
       const share = endpoint.inUse ? `${Number((endpoint.share * 100).toFixed(1))}%` : "-";
-      return hang(
-        label(i ? "" : "endpoints") + share.padEnd(7),
-        describeEndpoint(endpoint),
-        "bold",
-      );
+      const head = label(i ? "" : "endpoints") + share.padEnd(7);
+      return hang(head, describeEndpoint(endpoint), "bold");
     }),
     "",
     ...hang(label(outcome), summary, OUTCOME_STYLES[outcome]),

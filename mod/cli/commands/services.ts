@@ -1,9 +1,9 @@
+import { spell } from "../../../rules/inspect/mod.ts";
 import type {
   FrontendReport,
   ReportedEndpoint,
   ServiceReport,
-} from "../../../rules/inspect/mod.ts";
-import { spell } from "../../../rules/inspect/mod.ts";
+} from "../../../rules/inspect/service_reports.ts";
 import { joinHostPort } from "../../../rules/model/mod.ts";
 import type { Settings } from "../../config/settings.ts";
 import { describeOrigin, inquire, type InspectOptions } from "../inquire.ts";

@@ -9,8 +9,10 @@ const UNKNOWN = "installed, version unknown";
 export async function installedLibrary(): Promise<string> {
   if (Deno.build.os !== "linux") return NOT_INSTALLED;
   try {
-    using library = Libnftables.open();
-    return await library.version().catch(versionInLoadedFile);
+    const library = Libnftables.open();
+    return await library.version().catch(versionInLoadedFile).finally(() =>
+      library[Symbol.dispose]()
+    );
   } catch (error) {
     return describeError(error).startsWith("Cannot load") ? NOT_INSTALLED : UNKNOWN;
   }

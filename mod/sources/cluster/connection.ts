@@ -149,15 +149,9 @@ export class Connection {
     const fields = ["authority", "certificate", "key"] as const;
     if (old && fields.every((field) => old.secrets[field] === secrets[field])) return old.transport;
     try {
-      this.#open = {
-        transport: openTransport(
-          new URL(this.server),
-          this.credentials.access,
-          secrets,
-          this.address,
-        ),
-        secrets,
-      };
+      const url = new URL(this.server);
+      const transport = openTransport(url, this.credentials.access, secrets, this.address);
+      this.#open = { transport, secrets };
     } catch (error) {
       // The certificate has been replaced, and its key not yet.
       if (old) return old.transport;

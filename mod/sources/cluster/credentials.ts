@@ -65,13 +65,11 @@ export class Credentials {
       const spare = label ? undefined : usableToken(this.access.spareToken ?? "");
       const known = this.#lastRead.get(material) ?? spare;
       if (known) return known;
-      throw error instanceof OperatorError
-        ? new LinkError("credentials", `No ${what}: ${error.message}`, error.mend)
-        : new LinkError(
-          "credentials",
-          describeError(error),
-          label ? "Give it as unencrypted PEM" : "Give it as one line of text",
-        );
+      if (error instanceof OperatorError) {
+        throw new LinkError("credentials", `No ${what}: ${error.message}`, error.mend);
+      }
+      const mend = label ? "Give it as unencrypted PEM" : "Give it as one line of text";
+      throw new LinkError("credentials", describeError(error), mend);
     }
   }
 }

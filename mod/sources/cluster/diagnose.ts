@@ -69,20 +69,16 @@ async function greet(
   { access }: Credentials,
   connectMs: number,
 ): Promise<Finding> {
-  const timer = setTimeout(
-    () => connection.close(silence(connection.server, connectMs)),
-    connectMs,
-  );
+  const giveUp = (): void => connection.close(silence(connection.server, connectMs));
+  const timer = setTimeout(giveUp, connectMs);
   try {
     await chooseAddress(connection, access);
     await connection.greet(connectMs);
     return { check: "api-server", ok: true, message: `${connection.server} answers` };
   } catch (error) {
     const fault = error instanceof LinkError ? error.fault : "unreachable";
-    return failed(
-      fault === "refused" || fault === "credentials" ? "credentials" : "api-server",
-      error,
-    );
+    const isRefused = fault === "refused" || fault === "credentials";
+    return failed(isRefused ? "credentials" : "api-server", error);
   } finally {
     clearTimeout(timer);
   }
@@ -126,14 +122,10 @@ function checkAccount(connection: Connection, nodeName: string): Promise<Finding
 }
 
 async function checkRbac(connection: Connection, nodeName: string): Promise<Finding> {
-  const needs = resourcesOf(nodeName).flatMap(({ name, kind, optional }) =>
-    ["list", "watch"].map((verb) => ({
-      verb,
-      name,
-      optional,
-      only: kind === "Node" ? nodeName : "",
-    }))
-  );
+  const needs = resourcesOf(nodeName).flatMap(({ name, kind, optional }) => {
+    const only = kind === "Node" ? nodeName : "";
+    return ["list", "watch"].map((verb) => ({ verb, name, optional, only }));
+  });
   needs.push({ verb: "create", name: "events.events.k8s.io", optional: true, only: "" });
   const allowed = await Promise.all(needs.map((need) => isAllowed(connection, need)));
   const denied = needs.filter((_, i) => !allowed[i]);

@@ -109,11 +109,8 @@ export class Reader {
     for (let i = 0; same && i < length; i++) same = known.charCodeAt(i) === bytes[offset + i];
     if (same) return known;
     // For a short string, a TextDecoder costs several times as much.
-    return this.#recent[slot] = Reflect.apply(
-      String.fromCharCode,
-      null,
-      bytes.subarray(offset, end),
-    );
+    const codes = bytes.subarray(offset, end);
+    return this.#recent[slot] = Reflect.apply(String.fromCharCode, null, codes);
   }
 }
 

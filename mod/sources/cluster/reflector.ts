@@ -36,7 +36,7 @@ export class Reflector {
   error?: string;
 
   /** Where the next watch starts; absent while a list is needed. */
-  #version?: string;
+  version?: string;
   #state: "new" | "listed" | "absent" = "new";
   /** By status code, so that the 429s of a starting server do not delay the list after a 410. */
   readonly #failures = new Map<number | undefined, number>();
@@ -53,12 +53,8 @@ export class Reflector {
     return this.#state === "absent";
   }
 
-  get version(): string | undefined {
-    return this.#version;
-  }
-
   startOver(): void {
-    this.#version = undefined;
+    this.version = undefined;
   }
 
   /** The others have waited long enough for this one. */
@@ -80,8 +76,8 @@ export class Reflector {
     this.#planAudit();
     while (!connection.signal.aborted) {
       try {
-        if (!this.#version || this.#takeDueAudit()) this.#version = await this.#list(connection);
-        await this.#watch(connection, this.#version);
+        if (!this.version || this.#takeDueAudit()) this.version = await this.#list(connection);
+        await this.#watch(connection, this.version);
       } catch (error) {
         const endsAll = this.resource.essential ? LinkError : SilenceError;
         if (error instanceof endsAll || connection.signal.aborted) throw error;
@@ -95,7 +91,7 @@ export class Reflector {
    * since. A watch then resumes without complaint, and only a list shows what is different.
    */
   #planAudit(): void {
-    if (!this.#version) return;
+    if (!this.version) return;
     const { auditDelayMs, auditPeriodMs } = this.options.timing;
     const soon = performance.now() + auditDelayMs * (1 + Math.random());
     this.#auditAt ??= Math.max(soon, this.#lastAudit + auditPeriodMs);
@@ -148,7 +144,7 @@ export class Reflector {
       },
       onEvent: (version, change) => {
         // First, so that a change on which the sink throws is not met again and again.
-        this.#version = version || this.#version;
+        this.version = version || this.version;
         proven();
         if (!change) return;
         sink.change(change);

@@ -1,6 +1,5 @@
 /** The four collections that a proxy follows. */
 import type { KubernetesObject, V1EndpointSlice } from "@kubernetes/client-node";
-import type { ClusterObject, Kind } from "../../../rules/model/mod.ts";
 import {
   HEADLESS_LABEL,
   namespacedKey,
@@ -9,7 +8,8 @@ import {
   serviceCidrFromApi,
   serviceFromApi,
   sliceFromApi,
-} from "../../../rules/model/mod.ts";
+} from "../../../rules/model/from_api.ts";
+import type { ClusterObject, Kind } from "../../../rules/model/mod.ts";
 import { describeError, log } from "../../log/mod.ts";
 import { ENDPOINT_SLICE, SERVICE } from "./api_messages.ts";
 import { StatusError } from "./failure.ts";

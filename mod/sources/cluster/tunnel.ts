@@ -10,6 +10,8 @@ import { startTls } from "./verified_tls.ts";
 /** Longer than any caller waits, so that the signal decides. */
 const SOCKS_TIMEOUT_MS = 120_000;
 
+type Hop = { readonly socket: Socket; readonly proxy: URL; readonly server: URL };
+
 /** A proxy resolves the server's name, as it does for kubectl. */
 export async function openSocket(
   { server, proxy, address, trusted }: TransportConfig,
@@ -27,7 +29,7 @@ export async function openSocket(
       socket = await startTls(socket, { name: hostOf(proxy), trusted }, signal);
     }
     const through = proxy?.protocol.startsWith("socks") ? throughSocks : throughHttp;
-    if (proxy) await through(socket, proxy, server, signal);
+    if (proxy) await through({ socket, proxy, server }, signal);
     return socket;
   } catch (error) {
     socket.on("error", () => {}).destroy();
@@ -35,12 +37,7 @@ export async function openSocket(
   }
 }
 
-async function throughHttp(
-  socket: Socket,
-  proxy: URL,
-  server: URL,
-  signal: AbortSignal,
-): Promise<void> {
+async function throughHttp({ socket, proxy, server }: Hop, signal: AbortSignal): Promise<void> {
   const target = `${server.hostname}:${portOf(server)}`;
   const user = new TextEncoder().encode(decodeURIComponent(`${proxy.username}:${proxy.password}`));
   const signIn = proxy.username ? { "proxy-authorization": `Basic ${user.toBase64()}` } : {};
@@ -54,12 +51,7 @@ async function throughHttp(
   if (statusCode !== 200) throw new Error(`the proxy answered ${statusCode}`);
 }
 
-async function throughSocks(
-  socket: Socket,
-  proxy: URL,
-  server: URL,
-  signal: AbortSignal,
-): Promise<void> {
+async function throughSocks({ socket, proxy, server }: Hop, signal: AbortSignal): Promise<void> {
   const [userId, password] = [proxy.username, proxy.password].map(decodeURIComponent);
   const client = new SocksClient({
     command: "connect",

@@ -1,5 +1,6 @@
 /** A manifest's text as documents. Each is parsed alone, so that a broken one spares the rest. */
 import { CORE_SCHEMA, load, mergeTag, YAMLException } from "js-yaml";
+import { attempt } from "../../async/mod.ts";
 
 export const MAX_DEPTH = 100;
 export const MAX_ALIASES = 10_000;
@@ -60,12 +61,9 @@ function* splitDocuments(text: string): Generator<DocumentText> {
 }
 
 function parse(text: string): unknown {
-  try {
-    if (/^\s*[{[]/.test(text)) return JSON.parse(text);
-  } catch {
-    // Either YAML's flow style, or broken JSON, for which the YAML parser names the line.
-  }
-  return load(text, YAML_OPTIONS);
+  // What fails is YAML's flow style, or broken JSON, for which the YAML parser names the line.
+  const json = /^\s*[{[]/.test(text) ? attempt(() => JSON.parse(text)) : undefined;
+  return json ?? load(text, YAML_OPTIONS);
 }
 
 function checkLimits(value: unknown, depth: number, budget: { values: number }): void {

@@ -1,5 +1,6 @@
 /** Finds the line of a field. Only an error pays for this second parse. */
 import { type Event, EVENT_ID, getScalarValue, parseEvents } from "js-yaml";
+import { attempt } from "../../async/mod.ts";
 import type { DocumentText } from "./documents.ts";
 
 export type FieldPath = readonly PropertyKey[];
@@ -21,13 +22,10 @@ export function lineOf(document: DocumentText, path: FieldPath): number {
 }
 
 function eventsOf(document: DocumentText): Event[] {
-  try {
-    if (!parsed.has(document)) parsed.set(document, parseEvents(document.text, {}));
-  } catch {
-    // JSON that is not also YAML: the document's first line has to do.
-    parsed.set(document, []);
-  }
-  return parsed.get(document)!;
+  // For JSON that is not also YAML, the document's first line has to do.
+  const events = parsed.get(document) ?? attempt(() => parseEvents(document.text, {})) ?? [];
+  parsed.set(document, events);
+  return events;
 }
 
 function findChild(

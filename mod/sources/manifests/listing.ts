@@ -1,4 +1,5 @@
 /** Which files a manifests path stands for, and a cheap way to tell that one has changed. */
+import { attempt } from "../../async/mod.ts";
 import { fileVersion } from "../../files/watch.ts";
 import { configError } from "../../log/mod.ts";
 
@@ -36,13 +37,10 @@ export function listFiles(root: string): ListedFile[] {
 }
 
 function listFile(path: string): ListedFile[] {
-  try {
-    const info = Deno.statSync(path);
-    return info.isFile ? [{ path, version: versionOf(info) }] : [];
-  } catch {
-    // Reading it will give the reason.
-    return [{ path }];
-  }
+  const info = attempt(() => Deno.statSync(path));
+  // Reading it will give the reason.
+  if (!info) return [{ path }];
+  return info.isFile ? [{ path, version: versionOf(info) }] : [];
 }
 
 function versionOf(info: Deno.FileInfo): string | undefined {

@@ -1,5 +1,5 @@
 /** A file or folder of manifests in place of a cluster. */
-import { type ClusterObject, KINDS, sameJson } from "../../../rules/model/mod.ts";
+import { changeTo, type ClusterObject, KINDS, sameJson } from "../../../rules/model/mod.ts";
 import { type Watched, watchFiles } from "../../files/watch.ts";
 import { describeError, log } from "../../log/mod.ts";
 import type { Sink, Source, SourceStatus } from "../source.ts";
@@ -90,7 +90,7 @@ class ManifestSource implements Source {
     }
     for (const [id, object] of manifests.objects) {
       if (!sameJson(before.get(id), object)) {
-        sink.change({ kind: object.kind, key: object.key, object });
+        sink.change(changeTo(object));
       }
     }
   }

@@ -2,14 +2,14 @@
 import type { V1EndpointSlice, V1Node, V1Service, V1ServiceCIDR } from "@kubernetes/client-node";
 import * as z from "zod/mini";
 import { toDotPath } from "zod/v4/core";
-import type { ClusterObject, Kind, Service } from "../../../rules/model/mod.ts";
 import {
   nodeFromApi,
   PROXY_NAME_LABEL,
   serviceCidrFromApi,
   serviceFromApi,
   sliceFromApi,
-} from "../../../rules/model/mod.ts";
+} from "../../../rules/model/from_api.ts";
+import type { ClusterObject, Kind, Service } from "../../../rules/model/mod.ts";
 import type { FieldPath } from "./lines.ts";
 import { nodeSchema, serviceCidrSchema, serviceSchema, sliceSchema } from "./schemas.ts";
 // By name: a use of `z.core` would keep all of zod, with its translations, in the bundle.

@@ -1,13 +1,7 @@
 /** What the rules take a client for. */
+import { anyContains, cidrContains, familyOf, inFamily, isLoopback } from "../../model/address.ts";
 import type { NodeContext } from "../../model/mod.ts";
-import {
-  anyContains,
-  cidrContains,
-  FAMILY_NAMES,
-  familyOf,
-  inFamily,
-  isLoopback,
-} from "../../model/mod.ts";
+import { FAMILY_NAMES } from "../../model/objects.ts";
 import { podRanges, podSigns } from "../../nft/mod.ts";
 import { listed } from "../words.ts";
 import type { Connection, Machine } from "./types.ts";
@@ -93,9 +87,8 @@ function judge(
   }
 
   const isBridge = detection.mode === "BridgeInterface";
-  const rule = `pods are those that come in on ${
-    isBridge ? detection.name : `${detection.prefix}*`
-  }`;
+  const way = isBridge ? detection.name : `${detection.prefix}*`;
+  const rule = `pods are those that come in on ${way}`;
   const link = routeTo?.(address)?.interface;
   if (link !== undefined) {
     const isPod = isBridge ? link === detection.name : link.startsWith(detection.prefix);

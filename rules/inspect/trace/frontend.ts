@@ -1,7 +1,7 @@
 /** The part of a trace that frontend_rules.ts renders: source ranges, policy, then the endpoints. */
 import { cidrContains, distinct, FAMILY_NAMES, type NodeContext } from "../../model/mod.ts";
 import { admitsOwnAddresses, affinityToken, type Ruleset } from "../../nft/mod.ts";
-import type { Frontend, Selection } from "../../select/mod.ts";
+import type { Frontend, FrontendType, Selection } from "../../select/mod.ts";
 import { type EndpointUse, endpointUses } from "../service_reports.ts";
 import { counted, FRONTEND_NAMES, listed, TIMES_OUT } from "../words.ts";
 import type { Client } from "./client.ts";
@@ -21,9 +21,8 @@ export function throughFrontend(
     const [admitted, text] = admit(frontend, frontend.sourceRanges, client, context);
     steps.push({ topic: "ranges", text });
     const summary = `The source ranges do not admit it. ${TIMES_OUT}`;
-    const mend = `Add a range with ${
-      client.address ?? "the client"
-    } to the loadBalancerSourceRanges of ${service}.`;
+    const who = client.address ?? "the client";
+    const mend = `Add a range with ${who} to the loadBalancerSourceRanges of ${service}.`;
     if (!admitted) return { service, steps, endpoints: [], outcome: "dropped", summary, mend };
   }
 
@@ -75,9 +74,8 @@ function serviceStep(ruleset: Ruleset, frontend: Frontend): Step {
     (type === "clusterIP"
       ? "a cluster IP always wins."
       : "the oldest Service wins, and then the first by name.");
-  const text = `${service.key}, port ${port}/${protocol}${name && ` (${name})`}, by its ${
-    FRONTEND_NAMES[type]
-  }.`;
+  const by = `by its ${FRONTEND_NAMES[type]}`;
+  const text = `${service.key}, port ${port}/${protocol}${name && ` (${name})`}, ${by}.`;
   return { topic: "service", text: losers.length ? text + contest : text };
 }
 
@@ -126,7 +124,6 @@ function withNoEndpoint(
     "This node's pods are held back since its reboot, as their addresses may have changed. Restore the " +
       "connection to the cluster, or set --trust-saved-pod-addresses if pods keep theirs.";
   if (serving.length) {
-    const field = `${type === "clusterIP" ? "internal" : "external"}TrafficPolicy`;
     const name = context.nodeExists
       ? ""
       : ` No Node is called ${nodeName}: check --hostname-override too.`;
@@ -135,12 +132,13 @@ function withNoEndpoint(
       outcome: "dropped",
       summary: `No endpoint on ${nodeName} can serve. ${TIMES_OUT}`,
       mend: heldBack ||
-        `Run a ready pod of ${service.key} on this node, or set ${field} to Cluster.${name}`,
+        `Run a ready pod of ${service.key} on this node, or set ${
+          policyField(type)
+        } to Cluster.${name}`,
     };
   }
-  const port = `${servicePort.protocol.toUpperCase()} port ${
-    servicePort.name ? `named ${servicePort.name}` : "with no name"
-  }`;
+  const named = servicePort.name ? `named ${servicePort.name}` : "with no name";
+  const port = `${servicePort.protocol.toUpperCase()} port ${named}`;
   return {
     endpoints,
     outcome: "refused",
@@ -176,4 +174,8 @@ function destination(endpoints: readonly TracedEndpoint[]): string {
     ? " None is in good health, so this is the last resort."
     : "";
   return `It goes to ${where}.${lastResort}`;
+}
+
+function policyField(type: FrontendType): string {
+  return `${type === "clusterIP" ? "internal" : "external"}TrafficPolicy`;
 }

@@ -1,13 +1,8 @@
 /** What becomes of a packet that no frontend takes, and what its sender may have meant. */
+import { cidrContains, familyOf, inFamily, LOOPBACK } from "../../model/address.ts";
 import type { Service } from "../../model/mod.ts";
-import {
-  cidrContains,
-  distinct,
-  FAMILY_NAMES,
-  familyOf,
-  inFamily,
-  LOOPBACK,
-} from "../../model/mod.ts";
+import { FAMILY_NAMES } from "../../model/objects.ts";
+import { distinct } from "../../model/values.ts";
 import type { Ruleset } from "../../nft/mod.ts";
 import { type Frontend, frontendId } from "../../select/mod.ts";
 import { listed, TIMES_OUT } from "../words.ts";
@@ -77,15 +72,14 @@ export function unservedLoopback(
   }
   const { key } = nodePort.service;
   const couldBeRelayed = protocol === "tcp" && address === LOOPBACK[familyOf(address)];
+  const otherwise = couldBeRelayed ? ", or add localhost to nodePortAddresses" : "";
   return verdict("untouched", DELIVERED, {
     service: key,
     text: `${port}/${protocol} is a NodePort of ${key}, but ` +
       (couldBeRelayed
         ? "NodePorts are not served on localhost."
         : "on loopback only TCP to 127.0.0.1 and ::1 can be served."),
-    mend: `Use one of the node's addresses${
-      couldBeRelayed ? ", or add localhost to nodePortAddresses" : ""
-    }.`,
+    mend: `Use one of the node's addresses${otherwise}.`,
   });
 }
 
@@ -142,12 +136,11 @@ function nodeClue(ruleset: Ruleset, { address, port, protocol }: Connection): Cl
     .key;
   if (key) {
     const served = inFamily(family, ruleset.context.nodePortAddresses);
+    const add = served.length ? `Use ${listed(served)}, or add` : "Add";
     return {
       service: key,
       text: `${port}/${protocol} is a NodePort of ${key}, but ${address} does not serve NodePorts.`,
-      mend: `${
-        served.length ? `Use ${listed(served)}, or add` : "Add"
-      } a range with ${address} to nodePortAddresses.`,
+      mend: `${add} a range with ${address} to nodePortAddresses.`,
     };
   }
   for (const service of ruleset.state.services.values()) {
