@@ -62,6 +62,30 @@ Deno.test("imports run one way", () => {
   assert.deepEqual(pathsOf(wrong), []);
 });
 
+Deno.test("no file imports itself by way of others, not even for a type", () => {
+  const targets = Map.groupBy(
+    imports.filter(({ name }) => name.startsWith(".")),
+    ({ path }) => path,
+  );
+  const cleared = new Set();
+  const visit = (path, trail) => {
+    assert.ok(!trail.includes(path), [...trail, path].join(" -> "));
+    if (cleared.has(path)) return;
+    for (const { name } of targets.get(path) ?? []) {
+      visit(join(dirname(path), name), [...trail, path]);
+    }
+    cleared.add(path);
+  };
+  for (const { path } of sources) visit(path, []);
+});
+
+Deno.test("above the dataplane, nothing knows libnftables, netlink or conntrack", () => {
+  const users = imports.filter(({ path, name }) =>
+    /^mod\/kernel\/(nftables|netlink|conntrack)/.test(join(dirname(path), name))
+  );
+  assert.deepEqual(placesOf(users).sort(), ["mod/dataplane", "mod/kernel", "mod/setup"]);
+});
+
 Deno.test("rules/ has no I/O, clock, chance or log", () => {
   const impure =
     /\b(Deno|console|process|performance|crypto|globalThis)\.|\b(fetch|setTimeout|setInterval)\(|\bawait |Date\.now|new Date\(\)|Math\.random/;
@@ -74,10 +98,11 @@ Deno.test("rules/ has no I/O, clock, chance or log", () => {
   assert.deepEqual(pathsOf(foreign), []);
 });
 
-Deno.test("FFI, the command-line library and the logger each stay in one folder", () => {
+Deno.test("FFI, the file watcher and the logger each stay in one folder", () => {
   const usesFfi = ({ code }) => /Deno\.(dlopen|Unsafe)/.test(code);
   assert.deepEqual(placesOf(sources.filter(usesFfi)), ["mod/kernel"]);
-  assert.deepEqual(placesOf(imports.filter(({ name }) => name.includes("commander"))), ["mod/cli"]);
+  const watches = ({ code }) => code.includes("Deno.watchFs");
+  assert.deepEqual(pathsOf(sources.filter(watches)), ["mod/files/watch.ts"]);
   assert.deepEqual(placesOf(imports.filter(({ name }) => name.includes("logtape"))), ["mod/log"]);
 });
 

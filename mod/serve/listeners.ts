@@ -11,10 +11,8 @@ export type ListenerSettings = Pick<
   "healthzAddress" | "metricsAddress" | "bindAddressHardFail" | "configz"
 >;
 
-export interface Listeners {
-  /** Resolves once the ports are free again. */
-  close(): Promise<void>;
-}
+/** `close` resolves once the ports are free again. */
+export type Listeners = { close(): Promise<void> };
 
 /** A port that cannot be had is retried or, with `bindAddressHardFail`, is an OperatorError. */
 export function startListeners(

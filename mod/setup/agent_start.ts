@@ -15,15 +15,15 @@ import { RUN_SETUP } from "./prepare/tunables.ts";
 import { type Survey, surveyHost } from "./survey.ts";
 
 export interface StartOptions {
-  /** The agent's own context, which saves opening one and waiting for it to close. */
-  readonly nft?: Pick<Libnftables, "version">;
+  /** The agent's own, which saves opening the library again. */
+  readonly nft: Pick<Libnftables, "version">;
   readonly sysRoot?: string;
 }
 
 /** Throws an OperatorError on an unsuitable node, before anything is changed. */
 export async function prepareForAgent(
   settings: Settings,
-  options: StartOptions = {},
+  options: StartOptions,
 ): Promise<{ families: Family[] }> {
   const host = surveyHost(settings, options.sysRoot);
   const { files, families } = host;
@@ -32,7 +32,7 @@ export async function prepareForAgent(
   insist(checkVersion("kernel", kernelRelease(files), skipVersionCheck));
   // Never br_netfilter: loading it turns the bridge settings on.
   if (hasCapability("SYS_MODULE")) report(await prepareModules(files, NETFILTER_MODULES, "apply"));
-  const library = await askLibraryVersion(options.nft);
+  const library = await libraryVersion(options.nft);
   insist(checkVersion("libnftables", library, skipVersionCheck));
   report(checkNewerSets(library, skipVersionCheck));
   report(checkCounters(library, settings.rules.serviceCounters));
@@ -62,11 +62,6 @@ export async function warnOfKubeProxyLeftovers(): Promise<void> {
   } catch (error) {
     log.warn(`Cannot look for kube-proxy's leftover rules: ${reasonOf(error)}`);
   }
-}
-
-async function askLibraryVersion(open: StartOptions["nft"]): Promise<string> {
-  using own = open ? undefined : Libnftables.open();
-  return await libraryVersion(open ?? own!);
 }
 
 function prepareConntrack({ files, settings }: Survey): Finding[] {

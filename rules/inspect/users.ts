@@ -17,11 +17,9 @@ export class Users {
 
   /** A chain that no frontend leads to is one of those that every packet passes. */
   ofChain(name: string): readonly string[] | "all" {
-    const index = this.#index(
-      "chain",
-      (frontend) => this.#reached(renderFrontend(frontend, this.context).chain?.name),
-    );
-    return index.get(name) ?? "all";
+    const chainsOf = (frontend: Frontend): string[] =>
+      this.#reached(renderFrontend(frontend, this.context).chain?.name);
+    return this.#index("chain", chainsOf).get(name) ?? "all";
   }
 
   ofSet(name: string): readonly string[] | "all" {
@@ -37,10 +35,8 @@ export class Users {
       return this.#index("type", ({ type }) => [type]).get("nodePort") ?? [];
     }
     if (set === HAIRPINS) {
-      return this.#index(
-        "endpoint",
-        ({ selection }) => selection.serving.map(({ address }) => address),
-      ).get(first) ?? [];
+      const podsOf = (each: Frontend): string[] => each.selection.serving.map((pod) => pod.address);
+      return this.#index("endpoint", podsOf).get(first) ?? [];
     }
     const id = set === RELAYED_PORTS ? frontendId(undefined, "tcp", Number(key)) : key;
     const winner = set === CLUSTER_IPS ? undefined : this.table.claims.winner(id);

@@ -4,6 +4,7 @@ import { API_FLAGS, grow } from "./cluster.ts";
 import { measure } from "./measure.ts";
 import { proxies } from "./proxies.ts";
 import { describeMachine, markdown, summary } from "./report.ts";
+import { measureVerdict } from "./verdict.ts";
 
 function save(out, results) {
   Deno.writeTextFileSync(`${out}/results.json`, JSON.stringify(results, null, 2) + "\n");
@@ -32,6 +33,10 @@ export async function benchmark({ out, ...options }) {
       save(out, results);
     }
   }
+  await api.stop();
+  console.log(`A probe's verdict, ${options.verdictSize} Services`);
+  results.verdict = await measureVerdict(options);
+  save(out, results);
   console.log(`\n${markdown(results)}\nWrote results.md, results.json and chart.svg in ${out}`);
   return results.rows;
 }

@@ -23,6 +23,9 @@ export const tcpService = (name, spec) =>
 export const tcpSlice = (name, endpoints) =>
   slice(name, endpoints, { ports: ports({ port: 8080 }, ["TCP"]) });
 
+export const fillerService = (n, { mixed }) =>
+  tcpService(`fill-${n}`, { clusterIP: nth(97, n + 1), ...mixed && kindOf(n) });
+
 /** As in a cluster of 100 nodes. Each `version` has another first endpoint. */
 export function fillerSlice(n, { endpoints }, version = 0) {
   return tcpSlice(
@@ -48,9 +51,5 @@ export async function inParallel(from, to, write) {
 }
 
 export function grow(api, from, to, options) {
-  return inParallel(from, to, (n) =>
-    api.apply(
-      tcpService(`fill-${n}`, { clusterIP: nth(97, n + 1), ...options.mixed && kindOf(n) }),
-      fillerSlice(n, options),
-    ));
+  return inParallel(from, to, (n) => api.apply(fillerService(n, options), fillerSlice(n, options)));
 }

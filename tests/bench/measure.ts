@@ -5,7 +5,7 @@ import { fillerSlice, inParallel, tcpService, tcpSlice } from "./cluster.ts";
 const WARM_UP_CHANGES = 2;
 let fillerVersion = 0;
 
-function median(values) {
+export function median(values) {
   const sorted = values.toSorted((a, b) => a - b);
   return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
 }

@@ -9,6 +9,7 @@ const USAGE = `Usage: deno task bench [OPTION]...
   --mixed         one Service in twenty each has affinity, a NodePort or a Local load balancer
   --peers A,B     kube-proxy's modes, or "" for none (default: ${PEERS})
   --changes N     changes to time (default: 11)
+  --verdict N     Services among which a probe's verdict is timed (default: 10000)
   --storm N       changes in the storm (default: 300)
   --idle N        seconds over which idle CPU is measured (default: 10)
   --patience N    seconds allowed for one step (default: 900)
@@ -22,6 +23,7 @@ const FLAGS = {
   mixed: { type: "boolean", default: false },
   peers: text(PEERS.join()),
   changes: text("11"),
+  verdict: text("10000"),
   storm: text("300"),
   idle: text("10"),
   patience: text("900"),
@@ -52,6 +54,7 @@ export function parseOptions(args) {
       mixed: values.mixed,
       peers,
       changes: count("changes", values.changes),
+      verdictSize: count("verdict", values.verdict),
       storm: count("storm", values.storm),
       idleMs: 1000 * count("idle", values.idle),
       patienceMs: 1000 * count("patience", values.patience),

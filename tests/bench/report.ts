@@ -32,7 +32,14 @@ export async function describeMachine({ peers }) {
   ].join("; ");
 }
 
-export function markdown({ command, machine, options, rows }) {
+function describeVerdict({ services, sliceMs, verdictMs }) {
+  return `Among ${
+    services.toLocaleString("en-US")
+  } Services, edgeproxy commits a probe's verdict in ` +
+    `${figure(verdictMs)} ms, and a slice's change in ${figure(sliceMs)} ms.`;
+}
+
+export function markdown({ command, machine, options, rows, verdict }) {
   const line = (cells) => `| ${cells.join(" | ")} |`;
   const cells = (row) => COLUMNS.map(([field]) => field in row ? figure(row[field]) : "failed");
   const mixed = options.mixed
@@ -43,6 +50,7 @@ export function markdown({ command, machine, options, rows }) {
     line(["--:", "---", ...COLUMNS.map(() => "--:")]),
     ...rows.map((row) => line([row.services.toLocaleString("en-US"), row.proxy, ...cells(row)])),
     "",
+    ...verdict ? [describeVerdict(verdict), ""] : [],
     `\`${command}\` on ${machine}.`,
     "",
     `- Each Service has ${options.endpoints} endpoints.${mixed} kube-proxy has \`minSyncPeriod: 1ms\`.`,

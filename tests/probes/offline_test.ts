@@ -24,6 +24,11 @@ Deno.test("offline, a dead pod gets no traffic unless it is the last or never an
   await lab.agent.start({ flags: ["--offline-probes"] });
   await until(() => lab.sh("b1", "nft list table ip seen"), /packets [1-9]/);
 
+  const fullCommits = () =>
+    lab.agent.metric('kubeproxy_sync_full_proxy_rules_duration_seconds_count{ip_family="IPv4"}');
+  const atFirst = await fullCommits();
+  assert.ok(atFirst > 0);
+
   await api.stop();
   await ignoreNode("b1");
   await withdrawn(1);
@@ -31,6 +36,7 @@ Deno.test("offline, a dead pod gets no traffic unless it is the last or never an
     await until(() => lab.reached("a3", "web", { protocol }), ["a1", "b2"]);
   }
   assert.equal(await lab.connect("a3", "lonely"), "b1");
+  assert.equal(await fullCommits(), atFirst, "a verdict is committed as a difference");
 
   await api.start();
   await withdrawn(0);

@@ -1,7 +1,6 @@
 import { counted } from "../../../rules/inspect/mod.ts";
 import { FAMILIES } from "../../../rules/model/mod.ts";
 import { CLUSTER_IPS } from "../../../rules/nft/mod.ts";
-import type { LoadedSettings } from "../../config/load.ts";
 import type { Settings } from "../../config/settings.ts";
 import { LinuxDataplane } from "../../dataplane/linux.ts";
 import { hasCapability } from "../../kernel/capabilities.ts";
@@ -19,15 +18,12 @@ interface SourceReport {
   readonly clusterIps: readonly string[];
 }
 
-export async function doctor(
-  { settings }: LoadedSettings,
-  options: { readonly output: "text" | "json" },
-): Promise<number> {
+export async function doctor(settings: Settings, output: "text" | "json"): Promise<number> {
   const source = await examineSource(settings);
   const node = await examineNode(settings, source.clusterIps);
   const findings = [describeSettings(settings), ...node, ...source.findings];
   const troubles = findings.filter(isTrouble);
-  if (options.output === "json") printJson({ healthy: !troubles.length, findings });
+  if (output === "json") printJson({ healthy: !troubles.length, findings });
   else {
     // What needs mending goes last, where it stays on the screen.
     printFindings([...findings.filter((each) => !isTrouble(each)), ...troubles]);

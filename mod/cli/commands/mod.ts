@@ -131,7 +131,7 @@ const DOCTOR: Command = {
   examples: ["edgeproxy doctor --config /etc/edgeproxy/config.yaml"],
   needsLinux: true,
   start: async ({ loaded, option }) =>
-    (await import("./doctor.ts")).doctor(loaded, { output: option(OUTPUT) }),
+    (await import("./doctor.ts")).doctor(loaded.settings, option(OUTPUT)),
 };
 
 const CLEANUP: Command = {

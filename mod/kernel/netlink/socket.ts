@@ -65,10 +65,8 @@ export class NetlinkSocket implements Disposable {
 
   /** A copy of each answer. Throws a SystemError if the kernel refuses. */
   request(type: number, ...parts: Uint8Array[]): Message[] {
-    return Array.from(
-      this.#exchange(type, Flag.ACK, parts),
-      (m) => ({ ...m, body: m.body.slice() }),
-    );
+    const answers = this.#exchange(type, Flag.ACK, parts);
+    return Array.from(answers, (each) => ({ ...each, body: each.body.slice() }));
   }
 
   /** Past the system's limit where NET_ADMIN allows. It costs memory only while it is filled. */

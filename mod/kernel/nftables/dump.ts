@@ -47,25 +47,17 @@ export function listChainNames(family: number, table: string): string[] {
 
 /** The tables, anyone's, with a set that libnftables 1.1.2 or later made in its own new way. */
 export function listTablesWithNewerSets(): string[] {
-  const tables = dumpAll(
-    Get.SET,
-    0,
-    [],
-    (set) => hasPlainTypeof(set[SET_USERDATA]) ? text(set[TABLE_NAME]) : undefined,
-  );
-  return [...new Set(tables)];
+  const tableOf = (set: Attributes): string | undefined =>
+    hasPlainTypeof(set[SET_USERDATA]) ? text(set[TABLE_NAME]) : undefined;
+  return [...new Set(dumpAll(Get.SET, 0, [], tableOf))];
 }
 
 /** Undefined where edgeproxy has no table of this family. */
 export function readTable(family: Family, withElements = true): HeldTable | undefined {
   const number = FAMILY_NUMBERS[family];
-  const [flags] = dumpAll(
-    Get.TABLE,
-    number,
-    [],
-    (table) =>
-      text(table[TABLE_NAME]) === TABLE ? networkNumber(table[TableAttr.FLAGS]) : undefined,
-  );
+  const flagsOf = (table: Attributes): number | undefined =>
+    text(table[TABLE_NAME]) === TABLE ? networkNumber(table[TableAttr.FLAGS]) : undefined;
+  const [flags] = dumpAll(Get.TABLE, number, [], flagsOf);
   if (flags === undefined) return undefined;
 
   const rules = Map.groupBy(
@@ -168,12 +160,8 @@ function dumpSets(family: Family): SetLayout[] {
 
 function dumpElements(family: Family, set: SetLayout): HeldSet["elements"] {
   for (let attempt = 1;; attempt++) {
-    const read = dumpAll(
-      Get.ELEMENTS,
-      FAMILY_NUMBERS[family],
-      naming(set),
-      (m) => elementsIn(m, set),
-    ).flat();
+    const decode = (message: Attributes): HeldElement[] => elementsIn(message, set);
+    const read = dumpAll(Get.ELEMENTS, FAMILY_NUMBERS[family], naming(set), decode).flat();
     const elements = new Map(read.map(({ key, value }) => [key, value]));
     // Repeats mean that the set was resized meanwhile, and then others were skipped.
     if (elements.size === read.length || attempt === ATTEMPTS) return elements;

@@ -24,10 +24,8 @@ export async function proveFeatures(
   const allWork = await refusal(nft, families.flatMap(features)) === undefined;
   const results: { family: Family; faults: Finding[] }[] = [];
   for (const family of families) {
-    results.push({
-      family,
-      faults: allWork ? [] : await findFaults(nft, family, features(family)),
-    });
+    const faults = allWork ? [] : await findFaults(nft, family, features(family));
+    results.push({ family, faults });
   }
   const usable = results.filter(({ faults }) => !faults.some(isError)).map(({ family }) => family);
   const findings = results.flatMap(({ family, faults }): Finding[] => {

@@ -104,9 +104,7 @@ function selectionFor(
   client: Client,
 ): [Selection, why: string] {
   const binding = outsiderSelection ?? selection;
-  const setting = `${
-    type === "clusterIP" ? "internal" : "external"
-  }TrafficPolicy is ${binding.policy}`;
+  const setting = `${policyField(type)} is ${binding.policy}`;
   if (binding.policy === "Cluster") return [binding, `${setting}: endpoints on any node.`];
   return outsiderSelection && (client.isNode || client.passesForPod)
     ? [selection, `${setting}, but that binds only outside clients: endpoints on any node.`]
@@ -124,6 +122,7 @@ function withNoEndpoint(
     "This node's pods are held back since its reboot, as their addresses may have changed. Restore the " +
       "connection to the cluster, or set --trust-saved-pod-addresses if pods keep theirs.";
   if (serving.length) {
+    const field = policyField(type);
     const name = context.nodeExists
       ? ""
       : ` No Node is called ${nodeName}: check --hostname-override too.`;
@@ -132,9 +131,7 @@ function withNoEndpoint(
       outcome: "dropped",
       summary: `No endpoint on ${nodeName} can serve. ${TIMES_OUT}`,
       mend: heldBack ||
-        `Run a ready pod of ${service.key} on this node, or set ${
-          policyField(type)
-        } to Cluster.${name}`,
+        `Run a ready pod of ${service.key} on this node, or set ${field} to Cluster.${name}`,
     };
   }
   const named = servicePort.name ? `named ${servicePort.name}` : "with no name";
