@@ -6,11 +6,7 @@ import {
   networkNumber,
   text,
 } from "../../mod/kernel/netlink/message.ts";
-import {
-  netfilterHeader,
-  NETLINK_NETFILTER,
-  NetlinkSocket,
-} from "../../mod/kernel/netlink/socket.ts";
+import { netfilterHeader, NetlinkSocket } from "../../mod/kernel/netlink/socket.ts";
 import { must } from "./shell.ts";
 import { inHost } from "./socket.ts";
 import { enter } from "./topology.ts";
@@ -64,7 +60,7 @@ function stepsOf(listener, sourcePort) {
 /** A rejection is traced as a drop, so the rule itself must tell them apart. */
 function rejects(node, { family, table, chain, rule }) {
   if (!rule) return false;
-  using socket = inHost(node, () => new NetlinkSocket(NETLINK_NETFILTER));
+  using socket = inHost(node, () => new NetlinkSocket("netfilter"));
   const [{ body }] = socket.request(
     GET_RULE,
     netfilterHeader(family),
@@ -88,7 +84,7 @@ function stoppedBy(node, step) {
 export async function traceFate(node, flow, send, withinMs) {
   const table = `trace-${flow.sourcePort}`;
   const nft = (stdin) => must([...enter(node), "nft", "-f", "-"], { stdin });
-  using listener = inHost(node, () => new NetlinkSocket(NETLINK_NETFILTER, TRACE_GROUP));
+  using listener = inHost(node, () => new NetlinkSocket("netfilter", TRACE_GROUP));
   listener.growQueue(QUEUE_BYTES);
   const newSteps = stepsOf(listener, flow.sourcePort);
   await nft(tracingTable(table, flow));
