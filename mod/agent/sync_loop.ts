@@ -3,7 +3,7 @@ import { changedAddresses, mergeOverrides } from "../../rules/select/mod.ts";
 import type { Inputs } from "../dataplane/desired.ts";
 import type { Commit, Reconciler } from "../dataplane/reconciler.ts";
 import type { CommitRecord } from "../inspect/view.ts";
-import type { ForeignChange } from "../kernel/nftables/monitor.ts";
+import type { ForeignChange } from "../dataplane/dataplane.ts";
 import { describeError, log } from "../log/mod.ts";
 import type { Committed } from "../observers/observer.ts";
 import type { Overrider } from "../overrides/overrider.ts";

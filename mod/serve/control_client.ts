@@ -1,6 +1,11 @@
 /** The commands' end of the agent's socket. */
+import { once } from "node:events";
+import http from "node:http";
+import { json } from "node:stream/consumers";
 import { describeError, OperatorError } from "../log/mod.ts";
 import { controlSocketPath } from "./control_socket.ts";
+
+const OUT_OF_REACH = ["ECONNREFUSED", "ENOTDIR", "ENOENT", "EACCES", "EPERM"];
 
 /** Nothing was asked, so the caller may look elsewhere. */
 export class AgentOutOfReach extends OperatorError {
@@ -20,41 +25,34 @@ export class AgentOutOfReach extends OperatorError {
   }
 }
 
+/** Not by `fetch`, which leaves the socket for the network wherever NO_PROXY matches. */
 export async function askAgent(
   runtimeDirectory: string,
   request: unknown,
   timeoutMs = 60_000,
 ): Promise<unknown> {
   const path = controlSocketPath(runtimeDirectory);
-  // fetch would not say why it cannot connect.
-  (await connect(path)).close();
-  using client = Deno.createHttpClient({ proxy: { transport: "unix", path } });
   const signal = AbortSignal.timeout(timeoutMs);
   try {
-    const body = JSON.stringify(request);
-    return await (await fetch("http://agent/", { method: "POST", body, client, signal })).json();
+    const call = http.request({ socketPath: path, method: "POST", agent: false, signal });
+    const [reply] = await once(call.on("error", () => {}).end(JSON.stringify(request)), "response");
+    return await json(reply);
   } catch (cause) {
+    const { code = "", syscall } = cause as { code?: string; syscall?: string };
+    if (OUT_OF_REACH.includes(code)) {
+      throw new AgentOutOfReach(path, code === "EACCES" || code === "EPERM", cause);
+    }
+    if (syscall === "connect") {
+      throw new OperatorError(`Cannot open ${path}: ${describeError(cause)}`, {
+        mend: "Set RUNTIME_DIRECTORY to the agent's runtime directory",
+      });
+    }
     const what = signal.aborted
       ? `gave no answer in ${timeoutMs / 1000}s`
       : "hung up without an answer";
     throw new OperatorError(`The agent on ${path} ${what}`, {
       mend: "After an upgrade, restart the agent. Otherwise try again, and read its log",
       cause,
-    });
-  }
-}
-
-async function connect(path: string): Promise<Deno.Conn> {
-  try {
-    return await Deno.connect({ transport: "unix", path });
-  } catch (error) {
-    const { ConnectionRefused, NotADirectory, NotFound, PermissionDenied } = Deno.errors;
-    const kinds = [ConnectionRefused, NotADirectory, NotFound, PermissionDenied];
-    if (kinds.some((kind) => error instanceof kind)) {
-      throw new AgentOutOfReach(path, error instanceof PermissionDenied, error);
-    }
-    throw new OperatorError(`Cannot open ${path}: ${describeError(error)}`, {
-      mend: "Set RUNTIME_DIRECTORY to the agent's runtime directory",
     });
   }
 }

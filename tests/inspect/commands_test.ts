@@ -110,6 +110,14 @@ Deno.test("status, services, explain and diff answer from the running agent", as
     }
   });
 
+  await t.step("the socket is used whatever the proxy variables say", async () => {
+    for (const NO_PROXY of ["", "*", "127.0.0.1"]) {
+      const env = { NO_PROXY, HTTP_PROXY: "http://127.0.0.1:9", ALL_PROXY: "http://127.0.0.1:9" };
+      const { text } = await command(lab, ["services", "--source=agent"], 0, { env });
+      assert.match(text, /^From the running agent/);
+    }
+  });
+
   await t.step("colour is for a terminal, which script(1) provides", async () => {
     const line = [...edgeproxyCommand(), "services", "web"].map((word) => `'${word}'`).join(" ");
     const env = { RUNTIME_DIRECTORY: lab.agent.runtimeDirectory, TERM: "xterm", NO_COLOR: "" };

@@ -1,6 +1,5 @@
 /** Run as a program: adds set `s` to table `ip other`, byte for byte as libnftables 1.1.3 does. */
 import { libc } from "../../mod/kernel/libc.ts";
-import { NETLINK_NETFILTER } from "../../mod/kernel/netlink/socket.ts";
 import { attribute, encodeMessage } from "../../mod/kernel/netlink/message.ts";
 
 const [BATCH_BEGIN, BATCH_END, NEW_SET] = [0x10, 0x11, 0xa09];
@@ -22,4 +21,5 @@ const batch = Uint8Array.of(
   ]),
   ...edge(BATCH_END),
 );
-libc().send(libc().socket(AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER), batch, BigInt(batch.length), 0);
+const NETFILTER = 12;
+libc().send(libc().socket(AF_NETLINK, SOCK_RAW, NETFILTER), batch, BigInt(batch.length), 0);
