@@ -22,7 +22,7 @@ export async function measureVerdict(options) {
   const state = new ClusterState([NODE]);
   const put = (object) => state.apply({ kind: object.kind, key: object.key, object });
   for (let n = 0; n < services; n++) {
-    put(serviceFromApi(fillerService(n, options)));
+    put(serviceFromApi(...fillerService(n, options)));
     put(sliceFromApi(fillerSlice(n, options)));
   }
   state.indexAddresses();
