@@ -1,5 +1,6 @@
 /** Text files as people save them: with or without a BOM, in UTF-8 or UTF-16, with any line ends. */
-import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
+// Its other entries touch `Buffer`, which makes Deno load 7 MB of Node.
+import { legacyHookDecode } from "@exodus/bytes/encoding-browser.js";
 import { configError } from "../log/mod.ts";
 
 const DEFAULT_MAX_BYTES = 16 * 1024 * 1024;
