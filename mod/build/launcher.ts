@@ -1,5 +1,8 @@
 import { LAUNCHER_ENVIRONMENT, LAUNCHER_FLAGS, RUNTIME_FLAGS } from "./runtime_flags.ts";
 
+/** Deno would parse a module for its imports before V8 does, at a cost in time and memory. */
+const LOADER = 'data:text/javascript,(0,eval)(Deno.readTextFileSync(Deno.env.get("EDGEPROXY_JS")))';
+
 function quoted(word: string): string {
   return /^[\w=,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
@@ -20,7 +23,7 @@ case $self in
   */*) here=./\${self%/*} ;;
   *) here=. ;;
 esac
-export ${environment.join(" ")}
-exec "$here/deno" run ${flags.join(" ")} "$here/edgeproxy.js" "$@"
+export ${environment.join(" ")} EDGEPROXY_JS="$here/edgeproxy.js"
+exec "$here/deno" run ${flags.join(" ")} ${quoted(LOADER)} "$@"
 `;
 }

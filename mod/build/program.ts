@@ -40,20 +40,16 @@ async function commit(): Promise<string> {
   return git.success ? git.stdout.trim() : "unknown";
 }
 
-/**
- * CommonJS, since an ES bundle hoists every node:* import of the lazy parts to the start. And in a
- * string, since with no cache Deno parses a module once for its imports before V8 does: for this
- * one that took longer than all the rest of a start, and 20 MB.
- */
+/** CommonJS, since an ES bundle hoists every node:* import of the lazy parts to the start. */
 async function writeBundle(path: string): Promise<void> {
   await run(Deno.execPath(), ["bundle", ...BUNDLE_FLAGS, "--output", path, "main.ts"]);
   const code = (await Deno.readTextFile(path)).replace(/^#!.*\n/, "");
-  const script = `((require) => {"use strict";${code}})\n//# sourceURL=edgeproxy.js`;
   const build = JSON.stringify({ version: VERSION, commit: await commit() });
   await Deno.writeTextFile(
     path,
     `globalThis.EDGEPROXY_BUILD = ${build};\n` +
-      `(0, eval)(${JSON.stringify(script)})((name) => process.getBuiltinModule(name));\n`,
+      `((require) => {"use strict";${code}})((name) => process.getBuiltinModule(name));\n` +
+      "//# sourceURL=edgeproxy.js\n",
   );
 }
 
