@@ -20,8 +20,10 @@ export class Upkeep implements Observer {
       this.#retirement ??= setTimeout(() => this.#deleteRetired(), RETIREMENT_MS + 10);
     }
     if (!desired.hasRefusals) this.#retrials = 0;
-    else {this.#retrial ??= setTimeout(() =>
-        this.#retry(), Math.min(LAST_RETRIAL_MS, FIRST_RETRIAL_MS * 2 ** this.#retrials++));}
+    else if (!this.#retrial) {
+      const delay = Math.min(LAST_RETRIAL_MS, FIRST_RETRIAL_MS * 2 ** this.#retrials++);
+      this.#retrial = setTimeout(() => this.#retry(), delay);
+    }
   }
 
   close(): void {
