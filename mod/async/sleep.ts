@@ -6,6 +6,11 @@ export function restAfter(start: number): Promise<void> {
   return sleep(Math.min((performance.now() - start) * REST_FACTOR, LONGEST_REST_MS));
 }
 
+/** `firstMs` before any retry has been made, and twice as long after each, up to a cap. */
+export function retryDelayMs(retries: number, firstMs: number, longestMs: number): number {
+  return Math.min(longestMs, firstMs * 2 ** retries);
+}
+
 /** Ends early, without an error, when `signal` aborts. */
 export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
   if (signal?.aborted) return Promise.resolve();

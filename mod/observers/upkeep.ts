@@ -1,3 +1,4 @@
+import { retryDelayMs } from "../async/mod.ts";
 import { RETIREMENT_MS } from "../dataplane/applied.ts";
 import { describeError, log } from "../log/mod.ts";
 import type { Observed, Observer } from "./observer.ts";
@@ -21,7 +22,7 @@ export class Upkeep implements Observer {
     }
     if (!desired.hasRefusals) this.#retrials = 0;
     else if (!this.#retrial) {
-      const delay = Math.min(LAST_RETRIAL_MS, FIRST_RETRIAL_MS * 2 ** this.#retrials++);
+      const delay = retryDelayMs(this.#retrials++, FIRST_RETRIAL_MS, LAST_RETRIAL_MS);
       this.#retrial = setTimeout(() => this.#retry(), delay);
     }
   }

@@ -1,5 +1,6 @@
 /** A listener that is wanted on an address, and opened as soon as the address can be had. */
 import { joinHostPort } from "../../rules/model/mod.ts";
+import { retryDelayMs } from "../async/mod.ts";
 import type { ListenAddress } from "../config/settings.ts";
 import { describeError, log } from "../log/mod.ts";
 
@@ -41,7 +42,7 @@ export class Binding {
       if (this.#failures > 1) log.info(`Now serving ${this.description}`);
     } catch (error) {
       this.failure = error;
-      const delay = Math.min(LAST_RETRY_MS, FIRST_RETRY_MS * 2 ** this.#failures);
+      const delay = retryDelayMs(this.#failures, FIRST_RETRY_MS, LAST_RETRY_MS);
       this.#timer = setTimeout(() => this.#try(), delay);
       // The first failure may be a listener of our own that is still closing.
       if (++this.#failures !== 2) return;

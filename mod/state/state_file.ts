@@ -1,6 +1,7 @@
 /** Keeps the state file just behind the kernel. No call waits for the disk, and none throws. */
 import type { ClusterObject, ObjectChange } from "../../rules/model/mod.ts";
 import { changeTo, sameJson } from "../../rules/model/mod.ts";
+import { retryDelayMs } from "../async/mod.ts";
 import type { SavedStateSettings } from "../config/settings.ts";
 import { describeError, log } from "../log/mod.ts";
 import { currentMoment, earlierBy } from "./clock.ts";
@@ -103,7 +104,7 @@ export class StateFile {
   #markDirty(): void {
     this.#isDirty = true;
     if (this.#isClosed) return;
-    const delay = Math.min(LAST_RETRY_MS, BATCH_MS * 2 ** this.#failuresInARow);
+    const delay = retryDelayMs(this.#failuresInARow, BATCH_MS, LAST_RETRY_MS);
     this.#timer ??= setTimeout(() => this.flush(), delay);
   }
 

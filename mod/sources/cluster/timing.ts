@@ -1,4 +1,5 @@
 /** Every wait and deadline on the way to the API server, in milliseconds. */
+import { retryDelayMs } from "../../async/mod.ts";
 
 export const TIMING = {
   /** For a new connection's first answer, before another attempt starts beside it. */
@@ -33,7 +34,7 @@ export type Timing = Readonly<typeof TIMING>;
 
 /** Doubles up to a cap. Half of each wait is random, so that a site's nodes do not call as one. */
 export function backoffMs(failures: number, firstMs: number, longestMs: number): number {
-  return Math.min(longestMs, firstMs * 2 ** (failures - 1)) * (1 + Math.random()) / 2;
+  return retryDelayMs(failures - 1, firstMs, longestMs) * (1 + Math.random()) / 2;
 }
 
 /** A timer this late shows that we were busy ourselves, and may have bytes yet to read. */
