@@ -9,7 +9,7 @@ import { configureLog, describeError, log } from "../log/mod.ts";
 import { readingsOf } from "../observers/metrics.ts";
 import { OBSERVERS } from "../observers/mod.ts";
 import type { Observed, Observer } from "../observers/observer.ts";
-import { OVERRIDERS } from "../overrides/mod.ts";
+import { OverrideStage } from "../overrides/mod.ts";
 import { serveControl } from "../serve/control_socket.ts";
 import { Health } from "../serve/health.ts";
 import { type Listeners, startListeners } from "../serve/listeners.ts";
@@ -36,6 +36,7 @@ export class Agent implements Observed {
   });
   readonly #store: Store;
   readonly #loop: SyncLoop;
+  readonly #overrides: OverrideStage;
   readonly #families: Families;
   readonly #started = Promise.withResolvers<void>();
   readonly #ended = Promise.withResolvers<void>();
@@ -50,11 +51,12 @@ export class Agent implements Observed {
     this.health = new Health(settings.syncPeriodMs);
     this.#store = new Store(settings, changed, (kind, count) => this.metrics.queued(kind, count));
     this.#families = new Families(this.#store, [this.health, this.metrics]);
+    this.#overrides = new OverrideStage(this, changed);
     this.#loop = new SyncLoop({
       store: this.#store,
       reconciler: this.reconciler,
       health: this.health,
-      overriders: OVERRIDERS.map((Each) => new Each(this, changed)),
+      overrides: this.#overrides,
       committed: (commit) => this.#observers.forEach((each) => each.committed(commit)),
       failed: async (error) => {
         if (!(error instanceof UnsuitableKernel) || this.#loop.commits.last) return;
@@ -98,6 +100,7 @@ export class Agent implements Observed {
       await Promise.all([
         ...this.#observers.map((each) => each.close?.()),
         this.#store.close(),
+        this.#overrides.close(),
         control,
       ]);
     }
@@ -146,6 +149,7 @@ export class Agent implements Observed {
       commits: this.#loop.commits,
       stateWriteFailures: file.writeFailures,
       stateWritesFailing: file.isFailing,
+      overrideConcerns: () => this.#overrides.concerns(),
     };
   }
 
@@ -165,7 +169,9 @@ export class Agent implements Observed {
     const { informer, settings } = this.#store;
     this.#store.loadSaved();
     // Manifests are read sooner than saved state could be programmed.
-    if (!settings.manifests) await this.#loop.startFromSaved();
+    const startsFromSaved = !settings.manifests && this.#store.saved;
+    await this.#overrides.prepare(settings, () => startsFromSaved ? this.#store.facts : undefined);
+    if (startsFromSaved) await this.#loop.startFromSaved();
     this.#started.resolve();
     await this.#follow(informer);
   }
@@ -187,7 +193,14 @@ export class Agent implements Observed {
 
   #listen(bindAddressHardFail: boolean): Listeners {
     const settings = { ...this.#store.settings, bindAddressHardFail };
-    return startListeners(settings, this.health, this.metrics, () => this.#store.settings.configz);
+    const configz = (): Settings["configz"] => this.#store.settings.configz;
+    return startListeners(
+      settings,
+      this.health,
+      this.metrics,
+      configz,
+      () => this.#overrides.answerPods,
+    );
   }
 
   /** A part that fails for good ends the agent, so that its supervisor starts a whole one. */

@@ -1,12 +1,13 @@
-import type { AppliedChange, ClusterState } from "../../rules/model/cluster_state.ts";
-import { KINDS } from "../../rules/model/mod.ts";
-import type { ClusterObject, Kind, ObjectChange } from "../../rules/model/objects.ts";
+import type { ClusterObject, ClusterState, Delivery, Kind } from "../../rules/model/mod.ts";
+import { KINDS, type ObjectChange, type Spares } from "../../rules/model/mod.ts";
 import type { Sink } from "../sources/source.ts";
 
-export type Arrived = (kind: Kind, count: number) => void;
+/** With no kind, what had arrived before may now be taken. */
+export type Arrived = (kind?: Kind, count?: number) => void;
 
 interface Waiting {
   list?: readonly ClusterObject[];
+  spares?: Spares;
   /** Only an object's latest version matters. */
   readonly changes: Map<string, ObjectChange>;
 }
@@ -16,20 +17,23 @@ export class Queue implements Sink {
   readonly #waiting = new Map<Kind, Waiting>();
   readonly #unlisted = new Set(KINDS);
   readonly #awaited = new Set(KINDS);
+  readonly #pauses = new Set<object>();
+  /** The first lists tell what happened before this source was followed. */
+  #wasMissed = true;
 
   constructor(private readonly arrived: Arrived) {}
 
   /** Until then, a Service might seem to have lost its endpoints. */
   get isComplete(): boolean {
-    return this.#awaited.size === 0;
+    return this.#awaited.size === 0 && this.#pauses.size === 0;
   }
 
   hasListed(kind: Kind): boolean {
     return !this.#unlisted.has(kind);
   }
 
-  replace(kind: Kind, list: readonly ClusterObject[]): void {
-    this.#waiting.set(kind, { list, changes: new Map() });
+  replace(kind: Kind, list: readonly ClusterObject[], spares?: Spares): void {
+    this.#waiting.set(kind, { list, spares, changes: new Map() });
     this.#unlisted.delete(kind);
     this.#awaited.delete(kind);
     this.arrived(kind, list.length);
@@ -46,13 +50,27 @@ export class Queue implements Sink {
     this.arrived(change.kind, 1);
   }
 
-  /** Call once complete. Returns the changes that made a difference. */
-  deliverTo(state: ClusterState): AppliedChange[] {
-    const applied = [...this.#waiting].flatMap(([kind, { list, changes }]) =>
-      (list ? state.replace(kind, list) : [])
+  pause(): () => void {
+    const resume = (): void => {
+      if (this.#pauses.delete(resume) && (this.#waiting.size || this.#wasMissed)) this.arrived();
+    };
+    this.#pauses.add(resume);
+    return resume;
+  }
+
+  missed(): void {
+    this.#wasMissed = true;
+  }
+
+  /** Call once complete. */
+  deliverTo(state: ClusterState): Delivery {
+    const changes = [...this.#waiting].flatMap(([kind, { list, spares, changes }]) =>
+      (list ? state.replace(kind, list, spares) : [])
         .concat([...changes.values()].flatMap((change) => state.apply(change) ?? []))
     );
+    const wasMissed = this.#wasMissed;
     this.#waiting.clear();
-    return applied;
+    this.#wasMissed = false;
+    return { changes, wasMissed };
   }
 }

@@ -1,5 +1,5 @@
-import type { AppliedChange, Host } from "../../rules/model/mod.ts";
-import { ClusterState, nodeContext, sameJson } from "../../rules/model/mod.ts";
+import type { AppliedChange, Delivery, Host } from "../../rules/model/mod.ts";
+import { ClusterState, NO_NEWS, nodeContext, sameJson } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { NodeFacts } from "../overrides/overrider.ts";
 import { Informer } from "./informer.ts";
@@ -57,7 +57,8 @@ export class Store {
     if (this.#facts) return this.#facts;
     const rules = { ...settings.rules, nodeName: own.settings.rules.nodeName };
     const context = nodeContext(rules, state, host, own.history(host, saved !== undefined));
-    return this.#facts = { settings, state, host, context, rebooted: saved?.rebooted ?? false };
+    const [isSaved, rebooted] = [saved !== undefined, saved?.rebooted ?? false];
+    return this.#facts = { settings, state, host, context, isSaved, rebooted };
   }
 
   newInformer(settings: Settings): Informer {
@@ -91,15 +92,16 @@ export class Store {
   }
 
   /** Brings the state up to date with what has arrived. */
-  catchUp(): void {
+  catchUp(): Delivery {
     const { queue, checkpoint, settings } = this.informer;
     checkpoint.identify();
-    if (!queue.isComplete) return;
+    if (!queue.isComplete) return NO_NEWS;
+    const former = this.state;
     if (this.own.settings !== settings) {
       [this.state, this.own, this.#facts] = [new ClusterState(), new OwnNode(settings), undefined];
       this.#uncommitted = [];
     }
-    const changes = queue.deliverTo(this.state);
+    const { changes, wasMissed } = queue.deliverTo(this.state);
     // A list that lacks the Node changes nothing, and is news even so.
     const isNews = this.saved || this.own.isListed !== queue.hasListed("Node") ||
       changes.some(({ kind }) => kind === "Node" || kind === "ServiceCIDR");
@@ -111,6 +113,13 @@ export class Store {
     this.#uncommitted = all.length === changes.length
       ? all
       : [...new Map(all.map((change) => [`${change.kind} ${change.key}`, change])).values()];
+    if (former === this.state) return { changes, wasMissed };
+    // An operator who mends the way to the cluster ends an outage too.
+    const sinceFormer = changes.map((each) => ({
+      ...each,
+      before: former.get(each.kind, each.key),
+    }));
+    return { changes: sinceFormer, wasMissed };
   }
 
   /** The kernel holds the state. Returns what is new to it, if the state is the informer's. */

@@ -1,12 +1,12 @@
-import { sameJson } from "../../rules/model/mod.ts";
-import { changedAddresses, mergeOverrides } from "../../rules/select/mod.ts";
+import { type Delivery, NO_NEWS, sameJson } from "../../rules/model/mod.ts";
+import { changedAddresses } from "../../rules/select/mod.ts";
 import type { Inputs } from "../dataplane/desired.ts";
-import type { Commit, Reconciler } from "../dataplane/reconciler.ts";
+import { type Commit, isEmpty, type Reconciler } from "../dataplane/reconciler.ts";
 import type { CommitRecord } from "../inspect/view.ts";
 import type { ForeignChange } from "../dataplane/dataplane.ts";
 import { describeError, log } from "../log/mod.ts";
 import type { Committed } from "../observers/observer.ts";
-import type { Overrider } from "../overrides/overrider.ts";
+import type { OverrideStage } from "../overrides/mod.ts";
 import type { Health } from "../serve/health.ts";
 import { Runner } from "./runner.ts";
 import type { Store } from "./store.ts";
@@ -15,7 +15,7 @@ export interface LoopParts {
   readonly store: Store;
   readonly reconciler: Reconciler;
   readonly health: Health;
-  readonly overriders: readonly Overrider[];
+  readonly overrides: OverrideStage;
   committed(commit: Committed): void;
   failed(error: unknown): Promise<void>;
 }
@@ -33,9 +33,14 @@ export class SyncLoop {
   async startFromSaved(): Promise<void> {
     const { store, reconciler: { desired, applied } } = this.parts;
     if (!store.saved) return;
-    desired.update(this.#inputs());
+    const inputs = this.#inputs(NO_NEWS);
+    desired.update(inputs);
     const isSameBoot = !store.saved.rebooted || store.informer.checkpoint.wasConfirmedInThisBoot;
-    store.phase = isSameBoot && applied.holds(desired.ruleset!) ? "adopted" : "restored";
+    // A pod may have restarted while no agent ran, and the kernel's rules would never hear of it.
+    const podsMoved = inputs.overrides.values()
+      .some(({ address, heldBack }) => address || heldBack && heldBack !== "reboot");
+    const stand = isSameBoot && !podsMoved && applied.holds(desired.ruleset!);
+    store.phase = stand ? "adopted" : "restored";
     if (store.phase === "restored") return await this.runner.runNow();
     log.info("The last run's rules stay as they are until the cluster answers");
     this.#upToDate();
@@ -54,19 +59,20 @@ export class SyncLoop {
     this.request("repair");
   }
 
-  #inputs(): Inputs {
+  #inputs(news: Delivery): Inputs {
     const { facts } = this.parts.store;
-    const overrides = mergeOverrides(this.parts.overriders.map((each) => each.overrides(facts)));
+    const overrides = this.parts.overrides.current(facts, news);
     return { state: facts.state, context: facts.context, overrides };
   }
 
   async #sync(): Promise<boolean> {
+    // The source may have paused since the request, and asks again when it goes on.
+    if (!this.parts.store.isReady) return true;
     const start = performance.now();
     const damaged = this.#damaged;
     this.#damaged = undefined;
     try {
-      this.parts.store.catchUp();
-      const inputs = this.#inputs();
+      const inputs = this.#inputs(this.parts.store.catchUp());
       if (damaged === "surely" || !this.#adoptedRulesStand(inputs, damaged !== undefined)) {
         const commit = await this.parts.reconciler.commit(inputs);
         this.#committed(commit, damaged !== undefined, (performance.now() - start) / 1000);
@@ -101,9 +107,12 @@ export class SyncLoop {
       const from = store.saved ? "the saved state" : store.informer.status?.location;
       log.info(`The rules are in place, from ${from}`, { services: ruleset.state.services.size });
     } else if (this.commits.error) log.info("Commits succeed again");
-    log.debug("Committed", { scope: commit.scope, ms: Math.round(seconds * 1e4) / 10 });
 
-    this.commits = { ...this.commits, last: { at: Date.now(), seconds }, error: undefined };
+    const last = isEmpty(commit) ? this.commits.last : { at: Date.now(), seconds };
+    if (!isEmpty(commit)) {
+      log.debug("Committed", { scope: commit.scope, ms: Math.round(seconds * 1e4) / 10 });
+    }
+    this.commits = { ...this.commits, last, error: undefined };
     const isRepair = wasDamaged && commit.scope === "full" && commit.changed;
     if (isRepair) {
       log.warn("Another program changed edgeproxy's rules, and they have been repaired");

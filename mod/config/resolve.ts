@@ -1,5 +1,5 @@
 /** From what was given to the Settings that the program runs on. */
-import { familyOf, type PodDetection } from "../../rules/model/mod.ts";
+import { familyOf, isLoopback, type PodDetection } from "../../rules/model/mod.ts";
 import { formatDuration } from "./duration.ts";
 import { isEnabled } from "./feature_gates.ts";
 import { writeFields } from "./fields.ts";
@@ -25,6 +25,15 @@ export function resolveSettings(given: Given, environment: Environment, notes: N
   const bindAddress = given.value(TABLE.bindAddress);
   const healthzAddress = listener(given, TABLE.healthzBindAddress, TABLE.healthzPort, "::");
   const metricsAddress = listener(given, TABLE.metricsBindAddress, TABLE.metricsPort, "::1");
+  const siteLabel = siteLabelOf(given);
+  const podAddresses = given.value(TABLE.podAddresses);
+  if (siteLabel && podAddresses && (!healthzAddress || isLoopback(healthzAddress.hostname))) {
+    notes.push({
+      level: "warn",
+      message: "The site's agents find each other's pods over the health port, which is closed " +
+        "to them here. Set healthzBindAddress to 0.0.0.0:10256",
+    });
+  }
   notes.push(
     { level: "info", message: `The node's name is ${node.name}, from ${node.origin}` },
     ...describeMode(given, nodePorts),
@@ -37,6 +46,8 @@ export function resolveSettings(given: Given, environment: Environment, notes: N
       master: given.value(TABLE.master) || undefined,
       apiServers: given.value(TABLE.apiServers),
       auditPeriodMs: given.value(TABLE.configSyncPeriod),
+      siteLabel,
+      serviceSelector: given.value(TABLE.serviceSelector) || undefined,
     },
     rules: {
       nodeName: node.name,
@@ -50,6 +61,8 @@ export function resolveSettings(given: Given, environment: Environment, notes: N
       ignoresExternalIps: !isEnabled(given, "AllowServiceExternalIPs"),
       ignoresNodeHints: !isEnabled(given, "PreferSameTrafficDistribution"),
       serviceCounters: given.value(TABLE.serviceCounters),
+      siteLabel,
+      staysOnSite: given.value(TABLE.stayOnSite),
     },
     clusterCidrs: given.value(TABLE.clusterCidr),
     ...syncPeriods(given),
@@ -65,6 +78,10 @@ export function resolveSettings(given: Given, environment: Environment, notes: N
     },
     runtimeDirectory,
     offlineProbes: given.value(TABLE.offlineProbes),
+    reconnectGraceMs: given.value(TABLE.reconnectGrace),
+    podAddresses: podAddresses
+      ? { directory: podAddresses, copy: given.value(TABLE.podAddressesCopy) || undefined }
+      : undefined,
     skipVersionCheck: given.value(TABLE.skipVersionCheck),
     log: { format: given.value(TABLE.loggingFormat), verbosity: given.value(TABLE.verbosity) },
     configz: {
@@ -74,6 +91,14 @@ export function resolveSettings(given: Given, environment: Environment, notes: N
       metricsBindAddress: TABLE.metricsBindAddress.type.format?.(metricsAddress ?? null),
     },
   };
+}
+
+/** Running on without one would send to other sites what was meant to stay. */
+function siteLabelOf(given: Given): string | undefined {
+  const label = given.value(TABLE.siteLabel);
+  if (label || !given.value(TABLE.stayOnSite)) return label || undefined;
+  const mend = "Name the site with edgeproxy.siteLabel or --site-label too";
+  throw badValue(given.place(TABLE.stayOnSite), "true", mend);
 }
 
 function listener(

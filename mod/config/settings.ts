@@ -15,6 +15,10 @@ export interface ClusterSettings {
   readonly apiServers: readonly string[];
   /** The least time between the lists that follow reconnections. */
   readonly auditPeriodMs?: number;
+  /** The Nodes that have this node's value of it are followed. */
+  readonly siteLabel?: string;
+  /** A label selector for Services and EndpointSlices. */
+  readonly serviceSelector?: string;
 }
 
 /** Zero, or false, leaves the kernel's value. */
@@ -34,6 +38,13 @@ export interface SavedStateSettings {
   readonly maxAgeMs: number;
   /** Serve this node's saved pod addresses after a reboot, before the cluster confirms them. */
   readonly trustPodAddresses: boolean;
+}
+
+export interface PodAddressSettings {
+  /** The container runtime's CNI result cache. */
+  readonly directory: string;
+  /** What `edgeproxy handover-pods` makes of it, for an agent that may not read it. */
+  readonly copy?: string;
 }
 
 /** Flags, environment, file and defaults, merged and checked. Plain JSON. */
@@ -57,6 +68,10 @@ export interface Settings {
   readonly savedState: SavedStateSettings;
   readonly runtimeDirectory: string;
   readonly offlineProbes: boolean;
+  /** Zero holds no endpoint. */
+  readonly reconnectGraceMs: number;
+  /** Absent while it is off. */
+  readonly podAddresses?: PodAddressSettings;
   /** Accept a kernel or libnftables whose version number is below the minimum. */
   readonly skipVersionCheck: boolean;
   readonly log: LogSettings;

@@ -29,7 +29,13 @@ export function settingsWithoutEffect(given: Given): Note[] {
       ...detection === "InterfaceNamePrefix" ? [] : [TABLE.interfaceNamePrefix],
     ]),
     ...given.value(TABLE.manifests)
-      ? note("info", "with manifests", [TABLE.kubeconfig, TABLE.master, TABLE.apiServers])
+      ? note("info", "with manifests", [
+        TABLE.kubeconfig,
+        TABLE.master,
+        TABLE.apiServers,
+        TABLE.serviceSelector,
+        TABLE.reconnectGrace,
+      ])
       : note("warn", "beside --api-servers", outranked),
   ];
 }

@@ -40,12 +40,13 @@ export class Applied {
     return tables.every((table) => isWhole(table, this.dataplane.read(table.family)));
   }
 
-  /** One transaction, which takes it that the kernel holds what it was last given. */
-  async apply(edits: readonly TableEdit[]): Promise<void> {
+  /** One transaction, which takes it that the kernel holds what it was last given; or none. */
+  async apply(edits: readonly TableEdit[]): Promise<boolean> {
     const commands = edits.flatMap(commandsOf);
-    if (!commands.length) return;
+    if (!commands.length) return false;
     await this.#run(commands);
     for (const edit of edits) this.#noteRetired(edit);
+    return true;
   }
 
   /** From whatever the kernel holds. All that packets can see changes in one transaction. */

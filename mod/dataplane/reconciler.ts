@@ -14,10 +14,19 @@ const SHORTAGES_BEFORE_SEARCH = 4;
 export type Commit =
   & { readonly changes: readonly FrontendChange[] }
   & (
-    | { readonly scope: "partial"; readonly affected: ReadonlySet<string> }
+    | {
+      readonly scope: "partial";
+      readonly affected: ReadonlySet<string>;
+      readonly changed: boolean;
+    }
     /** It may have done more than its `changes` say. */
     | { readonly scope: "full" } & Reconciled
   );
+
+/** Nothing in what changed concerns this node's packets, so the kernel was not called. */
+export function isEmpty({ scope, changed }: Commit): boolean {
+  return scope === "partial" && !changed;
+}
 
 /** The kernel refuses edgeproxy's rules even with no Service in them. */
 export class UnsuitableKernel extends Error {}
@@ -39,8 +48,11 @@ export class Reconciler {
   async commit(inputs: Inputs): Promise<Commit> {
     const { changed, update } = this.desired.update(inputs);
     if (update && this.applied.isKnown) {
-      const refusal = await this.#attempt(() => this.applied.apply(update.edits));
-      if (!refusal) return { scope: "partial", changes: update.changes, affected: update.affected };
+      const { edits, changes, affected } = update;
+      const outcome = await this.#attempt(() => this.applied.apply(edits));
+      if (!(outcome instanceof Refusal)) {
+        return { scope: "partial", changes, affected, changed: outcome };
+      }
     }
     return { scope: "full", changes: update?.changes ?? [], ...await this.#commitInFull(changed) };
   }

@@ -1,15 +1,17 @@
 /** A ruleset to answer from where no agent does: manifests, saved state or the cluster. */
-import type { ClusterObject, Host } from "../../rules/model/mod.ts";
+import type { ClusterObject, Host, NodeContext } from "../../rules/model/mod.ts";
 import { ClusterState, FAMILIES, nodeContext } from "../../rules/model/mod.ts";
 import { Ruleset } from "../../rules/nft/mod.ts";
-import { holdLocalPods } from "../../rules/select/mod.ts";
+import { HoldList, holdLocalPods, mergeOverrides, type Overrides } from "../../rules/select/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { readHost } from "../kernel/host_addresses.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
 import { OperatorError } from "../log/mod.ts";
 import { hostFamilies } from "../setup/families.ts";
 import { openSource } from "../sources/open.ts";
+import { bootId } from "../state/clock.ts";
 import { STATE_FILE } from "../state/files.ts";
+import { HoldsFile } from "../state/holds_file.ts";
 import { loadState, type SavedState, whyUnusable } from "../state/read_state.ts";
 import { SightingsFile } from "../state/sightings_file.ts";
 import type { Subject } from "./answers.ts";
@@ -29,10 +31,10 @@ export function subjectFromSavedState(settings: Settings, forKernel: boolean): S
   const location = `${settings.savedState.directory}/${STATE_FILE}`;
   const saved = readSaved(settings, location);
   if (!saved) return undefined;
-  const holdsLocalPods = saved.rebooted && !settings.savedState.trustPodAddresses;
-  const ruleset = rulesetOf(saved.objects, settings, holdsLocalPods);
+  const ruleset = rulesetOf(saved.objects, settings, saved);
   const age = `It was last known to be current at ${new Date(saved.savedAt).toISOString()}.`;
-  const caveats = [age, ...settingsCaveats(settings)];
+  const pods = settings.podAddresses ? ["Only the agent knows where restarted pods are."] : [];
+  const caveats = [age, ...pods, ...settingsCaveats(settings)];
   return subjectOf(ruleset, { type: "saved", location, caveats }, settings, forKernel);
 }
 
@@ -89,7 +91,7 @@ function subjectOf(
 export function rulesetOf(
   objects: Iterable<ClusterObject>,
   settings: Settings,
-  holdsLocalPods = false,
+  saved?: SavedState,
 ): Ruleset {
   const state = new ClusterState(objects);
   const host = Deno.build.os === "linux"
@@ -101,8 +103,26 @@ export function rulesetOf(
   return new Ruleset(
     state,
     context,
-    holdsLocalPods ? holdLocalPods(state, context, host) : undefined,
+    saved && savedOverrides(saved, settings, state, context, host),
   );
+}
+
+function savedOverrides(
+  { rebooted }: SavedState,
+  { savedState: { directory, trustPodAddresses }, reconnectGraceMs }: Settings,
+  state: ClusterState,
+  context: NodeContext,
+  host: Host,
+): Overrides {
+  const holds = new HoldList(bootId());
+  for (const hold of new HoldsFile(directory).read() ?? []) {
+    if (hold.spentMs < reconnectGraceMs) holds.add(hold);
+  }
+  holds.review(holds.services(), state);
+  return mergeOverrides([
+    holds.overrides(state, context, host, trustPodAddresses),
+    ...rebooted && !trustPodAddresses ? [holdLocalPods(state, context, host)] : [],
+  ]);
 }
 
 /** Stands in for a node that this machine is not. */

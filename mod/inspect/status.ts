@@ -1,6 +1,12 @@
 /** Whether all is well with the agent, and if not, what is not. */
-import { type Census, censusOf, counted } from "../../rules/inspect/mod.ts";
-import type { Family } from "../../rules/model/mod.ts";
+import {
+  type Census,
+  censusOf,
+  counted,
+  DOUBT_WORDS,
+  everyBackendOf,
+} from "../../rules/inspect/mod.ts";
+import { distinct, type Family, siteOf } from "../../rules/model/mod.ts";
 import type { SourceStatus } from "../sources/source.ts";
 import type { AgentView } from "./view.ts";
 
@@ -10,6 +16,12 @@ export interface StatusReport extends Census {
   readonly concerns: readonly string[];
   readonly node: string;
   readonly families: readonly Family[];
+  /** Absent without `--site-label`; its `value` is absent where this node lacks the label. */
+  readonly site?: {
+    readonly label: string;
+    readonly value?: string;
+    readonly nodes: readonly string[];
+  };
   /** Less `lastContact`, which `stateAgeSeconds` gives. */
   readonly source?: SourceStatus;
   readonly basis: AgentView["basis"];
@@ -35,12 +47,18 @@ export function statusOf(view: AgentView, now: number): StatusReport {
     agoSeconds: ago(time),
   });
   const census = censusOf(ruleset);
-  const concerns = [...caveatsOf(view), ...concernsOf(view, census)];
+  const concerns = [...caveatsOf(view), ...concernsOf(view, census), ...siteConcerns(view, census)];
+  const site = ruleset && siteOf(ruleset.state, ruleset.context);
   return {
     healthy: !concerns.length,
     concerns,
     node: settings.rules.nodeName,
     families: ruleset?.context.families ?? [],
+    site: site && {
+      label: site.label,
+      value: site.value,
+      nodes: [settings.rules.nodeName, ...site.neighbours.map(({ key }) => key)].sort(),
+    },
     source: source && { ...source, lastContact: undefined },
     basis,
     stateAgeSeconds: currentAt === undefined ? undefined : ago(currentAt),
@@ -90,19 +108,29 @@ function concernsOf(
   }
   const troubled = new Set(census.problems.map(({ service }) => service)).size;
   if (troubled) concerns.push(`${counted(troubled, "Service")} cannot be served as written.`);
-  if (census.withdrawn.length) {
-    concerns.push(`Endpoints of ${counted(census.withdrawn.length, "Service")} fail their probes.`);
-  }
-  if (census.heldBack.length) {
-    concerns.push(
-      "This node's pods are held back until the cluster confirms their addresses. If they keep them over a reboot, set --trust-saved-pod-addresses.",
-    );
-  }
   if (stateWritesFailing) {
     const failed = `${counted(stateWriteFailures, "write")} of the state failed`;
     concerns.push(`${failed}. Free space in ${settings.savedState.directory}, or set --state-dir.`);
   }
   return concerns;
+}
+
+function siteConcerns({ ruleset, overrideConcerns }: AgentView, census: Census): string[] {
+  const concerns = [...overrideConcerns?.() ?? []];
+  if (!ruleset) return concerns;
+  const site = siteOf(ruleset.state, ruleset.context);
+  if (site && site.value === undefined) {
+    concerns.push(`This node has no label ${site.label}, so it is on no site. Label its Node.`);
+  }
+  const ofServices = ({ length }: readonly unknown[], what: string): void => {
+    if (length) concerns.push(`Endpoints of ${counted(length, "Service")} ${what}.`);
+  };
+  ofServices(census.withdrawn, "fail their probes");
+  ofServices(census.held, "are held: the cluster wrote them off while it could not hear the site");
+  ofServices(census.notListening, "have restarted, and do not listen yet");
+  const backends = census.heldBack.length ? [...ruleset.frontends()].flatMap(everyBackendOf) : [];
+  const doubts = distinct(backends.flatMap(({ doubt }) => doubt ?? []));
+  return concerns.concat(doubts.map((doubt) => DOUBT_WORDS[doubt]));
 }
 
 function sentence(text: string): string {

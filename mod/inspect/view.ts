@@ -29,6 +29,8 @@ export interface AgentView {
   readonly stateWriteFailures: number;
   /** Whether the latest write was one of them. */
   readonly stateWritesFailing: boolean;
+  /** What keeps the overrides from their work. */
+  readonly overrideConcerns?: () => readonly string[];
 }
 
 export interface Inspectable {

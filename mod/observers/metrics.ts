@@ -1,10 +1,25 @@
 /** Feeds the metrics: some at each commit, and the rest at a scrape. */
-import { KINDS } from "../../rules/model/mod.ts";
+import {
+  leavesSite,
+  overriddenIn,
+  OVERRIDE_KINDS,
+  type OverrideKind,
+} from "../../rules/inspect/overridden.ts";
+import { KINDS, siteOf } from "../../rules/model/mod.ts";
 import { COUNTER_SETS, type Ruleset, type Table } from "../../rules/nft/mod.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
+import { isEmpty } from "../dataplane/reconciler.ts";
 import type { AgentView } from "../inspect/view.ts";
 import type { Readings } from "../serve/metric_table.ts";
 import type { Committed, Observed, Observer } from "./observer.ts";
+
+const REASON_LABELS: Readonly<Record<OverrideKind, string>> = {
+  withdrawn: "probe_failed",
+  heldBack: "held_back",
+  held: "held",
+  moved: "moved",
+  notListening: "not_listening",
+};
 
 export class CommitMetrics implements Observer {
   constructor(private readonly agent: Observed) {}
@@ -13,7 +28,7 @@ export class CommitMetrics implements Observer {
     if (commit.scope === "adopted") return;
     const { metrics } = this.agent;
     if (commit.isRepair) metrics.table.repairs.add(1);
-    metrics.committed(commit.seconds, commit.scope);
+    metrics.committed(commit.seconds, isEmpty(commit) ? undefined : commit.scope);
     for (const { object, before } of commit.confirmed ?? []) {
       if (object?.kind !== "EndpointSlice" || !object.triggered) continue;
       const isNew = before?.kind !== "EndpointSlice" || before.triggered !== object.triggered;
@@ -33,11 +48,30 @@ export async function readingsOf(view: AgentView, dataplane: Dataplane): Promise
     servicesLeftOut: ruleset?.leftOut.size ?? 0,
     endpointsWithdrawn:
       [...ruleset?.overrides.values() ?? []].flatMap((each) => each.deadPorts ?? []).length,
+    ...ruleset && siteReadings(ruleset),
     stateWriteFailures: view.stateWriteFailures,
     noLocalEndpoints: Object.fromEntries(
       ruleset?.tables.map((table) => [table.family, withoutLocalEndpoints(table)]) ?? [],
     ),
     serviceConnections: counting ? await connectionCounts(ruleset, dataplane) : undefined,
+  };
+}
+
+function siteReadings(ruleset: Ruleset): Partial<Readings> {
+  const { state, context, overrides } = ruleset;
+  const byService = overrides.size
+    ? [...Map.groupBy(ruleset.frontends(), ({ service }) => service).values()]
+    : [];
+  const count = (kind: OverrideKind): number =>
+    byService.reduce((sum, frontends) => sum + overriddenIn(frontends, kind).length, 0);
+  const offSite = ruleset.frontends().filter((each) => leavesSite(ruleset, each));
+  const site = siteOf(state, context);
+  return {
+    endpointsOverridden: Object.fromEntries(
+      OVERRIDE_KINDS.map((kind) => [REASON_LABELS[kind], count(kind)]),
+    ),
+    servicesOffSite: new Set(offSite.map(({ service }) => service)).size,
+    siteNodes: site && (site.value === undefined ? 0 : site.neighbours.length + 1),
   };
 }
 

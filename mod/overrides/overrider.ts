@@ -1,7 +1,9 @@
-import type { ClusterState, Host, NodeContext } from "../../rules/model/mod.ts";
+import type { ClusterState, Delivery, Host, NodeContext } from "../../rules/model/mod.ts";
 import type { Overrides } from "../../rules/select/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { Inspectable } from "../inspect/view.ts";
+import type { Handler } from "../serve/http.ts";
+import type { Metrics } from "../serve/metrics.ts";
 
 /** Replaced whenever anything in it changes, the state's Services and slices aside. */
 export interface NodeFacts {
@@ -9,15 +11,34 @@ export interface NodeFacts {
   readonly state: ClusterState;
   readonly context: NodeContext;
   readonly host: Host;
-  /** The state is from before a reboot, and the source has not confirmed it. */
+  /** The state is what the last run saved, and the source has not confirmed it. */
+  readonly isSaved: boolean;
+  /** And it is from before a reboot. */
   readonly rebooted: boolean;
 }
 
 /** One way in which the node may know better than the cluster. */
 export interface Overrider {
-  /** Asked before each commit. It returns the same map until it has news. */
-  overrides(facts: NodeFacts): Overrides;
+  /**
+   * Asked before each commit, with what the state has just taken in and what the overriders
+   * before it say. It returns the same map until it has news.
+   */
+  overrides(facts: NodeFacts, news: Delivery, earlier: Overrides): Overrides;
+  /** At the start: finds out what the first commit should not go without. */
+  prepare?(settings: Settings): Promise<void> | undefined;
+  /** After saved state has been put to `overrides`: resolves once the first answers are in. */
+  settle?(): Promise<void> | undefined;
+  /** What keeps it from its work, a sentence or two each. */
+  concerns?(): readonly string[];
+  /** Serves `/pods` on the health port, or is absent. */
+  readonly answerPods?: Handler;
+  close?(): void | Promise<void>;
+}
+
+/** What an overrider may use of the agent. */
+export interface Overridden extends Inspectable {
+  readonly metrics: Metrics;
 }
 
 /** `changed` asks for a commit, for news that the facts do not bring. */
-export type OverriderClass = new (agent: Inspectable, changed: () => void) => Overrider;
+export type OverriderClass = new (agent: Overridden, changed: () => void) => Overrider;

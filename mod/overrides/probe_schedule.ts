@@ -29,7 +29,14 @@ export const DEFAULT_PACE: Pace = {
   relistMs: 2000,
 };
 
-export interface Probed extends Destination {
+export interface ProbeTarget extends Destination {
+  /** It can be withdrawn although it has never answered. Read when it is first listed. */
+  mustAnswer?: boolean;
+  /** A refusal counts as an answer. */
+  readonly mayRefuse?: boolean;
+}
+
+export interface Probed extends ProbeTarget {
   hasAnswered: boolean;
   failures: number;
   finishedAt: number;
@@ -47,17 +54,30 @@ export class ProbeSchedule {
 
   constructor(private readonly pace: Pace) {}
 
+  get hasSuspects(): boolean {
+    return this.#suspect.size > 0;
+  }
+
   /** Returns whether any endpoint has gone. */
-  setEndpoints(endpoints: Iterable<Destination>): boolean {
+  setEndpoints(endpoints: Iterable<ProbeTarget>): boolean {
     const before = this.#byAddress;
     this.#byAddress = new Map();
     this.size = 0;
-    for (const { address, port } of endpoints) {
+    for (const { address, port, mustAnswer, mayRefuse } of endpoints) {
       const listed = this.#byAddress.get(address) ?? [];
       if (listed.some((each) => each.port === port)) continue;
       const known = before.get(address)?.find((each) => each.port === port);
       const probed = known ??
-        { address, port, hasAnswered: false, failures: 0, finishedAt: 0, isGone: false };
+        {
+          address,
+          port,
+          mustAnswer,
+          mayRefuse,
+          hasAnswered: false,
+          failures: 0,
+          finishedAt: 0,
+          isGone: false,
+        };
       if (!known) this.#unprobed.add(probed);
       this.#byAddress.set(address, listed.concat(probed));
       this.size++;
@@ -89,32 +109,42 @@ export class ProbeSchedule {
     probed.hasAnswered ||= answered === true;
     probed.finishedAt = performance.now();
     // Endpoints behind a network policy must not take the turns of those that matter.
-    const isSuspect = answered === false && probed.failures < FAILURES_TO_WITHDRAW && hadAnswered;
+    const isSuspect = answered === false && probed.failures < FAILURES_TO_WITHDRAW &&
+      counts(probed);
     (isSuspect ? this.#suspect : this.#resting).add(probed);
     if (isDead(probed)) this.#dead.add(probed);
     else this.#dead.delete(probed);
     return wasDead !== isDead(probed) || hadAnswered !== probed.hasAnswered;
   }
 
-  forgetFailures(): void {
-    for (const probed of [...this.#byAddress.values()].flat()) probed.failures = 0;
+  /** `isConfirmed` where the cluster is back, and vouches for the stand-ins. */
+  forgetFailures(isConfirmed: boolean): void {
+    for (const probed of [...this.#byAddress.values()].flat()) {
+      probed.failures = 0;
+      if (isConfirmed) probed.mustAnswer = false;
+    }
     this.#dead.clear();
   }
 
   verdicts(): Overrides {
     return new Map(
       this.#dead.values().map(({ address }) => {
-        const ports = this.#byAddress.get(address)!.filter(({ hasAnswered }) => hasAnswered);
+        const ports = this.#byAddress.get(address)!.filter(counts);
         const deadPorts = ports.filter(isDead).map(({ port }) => port);
-        return [address, { deadPorts, isDead: ports.every(isDead) }];
+        const neverAnswered = !ports.some(({ hasAnswered }) => hasAnswered);
+        return [address, { deadPorts, isDead: ports.every(isDead), neverAnswered }];
       }),
     );
   }
 }
 
 /** One that has never answered may only be behind a network policy. */
-function isDead({ hasAnswered, failures }: Probed): boolean {
-  return hasAnswered && failures >= FAILURES_TO_WITHDRAW;
+function counts({ hasAnswered, mustAnswer }: Probed): boolean {
+  return hasAnswered || mustAnswer === true;
+}
+
+function isDead(probed: Probed): boolean {
+  return counts(probed) && probed.failures >= FAILURES_TO_WITHDRAW;
 }
 
 function takeOlder(queue: Set<Probed>, ms: number): Probed | undefined {

@@ -1,12 +1,17 @@
 /** Finds dead endpoints with TCP connects, for the time when no cluster marks them unready. */
-import { joinHostPort } from "../../rules/model/mod.ts";
 import { changedAddresses, NO_OVERRIDES, type Overrides } from "../../rules/select/mod.ts";
 import { sleep } from "../async/mod.ts";
-import { log } from "../log/mod.ts";
-import { connect, type Destination } from "../serve/tcp.ts";
-import { DEFAULT_PACE, type Pace, type Probed, ProbeSchedule } from "./probe_schedule.ts";
+import { connect } from "../serve/tcp.ts";
+import {
+  DEFAULT_PACE,
+  type Pace,
+  type Probed,
+  ProbeSchedule,
+  type ProbeTarget,
+} from "./probe_schedule.ts";
 
 const BUSY_TICK_MS = 50;
+const OFFLINE_TICK_MS = 200;
 const IDLE_TICK_MS = 500;
 /** Listing the endpoints costs in proportion to their number, so a large site does it less often. */
 const RELIST_MS_PER_ENDPOINT = 0.2;
@@ -14,8 +19,9 @@ const RELIST_MS_PER_ENDPOINT = 0.2;
 const OUR_OWN_ERRORS = /os error (?:12|23|24|98|99|105)\)/;
 
 export interface ProbeOptions {
-  /** The TCP endpoints that the cluster calls usable, withdrawn ones included. */
-  readonly endpoints: () => Iterable<Destination>;
+  /** Withdrawn ones included. */
+  readonly endpoints: () => Iterable<ProbeTarget>;
+  /** Verdicts are given only then. */
   readonly isOffline: () => boolean;
   readonly onChange: (overrides: Overrides) => void;
   readonly pace?: Pace;
@@ -49,7 +55,8 @@ export class Prober {
       }
       const started = this.#startDue(signal);
       this.#publish();
-      await sleep(started || this.#isOffline ? BUSY_TICK_MS : IDLE_TICK_MS, signal);
+      const isBusy = started || this.#isOffline && this.#schedule.hasSuspects;
+      await sleep(isBusy ? BUSY_TICK_MS : this.#isOffline ? OFFLINE_TICK_MS : IDLE_TICK_MS, signal);
     }
     await Promise.all(this.#inFlight);
     this.#setOffline(false);
@@ -59,7 +66,7 @@ export class Prober {
   #setOffline(isOffline: boolean): void {
     if (isOffline === this.#isOffline) return;
     this.#isOffline = isOffline;
-    this.#schedule.forgetFailures();
+    this.#schedule.forgetFailures(!isOffline);
     this.#mayHaveChanged = true;
   }
 
@@ -83,7 +90,9 @@ export class Prober {
       (await connect(probed, this.#pace.timeoutMs, signal)).close();
       answered = true;
     } catch (error) {
-      if (!signal.aborted && !OUR_OWN_ERRORS.test(String(error))) answered = false;
+      if (!signal.aborted && !OUR_OWN_ERRORS.test(String(error))) {
+        answered = probed.mayRefuse === true && error instanceof Deno.errors.ConnectionRefused;
+      }
     }
     if (this.#schedule.finish(probed, answered)) this.#mayHaveChanged = true;
   }
@@ -95,22 +104,6 @@ export class Prober {
       this.#published,
       this.#isOffline ? this.#schedule.verdicts() : NO_OVERRIDES,
     ];
-    const changed = changedAddresses(before, after);
-    if (!changed.length) return;
-    this.options.onChange(this.#published = after);
-
-    const deadIn = (overrides: Overrides): Set<string> =>
-      new Set(
-        changed.flatMap((address) =>
-          overrides.get(address)?.deadPorts?.map((port) => joinHostPort(address, port)) ?? []
-        ),
-      );
-    const news = [...deadIn(after).difference(deadIn(before))];
-    const restored = deadIn(before).difference(deadIn(after)).size;
-    if (news.length) {
-      const fields = { count: news.length, endpoints: news.slice(0, 10) };
-      log.warn("Withdrawing endpoints that have stopped answering", fields);
-    }
-    if (restored) log.info("Withdrawn endpoints are restored", { count: restored });
+    if (changedAddresses(before, after).length) this.options.onChange(this.#published = after);
   }
 }

@@ -25,9 +25,11 @@ export function textResponse(text: string, status = 200, type = "text/plain"): R
 export function route(handlers: Record<string, Handler>): Handler {
   return (request) => {
     const handler = handlers[URL.parse(request.url)?.pathname ?? ""];
-    return handler ? handler(request) : textResponse("404 page not found\n", 404);
+    return (handler ?? notFound)(request);
   };
 }
+
+export const notFound: Handler = () => textResponse("404 page not found\n", 404);
 
 /** As in Go, either wildcard serves both families, or the only one that the host has. */
 export function serveHttp(address: ListenAddress, handler: Handler): Close {

@@ -3,7 +3,7 @@ import type { ListenAddress, Settings } from "../config/settings.ts";
 import { describeError, OperatorError } from "../log/mod.ts";
 import { Binding, mendFor } from "./binding.ts";
 import type { Health } from "./health.ts";
-import { type Handler, jsonResponse, route, serveHttp, textResponse } from "./http.ts";
+import { type Handler, jsonResponse, notFound, route, serveHttp, textResponse } from "./http.ts";
 import type { Metrics } from "./metrics.ts";
 
 export type ListenerSettings = Pick<
@@ -20,6 +20,7 @@ export function startListeners(
   health: Health,
   metrics: Metrics,
   configz: () => Settings["configz"] = () => settings.configz,
+  pods: () => Handler | undefined = () => undefined,
 ): Listeners {
   const check = (endpoint: "healthz" | "livez"): Response => {
     const { status, body } = health[endpoint]();
@@ -30,6 +31,7 @@ export function startListeners(
     ...bind("health checks", settings.healthzAddress, {
       "/healthz": () => check("healthz"),
       "/livez": () => check("livez"),
+      "/pods": (request) => (pods() ?? notFound)(request),
     }),
     ...bind("metrics", settings.metricsAddress, {
       "/metrics": async () =>

@@ -2,6 +2,7 @@
 
 import type { Family, Kind, Problem } from "../../rules/model/mod.ts";
 import { FAMILIES, FAMILY_NAMES, KINDS } from "../../rules/model/mod.ts";
+import { HOLD_ENDINGS } from "../../rules/select/mod.ts";
 import { Histogram, Reading, type Sample, Series } from "./instruments.ts";
 
 /** What is cheaper to look up at a scrape than to keep current. */
@@ -12,6 +13,11 @@ export interface Readings {
   readonly kindsBehind?: readonly Kind[];
   readonly servicesLeftOut: number;
   readonly endpointsWithdrawn: number;
+  /** By reason. An endpoint counts once for each Service. */
+  readonly endpointsOverridden?: Readonly<Record<string, number>>;
+  readonly servicesOffSite?: number;
+  /** Absent without a site label. */
+  readonly siteNodes?: number;
   readonly stateWriteFailures: number;
   /** For each family served: Service ports with that policy `Local`, and endpoints only elsewhere. */
   readonly noLocalEndpoints: Partial<Record<Family, { internal: number; external: number }>>;
@@ -92,6 +98,14 @@ export class MetricTable {
     "Services that are left out of the rules.", (now) => now.servicesLeftOut);
   withdrawn = new Looked("gauge", "edgeproxy_endpoints_withdrawn",
     "Endpoints withdrawn by offline probes.", (now) => now.endpointsWithdrawn);
+  overridden = new Looked("gauge", "edgeproxy_endpoints_overridden",
+    "Endpoints about which the node knows better than the cluster, by reason.", byReason);
+  holdsEnded = new Series("counter", "edgeproxy_holds_ended_total",
+    "Holds on written-off endpoints that have ended, by cause.", "cause", HOLD_ENDINGS);
+  offSite = new Looked("gauge", "edgeproxy_services_off_site",
+    "Services that prefer the site, and are sent to another.", (now) => now.servicesOffSite);
+  siteNodes = new Looked("gauge", "edgeproxy_site_nodes",
+    "Nodes of this site; 0 if this node lacks the site label.", (now) => now.siteNodes);
   writeFailures = new Looked("counter", "edgeproxy_saved_state_write_failures_total",
     "Failures to save the state.", (now) => now.stateWriteFailures);
   connections = new Looked("counter", "edgeproxy_service_connections_total",
@@ -127,6 +141,13 @@ function byFamilyAndPolicy({ noLocalEndpoints }: Readings): Sample[] {
 
 function byKind({ kindsBehind = [] }: Readings): Sample[] {
   return KINDS.map((kind) => ({ labels: { kind }, value: Number(kindsBehind.includes(kind)) }));
+}
+
+function byReason({ endpointsOverridden = {} }: Readings): Sample[] {
+  return Object.entries(endpointsOverridden).map(([reason, value]) => ({
+    labels: { reason },
+    value,
+  }));
 }
 
 function byService({ serviceConnections = [] }: Readings): Sample[] {

@@ -22,12 +22,14 @@ export class Metrics {
     }
   }
 
-  committed(seconds: number, scope: "full" | "partial"): void {
+  /** With no scope, there was nothing to tell the kernel. */
+  committed(seconds: number, scope?: "full" | "partial"): void {
     const { table } = this;
     for (const family of this.families) {
+      table.lastSynced.set(Date.now() / 1000, FAMILY_NAMES[family]);
+      if (!scope) continue;
       table.sync.observe(seconds, FAMILY_NAMES[family]);
       table[scope].observe(seconds, FAMILY_NAMES[family]);
-      table.lastSynced.set(Date.now() / 1000, FAMILY_NAMES[family]);
     }
     table.servicesPending.set(0);
     table.slicesPending.set(0);

@@ -1,12 +1,16 @@
-import type { ClusterObject, Kind, ObjectChange, Problem } from "../../rules/model/mod.ts";
+import type { ClusterObject, Kind, ObjectChange, Problem, Spares } from "../../rules/model/mod.ts";
 
-/** Where a source delivers. Both calls are synchronous, and cheap for what has not changed. */
+/** Where a source delivers. The calls are synchronous, and cheap for what has not changed. */
 export interface Sink {
   /** A full list: whatever else of this kind was known is gone. Each kind starts with one. */
-  replace(kind: Kind, objects: readonly ClusterObject[]): void;
+  replace(kind: Kind, objects: readonly ClusterObject[], spares?: Spares): void;
   change(change: ObjectChange): void;
   /** This kind's first list is not to be waited for: what is known of it stands until then. */
   goOnWithout?(kind: Kind): void;
+  /** What is delivered makes sense only with what is to come. Returns the call that ends this. */
+  pause?(): () => void;
+  /** What is about to be delivered happened while we were out of contact. */
+  missed?(): void;
 }
 
 export interface SourceStatus {

@@ -42,9 +42,12 @@ export class Checkpoint {
   }
 
   /** These came from the source, and are in the kernel. */
-  record(changes: readonly ObjectChange[]): void {
+  record(changes: readonly ObjectChange[], canWait = false): void {
     if (this.isConfirmed) {
-      return this.file.record(changes.map(({ kind, key, object }) => ({ kind, key, object })));
+      return this.file.record(
+        changes.map(({ kind, key, object }) => ({ kind, key, object })),
+        canWait,
+      );
     }
     this.isConfirmed = true;
     // The file compares the first full list with what it holds by itself.

@@ -5,7 +5,13 @@ export const NEXT_FILE = "state.next";
 export const SET_ASIDE_FILE = "state.set-aside";
 /** Which interface had each of the Node's addresses. */
 export const SIGHTINGS_FILE = "node-addresses";
-export const NEXT_SIGHTINGS_FILE = "node-addresses.next";
+/** The endpoints that are in use although the cluster has written them off. */
+export const HOLDS_FILE = "holds";
+
+/** Where a file's next content is written. */
+export function nextOf(name: string): string {
+  return `${name}.next`;
+}
 
 /**
  * In the runtime directory: the kernel's rules came from the cluster in this boot, and not from a
@@ -18,6 +24,5 @@ export const STATE_FILE_NAMES: readonly string[] = [
   STATE_FILE,
   NEXT_FILE,
   SET_ASIDE_FILE,
-  SIGHTINGS_FILE,
-  NEXT_SIGHTINGS_FILE,
+  ...[SIGHTINGS_FILE, HOLDS_FILE].flatMap((name) => [name, nextOf(name)]),
 ];

@@ -14,6 +14,7 @@ import { appendBatch, writeSnapshot } from "./write_state.ts";
 
 /** Half of the two seconds that the file may lag; the other half is the disk's. */
 const BATCH_MS = 1000;
+const PATIENT_BATCH_MS = 300_000;
 const LAST_RETRY_MS = 30_000;
 /** The journal may grow to this, or to the snapshot's size, before the two are rewritten as one. */
 const MIN_JOURNAL_BYTES = 256 * 1024;
@@ -33,6 +34,7 @@ export class StateFile {
   #isClosed = false;
   #failuresInARow = 0;
   #timer?: ReturnType<typeof setTimeout>;
+  #patientTimer?: ReturnType<typeof setTimeout>;
   #writing = Promise.resolve();
 
   /** `identity` is read at each write, so it may follow a rotation of the cluster's CA. */
@@ -70,10 +72,13 @@ export class StateFile {
     if (this.#currentAt === undefined) this.#touch(performance.now());
   }
 
-  record(changes: readonly ObjectChange[]): void {
+  /** Those that can wait go with the next write, or after some minutes. */
+  record(changes: readonly ObjectChange[], canWait = false): void {
     if (this.#currentAt === undefined || !changes.length) return;
     for (const change of changes) this.#pending.put(change);
-    this.#touch(performance.now());
+    if (!canWait || this.#isClosed) return this.#touch(performance.now());
+    [this.#currentAt, this.#isDirty] = [performance.now(), true];
+    this.#patientTimer ??= setTimeout(() => this.flush(), PATIENT_BATCH_MS);
   }
 
   /** The state was still current at `time`, in milliseconds since 1970. */
@@ -81,12 +86,14 @@ export class StateFile {
     const at = performance.now() - Math.max(0, Date.now() - time);
     // The two clocks round differently, and the same time twice is no news.
     if (this.#currentAt !== undefined && at > this.#currentAt + 5) this.#touch(at);
+    else if (this.#patientTimer !== undefined) this.#markDirty();
   }
 
   /** Resolves once all that was recorded is on the disk, or has failed to get there. */
   flush(): Promise<void> {
     clearTimeout(this.#timer);
-    this.#timer = undefined;
+    clearTimeout(this.#patientTimer);
+    this.#timer = this.#patientTimer = undefined;
     return this.#writing = this.#writing.then(() => this.#save());
   }
 

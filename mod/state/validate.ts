@@ -22,6 +22,7 @@ const isCidr: Check = (value) => isText(value) && parseCidr(value) === value;
 const isPortNumber: Check = (value) => isWithin(value, 65_535);
 const isAffinity: Check = (value) => isWithin(value, 86_400);
 const isTexts: Check = (value) => all(value, isText);
+const isLabels: Check = (value) => isFields(value) && isTexts(Object.values(value));
 const isCidrs: Check = (value) => all(value, isCidr);
 const isUnicasts: Check = (value) => all(value, (each) => isAddress(each) && isUnicast(each));
 
@@ -49,7 +50,8 @@ function isObject(value: unknown): boolean {
       return isSlice(value);
     case "Node":
       return all(value.addresses, isAddress) && isCidrs(value.podCIDRs) &&
-        maybe(value.zone, isText) && maybe(value.leaving, isTrue);
+        maybe(value.zone, isText) && maybe(value.leaving, isTrue) &&
+        maybe(value.labels, isLabels) && maybe(value.unheard, isTrue);
     case "ServiceCIDR":
       return isCidrs(value.cidrs);
     default:
@@ -63,7 +65,8 @@ function isService(service: Fields): boolean {
     maybe(service.externalIPs, isUnicasts) && maybe(service.loadBalancerIPs, isUnicasts) &&
     maybe(service.sourceRanges, isCidrs) && maybe(service.affinitySeconds, isAffinity) &&
     maybe(service.internalLocal, isTrue) && maybe(service.externalLocal, isTrue) &&
-    maybe(service.healthCheckNodePort, isPortNumber);
+    maybe(service.healthCheckNodePort, isPortNumber) &&
+    maybe(service.topologyKeys, isTexts) && maybe(service.prefersClose, isTrue);
 }
 
 function isSlice({ service, family, ports, endpoints, triggered }: Fields): boolean {
@@ -72,10 +75,12 @@ function isSlice({ service, family, ports, endpoints, triggered }: Fields): bool
     all(endpoints, (each) => isFields(each) && isEndpoint(each, family));
 }
 
-function isEndpoint({ address, state, node, forZones, forNodes }: Fields, family: string): boolean {
+function isEndpoint(endpoint: Fields, family: string): boolean {
+  const { address, state, node, uid, zone, forZones, forNodes } = endpoint;
   return isAddress(address) && familyOf(address) === family && isUnicast(address) &&
     (state === "ready" || state === "terminating" || state === "unready") &&
-    maybe(node, isText) && maybe(forZones, isTexts) && maybe(forNodes, isTexts);
+    maybe(node, isText) && maybe(uid, isText) && maybe(zone, isText) && maybe(forZones, isTexts) &&
+    maybe(forNodes, isTexts);
 }
 
 function isPort(port: unknown): boolean {

@@ -1,7 +1,8 @@
 /** A ruleset in numbers, and what in it needs a person's attention. */
-import { distinct, type Problem, sortedBy } from "../model/mod.ts";
+import { type Problem, sortedBy } from "../model/mod.ts";
 import type { Ruleset } from "../nft/mod.ts";
-import { type Backend, backendName, backendsInUse } from "../select/mod.ts";
+import { backendsInUse } from "../select/mod.ts";
+import { leavesSite, overriddenIn, OVERRIDE_KINDS, type OverrideKind } from "./overridden.ts";
 
 export interface ServiceEndpoints {
   readonly service: string;
@@ -21,8 +22,16 @@ export interface Census {
   readonly problems: readonly Problem[];
   /** Dead to probes. */
   readonly withdrawn: readonly ServiceEndpoints[];
-  /** This node's pods, unconfirmed since a reboot. */
+  /** Pods whose addresses may have become others'. */
   readonly heldBack: readonly ServiceEndpoints[];
+  /** In use, although the cluster has written them off. */
+  readonly held: readonly ServiceEndpoints[];
+  /** Each as `listed -> found`. */
+  readonly moved: readonly ServiceEndpoints[];
+  /** Restarted, and not yet answering. */
+  readonly notListening: readonly ServiceEndpoints[];
+  /** The Services that would keep to the site, and send to another. */
+  readonly offSite: readonly string[];
 }
 
 export function censusOf(ruleset: Ruleset | undefined): Census {
@@ -34,9 +43,15 @@ export function censusOf(ruleset: Ruleset | undefined): Census {
     servicesWithoutEndpoints: 0,
   };
   const problems: Problem[] = [];
-  const withdrawn: ServiceEndpoints[] = [];
-  const heldBack: ServiceEndpoints[] = [];
-  if (!ruleset) return { counts, problems, withdrawn, heldBack };
+  const offSite: string[] = [];
+  const lists: Record<OverrideKind, ServiceEndpoints[]> = {
+    withdrawn: [],
+    heldBack: [],
+    held: [],
+    moved: [],
+    notListening: [],
+  };
+  if (!ruleset) return { counts, problems, ...lists, offSite };
 
   const { state, tables } = ruleset;
   for (const service of sortedBy(state.services.keys(), (key) => key)) {
@@ -52,14 +67,11 @@ export function censusOf(ruleset: Ruleset | undefined): Census {
     if (!inUse.size) counts.servicesWithoutEndpoints++;
     problems.push(...ruleset.problemsOf(service));
 
-    const note = (list: ServiceEndpoints[], endpoints: string[]): void => {
-      if (endpoints.length) list.push({ service, endpoints: distinct(endpoints) });
-    };
-    const overridden = (override: Backend["override"]): Backend[] =>
-      frontends.flatMap(({ selection }) => [...selection.serving, ...selection.unused])
-        .filter((each) => each.override === override);
-    note(heldBack, overridden("held back").map(({ address }) => address));
-    note(withdrawn, overridden("probe failed").map(backendName));
+    if (frontends.some((each) => leavesSite(ruleset, each))) offSite.push(service);
+    for (const kind of ruleset.overrides.size ? OVERRIDE_KINDS : []) {
+      const endpoints = overriddenIn(frontends, kind);
+      if (endpoints.length) lists[kind].push({ service, endpoints });
+    }
   }
-  return { counts, problems, withdrawn, heldBack };
+  return { counts, problems, ...lists, offSite };
 }

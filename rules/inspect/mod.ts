@@ -1,5 +1,6 @@
 export * from "./census.ts";
 export * from "./differences.ts";
+export * from "./overridden.ts";
 export * from "./service_reports.ts";
 export * from "./trace/explain.ts";
 export * from "./trace/target.ts";

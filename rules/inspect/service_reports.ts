@@ -3,11 +3,13 @@ import type { Family, Problem, Protocol, Service } from "../model/mod.ts";
 import { compareText } from "../model/mod.ts";
 import type { Ruleset } from "../nft/mod.ts";
 import type { Backend, Frontend, FrontendType, Policy, Selection } from "../select/mod.ts";
-import { backendName, frontendsOf } from "../select/mod.ts";
+import { backendName, frontendsOf, nearnessOf } from "../select/mod.ts";
 import type { NoAnswer } from "./words.ts";
 
-export interface EndpointUse extends Pick<Backend, "address" | "port" | "reason"> {
+export interface EndpointUse extends Pick<Backend, "address" | "port" | "reason" | "doubt"> {
   readonly node?: string;
+  /** Where the cluster has it, if the pod has been found elsewhere. */
+  readonly listedAddress?: string;
   readonly inUse: boolean;
 }
 
@@ -35,6 +37,8 @@ export interface ServiceReport {
   readonly affinitySeconds?: number;
   readonly sourceRanges?: readonly string[];
   readonly healthCheckNodePort?: number;
+  /** Those in force, whether from its annotation or from its trafficDistribution. */
+  readonly topologyKeys?: readonly string[];
   readonly frontends: readonly FrontendReport[];
   readonly problems: readonly Omit<Problem, "service">[];
 }
@@ -62,9 +66,15 @@ export function wantedFrontends(ruleset: Ruleset, service: Service): Frontend[] 
 
 /** Those in use come first, in the selection's order. */
 export function endpointUses({ backends, unused }: Selection): EndpointUse[] {
-  return [...backends, ...unused].map(({ address, port, endpoint: { node }, reason }, i) => (
-    { address, port, node, inUse: i < backends.length, reason }
-  ));
+  return [...backends, ...unused].map(({ address, port, endpoint, reason, doubt }, i) => ({
+    address,
+    port,
+    node: endpoint.node,
+    inUse: i < backends.length,
+    reason,
+    ...doubt && { doubt },
+    ...address !== endpoint.address && { listedAddress: endpoint.address },
+  }));
 }
 
 export function reportService(ruleset: Ruleset, service: Service): ServiceReport {
@@ -74,6 +84,7 @@ export function reportService(ruleset: Ruleset, service: Service): ServiceReport
     affinitySeconds,
     sourceRanges,
     healthCheckNodePort,
+    topologyKeys: nearnessOf(service, ruleset.state, ruleset.context)?.keys,
     frontends: wantedFrontends(ruleset, service).map((each) => reportFrontend(ruleset, each)),
     problems: ruleset.problemsOf(key).map(({ reason, message }) => ({ reason, message })),
   };
@@ -99,4 +110,13 @@ function reportFrontend(ruleset: Ruleset, frontend: Frontend): FrontendReport {
     served,
     endpoints,
   };
+}
+
+/** A fleet's endpoints would bury the site's, so over a few they become one line. */
+export function foldOtherSites<T extends EndpointUse>(
+  uses: readonly T[],
+): [readonly T[], rest?: string] {
+  const near = uses.filter(({ reason }) => reason !== "other site");
+  const far = uses.length - near.length;
+  return far > 5 ? [near, `${far} unused on other sites`] : [uses];
 }

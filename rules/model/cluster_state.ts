@@ -14,6 +14,18 @@ export interface AppliedChange extends ObjectChange {
   readonly before?: ClusterObject;
 }
 
+/** The changes that one commit takes in, less those that made no difference. */
+export interface Delivery {
+  readonly changes: readonly AppliedChange[];
+  /** They happened while the agent was out of contact with its source. */
+  readonly wasMissed: boolean;
+}
+
+export const NO_NEWS: Delivery = { changes: [], wasMissed: false };
+
+/** Whether a known object lies outside what a list covers. */
+export type Spares = (known: ClusterObject) => boolean;
+
 type AddressIndex = Map<string, readonly EndpointSlice[]>;
 
 const NO_SLICES: readonly EndpointSlice[] = [];
@@ -38,6 +50,10 @@ export class ClusterState {
     for (const object of objects) this.apply(changeTo(object));
   }
 
+  get(kind: Kind, key: string): ClusterObject | undefined {
+    return this.#objects[kind].get(key);
+  }
+
   /** In the order of their names, whatever the order of arrival. */
   slicesOf(service: string): readonly EndpointSlice[] {
     return this.#slicesByService.get(service) ?? NO_SLICES;
@@ -50,10 +66,12 @@ export class ClusterState {
 
   /** The Services that list an endpoint at one of these addresses. */
   servicesWith(addresses: readonly string[]): Set<string> {
-    const index = this.#slicesByAddress ?? indexOf(addresses.length ? this.slices.values() : []);
-    return new Set(
-      addresses.flatMap((each) => index.get(each) ?? []).map(({ service }) => service),
-    );
+    if (!addresses.length) return new Set();
+    const [index, wanted] = [this.#slicesByAddress, new Set(addresses)];
+    const slices = index
+      ? wanted.values().flatMap((each) => index.get(each) ?? [])
+      : this.slices.values().filter((each) => each.endpoints.some((e) => wanted.has(e.address)));
+    return new Set(slices.map(({ service }) => service));
   }
 
   *objects(): Generator<ClusterObject> {
@@ -61,7 +79,7 @@ export class ClusterState {
   }
 
   /** Undefined where it makes no difference. */
-  apply({ kind, key, object }: ObjectChange): AppliedChange | undefined {
+  apply({ kind, key, object, version }: ObjectChange): AppliedChange | undefined {
     const ofKind: Map<string, ClusterObject> = this.#objects[kind];
     const before = ofKind.get(key);
     if (sameJson(before, object)) return undefined;
@@ -69,6 +87,11 @@ export class ClusterState {
     if (object) ofKind.set(object.key, object);
     else ofKind.delete(key);
     if (kind === "Service") this.#changedServices.add(key);
+    if (kind === "Node" && !sameJson((before as Node)?.labels, (object as Node)?.labels)) {
+      for (const service of this.services.values()) {
+        if (service.topologyKeys || service.prefersClose) this.#changedServices.add(service.key);
+      }
+    }
     // The two may belong to different Services: a slice can be relabelled.
     if (before?.kind === "EndpointSlice") {
       this.#setSlices(before.service, this.slicesOf(before.service).filter((s) => s !== before));
@@ -78,12 +101,15 @@ export class ClusterState {
       this.#setSlices(object.service, this.slicesOf(object.service).concat(object));
       if (this.#slicesByAddress) indexOf([object], this.#slicesByAddress);
     }
-    return { kind, key, object, before };
+    return { kind, key, object, before, version };
   }
 
-  /** Makes `objects` the only ones of their kind, and returns what that changed. */
-  replace(kind: Kind, objects: readonly ClusterObject[]): AppliedChange[] {
+  /** Makes `objects` the only ones of their kind, but for those spared. Returns what changed. */
+  replace(kind: Kind, objects: readonly ClusterObject[], spares?: Spares): AppliedChange[] {
     const gone = new Set(this.#objects[kind].keys());
+    if (spares) {
+      for (const [key, object] of this.#objects[kind]) if (spares(object)) gone.delete(key);
+    }
     const changes: ObjectChange[] = objects.map((object) => ({ kind, key: object.key, object }));
     for (const { key } of objects) gone.delete(key);
     for (const key of gone) changes.push({ kind, key });

@@ -4,6 +4,7 @@
  */
 import type * as k8s from "@kubernetes/client-node";
 import { familyOf, isUnicast, parseAddress, parseCidr } from "./address.ts";
+import { parseTopologyKeys, TOPOLOGY_ANNOTATION, ZONE_LABEL } from "./labels.ts";
 import type {
   Endpoint,
   EndpointSlice,
@@ -24,6 +25,7 @@ const SERVICE_NAME_LABEL = "kubernetes.io/service-name";
 const TRIGGER_TIME_ANNOTATION = "endpoints.kubernetes.io/last-change-trigger-time";
 const DEFAULT_AFFINITY_SECONDS = 10_800;
 const MAX_AFFINITY_SECONDS = 86_400;
+const CLOSE_DISTRIBUTIONS = ["PreferClose", "PreferSameZone"];
 
 const PROTOCOLS = new Map<string, Protocol>([["TCP", "tcp"], ["UDP", "udp"], ["SCTP", "sctp"]]);
 const SLICE_FAMILIES = new Map<string, Family>([["IPv4", "ip"], ["IPv6", "ip6"]]);
@@ -82,6 +84,9 @@ export function serviceFromApi({ metadata, spec, status }: k8s.V1Service): Servi
       ? seconds
       : DEFAULT_AFFINITY_SECONDS;
   }
+  const topologyKeys = usableTopology(metadata?.annotations?.[TOPOLOGY_ANNOTATION], flaws);
+  if (topologyKeys) service.topologyKeys = topologyKeys;
+  if (CLOSE_DISTRIBUTIONS.includes(spec.trafficDistribution ?? "")) service.prefersClose = true;
   if (flaws.length) service.flaws = flaws;
   return service;
 }
@@ -121,10 +126,17 @@ export function nodeFromApi({ metadata, spec, status }: k8s.V1Node): Node {
     addresses: firstOfEachFamily(["InternalIP", "ExternalIP"].flatMap(addressesOfType)),
     podCIDRs: compactMap(spec?.podCIDRs ?? (spec?.podCIDR ? [spec.podCIDR] : []), parseCidr),
   };
-  const zone = metadata?.labels?.["topology.kubernetes.io/zone"];
+  const zone = metadata?.labels?.[ZONE_LABEL];
   if (zone) node.zone = zone;
   const scaledDown = spec?.taints?.some(({ key }) => key === "ToBeDeletedByClusterAutoscaler");
   if (scaledDown || metadata?.deletionTimestamp) node.leaving = true;
+  if (metadata?.labels) {
+    // A manifest may leave a value out.
+    const pairs = Object.entries(metadata.labels).map(([key, value]) => [key, value ?? ""]);
+    node.labels = Object.fromEntries(pairs);
+  }
+  const ready = status?.conditions?.find(({ type }) => type === "Ready");
+  if (ready?.status === "Unknown") node.unheard = true;
   return node;
 }
 
@@ -149,10 +161,26 @@ function usableEndpoint(
   const { ready, serving, terminating } = api.conditions ?? {};
   const draining = serving !== false && terminating === true;
   const state = ready !== false ? "ready" : draining ? "terminating" : "unready";
-  const endpoint: Draft<Endpoint> = { address, state, node: api.nodeName || undefined };
+  const endpoint: Draft<Endpoint> = {
+    address,
+    state,
+    node: api.nodeName || undefined,
+    uid: api.targetRef?.uid || undefined,
+  };
+  if (api.zone) endpoint.zone = api.zone;
   if (api.hints?.forZones?.length) endpoint.forZones = api.hints.forZones.map(({ name }) => name);
   if (api.hints?.forNodes?.length) endpoint.forNodes = api.hints.forNodes.map(({ name }) => name);
   return endpoint;
+}
+
+function usableTopology(text: string | undefined, flaws: string[]): string[] | undefined {
+  if (typeof text !== "string") return;
+  const parsed = parseTopologyKeys(text);
+  if ("keys" in parsed) return parsed.keys;
+  flaws.push(
+    `The annotation ${TOPOLOGY_ANNOTATION} is ignored, as ${parsed.fault}: ` +
+      "write it as kubernetes.io/hostname,example.com/site,*",
+  );
 }
 
 function usablePort(

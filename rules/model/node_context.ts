@@ -1,6 +1,6 @@
 import { anyContains, familyOf } from "./address.ts";
 import type { ClusterState } from "./cluster_state.ts";
-import type { Endpoint, Family, Node, RuleSettings } from "./objects.ts";
+import type { Endpoint, Family, Labels, Node, RuleSettings } from "./objects.ts";
 import { type Host, type Primary, primaryOf, type Sightings } from "./primary_address.ts";
 import { distinct } from "./values.ts";
 
@@ -19,6 +19,8 @@ export interface NodeContext {
   /** A Node has had our name, so an endpoint with another `nodeName` is elsewhere. */
   readonly nameIsProven: boolean;
   readonly zone?: string;
+  /** Only while the Node is deleted: a change to its labels should rebuild nothing. */
+  readonly formerLabels?: Labels;
   readonly podCIDRs: readonly string[];
   readonly serviceCIDRs: readonly string[];
   readonly primaryAddresses: readonly string[];
@@ -50,6 +52,7 @@ export function nodeContext(
     nodeExists: state.nodes.has(settings.nodeName),
     nameIsProven: node !== undefined,
     zone: node?.zone,
+    formerLabels: state.nodes.has(settings.nodeName) ? undefined : node?.labels,
     podCIDRs: node?.podCIDRs ?? [],
     serviceCIDRs: distinct([...state.serviceCidrs.values()].flatMap((each) => each.cidrs)).sort(),
     primaryAddresses,

@@ -38,6 +38,10 @@ export interface Service {
   readonly externalLocal?: true;
   readonly healthCheckNodePort?: number;
   readonly affinitySeconds?: number;
+  /** Node labels, the nearest first, and perhaps `*` at the end. */
+  readonly topologyKeys?: readonly string[];
+  /** Its `trafficDistribution` is `PreferClose` or `PreferSameZone`. */
+  readonly prefersClose?: true;
   /** What had to be left out of the API object, a sentence each. */
   readonly flaws?: readonly string[];
 }
@@ -47,6 +51,9 @@ export interface Endpoint {
   /** `terminating` still serves; one that no longer does is `unready`. */
   readonly state: "ready" | "terminating" | "unready";
   readonly node?: string;
+  /** Its pod's. */
+  readonly uid?: string;
+  readonly zone?: string;
   readonly forZones?: readonly string[];
   readonly forNodes?: readonly string[];
 }
@@ -65,6 +72,9 @@ export interface EndpointSlice {
   readonly flaws?: readonly string[];
 }
 
+export type Labels = Readonly<Record<string, string>>;
+
+/** This node, or one that shares a label with it that the site or a Service goes by. */
 export interface Node {
   readonly kind: "Node";
   readonly key: string;
@@ -74,6 +84,9 @@ export interface Node {
   readonly zone?: string;
   /** Being deleted, so load balancers should drain it. */
   readonly leaving?: true;
+  readonly labels?: Labels;
+  /** Its Ready condition is `Unknown`: the controllers get no heartbeat from it. */
+  readonly unheard?: true;
 }
 
 export interface ServiceCidr {
@@ -91,6 +104,8 @@ export interface ObjectChange {
   readonly kind: Kind;
   readonly key: string;
   readonly object?: ClusterObject;
+  /** Its place in the cluster's history, where a watch brought it. */
+  readonly version?: number;
 }
 
 export function changeTo(object: ClusterObject): ObjectChange {
@@ -137,4 +152,8 @@ export interface RuleSettings {
   readonly ignoresNodeHints?: boolean;
   /** Count each Service's new connections. */
   readonly serviceCounters: boolean;
+  /** The site is the Nodes that have this node's value of it. */
+  readonly siteLabel?: string;
+  /** A Service that prefers close endpoints gets none from another site. */
+  readonly staysOnSite?: boolean;
 }

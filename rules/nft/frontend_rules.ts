@@ -89,10 +89,13 @@ function policyChain(
 ): ChainSpec | undefined {
   const { family, selection: { serving, backends }, outsiderSelection } = frontend;
   if (frontend.sourceRanges?.length === 0) return undefined;
-  if (!serving.length) return refuse;
-  if (!backends.length) return undefined;
+  if (!serving.length && !outsiderSelection?.backends.length) return refuse;
+  if (serving.length && !backends.length) return undefined;
 
-  const anyClient = pick(frontend, backends, false);
+  // Topology keys may leave pods and the node with nothing, and bind no outsider under Local.
+  const anyClient = backends.length
+    ? pick(frontend, backends, false)
+    : { chain: refuse, elements: [] };
   elements.push(...anyClient.elements);
   if (frontend.type === "clusterIP") return clusterIpChain(family, anyClient.chain, context);
   if (!outsiderSelection) return externalChain(anyClient.chain, context);

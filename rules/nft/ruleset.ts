@@ -3,7 +3,13 @@ import type { ClusterState, Family, NodeContext, Problem, Protocol } from "../mo
 import { hasNodePortsEverywhere } from "../model/node_context.ts";
 import { FAMILY_NAMES } from "../model/objects.ts";
 import type { Candidates, Conflict, Frontend, FrontendChange, Overrides } from "../select/mod.ts";
-import { changedAddresses, frontendId, frontendsOf, NO_OVERRIDES } from "../select/mod.ts";
+import {
+  changedAddresses,
+  frontendId,
+  frontendsOf,
+  nearnessOf,
+  NO_OVERRIDES,
+} from "../select/mod.ts";
 import type { TableEdit } from "./edit.ts";
 import { Table } from "./table.ts";
 
@@ -58,7 +64,9 @@ export class Ruleset {
 
   candidates(service: string, family: Family): Candidates {
     const { state, overrides, context } = this;
-    return { slices: state.slicesOf(service), family, overrides, context };
+    const known = state.services.get(service);
+    const nearness = known && nearnessOf(known, state, context);
+    return { service, slices: state.slicesOf(service), family, overrides, context, nearness };
   }
 
   /** Catches up with the state of these Services, and with those that the overrides touch anew. */

@@ -1,7 +1,7 @@
 /** Which tracked flows the rules would no longer send where they go. */
 import { familyOf, type Protocol } from "../model/mod.ts";
 import type { Frontend, FrontendChange } from "../select/mod.ts";
-import { backendName, frontendId, keepsFlows } from "../select/mod.ts";
+import { backendName, flowKeepers, frontendId } from "../select/mod.ts";
 import type { IsOwn, Ruleset } from "./ruleset.ts";
 
 export interface Flow {
@@ -25,10 +25,8 @@ export type FlowTest = (flow: Flow) => boolean;
  */
 export function mayStrandFlows({ before, after }: FrontendChange): boolean {
   if (!before || !after) return true;
-  const keepers = (frontend: Frontend): string[] =>
-    frontend.selection.serving.filter((each) => keepsFlows(frontend, each)).map(backendName);
-  const remaining = new Set(keepers(after));
-  return keepers(before).some((name) => !remaining.has(name));
+  const remaining = new Set(flowKeepers(after).map(backendName));
+  return flowKeepers(before).some((each) => !remaining.has(backendName(each)));
 }
 
 export function isTranslated({ address, port, replyAddress, replyPort }: Flow): boolean {
@@ -57,7 +55,7 @@ export function isStale(
 }
 
 function keepsFlow(frontend: Frontend, { replyAddress, replyPort }: Flow): boolean {
-  return frontend.selection.serving.some((each) =>
-    each.address === replyAddress && each.port === replyPort && keepsFlows(frontend, each)
+  return flowKeepers(frontend).some((each) =>
+    each.address === replyAddress && each.port === replyPort
   );
 }

@@ -1,31 +1,12 @@
 /** The one answer to "why does this endpoint get traffic, or not?" */
 
-import type { Endpoint, EndpointSlice, Family, NodeContext, Port, Protocol } from "../model/mod.ts";
-import { compareText, distinct, isLocal, joinHostPort } from "../model/mod.ts";
-import type { Override, Overrides } from "./overrides.ts";
+import type { Port } from "../model/mod.ts";
+import { distinct, isLocal } from "../model/mod.ts";
+import type { Backend, Candidates, Reason } from "./candidates.ts";
+import { backendOf, compareBackends, listBackends } from "./candidates.ts";
+import type { Nearness } from "./nearness.ts";
 
 export type Policy = "Cluster" | "Local";
-
-export type Reason =
-  | "not ready"
-  | "held back"
-  | "not local"
-  | "probe failed"
-  | "terminating"
-  | "other node"
-  | "other zone";
-
-/** An endpoint as it serves one port of its Service. */
-export interface Backend {
-  readonly endpoint: Endpoint;
-  /** Where its packets go: the endpoint's own, unless an override knows better. */
-  readonly address: string;
-  readonly port: number;
-  /** What the node holds against it, whether or not that decided its use. */
-  readonly override?: "held back" | "probe failed";
-  /** Why it is unused; or, of one in use for want of a better, what is wrong with it. */
-  readonly reason?: Reason;
-}
 
 /** Each list has an address and port once, in a fixed order. */
 export interface Selection {
@@ -33,103 +14,125 @@ export interface Selection {
   /** Where new connections go. With none, they are dropped. */
   readonly backends: readonly Backend[];
   readonly unused: readonly Backend[];
-  /** Every one that still serves, chosen or not. With none, connections are refused. */
+  /** Every one that still serves and is not too far, chosen or not. With none, they are refused. */
   readonly serving: readonly Backend[];
 }
 
-/** All that decides between the endpoints of one Service in one family. */
-export interface Candidates {
-  readonly slices: readonly EndpointSlice[];
-  readonly family: Family;
-  readonly overrides: Overrides;
-  readonly context: NodeContext;
-}
+type Test = (backend: Backend) => boolean | undefined;
 
-const STATE_RANK = { ready: 0, terminating: 1, unready: 2 } as const;
 const NONE: readonly Backend[] = [];
+
+/** Narrows a list down, and keeps the reason for each one that it takes out. */
+class Sieve {
+  unused = NONE;
+
+  constructor(public backends: readonly Backend[]) {}
+
+  exclude(reason: Reason, applies: Test): void {
+    // Where all pass, as they mostly do, the array is shared: these lists are kept.
+    if (!this.backends.some(applies)) return;
+    const out = this.backends.filter(applies).map((each) => ({ ...each, reason }));
+    this.unused = this.unused.concat(out);
+    this.backends = this.backends.filter((each) => !applies(each));
+  }
+
+  /** As `exclude`, unless that would leave none. */
+  avoid(reason: Reason, applies: Test): void {
+    if (this.backends.every(applies)) this.mark(reason, applies);
+    else this.exclude(reason, applies);
+  }
+
+  mark(reason: Reason, applies: Test): void {
+    if (!this.backends.some(applies)) return;
+    this.backends = this.backends.map((each) => applies(each) ? { reason, ...each } : each);
+  }
+}
 
 export function selectBackends(port: Port, policy: Policy, candidates: Candidates): Selection {
   const { context } = candidates;
-  let backends = listBackends(port, candidates);
-  let unused = NONE;
-  const exclude = (reason: Reason, applies: (backend: Backend) => boolean): void => {
-    // Where all pass, as they mostly do, the array is shared: these lists are kept.
-    if (!backends.some(applies)) return;
-    unused = unused.concat(backends.filter(applies).map((each) => ({ ...each, reason })));
-    backends = backends.filter((each) => !applies(each));
-  };
-  const avoid = (reason: Reason, applies: (backend: Backend) => boolean): void => {
-    if (backends.every(applies)) backends = backends.map((each) => ({ reason, ...each }));
-    else exclude(reason, applies);
-  };
-  /** Hints count only if every ready endpoint has them, and some are for us. */
-  const follow = (hint: "forNodes" | "forZones", us: string | undefined): boolean => {
-    const counts = us !== undefined &&
-      backends.every(({ endpoint }) => endpoint.state === "ready" && endpoint[hint]) &&
-      backends.some(({ endpoint }) => endpoint[hint]!.includes(us));
-    const reason = hint === "forNodes" ? "other node" : "other zone";
-    if (counts) exclude(reason, ({ endpoint }) => !endpoint[hint]!.includes(us));
-    return counts;
-  };
+  const nearness = policy === "Cluster" ? candidates.nearness : undefined;
+  const isAllowed: Test = ({ endpoint }) => policy === "Cluster" || isLocal(endpoint, context);
+  const sieve = new Sieve(listBackends(port, candidates));
 
-  exclude("not ready", ({ endpoint }) => endpoint.state === "unready");
-  exclude("held back", ({ override }) => override === "held back");
-  const serving = backends;
-  if (policy === "Local") exclude("not local", ({ endpoint }) => !isLocal(endpoint, context));
-  avoid("probe failed", ({ override }) => override === "probe failed");
-  avoid("terminating", ({ endpoint }) => endpoint.state === "terminating");
-  const { nodeName, ignoresNodeHints } = context.settings;
-  if (policy === "Cluster" && !follow("forNodes", ignoresNodeHints ? undefined : nodeName)) {
-    follow("forZones", context.zone);
-  }
-  if (unused.length > 1) unused = unused.toSorted(compareBackends);
-  return { policy, backends, unused, serving };
+  sieve.exclude("not ready", ({ endpoint, isHeld }) => endpoint.state === "unready" && !isHeld);
+  if (nearness) keepWithin(sieve, nearness, nearness.keys.length);
+  if (sieve.backends.some(({ isHeld }) => isHeld)) settleHolds(sieve, isAllowed, nearness);
+  sieve.exclude("held back", ({ override }) => override === "held back");
+  if (nearness) keepWithin(sieve, nearness, nearestTier(sieve.backends.filter(isSound), nearness));
+  const serving = sieve.backends;
+
+  sieve.exclude("not local", (each) => !isAllowed(each));
+  sieve.avoid("probe failed", ({ override }) => override === "probe failed");
+  sieve.avoid("probe failed", (each) => each.override === "probe failed" && !each.neverAnswered);
+  sieve.avoid("not listening", ({ override }) => override === "not listening");
+  sieve.avoid("terminating", ({ endpoint }) => endpoint.state === "terminating");
+  if (nearness) keepWithin(sieve, nearness, nearestTier(sieve.backends, nearness));
+  else if (policy === "Cluster") followHints(sieve, candidates);
+  sieve.mark("held", ({ isHeld }) => isHeld);
+
+  const { backends, unused } = sieve;
+  return {
+    policy,
+    backends,
+    unused: unused.length > 1 ? unused.toSorted(compareBackends) : unused,
+    serving,
+  };
 }
 
 /** What a `healthCheckNodePort` reports: this node's ready pods, whichever ports they serve. */
-export function countLocalReady({ slices, family, overrides, context }: Candidates): number {
-  const ready = slices
+export function countLocalReady(candidates: Candidates): number {
+  const { slices, family, context } = candidates;
+  const pods = slices
     .flatMap((slice) => slice.family === family && slice.ports.length ? slice.endpoints : [])
-    .filter((each) => each.state === "ready" && isLocal(each, context));
-  const pods = distinct(ready.map(({ address }) => address))
-    .map((address) => overrides.get(address))
-    .filter((override) => !override?.heldBack);
-  return pods.filter((override) => !override?.isDead).length || pods.length;
+    .filter((each) => isLocal(each, context))
+    .map((each) => backendOf(each, candidates, 0));
+  const count = (test: Test): number => distinct(pods.filter(test).map((e) => e.address)).length;
+  return count((each) => isSound(each) && !each.isHeld) || count(isSound) ||
+    count(({ endpoint, override }) => endpoint.state === "ready" && override !== "held back");
 }
 
-export function backendName({ address, port }: Pick<Backend, "address" | "port">): string {
-  return joinHostPort(address, port);
+function isSound({ endpoint, isHeld, override }: Backend): boolean {
+  return !override && (endpoint.state === "ready" || isHeld === true);
 }
 
-function listBackends(
-  { name, protocol }: Port,
-  { slices, family, overrides, context }: Candidates,
-): readonly Backend[] {
-  const all: Backend[] = [];
-  for (const slice of slices) {
-    const port = slice.ports.find((each) => each.name === name && each.protocol === protocol)?.port;
-    if (!port || slice.family !== family) continue;
-    for (const endpoint of slice.endpoints) {
-      const backend = { endpoint, address: endpoint.address, port };
-      const override = overrides.get(endpoint.address);
-      all.push(override ? overridden(backend, protocol, override) : backend);
-    }
+/** A hold counts only where the Service would otherwise have no endpoint, or leave the site. */
+function settleHolds(sieve: Sieve, isAllowed: Test, nearness?: Nearness): void {
+  const others = sieve.backends.filter((each) => !each.isHeld && !each.override && isAllowed(each));
+  const preferred = others.some(isSound) ? others.filter(isSound) : others;
+  const tier = nearness && nearestTier(preferred, nearness);
+  const leavesSite = nearness &&
+    preferred.some(({ endpoint }) =>
+      nearness.tierOf(endpoint) === tier && !nearness.isOnSite(endpoint)
+    );
+  const isNeeded: Test = (each) =>
+    isAllowed(each) && (!others.length || leavesSite && nearness.isOnSite(each.endpoint));
+  sieve.exclude("not ready", (each) => each.isHeld && !isNeeded(each));
+  // The cluster calls it sick and so does the node, so it is no last resort.
+  for (const fault of ["not listening", "probe failed"] as const) {
+    sieve.exclude(fault, ({ isHeld, override }) => isHeld && override === fault);
   }
-  // Of two with one address the better comes first: a new pod may reuse a terminating one's.
-  all.sort((a, b) =>
-    compareBackends(a, b) || STATE_RANK[a.endpoint.state] - STATE_RANK[b.endpoint.state] ||
-    Number(isLocal(b.endpoint, context)) - Number(isLocal(a.endpoint, context))
-  );
-  // Sliced to its exact size, since it is kept.
-  return all.filter((each, i) => i === 0 || compareBackends(all[i - 1], each) !== 0).slice();
 }
 
-function overridden(backend: Backend, protocol: Protocol, known: Override): Backend {
-  const isDead = protocol === "tcp" ? known.deadPorts?.includes(backend.port) : known.isDead;
-  const override = known.heldBack ? "held back" : isDead ? "probe failed" : undefined;
-  return { ...backend, address: known.address ?? backend.address, override };
+function nearestTier(backends: readonly Backend[], { tierOf }: Nearness): number {
+  return backends.reduce((least, { endpoint }) => Math.min(least, tierOf(endpoint)), Infinity);
 }
 
-function compareBackends(a: Backend, b: Backend): number {
-  return compareText(a.address, b.address) || a.port - b.port;
+function keepWithin(sieve: Sieve, { tierOf, isOnSite }: Nearness, tier: number): void {
+  sieve.exclude("other site", ({ endpoint }) => tierOf(endpoint) > tier && !isOnSite(endpoint));
+  sieve.exclude("other node", ({ endpoint }) => tierOf(endpoint) > tier);
+}
+
+/** Hints count only if every ready endpoint has them, and some are for us. */
+function followHints(sieve: Sieve, { context: { settings, zone } }: Candidates): void {
+  const follow = (hint: "forNodes" | "forZones", us: string | undefined): boolean => {
+    const counts = us !== undefined &&
+      sieve.backends.every(({ endpoint }) => endpoint.state === "ready" && endpoint[hint]) &&
+      sieve.backends.some(({ endpoint }) => endpoint[hint]!.includes(us));
+    const reason = hint === "forNodes" ? "other node" : "other zone";
+    if (counts) sieve.exclude(reason, ({ endpoint }) => !endpoint[hint]!.includes(us));
+    return counts;
+  };
+  if (!follow("forNodes", settings.ignoresNodeHints ? undefined : settings.nodeName)) {
+    follow("forZones", zone);
+  }
 }

@@ -1,8 +1,8 @@
 /** A Service as the addresses and ports that it claims, each with its endpoints. */
 import type { Family, Protocol, Service, ServicePort } from "../model/mod.ts";
 import { inFamily } from "../model/mod.ts";
-import type { Backend, Candidates, Selection } from "./backends.ts";
-import { backendName, selectBackends } from "./backends.ts";
+import { selectBackends, type Selection } from "./backends.ts";
+import { type Backend, backendName, type Candidates } from "./candidates.ts";
 
 export type FrontendType = "clusterIP" | "loadBalancer" | "externalIP" | "nodePort";
 
@@ -76,8 +76,17 @@ export function backendsInUse({ selection, outsiderSelection }: Frontend): reado
   return [...new Map(both.map((each) => [backendName(each), each])).values()];
 }
 
-/** Whether a serving backend keeps the flows it has. A dead one does only as the last resort. */
-export function keepsFlows(frontend: Frontend, { override, address, port }: Backend): boolean {
-  return !override ||
-    backendsInUse(frontend).some((each) => each.address === address && each.port === port);
+/** The backends that keep the flows they have. A dead one does only as the last resort. */
+export function flowKeepers({ selection, outsiderSelection }: Frontend): readonly Backend[] {
+  const { serving, backends } = selection;
+  const inOrder = serving.some(({ override }) => override)
+    ? serving.filter(({ override }) => !override).concat(backends)
+    : serving;
+  return outsiderSelection ? inOrder.concat(outsiderSelection.backends) : inOrder;
+}
+
+/** Those that would be in use but for their probes. */
+export function withdrawnFrom({ selection, outsiderSelection }: Frontend): Backend[] {
+  return [...selection.unused, ...outsiderSelection?.unused ?? []]
+    .filter(({ reason }) => reason === "probe failed");
 }

@@ -2,6 +2,7 @@
 import { KERNEL_SETTINGS, MONITORING_SETTINGS } from "../../mod/config/table/host.ts";
 import { IGNORED_SETTINGS } from "../../mod/config/table/ignored.ts";
 import { describeDefault } from "../../mod/config/table/setting.ts";
+import { SITE_SETTINGS } from "../../mod/config/table/site.ts";
 import { OFFLINE_SETTINGS, SOURCE_SETTINGS } from "../../mod/config/table/sources.ts";
 import { MODE_SETTINGS, TRAFFIC_SETTINGS } from "../../mod/config/table/traffic.ts";
 
@@ -36,6 +37,7 @@ export function withFreshTables(page) {
     topic("Traffic", TRAFFIC_SETTINGS),
     topic("The modes' sections", MODE_SETTINGS),
     topic("Running offline", OFFLINE_SETTINGS),
+    topic("The site", SITE_SETTINGS),
     topic("Health, metrics and the log", MONITORING_SETTINGS),
     topic("The kernel", KERNEL_SETTINGS),
     table(

@@ -1,5 +1,5 @@
 import type { Outcome, Trace, TracedEndpoint } from "../../../rules/inspect/mod.ts";
-import { parseTarget } from "../../../rules/inspect/mod.ts";
+import { foldOtherSites, parseTarget } from "../../../rules/inspect/mod.ts";
 import { joinHostPort } from "../../../rules/model/mod.ts";
 import type { Settings } from "../../config/settings.ts";
 import { configError } from "../../log/mod.ts";
@@ -42,14 +42,16 @@ export function traceLines(
   const { address, port, protocol, from } = connection;
   const client = from === "node" ? "this node" : from;
   const title = `${protocol.toUpperCase()} from ${client} to ${joinHostPort(address, port)}`;
+  const [shown, rest] = foldOtherSites(endpoints);
   return [
     ...wrap(title).map((line) => paint("bold", line)),
     ...steps.flatMap(({ topic, text }) => hang(label(topic), text, "bold")),
-    ...endpoints.flatMap((endpoint, i) => {
+    ...shown.flatMap((endpoint, i) => {
       const share = endpoint.inUse ? `${Number((endpoint.share * 100).toFixed(1))}%` : "-";
       const head = label(i ? "" : "endpoints") + share.padEnd(7);
       return hang(head, describeEndpoint(endpoint), "bold");
     }),
+    ...rest ? hang(label(shown.length ? "" : "endpoints") + "-".padEnd(7), rest, "bold") : [],
     "",
     ...hang(label(outcome), summary, OUTCOME_STYLES[outcome]),
     ...mend ? hang(label("mend"), mend, "bold") : [],

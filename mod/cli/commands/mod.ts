@@ -167,6 +167,16 @@ const HANDOVER: Command = {
     (await import("./handover.ts")).handOver(loaded.settings, option(TO)),
 };
 
+const HANDOVER_PODS: Command = {
+  name: "handover-pods",
+  summary: "Copy root's CNI cache for an agent that is not root",
+  details: "Keeps the UID and addresses of each running pod in the file --pod-addresses-copy, " +
+    "until it is stopped. Without --pod-addresses it exits. edgeproxy-pods.service runs it.",
+  examples: ["edgeproxy handover-pods --config config.yaml --pod-addresses-copy /run/pods.json"],
+  needsLinux: true,
+  start: async ({ loaded }) => (await import("./handover_pods.ts")).handOverPods(loaded.settings),
+};
+
 const RUN: Command = {
   name: "run",
   summary: "Keep the kernel in step with the Services (the default)",
@@ -202,4 +212,5 @@ export const COMMANDS: readonly Command[] = [
   DOCTOR,
   CLEANUP,
   HANDOVER,
+  HANDOVER_PODS,
 ];

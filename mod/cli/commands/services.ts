@@ -1,4 +1,4 @@
-import { spell } from "../../../rules/inspect/mod.ts";
+import { foldOtherSites, spell } from "../../../rules/inspect/mod.ts";
 import type {
   FrontendReport,
   ReportedEndpoint,
@@ -47,6 +47,7 @@ function serviceLines(service: ServiceReport): string[] {
     ...[...groups.values()].flatMap(groupLines),
     ...affinitySeconds ? hang("  Affinity: ", `ClientIP, for ${affinitySeconds}s`) : [],
     ...sourceRanges ? hang("  Source ranges: ", sourceRanges.join(", ") || "none is valid") : [],
+    ...service.topologyKeys ? hang("  Topology: ", service.topologyKeys.join(", then ")) : [],
     ...healthCheckNodePort ? [`  Health check port: ${healthCheckNodePort}`] : [],
     ...problems.flatMap(({ message }) => hang("  Problem: ", message, "red")),
   ];
@@ -82,7 +83,13 @@ function endpointCells({ served, endpoints }: FrontendReport): Cell[] {
   const none: Cell[] = endpoints.some(({ inUse }) => inUse)
     ? []
     : [{ text: "none in use", style: "red" }];
-  return [...none, ...endpoints.map(endpointCell)];
+  const [shown, rest] = foldOtherSites(endpoints);
+  const more: Cell[] = rest ? [{ text: rest, style: "dim" }] : [];
+  return [...none, ...shown.flatMap((each) => [endpointCell(each), ...movedCell(each)]), ...more];
+}
+
+function movedCell({ listedAddress }: ReportedEndpoint): Cell[] {
+  return listedAddress ? [{ text: `  moved from ${listedAddress}`, style: "yellow" }] : [];
 }
 
 function endpointCell({ address, port, inUse, reason, insideOnly }: ReportedEndpoint): Cell {

@@ -20,7 +20,7 @@ export async function status(settings: Settings, output: "text" | "json"): Promi
 }
 
 export function statusLines(report: StatusReport): string[] {
-  const { source, counts, lastCommit, lastRepair, stateAgeSeconds, concerns } = report;
+  const { source, site, counts, lastCommit, lastRepair, stateAgeSeconds, concerns } = report;
   const families = listed(report.families.map((family) => FAMILY_NAMES[family]));
   const age = stateAgeSeconds === undefined ? "" : `, current as of ${ago(stateAgeSeconds)}`;
   const ofEndpoints = (each: ServiceEndpoints): string =>
@@ -31,6 +31,10 @@ export function statusLines(report: StatusReport): string[] {
   const repairs = lastRepair ? [`${report.repairs}, the last ${ago(lastRepair.agoSeconds)}`] : [];
   return [
     ...field("Node", [families ? `${report.node}, serving ${families}` : report.node]),
+    ...optional(
+      "Site",
+      site ? [`${site.label}=${site.value ?? "(unset)"}: ${listed(site.nodes)}`] : [],
+    ),
     ...field("Source", [source ? `${source.type} at ${source.location}, ${link}` : "not open yet"]),
     ...field("State", [BASES[report.basis] + age]),
     ...field("Last commit", [
@@ -43,7 +47,11 @@ export function statusLines(report: StatusReport): string[] {
     ...field("Repairs", repairs),
     ...field("Left out", report.problems.map(({ service, message }) => `${service}: ${message}`)),
     ...field("Withdrawn", report.withdrawn.map(ofEndpoints)),
-    ...report.heldBack.length ? field("Held back", report.heldBack.map(ofEndpoints)) : [],
+    ...optional("Held", report.held?.map(ofEndpoints)),
+    ...optional("Held back", report.heldBack.map(ofEndpoints)),
+    ...optional("Moved", report.moved?.map(ofEndpoints)),
+    ...optional("Starting", report.notListening?.map(ofEndpoints)),
+    ...optional("Off site", report.offSite),
     "",
     ...concerns.length
       ? [paint("red", "Not all is well:"), ...concerns.flatMap((concern) => hang("- ", concern))]
@@ -55,6 +63,11 @@ function field(label: string, values: readonly string[]): string[] {
   return (values.length ? values : ["none"]).flatMap((value, i) =>
     hang((i ? "" : label).padEnd(13), value, "bold")
   );
+}
+
+/** After an upgrade the agent may be older, and report less. */
+function optional(label: string, values?: readonly string[]): string[] {
+  return values?.length ? field(label, values) : [];
 }
 
 function ago(seconds: number): string {

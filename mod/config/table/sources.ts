@@ -101,7 +101,8 @@ export const OFFLINE_SETTINGS = {
     field: "edgeproxy.offlineProbes",
     type: boolean,
     default: false,
-    help: "While the cluster is out of reach, withdraw endpoints that stop answering TCP.",
+    help:
+      "While the cluster is out of reach, or with manifests, withdraw endpoints that do not answer TCP.",
     everyday: true,
   }),
 };

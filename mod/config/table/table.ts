@@ -2,6 +2,7 @@
 import { KERNEL_SETTINGS, MONITORING_SETTINGS } from "./host.ts";
 import { IGNORED_SETTINGS } from "./ignored.ts";
 import type { Setting } from "./setting.ts";
+import { SITE_SETTINGS } from "./site.ts";
 import { OFFLINE_SETTINGS, SOURCE_SETTINGS } from "./sources.ts";
 import { MODE_SETTINGS, TRAFFIC_SETTINGS } from "./traffic.ts";
 
@@ -11,6 +12,7 @@ export const TABLE = {
   ...TRAFFIC_SETTINGS,
   ...MODE_SETTINGS,
   ...OFFLINE_SETTINGS,
+  ...SITE_SETTINGS,
   ...MONITORING_SETTINGS,
   ...KERNEL_SETTINGS,
 };

@@ -45,6 +45,7 @@ const SERVICE_SPEC = message({
   14: ["sessionAffinityConfig", AFFINITY],
   18: ["clusterIPs", "string", "repeated"],
   22: ["internalTrafficPolicy", "string"],
+  23: ["trafficDistribution", "string"],
 });
 
 const INGRESS = message({ 1: ["ip", "string"], 3: ["ipMode", "string"] });
@@ -68,7 +69,9 @@ const HINTS = message({ 1: ["forZones", HINT, "repeated"], 2: ["forNodes", HINT,
 const ENDPOINT = message({
   1: ["addresses", "string", "repeated"],
   2: ["conditions", CONDITIONS],
+  4: ["targetRef", message({ 4: ["uid", "string"] })],
   6: ["nodeName", "string"],
+  7: ["zone", "string"],
   8: ["hints", HINTS],
 });
 

@@ -1,6 +1,6 @@
 /** The cluster as a source: one connection at a time, replaced for ever as each one fails. */
-import type { ClusterObject, Problem } from "../../../rules/model/mod.ts";
-import { sameCluster, sameJson } from "../../../rules/model/mod.ts";
+import type { ClusterObject, Node, Problem } from "../../../rules/model/mod.ts";
+import { distinct, sameCluster, sameJson } from "../../../rules/model/mod.ts";
 import { sleep } from "../../async/mod.ts";
 import type { ClusterSettings } from "../../config/settings.ts";
 import { describeError, log } from "../../log/mod.ts";
@@ -14,13 +14,16 @@ import { LinkError, SilenceError } from "./failure.ts";
 import { identityOf } from "./identity.ts";
 import { LinkLog } from "./link_log.ts";
 import { listAll } from "./list.ts";
+import { labelsToFollow, Neighbours } from "./neighbours.ts";
 import { readAccess } from "./read_access.ts";
 import { Reflector } from "./reflector.ts";
-import { isAbsent, type Resource, resourcesOf } from "./resources.ts";
+import { isAbsent, neighboursWith, type Resource, resourcesOf } from "./resources.ts";
 import { backoffMs, TIMING, type Timing } from "./timing.ts";
 
 /** How many times a command that lists once calls a server that stays silent. */
 const ONE_LIST_ROUNDS = 3;
+/** Between the turns of the other watches. */
+const NEIGHBOURS_PHASE = 1 / 8;
 const REMOTE_PLAIN_HTTP = /^http:\/\/(?!(localhost|127\.[\d.]+|\[::1\])([:/]|$))/;
 
 /** Throws an OperatorError of status 2 for a bad kubeconfig. Connects only once it is used. */
@@ -38,7 +41,10 @@ class ClusterSource implements Source {
   readonly #events: EventPoster;
   readonly #log = new LinkLog();
   #credentials: Credentials;
-  #reflectors: readonly Reflector[] = [];
+  #ownReflectors: readonly Reflector[] = [];
+  #neighbours?: Neighbours;
+  /** Sets a new reflector going, on the connection that is being followed. */
+  #join?: (reflector: Reflector) => void;
   #serverIndex = 0;
   #error?: string;
   /** When the present connection first brought everything up to date. */
@@ -47,10 +53,10 @@ class ClusterSource implements Source {
 
   constructor(
     private readonly settings: ClusterSettings,
-    nodeName: string,
+    private readonly nodeName: string,
     private readonly timing: Timing,
   ) {
-    this.#resources = resourcesOf(nodeName);
+    this.#resources = resourcesOf(nodeName, settings.serviceSelector);
     this.#events = new EventPoster(nodeName, timing);
     this.#credentials = new Credentials(readAccess(settings));
   }
@@ -58,16 +64,7 @@ class ClusterSource implements Source {
   async watch(sink: Sink, signal: AbortSignal): Promise<void> {
     warnOfUnverifiedServers(this.#credentials.access);
     const { firstRetryMs, longestRetryMs } = this.timing;
-    this.#reflectors = this.#resources.map((resource, i, all) =>
-      new Reflector(resource, {
-        sink,
-        timing: this.timing,
-        phase: i / all.length,
-        hasOtherServers: this.#servers.length > 1,
-        onCurrent: () => this.#onCurrent(),
-        onFailure: (error, connection) => this.#onFailure(error, connection),
-      })
-    );
+    this.#makeReflectors(sink);
     const dialer = new Dialer(this.timing);
     for (let failures = 0; !signal.aborted;) {
       const began = performance.now();
@@ -75,6 +72,7 @@ class ClusterSource implements Source {
       if (signal.aborted) break;
 
       const lasted = performance.now() - (this.#currentSince ?? Infinity) > longestRetryMs;
+      if (this.#currentSince === undefined || error instanceof SilenceError) this.#loseContact();
       this.#currentSince = undefined;
       failures = lasted ? 1 : failures + 1;
       if (lasted) this.#log.newOutage();
@@ -89,6 +87,7 @@ class ClusterSource implements Source {
       }
       this.#rereadAccess();
     }
+    this.#neighbours?.close();
     dialer.close();
   }
 
@@ -102,8 +101,7 @@ class ClusterSource implements Source {
         let connection: Connection | undefined;
         try {
           connection = await dialer.connect(server, this.#credentials, signal);
-          const lists = this.#resources.map((each) => listOnce(connection!, each));
-          return (await Promise.all(lists)).flat();
+          return await this.#listOn(connection);
         } catch (error) {
           failure = error;
           const mayBeSlow = !connection && error instanceof SilenceError;
@@ -129,8 +127,8 @@ class ClusterSource implements Source {
       type: "cluster",
       location: this.#server,
       connected,
-      behind: this.#reflectors.filter(({ current }) => !current).map(({ resource }) =>
-        resource.kind
+      behind: distinct(
+        this.#reflectors.filter(({ current }) => !current).map(({ resource }) => resource.kind),
       ),
       lastContact: contacts.length && lastContact ? lastContact : undefined,
       error: this.#error ?? this.#reflectors.find(({ error }) => error)?.error,
@@ -149,15 +147,66 @@ class ClusterSource implements Source {
     return this.#servers[this.#serverIndex % this.#servers.length];
   }
 
+  get #reflectors(): readonly Reflector[] {
+    return this.#ownReflectors.concat(this.#neighbours?.reflectors ?? []);
+  }
+
+  /** Beginning to follow more Nodes is no loss of the connection. */
   get #connected(): boolean {
-    return this.#reflectors.length > 0 &&
-      this.#reflectors.every(({ current, error, resource }) =>
+    return this.#ownReflectors.length > 0 &&
+      this.#ownReflectors.every(({ current, error, resource }) =>
         current || !resource.essential && error
-      );
+      ) && !this.#neighbours!.reflectors.some(({ isCatchingUp, error }) => isCatchingUp && !error);
+  }
+
+  #makeReflectors(sink: Sink): void {
+    const make = (resource: Resource, sink: Sink, phase: number, failed?: () => void): Reflector =>
+      new Reflector(resource, {
+        sink,
+        timing: this.timing,
+        phase,
+        hasOtherServers: this.#servers.length > 1,
+        onCurrent: () => this.#onCurrent(),
+        onFailure: (error, connection) => {
+          failed?.();
+          this.#onFailure(error, connection);
+        },
+      });
+    const neighbours = this.#neighbours = new Neighbours({
+      sink,
+      nodeName: this.nodeName,
+      siteLabel: this.settings.siteLabel,
+      patienceMs: this.timing.neighboursMs,
+      start: (resource, groupSink, failed) => {
+        const reflector = make(resource, groupSink, NEIGHBOURS_PHASE, failed);
+        this.#join?.(reflector);
+        return reflector;
+      },
+    });
+    this.#ownReflectors = this.#resources.map((each, i, all) =>
+      make(each, neighbours, i / all.length)
+    );
+  }
+
+  async #listOn(connection: Connection): Promise<ClusterObject[]> {
+    const listEach = async (resources: readonly Resource[]): Promise<ClusterObject[]> =>
+      (await Promise.all(resources.map((each) => listOnce(connection, each)))).flat();
+    const objects = await listEach(this.#resources);
+    const own = objects.find((each): each is Node => each.kind === "Node");
+    const keys = objects.flatMap((each) => each.kind === "Service" && each.topologyKeys || []);
+    const labels = labelsToFollow(own, this.settings.siteLabel, keys);
+    return objects.concat(
+      await listEach(labels.map((each) => neighboursWith(each, this.nodeName))),
+    );
+  }
+
+  #loseContact(): void {
+    for (const reflector of this.#reflectors) reflector.loseContact();
   }
 
   /** Follows the cluster over one connection, and returns what ended it. */
   async #follow(dialer: Dialer, signal: AbortSignal): Promise<unknown> {
+    const began = performance.now();
     let connection: Connection;
     try {
       connection = await dialer.connect(this.#server, this.#credentials, signal);
@@ -170,9 +219,18 @@ class ClusterSource implements Source {
     this.#serverIndex = Math.max(0, this.#servers.indexOf(connection.server));
     this.#error = undefined;
     this.#events.use(connection);
-    await this.#checkHistory(connection);
-    await Promise.all(this.#reflectors.map((each) => each.follow(connection).catch(close)));
+    const clusterVersion = await this.#checkHistory(connection);
+    if (performance.now() - began > this.timing.routineMs) this.#loseContact();
+    const following = new Set<Promise<unknown>>();
+    this.#join = (reflector) => {
+      const task = reflector.follow(connection, clusterVersion).catch(close);
+      following.add(task);
+      task.then(() => following.delete(task));
+    };
+    this.#reflectors.forEach(this.#join);
+    while (following.size) await Promise.all(following);
 
+    this.#join = undefined;
     signal.removeEventListener("abort", close);
     clearTimeout(this.#extrasTimer);
     this.#extrasTimer = undefined;
@@ -186,9 +244,9 @@ class ClusterSource implements Source {
 
   /**
    * A cluster restored from a backup would accept a watch from its future, and send nothing. Any
-   * list gives the cluster's version, and that of one Node is short without a limit.
+   * list gives the cluster's version, and that of one Node is short without a limit. Returns it.
    */
-  async #checkHistory(connection: Connection): Promise<void> {
+  async #checkHistory(connection: Connection): Promise<number | undefined> {
     const ours = Math.max(...this.#reflectors.map(({ version }) => Number(version) || 0));
     if (!ours) return;
     const nodes = this.#resources.find(({ kind }) => kind === "Node")!;
@@ -196,7 +254,7 @@ class ClusterSource implements Source {
       listAll(connection, nodes, {}).catch(() => undefined),
       sleep(this.timing.extrasMs + connection.liveness.slackMs, connection.signal),
     ]);
-    if (!listing || !(Number(listing.version) < ours)) return;
+    if (!listing || !(Number(listing.version) < ours)) return Number(listing?.version) || undefined;
     log.info("Listing everything again: the cluster has gone back to an older state");
     for (const reflector of this.#reflectors) reflector.startOver();
   }
@@ -228,7 +286,8 @@ class ClusterSource implements Source {
   #onCurrent(): void {
     if (this.#reflectors.every(({ current, resource }) => current || !resource.essential)) {
       this.#extrasTimer ??= setTimeout(() => {
-        for (const each of this.#reflectors) if (!each.resource.essential) each.letOthersGoOn();
+        for (const each of this.#ownReflectors) if (!each.resource.essential) each.letOthersGoOn();
+        for (const each of this.#neighbours!.reflectors) if (!each.isNew) each.letOthersGoOn();
         this.#onCurrent();
       }, this.timing.extrasMs);
     }

@@ -2,6 +2,7 @@
 import { sleep } from "../../async/mod.ts";
 import { describeError, log, OperatorError } from "../../log/mod.ts";
 import type { Sink } from "../source.ts";
+import { Backlog, CATCH_UP_WATCH_SECONDS } from "./backlog.ts";
 import type { Connection } from "./connection.ts";
 import { BodyError, LinkError, SilenceError, StatusError, unanswered } from "./failure.ts";
 import { listAll } from "./list.ts";
@@ -46,11 +47,35 @@ export class Reflector {
   /** When to list again, set while the server's history may not be the one that we followed. */
   #auditAt?: number;
   #lastAudit = -Infinity;
+  /** Set from a loss of contact until all that was missed has come. */
+  #backlog?: Backlog;
+  /** Lets the sink go on, which waits so that all kinds catch up as one. */
+  #resume?: () => void;
+  #isStopped = false;
 
   constructor(readonly resource: Resource, private readonly options: ReflectorOptions) {}
 
   get absent(): boolean {
     return this.#state === "absent";
+  }
+
+  get isNew(): boolean {
+    return this.#state === "new";
+  }
+
+  get isCatchingUp(): boolean {
+    return this.#backlog !== undefined;
+  }
+
+  /** More than a routine break: what happens from now until it is current was missed. */
+  loseContact(): void {
+    if (this.#state === "listed") (this.#backlog ??= new Backlog()).reconnected();
+  }
+
+  /** `follow` returns once the request under way has ended. */
+  stop(): void {
+    this.#isStopped = true;
+    this.#resume?.();
   }
 
   startOver(): void {
@@ -60,6 +85,7 @@ export class Reflector {
   /** The others have waited long enough for this one. */
   letOthersGoOn(): void {
     if (this.current) return;
+    this.#resume?.();
     const { sink, timing } = this.options;
     const { kind, name } = this.resource;
     this.error ??= describeError(unanswered(`follow ${name}`, timing.extrasMs));
@@ -69,12 +95,18 @@ export class Reflector {
   }
 
   /** Runs until the connection is closed, or throws when it should be. */
-  async follow(connection: Connection): Promise<void> {
+  async follow(connection: Connection, clusterVersion?: number): Promise<void> {
     this.#failures.clear();
     this.#emptyWatches = 0;
     this.error = undefined;
     this.#planAudit();
-    while (!connection.signal.aborted) {
+    this.#backlog?.reconnected(clusterVersion);
+    this.#resume = this.#backlog && this.options.sink.pause?.();
+    await this.#listAndWatch(connection).finally(this.#resume);
+  }
+
+  async #listAndWatch(connection: Connection): Promise<void> {
+    while (!connection.signal.aborted && !this.#isStopped) {
       try {
         if (!this.version || this.#takeDueAudit()) this.version = await this.#list(connection);
         await this.#watch(connection, this.version);
@@ -122,13 +154,15 @@ export class Reflector {
     this.#auditAt = undefined;
     this.#state = "listed";
     this.lastContact = Date.now();
+    this.#backlog?.changes.clear();
+    this.#passOnBacklog();
     this.options.sink.replace(this.resource.kind, objects);
     return version;
   }
 
   async #watch(connection: Connection, version: string): Promise<void> {
     const { sink, timing } = this.options;
-    const seconds = this.#secondsToWatch();
+    const seconds = this.#backlog ? CATCH_UP_WATCH_SECONDS : this.#secondsToWatch();
     const began = performance.now();
     let proving: ReturnType<typeof setTimeout> | undefined;
     const proven = (): void => {
@@ -145,12 +179,15 @@ export class Reflector {
       onEvent: (version, change) => {
         // First, so that a change on which the sink throws is not met again and again.
         this.version = version || this.version;
+        const backlog = this.#backlog;
+        if (backlog?.take(version, change)) this.#passOnBacklog();
         proven();
         if (!change) return;
-        sink.change(change);
+        if (!backlog) sink.change(change);
         if (this.#failures.size) this.#failures.clear();
       },
     }).finally(() => clearTimeout(proving));
+    if (this.#backlog?.watchEnded()) this.#passOnBacklog();
     if (this.#emptyWatches >= EMPTY_WATCHES_BEFORE_BEHIND) {
       const message = `Cannot watch ${this.resource.name}: every watch ends at once`;
       const mend = "Check the API server, and that no proxy before it cuts long requests";
@@ -174,7 +211,17 @@ export class Reflector {
     return Math.max(1, Math.min(toPhase, Math.ceil(((this.#auditAt ?? Infinity) - now) / 1000)));
   }
 
+  #passOnBacklog(): void {
+    const { sink } = this.options;
+    const backlog = this.#backlog;
+    this.#backlog = undefined;
+    if (backlog) sink.missed?.();
+    for (const change of backlog?.changes.values() ?? []) sink.change(change);
+  }
+
   #becomeCurrent(): void {
+    if (this.#backlog) return;
+    this.#resume?.();
     this.lastContact = Date.now();
     this.error = undefined;
     if (this.current) return;
@@ -183,6 +230,9 @@ export class Reflector {
   }
 
   #fallBehind(error: unknown, connection: Connection): void {
+    // One failure may be a server's restart, and the next attempt finds it well.
+    if (this.error !== undefined) this.loseContact();
+    this.#resume?.();
     this.current = false;
     this.error = describeError(error);
     this.options.onFailure(error, connection);
@@ -210,6 +260,7 @@ export class Reflector {
     this.#fallBehind(error, connection);
     const longestMs = isServerFault ? timing.longestRetryMs : timing.longestRefusalMs;
     const askedMs = error instanceof StatusError ? error.retryAfterMs : 0;
+    if (askedMs > timing.routineMs) this.loseContact();
     return askedMs + this.#backoffMs(failures, longestMs);
   }
 
@@ -223,6 +274,8 @@ export class Reflector {
       this.startOver();
       sink.replace(this.resource.kind, []);
     }
+    if (this.absent) this.#backlog = undefined;
+    this.#passOnBacklog();
     this.#becomeCurrent();
     return this.#backoffMs(denials, timing.longestAbsenceMs);
   }

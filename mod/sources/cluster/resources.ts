@@ -1,4 +1,4 @@
-/** The four collections that a proxy follows. */
+/** The collections that a proxy follows. */
 import type { KubernetesObject, V1EndpointSlice } from "@kubernetes/client-node";
 import {
   HEADLESS_LABEL,
@@ -33,12 +33,15 @@ export interface Resource {
   fromApi(api: KubernetesObject): ClusterObject | undefined;
 }
 
-export function resourcesOf(nodeName: string): Resource[] {
+const NODES = { kind: "Node", name: "nodes", path: "/api/v1/nodes", fromApi: nodeFromApi } as const;
+
+export function resourcesOf(nodeName: string, serviceSelector?: string): Resource[] {
+  const chosen = serviceSelector ? `,${serviceSelector}` : "";
   return [{
     kind: "EndpointSlice",
     name: "endpointslices.discovery.k8s.io",
     path: "/apis/discovery.k8s.io/v1/endpointslices",
-    selectors: { labelSelector: `!${HEADLESS_LABEL},!${PROXY_NAME_LABEL}` },
+    selectors: { labelSelector: `!${HEADLESS_LABEL},!${PROXY_NAME_LABEL}${chosen}` },
     namespaced: true,
     essential: true,
     message: ENDPOINT_SLICE,
@@ -47,17 +50,14 @@ export function resourcesOf(nodeName: string): Resource[] {
     kind: "Service",
     name: "services",
     path: "/api/v1/services",
-    selectors: { labelSelector: `!${PROXY_NAME_LABEL}` },
+    selectors: { labelSelector: `!${PROXY_NAME_LABEL}${chosen}` },
     namespaced: true,
     essential: true,
     message: SERVICE,
     fromApi: serviceFromApi,
   }, {
-    kind: "Node",
-    name: "nodes",
-    path: "/api/v1/nodes",
-    selectors: { fieldSelector: `metadata.name=${nodeName.replace(/[\\,=]/g, "\\$&")}` },
-    fromApi: nodeFromApi,
+    ...NODES,
+    selectors: { fieldSelector: `metadata.name=${asFieldValue(nodeName)}` },
   }, {
     kind: "ServiceCIDR",
     name: "servicecidrs.networking.k8s.io",
@@ -66,6 +66,16 @@ export function resourcesOf(nodeName: string): Resource[] {
     optional: true,
     fromApi: serviceCidrFromApi,
   }];
+}
+
+/** The other Nodes that have a label, given as `key=value`. */
+export function neighboursWith(label: string, nodeName: string): Resource {
+  const fieldSelector = `metadata.name!=${asFieldValue(nodeName)}`;
+  return { ...NODES, selectors: { labelSelector: label, fieldSelector } };
+}
+
+function asFieldValue(text: string): string {
+  return text.replace(/[\\,=]/g, "\\$&");
 }
 
 export function pathOf({ path, selectors }: Resource, query: Query): string {

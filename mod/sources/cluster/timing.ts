@@ -16,6 +16,10 @@ export const TIMING = {
   provingMs: 500,
   /** How long Services and EndpointSlices wait for the other kinds. */
   extrasMs: 2_000,
+  /** How long they wait for the Nodes that share a label with this one. */
+  neighboursMs: 10_000,
+  /** A connection that is replaced within this, at the first attempt, was no loss of contact. */
+  routineMs: 3_000,
   /** From a reconnection to the list that would show a restored cluster; up to twice this. */
   auditDelayMs: 10_000,
   /** The least time between two such lists. */

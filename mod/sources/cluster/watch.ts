@@ -41,7 +41,13 @@ export function watchOnce(connection: Connection, resource: Resource, watch: Wat
       return watch.onEvent(version);
     }
     const object = type === "DELETED" ? undefined : modelOf(resource, api);
-    watch.onEvent(version, { kind: resource.kind, key: keyOf(resource, api), object });
+    const key = keyOf(resource, api);
+    watch.onEvent(version, {
+      kind: resource.kind,
+      key,
+      object,
+      version: Number(version) || undefined,
+    });
   }
 
   return connection.request({

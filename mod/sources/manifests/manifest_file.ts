@@ -69,6 +69,7 @@ export class ManifestFile {
   #take(document: Document, at: FieldPath, value: unknown, impliedKind?: string): void {
     const kind = valueAt(value, ["kind"]) ?? impliedKind;
     let id: string | undefined;
+    let isOtherNode = false;
     try {
       if (Array.isArray(value)) return this.#takeItems(document, at, value);
       if (typeof kind !== "string" || !/^[a-z][-a-z0-9]*$/i.test(kind)) {
@@ -84,13 +85,20 @@ export class ManifestFile {
       }
       if (!ourKind) return;
       const name = valueAt(value, ["metadata", "name"]);
-      if (ourKind === "Node" && typeof name === "string" && name !== this.nodeName) return;
+      isOtherNode = ourKind === "Node" && typeof name === "string" && name !== this.nodeName;
       id = identify(ourKind, value);
       this.#takeObject(ourKind, id, value);
     } catch (error) {
       if (!(error instanceof FieldError)) throw error;
       const subject = id ?? (typeof kind === "string" && kind ? `this ${kind}` : "this object");
       const line = (): number => lineOf(document, [...at, ...error.path]);
+      // Its labels are all that is wanted of it, which is no reason to refuse the file.
+      if (isOtherNode) {
+        this.warnings.push(
+          `${subject} in ${this.path} is left out: it ${error.message}. ${error.mend}`,
+        );
+        return;
+      }
       // An object that is misnamed now may be any of those that were there before.
       const knownAs = error.path[0] === "metadata" ? undefined : id;
       this.#fault(line, `${subject} ${error.message}`, error.mend, knownAs);

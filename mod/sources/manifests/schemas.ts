@@ -1,6 +1,12 @@
 /** The fields that a proxy reads, checked as an API server would. Each message is the mend. */
 import * as z from "zod/mini";
-import { HEADLESS_LABEL, parseAddress, PROXY_NAME_LABEL } from "../../../rules/model/mod.ts";
+import {
+  HEADLESS_LABEL,
+  parseAddress,
+  PROXY_NAME_LABEL,
+  TOPOLOGY_ANNOTATION,
+  ZONE_LABEL,
+} from "../../../rules/model/mod.ts";
 
 type Schema = z.core.$ZodType;
 
@@ -51,17 +57,27 @@ const timestamp = textWhere(
   "Write it as 2025-01-31T12:00:00Z",
 );
 
+/** What only refines the choice of endpoints never makes a file broken: `shop: 17` means "17". */
+const anyText = z.pipe(
+  z.unknown(),
+  z.transform((value) => typeof value === "object" ? JSON.stringify(value) : String(value)),
+);
+const orAbsent = (schema: Schema): Schema => z.catch(z.optional(schema), undefined);
+
+const KNOWN_LABELS = {
+  [PROXY_NAME_LABEL]: z.nullish(text),
+  [HEADLESS_LABEL]: z.nullish(text),
+  "kubernetes.io/service-name": z.nullish(text),
+  [ZONE_LABEL]: z.nullish(text),
+};
+
 const metadata = fields({
   namespace: textWhere((value) => value === "" || isName(value), NAME_MEND),
   uid: text,
   creationTimestamp: timestamp,
   deletionTimestamp: timestamp,
-  labels: fields({
-    [PROXY_NAME_LABEL]: text,
-    [HEADLESS_LABEL]: text,
-    "kubernetes.io/service-name": text,
-    "topology.kubernetes.io/zone": text,
-  }),
+  labels: z.catchall(z.object(KNOWN_LABELS, "Give a mapping of fields"), z.nullable(anyText)),
+  annotations: orAbsent(fields({ [TOPOLOGY_ANNOTATION]: anyText })),
 }, { name: textWhere(isName, NAME_MEND) });
 
 export const serviceSchema: Schema = fields({
@@ -81,6 +97,7 @@ export const serviceSchema: Schema = fields({
     loadBalancerSourceRanges: listOf(text),
     internalTrafficPolicy: trafficPolicy,
     externalTrafficPolicy: trafficPolicy,
+    trafficDistribution: anyText,
     healthCheckNodePort: portOrZero,
     sessionAffinity: oneOf("None", "ClientIP", ""),
     sessionAffinityConfig: fields({ clientIP: fields({ timeoutSeconds: integer(1, 86_400) }) }),
@@ -92,6 +109,8 @@ export const sliceSchema: Schema = fields({
   endpoints: listOf(fields({
     conditions: fields({ ready: flag, serving: flag, terminating: flag }),
     nodeName: text,
+    zone: anyText,
+    targetRef: orAbsent(fields({ uid: anyText })),
     hints: fields({ forZones: listOf(named), forNodes: listOf(named) }),
   }, { addresses: listOf(text) })),
 }, { metadata, addressType: oneOf("IPv4", "IPv6", "FQDN") });

@@ -2,6 +2,7 @@
 import { cidrContains, distinct, FAMILY_NAMES, type NodeContext } from "../../model/mod.ts";
 import { admitsOwnAddresses, affinityToken, type Ruleset } from "../../nft/mod.ts";
 import type { Frontend, FrontendType, Selection } from "../../select/mod.ts";
+import { describeNearness, describeOverrides, DOUBT_WORDS } from "../overridden.ts";
 import { type EndpointUse, endpointUses } from "../service_reports.ts";
 import { counted, FRONTEND_NAMES, listed, TIMES_OUT } from "../words.ts";
 import type { Client } from "./client.ts";
@@ -28,7 +29,7 @@ export function throughFrontend(
 
   const [selection, text] = selectionFor(frontend, client);
   const chosen = selection.backends;
-  steps.push({ topic: "policy", text });
+  steps.push({ topic: "policy", text }, ...selectionSteps(ruleset, frontend, selection));
   const uses = endpointUses(selection);
   if (!chosen.length) return { service, steps, ...withNoEndpoint(ruleset, frontend, uses) };
 
@@ -49,7 +50,10 @@ export function throughFrontend(
 
 export function throughRelay(ruleset: Ruleset, frontend: Frontend, { routeTo }: Machine): Verdict {
   const { selection: { backends }, service: { key: service } } = frontend;
-  const steps = [serviceStep(ruleset, frontend)];
+  const steps = [
+    serviceStep(ruleset, frontend),
+    ...selectionSteps(ruleset, frontend, frontend.selection),
+  ];
   const uses = endpointUses(frontend.selection);
   if (!backends.length) return { service, steps, ...withNoEndpoint(ruleset, frontend, uses) };
 
@@ -77,6 +81,15 @@ function serviceStep(ruleset: Ruleset, frontend: Frontend): Step {
   const by = `by its ${FRONTEND_NAMES[type]}`;
   const text = `${service.key}, port ${port}/${protocol}${name && ` (${name})`}, ${by}.`;
   return { topic: "service", text: losers.length ? text + contest : text };
+}
+
+function selectionSteps(ruleset: Ruleset, frontend: Frontend, selection: Selection): Step[] {
+  const nearness = describeNearness(ruleset, frontend, selection);
+  const overrides = describeOverrides(selection).join(" ");
+  return [
+    ...nearness ? [{ topic: "topology", text: nearness } as const] : [],
+    ...overrides ? [{ topic: "overrides", text: overrides } as const] : [],
+  ];
 }
 
 function admit(
@@ -118,9 +131,11 @@ function withNoEndpoint(
 ): Omit<Verdict, "steps"> {
   const endpoints = uses.map((use) => ({ ...use, share: 0 }));
   const { nodeName } = context.settings;
-  const heldBack = uses.some(({ reason }) => reason === "held back") &&
-    "This node's pods are held back since its reboot, as their addresses may have changed. Restore the " +
-      "connection to the cluster, or set --trust-saved-pod-addresses if pods keep theirs.";
+  const doubt = uses.find(({ reason }) => reason === "held back")?.doubt;
+  const heldBack = doubt && DOUBT_WORDS[doubt];
+  const tooFar = uses.some(({ reason }) => reason === "other site" || reason === "other node") &&
+    `Run a ready pod of ${service.key} nearby, or let it go further: ` +
+      (service.topologyKeys ? "end its topology keys with *." : "unset --stay-on-site.");
   if (serving.length) {
     const field = policyField(type);
     const name = context.nodeExists
@@ -142,7 +157,7 @@ function withNoEndpoint(
     summary: uses.length
       ? "None of its endpoints can serve."
       : `It has no ${FAMILY_NAMES[family]} endpoint for this port.`,
-    mend: heldBack ||
+    mend: heldBack || tooFar ||
       (uses.length
         ? `Find out why the pods of ${service.key} are not ready.`
         : `Check that the selector of ${service.key} matches running pods, and that its EndpointSlices have a ${port}.`),

@@ -34,6 +34,8 @@ export interface Step {
     | "service"
     | "ranges"
     | "policy"
+    | "topology"
+    | "overrides"
     | "affinity"
     | "source"
     | "replies";

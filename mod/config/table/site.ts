@@ -1,0 +1,55 @@
+/** The site: which nodes it has, what stays on it, and how it gets through an outage. */
+import { labelKey, labelSelector } from "../label_types.ts";
+import { boolean, duration, text } from "../value_types.ts";
+import { setting } from "./setting.ts";
+
+export const SITE_SETTINGS = {
+  siteLabel: setting({
+    flag: "site-label",
+    field: "edgeproxy.siteLabel",
+    type: labelKey,
+    default: "",
+    help: "The site is the Nodes that have this node's value of this label. PreferClose and " +
+      "PreferSameZone then mean the site first.",
+    everyday: true,
+  }),
+  stayOnSite: setting({
+    flag: "stay-on-site",
+    field: "edgeproxy.stayOnSite",
+    type: boolean,
+    default: false,
+    help: "Refuse connections to a PreferClose or PreferSameZone Service that has no endpoint " +
+      "on the site.",
+  }),
+  serviceSelector: setting({
+    flag: "service-selector",
+    field: "edgeproxy.serviceSelector",
+    type: labelSelector,
+    default: "",
+    help: "Follow only the Services and EndpointSlices that have these labels.",
+  }),
+  reconnectGrace: setting({
+    flag: "reconnect-grace",
+    field: "edgeproxy.reconnectGrace",
+    type: duration,
+    default: 60_000,
+    help: "How long to keep using pods that the cluster wrote off during an outage, once it " +
+      "is heard again. 0 takes its word at once.",
+  }),
+  podAddresses: setting({
+    flag: "pod-addresses",
+    field: "edgeproxy.podAddresses",
+    type: text("DIR"),
+    default: "",
+    help: "Find restarted pods in the runtime's CNI result cache, usually /var/lib/cni/results, " +
+      "and with --site-label ask the site's agents for theirs.",
+    everyday: true,
+  }),
+  podAddressesCopy: setting({
+    flag: "pod-addresses-copy",
+    type: text("PATH"),
+    default: "",
+    help: "Read that cache from the file that the handover-pods command keeps. The systemd " +
+      "units set it.",
+  }),
+};

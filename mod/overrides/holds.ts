@@ -1,0 +1,143 @@
+/** Keeps in use the pods that the cluster wrote off while it could not hear their site. */
+import type { Delivery } from "../../rules/model/mod.ts";
+import { distinct } from "../../rules/model/mod.ts";
+import type { Hold, HoldEnding, Overrides, WriteOff } from "../../rules/select/mod.ts";
+import { HoldList, mergeOverrides, NO_OVERRIDES, podKey } from "../../rules/select/mod.ts";
+import { witnessesOf, worthHolding, WriteOffs } from "../../rules/select/mod.ts";
+import { log } from "../log/mod.ts";
+import { bootId } from "../state/clock.ts";
+import { GraceClock } from "./grace_clock.ts";
+import { HoldProbes } from "./hold_probes.ts";
+import { HoldSaver } from "./hold_saver.ts";
+import type { NodeFacts, Overridden, Overrider } from "./overrider.ts";
+
+const TICK_MS = 500;
+
+export class Holds implements Overrider {
+  readonly #boot = bootId();
+  readonly #list = new HoldList(this.#boot, (hold, why) => this.#ended(hold, why));
+  readonly #writeOffs = new WriteOffs();
+  readonly #saver = new HoldSaver(this.#list);
+  #facts?: NodeFacts;
+  /** Only while there are holds. */
+  #running?: { probes: HoldProbes; clock: GraceClock<Hold>; timer: ReturnType<typeof setInterval> };
+  #last?: { revision: number; verdicts?: Overrides; overrides: Overrides };
+  #endings: [Hold, HoldEnding][] = [];
+
+  constructor(private readonly agent: Overridden, private readonly changed: () => void) {}
+
+  overrides(facts: NodeFacts, news: Delivery): Overrides {
+    const [former, list] = [this.#facts, this.#list];
+    const { settings, state, context, host } = this.#facts = facts;
+    if (former !== facts) this.#last = undefined;
+    this.#saver.use(settings.savedState.directory);
+    for (const hold of former ? [] : this.#saver.load()) {
+      if (facts.isSaved && hold.spentMs < settings.reconnectGraceMs) list.add(hold);
+    }
+
+    if (settings.reconnectGraceMs && !settings.manifests) {
+      const writeOffs = worthHolding(
+        this.#writeOffs.unheardIn(news, state, context),
+        state,
+        context,
+      );
+      const begun = this.#begin(writeOffs, former?.rebooted ? undefined : this.#boot);
+      if (!list.isEmpty) this.#review(news, begun, former?.state !== state);
+    } else for (const hold of list.all()) list.end(hold, "expired");
+    this.#afterChanges();
+    if (list.isEmpty) return NO_OVERRIDES;
+
+    const [{ revision }, verdicts] = [list, this.#running?.probes.verdicts];
+    if (this.#last?.revision !== revision || this.#last.verdicts !== verdicts) {
+      const held = list.overrides(state, context, host, settings.savedState.trustPodAddresses);
+      this.#last = {
+        revision,
+        verdicts,
+        overrides: mergeOverrides([held, verdicts ?? NO_OVERRIDES]),
+      };
+    }
+    return this.#last.overrides;
+  }
+
+  close(): Promise<void> {
+    this.#stop();
+    return this.#saver.close();
+  }
+
+  /** A pod that the probes have withdrawn was not serving. Returns the Services. */
+  #begin(writeOffs: readonly WriteOff[], boot: string | undefined): string[] {
+    if (!writeOffs.length) return [];
+    const known = this.agent.view().ruleset?.overrides ?? NO_OVERRIDES;
+    const alive = writeOffs.filter(({ endpoint }) =>
+      !known.get(known.get(podKey(endpoint))?.address ?? endpoint.address)?.isDead
+    );
+    for (const { service, endpoint: { address, uid, node } } of alive) {
+      this.#list.add({ service, address, uid, node, boot, spentMs: 0 });
+    }
+    const services = distinct(alive.map(({ service }) => service));
+    if (!services.length) return services;
+    log.info("The cluster wrote off pods while it could not hear them, so they are held", {
+      endpoints: alive.length,
+      services: services.slice(0, 10),
+    });
+    this.#saver.added();
+    return services;
+  }
+
+  #review({ changes }: Delivery, begun: readonly string[], isNewState: boolean): void {
+    const { state, host } = this.#facts!;
+    const touched = changes.flatMap(({ before, object }) =>
+      [before, object].flatMap((each) => each?.kind === "EndpointSlice" ? [each.service] : [])
+    );
+    this.#list.review(isNewState ? this.#list.services() : distinct([...begun, ...touched]), state);
+    const known = this.agent.view().ruleset?.overrides;
+    // Pods on a node's own network share its address, and one that was found elsewhere needs none.
+    this.#list.endReused(changes, (hold) =>
+      host.addresses.includes(hold.address) ||
+      state.nodes.get(hold.node ?? "")?.addresses.includes(hold.address) ||
+      known?.get(podKey(hold))?.address !== undefined);
+  }
+
+  #tick(): void {
+    const [{ settings, state, context }, { source }] = [this.#facts!, this.agent.view()];
+    const [{ probes, clock }, list, { revision }] = [this.#running!, this.#list, this.#list];
+    const isHeard = ({ node }: Hold): boolean =>
+      !witnessesOf(node, state, context).some((name) => state.nodes.get(name)?.unheard);
+    const holds = list.all();
+    for (const [hold, ms] of clock.advance(source, holds.filter(isHeard))) hold.spentMs += ms;
+    for (const hold of holds) {
+      if (hold.spentMs >= settings.reconnectGraceMs) list.end(hold, "expired");
+      // Offline nobody could bring it back, so a pod that is only restarting is just withdrawn.
+      else if (source?.connected && probes.isDead(hold)) list.end(hold, "not_answering");
+    }
+    this.#saver.changed();
+    if (list.revision !== revision) this.changed();
+  }
+
+  #ended(hold: Hold, why: HoldEnding): void {
+    this.#endings.push([hold, why]);
+    this.agent.metrics.table.holdsEnded.add(1, why);
+  }
+
+  #afterChanges(): void {
+    if (this.#endings.length) {
+      for (const [cause, ended] of Map.groupBy(this.#endings.splice(0), ([, why]) => why)) {
+        const some = ended.slice(0, 10).map(([{ service, address }]) => `${service} ${address}`);
+        log.info("Holds have ended", { cause, count: ended.length, endpoints: some });
+      }
+      this.#saver.changed();
+    }
+    if (this.#list.isEmpty) return this.#stop();
+    this.#running ??= {
+      probes: new HoldProbes(this.agent, this.#list, this.changed),
+      clock: new GraceClock(),
+      timer: setInterval(() => this.#tick(), TICK_MS),
+    };
+  }
+
+  #stop(): void {
+    clearInterval(this.#running?.timer);
+    this.#running?.probes.stop();
+    this.#running = this.#last = undefined;
+  }
+}

@@ -1,0 +1,41 @@
+/** The live sandboxes as one file, which root keeps for an agent that may not read the cache. */
+import * as z from "zod/mini";
+import { isUnicast, parseAddress } from "../../../rules/model/mod.ts";
+import type { Sandbox } from "../../../rules/select/mod.ts";
+import { attempt } from "../../async/mod.ts";
+import { readTextFile } from "../../files/text_file.ts";
+import { describeError, OperatorError } from "../../log/mod.ts";
+
+export const ADDRESS = z.string()
+  .check(z.refine((text) => parseAddress(text) === text && isUnicast(text)));
+
+const COPY = z.union([
+  z.object({
+    sandboxes: z.array(z.object({ id: z.string(), uid: z.string(), addresses: z.array(ADDRESS) })),
+  }),
+  z.object({ error: z.string(), mend: z.string() }),
+]);
+
+/** Throws an OperatorError, which may be the one that root met. */
+export function readCopy(path: string): Sandbox[] {
+  const copy = COPY.safeParse(attempt(() => JSON.parse(readTextFile(path)))).data;
+  if (copy && "sandboxes" in copy) return copy.sandboxes;
+  throw new OperatorError(copy?.error ?? `There is no copy of the CNI cache in ${path}`, {
+    mend: copy?.mend ?? "Run `systemctl reload edgeproxy`, which starts edgeproxy-pods.service",
+  });
+}
+
+export function writeCopy(path: string, content: readonly Sandbox[] | OperatorError): void {
+  const copy = content instanceof OperatorError
+    ? { error: content.message, mend: content.mend }
+    : { sandboxes: content };
+  try {
+    Deno.writeTextFileSync(`${path}.new`, JSON.stringify(copy), { mode: 0o640 });
+    Deno.renameSync(`${path}.new`, path);
+  } catch (cause) {
+    throw new OperatorError(`Cannot write ${path}: ${describeError(cause)}`, {
+      mend: "Give --pod-addresses-copy a path in a folder that exists and that you may write to",
+      cause,
+    });
+  }
+}
