@@ -4,7 +4,7 @@ set -eu
 umask 022
 
 UNITS="edgeproxy.service edgeproxy-setup.service edgeproxy-credentials.service
-  edgeproxy-credentials.timer"
+  edgeproxy-credentials.timer edgeproxy-pods.service"
 
 usage() {
   cat <<END
@@ -142,7 +142,7 @@ unregister_from_systemd() {
     [ -z "$unit_copies" ] || rm -f "$unit_copies/$unit"
   done
   "$prefix/bin/edgeproxy" cleanup || echo "install.sh: rules may be left until the next boot" >&2
-  rm -rf /var/lib/edgeproxy /run/edgeproxy /run/edgeproxy-credentials
+  rm -rf /var/lib/edgeproxy /run/edgeproxy /run/edgeproxy-credentials /run/edgeproxy-pods
   if id edgeproxy >/dev/null 2>&1; then
     userdel edgeproxy || echo "install.sh: the user edgeproxy is left" >&2
   fi

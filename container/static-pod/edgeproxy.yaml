@@ -58,6 +58,9 @@ spec:
         - { name: config, mountPath: /etc/edgeproxy, readOnly: true }
         - { name: runtime, mountPath: /run/edgeproxy }
         - { name: state, mountPath: /var/lib/edgeproxy }
+        # For --pod-addresses: where the pods are, and which of them are of this boot.
+        - { name: cni-results, mountPath: /var/lib/cni/results, readOnly: true }
+        - { name: netns, mountPath: /var/run/netns, readOnly: true }
   volumes:
     - name: config
       hostPath: { path: /etc/edgeproxy, type: Directory }
@@ -69,3 +72,7 @@ spec:
       hostPath: { path: /run/edgeproxy, type: DirectoryOrCreate }
     - name: state
       hostPath: { path: /var/lib/edgeproxy, type: DirectoryOrCreate }
+    - name: cni-results
+      hostPath: { path: /var/lib/cni/results, type: DirectoryOrCreate }
+    - name: netns
+      hostPath: { path: /run/netns, type: DirectoryOrCreate }

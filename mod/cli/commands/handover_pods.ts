@@ -18,6 +18,10 @@ export async function handOverPods({ podAddresses }: Settings): Promise<void> {
   for (const name of ["SIGTERM", "SIGINT"] as const) {
     Deno.addSignalListener(name, () => stopping.abort());
   }
-  const following = followSandboxes({ directory }, (now) => writeCopy(copy, now), stopping.signal);
+  const following = followSandboxes(
+    { directory },
+    (now) => writeCopy(copy, directory, now),
+    stopping.signal,
+  );
   await Promise.all([following, notifier.ready()]);
 }

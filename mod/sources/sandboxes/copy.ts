@@ -11,24 +11,30 @@ export const ADDRESS = z.string()
 
 const COPY = z.union([
   z.object({
+    directory: z.string(),
     sandboxes: z.array(z.object({ id: z.string(), uid: z.string(), addresses: z.array(ADDRESS) })),
   }),
   z.object({ error: z.string(), mend: z.string() }),
 ]);
 
 /** Throws an OperatorError, which may be the one that root met. */
-export function readCopy(path: string): Sandbox[] {
+export function readCopy(path: string, directory: string): Sandbox[] {
   const copy = COPY.safeParse(attempt(() => JSON.parse(readTextFile(path)))).data;
-  if (copy && "sandboxes" in copy) return copy.sandboxes;
-  throw new OperatorError(copy?.error ?? `There is no copy of the CNI cache in ${path}`, {
-    mend: copy?.mend ?? "Run `systemctl reload edgeproxy`, which starts edgeproxy-pods.service",
+  if (copy && "error" in copy) throw new OperatorError(copy.error, { mend: copy.mend });
+  if (copy?.directory === directory) return copy.sandboxes;
+  throw new OperatorError(`There is no copy of ${directory} in ${path}`, {
+    mend: "Run `systemctl reload edgeproxy`, which starts edgeproxy-pods.service",
   });
 }
 
-export function writeCopy(path: string, content: readonly Sandbox[] | OperatorError): void {
+export function writeCopy(
+  path: string,
+  directory: string,
+  content: readonly Sandbox[] | OperatorError,
+): void {
   const copy = content instanceof OperatorError
     ? { error: content.message, mend: content.mend }
-    : { sandboxes: content };
+    : { directory, sandboxes: content };
   try {
     Deno.writeTextFileSync(`${path}.new`, JSON.stringify(copy), { mode: 0o640 });
     Deno.renameSync(`${path}.new`, path);

@@ -20,7 +20,7 @@ export async function followSandboxes(
   const look = (): void => {
     let reading: readonly Sandbox[] | OperatorError;
     try {
-      reading = copy ? readCopy(copy) : cache.read();
+      reading = copy ? readCopy(copy, directory) : cache.read();
     } catch (error) {
       if (!(error instanceof OperatorError)) throw error;
       reading = error;
