@@ -25,6 +25,8 @@ class Lab {
   manifests = `${this.directory}/manifests`;
   #objects = new Map();
   #echoes = new Map();
+  #source;
+  #neighbour;
   #removeNetwork;
   #markerPort = 1000;
   #isRemoving = false;
@@ -33,7 +35,9 @@ class Lab {
     this.api = api;
     Deno.chmodSync(this.directory, 0o755);
     Deno.mkdirSync(this.manifests);
-    const source = api ? { kubeconfig: api.kubeconfig } : { manifests: this.manifests };
+    const source = this.#source = api
+      ? { kubeconfig: api.kubeconfig }
+      : { manifests: this.manifests };
     this.agent = new Agent("node-a", this.directory, source);
     this.agent.writeConfig();
   }
@@ -50,6 +54,11 @@ class Lab {
         )
       ),
     );
+  }
+
+  /** A second agent, on node-b, with the same source. It is yet to be started. */
+  get neighbour() {
+    return this.#neighbour ??= new Agent("node-b", `${this.directory}/node-b`, this.#source);
   }
 
   /** Creates or replaces objects. The agent follows a little later: see `settle`. */
@@ -221,15 +230,17 @@ class Lab {
     }
   }
 
-  /** What a reboot leaves of node-a: the state directory, and nothing in the kernel. */
-  async reboot() {
-    await this.agent.stop("SIGKILL");
-    await this.sh("node-a", "nft flush ruleset; conntrack -F");
-    Deno.removeSync(this.agent.runtimeDirectory, { recursive: true });
-    Deno.mkdirSync(this.agent.runtimeDirectory);
+  /** What a reboot leaves of a node: the state directory, and nothing in the kernel. */
+  async reboot(host = "node-a") {
+    const agent = host === "node-a" ? this.agent : this.neighbour;
+    await agent.stop("SIGKILL");
+    await this.sh(host, "nft flush ruleset; conntrack -F");
+    Deno.removeSync(agent.runtimeDirectory, { recursive: true });
+    Deno.mkdirSync(agent.runtimeDirectory);
   }
 
   async close() {
+    await this.#neighbour?.stop("SIGKILL");
     await this.agent.stop("SIGKILL");
     for (const host of HOSTS) this.stopEchoes(host);
     await this.#removeNetwork?.();

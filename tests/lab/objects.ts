@@ -92,13 +92,17 @@ function endpoint(given, family) {
 }
 
 /** node-a is in zone "a", and node-b in zone "b". */
-export function node(name = "node-a", { addresses, podCIDRs, metadata, ...spec } = {}) {
+export function node(name = "node-a", { addresses, podCIDRs, metadata, labels, ...spec } = {}) {
   addresses ??= FAMILIES.map((family) => address(name, family));
   podCIDRs ??= FAMILIES.map((family) => podCidr(name, family));
   return {
     apiVersion: "v1",
     kind: "Node",
-    metadata: { name, labels: { "topology.kubernetes.io/zone": name.at(-1) }, ...metadata },
+    metadata: {
+      name,
+      labels: { "topology.kubernetes.io/zone": name.at(-1), ...labels },
+      ...metadata,
+    },
     spec: { podCIDR: podCIDRs[0], podCIDRs, ...spec },
     status: { addresses: addresses.map((address) => ({ type: "InternalIP", address })) },
   };

@@ -88,7 +88,7 @@ Deno.test("what is no business of this proxy is skipped", async () => {
     "apiVersion: rbac.authorization.k8s.io/v1\nkind: Role\n",
     service("headless", "None"),
     "kind: Service\nmetadata: {name: alias}\nspec: {type: ExternalName}\n",
-    "kind: Node\nmetadata: {name: node-b}\n",
+    "kind: Node\nmetadata: {name: node-b}\nspec: {podCIDR: [odd]}\n",
     "kind: Node\nmetadata: {name: node-a}\nspec: {podCIDR: 10.244.1.0/24}\n",
     "kind: ServiceCIDR\nmetadata: {name: main}\nspec: {cidrs: [10.96.0.0/16]}\n",
   );

@@ -72,7 +72,7 @@ Deno.test("an endpoint is used where an override says its pod is", () => {
   const moved = new Map([[A, { address: C }]]);
   assert.deepEqual(chosen([A, B], {}, { overrides: moved }), [B, C]);
   assert.deepEqual(chosen([A, C], {}, { overrides: moved }), [C]);
-  assert.deepEqual(chosen([A, B], {}, { overrides: mergeOverrides([moved, deadAt(8080, A)]) }), [
+  assert.deepEqual(chosen([A, B], {}, { overrides: mergeOverrides([moved, deadAt(8080, C)]) }), [
     B,
   ]);
 });

@@ -10,7 +10,7 @@ export function isSaved(lab, host) {
 
 /** A wrapper under which the agent sees another boot id. */
 export function anotherBoot(lab) {
-  const file = `${lab.directory}/boot_id`;
+  const file = Deno.makeTempFileSync({ dir: lab.directory });
   Deno.writeTextFileSync(file, `${crypto.randomUUID()}\n`);
   const script = `mount --bind ${file} /proc/sys/kernel/random/boot_id; exec "$@"`;
   return ["unshare", "--mount", "sh", "-ec", script, "sh"];

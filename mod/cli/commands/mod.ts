@@ -172,7 +172,7 @@ const HANDOVER_PODS: Command = {
   summary: "Copy root's CNI cache for an agent that is not root",
   details: "Keeps the UID and addresses of each running pod in the file --pod-addresses-copy, " +
     "until it is stopped. Without --pod-addresses it exits. edgeproxy-pods.service runs it.",
-  examples: ["edgeproxy handover-pods --config config.yaml --pod-addresses-copy /run/pods.json"],
+  examples: ["edgeproxy handover-pods --config config.yaml --pod-addresses-copy /run/pods"],
   needsLinux: true,
   start: async ({ loaded }) => (await import("./handover_pods.ts")).handOverPods(loaded.settings),
 };

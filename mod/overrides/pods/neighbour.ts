@@ -25,6 +25,7 @@ export class Neighbour {
   error?: string;
   #answer?: Answer;
   #failures = 0;
+  /** In a row, and since its last answer once there have been enough. */
   #silences = 0;
   #addressIndex = 0;
   #asking?: Promise<void>;
@@ -100,7 +101,7 @@ export class Neighbour {
       const isUp = !to.address || await this.#isUp(to);
       if (!this.error) log.warn(`Cannot ask ${name} where its pods are: ${describeError(error)}`);
       this.error = isUp ? describeError(error) : "it cannot be reached";
-      this.#silences = isUp ? 0 : this.#silences + 1;
+      if (this.#silences < SILENCES_BEFORE_DOWN) this.#silences = isUp ? 0 : this.#silences + 1;
       this.#failures++;
       // An address that has answered stays, or the other family's silence would look like a reboot.
       if (!this.#answer) this.#addressIndex++;

@@ -165,6 +165,7 @@ export class Reflector {
     const seconds = this.#backlog ? CATCH_UP_WATCH_SECONDS : this.#secondsToWatch();
     const began = performance.now();
     let proving: ReturnType<typeof setTimeout> | undefined;
+    const ended = new AbortController();
     const proven = (): void => {
       this.#emptyWatches = 0;
       this.#becomeCurrent();
@@ -172,7 +173,9 @@ export class Reflector {
     await watchOnce(connection, this.resource, {
       version,
       seconds,
+      lastsMs: this.#backlog ? timing.watchMs : seconds * 1000,
       onAccepted: () => {
+        this.#outwait(connection, ended.signal).catch((error) => connection.close(error));
         if (!this.#emptyWatches++) this.#becomeCurrent();
         proving = setTimeout(proven, timing.provingMs);
       },
@@ -186,14 +189,19 @@ export class Reflector {
         if (!backlog) sink.change(change);
         if (this.#failures.size) this.#failures.clear();
       },
-    }).finally(() => clearTimeout(proving));
-    if (this.#backlog?.watchEnded()) this.#passOnBacklog();
+    }).finally(() => {
+      clearTimeout(proving);
+      ended.abort();
+    });
+    const lasted = performance.now() - began > seconds * 500;
+    if (this.#backlog?.watchEnded(lasted)) this.#passOnBacklog();
     if (this.#emptyWatches >= EMPTY_WATCHES_BEFORE_BEHIND) {
+      this.#passOnBacklog();
       const message = `Cannot watch ${this.resource.name}: every watch ends at once`;
       const mend = "Check the API server, and that no proxy before it cuts long requests";
       this.#fallBehind(new OperatorError(message, { mend }), connection);
     }
-    if (performance.now() - began > seconds * 500) {
+    if (lasted) {
       this.#failures.clear();
       this.lastContact = Date.now();
     } else {
@@ -209,6 +217,12 @@ export class Reflector {
     const left = watchMs - (now + phase * watchMs) % watchMs;
     const toPhase = Math.round((left < watchMs / 8 ? left + watchMs : left) / 1000);
     return Math.max(1, Math.min(toPhase, Math.ceil(((this.#auditAt ?? Infinity) - now) / 1000)));
+  }
+
+  async #outwait(connection: Connection, ended: AbortSignal): Promise<void> {
+    if (!await this.#backlog?.outwait(connection, this.options.timing.graceMs, ended)) return;
+    this.#passOnBacklog();
+    this.#becomeCurrent();
   }
 
   #passOnBacklog(): void {

@@ -12,6 +12,8 @@ export const MAX_EVENT_CHARS = 16 * 1024 * 1024;
 export interface Watch {
   readonly version: string;
   readonly seconds: number;
+  /** How long it may go on before silence counts against the link. */
+  readonly lastsMs: number;
   onAccepted(): void;
   /** A bookmark has no change. */
   onEvent(version: string | undefined, change?: ObjectChange): void;
@@ -58,7 +60,7 @@ export function watchOnce(connection: Connection, resource: Resource, watch: Wat
       resourceVersion: watch.version,
       timeoutSeconds: watch.seconds,
     }),
-    lastsMs: watch.seconds * 1000,
+    lastsMs: watch.lastsMs,
     onAccepted: watch.onAccepted,
     onBytes(bytes): void {
       const text = decoder.decode(bytes, { stream: true });

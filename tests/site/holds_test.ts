@@ -1,0 +1,176 @@
+/** What the cluster wrote off unheard stays in use, and what is really sick does not. */
+import assert from "node:assert/strict";
+import { ask, command } from "../inspect/helpers.ts";
+import {
+  address,
+  must,
+  ports,
+  service,
+  sharedApiServer,
+  sleep,
+  slice,
+  startLab,
+  until,
+} from "../lab/mod.ts";
+import { range } from "../packets/expect.ts";
+import { anotherBoot } from "../saved/reboot.ts";
+import { EVICTED, hasSaved, ON_SITE, pod, reaches, setReady } from "./shop.ts";
+import { shops, slices, UNREADY, uplinkOf } from "./shop.ts";
+
+const api = await sharedApiServer();
+const pods = (conditions) => [pod("one", "a1", conditions), pod("two", "b1", conditions)];
+const ended = (lab, cause) => lab.agent.metric(`edgeproxy_holds_ended_total{cause="${cause}"`);
+const start = (options, spec) =>
+  startLab([shops("1", "1"), service("web", { endpoints: pods(), ...spec })], { api, ...options });
+
+/** Takes the agent through an outage in which the cluster makes these changes. */
+async function outage(lab, ...steps) {
+  await using uplink = uplinkOf(api);
+  await uplink.cut([lab.agent]);
+  for (const step of steps) await (typeof step === "function" ? step() : lab.apply(step));
+  await uplink.mend([lab.agent]);
+  await lab.settle();
+}
+
+Deno.test("pods that were written off and evicted stay in use, and the reports say why", async () => {
+  await using lab = await start();
+  await lab.unbroken(
+    "a3",
+    "web",
+    () => outage(lab, slices("web", pods(UNREADY)), slices("web", pods(EVICTED))),
+  );
+  assert.deepEqual(await lab.reached("a3", "web", { family: 6, protocol: "udp" }), ["a1", "b1"]);
+  assert.equal(await lab.agent.metric('edgeproxy_endpoints_overridden{reason="held"'), 4);
+  assert.match(
+    (await command(lab, ["status"], 1)).text,
+    /Held default\/web: 10.244.1.11, .*are held/,
+  );
+  assert.match(
+    (await command(lab, ["services", "web"])).text,
+    /10.244.1.11:8080 \(last resort: held\)/,
+  );
+  assert.match(
+    (await command(lab, ["explain", "default/web"])).text,
+    /Overrides The cluster wrote off/,
+  );
+
+  await lab.apply(slices("web", [pod("one", "a1"), pod("two", "b1", UNREADY)]));
+  await reaches(lab, "web", ["a1"]);
+  await lab.apply(slices("web", [pod("one", "a1", UNREADY)]));
+  await reaches(lab, "web", ["refused"]);
+  assert.deepEqual([await ended(lab, "serving"), await ended(lab, "gone")], [2, 2]);
+});
+
+Deno.test("no step of a replayed history reaches the kernel, even on a thin link", async () => {
+  await using lab = await start({}, { families: [4] });
+  const [link] = (await must(["ip", "link"])).match(/node-a\.\d+/g).slice(-1);
+  const padding = range(100).map((n) => ({ host: `10.9.0.${n}`, ...UNREADY }));
+  const history = range(8).map((n) => slice("web", n % 2 ? padding : [...padding, "10.9.1.1"]));
+  await lab.unbroken("a3", "web", () =>
+    outage(
+      lab,
+      ...history,
+      () => lab.remove("web"),
+      service("web", { endpoints: pods(), families: [4] }),
+      () => must(`tc qdisc add dev ${link} root tbf rate 256kbit burst 4k latency 5s`.split(" ")),
+    ).then(() => must(["tc", "qdisc", "del", "dev", link, "root"])), { timeoutMs: 10_000 });
+});
+
+Deno.test("a readiness failure is obeyed while connected, across a reset, and with no grace", async () => {
+  await using lab = await start();
+  await lab.settle(slices("web", pods(UNREADY)));
+  assert.equal(await lab.connect("a3", "web"), "refused");
+
+  await lab.settle(slices("web", pods()));
+  lab.agent.signal("SIGSTOP");
+  await uplinkOf(api).reset();
+  await lab.apply(slices("web", pods(UNREADY)));
+  lab.agent.signal("SIGCONT");
+  await lab.settle();
+  assert.equal(await lab.connect("a3", "web"), "refused");
+
+  await lab.apply(slices("web", pods()));
+  await lab.agent.start({ flags: ["--reconnect-grace=0"] });
+  await outage(lab, slices("web", pods(UNREADY)));
+  assert.equal(await lab.connect("a3", "web"), "refused");
+});
+
+Deno.test("the grace stands still while a neighbour is Unknown, and then runs out", async () => {
+  await using lab = await start({ flags: [ON_SITE, "--reconnect-grace=1s"] });
+  await lab.unbroken("a3", "web", async () => {
+    await setReady(api, "node-b", "Unknown");
+    await lab.settle(slices("web", [pod("one", "a1"), pod("two", "b1", UNREADY)]));
+    await lab.settle(slices("web", pods(UNREADY)));
+    // Longer than the grace, and than the time between two signs of life.
+    await sleep(10_000);
+  });
+  assert.deepEqual(await lab.reached("a3", "web"), ["b1"]);
+  await setReady(api, "node-b", "True");
+  await reaches(lab, "web", ["refused"]);
+  assert.equal(await ended(lab, "expired"), 2);
+});
+
+Deno.test("a hold outlives a flap, a restart and a reboot", async () => {
+  const flags = ["--reconnect-grace=12s"];
+  await using lab = await start({ flags });
+  await using uplink = uplinkOf(api);
+  await lab.unbroken("a3", "web", async () => {
+    await outage(lab, slices("web", pods(UNREADY)));
+    await uplink.cut([lab.agent], { silent: true });
+    await sleep(8000);
+    await lab.agent.start({ flags });
+  });
+  await hasSaved(lab.agent, /unready/);
+
+  await lab.reboot();
+  const saved = await command(lab, ["services", "web", "--source=saved", ...lab.agent.args]);
+  assert.match(saved.text, /last resort: held/);
+  await lab.agent.start({ flags, wrapper: anotherBoot(lab) });
+  assert.deepEqual(await lab.reached("a3", "web"), ["b1"]);
+  await lab.unbroken("a3", "web", () => uplink.mend([lab.agent]));
+  assert.deepEqual(await lab.reached("a3", "web"), ["b1"], "a1's address is from the last boot");
+});
+
+Deno.test("what was written off while the agent was stopped is held", async () => {
+  await using lab = await start();
+  await hasSaved(lab.agent, /default\/web-v6/);
+  await lab.unbroken("a3", "web", async () => {
+    await lab.agent.stop();
+    await lab.apply(slices("web", pods(UNREADY)));
+    await lab.agent.start();
+    await lab.settle();
+  });
+});
+
+Deno.test("a held pod that stops answering is let go, though offline only until it answers", async () => {
+  await using lab = await start();
+  await outage(lab, slices("web", pods(UNREADY)));
+  lab.stopEchoes("a1");
+  await until(() => ended(lab, "not_answering"), 2);
+  lab.startEchoes("a1");
+
+  await using uplink = uplinkOf(api);
+  await uplink.cut([lab.agent]);
+  lab.stopEchoes("b1");
+  await until(async () => (await ask(lab, { command: "status" })).held, []);
+  lab.startEchoes("b1");
+  await reaches(lab, "web", ["b1"]);
+});
+
+Deno.test("a held pod with no TCP port is kept while its address answers", async () => {
+  await using lab = await start({}, { protocols: ["UDP"], families: [4] });
+  lab.stopEchoes("a1");
+  const writtenOff = slice("web", pods(UNREADY), { ports: ports({ port: 8080 }, ["UDP"]) });
+  await outage(lab, writtenOff, () => lab.sh("b1", `ip address del ${address("b1")}/32 dev eth0`));
+  await until(() => ended(lab, "not_answering"), 1);
+  lab.startEchoes("a1");
+  assert.deepEqual(await lab.reached("a3", "web", { protocol: "udp" }), ["a1"]);
+});
+
+Deno.test("a hold ends when another pod gets the address", async () => {
+  await using lab = await start();
+  await outage(lab, slices("web", pods(UNREADY)));
+  await lab.settle(service("db", { endpoints: [pod("db", "b1", UNREADY)] }));
+  assert.deepEqual(await lab.reached("a3", "web"), ["a1"]);
+  assert.equal(await ended(lab, "address_taken"), 2);
+});
