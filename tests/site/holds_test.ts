@@ -86,6 +86,7 @@ Deno.test("a readiness failure is obeyed while connected, across a reset, and wi
   await uplinkOf(api).reset();
   await lab.apply(slices("web", pods(UNREADY)));
   lab.agent.signal("SIGCONT");
+  await until(() => lab.agent.log(), /Cannot reach the API server/);
   await lab.settle();
   assert.equal(await lab.connect("a3", "web"), "refused");
 
@@ -158,13 +159,17 @@ Deno.test("a held pod that stops answering is let go, though offline only until 
 });
 
 Deno.test("a held pod with no TCP port is kept while its address answers", async () => {
-  await using lab = await start({}, { protocols: ["UDP"], families: [4] });
-  lab.stopEchoes("a1");
-  const writtenOff = slice("web", pods(UNREADY), { ports: ports({ port: 8080 }, ["UDP"]) });
+  const both = (conditions) => ["b1", "b2"].map((host) => pod(host, host, conditions));
+  await using lab = await start({}, { protocols: ["UDP"], families: [4], endpoints: both() });
+  const noTcp = `ip saddr ${address("node-a")} tcp dport 8080 reject with tcp reset`;
+  await lab.sh(
+    "b2",
+    `nft 'table ip shut { chain in { type filter hook input priority 0; ${noTcp}; }; }'`,
+  );
+  const writtenOff = slice("web", both(UNREADY), { ports: ports({ port: 8080 }, ["UDP"]) });
   await outage(lab, writtenOff, () => lab.sh("b1", `ip address del ${address("b1")}/32 dev eth0`));
   await until(() => ended(lab, "not_answering"), 1);
-  lab.startEchoes("a1");
-  assert.deepEqual(await lab.reached("a3", "web", { protocol: "udp" }), ["a1"]);
+  assert.deepEqual(await lab.reached("a3", "web", { protocol: "udp" }), ["b2"]);
 });
 
 Deno.test("a hold ends when another pod gets the address", async () => {

@@ -4,7 +4,6 @@ import { ask, command } from "../inspect/helpers.ts";
 import {
   address,
   clusterIp,
-  inHost,
   node,
   service,
   sharedApiServer,
@@ -16,6 +15,7 @@ import {
 import { range } from "../packets/expect.ts";
 import { anotherBoot } from "../saved/reboot.ts";
 import {
+  countSent,
   hasSaved,
   ON_SITE,
   reaches,
@@ -119,11 +119,7 @@ Deno.test("a node pays nothing for other sites: no rule, commit, write, probe or
     api,
     start: false,
   });
-  await lab.sh(
-    "node-a",
-    "nft 'table ip seen { chain out { type filter hook output priority 0; " +
-      `ip daddr 10.100.0.0/14 counter; ip daddr ${address("b1")} counter; }; }'`,
-  );
+  const probes = await countSent(lab, "10.100.0.0/14", address("b1"));
   await lab.agent.start({ flags: [ON_SITE, "--offline-probes"] });
   const probes = async () =>
     [...(await lab.sh("node-a", "nft list table ip seen")).matchAll(/packets (\d+)/g)].map((
@@ -164,18 +160,15 @@ Deno.test("offline, dead tiers fall back in turn, and come back", async () => {
     api,
     start: false,
   });
-  lab.stopEchoes("a1");
-  let probed = false;
-  const listener = inHost("a1", () => Deno.listen({ hostname: address("a1"), port: 8080 }));
-  listener.accept().then((connection) => (probed = true, connection.close()));
+  const probes = await countSent(lab, address("a1"), address("b1"));
   await lab.agent.start({ flags: ["--offline-probes"] });
-  await until(() => probed);
+  assert.equal((await until(probes, ([inUse]) => inUse > 1))[1], 0);
 
   await using uplink = uplinkOf(api);
   await uplink.cut([lab.agent]);
   // The site's tier dies while it is on standby, so it never gets to answer a probe.
   lab.stopEchoes("b1");
-  listener.close();
+  lab.stopEchoes("a1");
   await reaches(lab, "web", ["b2"]);
   lab.startEchoes("b1");
   await reaches(lab, "web", ["b1"]);

@@ -57,7 +57,7 @@ Deno.test("pods that swap addresses are served where they are, in both families"
   }
   assert.match(
     (await command(lab, ["services", "web"])).text,
-    /10.244.1.12:8080 moved from 10.244.1.11/,
+    /10.244.1.12:8080 .*moved from 10.244.1.11/,
   );
   assert.match((await command(lab, ["explain", "default/db"])).text, /now other pods'/);
   assert.equal(await lab.agent.metric('edgeproxy_endpoints_overridden{reason="moved"'), 2);
@@ -100,7 +100,7 @@ Deno.test("a cache that is missing, or lacks a pod, costs no connection", async 
     assert.match(await concerns(lab), /Cannot read the CNI cache.*Check --pod-addresses/);
     Deno.mkdirSync(runtime.directory);
     // As the runtime knows a static pod.
-    runtime.start("web", "a1", { cniArgs: [["K8S_POD_UID", "5e".repeat(16)]] });
+    runtime.start("web", "a1", { uid: "5e".repeat(16) });
     await until(() => concerns(lab), "");
     await uplink.cut([lab.agent]);
     await sleep(1500);
@@ -192,7 +192,7 @@ Deno.test("when only the neighbour reboots, its pods wait for its word", async (
   await reaches(lab, "web", ["refused"]);
   there.losePower();
   there.start("stranger", "b1");
-  listenAs(lab, "stranger", "b1");
+  await listenAs(lab, "stranger", "b1");
   await lab.sh("node-b", "nft flush ruleset");
   await until(() => concerns(lab), /refused/);
   assert.deepEqual(await lab.reached("a3", "web"), ["refused"], "it is up, and has not answered");

@@ -98,7 +98,7 @@ export class Runtime {
   }
 
   /** `host` is a host of the lab, or a list of addresses. Returns the entry's path. */
-  start(name, host, fields = {}) {
+  start(name, host, { uid = uidOf(name), ...fields } = {}) {
     const id = crypto.randomUUID();
     const [netns, path] = [`${this.#namespaces}/cni-${id}`, `${this.directory}/lab-${id}-eth0`];
     const addresses = Array.isArray(host) ? host : FAMILIES.map((family) => address(host, family));
@@ -109,7 +109,7 @@ export class Runtime {
       ifName: "eth0",
       networkName: "lab",
       netns,
-      cniArgs: [["IgnoreUnknown", "1"], ["K8S_POD_NAME", name], ["K8S_POD_UID", uidOf(name)]],
+      cniArgs: [["IgnoreUnknown", "1"], ["K8S_POD_NAME", name], ["K8S_POD_UID", uid]],
       result: {
         interfaces: [{ name: "veth" }, { name: "eth0", sandbox: netns }],
         ips: addresses.map((each) => ({ address: `${each}/24`, interface: 1 })),
@@ -134,7 +134,21 @@ export class Runtime {
 }
 
 /** Has the pod `name` answer at `host`'s addresses, in place of whoever did. */
-export function listenAs(lab, name, host) {
+export async function listenAs(lab, name, host) {
   lab.stopEchoes(host);
+  // A listener lets go of its port only once its wait for a client has ended.
+  await until(() => lab.sh(host, "ss -Hltun sport 8080"), "");
   for (const family of FAMILIES) lab.listen(host, address(host, family), 8080, name);
+}
+
+/** Counts the packets that node-a itself sends to each of these ranges. Resolves to the reader. */
+export async function countSent(lab, ...ranges) {
+  const counters = ranges.map((range) => `ip daddr ${range} counter;`).join(" ");
+  const chain = `chain out { type filter hook output priority 0; ${counters} }`;
+  await lab.sh("node-a", `nft 'table ip sent { ${chain}; }'`);
+  return async () =>
+    Array.from(
+      (await lab.sh("node-a", "nft list table ip sent")).matchAll(/packets (\d+)/g),
+      ([, n]) => Number(n),
+    );
 }

@@ -40,7 +40,8 @@ export class Backlog {
    * request is answered has nothing more. Resolves to false if it has ended first.
    */
   async outwait(connection: Connection, patienceMs: number, ended: AbortSignal): Promise<boolean> {
-    for (let seen; seen !== this.#events && !ended.aborted;) {
+    let seen: number | undefined;
+    while (seen !== this.#events && !ended.aborted) {
       seen = this.#events;
       await sleep(OVERDUE_MS + connection.liveness.slackMs, ended);
       if (!ended.aborted) await connection.greet(patienceMs);

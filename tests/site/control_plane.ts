@@ -1,0 +1,87 @@
+/** The real controller manager, and kubelets that say to it what real ones would. */
+import { FAMILIES, kubeBinary, sleep } from "../lab/mod.ts";
+import { signal, spawnLogged } from "../lab/shell.ts";
+import { address } from "../lab/topology.ts";
+
+const PODS = "/api/v1/namespaces/default/pods";
+const HEARTBEAT_MS = 500;
+
+/** It gives a node up after 4 s, where the default is 50. */
+export function startControllers(api) {
+  const kubeconfig = api.writeKubeconfig("controllers", { user: { token: api.tokens.admin } });
+  const process = spawnLogged([
+    ...[kubeBinary("kube-controller-manager"), `--kubeconfig=${kubeconfig}`],
+    ...["--leader-elect=false", "--secure-port=0", "--node-eviction-rate=100"],
+    "--controllers=nodelifecycle,taint-eviction-controller,endpointslice",
+    ...["--node-monitor-period=500ms", "--node-monitor-grace-period=4s"],
+  ], `${api.directory}/controllers.log`);
+  return { [Symbol.asyncDispose]: () => (signal(process, "SIGKILL"), process.status) };
+}
+
+export class Kubelet {
+  /** Whether its heartbeats arrive. */
+  isHeard = true;
+  #isRunning = true;
+  #beating;
+
+  constructor(api, name) {
+    Object.assign(this, { api, name });
+    this.#beating = this.#beat();
+  }
+
+  async #beat() {
+    for (; this.#isRunning; await sleep(HEARTBEAT_MS)) {
+      if (!this.isHeard) continue;
+      const conditions = [{ type: "Ready", status: "True", lastHeartbeatTime: new Date() }];
+      await this.api.call("PATCH", `/api/v1/nodes/${this.name}/status`, { status: { conditions } });
+    }
+  }
+
+  /** A ready pod at `host`'s addresses, evicted after `seconds` unheard or never. Gives its UID. */
+  async run(name, app, host, seconds) {
+    const { metadata } = await this.api.call("POST", PODS, {
+      metadata: { name, labels: { app } },
+      spec: {
+        nodeName: this.name,
+        containers: [{ name: "app", image: "app" }],
+        tolerations: [{ operator: "Exists", effect: "NoExecute", tolerationSeconds: seconds }],
+      },
+    });
+    await this.report(name, host, true);
+    return metadata.uid;
+  }
+
+  report(name, host, isReady) {
+    const podIPs = FAMILIES.map((family) => ({ ip: address(host, family) }));
+    const conditions = [{ type: "Ready", status: isReady ? "True" : "False" }];
+    const status = { phase: "Running", podIP: podIPs[0].ip, podIPs, conditions };
+    return this.api.call("PATCH", `${PODS}/${name}/status`, { status });
+  }
+
+  /** What it does, once it has stopped a pod that was evicted. */
+  remove(name) {
+    return this.api.call("DELETE", `${PODS}/${name}?gracePeriodSeconds=0`);
+  }
+
+  [Symbol.asyncDispose]() {
+    this.#isRunning = false;
+    return this.#beating;
+  }
+}
+
+/** What the slices say of each pod: "ready", "unready" or "evicted"; "mixed" while they differ. */
+export async function podStates(api) {
+  const { items } = await api.call("GET", "/apis/discovery.k8s.io/v1/endpointslices");
+  const endpoints = items.flatMap(({ endpoints }) => endpoints ?? []).filter((e) => e.targetRef);
+  const stateOf = ({ conditions: { ready, terminating } }) =>
+    ready ? "ready" : terminating ? "evicted" : "unready";
+  return Object.fromEntries(
+    [...Map.groupBy(endpoints, ({ targetRef }) => targetRef.name)].map(([name, all]) => {
+      const states = new Set(all.map(stateOf));
+      return [
+        name,
+        all.length === FAMILIES.length && states.size === 1 ? stateOf(all[0]) : "mixed",
+      ];
+    }),
+  );
+}

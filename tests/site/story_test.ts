@@ -1,0 +1,215 @@
+/** A shop's outage under traffic, with two agents and the real controller manager. */
+import assert from "node:assert/strict";
+import { ask } from "../inspect/helpers.ts";
+import { FAMILIES, node, service, sleep, startApiServer, startLab, until } from "../lab/mod.ts";
+import { anotherBoot } from "../saved/reboot.ts";
+import { Kubelet, podStates, startControllers } from "./control_plane.ts";
+import { hasSaved, listenAs, ON_SITE, Runtime, SHOP, shops, uplinkOf } from "./shop.ts";
+
+const APPS = ["till", "stock"];
+/** Behind node-a, and node-b itself. */
+const CLIENTS = ["a3", "node-b"];
+/** As docs/offline.md states it. */
+const WITHDRAWAL_MS = 15_000;
+const PATIENTLY = { withinMs: 90_000, everyMs: 200 };
+
+/** Two nodes with a pod of each app, and another shop, whose pod must never be reached. */
+async function openShop(stack, evictAfter) {
+  const api = stack.use(
+    await startApiServer({ flags: ["--disable-admission-plugins=ServiceAccount"] }),
+  );
+  const services = APPS.map((app) =>
+    service(app, { selector: { app }, trafficDistribution: "PreferClose" })
+  );
+  const far = node("far", { addresses: [], podCIDRs: [], labels: { [SHOP]: "2" } });
+  const lab = stack.use(await startLab([shops("1", "1"), far, services], { api, start: false }));
+  const [a, b, elsewhere] = ["node-a", "node-b", "far"].map((name) =>
+    stack.use(new Kubelet(api, name))
+  );
+  stack.use(startControllers(api));
+  const nodes = {
+    a: { kubelet: a, agent: lab.agent, runtime: new Runtime() },
+    b: { kubelet: b, agent: lab.neighbour, runtime: new Runtime() },
+  };
+  const uids = {};
+  const shop = {
+    api,
+    lab,
+    nodes,
+    agents: [lab.agent, lab.neighbour],
+    uplink: stack.use(uplinkOf(api)),
+    startSandbox: (name, host) => nodes[host[0]].runtime.start(name, host, { uid: uids[name] }),
+    startAgent: ({ agent, runtime }, wrapper) =>
+      agent.start({ flags: [ON_SITE, runtime.flag, "--offline-probes"], wrapper }),
+    setHeard: (isHeard) => a.isHeard = b.isHeard = isHeard,
+    allAre: (state) =>
+      until(() => podStates(api), {
+        ...Object.fromEntries(Object.keys(uids).map((name) => [name, state])),
+        "other-shop": "ready",
+      }, PATIENTLY),
+  };
+
+  await elsewhere.run("other-shop", "till", "ext");
+  for (const host of ["a1", "a2", "b1", "b2"]) {
+    const app = APPS[host[1] - 1];
+    const name = `${app}-${host[0]}`;
+    uids[name] = await nodes[host[0]].kubelet.run(name, app, host, evictAfter);
+    shop.startSandbox(name, host);
+    await listenAs(lab, name, host);
+  }
+  await shop.allAre("ready");
+  for (const each of [nodes.a, nodes.b]) await shop.startAgent(each);
+  return shop;
+}
+
+/** Each client calls each app in each family, without pause, until `end`. */
+function startTraffic(lab) {
+  const traffic = { chapter: "the start", mayFail: false, calls: 0, faults: [] };
+  let isOver = false;
+  const caller = async (from, app, family) => {
+    for (; !isOver; await sleep(10)) {
+      const wasExcused = traffic.mayFail;
+      const who = await lab.connect(from, app, { family, timeoutMs: 900 });
+      const hasFailed = ["refused", "timeout", "unreachable", "closed"].includes(who);
+      traffic.calls++;
+      if (hasFailed ? wasExcused || traffic.mayFail : who.startsWith(`${app}-`)) continue;
+      traffic.faults.push(`${traffic.chapter}: ${from} to ${app} in IPv${family} got ${who}`);
+    }
+  };
+  const callers = CLIENTS.flatMap((from) =>
+    APPS.flatMap((app) => FAMILIES.map((f) => caller(from, app, f)))
+  );
+  traffic[Symbol.asyncDispose] = () => (isOver = true, Promise.all(callers));
+  traffic.end = async () => {
+    await traffic[Symbol.asyncDispose]();
+    const logs = [lab.agent, lab.neighbour].map((agent) => agent.log()).join("\n");
+    assert.deepEqual(
+      [...new Set(traffic.faults)],
+      [],
+      `${[...new Set(traffic.faults)].join("\n")}\n${logs}`,
+    );
+    assert.ok(traffic.calls > 1000, `only ${traffic.calls} calls`);
+  };
+  return traffic;
+}
+
+function allReach(lab, wanted, withinMs = 30_000) {
+  const checks = CLIENTS.flatMap((from) =>
+    FAMILIES.flatMap((family) =>
+      Object.entries(wanted).map(([app, pods]) =>
+        until(() => lab.reached(from, app, { family, timeoutMs: 200 }), pods, {
+          withinMs,
+          everyMs: 200,
+        })
+      )
+    )
+  );
+  return Promise.all(checks);
+}
+
+const EVERY_POD = { till: ["till-a", "till-b"], stock: ["stock-a", "stock-b"] };
+const heldOn = async (agent) => (await ask({ agent }, { command: "status" })).held.length;
+
+Deno.test("the cut, a dead pod, a power failure with swapped addresses, and the link's return", async () => {
+  await using stack = new AsyncDisposableStack();
+  const shop = await openShop(stack);
+  const { lab, nodes, agents, uplink } = shop;
+  await allReach(lab, EVERY_POD);
+  const traffic = stack.use(startTraffic(lab));
+
+  traffic.chapter = "the cut";
+  shop.setHeard(false);
+  await uplink.cut(agents, { silent: true });
+  await shop.allAre("unready");
+
+  Object.assign(traffic, { chapter: "a pod dies", mayFail: true });
+  lab.stopEchoes("b2");
+  await sleep(WITHDRAWAL_MS);
+  traffic.mayFail = false;
+  await allReach(lab, { ...EVERY_POD, stock: ["stock-a"] });
+
+  Object.assign(traffic, { chapter: "the power failure", mayFail: true });
+  for (const [name, agent] of [["node-a", lab.agent], ["node-b", lab.neighbour]]) {
+    await hasSaved(agent, /stock/, name);
+    await lab.reboot(name);
+    nodes[name.at(-1)].runtime.losePower();
+  }
+  for (const host of ["a1", "a2", "b1", "b2"]) lab.stopEchoes(host);
+  const restart = (name, host) => (shop.startSandbox(name, host), listenAs(lab, name, host));
+  // node-b's pods are back before its agent, at addresses that node-a has saved for each other.
+  await restart("till-b", "b2");
+  await shop.startAgent(nodes.a, anotherBoot(lab));
+  await restart("stock-a", "a1");
+  await sleep(1000);
+  await shop.startAgent(nodes.b, anotherBoot(lab));
+  await allReach(lab, { till: ["till-b"], stock: ["stock-a"] });
+
+  Object.assign(traffic, { chapter: "the other pods start", mayFail: false });
+  for (const [name, host] of [["till-a", "a2"], ["stock-b", "b1"]]) shop.startSandbox(name, host);
+  await sleep(2500);
+  for (const [name, host] of [["till-a", "a2"], ["stock-b", "b1"]]) await listenAs(lab, name, host);
+  await allReach(lab, EVERY_POD);
+
+  traffic.chapter = "the link returns";
+  await uplink.mend(agents);
+  for (const agent of agents) await until(() => heldOn(agent), APPS.length);
+  await allReach(lab, EVERY_POD);
+
+  traffic.chapter = "the kubelets report";
+  shop.setHeard(true);
+  for (const isReady of [false, true]) {
+    for (
+      const [name, host] of Object.entries({
+        "till-a": "a2",
+        "stock-b": "b1",
+        "stock-a": "a1",
+        "till-b": "b2",
+      })
+    ) {
+      await sleep(700);
+      await nodes[host[0]].kubelet.report(name, host, isReady);
+    }
+  }
+  await shop.allAre("ready");
+  await allReach(lab, EVERY_POD);
+  for (const agent of agents) {
+    const report = () => ask({ agent }, { command: "status" });
+    await until(report, ({ healthy, moved }) => healthy && !moved.length);
+  }
+  await traffic.end();
+});
+
+Deno.test("lost heartbeats, an eviction, and a link that returns for a moment", async () => {
+  await using stack = new AsyncDisposableStack();
+  const shop = await openShop(stack, 8);
+  const { lab, nodes, agents, uplink } = shop;
+  await allReach(lab, EVERY_POD);
+  const traffic = stack.use(startTraffic(lab));
+
+  traffic.chapter = "heartbeats are lost while the watch lives";
+  shop.setHeard(false);
+  await shop.allAre("unready");
+  await allReach(lab, EVERY_POD);
+
+  traffic.chapter = "the eviction";
+  await uplink.cut(agents);
+  await shop.allAre("evicted");
+  traffic.chapter = "the link returns for a moment";
+  await uplink.mend(agents);
+  await uplink.cut(agents, { silent: true });
+  await allReach(lab, EVERY_POD);
+
+  traffic.chapter = "the pods are replaced";
+  await uplink.mend(agents);
+  shop.setHeard(true);
+  const { kubelet, runtime } = nodes.a;
+  for (const [app, host] of [["till", "a1"], ["stock", "a2"]]) {
+    await kubelet.remove(`${app}-a`);
+    await allReach(lab, { [app]: [`${app}-b`] });
+    runtime.stop(`${app}-a`);
+    await listenAs(lab, `${app}-new`, host);
+    await kubelet.run(`${app}-new`, app, host);
+    await allReach(lab, { [app]: [`${app}-new`] });
+  }
+  await traffic.end();
+});
