@@ -15,7 +15,7 @@ export function retryDelayMs(retries: number, firstMs: number, longestMs: number
 export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
   if (signal?.aborted) return Promise.resolve();
   return new Promise((resolve) => {
-    const timer = setTimeout(end, ms);
+    const timer = setTimeout(end, Math.max(0, ms));
     signal?.addEventListener("abort", end);
     function end(): void {
       clearTimeout(timer);

@@ -39,7 +39,8 @@ export async function showOutage() {
   async function startAgents(wrapper) {
     for (const [i, { flag }] of Object.values(runtimes).entries()) {
       const flags = [`--master=${cluster.url}`, ON_SITE, flag, "--offline-probes"];
-      await agents[i].start({ flags, wrapper });
+      const args = agents[i].args.slice(0, agents[i].args.indexOf("--manifests"));
+      await agents[i].start({ args, flags, wrapper });
     }
   }
   async function showSpread(serving) {

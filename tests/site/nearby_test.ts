@@ -121,10 +121,6 @@ Deno.test("a node pays nothing for other sites: no rule, commit, write, probe or
   });
   const probes = await countSent(lab, "10.100.0.0/14", address("b1"));
   await lab.agent.start({ flags: [ON_SITE, "--offline-probes"] });
-  const probes = async () =>
-    [...(await lab.sh("node-a", "nft list table ip seen")).matchAll(/packets (\d+)/g)].map((
-      [, n],
-    ) => Number(n));
   await until(probes, ([, near]) => near > 0);
   await hasSaved(lab.agent, /10\.100\./);
   assert.doesNotMatch(await lab.sh("node-a", "nft list table ip edgeproxy"), /10\.100\./);

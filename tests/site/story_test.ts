@@ -13,7 +13,7 @@ const CLIENTS = ["a3", "node-b"];
 const WITHDRAWAL_MS = 15_000;
 const PATIENTLY = { withinMs: 90_000, everyMs: 200 };
 
-/** Two nodes with a pod of each app, and another shop, whose pod must never be reached. */
+/** Two nodes with a pod of each app, and another shop, whose till is on `ext`. */
 async function openShop(stack, evictAfter) {
   const api = stack.use(
     await startApiServer({ flags: ["--disable-admission-plugins=ServiceAccount"] }),
@@ -70,7 +70,8 @@ function startTraffic(lab) {
     for (; !isOver; await sleep(10)) {
       const wasExcused = traffic.mayFail;
       const who = await lab.connect(from, app, { family, timeoutMs: 900 });
-      const hasFailed = ["refused", "timeout", "unreachable", "closed"].includes(who);
+      // The Services may fall back to the other shop, but with no uplink that would fail too.
+      const hasFailed = ["refused", "timeout", "unreachable", "closed", "ext"].includes(who);
       traffic.calls++;
       if (hasFailed ? wasExcused || traffic.mayFail : who.startsWith(`${app}-`)) continue;
       traffic.faults.push(`${traffic.chapter}: ${from} to ${app} in IPv${family} got ${who}`);

@@ -2,8 +2,9 @@
 import { distinct, type Endpoint, type Node } from "../../../rules/model/mod.ts";
 import type { NodeReport, Override, PlacedPod, PodReport } from "../../../rules/select/mod.ts";
 import { addressNow, overrideFrom, podKey } from "../../../rules/select/mod.ts";
-import { describeError, log } from "../../log/mod.ts";
+import { log } from "../../log/mod.ts";
 import { connect, type Destination } from "../../serve/tcp.ts";
+import { causeOf } from "../../sources/cluster/failure.ts";
 import type { Circumstances } from "./own_pods.ts";
 import { askForPods, MAX_UIDS } from "./protocol.ts";
 
@@ -99,8 +100,8 @@ export class Neighbour {
     } catch (error) {
       if (this.#closing.signal.aborted) return;
       const isUp = !to.address || await this.#isUp(to);
-      if (!this.error) log.warn(`Cannot ask ${name} where its pods are: ${describeError(error)}`);
-      this.error = isUp ? describeError(error) : "it cannot be reached";
+      if (!this.error) log.warn(`Cannot ask ${name} where its pods are: ${causeOf(error)}`);
+      this.error = isUp ? causeOf(error) : "it cannot be reached";
       if (this.#silences < SILENCES_BEFORE_DOWN) this.#silences = isUp ? 0 : this.#silences + 1;
       this.#failures++;
       // An address that has answered stays, or the other family's silence would look like a reboot.
