@@ -107,5 +107,8 @@ function writeOffsIn(changes: readonly AppliedChange[]): WriteOff[] {
         endpoints.filter(({ state }) => state !== "unready").map((each) => holdId(service, each))
       ),
   );
-  return unready.filter(({ service, endpoint }) => wasServing.has(holdId(service, endpoint)));
+  // State that 0.1.0 saved has no UIDs.
+  return unready.filter(({ service, endpoint }) =>
+    [endpoint, { address: endpoint.address }].some((each) => wasServing.has(holdId(service, each)))
+  );
 }

@@ -1,6 +1,7 @@
 import { sleep, startApiServer } from "../lab/mod.ts";
 import { chart } from "./chart.ts";
 import { API_FLAGS, grow } from "./cluster.ts";
+import { measureFleet } from "./fleet.ts";
 import { measure } from "./measure.ts";
 import { proxies } from "./proxies.ts";
 import { describeMachine, markdown, summary } from "./report.ts";
@@ -9,13 +10,10 @@ import { measureVerdict } from "./verdict.ts";
 function save(out, results) {
   Deno.writeTextFileSync(`${out}/results.json`, JSON.stringify(results, null, 2) + "\n");
   Deno.writeTextFileSync(`${out}/results.md`, markdown(results));
-  Deno.writeTextFileSync(`${out}/chart.svg`, chart(results.rows));
+  if (results.rows.length) Deno.writeTextFileSync(`${out}/chart.svg`, chart(results.rows));
 }
 
-export async function benchmark({ out, ...options }) {
-  Deno.mkdirSync(out, { recursive: true });
-  const command = ["deno task bench", ...Deno.args.map((arg) => arg || '""')].join(" ");
-  const results = { command, machine: await describeMachine(options), options, rows: [] };
+async function measureSizes(out, results, options) {
   await using api = await startApiServer({ flags: API_FLAGS });
 
   for (const [i, services] of options.sizes.entries()) {
@@ -33,10 +31,20 @@ export async function benchmark({ out, ...options }) {
       save(out, results);
     }
   }
-  await api.stop();
-  console.log(`A probe's verdict, ${options.verdictSize} Services`);
-  results.verdict = await measureVerdict(options);
+}
+
+export async function benchmark({ out, ...options }) {
+  Deno.mkdirSync(out, { recursive: true });
+  const command = ["deno task bench", ...Deno.args.map((arg) => arg || '""')].join(" ");
+  const results = { command, machine: await describeMachine(options), options, rows: [] };
+  if (options.parts.includes("sizes")) await measureSizes(out, results, options);
+  if (options.parts.includes("verdict")) {
+    console.log(`A probe's verdict, ${options.verdictSize} Services`);
+    results.verdict = await measureVerdict(options);
+    save(out, results);
+  }
+  if (options.parts.includes("fleet")) results.fleet = await measureFleet(options);
   save(out, results);
-  console.log(`\n${markdown(results)}\nWrote results.md, results.json and chart.svg in ${out}`);
+  console.log(`\n${markdown(results)}\nThe results are in ${out}`);
   return results.rows;
 }

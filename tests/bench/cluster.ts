@@ -5,7 +5,7 @@ const WRITERS = 8;
 /** The range of NodePorts that a large mixed cluster needs, clear of the lab's source ports. */
 export const API_FLAGS = ["--service-node-port-range=30000-50000"];
 
-const nth = (base, n) => `10.${base + (n >> 16)}.${n >> 8 & 0xff}.${n & 0xff}`;
+export const nth = (base, n) => `10.${base + (n >> 16)}.${n >> 8 & 0xff}.${n & 0xff}`;
 
 function kindOf(n) {
   if (n % 20 === 1) return { sessionAffinity: "ClientIP" };

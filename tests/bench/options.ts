@@ -3,13 +3,16 @@ import { parseArgs } from "node:util";
 import { fail } from "../lab/tools.ts";
 
 const PEERS = ["nftables", "iptables-legacy"];
+const PARTS = ["sizes", "verdict", "fleet"];
 const USAGE = `Usage: deno task bench [OPTION]...
+  --parts A,B     what to measure (default: ${PARTS})
   --sizes N,N     numbers of Services (default: 100,1000,5000)
   --endpoints N   endpoints of each Service (default: 5)
   --mixed         one Service in twenty each has affinity, a NodePort or a Local load balancer
   --peers A,B     kube-proxy's modes, or "" for none (default: ${PEERS})
   --changes N     changes to time (default: 11)
   --verdict N     Services among which a probe's verdict is timed (default: 10000)
+  --sites N       sites in the fleet, of three nodes each (default: 400)
   --storm N       changes in the storm (default: 300)
   --idle N        seconds over which idle CPU is measured (default: 10)
   --patience N    seconds allowed for one step (default: 900)
@@ -18,6 +21,8 @@ $EDGEPROXY_BIN is measured if it is set; otherwise edgeproxy is built first.`;
 
 const text = (value) => ({ type: "string", default: value });
 const FLAGS = {
+  parts: text(PARTS.join()),
+  sites: text("400"),
   sizes: text("100,1000,5000"),
   endpoints: text("5"),
   mixed: { type: "boolean", default: false },
@@ -46,8 +51,16 @@ export function parseOptions(args) {
     const peers = values.peers.split(",").filter(Boolean);
     const unknown = peers.find((peer) => !PEERS.includes(peer));
     if (unknown) throw new Error(`--peers takes ${PEERS.join(" and ")}, not "${unknown}"`);
+    const parts = values.parts.split(",");
+    const odd = parts.find((part) => !PARTS.includes(part));
+    if (odd !== undefined) throw new Error(`--parts takes ${PARTS.join(", ")}, not "${odd}"`);
+    if (values.sites === "1") {
+      throw new Error("--sites takes 2 or more: a change needs another site");
+    }
     const sizes = values.sizes.split(",").map((size) => count("sizes", size));
     return {
+      parts,
+      sites: count("sites", values.sites, 1000),
       sizes: [...new Set(sizes)].sort((a, b) => a - b),
       // One EndpointSlice holds no more.
       endpoints: count("endpoints", values.endpoints, 1000),

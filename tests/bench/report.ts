@@ -39,8 +39,43 @@ function describeVerdict({ services, sliceMs, verdictMs }) {
     `${figure(verdictMs)} ms, and a slice's change in ${figure(sliceMs)} ms.`;
 }
 
-export function markdown({ command, machine, options, rows, verdict }) {
-  const line = (cells) => `| ${cells.join(" | ")} |`;
+const line = (cells) => `| ${cells.join(" | ")} |`;
+
+const FLEET_COLUMNS = [
+  ["inKernel", "Endpoints in the kernel"],
+  ["steadyMib", "Steady memory (MiB)"],
+  ["startKb", "Uplink, start (kB)"],
+  ["idleBytes", "Uplink, idle (B/s)"],
+  ["changeKb", "A change elsewhere: uplink (kB)"],
+  ["changeCpuMs", "CPU (ms)"],
+  ["changeCommits", "Commits"],
+  ["probesAway", "Probes to other sites (packets/s)"],
+];
+
+function fleetLines({ sites, rows }) {
+  return [
+    `One node in a fleet of ${sites} sites:`,
+    "",
+    line(["Services", "Flags", ...FLEET_COLUMNS.map(([, title]) => title)]),
+    line(["---", "---", ...FLEET_COLUMNS.map(() => "--:")]),
+    ...rows.map((row) =>
+      line([row.services, row.flags, ...FLEET_COLUMNS.map(([field]) => figure(row[field]))])
+    ),
+    "",
+  ];
+}
+
+export function markdown({ command, machine, options, rows, verdict, fleet }) {
+  return [
+    ...rows.length ? sizeLines(rows, options) : [],
+    ...verdict ? [describeVerdict(verdict), ""] : [],
+    ...fleet ? fleetLines(fleet) : [],
+    `\`${command}\` on ${machine}.`,
+    "",
+  ].join("\n");
+}
+
+function sizeLines(rows, options) {
   const cells = (row) => COLUMNS.map(([field]) => field in row ? figure(row[field]) : "failed");
   const mixed = options.mixed
     ? " One Service in twenty each has affinity, a NodePort or a `Local` load balancer."
@@ -49,9 +84,6 @@ export function markdown({ command, machine, options, rows, verdict }) {
     line(["Services", "Proxy", ...COLUMNS.map(([, title]) => title)]),
     line(["--:", "---", ...COLUMNS.map(() => "--:")]),
     ...rows.map((row) => line([row.services.toLocaleString("en-US"), row.proxy, ...cells(row)])),
-    "",
-    ...verdict ? [describeVerdict(verdict), ""] : [],
-    `\`${command}\` on ${machine}.`,
     "",
     `- Each Service has ${options.endpoints} endpoints.${mixed} kube-proxy has \`minSyncPeriod: 1ms\`.`,
     "- A change is timed from the API server's answer to the write of an EndpointSlice, until a new " +
@@ -66,5 +98,5 @@ export function markdown({ command, machine, options, rows, verdict }) {
     ...rows.filter(({ failure }) => failure)
       .map(({ proxy, services, failure }) => `- ${proxy} failed at ${services}: ${failure}.`),
     "",
-  ].join("\n");
+  ];
 }

@@ -143,3 +143,31 @@ Deno.test("durations are Go's", () => {
   }
   fc.assert(fc.property(fc.nat(), (ms) => parseDuration(formatDuration(ms)) === ms), { seed: 1 });
 });
+
+Deno.test("the site's settings are checked as the API server would check them", () => {
+  const selector = (text) => settings(`--service-selector=${text}`).cluster.serviceSelector;
+  for (
+    const text of ["a", "!a", "a.b/c=1", "a==", "a != b", "a in (1, all),!b", "a notin(x)", "a>7"]
+  ) {
+    assert.equal(selector(text), text);
+  }
+  assert.equal(selector(" a  in\n(1)\n"), "a in (1)");
+  for (
+    const text of [
+      "a in 1",
+      "a in (1",
+      "a,",
+      "a=b c",
+      "a: b",
+      "a=1&watch=1",
+      "a,".repeat(3000) + "a",
+    ]
+  ) {
+    assert.match(refusal(`--service-selector=${text}`), /Give a label selector/, text);
+  }
+  assert.match(refusal("--site-label=shop=17"), /Give a label's key alone/);
+  assert.match(refusal("--stay-on-site"), /Name the site with .* --site-label too/);
+  assert.equal(settings(config("edgeproxy: {reconnectGrace: 0}")).reconnectGraceMs, 0);
+  const unheard = ["--site-label=shop", "--pod-addresses=/cni", "--healthz-bind-address=127.0.0.1"];
+  assert.match(notes("warn", ...unheard).join(), /health port, which is closed to them/);
+});

@@ -55,6 +55,8 @@ Deno.test("only a pod that was serving is held, whichever slice and address it h
   assert.equal(missed(slice("web", [unready({ ...ONE, address: "10.244.1.9" })])), "one");
   assert.equal(missed(slice("web", [TWO]), slice("web", [unready(ONE)], { name: "web-2" })), "one");
   assert.equal(missed(slice("db", [unready(ONE)])), "");
+  const savedWithoutUids = cluster(slice("web", [{ ...ONE, uid: undefined }]));
+  assert.equal(savedWithoutUids.deliver([[WRITTEN_OFF]], true), "one");
   const sick = cluster(slice("web", [unready(ONE), TWO]));
   assert.equal(sick.deliver([[WRITTEN_OFF]], true), "two");
 });

@@ -42,8 +42,19 @@ restrict_oom_score_adj = true
 disable_apparmor = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 conf_dir = "${folder}/cni"
+bin_dir = "/usr/lib/cni"
 `;
 }
+
+/** Clear of the lab's own pods. host-local never gives the address that it gave last. */
+const POD_NETWORK = {
+  cniVersion: "1.0.0",
+  name: "pods",
+  plugins: [{
+    type: "ptp",
+    ipam: { type: "host-local", subnet: "10.244.9.0/24", routes: [{ dst: "0.0.0.0/0" }] },
+  }],
+};
 
 async function kubeletConfig(folder) {
   return JSON.stringify({
@@ -75,13 +86,14 @@ export async function startKubelet(api, kubeconfig) {
   const start = (name, argv) => spawnLogged(argv, `${folder}/${name}.log`);
   for (const name of ["cni", "static"]) Deno.mkdirSync(`${folder}/${name}`);
   Deno.writeTextFileSync(`${folder}/containerd.toml`, containerdConfig(folder));
+  Deno.writeTextFileSync(`${folder}/cni/pods.conflist`, JSON.stringify(POD_NETWORK));
   Deno.writeTextFileSync(`${folder}/kubelet.json`, await kubeletConfig(folder));
 
   const common = [`--kubeconfig=${kubeconfig}`, "--leader-elect=false", "--secure-port=0"];
   start("scheduler", [kubeBinary("kube-scheduler"), ...common]);
   start("controllers", [
     ...[kubeBinary("kube-controller-manager"), ...common, `--root-ca-file=${api.caFile}`],
-    "--controllers=daemonset,serviceaccount,root-ca-cert-publisher,garbagecollector",
+    "--controllers=daemonset,serviceaccount,root-ca-cert-publisher,garbagecollector,endpointslice",
   ]);
   start("containerd", [...enter("node-a"), "containerd", `--config=${folder}/containerd.toml`]);
   await until(() => ctr("version"), /Server/, PATIENTLY);

@@ -11,6 +11,8 @@ import {
   startLab,
   until,
 } from "../lab/mod.ts";
+import { anotherBoot } from "../saved/reboot.ts";
+import { CNI_CACHE, startApp } from "./app.ts";
 import { artifacts, IMAGE } from "./artifacts.ts";
 import { ctr, startKubelet } from "./kubelet.ts";
 import { administrator, overlay, rendered } from "./kustomize.ts";
@@ -54,7 +56,18 @@ function test(name, body) {
   });
 }
 
-const site = await overlay({ data: { "api-servers": api.url, "config.yaml": configuration() } });
+const CONFIG = configuration({ edgeproxy: { podAddresses: CNI_CACHE } });
+const site = await overlay({ data: { "api-servers": api.url, "config.yaml": CONFIG } });
+let app;
+
+async function whileOffline(action) {
+  await api.stop();
+  try {
+    await action();
+  } finally {
+    await api.start();
+  }
+}
 
 test("the DaemonSet rolls out, its initContainer exits 0, and a Service answers", async () => {
   const { data } = (await rendered(site)).find(({ kind }) => kind === "ConfigMap");
@@ -103,6 +116,15 @@ test("rolling updates fail no connection", async () => {
     }
   }, { timeoutMs: 5000 });
   console.log(`The initContainer added ${costs.join(", ")} ms to the pod's start`);
+});
+
+test("the DaemonSet finds a pod that is restarted with no API server", async () => {
+  app = await startApp(lab, "app");
+  await app.isServed();
+  await whileOffline(async () => {
+    await app.restart();
+    await app.isServed();
+  });
 });
 
 test("the clean-up DaemonSet removes the rules and the saved state", async () => {
@@ -154,6 +176,23 @@ test("the image can remove what kube-proxy left in iptables-legacy", async () =>
   await removeDaemonSet("ds/kube-proxy");
 });
 
+test("after a reboot, the entry that containerd left for a pod's old sandbox does not count", async () => {
+  const flags = [`--pod-addresses=${CNI_CACHE}`];
+  await lab.agent.start({ flags });
+  await app.isServed();
+  await until(() => Deno.statSync(`${lab.agent.stateDirectory}/${STATE_FILE}`), Boolean, PATIENTLY);
+  await whileOffline(async () => {
+    await lab.reboot();
+    const old = await app.restart();
+    // It is now the newer of the two, as on a board whose clock starts in the past.
+    Deno.writeTextFileSync(old.path, old.text, { mode: 0o600 });
+    await lab.agent.start({ flags, wrapper: anotherBoot(lab) });
+    await app.isServed();
+    await lab.agent.stop();
+    Deno.removeSync(old.path);
+  });
+});
+
 test("the static pod serves from the host's kubeconfig, and starts again with no API server", async () => {
   await lab.sh("node-a", "nft flush ruleset");
   const cluster = { "certificate-authority": "ca.crt" };
@@ -164,13 +203,16 @@ test("the static pod serves from the host's kubeconfig, and starts again with no
     api.writeKubeconfig("static", { cluster }),
     "/etc/edgeproxy/kubeconfig",
   ]);
-  Deno.writeTextFileSync("/etc/edgeproxy/config.yaml", configuration());
+  Deno.writeTextFileSync("/etc/edgeproxy/config.yaml", CONFIG);
   const manifest = `${kubelet.staticPods}/edgeproxy.yaml`;
   Deno.copyFileSync(`${release}/container/static-pod/edgeproxy.yaml`, manifest);
   await serves();
   await until(() => Deno.statSync(`/var/lib/edgeproxy/${STATE_FILE}`), Boolean, PATIENTLY);
+  await app.isServed();
 
   await api.stop();
+  await app.restart();
+  await app.isServed();
   await kubelet.reboot(() => lab.sh("node-a", "nft flush ruleset"));
   await serves();
 });

@@ -15,6 +15,8 @@ const PACKAGES = {
   "buildah": "buildah",
   "runc": "runc",
   "containerd": "containerd",
+  // Not on PATH, but found from /usr/bin.
+  "../lib/cni/ptp": "containernetworking-plugins",
   "qemu-system-x86_64": "qemu-system-x86",
   "xorriso": "xorriso",
   "mkfs.vfat": "dosfstools",

@@ -1,13 +1,22 @@
 /** One node's life under real systemd: each test goes on from where the last one ended. */
 import assert from "node:assert/strict";
 import { dirname } from "node:path";
-import { CLUSTER_CIDRS, must, service, startApiServer, startLab, until } from "../lab/mod.ts";
+import {
+  address,
+  CLUSTER_CIDRS,
+  must,
+  service,
+  startApiServer,
+  startLab,
+  until,
+} from "../lab/mod.ts";
+import { pod, uidOf } from "../site/shop.ts";
 import { artifacts } from "./artifacts.ts";
 import { configuration, ONLY_NET_ADMIN, PATIENTLY, statusField } from "./machine.ts";
 import { startContainer } from "./nspawn.ts";
 
 const UNITS = "edgeproxy.service edgeproxy-setup.service edgeproxy-credentials.service " +
-  "edgeproxy-credentials.timer";
+  "edgeproxy-credentials.timer edgeproxy-pods.service";
 const CONFIG = "/etc/edgeproxy/config.yaml";
 const GOOD_CONFIG = configuration({
   clientConnection: { kubeconfig: "/etc/kubernetes/kubeconfig" },
@@ -144,6 +153,54 @@ test("a reload hands over new credentials, and fails on a bad file with the agen
   await until(() => show("ActiveState"), "active", PATIENTLY);
   assert.equal(await show("MainPID"), pid);
   assert.equal(await lab.connect("a1", "web"), "b1");
+});
+
+test("with --pod-addresses a helper hands root's CNI cache over, and without it none runs", async () => {
+  const helper = () => show("ActiveState", "edgeproxy-pods");
+  await until(helper, "inactive", PATIENTLY);
+  const startSandbox = (id, host) => {
+    const entry = {
+      ...{ kind: "cniCacheV1", containerId: id, ifName: "eth0", netns: `/run/netns/${id}` },
+      ...{
+        cniArgs: [["K8S_POD_UID", uidOf("app")]],
+        result: { ips: [{ address: `${address(host)}/24` }] },
+      },
+    };
+    return node.sh(`umask 022; mkdir -p /run/netns; : >/run/netns/${id}; umask 077
+      mkdir -p /var/lib/cni/results; echo '${
+      JSON.stringify(entry)
+    }' >/var/lib/cni/results/pods-${id}-eth0`);
+  };
+  const answers = (who) => until(() => lab.connect("a1", "app"), who, PATIENTLY);
+  await lab.apply(service("app", { endpoints: [pod("app", "a1")], families: [4] }));
+  await startSandbox("first", "a2");
+  const pid = await show("MainPID");
+  write(
+    CONFIG,
+    JSON.stringify({
+      ...JSON.parse(GOOD_CONFIG),
+      edgeproxy: { podAddresses: "/var/lib/cni/results" },
+    }),
+  );
+  await node.sh("systemctl reload edgeproxy");
+  await answers("a2");
+  await node.sh("rm /run/netns/first");
+  await startSandbox("second", "a3");
+  await answers("a3");
+  assert.equal(await show("MainPID"), pid);
+  assert.equal(
+    await node.sh("stat -c '%U:%G %a' /run/edgeproxy-pods/sandboxes"),
+    "root:edgeproxy 640",
+  );
+  await lab.unbroken("a1", "app", () => node.sh("systemctl restart edgeproxy"), {
+    timeoutMs: 5000,
+  });
+  await answers("a3");
+
+  write(CONFIG, GOOD_CONFIG);
+  await node.sh("systemctl reload edgeproxy");
+  await until(helper, "inactive", PATIENTLY);
+  await answers("a1");
 });
 
 test("the timer follows a rotated certificate, with no restart", async () => {
