@@ -83,9 +83,9 @@ async function measureRow(api, shape, flags, { idleMs, patienceMs }) {
   const chain = (hook, rules) => `chain ${hook} { type filter hook ${hook} priority 0; ${rules} }`;
   const input = chain("input", `ip saddr ${API_ADDRESS} counter;`);
   const output = chain("output", `ip daddr ${API_ADDRESS} counter; ip daddr 10.128.0.0/9 counter;`);
-  await lab.sh("node-a", `nft 'table ip meter { ${input}; ${output}; }'`);
+  await lab.sh("node-a", `nft 'table ip tally { ${input}; ${output}; }'`);
   const usage = async () => {
-    const [down, up, probes] = (await lab.sh("node-a", "nft list table ip meter"))
+    const [down, up, probes] = (await lab.sh("node-a", "nft list table ip tally"))
       .matchAll(/packets (\d+) bytes (\d+)/g);
     return { bytes: +down[2] + +up[2], probes: +probes[1], ...usageOf(lab.agent.pid) };
   };
