@@ -5,15 +5,17 @@ import { range } from "../packets/expect.ts";
 import { ON_SITE, SHOP, shops, uidOf, uplinkOf } from "../site/shop.ts";
 import { inParallel, nth, tcpService, tcpSlice } from "./cluster.ts";
 
-export const [NODES_A_SITE, SERVICES] = [3, 20];
+const [NODES_A_SITE, SERVICES] = [3, 20];
 /** The controller's default. */
 const SLICE_SIZE = 100;
+/** One round of the watches. */
+const IDLE_MS = 32_000;
 const [CHANGES, PROBING_MS] = [20, 10_000];
 
 const nodeName = (n) => ["node-a", "node-b"][n] ?? `node-${n}`;
 const siteOf = (n) => String(Math.floor(n / NODES_A_SITE));
 
-/** This site's pods are in 10.127.0.0/16, and all others in 10.128.0.0/9. */
+/** This site's pods are in 10.127.0.0/16, and all others from 10.128.0.0 to 10.227.255.255. */
 function podOn(n, app, version = 0) {
   const name = `app-${app}-${n}-${version}`;
   return {
@@ -78,11 +80,14 @@ function ownServices(sites) {
 
 let version = 0;
 
-async function measureRow(api, shape, flags, { idleMs, patienceMs }) {
+async function measureRow(api, shape, flags, { patienceMs }) {
   await using lab = await startLab(shops("0", "0"), { api, start: false });
   const chain = (hook, rules) => `chain ${hook} { type filter hook ${hook} priority 0; ${rules} }`;
   const input = chain("input", `ip saddr ${API_ADDRESS} counter;`);
-  const output = chain("output", `ip daddr ${API_ADDRESS} counter; ip daddr 10.128.0.0/9 counter;`);
+  const output = chain(
+    "output",
+    `ip daddr ${API_ADDRESS} counter; ip daddr 10.128.0.0-10.227.255.255 counter;`,
+  );
   await lab.sh("node-a", `nft 'table ip tally { ${input}; ${output}; }'`);
   const usage = async () => {
     const [down, up, probes] = (await lab.sh("node-a", "nft list table ip tally"))
@@ -98,9 +103,9 @@ async function measureRow(api, shape, flags, { idleMs, patienceMs }) {
   row.startKb = (await usage()).bytes / 1000;
   await sleep(5000);
   const idle = await usage();
-  await sleep(idleMs);
+  await sleep(IDLE_MS);
   const rested = await usage();
-  [row.steadyMib, row.idleBytes] = [rested.mib, (rested.bytes - idle.bytes) / idleMs * 1000];
+  [row.steadyMib, row.idleBytes] = [rested.mib, (rested.bytes - idle.bytes) / IDLE_MS * 1000];
   const kernel = await lab.sh("node-a", "nft list table ip edgeproxy");
   row.inKernel = new Set(kernel.match(/\b10\.(12[7-9]|1[3-9]\d|2[0-2]\d)\.\d+\.\d+/g)).size;
 
