@@ -23,6 +23,7 @@ export async function startApp(lab, name) {
     kind: "Pod",
     metadata: { name, namespace: "default", labels: { app: name } },
     spec: {
+      nodeName: "node-a",
       automountServiceAccountToken: false,
       terminationGracePeriodSeconds: 0,
       containers: [{ name, image: PAUSE_IMAGE, imagePullPolicy: "Never" }],

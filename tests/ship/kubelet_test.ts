@@ -50,7 +50,7 @@ function test(name, body) {
       await body();
     } catch (error) {
       const logs = await must(["sh", "-c", "tail -n 30 /var/log/pods/*/*/*.log || true"]);
-      console.log(await kubectl("get", "events").catch(String), logs, kubelet.log());
+      console.log(await kubectl("get", "events", "-A").catch(String), logs, kubelet.log());
       throw error;
     }
   });
