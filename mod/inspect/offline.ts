@@ -118,7 +118,7 @@ function savedOverrides(
   for (const hold of new HoldsFile(directory).read() ?? []) {
     if (hold.spentMs < reconnectGraceMs) holds.add(hold);
   }
-  holds.review(holds.services(), state);
+  holds.review(holds.services(), state, !rebooted);
   return mergeOverrides([
     holds.overrides(state, context, host, trustPodAddresses),
     ...rebooted && !trustPodAddresses ? [holdLocalPods(state, context, host)] : [],

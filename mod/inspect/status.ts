@@ -3,10 +3,10 @@ import {
   type Census,
   censusOf,
   counted,
-  DOUBT_WORDS,
+  describeDoubts,
   everyBackendOf,
 } from "../../rules/inspect/mod.ts";
-import { distinct, type Family, siteOf } from "../../rules/model/mod.ts";
+import { type Family, siteOf } from "../../rules/model/mod.ts";
 import type { SourceStatus } from "../sources/source.ts";
 import type { AgentView } from "./view.ts";
 
@@ -129,8 +129,7 @@ function siteConcerns({ ruleset, overrideConcerns }: AgentView, census: Census):
   ofServices(census.held, "are held: the cluster wrote them off while it could not hear the site");
   ofServices(census.notListening, "have restarted, and do not listen yet");
   const backends = census.heldBack.length ? [...ruleset.frontends()].flatMap(everyBackendOf) : [];
-  const doubts = distinct(backends.flatMap(({ doubt }) => doubt ?? []));
-  return concerns.concat(doubts.map((doubt) => DOUBT_WORDS[doubt]));
+  return concerns.concat(describeDoubts(backends));
 }
 
 function sentence(text: string): string {

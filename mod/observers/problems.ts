@@ -8,6 +8,7 @@ export class ProblemLog implements Observer {
   readonly #known = new Map<string, ReadonlySet<string>>();
   #nodeIsMissing = false;
   #remarks: readonly string[] = [];
+  #checkedSelector?: string;
 
   constructor(private readonly agent: Observed) {}
 
@@ -16,6 +17,7 @@ export class ProblemLog implements Observer {
     this.#checkPrimaries(ruleset);
     if (commit.scope === "adopted") return;
     this.#checkNode(ruleset, commit.expectsNode);
+    if (commit.scope === "full" && commit.expectsNode) this.#checkSelector(ruleset);
     const services = commit.scope === "partial"
       ? commit.affected
       : new Set([...this.#known.keys(), ...ruleset.state.services.keys()]);
@@ -38,6 +40,17 @@ export class ProblemLog implements Observer {
     this.#remarks = strayPrimaries.map(({ remark }) => remark!);
     for (const remark of this.#remarks) if (!told.includes(remark)) log.warn(remark);
     if (!strayPrimaries.length) log.info("The primary address is as it should be again");
+  }
+
+  #checkSelector({ state }: Ruleset): void {
+    const { serviceSelector } = this.agent.view().settings.cluster;
+    if (serviceSelector === this.#checkedSelector) return;
+    this.#checkedSelector = serviceSelector;
+    if (!serviceSelector || state.slicesOf("default/kubernetes").length) return;
+    log.warn(
+      "--service-selector leaves out the Service default/kubernetes, so pods here cannot reach " +
+        "the API server by it. If they need to, select with != or notin, which pass unlabelled objects",
+    );
   }
 
   #checkNode({ context: { nodeExists, settings } }: Ruleset, expectsNode: boolean): void {

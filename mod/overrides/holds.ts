@@ -42,7 +42,7 @@ export class Holds implements Overrider {
         context,
       );
       const begun = this.#begin(writeOffs, former?.rebooted ? undefined : this.#boot);
-      if (!list.isEmpty) this.#review(news, begun, former?.state !== state);
+      if (!list.isEmpty) this.#review(news, begun, former);
     } else for (const hold of list.all()) list.end(hold, "expired");
     this.#afterChanges();
     if (list.isEmpty) return NO_OVERRIDES;
@@ -84,12 +84,15 @@ export class Holds implements Overrider {
     return services;
   }
 
-  #review({ changes }: Delivery, begun: readonly string[], isNewState: boolean): void {
-    const { state, host } = this.#facts!;
+  #review({ changes }: Delivery, begun: readonly string[], former?: NodeFacts): void {
+    const { state, host, rebooted } = this.#facts!;
     const touched = changes.flatMap(({ before, object }) =>
       [before, object].flatMap((each) => each?.kind === "EndpointSlice" ? [each.service] : [])
     );
-    this.#list.review(isNewState ? this.#list.services() : distinct([...begun, ...touched]), state);
+    const services = former?.state === state
+      ? distinct([...begun, ...touched])
+      : this.#list.services();
+    this.#list.review(services, state, !rebooted && !former?.rebooted);
     const known = this.agent.view().ruleset?.overrides;
     // Pods on a node's own network share its address, and one that was found elsewhere needs none.
     this.#list.endReused(changes, (hold) =>

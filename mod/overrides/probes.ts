@@ -34,7 +34,10 @@ export class OfflineProbes implements Overrider {
     const hasNoCluster = (): boolean => this.agent.view().settings.manifests !== undefined;
     await new Prober({
       endpoints: () => tcpEndpoints(this.agent.view().ruleset, hasNoCluster()),
-      isOffline: () => hasNoCluster() || !this.agent.view().source?.connected,
+      isOffline: () => {
+        const { source, basis } = this.agent.view();
+        return hasNoCluster() || !source?.connected || basis !== "source";
+      },
       onChange: (verdicts) => {
         if (running.stop.signal.aborted) return;
         logNews(running.verdicts, verdicts);

@@ -7,11 +7,11 @@ import { listed } from "./words.ts";
 
 const NAMES = {
   withdrawn: (each: Backend) => each.override === "probe failed" && backendName(each),
-  heldBack: (each: Backend) => each.override === "held back" && each.address,
+  heldBack: (each: Backend) => each.reason === "held back" && each.address,
   held: (each: Backend) => each.reason === "held" && each.address,
   moved: ({ address, endpoint }: Backend) =>
     address !== endpoint.address && `${endpoint.address} -> ${address}`,
-  notListening: (each: Backend) => each.override === "not listening" && backendName(each),
+  notListening: (each: Backend) => each.reason === "not listening" && backendName(each),
 } satisfies Record<string, (backend: Backend) => string | false>;
 
 export type OverrideKind = keyof typeof NAMES;
@@ -83,6 +83,11 @@ export function describeOverrides({ backends, unused }: Selection): string[] {
     ...some("moved", (names) => `Found at another address than the cluster lists: ${names}.`),
     ...some("notListening", (names) => `Restarted, and not yet listening: ${names}.`),
     ...some("withdrawn", (names) => `Not answering probes: ${names}.`),
-    ...distinct(all.flatMap(({ doubt }) => doubt ?? [])).map((doubt) => DOUBT_WORDS[doubt]),
+    ...describeDoubts(all),
   ];
+}
+
+export function describeDoubts(backends: readonly Backend[]): string[] {
+  const doubts = backends.flatMap(({ reason, doubt }) => reason === "held back" && doubt || []);
+  return distinct(doubts).map((doubt) => DOUBT_WORDS[doubt]);
 }

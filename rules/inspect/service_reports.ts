@@ -72,7 +72,7 @@ export function endpointUses({ backends, unused }: Selection): EndpointUse[] {
     node: endpoint.node,
     inUse: i < backends.length,
     reason,
-    ...doubt && { doubt },
+    ...reason === "held back" && { doubt },
     ...address !== endpoint.address && { listedAddress: endpoint.address },
   }));
 }

@@ -45,6 +45,7 @@ export class ClusterState {
   readonly #slicesByService = new Map<string, readonly EndpointSlice[]>();
   #slicesByAddress?: AddressIndex;
   #changedServices = new Set<string>();
+  #haveLabelsChanged = false;
 
   constructor(objects: Iterable<ClusterObject> = []) {
     for (const object of objects) this.apply(changeTo(object));
@@ -88,9 +89,7 @@ export class ClusterState {
     else ofKind.delete(key);
     if (kind === "Service") this.#changedServices.add(key);
     if (kind === "Node" && !sameJson((before as Node)?.labels, (object as Node)?.labels)) {
-      for (const service of this.services.values()) {
-        if (service.topologyKeys || service.prefersClose) this.#changedServices.add(service.key);
-      }
+      this.#haveLabelsChanged = true;
     }
     // The two may belong to different Services: a slice can be relabelled.
     if (before?.kind === "EndpointSlice") {
@@ -118,7 +117,10 @@ export class ClusterState {
 
   takeChangedServices(): ReadonlySet<string> {
     const changed = this.#changedServices;
-    this.#changedServices = new Set();
+    for (const service of this.#haveLabelsChanged ? this.services.values() : []) {
+      if (service.topologyKeys || service.prefersClose) changed.add(service.key);
+    }
+    [this.#changedServices, this.#haveLabelsChanged] = [new Set(), false];
     return changed;
   }
 

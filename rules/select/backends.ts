@@ -88,7 +88,7 @@ export function countLocalReady(candidates: Candidates): number {
     .map((each) => backendOf(each, candidates, 0));
   const count = (test: Test): number => distinct(pods.filter(test).map((e) => e.address)).length;
   return count((each) => isSound(each) && !each.isHeld) || count(isSound) ||
-    count(({ endpoint, override }) => endpoint.state === "ready" && override !== "held back");
+    count(({ endpoint, override }) => endpoint.state === "ready" && override === "probe failed");
 }
 
 function isSound({ endpoint, isHeld, override }: Backend): boolean {

@@ -64,8 +64,8 @@ export class HoldList {
     this.ended(hold, why);
   }
 
-  /** Follows what the cluster now says of these Services' held pods. */
-  review(services: Iterable<string>, state: ClusterState): void {
+  /** Follows what the cluster now says of these Services' held pods, as of this boot or not. */
+  review(services: Iterable<string>, state: ClusterState, isOfThisBoot = true): void {
     for (const service of [...services]) {
       const holds = this.#holds.get(service);
       if (!holds) continue;
@@ -77,7 +77,7 @@ export class HoldList {
         else if (listed.some(({ state }) => state !== "unready")) this.end(hold, "serving");
         else if (!listed.some(({ address }) => address === hold.address)) {
           // Its kubelet reports a new address before it reports the pod ready.
-          [hold.address, hold.boot] = [listed[0].address, this.boot];
+          [hold.address, hold.boot] = [listed[0].address, isOfThisBoot ? this.boot : undefined];
           this.revision++;
         }
       }

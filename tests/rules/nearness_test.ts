@@ -129,6 +129,14 @@ Deno.test("a hold is for one Service, and counts for its health check port", () 
   );
 });
 
+Deno.test("a pod that does not listen yet draws no load balancer to its node", () => {
+  const overrides = new Map([[HERE.address, { silentPorts: [8080], isSilent: true }]]);
+  assert.equal(
+    countLocalReady(rulesetWith({}, [HERE], { overrides }).candidates("default/web", "ip")),
+    0,
+  );
+});
+
 Deno.test("two pods listed at one address are each served where they are", () => {
   const [old, fresh] = [{ ...HERE, uid: "old" }, { ...HERE, uid: "fresh" }];
   const at = (override) => {

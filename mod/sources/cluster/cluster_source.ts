@@ -1,5 +1,5 @@
 /** The cluster as a source: one connection at a time, replaced for ever as each one fails. */
-import type { ClusterObject, Node, Problem } from "../../../rules/model/mod.ts";
+import type { ClusterObject, Problem } from "../../../rules/model/mod.ts";
 import { distinct, sameCluster, sameJson } from "../../../rules/model/mod.ts";
 import { sleep } from "../../async/mod.ts";
 import type { ClusterSettings } from "../../config/settings.ts";
@@ -10,18 +10,17 @@ import type { Connection } from "./connection.ts";
 import { Credentials } from "./credentials.ts";
 import { Dialer } from "./dialer.ts";
 import { EventPoster } from "./events.ts";
-import { LinkError, SilenceError } from "./failure.ts";
+import { SilenceError } from "./failure.ts";
 import { identityOf } from "./identity.ts";
 import { LinkLog } from "./link_log.ts";
 import { listAll } from "./list.ts";
-import { labelsToFollow, Neighbours } from "./neighbours.ts";
+import { listOnce } from "./list_once.ts";
+import { Neighbours } from "./neighbours.ts";
 import { readAccess } from "./read_access.ts";
 import { Reflector } from "./reflector.ts";
-import { isAbsent, neighboursWith, type Resource, resourcesOf } from "./resources.ts";
+import { type Resource, resourcesOf } from "./resources.ts";
 import { backoffMs, TIMING, type Timing } from "./timing.ts";
 
-/** How many times a command that lists once calls a server that stays silent. */
-const ONE_LIST_ROUNDS = 3;
 /** Between the turns of the other watches. */
 const NEIGHBOURS_PHASE = 1 / 8;
 const REMOTE_PLAIN_HTTP = /^http:\/\/(?!(localhost|127\.[\d.]+|\[::1\])([:/]|$))/;
@@ -91,29 +90,8 @@ class ClusterSource implements Source {
     dialer.close();
   }
 
-  async list(): Promise<ClusterObject[]> {
-    const dialer = new Dialer(this.timing);
-    const { signal } = new AbortController();
-    const queue = this.#servers.map((server) => ({ server, round: 1 }));
-    let failure: unknown;
-    try {
-      for (const { server, round } of queue) {
-        let connection: Connection | undefined;
-        try {
-          connection = await dialer.connect(server, this.#credentials, signal);
-          return await this.#listOn(connection);
-        } catch (error) {
-          failure = error;
-          const mayBeSlow = !connection && error instanceof SilenceError;
-          if (mayBeSlow && round < ONE_LIST_ROUNDS) queue.push({ server, round: round + 1 });
-        } finally {
-          connection?.close();
-        }
-      }
-    } finally {
-      dialer.close();
-    }
-    throw failure;
+  list(): Promise<ClusterObject[]> {
+    return listOnce(this.#credentials, this.settings, this.nodeName, this.timing);
   }
 
   status(): SourceStatus {
@@ -154,9 +132,8 @@ class ClusterSource implements Source {
   /** Beginning to follow more Nodes is no loss of the connection. */
   get #connected(): boolean {
     return this.#ownReflectors.length > 0 &&
-      this.#ownReflectors.every(({ current, error, resource }) =>
-        current || !resource.essential && error
-      ) && !this.#neighbours!.reflectors.some(({ isCatchingUp, error }) => isCatchingUp && !error);
+      this.#ownReflectors.every(isInOrder) &&
+      this.#neighbours!.reflectors.every((each) => each.isNew || isInOrder(each));
   }
 
   #makeReflectors(sink: Sink): void {
@@ -185,18 +162,6 @@ class ClusterSource implements Source {
     });
     this.#ownReflectors = this.#resources.map((each, i, all) =>
       make(each, neighbours, i / all.length)
-    );
-  }
-
-  async #listOn(connection: Connection): Promise<ClusterObject[]> {
-    const listEach = async (resources: readonly Resource[]): Promise<ClusterObject[]> =>
-      (await Promise.all(resources.map((each) => listOnce(connection, each)))).flat();
-    const objects = await listEach(this.#resources);
-    const own = objects.find((each): each is Node => each.kind === "Node");
-    const keys = objects.flatMap((each) => each.kind === "Service" && each.topologyKeys || []);
-    const labels = labelsToFollow(own, this.settings.siteLabel, keys);
-    return objects.concat(
-      await listEach(labels.map((each) => neighboursWith(each, this.nodeName))),
     );
   }
 
@@ -297,6 +262,10 @@ class ClusterSource implements Source {
   }
 }
 
+function isInOrder({ current, error, resource }: Reflector): boolean {
+  return current || !resource.essential && error !== undefined;
+}
+
 function warnOfUnverifiedServers({ insecure, servers }: Access): void {
   if (insecure) {
     log.warn(
@@ -309,17 +278,5 @@ function warnOfUnverifiedServers({ insecure, servers }: Access): void {
       `${server} is plain HTTP, so anyone on the way to it can steer this node's traffic. ` +
         "Use https:// and a certificate-authority",
     );
-  }
-}
-
-async function listOnce(connection: Connection, resource: Resource): Promise<ClusterObject[]> {
-  try {
-    return (await listAll(connection, resource, {})).objects;
-  } catch (error) {
-    if (resource.essential || error instanceof LinkError) throw error;
-    if (!isAbsent(resource, error)) {
-      log.warn(`Going on without ${resource.name}. ${describeError(error)}`);
-    }
-    return [];
   }
 }

@@ -54,7 +54,7 @@ export async function diagnoseCluster(
       ...greetings.filter(({ check }) => !expired || check !== "credentials"),
       ...expired ? [expired] : [],
       ...skewMs === undefined ? [] : [checkClock(skewMs)],
-      ...working ? await checkAccount(working, nodeName) : [],
+      ...working ? await checkAccount(working, nodeName, settings) : [],
     ];
   } catch (error) {
     return [failed("credentials", error)];
@@ -114,13 +114,18 @@ function checkClock(skewMs: number): Finding {
   };
 }
 
-function checkAccount(connection: Connection, nodeName: string): Promise<Finding[]> {
+function checkAccount(
+  connection: Connection,
+  nodeName: string,
+  { siteLabel }: ClusterSettings,
+): Promise<Finding[]> {
   return Promise.all([
-    checkRbac(connection, nodeName).catch((error) => failed("rbac", error)),
+    checkRbac(connection, siteLabel ? "" : nodeName).catch((error) => failed("rbac", error)),
     checkNode(connection, nodeName).catch((error) => failed("node", error)),
   ]);
 }
 
+/** With no name, it is all Nodes that must be readable. */
 async function checkRbac(connection: Connection, nodeName: string): Promise<Finding> {
   const needs = resourcesOf(nodeName).flatMap(({ name, kind, optional }) => {
     const only = kind === "Node" ? nodeName : "";

@@ -42,6 +42,8 @@ export class Neighbours implements Sink {
   readonly #groups = new Map<string, Group>();
   /** Of the Services that have any. */
   readonly #topologyKeys = new Map<string, readonly string[]>();
+  /** How many Services name each key. */
+  readonly #keyCounts = new Map<string, number>();
   #own?: Node;
   /** A deleted Node's labels stay in force. */
   #lastOwn?: Node;
@@ -59,6 +61,7 @@ export class Neighbours implements Sink {
     }
     if (kind === "Service") {
       this.#topologyKeys.clear();
+      this.#keyCounts.clear();
       for (const object of objects) this.#noteKeys(object.key, object);
       if (this.#regroup()) this.#replaceNodes();
     }
@@ -99,15 +102,24 @@ export class Neighbours implements Sink {
   /** Returns whether they have changed. */
   #noteKeys(service: string, object?: ClusterObject): boolean {
     const keys = object?.kind === "Service" ? object.topologyKeys : undefined;
-    if (sameJson(keys, this.#topologyKeys.get(service))) return false;
+    const former = this.#topologyKeys.get(service);
+    if (sameJson(keys, former)) return false;
+    for (const key of former ?? []) this.#count(key, -1);
+    for (const key of keys ?? []) this.#count(key, 1);
     if (keys) this.#topologyKeys.set(service, keys);
     else this.#topologyKeys.delete(service);
     return true;
   }
 
+  #count(key: string, change: number): void {
+    const count = (this.#keyCounts.get(key) ?? 0) + change;
+    if (count) this.#keyCounts.set(key, count);
+    else this.#keyCounts.delete(key);
+  }
+
   /** Returns whether a group has been dropped. */
   #regroup(): boolean {
-    const keys = [...this.#topologyKeys.values()].flat();
+    const keys = Object.keys(this.#lastOwn?.labels ?? {}).filter((key) => this.#keyCounts.has(key));
     const wanted = labelsToFollow(this.#lastOwn, this.options.siteLabel, keys);
     for (const label of wanted) if (!this.#groups.has(label)) this.#addGroup(label);
     const dropped = [...this.#groups].filter(([label]) => !wanted.includes(label));

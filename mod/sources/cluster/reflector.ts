@@ -2,6 +2,7 @@
 import { sleep } from "../../async/mod.ts";
 import { describeError, log, OperatorError } from "../../log/mod.ts";
 import type { Sink } from "../source.ts";
+import { Audit } from "./audit.ts";
 import { Backlog, CATCH_UP_WATCH_SECONDS } from "./backlog.ts";
 import type { Connection } from "./connection.ts";
 import { BodyError, LinkError, SilenceError, StatusError, unanswered } from "./failure.ts";
@@ -44,16 +45,16 @@ export class Reflector {
   #brokenLists = 0;
   /** Those in a row that were accepted, and ended at once with no event. */
   #emptyWatches = 0;
-  /** When to list again, set while the server's history may not be the one that we followed. */
-  #auditAt?: number;
-  #lastAudit = -Infinity;
+  readonly #audit: Audit;
   /** Set from a loss of contact until all that was missed has come. */
   #backlog?: Backlog;
   /** Lets the sink go on, which waits so that all kinds catch up as one. */
   #resume?: () => void;
   #isStopped = false;
 
-  constructor(readonly resource: Resource, private readonly options: ReflectorOptions) {}
+  constructor(readonly resource: Resource, private readonly options: ReflectorOptions) {
+    this.#audit = new Audit(options.timing);
+  }
 
   get absent(): boolean {
     return this.#state === "absent";
@@ -61,10 +62,6 @@ export class Reflector {
 
   get isNew(): boolean {
     return this.#state === "new";
-  }
-
-  get isCatchingUp(): boolean {
-    return this.#backlog !== undefined;
   }
 
   /** More than a routine break: what happens from now until it is current was missed. */
@@ -99,7 +96,7 @@ export class Reflector {
     this.#failures.clear();
     this.#emptyWatches = 0;
     this.error = undefined;
-    this.#planAudit();
+    if (this.version) this.#audit.plan();
     this.#backlog?.reconnected(clusterVersion);
     this.#resume = this.#backlog && this.options.sink.pause?.();
     await this.#listAndWatch(connection).finally(this.#resume);
@@ -108,7 +105,7 @@ export class Reflector {
   async #listAndWatch(connection: Connection): Promise<void> {
     while (!connection.signal.aborted && !this.#isStopped) {
       try {
-        if (!this.version || this.#takeDueAudit()) this.version = await this.#list(connection);
+        if (!this.version || this.#audit.takeIfDue()) this.version = await this.#list(connection);
         await this.#watch(connection, this.version);
       } catch (error) {
         const endsAll = this.resource.essential ? LinkError : SilenceError;
@@ -116,25 +113,6 @@ export class Reflector {
         await sleep(this.#recover(error, connection), connection.signal);
       }
     }
-  }
-
-  /**
-   * Out of our sight the cluster may have been restored from a backup, and have passed our version
-   * since. A watch then resumes without complaint, and only a list shows what is different.
-   */
-  #planAudit(): void {
-    if (!this.version) return;
-    const { auditDelayMs, auditPeriodMs } = this.options.timing;
-    const soon = performance.now() + auditDelayMs * (1 + Math.random());
-    this.#auditAt ??= Math.max(soon, this.#lastAudit + auditPeriodMs);
-  }
-
-  /** One that fails comes again a period later, and watching goes on meanwhile. */
-  #takeDueAudit(): boolean {
-    if (performance.now() < (this.#auditAt ?? Infinity)) return false;
-    this.#lastAudit = performance.now();
-    this.#auditAt = this.#lastAudit + this.options.timing.auditPeriodMs;
-    return true;
   }
 
   /**
@@ -151,7 +129,7 @@ export class Reflector {
       throw error;
     });
     this.#brokenLists = this.#emptyWatches = 0;
-    this.#auditAt = undefined;
+    this.#audit.listed();
     this.#state = "listed";
     this.lastContact = Date.now();
     this.#backlog?.changes.clear();
@@ -216,7 +194,7 @@ export class Reflector {
     const now = performance.now();
     const left = watchMs - (now + phase * watchMs) % watchMs;
     const toPhase = Math.round((left < watchMs / 8 ? left + watchMs : left) / 1000);
-    return Math.max(1, Math.min(toPhase, Math.ceil(((this.#auditAt ?? Infinity) - now) / 1000)));
+    return Math.max(1, Math.min(toPhase, Math.ceil((this.#audit.dueAt - now) / 1000)));
   }
 
   async #outwait(connection: Connection, ended: AbortSignal): Promise<void> {
@@ -270,7 +248,7 @@ export class Reflector {
     if (mayFailOver && failures >= FAILURES_BEFORE_FAILOVER) throw error;
 
     // A proxy in between stays connected while the server behind it is restored.
-    if (isServerFault) this.#planAudit();
+    if (isServerFault && this.version) this.#audit.plan();
     this.#fallBehind(error, connection);
     const longestMs = isServerFault ? timing.longestRetryMs : timing.longestRefusalMs;
     const askedMs = error instanceof StatusError ? error.retryAfterMs : 0;

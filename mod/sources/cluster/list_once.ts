@@ -1,0 +1,74 @@
+/** Everything that an agent would follow, for a command that asks once and does not retry. */
+import type { ClusterObject, Node } from "../../../rules/model/mod.ts";
+import type { ClusterSettings } from "../../config/settings.ts";
+import { describeError, log } from "../../log/mod.ts";
+import type { Connection } from "./connection.ts";
+import type { Credentials } from "./credentials.ts";
+import { Dialer } from "./dialer.ts";
+import { LinkError, SilenceError } from "./failure.ts";
+import { listAll } from "./list.ts";
+import { labelsToFollow } from "./neighbours.ts";
+import { isAbsent, neighboursWith, type Resource, resourcesOf } from "./resources.ts";
+import type { Timing } from "./timing.ts";
+
+/** How many times it calls a server that stays silent. */
+const ROUNDS = 3;
+
+export async function listOnce(
+  credentials: Credentials,
+  settings: ClusterSettings,
+  nodeName: string,
+  timing: Timing,
+): Promise<ClusterObject[]> {
+  const dialer = new Dialer(timing);
+  const { signal } = new AbortController();
+  const queue = credentials.access.servers.map((server) => ({ server, round: 1 }));
+  let failure: unknown;
+  try {
+    for (const { server, round } of queue) {
+      let connection: Connection | undefined;
+      try {
+        connection = await dialer.connect(server, credentials, signal);
+        return await listOn(connection, settings, nodeName);
+      } catch (error) {
+        failure = error;
+        const mayBeSlow = !connection && error instanceof SilenceError;
+        if (mayBeSlow && round < ROUNDS) queue.push({ server, round: round + 1 });
+      } finally {
+        connection?.close();
+      }
+    }
+  } finally {
+    dialer.close();
+  }
+  throw failure;
+}
+
+async function listOn(
+  connection: Connection,
+  { serviceSelector, siteLabel }: ClusterSettings,
+  nodeName: string,
+): Promise<ClusterObject[]> {
+  const listEach = async (resources: readonly Resource[]): Promise<ClusterObject[]> =>
+    (await Promise.all(resources.map((each) => listOrGoWithout(connection, each)))).flat();
+  const objects = await listEach(resourcesOf(nodeName, serviceSelector));
+  const own = objects.find((each): each is Node => each.kind === "Node");
+  const keys = objects.flatMap((each) => each.kind === "Service" && each.topologyKeys || []);
+  const labels = labelsToFollow(own, siteLabel, keys);
+  return objects.concat(await listEach(labels.map((each) => neighboursWith(each, nodeName))));
+}
+
+async function listOrGoWithout(
+  connection: Connection,
+  resource: Resource,
+): Promise<ClusterObject[]> {
+  try {
+    return (await listAll(connection, resource, {})).objects;
+  } catch (error) {
+    if (resource.essential || error instanceof LinkError) throw error;
+    if (!isAbsent(resource, error)) {
+      log.warn(`Going on without ${resource.name}. ${describeError(error)}`);
+    }
+    return [];
+  }
+}
