@@ -27,6 +27,11 @@ Deno.test("each help fits 80 columns, and has an example, then everyday flags, t
   }
 });
 
+Deno.test("the help sets each command's name apart from its summary", () => {
+  const rows = helpText().split("\n").map((line) => line.trim().split(/ {2,}/).join("|"));
+  for (const { name, summary } of COMMANDS) assert.ok(rows.includes(`${name}|${summary}`), name);
+});
+
 Deno.test("every example is a command line that its command accepts", () => {
   assert.ok(COMMANDS.length);
   for (const { name, examples } of COMMANDS) {

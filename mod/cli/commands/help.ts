@@ -18,8 +18,11 @@ export function helpText(command?: Command): string {
   const settings: Setting[] = Object.values(TABLE);
   const isAgent = !command || command.name === "run";
   const ignored = IGNORED_SETTINGS.flatMap(({ flag }) => flag ? `--${flag}` : []).join(", ");
+  const nameWidth = Math.max(...COMMANDS.map(({ name }) => name.length)) + 2;
   const sections: Record<string, readonly string[]> = {
-    "Commands": command ? [] : COMMANDS.map(({ name, summary }) => name.padEnd(10) + summary),
+    "Commands": command
+      ? []
+      : COMMANDS.map(({ name, summary }) => name.padEnd(nameWidth) + summary),
     "Examples": command?.examples ?? COMMANDS.map((each) => each.examples[0]),
     [`Flags of ${command?.name}`]: command?.flags?.flatMap(flagLines) ?? [],
     "Everyday flags": [...settings.filter((each) => each.everyday), VERSION, HELP].flatMap(

@@ -20,6 +20,7 @@ export const SITE_SETTINGS = {
     default: false,
     help: "Refuse connections to a PreferClose or PreferSameZone Service that has no endpoint " +
       "on the site.",
+    everyday: true,
   }),
   serviceSelector: setting({
     flag: "service-selector",
@@ -27,6 +28,7 @@ export const SITE_SETTINGS = {
     type: labelSelector,
     default: "",
     help: "Follow only the Services and EndpointSlices that have these labels.",
+    everyday: true,
   }),
   reconnectGrace: setting({
     flag: "reconnect-grace",
@@ -35,6 +37,7 @@ export const SITE_SETTINGS = {
     default: 60_000,
     help: "How long to keep using pods that the cluster wrote off during an outage, once it " +
       "is heard again. 0 takes its word at once.",
+    everyday: true,
   }),
   podAddresses: setting({
     flag: "pod-addresses",
