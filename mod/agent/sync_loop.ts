@@ -108,8 +108,9 @@ export class SyncLoop {
       log.info(`The rules are in place, from ${from}`, { services: ruleset.state.services.size });
     } else if (this.commits.error) log.info("Commits succeed again");
 
-    const last = isEmpty(commit) ? this.commits.last : { at: Date.now(), seconds };
+    let { last } = this.commits;
     if (!isEmpty(commit)) {
+      last = { at: Date.now(), seconds };
       log.debug("Committed", { scope: commit.scope, ms: Math.round(seconds * 1e4) / 10 });
     }
     this.commits = { ...this.commits, last, error: undefined };

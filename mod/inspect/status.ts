@@ -6,7 +6,7 @@ import {
   describeDoubts,
   everyBackendOf,
 } from "../../rules/inspect/mod.ts";
-import { type Family, siteOf } from "../../rules/model/mod.ts";
+import { type Family, type Site, siteOf } from "../../rules/model/mod.ts";
 import type { SourceStatus } from "../sources/source.ts";
 import type { AgentView } from "./view.ts";
 
@@ -47,8 +47,12 @@ export function statusOf(view: AgentView, now: number): StatusReport {
     agoSeconds: ago(time),
   });
   const census = censusOf(ruleset);
-  const concerns = [...caveatsOf(view), ...concernsOf(view, census), ...siteConcerns(view, census)];
   const site = ruleset && siteOf(ruleset.state, ruleset.context);
+  const concerns = [
+    ...caveatsOf(view),
+    ...concernsOf(view, census),
+    ...siteConcerns(view, census, site),
+  ];
   return {
     healthy: !concerns.length,
     concerns,
@@ -115,10 +119,13 @@ function concernsOf(
   return concerns;
 }
 
-function siteConcerns({ ruleset, overrideConcerns }: AgentView, census: Census): string[] {
+function siteConcerns(
+  { ruleset, overrideConcerns }: AgentView,
+  census: Census,
+  site?: Site,
+): string[] {
   const concerns = [...overrideConcerns?.() ?? []];
   if (!ruleset) return concerns;
-  const site = siteOf(ruleset.state, ruleset.context);
   if (site && site.value === undefined) {
     concerns.push(`This node has no label ${site.label}, so it is on no site. Label its Node.`);
   }

@@ -1,5 +1,6 @@
 /** A small JSON file beside the state, replaced whole. */
 import { attempt } from "../async/mod.ts";
+import { syncPath } from "../files/sync.ts";
 import { describeError, log } from "../log/mod.ts";
 import { nextOf } from "./files.ts";
 
@@ -47,13 +48,8 @@ export class SideFile<T> {
     const next = `${this.directory}/${nextOf(this.name)}`;
     await Deno.mkdir(this.directory, { recursive: true, mode: 0o700 });
     await Deno.writeTextFile(next, text, { mode: 0o600 });
-    await sync(next);
+    await syncPath(next);
     await Deno.rename(next, `${this.directory}/${this.name}`);
-    await sync(this.directory);
+    await syncPath(this.directory);
   }
-}
-
-async function sync(path: string): Promise<void> {
-  const file = await Deno.open(path);
-  await file.sync().finally(() => file.close());
 }

@@ -1,6 +1,7 @@
 /** The two ways to write a state file. After a power cut each has happened wholly or not at all. */
 import type { ClusterObject, Kind, ObjectChange } from "../../rules/model/mod.ts";
 import { changeTo } from "../../rules/model/mod.ts";
+import { syncPath } from "../files/sync.ts";
 import { NEXT_FILE, STATE_FILE } from "./files.ts";
 import { encodeHeader, RecordEncoder, type Stamp } from "./format.ts";
 import type { Extent } from "./replay.ts";
@@ -22,8 +23,7 @@ export async function writeSnapshot(
     const changes = objects.values().map(changeTo);
     const bytes = await writeAll(file, encodeHeader()) + await writeBatch(file, 0, changes, stamp);
     await Deno.rename(next, `${directory}/${STATE_FILE}`);
-    const folder = await Deno.open(directory);
-    await folder.sync().finally(() => folder.close());
+    await syncPath(directory);
     return { inode: (await file.stat()).ino, batches: 1, snapshotBytes: bytes, bytes };
   } catch (error) {
     await discard();

@@ -2,7 +2,7 @@
 import { ANYWHERE, distinct, TOPOLOGY_ANNOTATION } from "../model/mod.ts";
 import type { Ruleset } from "../nft/mod.ts";
 import type { Backend, Doubt, Frontend, Selection } from "../select/mod.ts";
-import { backendName } from "../select/mod.ts";
+import { backendName, nearnessOf } from "../select/mod.ts";
 import { listed } from "./words.ts";
 
 const NAMES = {
@@ -39,19 +39,18 @@ export function overriddenIn(frontends: readonly Frontend[], kind: OverrideKind)
   return distinct(frontends.flatMap(everyBackendOf).flatMap((each) => NAMES[kind](each) || []));
 }
 
-export function leavesSite(ruleset: Ruleset, { service, family, selection }: Frontend): boolean {
-  if (!service.topologyKeys && !service.prefersClose) return false;
-  const { nearness } = ruleset.candidates(service.key, family);
+export function leavesSite({ state, context }: Ruleset, { service, selection }: Frontend): boolean {
+  const nearness = nearnessOf(service, state, context);
   return !!nearness && selection.backends.some(({ endpoint }) => !nearness.isOnSite(endpoint));
 }
 
 /** Undefined where nearness plays no part. */
 export function describeNearness(
-  ruleset: Ruleset,
-  { service, family }: Frontend,
+  { state, context }: Ruleset,
+  { service }: Frontend,
   { policy, backends }: Selection,
 ): string | undefined {
-  const { nearness } = ruleset.candidates(service.key, family);
+  const nearness = nearnessOf(service, state, context);
   if (!nearness || policy === "Local") return undefined;
   const { keys, tierOf } = nearness;
   const origin = service.topologyKeys

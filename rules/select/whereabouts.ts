@@ -63,6 +63,11 @@ export function overrideFrom(
   };
 }
 
+/** Whether the pod is anything but what the cluster says: at its listed address, and listening. */
+export function contradictsCluster({ heldBack, address, silentPorts }: PodOverride): boolean {
+  return Boolean(heldBack || address || silentPorts);
+}
+
 /**
  * Where a node may say that a pod has moved to: its own pod ranges or, for a network that hands
  * out addresses regardless of those, the cluster's. Never to an address of a node.

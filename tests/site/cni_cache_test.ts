@@ -6,7 +6,7 @@ const LONG_AGO = new Date("2020-01-01");
 const NEXT_YEAR = new Date(Date.now() + 365 * 86_400_000);
 const found = ({ directory }) =>
   Object.fromEntries(new CniCache(directory).read().map(({ uid, addresses }) => [uid, addresses]));
-const only = (name, ...addresses) => ({ [uidOf(name)]: addresses });
+const podAt = (name, ...addresses) => ({ [uidOf(name)]: addresses });
 const date = (path, time) => Deno.utimeSync(path, time, time);
 
 Deno.test("a sandbox lives as long as its namespace, whatever the clock says", () => {
@@ -15,7 +15,7 @@ Deno.test("a sandbox lives as long as its namespace, whatever the clock says", (
   runtime.start("older runtime's", ["10.244.1.2"], { netns: undefined });
   runtime.losePower();
   date(runtime.start("web", ["10.244.1.3", "fd00:0:0::3"]), LONG_AGO);
-  assert.deepEqual(found(runtime), only("web", "10.244.1.3", "fd00::3"));
+  assert.deepEqual(found(runtime), podAt("web", "10.244.1.3", "fd00::3"));
 });
 
 Deno.test("where namespaces cannot be seen, an entry counts if it was written in this boot", () => {
@@ -24,7 +24,7 @@ Deno.test("where namespaces cannot be seen, an entry counts if it was written in
     date(runtime.start("old", ["10.244.1.1"], { netns }), LONG_AGO);
     date(runtime.start("clock went back", ["10.244.1.2"], { netns }), NEXT_YEAR);
     runtime.start("web", ["10.244.1.3"], { netns });
-    assert.deepEqual(found(runtime), only("web", "10.244.1.3"));
+    assert.deepEqual(found(runtime), podAt("web", "10.244.1.3"));
   }
 });
 
@@ -33,7 +33,7 @@ Deno.test("of entries that were never torn down, the newest has the pod and the 
   date(runtime.start("web", ["10.244.1.1"]), LONG_AGO);
   date(runtime.start("db", ["10.244.1.2"]), LONG_AGO);
   runtime.start("web", ["10.244.1.2"]);
-  assert.deepEqual(found(runtime), { ...only("web", "10.244.1.2"), ...only("db") });
+  assert.deepEqual(found(runtime), { ...podAt("web", "10.244.1.2"), ...podAt("db") });
 });
 
 Deno.test("a sandbox's main interface comes first, and loopback is no address", () => {
@@ -43,7 +43,7 @@ Deno.test("a sandbox's main interface comes first, and loopback is no address", 
   ) {
     runtime.start("web", [address], { containerId: "one", ifName });
   }
-  assert.deepEqual(found(runtime), only("web", "10.244.1.1", "192.0.2.1"));
+  assert.deepEqual(found(runtime), podAt("web", "10.244.1.1", "192.0.2.1"));
 });
 
 Deno.test("empty, torn, huge and foreign files are passed over, and a missing folder is named", () => {
@@ -61,6 +61,6 @@ Deno.test("empty, torn, huge and foreign files are passed over, and a missing fo
   Deno.mkdirSync(`${runtime.directory}/folder`);
   runtime.start("podman's", ["10.88.0.2"], { cniArgs: undefined });
   runtime.start("odd", ["10.244.1.1; flush ruleset"]);
-  assert.deepEqual(found(runtime), only("web", "10.244.1.1"));
+  assert.deepEqual(found(runtime), podAt("web", "10.244.1.1"));
   assert.throws(() => found({ directory: "/nowhere" }), /Cannot read the CNI cache in \/nowhere/);
 });

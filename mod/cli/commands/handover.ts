@@ -1,8 +1,9 @@
 /** Root's kubeconfig and key files, as one file that an agent of another user can read. */
 import { attempt } from "../../async/mod.ts";
 import type { Settings } from "../../config/settings.ts";
+import { replaceForGroup } from "../../files/replace.ts";
 import { readTextFile } from "../../files/text_file.ts";
-import { configError, describeError, OperatorError } from "../../log/mod.ts";
+import { configError } from "../../log/mod.ts";
 import type { Access, Material } from "../../sources/cluster/access.ts";
 import { parseKubeconfig } from "../../sources/cluster/kubeconfig.ts";
 import { readAccess } from "../../sources/cluster/read_access.ts";
@@ -95,13 +96,5 @@ function contentOf(path: string): string | undefined {
 
 function replace(path: string, text: string): void {
   if (contentOf(path) === text) return;
-  try {
-    Deno.writeTextFileSync(`${path}.new`, text, { mode: 0o640 });
-    Deno.renameSync(`${path}.new`, path);
-  } catch (cause) {
-    throw new OperatorError(`Cannot write ${path}: ${describeError(cause)}`, {
-      mend: "Give --to a folder that exists and that you may write to",
-      cause,
-    });
-  }
+  replaceForGroup(path, text, "Give --to a folder that exists and that you may write to");
 }

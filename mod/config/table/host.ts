@@ -72,12 +72,14 @@ export const KERNEL_SETTINGS = {
   }),
 };
 
+export const DEFAULT_HEALTH_PORT = 10256;
+
 export const MONITORING_SETTINGS = {
   healthzBindAddress: setting({
     flag: "healthz-bind-address",
     field: "healthzBindAddress",
-    type: listenAddress(10256),
-    default: { hostname: "0.0.0.0", port: 10256 },
+    type: listenAddress(DEFAULT_HEALTH_PORT),
+    default: { hostname: "0.0.0.0", port: DEFAULT_HEALTH_PORT },
     help: "Where /healthz and /livez listen. An empty flag turns them off.",
     everyday: true,
   }),
@@ -92,7 +94,7 @@ export const MONITORING_SETTINGS = {
   healthzPort: setting({
     flag: "healthz-port",
     type: integer(0, 65535),
-    default: 10256,
+    default: DEFAULT_HEALTH_PORT,
     help: "Replaces the port of the health address. 0 turns that listener off.",
   }),
   metricsPort: setting({

@@ -1,7 +1,7 @@
 /** One other node of the site: asking it where its pods are, and how far to believe it. */
 import { distinct, type Endpoint, type Node } from "../../../rules/model/mod.ts";
 import type { NodeReport, Override, PlacedPod, PodReport } from "../../../rules/select/mod.ts";
-import { addressNow, overrideFrom, podKey } from "../../../rules/select/mod.ts";
+import { addressNow, contradictsCluster, overrideFrom, podKey } from "../../../rules/select/mod.ts";
 import { log } from "../../log/mod.ts";
 import { connect, type Destination } from "../../serve/tcp.ts";
 import { causeOf } from "../../sources/cluster/failure.ts";
@@ -71,8 +71,7 @@ export class Neighbour {
     };
     return pods.flatMap((pod) => {
       const override = overrideOf(pod);
-      const isNews = override?.heldBack || override?.address || override?.silentPorts;
-      return isNews ? [[podKey(pod.endpoint), override]] : [];
+      return override && contradictsCluster(override) ? [[podKey(pod.endpoint), override]] : [];
     });
   }
 

@@ -1,6 +1,12 @@
 /** This node's pods, by its container runtime's word. */
 import type { Override, PlacedPod, PodReport, Sandbox } from "../../../rules/select/mod.ts";
-import { addressNow, isStaticPodUid, overrideFrom, podKey } from "../../../rules/select/mod.ts";
+import {
+  addressNow,
+  contradictsCluster,
+  isStaticPodUid,
+  overrideFrom,
+  podKey,
+} from "../../../rules/select/mod.ts";
 import { Listening } from "./listening.ts";
 
 /** By then a kubelet has told the cluster of a restart, and its "ready" is of the new sandbox. */
@@ -58,8 +64,7 @@ export class OwnPods {
       if (report) this.#reports.set(uid, report);
       for (const pod of listings) {
         const override = report ? overrideFrom(pod, report) : this.#withoutSandbox(pod, now);
-        const isNews = override?.heldBack || override?.address || override?.silentPorts;
-        if (override && (isNews || now.predatesBoot(pod))) {
+        if (override && (contradictsCluster(override) || now.predatesBoot(pod))) {
           overrides.set(podKey(pod.endpoint), override);
         }
         if (!report && override) this.#reports.set(uid, { addresses: [] });

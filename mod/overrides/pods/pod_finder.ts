@@ -9,6 +9,7 @@ import {
 } from "../../../rules/select/mod.ts";
 import { sleep } from "../../async/mod.ts";
 import type { PodAddressSettings } from "../../config/settings.ts";
+import { DEFAULT_HEALTH_PORT } from "../../config/table/host.ts";
 import type { Inspectable } from "../../inspect/view.ts";
 import { describeError, OperatorError } from "../../log/mod.ts";
 import { type Handler, textResponse } from "../../serve/http.ts";
@@ -22,7 +23,6 @@ import { answerPods } from "./protocol.ts";
 const ROUND_MS = 1000;
 /** How long the first rules wait for the neighbours, so that a restart holds nothing back. */
 const FIRST_ANSWERS_MS = 500;
-const DEFAULT_HEALTH_PORT = 10256;
 
 export class PodFinder {
   #current = NO_OVERRIDES;

@@ -3,8 +3,9 @@ import * as z from "zod/mini";
 import { isUnicast, parseAddress } from "../../../rules/model/mod.ts";
 import type { Sandbox } from "../../../rules/select/mod.ts";
 import { attempt } from "../../async/mod.ts";
+import { replaceForGroup } from "../../files/replace.ts";
 import { readTextFile } from "../../files/text_file.ts";
-import { describeError, OperatorError } from "../../log/mod.ts";
+import { OperatorError } from "../../log/mod.ts";
 
 export const ADDRESS = z.string()
   .check(z.refine((text) => parseAddress(text) === text && isUnicast(text)));
@@ -35,13 +36,6 @@ export function writeCopy(
   const copy = content instanceof OperatorError
     ? { error: content.message, mend: content.mend }
     : { directory, sandboxes: content };
-  try {
-    Deno.writeTextFileSync(`${path}.new`, JSON.stringify(copy), { mode: 0o640 });
-    Deno.renameSync(`${path}.new`, path);
-  } catch (cause) {
-    throw new OperatorError(`Cannot write ${path}: ${describeError(cause)}`, {
-      mend: "Give --pod-addresses-copy a path in a folder that exists and that you may write to",
-      cause,
-    });
-  }
+  const mend = "Give --pod-addresses-copy a path in a folder that exists and that you may write to";
+  replaceForGroup(path, JSON.stringify(copy), mend);
 }
