@@ -114,7 +114,7 @@ Deno.test("a token file is waited for, and followed as it rotates", async () => 
   write("late.token", api.tokens.proxy);
   await cluster.connected();
   assert.equal(cluster.logged(/no such file/).length, 1);
-  assert.equal(cluster.logged(/401/).length, 1);
+  assert.equal(cluster.logged(/401 Unauthorized/).length, 1);
   assert.equal(cluster.lists.filter((kind) => kind === "Service").length, 1);
 });
 
