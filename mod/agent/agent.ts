@@ -33,7 +33,7 @@ export class Agent implements Observed {
   readonly reconciler = new Reconciler(this.dataplane, (error) => {
     log.debug("The kernel refused a transaction", { error });
     this.metrics.failed("syncFailures");
-  });
+  }, (ruleset) => this.#observers.forEach((each) => each.committing?.(ruleset)));
   readonly #store: Store;
   readonly #loop: SyncLoop;
   readonly #overrides: OverrideStage;
@@ -150,6 +150,7 @@ export class Agent implements Observed {
       stateWriteFailures: file.writeFailures,
       stateWritesFailing: file.isFailing,
       overrideConcerns: () => this.#overrides.concerns(),
+      announced: () => this.#observers.find((each) => each.announced)?.announced?.(),
     };
   }
 
@@ -162,7 +163,10 @@ export class Agent implements Observed {
   }
 
   report(problem: Problem): void {
-    this.#store.informer.report(problem, this.#store.state.services.get(problem.service)?.uid);
+    const { service, reason, message } = problem;
+    log.warn(message, { service, reason });
+    this.metrics.table.problems.add(1, reason);
+    this.#store.informer.report(problem, this.#store.state.services.get(service)?.uid);
   }
 
   async #start(): Promise<void> {

@@ -27,6 +27,7 @@ export function resolveSettings(given: Given, environment: Environment, notes: N
   const metricsAddress = listener(given, TABLE.metricsBindAddress, TABLE.metricsPort, "::1");
   const siteLabel = siteLabelOf(given);
   const podAddresses = given.value(TABLE.podAddresses);
+  const takesClassless = given.value(TABLE.announceClassless);
   if (siteLabel && podAddresses && (!healthzAddress || isLoopback(healthzAddress.hostname))) {
     notes.push({
       level: "warn",
@@ -63,6 +64,9 @@ export function resolveSettings(given: Given, environment: Environment, notes: N
       serviceCounters: given.value(TABLE.serviceCounters),
       siteLabel,
       staysOnSite: given.value(TABLE.stayOnSite),
+      announce: given.value(TABLE.announce)
+        ? { takesClassless, interfaces: given.value(TABLE.announceInterfaces) }
+        : undefined,
     },
     clusterCidrs: given.value(TABLE.clusterCidr),
     ...syncPeriods(given),
@@ -82,6 +86,15 @@ export function resolveSettings(given: Given, environment: Environment, notes: N
     podAddresses: podAddresses
       ? { directory: podAddresses, copy: given.value(TABLE.podAddressesCopy) || undefined }
       : undefined,
+    election: {
+      graceMs: given.value(TABLE.announceGrace),
+      routerIds: given.value(TABLE.announceRouterIds),
+    },
+    controller: {
+      pools: given.value(TABLE.addressPools),
+      takesClassless,
+      namespace: given.value(TABLE.controllerNamespace),
+    },
     skipVersionCheck: given.value(TABLE.skipVersionCheck),
     log: { format: given.value(TABLE.loggingFormat), verbosity: given.value(TABLE.verbosity) },
     configz: {

@@ -47,6 +47,19 @@ export interface PodAddressSettings {
   readonly copy?: string;
 }
 
+export interface ElectionSettings {
+  /** How long the node keeps its addresses after the agent stops. */
+  readonly graceMs: number;
+  readonly routerIds: readonly [first: number, last: number];
+}
+
+export interface ControllerSettings {
+  /** Each as `parsePool` writes it. */
+  readonly pools: readonly string[];
+  readonly takesClassless: boolean;
+  readonly namespace: string;
+}
+
 /** Flags, environment, file and defaults, merged and checked. Plain JSON. */
 export interface Settings {
   readonly configFile?: string;
@@ -72,6 +85,8 @@ export interface Settings {
   readonly reconnectGraceMs: number;
   /** Absent while it is off. */
   readonly podAddresses?: PodAddressSettings;
+  readonly election: ElectionSettings;
+  readonly controller: ControllerSettings;
   /** Accept a kernel or libnftables whose version number is below the minimum. */
   readonly skipVersionCheck: boolean;
   readonly log: LogSettings;

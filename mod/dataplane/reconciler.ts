@@ -40,6 +40,7 @@ export class Reconciler {
   constructor(
     private readonly dataplane: Dataplane,
     private readonly refused: (message: string) => void,
+    private readonly committing: (ruleset: Ruleset) => void = () => {},
   ) {
     this.applied = new Applied(dataplane);
   }
@@ -86,6 +87,7 @@ export class Reconciler {
 
   async #attempt<Result>(write: () => Promise<Result>): Promise<Result | Refusal> {
     try {
+      this.committing(this.desired.ruleset!);
       const result = await write();
       this.#shortages = 0;
       return result;

@@ -1,6 +1,7 @@
 /** Puts a question to a ruleset and to this host's kernel. */
+import { byService } from "../../rules/inspect/announcements.ts";
 import { differences } from "../../rules/inspect/differences.ts";
-import type { NoAnswer, Trace, TraceQuestion } from "../../rules/inspect/mod.ts";
+import type { Announcement, NoAnswer, Trace, TraceQuestion } from "../../rules/inspect/mod.ts";
 import {
   noSuchService,
   reportService,
@@ -24,6 +25,8 @@ export interface Subject {
   readonly origin: Origin;
   /** Whether this host's routes are the node's. */
   readonly usesRoutes: boolean;
+  /** Only a running agent knows. */
+  readonly announced?: readonly Announcement[];
 }
 
 export async function answer(question: RulesetQuestion, subject: Subject): Promise<Report> {
@@ -33,7 +36,11 @@ export async function answer(question: RulesetQuestion, subject: Subject): Promi
       const { name } = question;
       const services = servicesNamed(ruleset, name);
       if (name !== undefined && !services.length) throw refused(noSuchService(name));
-      return { origin, services: services.map((each) => reportService(ruleset, each)) };
+      const announced = byService(subject.announced);
+      return {
+        origin,
+        services: services.map((each) => reportService(ruleset, each, announced.get(each.key))),
+      };
     }
     case "explain":
       return { origin, ...await trace(question, subject) };
@@ -60,11 +67,11 @@ async function readClosely(table: Table): Promise<HeldTable | undefined> {
 
 async function trace(
   question: TraceQuestion,
-  { ruleset, origin, usesRoutes }: Subject,
+  { ruleset, origin, usesRoutes, announced }: Subject,
 ): Promise<Trace> {
   const routeTo = usesRoutes ? hostRoutes() : undefined;
   const traceWith = (tokens?: string[]): Trace => {
-    const result = explain(ruleset, question, { routeTo, tokens });
+    const result = explain(ruleset, question, { routeTo, tokens, announced });
     if ("error" in result) throw refused(result);
     return result;
   };

@@ -43,5 +43,5 @@ function answerFrom(view: AgentView, question: RulesetQuestion): Promise<Report>
     node: ruleset.context.settings.nodeName,
     caveats: caveatsOf(view),
   } as const;
-  return answer(question, { ruleset, origin, usesRoutes: true });
+  return answer(question, { ruleset, origin, usesRoutes: true, announced: view.announced?.() });
 }

@@ -1,5 +1,6 @@
 /** Whether all is well with the agent, and if not, what is not. */
 import {
+  type Announcement,
   type Census,
   censusOf,
   counted,
@@ -9,6 +10,8 @@ import {
 import { type Family, type Site, siteOf } from "../../rules/model/mod.ts";
 import type { SourceStatus } from "../sources/source.ts";
 import type { AgentView } from "./view.ts";
+
+const MOST_ADDRESS_CONCERNS = 5;
 
 export interface StatusReport extends Census {
   readonly healthy: boolean;
@@ -22,6 +25,8 @@ export interface StatusReport extends Census {
     readonly value?: string;
     readonly nodes: readonly string[];
   };
+  /** Absent without `--announce`. */
+  readonly announced?: readonly Announcement[];
   /** Less `lastContact`, which `stateAgeSeconds` gives. */
   readonly source?: SourceStatus;
   readonly basis: AgentView["basis"];
@@ -48,10 +53,12 @@ export function statusOf(view: AgentView, now: number): StatusReport {
   });
   const census = censusOf(ruleset);
   const site = ruleset && siteOf(ruleset.state, ruleset.context);
+  const announced = view.announced?.();
   const concerns = [
     ...caveatsOf(view),
     ...concernsOf(view, census),
     ...siteConcerns(view, census, site),
+    ...announcementConcerns(announced),
   ];
   return {
     healthy: !concerns.length,
@@ -63,6 +70,7 @@ export function statusOf(view: AgentView, now: number): StatusReport {
       value: site.value,
       nodes: [settings.rules.nodeName, ...site.neighbours.map(({ key }) => key)].sort(),
     },
+    announced,
     source: source && { ...source, lastContact: undefined },
     basis,
     stateAgeSeconds: currentAt === undefined ? undefined : ago(currentAt),
@@ -137,6 +145,15 @@ function siteConcerns(
   ofServices(census.notListening, "have restarted, and do not listen yet");
   const backends = census.heldBack.length ? [...ruleset.frontends()].flatMap(everyBackendOf) : [];
   return concerns.concat(describeDoubts(backends));
+}
+
+/** One cause, such as a link that is down, may stop a thousand addresses. */
+function announcementConcerns(announced: readonly Announcement[] = []): string[] {
+  const problems = announced.flatMap(({ problem }) => problem ? sentence(problem.message) : []);
+  const rest = problems.length - MOST_ADDRESS_CONCERNS;
+  return rest > 1
+    ? [...problems.slice(0, -rest), `${rest} more addresses have problems: see edgeproxy services.`]
+    : problems;
 }
 
 function sentence(text: string): string {

@@ -1,3 +1,4 @@
+import type { Announcement } from "../../rules/inspect/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { SourceStatus } from "../sources/source.ts";
@@ -31,6 +32,8 @@ export interface AgentView {
   readonly stateWritesFailing: boolean;
   /** What keeps the overrides from their work. */
   readonly overrideConcerns?: () => readonly string[];
+  /** Gives undefined without `--announce`. */
+  readonly announced?: () => readonly Announcement[] | undefined;
 }
 
 export interface Inspectable {

@@ -1,6 +1,6 @@
 import { OperatorError } from "../log/mod.ts";
 
-const BITS = { NET_ADMIN: 12n, SYS_MODULE: 16n } as const;
+const BITS = { NET_ADMIN: 12n, NET_RAW: 13n, SYS_MODULE: 16n } as const;
 
 export function hasCapability(name: keyof typeof BITS): boolean {
   const status = Deno.readTextFileSync("/proc/self/status");

@@ -1,17 +1,47 @@
-/** The kernel's own answer to `ip route get`. It needs no capability. */
+/** The host's routes, and the kernel's own answer to `ip route get`. Neither needs a capability. */
 import type { HostRoute } from "../../rules/inspect/mod.ts";
-import { addressBytes, addressFromBytes, familyOf } from "../../rules/model/mod.ts";
+import { addressBytes, addressFromBytes, type Family, familyOf } from "../../rules/model/mod.ts";
 import { SystemError } from "./libc.ts";
 import { listLinks } from "./links.ts";
-import { attribute, attributes, hostUint32 } from "./netlink/message.ts";
+import { attribute, attributes, hostUint32, type Message } from "./netlink/message.ts";
 import { FAMILY_NUMBERS, NetlinkSocket } from "./netlink/socket.ts";
 
 // From linux/rtnetlink.h.
 const GET_ROUTE = 26;
 const HEADER_BYTES = 12;
-const TYPE_AT = 7;
-const LOCAL = 2;
-const RouteAttr = { DESTINATION: 1, INTERFACE: 4, GATEWAY: 5, SOURCE: 7, VIA: 18 };
+const [TABLE_AT, TYPE_AT] = [4, 7];
+const [UNICAST, LOCAL] = [1, 2];
+const MAIN_TABLE = 254;
+const RouteAttr = { DESTINATION: 1, INTERFACE: 4, GATEWAY: 5, METRIC: 6, SOURCE: 7, VIA: 18 };
+
+export interface Route {
+  /** In the main table. */
+  readonly isDefault: boolean;
+  /** Its interface's. */
+  readonly index: number;
+  readonly metric: number;
+  readonly gateway?: string;
+}
+
+/** The default routes, and those through a router. */
+export function listRoutes(family: Family): Route[] {
+  using socket = new NetlinkSocket("route");
+  const header = new Uint8Array(HEADER_BYTES);
+  header[0] = FAMILY_NUMBERS[family];
+  return socket.wholeDump(decodeRoute, GET_ROUTE, header);
+}
+
+function decodeRoute({ body }: Message): Route | undefined {
+  const attrs = attributes(body, HEADER_BYTES);
+  const [isDefault, gateway] = [
+    !body[1] && body[TABLE_AT] === MAIN_TABLE,
+    attrs[RouteAttr.GATEWAY],
+  ];
+  if (body[TYPE_AT] !== UNICAST || !isDefault && !gateway) return undefined;
+  const [index, metric] = [RouteAttr.INTERFACE, RouteAttr.METRIC]
+    .map((attr) => attrs[attr] ? hostUint32(attrs[attr]) : 0);
+  return { isDefault, index, metric, gateway: gateway && addressFromBytes(gateway) };
+}
 
 /** Asks once for each address, so use it for one question only. */
 export function hostRoutes(): (address: string) => HostRoute | undefined {

@@ -1,4 +1,5 @@
 /** Feeds the metrics: some at each commit, and the rest at a scrape. */
+import { ANNOUNCEMENT_STATES } from "../../rules/inspect/announcements.ts";
 import {
   leavesSite,
   overriddenIn,
@@ -41,6 +42,7 @@ export async function readingsOf(view: AgentView, dataplane: Dataplane): Promise
   const { ruleset, source, currentAt } = view;
   const age = currentAt === undefined ? undefined : Math.max(0, Date.now() - currentAt) / 1000;
   const counting = ruleset?.context.settings.serviceCounters;
+  const announced = view.announced?.();
   return {
     stateAgeSeconds: age,
     sourceConnected: source?.connected ?? false,
@@ -49,6 +51,11 @@ export async function readingsOf(view: AgentView, dataplane: Dataplane): Promise
     endpointsWithdrawn:
       [...ruleset?.overrides.values() ?? []].flatMap((each) => each.deadPorts ?? []).length,
     ...ruleset && siteReadings(ruleset),
+    announced: announced && Object.fromEntries(
+      ANNOUNCEMENT_STATES.map((
+        each,
+      ) => [each, announced.filter(({ state }) => state === each).length]),
+    ),
     stateWriteFailures: view.stateWriteFailures,
     noLocalEndpoints: Object.fromEntries(
       ruleset?.tables.map((table) => [table.family, withoutLocalEndpoints(table)]) ?? [],

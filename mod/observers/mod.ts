@@ -1,4 +1,5 @@
 import { AffinitySweeper } from "./affinity.ts";
+import { Announcements } from "./announcements.ts";
 import { FlowSweeper } from "./flows.ts";
 import { HealthPorts } from "./health_ports.ts";
 import { LeftoverWarning } from "./leftovers.ts";
@@ -19,6 +20,7 @@ export const OBSERVERS: readonly (new (agent: Observed) => Observer)[] = [
   AffinitySweeper,
   HealthPorts,
   Relay,
+  Announcements,
   ProblemLog,
   MemoryRelease,
   Upkeep,

@@ -1,3 +1,4 @@
+import type { Announcement } from "../../rules/inspect/mod.ts";
 import type { AppliedChange, Problem } from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
@@ -25,6 +26,10 @@ export type Committed =
 /** Work that follows a commit. The next commit waits for these calls, but not for what they start. */
 export interface Observer {
   committed(commit: Committed): void;
+  /** The kernel is about to be given these rules, and may refuse them. */
+  committing?(ruleset: Ruleset): void;
+  /** Who holds each of the LAN's addresses. */
+  announced?(): Announcement[] | undefined;
   /** Each second. */
   tick?(): void;
   reloading?(done: Promise<void>): void;
@@ -40,6 +45,6 @@ export interface Observed extends Inspectable {
   readonly health: Health;
   readonly metrics: Metrics;
   requestCommit(): void;
-  /** Tells the Service's owner. */
+  /** Logs it, counts it, and tells the Service's owner. */
   report(problem: Problem): void;
 }

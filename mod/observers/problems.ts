@@ -24,10 +24,7 @@ export class ProblemLog implements Observer {
     for (const service of services) {
       const problems = new Map(ruleset.problemsOf(service).map((each) => [each.message, each]));
       for (const [message, problem] of problems) {
-        if (this.#known.get(service)?.has(message)) continue;
-        log.warn(message, { service, reason: problem.reason });
-        this.agent.metrics.table.problems.add(1, problem.reason);
-        this.agent.report(problem);
+        if (!this.#known.get(service)?.has(message)) this.agent.report(problem);
       }
       if (problems.size) this.#known.set(service, new Set(problems.keys()));
       else this.#known.delete(service);

@@ -1,7 +1,7 @@
 /** Every metric. Those that start with kubeproxy_ match kube-proxy's. */
 
-import type { Family, Kind, Problem } from "../../rules/model/mod.ts";
-import { FAMILIES, FAMILY_NAMES, KINDS } from "../../rules/model/mod.ts";
+import type { Family, Kind } from "../../rules/model/mod.ts";
+import { FAMILIES, FAMILY_NAMES, KINDS, PROBLEM_REASONS } from "../../rules/model/mod.ts";
 import { HOLD_ENDINGS } from "../../rules/select/mod.ts";
 import { Histogram, Reading, type Sample, Series } from "./instruments.ts";
 
@@ -18,6 +18,8 @@ export interface Readings {
   readonly servicesOffSite?: number;
   /** Absent without a site label. */
   readonly siteNodes?: number;
+  /** By state; absent without `--announce`. */
+  readonly announced?: Readonly<Record<string, number>>;
   readonly stateWriteFailures: number;
   /** For each family served: Service ports with that policy `Local`, and endpoints only elsewhere. */
   readonly noLocalEndpoints: Partial<Record<Family, { internal: number; external: number }>>;
@@ -28,12 +30,6 @@ export interface Readings {
 const SYNC = "kubeproxy_sync_proxy_rules";
 const FAMILY = "ip_family";
 const BOTH = Object.values(FAMILY_NAMES);
-const REASONS: Problem["reason"][] = [
-  "InvalidValue",
-  "AddressConflict",
-  "RejectedByKernel",
-  "AffinityUnavailable",
-];
 const SYNC_BUCKETS = [...Array.from({ length: 15 }, (_, i) => 0.001 * 2 ** i), Infinity];
 const SLOW_BUCKETS = [
   0.25,
@@ -93,19 +89,26 @@ export class MetricTable {
   repairs = new Series("counter", "edgeproxy_repairs_total",
     "Times the rules were restored after other software changed them.");
   problems = new Series("counter", "edgeproxy_problems_total",
-    "Problems found with Services, by reason.", "reason", REASONS);
+    "Problems found with Services, by reason.", "reason", PROBLEM_REASONS);
   leftOut = new Looked("gauge", "edgeproxy_services_left_out",
     "Services that are left out of the rules.", (now) => now.servicesLeftOut);
   withdrawn = new Looked("gauge", "edgeproxy_endpoints_withdrawn",
     "Endpoints withdrawn by offline probes.", (now) => now.endpointsWithdrawn);
   overridden = new Looked("gauge", "edgeproxy_endpoints_overridden",
-    "Endpoints about which the node knows better than the cluster, by reason.", byReason);
+    "Endpoints about which the node knows better than the cluster, by reason.",
+    (now) => labelled("reason", now.endpointsOverridden));
   holdsEnded = new Series("counter", "edgeproxy_holds_ended_total",
     "Holds on written-off endpoints that have ended, by cause.", "cause", HOLD_ENDINGS);
   offSite = new Looked("gauge", "edgeproxy_services_off_site",
     "Services that prefer the site, and are sent to another.", (now) => now.servicesOffSite);
   siteNodes = new Looked("gauge", "edgeproxy_site_nodes",
     "Nodes of this site; 0 if this node lacks the site label.", (now) => now.siteNodes);
+  announced = new Looked("gauge", "edgeproxy_announced_addresses",
+    "LoadBalancer addresses on this node's LANs, by state.", (now) => labelled("state", now.announced));
+  takeovers = new Series("counter", "edgeproxy_address_takeovers_total",
+    "Times this node took an address over from another.");
+  malformedFrames = new Series("counter", "edgeproxy_malformed_frames_total",
+    "VRRP, ARP and NDP frames from the LAN that were not valid.");
   writeFailures = new Looked("counter", "edgeproxy_saved_state_write_failures_total",
     "Failures to save the state.", (now) => now.stateWriteFailures);
   connections = new Looked("counter", "edgeproxy_service_connections_total",
@@ -143,11 +146,8 @@ function byKind({ kindsBehind = [] }: Readings): Sample[] {
   return KINDS.map((kind) => ({ labels: { kind }, value: Number(kindsBehind.includes(kind)) }));
 }
 
-function byReason({ endpointsOverridden = {} }: Readings): Sample[] {
-  return Object.entries(endpointsOverridden).map(([reason, value]) => ({
-    labels: { reason },
-    value,
-  }));
+function labelled(label: string, values: Readonly<Record<string, number>> = {}): Sample[] {
+  return Object.entries(values).map(([key, value]) => ({ labels: { [label]: key }, value }));
 }
 
 function byService({ serviceConnections = [] }: Readings): Sample[] {

@@ -1,6 +1,7 @@
 /** The part of `edgeproxy doctor` that looks at the node itself. */
 import type { Settings } from "../config/settings.ts";
 import { hasCapability } from "../kernel/capabilities.ts";
+import { checkAnnouncing } from "./checks/announce.ts";
 import { checkFirewall } from "./checks/firewall.ts";
 import { checkKernel } from "./checks/kernel.ts";
 import * as network from "./checks/network.ts";
@@ -27,6 +28,7 @@ export async function examineNode(
     ...network.checkHairpin(host),
     network.checkReversePath(host),
     ...network.checkServiceRoutes(host, clusterIps),
+    ...checkAnnouncing(host),
     ...readingRules("firewall", () => checkFirewall(host)),
     ...readingRules("kube-proxy", () => [checkLeftovers(files)]),
   ];

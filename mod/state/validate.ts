@@ -63,6 +63,7 @@ function isService(service: Fields): boolean {
   return maybe(service.uid, isText) && Number.isFinite(service.created) &&
     isUnicasts(service.clusterIPs) && all(service.ports, isPort) &&
     maybe(service.externalIPs, isUnicasts) && maybe(service.loadBalancerIPs, isUnicasts) &&
+    maybe(service.balancer, isText) &&
     maybe(service.sourceRanges, isCidrs) && maybe(service.affinitySeconds, isAffinity) &&
     maybe(service.internalLocal, isTrue) && maybe(service.externalLocal, isTrue) &&
     maybe(service.healthCheckNodePort, isPortNumber) &&

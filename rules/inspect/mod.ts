@@ -1,3 +1,4 @@
+export * from "./announcements.ts";
 export * from "./census.ts";
 export * from "./differences.ts";
 export * from "./overridden.ts";

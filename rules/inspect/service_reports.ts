@@ -4,6 +4,7 @@ import { compareText } from "../model/mod.ts";
 import type { Ruleset } from "../nft/mod.ts";
 import type { Backend, Frontend, FrontendType, Policy, Selection } from "../select/mod.ts";
 import { backendName, frontendsOf, nearnessOf } from "../select/mod.ts";
+import { type Announcement, whyUnannounced } from "./announcements.ts";
 import type { NoAnswer } from "./words.ts";
 
 export interface EndpointUse extends Pick<Backend, "address" | "port" | "reason" | "doubt"> {
@@ -39,6 +40,10 @@ export interface ServiceReport {
   readonly healthCheckNodePort?: number;
   /** Those in force, whether from its annotation or from its trafficDistribution. */
   readonly topologyKeys?: readonly string[];
+  /** Its addresses on this node's LANs. Only a running agent knows their holders. */
+  readonly announced?: readonly Announcement[];
+  /** Why it has none, although its class is edgeproxy's. */
+  readonly unannounced?: string;
   readonly frontends: readonly FrontendReport[];
   readonly problems: readonly Omit<Problem, "service">[];
 }
@@ -77,7 +82,11 @@ export function endpointUses({ backends, unused }: Selection): EndpointUse[] {
   }));
 }
 
-export function reportService(ruleset: Ruleset, service: Service): ServiceReport {
+export function reportService(
+  ruleset: Ruleset,
+  service: Service,
+  announced?: readonly Announcement[],
+): ServiceReport {
   const { key, affinitySeconds, sourceRanges, healthCheckNodePort } = service;
   return {
     name: key,
@@ -85,6 +94,8 @@ export function reportService(ruleset: Ruleset, service: Service): ServiceReport
     sourceRanges,
     healthCheckNodePort,
     topologyKeys: nearnessOf(service, ruleset.state, ruleset.context)?.keys,
+    announced,
+    unannounced: whyUnannounced(service, ruleset.context),
     frontends: wantedFrontends(ruleset, service).map((each) => reportFrontend(ruleset, each)),
     problems: ruleset.problemsOf(key).map(({ reason, message }) => ({ reason, message })),
   };

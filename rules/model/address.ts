@@ -44,6 +44,12 @@ export function splitCidr(cidr: string): { address: string; length: number } {
   return { address, length: Number(length) };
 }
 
+/** The first and the last address of a canonical range. */
+export function edgesOf(cidr: string): [first: string, last: string] {
+  const kind = familyOf(cidr) === "ip" ? ipaddr.IPv4 : ipaddr.IPv6;
+  return [splitCidr(cidr).address, kind.broadcastAddressFromCIDR(cidr).toString()];
+}
+
 export function cidrContains(cidr: string, address: string): boolean {
   if (familyOf(cidr) !== familyOf(address)) return false;
   // Asked of every endpoint, so most IPv4 misses are settled on the text of the whole octets.

@@ -4,6 +4,7 @@
  */
 import type * as k8s from "@kubernetes/client-node";
 import { familyOf, isUnicast, parseAddress, parseCidr } from "./address.ts";
+import { balancerOf } from "./balancer.ts";
 import { parseTopologyKeys, TOPOLOGY_ANNOTATION, ZONE_LABEL } from "./labels.ts";
 import type {
   Endpoint,
@@ -68,6 +69,8 @@ export function serviceFromApi({ metadata, spec, status }: k8s.V1Service): Servi
     ({ ip, ipMode }) => ip && ipMode !== "Proxy" ? ip : undefined,
   );
   if (ingress.length) service.loadBalancerIPs = usableAddresses("load balancer IP", ingress, flaws);
+  const balancer = balancerOf(spec);
+  if (balancer) service.balancer = balancer;
   if (spec.loadBalancerSourceRanges?.length) {
     service.sourceRanges = usableRanges(spec.loadBalancerSourceRanges, flaws);
   }

@@ -1,5 +1,6 @@
 import { anyContains, familyOf } from "./address.ts";
 import type { ClusterState } from "./cluster_state.ts";
+import { type Lan, lanOf } from "./lan.ts";
 import type { Endpoint, Family, Labels, Node, RuleSettings } from "./objects.ts";
 import { type Host, type Primary, primaryOf, type Sightings } from "./primary_address.ts";
 import { distinct } from "./values.ts";
@@ -28,6 +29,8 @@ export interface NodeContext {
   readonly strayPrimaries: readonly Primary[];
   readonly nodePortAddresses: readonly string[];
   readonly dropsInvalid: boolean;
+  /** Absent without `--announce`. */
+  readonly lan?: Lan;
   /** False once the kernel has refused the rules for it. */
   readonly affinity: boolean;
 }
@@ -62,6 +65,7 @@ export function nodeContext(
       ...host.addresses.filter((address) => anyContains(cidrs, address)),
     ]).sort(),
     dropsInvalid: Boolean(settings.dropsInvalid) && !host.tcpIsLiberal,
+    lan: settings.announce && lanOf(settings.announce, host),
     affinity: true,
   };
 }

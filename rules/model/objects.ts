@@ -32,6 +32,8 @@ export interface Service {
   readonly ports: readonly ServicePort[];
   readonly externalIPs?: readonly string[];
   readonly loadBalancerIPs?: readonly string[];
+  /** Its `loadBalancerClass` is edgeproxy's, or it is a LoadBalancer with none. */
+  readonly balancer?: "lan" | "classless";
   /** Absent admits everyone; empty admits no one. */
   readonly sourceRanges?: readonly string[];
   readonly internalLocal?: true;
@@ -112,10 +114,19 @@ export function changeTo(object: ClusterObject): ObjectChange {
   return { kind: object.kind, key: object.key, object };
 }
 
+export const PROBLEM_REASONS = [
+  "InvalidValue",
+  "AddressConflict",
+  "RejectedByKernel",
+  "AffinityUnavailable",
+  "AddressInUse",
+  "NotAnnounced",
+] as const;
+
 /** Something wrong with a Service that its owner should hear of. */
 export interface Problem {
   readonly service: string;
-  readonly reason: "InvalidValue" | "AddressConflict" | "RejectedByKernel" | "AffinityUnavailable";
+  readonly reason: typeof PROBLEM_REASONS[number];
   readonly message: string;
 }
 
@@ -133,6 +144,12 @@ export interface NodePortAddresses {
   readonly localhost: boolean;
   /** Every address of the host that lies in one of these, loopback aside. */
   readonly cidrs: readonly string[];
+}
+
+export interface AnnounceSettings {
+  readonly takesClassless: boolean;
+  /** Names, which may end in `*`. Empty allows all. */
+  readonly interfaces: readonly string[];
 }
 
 /** The part of the configuration that shapes the rules. */
@@ -156,4 +173,6 @@ export interface RuleSettings {
   readonly siteLabel?: string;
   /** A Service that prefers close endpoints gets none from another site. */
   readonly staysOnSite?: boolean;
+  /** Absent while it is off. */
+  readonly announce?: AnnounceSettings;
 }

@@ -20,6 +20,8 @@ export interface Placement {
   readonly interface: string;
   /** Neither secondary nor temporary. */
   readonly lasting: boolean;
+  /** The length of its subnet's prefix, where the interface speaks ARP. */
+  readonly ethernetPrefix?: number;
 }
 
 /** An address of the Node, and where the host was last seen to have it. */

@@ -1,9 +1,21 @@
 /** The way from a frontend to its endpoints: source ranges, traffic policy and masquerade. */
 import { anyContains, type Family, mayHairpin, type NodeContext } from "../model/mod.ts";
-import { backendsInUse, FIELD_SEPARATOR, type Frontend } from "../select/mod.ts";
+import {
+  backendsInUse,
+  FIELD_SEPARATOR,
+  type Frontend,
+  isAnnouncedFrontend,
+} from "../select/mod.ts";
 import { markForMasquerade, podSigns } from "./clients.ts";
 import * as nft from "./json.ts";
-import { CLUSTER_IPS, COUNTER_SETS, HAIRPINS, RELAYED_PORTS, VERDICT_MAPS } from "./names.ts";
+import {
+  ANNOUNCED,
+  CLUSTER_IPS,
+  COUNTER_SETS,
+  HAIRPINS,
+  RELAYED_PORTS,
+  VERDICT_MAPS,
+} from "./names.ts";
 import type { ChainSpec, Element } from "./parts.ts";
 import { FEWEST_SLOTS, ownName, pick, scopeOf, sharedPick } from "./pick.ts";
 
@@ -66,6 +78,9 @@ export function isRelayed(
 export function sharedElementsOf(frontend: Frontend, context: NodeContext): Element[] {
   const elements: Element[] = [];
   if (frontend.type === "clusterIP") elements.push({ set: CLUSTER_IPS, key: frontend.address! });
+  if (isAnnouncedFrontend(frontend, context)) {
+    elements.push({ set: ANNOUNCED, key: frontend.address! });
+  }
   for (const { endpoint, address } of backendsInUse(frontend)) {
     if (!mayHairpin(endpoint, context)) continue;
     elements.push({ set: HAIRPINS, key: address + FIELD_SEPARATOR + address });

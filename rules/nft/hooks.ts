@@ -1,9 +1,10 @@
 /**
- * The chains that the kernel calls. All but `forward` are NAT chains, which see only the first
+ * The chains that the kernel calls. All but `input` and `forward` are NAT chains, which see only the first
  * packet of a connection.
  */
 import type { Family, NodeContext } from "../model/mod.ts";
 import { hasNodePortsEverywhere, inFamily, LOOPBACK } from "../model/mod.ts";
+import { announcedSet, inputChain, isForHeldAddress } from "./announced.ts";
 import { masqueradeMark } from "./clients.ts";
 import { ordinaryChain, refuse } from "./frontend_rules.ts";
 import * as nft from "./json.ts";
@@ -29,6 +30,7 @@ export function hookChains(family: Family, context: NodeContext): ChainSpec[] {
     postroutingChain(family, context),
     ...context.settings.nodePortAddresses.localhost ? [relayChain(family, context)] : [],
     ...context.dropsInvalid ? [forwardChain] : [],
+    ...context.lan ? [inputChain(family)] : [],
   ];
 }
 
@@ -88,11 +90,14 @@ function servicesChain(family: Family, context: NodeContext): ChainSpec {
         ...dispatch("address"),
         // ip daddr @cluster-ips goto cluster-ip/pick-8
         [nft.isIn(nft.daddr(family), names.CLUSTER_IPS), nft.goto(ordinary.name)],
+        // ip daddr @announced meta l4proto != icmp fib daddr type local goto refuse
+        ...context.lan ? [[...isForHeldAddress(family), nft.goto(refuse.name)]] : [],
         // ip daddr @node-port-addresses meta l4proto . th dport vmap @node-ports
         ...dispatch("nodePort", ...servesNodePorts),
       ],
-      chains: [ordinary],
+      chains: context.lan ? [ordinary, refuse] : [ordinary],
       sets: [
+        ...context.lan ? [announcedSet(family)] : [],
         addressSet(family, names.CLUSTER_IPS),
         addressSet(family, names.NODE_PORT_ADDRESSES),
         ...SCOPES.map((scope) =>

@@ -15,5 +15,6 @@ export const COUNTER_SETS = { address: "counted", nodePort: "node-port-counted" 
 export const VERDICT_MAPS = { address: "frontends", nodePort: "node-ports" } as const;
 export const CLUSTER_IPS = "cluster-ips";
 export const NODE_PORT_ADDRESSES = "node-port-addresses";
+export const ANNOUNCED = "announced";
 export const HAIRPINS = "hairpins";
 export const RELAYED_PORTS = "relayed-ports";

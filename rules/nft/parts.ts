@@ -19,12 +19,12 @@ export interface Element {
 }
 
 export interface Hook {
-  readonly name: "prerouting" | "forward" | "output" | "postrouting";
+  readonly name: "prerouting" | "input" | "forward" | "output" | "postrouting";
   readonly priority: number;
 }
 
 export function chainType({ name }: Hook): "nat" | "filter" {
-  return name === "forward" ? "filter" : "nat";
+  return name === "input" || name === "forward" ? "filter" : "nat";
 }
 
 export interface ChainBody {

@@ -2,7 +2,7 @@
 import { sortedBy } from "../model/mod.ts";
 import { commandsOf, deleteTable, type TableEdit } from "./edit.ts";
 import type { Command } from "./json.ts";
-import { CLUSTER_IPS, NODE_PORT_ADDRESSES } from "./names.ts";
+import { ANNOUNCED, CLUSTER_IPS, NODE_PORT_ADDRESSES } from "./names.ts";
 import { type Chain, type ChainSpec, chainType, type Element, type SetSpec } from "./parts.ts";
 import type { Ruleset } from "./ruleset.ts";
 import { sameRules, type Table } from "./table.ts";
@@ -38,7 +38,8 @@ export function isLive(held: HeldTable | undefined): boolean {
 
 /**
  * Whether the kernel's table can go on serving, although it may be of a newer state than `table`:
- * nothing that every ruleset has was emptied, and it has the host's present addresses.
+ * nothing that every ruleset has was emptied, it has the host's present addresses, and it guards
+ * those that may be announced.
  */
 export function isWhole(table: Table, held: HeldTable | undefined): boolean {
   const hasRules = ({ name }: ChainSpec | Chain): boolean =>
@@ -46,7 +47,11 @@ export function isWhole(table: Table, held: HeldTable | undefined): boolean {
     (table.chain(name)?.chains ?? []).every(hasRules);
   const keysIn = (set: string): string[] => [...held?.sets.get(set)?.elements.keys() ?? []].sort();
   const hasClusterIps = table.claims.winners().some(({ type }) => type === "clusterIP");
-  return !held?.dormant && [...table.chains()].every((chain) => !chain.hook || hasRules(chain)) &&
+  const guarded = new Set(keysIn(ANNOUNCED));
+  const isExposed = table.set(ANNOUNCED) && table.claims.winners()
+    .some(({ address }) => address && table.announces(address) && !guarded.has(address));
+  return !isExposed && !held?.dormant &&
+    [...table.chains()].every((chain) => !chain.hook || hasRules(chain)) &&
     keysIn(NODE_PORT_ADDRESSES).join() === table.nodePortAddresses.join() &&
     (keysIn(CLUSTER_IPS).length > 0 || !hasClusterIps);
 }

@@ -54,7 +54,11 @@ export class Ruleset {
   servesNodePorts(address: string, isOwn?: IsOwn): boolean {
     return this.context.nodePortAddresses.includes(address) ||
       hasNodePortsEverywhere(familyOf(address), this.context) && !isLoopback(address) &&
-        isOwn?.(address) === true;
+        !this.announces(address) && isOwn?.(address) === true;
+  }
+
+  announces(address: string): boolean {
+    return this.table(familyOf(address))?.announces(address) ?? false;
   }
 
   /** Those that are in the rules. */

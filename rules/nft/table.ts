@@ -4,7 +4,7 @@ import type { TableEdit } from "./edit.ts";
 import { type FrontendRules, renderFrontend, sharedElementsOf } from "./frontend_rules.ts";
 import { hashHex } from "./hash.ts";
 import { hookChains } from "./hooks.ts";
-import { NODE_PORT_ADDRESSES } from "./names.ts";
+import { ANNOUNCED, NODE_PORT_ADDRESSES } from "./names.ts";
 import type { Chain, ChainSpec, Element, SetSpec } from "./parts.ts";
 import { SharedParts } from "./shared_parts.ts";
 
@@ -44,6 +44,11 @@ export class Table {
 
   set(name: string): SetSpec | undefined {
     return this.#sets.get(name);
+  }
+
+  /** Whether the rules keep the node's own ports off this address. */
+  announces(address: string): boolean {
+    return this.#sharedElements.get(sharedName({ set: ANNOUNCED, key: address })) !== undefined;
   }
 
   *elements(): Generator<Element> {
@@ -90,9 +95,8 @@ export class Table {
   #hold(frontend: Frontend): FrontendRules {
     const rules = renderFrontend(frontend, this.context);
     if (rules.chain) this.#holdChain(rules.chain);
-    // No key is in two of the shared sets: one holds addresses, and the other pairs.
     for (const element of sharedElementsOf(frontend, this.context)) {
-      this.#sharedElements.hold(element.key, () => element);
+      this.#sharedElements.hold(sharedName(element), () => element);
     }
     return rules;
   }
@@ -100,8 +104,8 @@ export class Table {
   #release(frontend: Frontend): FrontendRules {
     const rules = renderFrontend(frontend, this.context);
     if (rules.chain) this.#releaseChain(rules.chain);
-    for (const { key } of sharedElementsOf(frontend, this.context)) {
-      this.#sharedElements.release(key);
+    for (const element of sharedElementsOf(frontend, this.context)) {
+      this.#sharedElements.release(sharedName(element));
     }
     return rules;
   }
@@ -125,6 +129,11 @@ export class Table {
 
 export function sameRules(chain: Chain, fingerprints: readonly string[]): boolean {
   return chain.fingerprints.join() === fingerprints.join();
+}
+
+/** The large sets share no key: one holds addresses, and the other pairs. */
+function sharedName({ set, key }: Element): string {
+  return set === ANNOUNCED ? `${set} ${key}` : key;
 }
 
 /** Both are one frontend's, so the set's name identifies an element. */

@@ -1,6 +1,6 @@
 /** A Service as the addresses and ports that it claims, each with its endpoints. */
-import type { Family, Protocol, Service, ServicePort } from "../model/mod.ts";
-import { inFamily } from "../model/mod.ts";
+import type { Family, NodeContext, Protocol, Service, ServicePort } from "../model/mod.ts";
+import { inFamily, isAnnounced } from "../model/mod.ts";
 import { selectBackends, type Selection } from "./backends.ts";
 import { type Backend, backendName, type Candidates } from "./candidates.ts";
 
@@ -67,6 +67,13 @@ export function frontendsOf(service: Service, candidates: Candidates): Frontend[
       ...nodePort ? [frontend("nodePort", undefined, nodePort)] : [],
     ];
   }).slice(); // to its exact size, since it is kept
+}
+
+export function isAnnouncedFrontend(
+  { type, service, address }: Frontend,
+  { lan }: NodeContext,
+): boolean {
+  return type === "loadBalancer" && isAnnounced(service, address!, lan);
 }
 
 /** Every backend that some client's new connection may go to. */

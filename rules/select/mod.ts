@@ -1,6 +1,7 @@
 export * from "./backends.ts";
 export * from "./candidates.ts";
 export * from "./claims.ts";
+export * from "./fitness.ts";
 export * from "./frontends.ts";
 export * from "./holds.ts";
 export * from "./nearness.ts";

@@ -1,4 +1,5 @@
 /** The tables of docs/configuration.md. Run this file to write them again. */
+import { ANNOUNCE_SETTINGS } from "../../mod/config/table/announce.ts";
 import { KERNEL_SETTINGS, MONITORING_SETTINGS } from "../../mod/config/table/host.ts";
 import { IGNORED_SETTINGS } from "../../mod/config/table/ignored.ts";
 import { describeDefault } from "../../mod/config/table/setting.ts";
@@ -38,6 +39,7 @@ export function withFreshTables(page) {
     topic("The modes' sections", MODE_SETTINGS),
     topic("Running offline", OFFLINE_SETTINGS),
     topic("The site", SITE_SETTINGS),
+    topic("LoadBalancer addresses", ANNOUNCE_SETTINGS),
     topic("Health, metrics and the log", MONITORING_SETTINGS),
     topic("The kernel", KERNEL_SETTINGS),
     table(

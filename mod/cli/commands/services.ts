@@ -1,4 +1,4 @@
-import { foldOtherSites, spell } from "../../../rules/inspect/mod.ts";
+import { describeAnnouncement, foldOtherSites, spell } from "../../../rules/inspect/mod.ts";
 import type {
   FrontendReport,
   ReportedEndpoint,
@@ -37,6 +37,7 @@ export function servicesTable(reports: readonly ServiceReport[]): string[] {
 
 function serviceLines(service: ServiceReport): string[] {
   const { name, frontends, affinitySeconds, sourceRanges, healthCheckNodePort, problems } = service;
+  const { announced = [], unannounced } = service;
   // A port's addresses mostly have the same endpoints, which are then listed once.
   const groups = Map.groupBy(
     frontends,
@@ -49,7 +50,10 @@ function serviceLines(service: ServiceReport): string[] {
     ...sourceRanges ? hang("  Source ranges: ", sourceRanges.join(", ") || "none is valid") : [],
     ...service.topologyKeys ? hang("  Topology: ", service.topologyKeys.join(", then ")) : [],
     ...healthCheckNodePort ? [`  Health check port: ${healthCheckNodePort}`] : [],
-    ...problems.flatMap(({ message }) => hang("  Problem: ", message, "red")),
+    ...announced.flatMap((each) => hang("  Announced: ", describeAnnouncement(each))),
+    ...unannounced ? hang("  Not announced: ", unannounced) : [],
+    ...[...problems, ...announced.flatMap(({ problem }) => problem ?? [])]
+      .flatMap(({ message }) => hang("  Problem: ", message, "red")),
   ];
 }
 

@@ -1,4 +1,9 @@
-import { counted, listed, type ServiceEndpoints } from "../../../rules/inspect/mod.ts";
+import {
+  counted,
+  describeAnnouncement,
+  listed,
+  type ServiceEndpoints,
+} from "../../../rules/inspect/mod.ts";
 import { FAMILY_NAMES } from "../../../rules/model/mod.ts";
 import type { Settings } from "../../config/settings.ts";
 import type { StatusReport } from "../../inspect/status.ts";
@@ -44,6 +49,7 @@ export function statusLines(report: StatusReport): string[] {
       `${counts.services}, on ${counted(counts.frontends, "frontend")}; ${unserved}`,
     ]),
     ...field("Endpoints", [`${counts.endpointsInUse} in use, of ${counts.endpoints}`]),
+    ...report.announced ? field("Announced", report.announced.map(describeAnnouncement)) : [],
     ...field("Repairs", repairs),
     ...field("Left out", report.problems.map(({ service, message }) => `${service}: ${message}`)),
     ...field("Withdrawn", report.withdrawn.map(ofEndpoints)),

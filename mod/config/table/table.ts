@@ -1,4 +1,5 @@
 /** Every setting. Flags, the file, `--help`, `/configz` and the reference page all come from here. */
+import { ANNOUNCE_SETTINGS } from "./announce.ts";
 import { KERNEL_SETTINGS, MONITORING_SETTINGS } from "./host.ts";
 import { IGNORED_SETTINGS } from "./ignored.ts";
 import type { Setting } from "./setting.ts";
@@ -13,6 +14,7 @@ export const TABLE = {
   ...MODE_SETTINGS,
   ...OFFLINE_SETTINGS,
   ...SITE_SETTINGS,
+  ...ANNOUNCE_SETTINGS,
   ...MONITORING_SETTINGS,
   ...KERNEL_SETTINGS,
 };

@@ -1,6 +1,8 @@
 /** Netlink sockets, for what libnftables does not do or does slowly: reading and listening. */
 import type { Family } from "../../../rules/model/mod.ts";
 import { checked, Errno, errno, lastError, libc, SystemError } from "../libc.ts";
+import { attachFilter, Bpf, CLOEXEC, DISCARD, growQueue, KEEP } from "../socket_options.ts";
+import { MSG_DONTWAIT, SOCK_RAW, SOL_SOCKET } from "../socket_options.ts";
 import type { Message } from "./message.ts";
 import { decodeMessages, encodeMessage, hostUint32, hostUint32Bytes } from "./message.ts";
 
@@ -9,12 +11,8 @@ export const FAMILY_NUMBERS: Record<Family, number> = { ip: 2, ip6: 10 };
 
 const AF_NETLINK = 16;
 const PROTOCOLS = { route: 0, netfilter: 12 };
-const SOCK_RAW = 3;
-const CLOEXEC = 0x80000;
-const MSG_DONTWAIT = 0x40;
 const POLLIN = 1;
-const SOL_SOCKET = 1;
-const SocketOption = { RCVBUF: 8, ATTACH_FILTER: 26, RCVBUFFORCE: 33, PROTOCOL: 38, DOMAIN: 39 };
+const SocketOption = { PROTOCOL: 38, DOMAIN: 39 };
 const Flag = { REQUEST: 1, ACK: 4, DUMP_INTERRUPTED: 0x10, DUMP: 0x300 };
 const Type = { ERROR: 2, DONE: 3 };
 /** The most that the kernel puts in one datagram of a dump. */
@@ -48,6 +46,21 @@ export class NetlinkSocket implements Disposable {
     if (interrupted) throw new DumpInterrupted("The kernel's state changed while it was read");
   }
 
+  /** What `decode` makes of a dump, read again until nothing has changed meanwhile. */
+  wholeDump<T>(
+    decode: (message: Message) => T | undefined,
+    type: number,
+    ...parts: Uint8Array[]
+  ): T[] {
+    while (true) {
+      try {
+        return this.dump(type, ...parts).map(decode).filter((each) => each !== undefined).toArray();
+      } catch (error) {
+        if (!(error instanceof DumpInterrupted)) throw error;
+      }
+    }
+  }
+
   /** A dump read on another thread, for one where the kernel searches long for each answer. */
   async *slowDump(type: number, ...parts: Uint8Array[]): AsyncGenerator<Message[]> {
     const request = encodeMessage(type, Flag.REQUEST | Flag.DUMP, parts);
@@ -69,24 +82,25 @@ export class NetlinkSocket implements Disposable {
     return Array.from(answers, (each) => ({ ...each, body: each.body.slice() }));
   }
 
-  /** Past the system's limit where NET_ADMIN allows. It costs memory only while it is filled. */
+  /** Throws a SystemError if the kernel refuses. `mode` is NLM_F_CREATE and its like. */
+  change(type: number, mode: number, ...parts: Uint8Array[]): void {
+    Array.from(this.#exchange(type, Flag.ACK | mode, parts));
+  }
+
   growQueue(bytes: number): void {
-    const set = (option: number): number =>
-      libc().setsockopt(this.#fd, SOL_SOCKET, option, hostUint32Bytes(bytes), 4);
-    if (set(SocketOption.RCVBUFFORCE) < 0) set(SocketOption.RCVBUF);
+    growQueue(this.#fd, bytes);
   }
 
   /** Has the kernel discard the notifications that one socket's requests cause. */
   ignoreSender(portId: number): void {
     const inNetworkOrder = new DataView(hostUint32Bytes(portId).buffer).getUint32(0);
-    // Classic BPF: load nlmsg_pid; if it is equal keep nothing, else keep all.
-    const program = Uint32Array.of(0x20, 12, 0x01000015, inNetworkOrder, 6, 0, 6, 0xffffffff);
-    const address = Deno.UnsafePointer.value(Deno.UnsafePointer.of(program));
-    const filter = BigUint64Array.of(BigInt(program.length / 2), address);
-    checked(
-      libc().setsockopt(this.#fd, SOL_SOCKET, SocketOption.ATTACH_FILTER, filter, 16),
-      "Cannot filter the kernel's notifications",
-    );
+    const [loadSender, ifOurs] = [[Bpf.LOAD_WORD, 12], [
+      Bpf.IF_EQUAL,
+      inNetworkOrder,
+      0,
+      1,
+    ]] as const;
+    attachFilter(this.#fd, [loadSender, ifOurs, DISCARD, KEEP]);
   }
 
   /** Yields whenever notifications wait, and costs nothing in between. */
@@ -115,6 +129,12 @@ export class NetlinkSocket implements Disposable {
       } else if (errno() === Errno.ENOBUFS) complete = false;
       else return complete;
     }
+  }
+
+  /** Drains it. True if a notification matters, or may have and was lost. */
+  hasNews(matters: (message: Message) => boolean): boolean {
+    let found = false;
+    return !this.drain((message) => found ||= matters(message)) || found;
   }
 
   [Symbol.dispose](): void {

@@ -1,6 +1,7 @@
 /** `edgeproxy cleanup`. Modules and sysctls stay, since the pod network relies on them too. */
 import { SCRATCH_TABLE, TABLE } from "../../../rules/nft/mod.ts";
 import { attempt } from "../../async/mod.ts";
+import { listLeases, removeLease } from "../../kernel/leases.ts";
 import { Libnftables } from "../../kernel/nftables/libnftables.ts";
 import { OperatorError } from "../../log/mod.ts";
 import { type Finding, reasonOf } from "../finding.ts";
@@ -21,6 +22,11 @@ export async function removeOwn(files: OwnFiles, dryRun = false): Promise<Findin
   }
   using nft = Libnftables.open();
   return [
+    // Before the rules, which keep the node's own ports off them.
+    ...listLeases().map((lease) => {
+      if (!dryRun) removeLease(lease);
+      return removal("announce", `the announced address ${lease.address}`, dryRun);
+    }),
     ...await removeTables(nft, TABLE, dryRun),
     ...await removeTables(nft, SCRATCH_TABLE, dryRun),
     ...[...new Set(files.folders)].flatMap((folder) => emptyFolder(folder, files.isOwn, dryRun)),

@@ -44,6 +44,7 @@ const SERVICE_SPEC = message({
   12: ["healthCheckNodePort", "integer"],
   14: ["sessionAffinityConfig", AFFINITY],
   18: ["clusterIPs", "string", "repeated"],
+  21: ["loadBalancerClass", "string"],
   22: ["internalTrafficPolicy", "string"],
   23: ["trafficDistribution", "string"],
 });

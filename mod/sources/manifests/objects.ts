@@ -10,6 +10,7 @@ import {
   sliceFromApi,
 } from "../../../rules/model/from_api.ts";
 import type { ClusterObject, Kind, Service } from "../../../rules/model/mod.ts";
+import { balancerFlaws, withRequestedIngress } from "./balancers.ts";
 import type { FieldPath } from "./lines.ts";
 import { nodeSchema, serviceCidrSchema, serviceSchema, sliceSchema } from "./schemas.ts";
 // By name: a use of `z.core` would keep all of zod, with its translations, in the bundle.
@@ -75,10 +76,10 @@ function serviceFromManifest(api: V1Service): Service | undefined {
     const mend = `Put spec.clusterIP, ${spec.clusterIP}, first in it`;
     throw badField(["spec", "clusterIPs"], spec.clusterIPs, mend);
   }
-  const service = serviceFromApi(api);
+  const service = serviceFromApi(withRequestedIngress(api));
   if (!service) return;
 
-  const flaws = checkPorts(spec);
+  const flaws = [...checkPorts(spec), ...balancerFlaws(api, service)];
   return flaws.length ? { ...service, flaws: [...service.flaws ?? [], ...flaws] } : service;
 }
 

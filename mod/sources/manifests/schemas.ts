@@ -1,6 +1,7 @@
 /** The fields that a proxy reads, checked as an API server would. Each message is the mend. */
 import * as z from "zod/mini";
 import {
+  ADDRESS_ANNOTATIONS,
   HEADLESS_LABEL,
   parseAddress,
   PROXY_NAME_LABEL,
@@ -64,6 +65,7 @@ const anyText = z.pipe(
 );
 const orAbsent = (schema: Schema): Schema => z.catch(z.optional(schema), undefined);
 
+const ANNOTATIONS = [TOPOLOGY_ANNOTATION, ...ADDRESS_ANNOTATIONS];
 const KNOWN_LABELS = {
   [PROXY_NAME_LABEL]: z.nullish(text),
   [HEADLESS_LABEL]: z.nullish(text),
@@ -77,7 +79,7 @@ const metadata = fields({
   creationTimestamp: timestamp,
   deletionTimestamp: timestamp,
   labels: z.catchall(z.object(KNOWN_LABELS, "Give a mapping of fields"), z.nullable(anyText)),
-  annotations: orAbsent(fields({ [TOPOLOGY_ANNOTATION]: anyText })),
+  annotations: orAbsent(fields(Object.fromEntries(ANNOTATIONS.map((name) => [name, anyText])))),
 }, { name: textWhere(isName, NAME_MEND) });
 
 export const serviceSchema: Schema = fields({
@@ -94,6 +96,8 @@ export const serviceSchema: Schema = fields({
       fields({ name: text, protocol, nodePort: portOrZero }, { port: integer(1, 65_535) }),
     ),
     externalIPs: listOf(text),
+    loadBalancerClass: anyText,
+    loadBalancerIP: anyText,
     loadBalancerSourceRanges: listOf(text),
     internalTrafficPolicy: trafficPolicy,
     externalTrafficPolicy: trafficPolicy,

@@ -2,6 +2,7 @@
 import { familyOf, isLoopback, LOOPBACK } from "../../model/mod.ts";
 import type { Ruleset } from "../../nft/mod.ts";
 import { frontendId } from "../../select/mod.ts";
+import { describeAnnouncement } from "../announcements.ts";
 import type { NoAnswer } from "../words.ts";
 import { type Client, identifyClient } from "./client.ts";
 import { throughFrontend, throughRelay } from "./frontend.ts";
@@ -19,8 +20,27 @@ export function explain(
   const { connection } = aimed;
   const client = identifyClient(connection, ruleset.context, machine);
   const verdict = follow(ruleset, connection, client, machine);
-  const steps: Step[] = [...aimed.steps, { topic: "client", text: client.text }, ...verdict.steps];
+  const steps: Step[] = [
+    ...aimed.steps,
+    { topic: "client", text: client.text },
+    ...holderSteps(connection, client, machine),
+    ...verdict.steps,
+  ];
   return { connection, source: client.address, ...verdict, steps };
+}
+
+/** The node and its pods meet its own rules, whoever holds the address. */
+function holderSteps({ address }: Connection, client: Client, { announced }: Machine): Step[] {
+  const announcement = announced?.find((each) => each.address === address);
+  if (!announcement) return [];
+  const { state, problem } = announcement;
+  const isElsewhere = state !== "held" && !client.isNode && !client.passesForPod;
+  const sentences = [
+    describeAnnouncement(announcement),
+    problem?.message,
+    isElsewhere && "So clients on the LAN do not come to this node. What follows holds if one does",
+  ];
+  return [{ topic: "holder", text: `${sentences.filter(Boolean).join(". ")}.` }];
 }
 
 function follow(

@@ -1,5 +1,6 @@
 /** What a trace is asked, what it may ask of the machine, and what it answers. */
 import type { Protocol } from "../../model/mod.ts";
+import type { Announcement } from "../announcements.ts";
 import type { EndpointUse } from "../service_reports.ts";
 
 export interface Connection {
@@ -25,12 +26,14 @@ export interface Machine {
   readonly routeTo?: (address: string) => HostRoute | undefined;
   /** The affinity tokens that the kernel remembers for the client. */
   readonly tokens?: readonly string[];
+  readonly announced?: readonly Announcement[];
 }
 
 export interface Step {
   readonly topic:
     | "target"
     | "client"
+    | "holder"
     | "service"
     | "ranges"
     | "policy"

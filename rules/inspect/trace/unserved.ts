@@ -38,6 +38,13 @@ export function unserved(ruleset: Ruleset, connection: Connection, machine: Mach
 
   const clue = claimantClue(ruleset, connection) ??
     (isOwn ? nodeClue(ruleset, connection) : undefined);
+  if (isOwn && clue && ruleset.announces(address)) {
+    return verdict(
+      "refused",
+      "An announced address refuses every port that its Service lacks.",
+      clue,
+    );
+  }
   const range = context.serviceCIDRs.find((cidr) => cidrContains(cidr, address));
   if (isOwn || !(range || clusterIpOwner(ruleset, address))) {
     const fallback = { text: "No Service has this address and port." };

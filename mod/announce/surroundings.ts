@@ -1,0 +1,38 @@
+import { cidrContains, type Family, familyOf, parseCidr } from "../../rules/model/mod.ts";
+import type { InterfaceAddress } from "../kernel/interface_addresses.ts";
+import { isLinkLocal, listAddresses } from "../kernel/interface_addresses.ts";
+import type { Lease } from "../kernel/leases.ts";
+import { type Link, listLinks } from "../kernel/links.ts";
+import { listRoutes } from "../kernel/routes.ts";
+
+/** The host's interfaces, addresses and routers at one moment. */
+export class Surroundings {
+  readonly links: ReadonlyMap<string, Link>;
+  readonly macs: ReadonlySet<string | undefined>;
+  /** By address. */
+  readonly leases: ReadonlyMap<string, Lease>;
+  readonly routers: ReadonlySet<string | undefined>;
+  readonly #own: readonly InterfaceAddress[];
+  readonly #sources = new Map<string, string | undefined>();
+
+  constructor(families: readonly Family[]) {
+    const [links, addresses] = [listLinks(), listAddresses()];
+    this.links = new Map(links.map((link) => [link.name, link]));
+    this.macs = new Set(links.map(({ mac }) => mac));
+    this.leases = new Map(addresses.filter((each) => each.isLease).map((e) => [e.address, e]));
+    this.routers = new Set(families.flatMap(listRoutes).map(({ gateway }) => gateway));
+    this.#own = addresses.filter(({ isLease }) => !isLease);
+  }
+
+  /** The interface's own address from which to speak of another: for IPv6, the link-local one. */
+  sourceFor(index: number, address: string): string | undefined {
+    const key = `${index} ${address}`;
+    if (this.#sources.has(key)) return this.#sources.get(key);
+    const own = this.#own
+      .filter((each) => each.index === index && familyOf(each.address) === familyOf(address));
+    const source = own.find((each) => isLinkLocal(each.address)) ??
+      own.find((each) => cidrContains(parseCidr(`${each.address}/${each.prefixLength}`)!, address));
+    this.#sources.set(key, source?.address);
+    return source?.address;
+  }
+}

@@ -1,0 +1,44 @@
+/** What netlink and packet sockets have in common. */
+import { checked, libc } from "./libc.ts";
+import { hostUint32Bytes } from "./netlink/message.ts";
+
+export const SOCK_RAW = 3;
+export const CLOEXEC = 0x80000;
+export const MSG_DONTWAIT = 0x40;
+export const SOL_SOCKET = 1;
+const Option = { RCVBUF: 8, ATTACH_FILTER: 26, RCVBUFFORCE: 33 };
+
+/** Classic BPF: an operation, its operand, and how many to skip if a test holds and if not. */
+export type Instruction = readonly [code: number, k: number, ifTrue?: number, ifFalse?: number];
+
+export const Bpf = {
+  LOAD_WORD: 0x20,
+  LOAD_HALF: 0x28,
+  LOAD_BYTE: 0x30,
+  COPY_TO_X: 0x07,
+  IF_EQUAL: 0x15,
+  IF_EQUAL_X: 0x1d,
+  IF_ANY_BIT: 0x45,
+  RETURN: 0x06,
+} as const;
+export const KEEP: Instruction = [Bpf.RETURN, 0xffffffff];
+export const DISCARD: Instruction = [Bpf.RETURN, 0];
+
+export function attachFilter(fd: number, instructions: readonly Instruction[]): void {
+  const program = Uint32Array.from(
+    instructions.flatMap(([code, k, yes = 0, no = 0]) => [code | yes << 16 | no << 24, k]),
+  );
+  const address = Deno.UnsafePointer.value(Deno.UnsafePointer.of(program));
+  const filter = BigUint64Array.of(BigInt(instructions.length), address);
+  checked(
+    libc().setsockopt(fd, SOL_SOCKET, Option.ATTACH_FILTER, filter, 16),
+    "Cannot attach a filter to a socket",
+  );
+}
+
+/** Past the system's limit where NET_ADMIN allows. It costs memory only while it is filled. */
+export function growQueue(fd: number, bytes: number): void {
+  const set = (option: number): number =>
+    libc().setsockopt(fd, SOL_SOCKET, option, hostUint32Bytes(bytes), 4);
+  if (set(Option.RCVBUFFORCE) < 0) set(Option.RCVBUF);
+}

@@ -1,0 +1,37 @@
+/** Which of two nodes keeps an address that both hold. */
+import { addressBytes } from "../model/mod.ts";
+import type { Fitness } from "../select/mod.ts";
+
+/**
+ * After a split, the side that the clients were on should win.
+ *
+ * - `cut off`: lately no host on the link has answered it.
+ * - `successor`: it has just taken over from a holder that fell silent, while other hosts did not.
+ */
+export type Standing = "cut off" | "settled" | "successor";
+
+const STANDINGS: readonly Standing[] = ["cut off", "settled", "successor"];
+/** All are far below any router's, so that none ever gives way to us. */
+export const HIGHEST_PRIORITY = 2 * STANDINGS.length;
+
+export interface Rank {
+  readonly priority: number;
+  /** The address that it advertises from. */
+  readonly source: string;
+}
+
+export function priorityOf(fitness: Fitness, standing: Standing): number {
+  return 1 + STANDINGS.indexOf(standing) + (fitness === "sound" ? STANDINGS.length : 0);
+}
+
+export function isLastResort({ priority }: Rank): boolean {
+  return priority <= STANDINGS.length;
+}
+
+/** By priority and then by address, as VRRP has it. */
+export function outranks(one: Rank, other: Rank): boolean {
+  if (one.priority !== other.priority) return one.priority > other.priority;
+  const [ones, others] = [one, other].map(({ source }) => addressBytes(source));
+  const at = ones.findIndex((byte, i) => byte !== others[i]);
+  return ones[at] > others[at];
+}

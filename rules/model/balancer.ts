@@ -1,0 +1,49 @@
+/** Which load balancers are edgeproxy's, and which addresses their Services ask for. */
+import type * as k8s from "@kubernetes/client-node";
+import { parseAddress } from "./address.ts";
+import type { Service } from "./objects.ts";
+
+export const LAN_CLASS = "edgeproxy/lan";
+export const ADDRESSES_ANNOTATION = "edgeproxy/addresses";
+/** MetalLB's, kube-vip's and Cilium's, so that their Services move over as they are. */
+const FOREIGN_ANNOTATIONS = [
+  "metallb.io/loadBalancerIPs",
+  "metallb.universe.tf/loadBalancerIPs",
+  "kube-vip.io/loadbalancerIPs",
+  "lbipam.cilium.io/ips",
+  "io.cilium/lb-ipam-ips",
+];
+export const ADDRESS_ANNOTATIONS: readonly string[] = [
+  ADDRESSES_ANNOTATION,
+  ...FOREIGN_ANNOTATIONS,
+];
+
+export interface AddressRequest {
+  /** The annotation or field that it stands in. */
+  readonly origin: string;
+  /** As written: any may be no address. */
+  readonly items: readonly string[];
+}
+
+export function balancerOf(spec: k8s.V1ServiceSpec | undefined): Service["balancer"] {
+  if (spec?.type !== "LoadBalancer") return undefined;
+  if (!spec.loadBalancerClass) return "classless";
+  return spec.loadBalancerClass === LAN_CLASS ? "lan" : undefined;
+}
+
+export function isOurBalancer(balancer: Service["balancer"], takesClassless: boolean): boolean {
+  return balancer === "lan" || balancer === "classless" && takesClassless;
+}
+
+export function addressRequestOf({ metadata, spec }: k8s.V1Service): AddressRequest | undefined {
+  const read = (origin: string, text = metadata?.annotations?.[origin]): AddressRequest[] => {
+    const items = text?.match(/[^\s,]+/g);
+    return items ? [{ origin, items }] : [];
+  };
+  const [own] = read(ADDRESSES_ANNOTATION);
+  const [field] = read("spec.loadBalancerIP", spec?.loadBalancerIP ?? "");
+  const [foreign] = FOREIGN_ANNOTATIONS.flatMap((name) => read(name));
+  // kube-vip copies the first of its annotation's addresses into the field.
+  const isCopy = field && foreign?.items.map(parseAddress).includes(parseAddress(field.items[0]));
+  return own ?? (isCopy ? foreign : field ?? foreign);
+}

@@ -1,0 +1,65 @@
+/** The links on which this node can answer for a Service's address. */
+import { cidrContains, edgesOf, familyOf, parseCidr, splitCidr } from "./address.ts";
+import { isOurBalancer } from "./balancer.ts";
+import type { AnnounceSettings, Service } from "./objects.ts";
+import type { Host } from "./primary_address.ts";
+import { distinct } from "./values.ts";
+
+export interface Subnet {
+  readonly cidr: string;
+  readonly interface: string;
+}
+
+export interface Lan {
+  readonly takesClassless: boolean;
+  /** The narrowest first. */
+  readonly subnets: readonly Subnet[];
+  /** The host's own addresses in them. */
+  readonly own: readonly string[];
+}
+
+export function lanOf({ takesClassless, interfaces }: AnnounceSettings, host: Host): Lan {
+  const all = (host.placements ?? []).flatMap((each): Subnet[] => {
+    const { address, ethernetPrefix: length, interface: name } = each;
+    const family = familyOf(address);
+    const isShared = length !== undefined && length < (family === "ip" ? 31 : 127);
+    const isAllowed = !interfaces.length || interfaces.some((each) => matchesName(each, name));
+    if (!isShared || !isAllowed || !host.families.includes(family)) return [];
+    return [{ cidr: parseCidr(`${address}/${length}`)!, interface: name }];
+  });
+  const subnets = [...new Map(all.map((each) => [`${each.cidr} ${each.interface}`, each])).values()]
+    .sort((a, b) => splitCidr(b.cidr).length - splitCidr(a.cidr).length);
+  const own = host.addresses.filter((each) => subnets.some(({ cidr }) => cidrContains(cidr, each)));
+  return { takesClassless, subnets, own: distinct(own).sort() };
+}
+
+/** A `*` at the end stands for any rest. */
+function matchesName(pattern: string, name: string): boolean {
+  return pattern.endsWith("*") ? name.startsWith(pattern.slice(0, -1)) : name === pattern;
+}
+
+export function subnetsWith(address: string, lan: Lan): Subnet[] {
+  return lan.subnets.filter(({ cidr }) => cidrContains(cidr, address));
+}
+
+/** The Service's addresses that are this LAN's, whether or not a node may take them. */
+export function lanAddressesOf(service: Service, lan: Lan | undefined): string[] {
+  if (!lan || !isOurBalancer(service.balancer, lan.takesClassless)) return [];
+  return service.loadBalancerIPs?.filter((each) => subnetsWith(each, lan).length) ?? [];
+}
+
+/** Why this node must never take one of the LAN's addresses, if so. */
+export function reservationOf(address: string, lan: Lan): string | undefined {
+  if (lan.own.includes(address)) return "this node's own address";
+  for (const { cidr } of subnetsWith(address, lan)) {
+    const [first, last] = edgesOf(cidr);
+    if (address === first) return `the address of the subnet ${cidr} itself`;
+    if (address === last && familyOf(cidr) === "ip") return `the broadcast address of ${cidr}`;
+  }
+}
+
+/** Whether this node stands in the election for one of a Service's load balancer IPs. */
+export function isAnnounced(service: Service, address: string, lan: Lan | undefined): boolean {
+  return lan !== undefined && isOurBalancer(service.balancer, lan.takesClassless) &&
+    subnetsWith(address, lan).length > 0 && !reservationOf(address, lan);
+}
