@@ -1,12 +1,12 @@
 import type { Announcement } from "../../rules/inspect/announcements.ts";
 import { STEP_MS } from "../../rules/lan/mod.ts";
-import { sameJson, subnetsWith } from "../../rules/model/mod.ts";
+import { familyOf, sameJson, subnetsWith } from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
 import type { ElectionSettings } from "../config/settings.ts";
 import { removeLease } from "../kernel/leases.ts";
 import { LinkChanges } from "../kernel/link_changes.ts";
 import { describeError, log } from "../log/mod.ts";
-import { failureToOpen, linkIsDown, type Obstacle, obstacleTo } from "./obstacles.ts";
+import { failureToOpen, inDoubt, linkIsDown, type Obstacle, obstacleTo } from "./obstacles.ts";
 import { reportOn } from "./report.ts";
 import { type Counts, Segment } from "./segment.ts";
 import { Surroundings } from "./surroundings.ts";
@@ -14,6 +14,7 @@ import { Wanted, type WantedAddress } from "./wanted.ts";
 
 /** Routes and Nodes change without notice to us, and what failed may work by now. */
 const SURVEY_MS = 10_000;
+const RETRY_MS = 1000;
 
 /** Stands in the election for each of the Services' addresses that lies on one of our links. */
 export class Announcer {
@@ -27,7 +28,7 @@ export class Announcer {
   #surveyedAt = -Infinity;
   /** Present while there is an address to look after. */
   #running?: { readonly timer: ReturnType<typeof setInterval>; readonly changes: LinkChanges };
-  #lastFailure?: string;
+  #failure?: { readonly message: string; readonly at: number };
 
   constructor(private readonly settings: () => ElectionSettings, private readonly counts: Counts) {}
 
@@ -53,10 +54,12 @@ export class Announcer {
   }
 
   report(): Announcement[] {
-    const segments = [...this.#segments.values()];
+    const [segments, failure] = [[...this.#segments.values()], this.#recentFailure];
     return this.#addresses.map((wanted) => {
       const segment = segments.find(({ election }) => election.candidacies.has(wanted.address));
-      return reportOn(wanted, this.#obstacles.get(wanted.address), segment, this.#ruleset!.state);
+      const obstacle = this.#obstacles.get(wanted.address);
+      const report = reportOn(wanted, obstacle, segment, this.#ruleset!.state);
+      return failure && !report.problem ? { ...report, problem: inDoubt(failure) } : report;
     });
   }
 
@@ -150,6 +153,7 @@ export class Announcer {
         surroundings: () => this.#surroundings!,
       });
       this.#segments.set(link.name, segment);
+      segment.listenIn(familyOf(address));
       return segment;
     } catch (error) {
       return failureToOpen(address, link.name, error);
@@ -167,14 +171,23 @@ export class Announcer {
     this.#running = undefined;
   }
 
+  get #recentFailure(): string | undefined {
+    return this.#failure && performance.now() - this.#failure.at < SURVEY_MS
+      ? this.#failure.message
+      : undefined;
+  }
+
   /** Whatever goes wrong here, Services go on being proxied. */
   #guarded(work: () => void): void {
     try {
       work();
     } catch (error) {
-      const failure = describeError(error);
-      if (failure !== this.#lastFailure) log.error(`Announcing failed, and is retried: ${failure}`);
-      [this.#lastFailure, this.#surveyedAt] = [failure, performance.now() - SURVEY_MS + 1000];
+      const [message, at] = [describeError(error), performance.now()];
+      if (message !== this.#recentFailure) {
+        log.error(`Announcing fails, and is retried: ${message}`);
+      }
+      this.#failure = { message, at };
+      this.#surveyedAt = Math.min(this.#surveyedAt, at - SURVEY_MS + RETRY_MS);
     }
   }
 }

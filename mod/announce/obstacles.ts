@@ -45,3 +45,8 @@ export function failureToOpen(address: string, name: string, error: unknown): Ob
 export function notAnnounced(address: string, why: string): Obstacle {
   return { reason: "NotAnnounced", message: `${address} is not announced here, since ${why}` };
 }
+
+export function inDoubt(failure: string): Obstacle {
+  const message = `Announcing fails here (${failure}), and is retried: see edgeproxy doctor`;
+  return { reason: "NotAnnounced", message };
+}

@@ -9,7 +9,7 @@ import type { WantedAddress } from "./wanted.ts";
 /** How long a host may answer without advertising before that is reported. */
 const STRANGER_MS = 1500;
 /** The same for a node that has advertised, whose agent may be restarting or loading. */
-const SILENT_NODE_MS = 5000;
+const SILENT_NODE_MS = 15_000;
 
 export function reportOn(
   { address, services, fitness }: WantedAddress,

@@ -50,11 +50,13 @@ export class Segment implements Voter {
     this.election = new Election(this, setting.routerIds);
   }
 
-  /** `isInherited` where the last run has left the address on this interface. */
-  stand(address: string, fitness: Fitness, isInherited: boolean): void {
-    const family = familyOf(address);
+  listenIn(family: Family): void {
     if (!this.#joined.has(family)) this.#open.use(joinGroup(this.link.index, VRRP_GROUPS[family]));
     this.#joined.add(family);
+  }
+
+  /** `isInherited` where the last run has left the address on this interface. */
+  stand(address: string, fitness: Fitness, isInherited: boolean): void {
     if (isInherited) {
       this.#expiries.set(address, -Infinity);
       this.#renewedAt = -Infinity;

@@ -13,7 +13,7 @@ export function launcher(): string {
     .map(([name, value]) => `${name}=${quoted(value)}`);
   const flags = [...RUNTIME_FLAGS, ...LAUNCHER_FLAGS].map(quoted);
   return `#!/bin/sh
-# Runs edgeproxy.js with the deno beside it. Link to this file; a copy needs those two as well.
+# Runs edgeproxy.js with the deno beside it. Link to this file; a copy needs the whole folder.
 self=$0
 if [ -L "$self" ]; then
   self=$(command -p readlink -f -- "$0" 2>/dev/null || readlink -f -- "$0") || exit 1

@@ -1,6 +1,6 @@
 import { resolve } from "node:path";
 import { OperatorError } from "../log/mod.ts";
-import { BUNDLE_FLAGS } from "./program.ts";
+import { BUNDLE_FLAGS, CONTROLLER_BUNDLE } from "./program.ts";
 import { DENO_VERSION } from "./runtime_flags.ts";
 import { run } from "./tools.ts";
 
@@ -33,13 +33,12 @@ function section(title: string, text: string): string {
 }
 
 /** A source map names just the files that the bundler kept. */
-async function bundledPackages(scratch: string): Promise<string[]> {
+async function bundledPackages(scratch: string, input: readonly string[]): Promise<string[]> {
   const bundle = `${scratch}/mapped.js`;
-  const flags = [...BUNDLE_FLAGS, "--sourcemap=external"];
-  await run(Deno.execPath(), ["bundle", ...flags, "--output", bundle, "main.ts"]);
+  await run(Deno.execPath(), ["bundle", "--sourcemap=external", "--output", bundle, ...input]);
   const { sources } = JSON.parse(await Deno.readTextFile(`${bundle}.map`)) as { sources: string[] };
   const folders = sources.flatMap((source) => resolve(scratch, source).match(PACKAGE_FOLDER) ?? []);
-  if (folders.length > 0) return [...new Set(folders)];
+  if (folders.length > 0) return folders;
   throw new OperatorError("Found no npm package in the bundle's source map", {
     mend: "Build from Deno's own cache, with no node_modules or vendor folder",
   });
@@ -61,6 +60,10 @@ async function packageSection(folder: string): Promise<string> {
 }
 
 export async function thirdPartyLicences(scratch: string): Promise<string> {
-  const packages = await Promise.all((await bundledPackages(scratch)).map(packageSection));
+  const folders = new Set([
+    ...await bundledPackages(scratch, [...BUNDLE_FLAGS, "main.ts"]),
+    ...await bundledPackages(scratch, CONTROLLER_BUNDLE),
+  ]);
+  const packages = await Promise.all([...folders].map(packageSection));
   return [section(`Deno ${DENO_VERSION} (MIT)`, DENO_NOTICE), ...packages.sort()].join("\n");
 }

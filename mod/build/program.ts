@@ -18,12 +18,24 @@ export interface BuildOptions {
 export const VERSION: string = project.version;
 
 /** As for a browser, or the logger would load node:util at every start. */
-export const BUNDLE_FLAGS: readonly string[] = ["--minify", "--format=cjs", "--platform=browser"];
+export const BUNDLE_FLAGS: readonly string[] = [
+  "--minify",
+  "--format=cjs",
+  "--platform=browser",
+  "--external=*/controller/controller.ts",
+];
+
+/** Bundled apart, since its informer is twice the size of all the rest, and an agent has no use for it. */
+export const CONTROLLER_BUNDLE: readonly string[] = ["--minify", "mod/controller/controller.ts"];
+const CONTROLLER_IMPORT = 'import("../../controller/controller.ts")';
+/** The launcher evaluates the main bundle as text, which has no place to be relative to. */
+const LOAD_CONTROLLER = '(Deno.build.standalone ? import("./controller.js") : import(' +
+  'new URL("controller.js", require("node:url").pathToFileURL(Deno.env.get("EDGEPROXY_JS"))).href))';
 
 /** In the order in which they are put in place: the launcher comes after what it runs. */
 const PROGRAM_FILES: Readonly<Record<Form, readonly string[]>> = {
   compiled: ["edgeproxy"],
-  portable: ["deno", "edgeproxy.js", "edgeproxy"],
+  portable: ["deno", "controller.js", "edgeproxy.js", "edgeproxy"],
 };
 
 /** How long a firewall that drops packets may hold up a build that has a fallback. */
@@ -43,7 +55,8 @@ async function commit(): Promise<string> {
 /** CommonJS, since an ES bundle hoists every node:* import of the lazy parts to the start. */
 async function writeBundle(path: string): Promise<void> {
   await run(Deno.execPath(), ["bundle", ...BUNDLE_FLAGS, "--output", path, "main.ts"]);
-  const code = (await Deno.readTextFile(path)).replace(/^#!.*\n/, "");
+  const code = (await Deno.readTextFile(path)).replace(/^#!.*\n/, "")
+    .replace(CONTROLLER_IMPORT, LOAD_CONTROLLER);
   const build = JSON.stringify({ version: VERSION, commit: await commit() });
   await Deno.writeTextFile(
     path,
@@ -97,6 +110,8 @@ async function writeEitherForm(folder: string, options: BuildOptions): Promise<F
 export async function buildProgram(options: BuildOptions): Promise<Form> {
   await using staging = await stagingFolder(options.folder);
   await writeBundle(`${staging.path}/edgeproxy.js`);
+  const controller = `${staging.path}/controller.js`;
+  await run(Deno.execPath(), ["bundle", "--output", controller, ...CONTROLLER_BUNDLE]);
   const form = await writeEitherForm(staging.path, options);
   for (const name of PROGRAM_FILES[form]) {
     await Deno.chmod(`${staging.path}/${name}`, name.endsWith(".js") ? 0o644 : 0o755);

@@ -7,7 +7,7 @@ import {
   describeDoubts,
   everyBackendOf,
 } from "../../rules/inspect/mod.ts";
-import { type Family, type Site, siteOf } from "../../rules/model/mod.ts";
+import { distinct, type Family, type Site, siteOf } from "../../rules/model/mod.ts";
 import type { SourceStatus } from "../sources/source.ts";
 import type { AgentView } from "./view.ts";
 
@@ -149,7 +149,9 @@ function siteConcerns(
 
 /** One cause, such as a link that is down, may stop a thousand addresses. */
 function announcementConcerns(announced: readonly Announcement[] = []): string[] {
-  const problems = announced.flatMap(({ problem }) => problem ? sentence(problem.message) : []);
+  const problems = distinct(announced.flatMap(({ problem }) => problem?.message ?? [])).map(
+    sentence,
+  );
   const rest = problems.length - MOST_ADDRESS_CONCERNS;
   return rest > 1
     ? [...problems.slice(0, -rest), `${rest} more addresses have problems: see edgeproxy services.`]

@@ -28,7 +28,7 @@ Deno.test("with no compile runtime the build says so, and writes the portable fo
   const { code, output, out } = await build();
   assert.equal(code, 0, output);
   assert.match(output, /Cannot use deno compile: .*denort.*portable form/);
-  assert.deepEqual(namesIn(out), ["deno", "edgeproxy", "edgeproxy.js"]);
+  assert.deepEqual(namesIn(out), ["controller.js", "deno", "edgeproxy", "edgeproxy.js"]);
 });
 
 Deno.test("--require-compiled makes that an error, and writes nothing", async () => {
@@ -41,12 +41,13 @@ Deno.test("--require-compiled makes that an error, and writes nothing", async ()
 // With deno standing in for denort the result is not a working edgeproxy, so it is only read.
 Deno.test("deno compile accepts the bundle and its flags, and embeds it in DENORT_BIN", async () => {
   const { out } = await build(["--portable"]);
-  const bundle = Deno.readFileSync(`${out}/edgeproxy.js`);
+  const bundles = ["edgeproxy", "controller"].map((name) => Deno.readFileSync(`${out}/${name}.js`));
   const { code, output } = await build([], [`DENORT_BIN=${Deno.execPath()}`], out);
   assert.equal(code, 0, output);
   assert.match(output, /the compiled form/);
   assert.deepEqual(namesIn(out), ["edgeproxy"]);
-  assert.ok(Buffer.from(Deno.readFileSync(`${out}/edgeproxy`)).includes(bundle));
+  const binary = Buffer.from(Deno.readFileSync(`${out}/edgeproxy`));
+  for (const bundle of bundles) assert.ok(binary.includes(bundle));
 });
 
 Deno.test("a release whose compiled binary is not edgeproxy fails its smoke test", async () => {

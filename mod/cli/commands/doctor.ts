@@ -4,6 +4,8 @@ import { CLUSTER_IPS } from "../../../rules/nft/mod.ts";
 import type { Settings } from "../../config/settings.ts";
 import { LinuxDataplane } from "../../dataplane/linux.ts";
 import { hasCapability } from "../../kernel/capabilities.ts";
+import { KernelFiles } from "../../kernel/sysctl.ts";
+import { checkAnnounced } from "../../setup/checks/announce.ts";
 import { examineNode } from "../../setup/examine.ts";
 import { failure, type Finding, isError, isTrouble } from "../../setup/finding.ts";
 import { openCluster } from "../../sources/cluster/cluster_source.ts";
@@ -11,6 +13,7 @@ import { diagnoseCluster } from "../../sources/cluster/diagnose.ts";
 import { openManifests } from "../../sources/manifests/manifest_source.ts";
 import type { Source } from "../../sources/source.ts";
 import { printFindings } from "../findings.ts";
+import { fromAgent } from "../inquire.ts";
 import { print, printJson } from "../output.ts";
 
 interface SourceReport {
@@ -21,7 +24,12 @@ interface SourceReport {
 export async function doctor(settings: Settings, output: "text" | "json"): Promise<number> {
   const source = await examineSource(settings);
   const node = await examineNode(settings, source.clusterIps);
-  const findings = [describeSettings(settings), ...node, ...source.findings];
+  const findings = [
+    describeSettings(settings),
+    ...node,
+    ...await askAboutAddresses(settings),
+    ...source.findings,
+  ];
   const troubles = findings.filter(isTrouble);
   if (output === "json") printJson({ healthy: !troubles.length, findings });
   else {
@@ -36,6 +44,12 @@ function describeSettings({ configFile, rules }: Settings): Finding {
   const basis = configFile ?? "flags and defaults; give --config if the agent has a file";
   const message = `Checking node ${rules.nodeName} against ${basis}`;
   return { check: "configuration", status: "ok", message };
+}
+
+/** Only the agent knows its own privileges, and what it hears on the LAN. */
+async function askAboutAddresses(settings: Settings): Promise<Finding[]> {
+  const report = await fromAgent(settings, { command: "status" }).catch(() => undefined);
+  return checkAnnounced(report?.announced ?? [], new KernelFiles());
 }
 
 async function examineSource({ manifests, cluster, rules }: Settings): Promise<SourceReport> {

@@ -192,6 +192,15 @@ const RUN: Command = {
   start: async ({ loaded }) => (await import("./run.ts")).run(loaded),
 };
 
+const CONTROLLER: Command = {
+  name: "controller",
+  summary: "Give LoadBalancer Services their addresses, from pools",
+  details: "For Services of the class edgeproxy/lan, which agents with --announce then answer " +
+    "for. A cluster needs one, with no privileges on its node. Several may run at once.",
+  examples: ["edgeproxy controller --address-pools 192.168.1.200-192.168.1.220"],
+  start: async ({ loaded }) => (await import("./controller.ts")).controller(loaded),
+};
+
 const RENDER: Command = {
   name: "render",
   summary: "Print the whole ruleset as nftables JSON",
@@ -211,6 +220,7 @@ export const COMMANDS: readonly Command[] = [
   SETUP,
   DOCTOR,
   CLEANUP,
+  CONTROLLER,
   HANDOVER,
   HANDOVER_PODS,
 ];

@@ -1,10 +1,12 @@
 /** What `--announce` needs of the node. */
-import { lanOf } from "../../../rules/model/mod.ts";
+import type { Announcement } from "../../../rules/inspect/mod.ts";
+import { distinct, familyOf, lanOf } from "../../../rules/model/mod.ts";
 import { hasCapability } from "../../kernel/capabilities.ts";
 import { readHost } from "../../kernel/host_addresses.ts";
 import { PacketSocket } from "../../kernel/packet_socket.ts";
-import { interfaceSysctl, sysctlPath } from "../../kernel/sysctl.ts";
+import { interfaceSysctl, type KernelFiles, sysctlPath } from "../../kernel/sysctl.ts";
 import { failure, type Finding } from "../finding.ts";
+import { IPV6_FORWARDING } from "../prepare/forwarding.ts";
 import type { Survey } from "../survey.ts";
 
 export const GRANT_NET_RAW = "Allow it NET_RAW and packet sockets, with the kustomize component " +
@@ -36,6 +38,20 @@ export function checkAnnouncing(host: Survey): Finding[] {
     checkSockets(links[0].index),
     ...links.flatMap(({ name }) => checkArp(host, name)),
   ];
+}
+
+/** Of the addresses that a running agent reports. */
+export function checkAnnounced(announced: readonly Announcement[], files: KernelFiles): Finding[] {
+  const problems = distinct(announced.flatMap(({ problem }) => problem?.message ?? []));
+  const findings = problems.map((message): Finding => ({ check, status: "error", message }));
+  const hasIpv6 = announced.some(({ address }) => familyOf(address) === "ip6");
+  if (!hasIpv6 || files.readNumber(sysctlPath(IPV6_FORWARDING))) return findings;
+  return [...findings, {
+    check,
+    status: "warning",
+    message: "IPv6 forwarding is off, so an IPv6 address reaches only endpoints on the host itself",
+    mend: "Put the endpoints' IPv6 range in clusterCIDR, and run `edgeproxy setup`",
+  }];
 }
 
 function checkSockets(index: number): Finding {

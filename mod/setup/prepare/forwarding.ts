@@ -7,6 +7,7 @@ import type { Survey } from "../survey.ts";
 import { podBridges } from "../pod_bridges.ts";
 import { type Mode, type Tunable, tune } from "./tunables.ts";
 
+export const IPV6_FORWARDING = "net.ipv6.conf.all.forwarding";
 const RTF_ADDRCONF = 0x40000;
 
 export function prepareForwarding(host: Survey, mode: Mode): Finding[] {
@@ -29,7 +30,7 @@ function forwarding(name: string, family: string): Tunable {
 
 /** Turning forwarding on drops the routes that routers advertised, unless accept_ra is 2 first. */
 function prepareIpv6(host: Survey, mode: Mode): Finding[] {
-  const tunable = forwarding("net.ipv6.conf.all.forwarding", "IPv6");
+  const tunable = forwarding(IPV6_FORWARDING, "IPv6");
   if (mode === "inspect" || host.files.readNumber(sysctlPath(tunable.name))) {
     return [tune(host.files, tunable, mode)];
   }

@@ -15,7 +15,8 @@ export interface ApiRequest {
   readonly what: string;
   readonly path: string;
   readonly accept?: string;
-  /** Makes it a POST. */
+  /** With a body it is POST unless given. A PATCH is a merge patch. */
+  readonly method?: "PUT" | "PATCH";
   readonly body?: unknown;
   /** How long the connection may be silent before the answer begins. */
   readonly patienceMs?: number;
@@ -116,7 +117,7 @@ export class Connection {
   }
 
   async #send(
-    { path, accept, body }: ApiRequest,
+    { path, accept, method, body }: ApiRequest,
     secrets: Secrets,
     signal: AbortSignal,
   ): Promise<Incoming> {
@@ -131,9 +132,11 @@ export class Connection {
       Object.assign(headers, access.headers);
       if (secrets.token) headers.authorization = `Bearer ${secrets.token}`;
     }
-    if (body) headers["content-type"] = "application/json";
+    if (body) {
+      headers["content-type"] = `application/${method === "PATCH" ? "merge-patch+" : ""}json`;
+    }
     const answer = await this.#transport(secrets).send(this.server + path, {
-      method: body ? "POST" : "GET",
+      method: method ?? (body ? "POST" : "GET"),
       body: body ? JSON.stringify(body) : undefined,
       headers,
       signal,

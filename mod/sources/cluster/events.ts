@@ -12,6 +12,8 @@ export const EVENT_BURST = 25;
 const MAX_NOTE_BYTES = 1024;
 const MAX_INSTANCE_CHARS = 128;
 
+type Notice = Omit<Problem, "reason"> & { readonly reason: string };
+
 interface Waiting {
   readonly namespace: string;
   readonly event: object;
@@ -25,16 +27,20 @@ export class EventPoster {
   #spentUntil = 0;
   #warned = false;
 
-  constructor(private readonly nodeName: string, private readonly timing: Timing) {}
+  constructor(
+    private readonly nodeName: string,
+    private readonly timing: Timing,
+    private readonly action: string = "ProgramRules",
+  ) {}
 
   /** When the queue is full, the oldest goes. */
-  add(problem: Problem, uid: string | undefined): void {
+  add(problem: Notice, uid: string | undefined): void {
     const key = JSON.stringify([problem.service, uid, problem.reason, problem.message]);
     if (this.#waiting.has(key)) return;
     if (this.#waiting.size >= MAX_WAITING_EVENTS) {
       this.#waiting.delete(this.#waiting.keys().next().value!);
     }
-    this.#waiting.set(key, eventOf(problem, uid, this.nodeName));
+    this.#waiting.set(key, eventOf(problem, uid, this.nodeName, this.action));
     void this.#drain();
   }
 
@@ -83,9 +89,10 @@ export class EventPoster {
 }
 
 function eventOf(
-  { service, reason, message }: Problem,
+  { service, reason, message }: Notice,
   uid: string | undefined,
   node: string,
+  action: string,
 ): Waiting {
   const [namespace, name] = service.split("/");
   const { read } = new TextEncoder().encodeInto(message, new Uint8Array(MAX_NOTE_BYTES));
@@ -96,7 +103,7 @@ function eventOf(
     // The API wants microseconds.
     eventTime: new Date().toISOString().replace("Z", "000Z"),
     type: "Warning",
-    action: "ProgramRules",
+    action,
     reason,
     note: message.slice(0, read),
     regarding: { apiVersion: "v1", kind: "Service", namespace, name, uid },

@@ -1,6 +1,6 @@
 import type { KubernetesObject } from "@kubernetes/client-node";
 import type { ObjectChange } from "../../../rules/model/mod.ts";
-import type { Connection } from "./connection.ts";
+import type { ApiRequest, Connection } from "./connection.ts";
 import { BodyError } from "./failure.ts";
 import { parseJson } from "./json.ts";
 import { type ApiStatus, statusError } from "./refusal.ts";
@@ -19,9 +19,39 @@ export interface Watch {
   onEvent(version: string | undefined, change?: ObjectChange): void;
 }
 
-/** Follows a collection until the server ends the watch. A last line that is cut off is dropped. */
+/** Follows a collection until the server ends the watch. */
 export function watchOnce(connection: Connection, resource: Resource, watch: Watch): Promise<void> {
-  const what = `watch ${resource.name}`;
+  const { lastsMs, onAccepted } = watch;
+  const path = pathOf(resource, {
+    watch: "true",
+    allowWatchBookmarks: "true",
+    resourceVersion: watch.version,
+    timeoutSeconds: watch.seconds,
+  });
+  const request = { what: `watch ${resource.name}`, path, lastsMs, onAccepted };
+  return streamEvents(connection, request, (type, api) => {
+    const version = api.metadata?.resourceVersion;
+    if (type !== "ADDED" && type !== "MODIFIED" && type !== "DELETED") {
+      return watch.onEvent(version);
+    }
+    const object = type === "DELETED" ? undefined : modelOf(resource, api);
+    const key = keyOf(resource, api);
+    watch.onEvent(version, {
+      kind: resource.kind,
+      key,
+      object,
+      version: Number(version) || undefined,
+    });
+  });
+}
+
+/** Throws for an ERROR event. A last line that is cut off is dropped. */
+export function streamEvents(
+  connection: Connection,
+  request: ApiRequest,
+  onEvent: (type: string, object: KubernetesObject) => void,
+): Promise<void> {
+  const { what } = request;
   const decoder = new TextDecoder();
   let partial = "";
 
@@ -36,32 +66,12 @@ export function watchOnce(connection: Connection, resource: Resource, watch: Wat
       if (!line.trim()) return;
       throw new BodyError(`Cannot ${what}: a line of the answer is not an event`);
     }
-    const { type, object: api } = event;
-    if (type === "ERROR") throw statusError(what, api as ApiStatus);
-    const version = api.metadata?.resourceVersion;
-    if (type !== "ADDED" && type !== "MODIFIED" && type !== "DELETED") {
-      return watch.onEvent(version);
-    }
-    const object = type === "DELETED" ? undefined : modelOf(resource, api);
-    const key = keyOf(resource, api);
-    watch.onEvent(version, {
-      kind: resource.kind,
-      key,
-      object,
-      version: Number(version) || undefined,
-    });
+    if (event.type === "ERROR") throw statusError(what, event.object as ApiStatus);
+    onEvent(event.type, event.object);
   }
 
   return connection.request({
-    what,
-    path: pathOf(resource, {
-      watch: "true",
-      allowWatchBookmarks: "true",
-      resourceVersion: watch.version,
-      timeoutSeconds: watch.seconds,
-    }),
-    lastsMs: watch.lastsMs,
-    onAccepted: watch.onAccepted,
+    ...request,
     onBytes(bytes): void {
       const text = decoder.decode(bytes, { stream: true });
       let start = 0;

@@ -1,0 +1,10 @@
+# Has the agents answer on the LAN for LoadBalancer addresses, which takes NET_RAW.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: { kind: DaemonSet, name: edgeproxy }
+    patch: |
+      - { op: add, path: /spec/template/spec/containers/0/args/-, value: --announce }
+      - op: add
+        path: /spec/template/spec/containers/0/securityContext/capabilities/add/-
+        value: NET_RAW

@@ -1,0 +1,66 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: edgeproxy-controller
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: edgeproxy-controller
+spec:
+  # More are safe, and gain little: only new Services wait while there is none.
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: edgeproxy-controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: edgeproxy-controller
+    spec:
+      serviceAccountName: edgeproxy-controller
+      # The cluster's DNS may be waiting for an address itself.
+      dnsPolicy: Default
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      # Beside the API server if it can be, since a site may be offline.
+      tolerations:
+        - { key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule }
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - { key: node-role.kubernetes.io/control-plane, operator: Exists }
+      containers:
+        - name: controller
+          image: localhost/edgeproxy:0.1.0
+          imagePullPolicy: IfNotPresent
+          args:
+            - controller
+            - --config=/etc/edgeproxy/config.yaml
+            - --api-servers=$(API_SERVERS)
+            - --controller-namespace=$(NAMESPACE)
+          env:
+            - name: API_SERVERS
+              valueFrom:
+                configMapKeyRef: { name: edgeproxy, key: api-servers }
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef: { fieldPath: metadata.namespace }
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            capabilities:
+              drop: [ALL]
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            seccompProfile: { type: RuntimeDefault }
+          resources:
+            requests: { cpu: 10m, memory: 96Mi }
+          volumeMounts:
+            - { name: config, mountPath: /etc/edgeproxy, readOnly: true }
+      volumes:
+        - name: config
+          configMap: { name: edgeproxy }

@@ -1,0 +1,7 @@
+# Gives LoadBalancer Services their addresses, from edgeproxy.addressPools in the ConfigMap edgeproxy.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - rbac.yaml
+  - ledger.yaml
+  - deployment.yaml

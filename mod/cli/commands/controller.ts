@@ -1,0 +1,47 @@
+import type { LoadedSettings } from "../../config/load.ts";
+import type { Settings } from "../../config/settings.ts";
+import { watchConfig } from "../../config/watch.ts";
+import { configError, configureLog, log } from "../../log/mod.ts";
+import type { Access } from "../../sources/cluster/access.ts";
+import { readAccess } from "../../sources/cluster/read_access.ts";
+import { BUILD } from "../build_info.ts";
+
+/** It keeps nothing between runs, so new settings simply start another. */
+export async function controller(loaded: LoadedSettings): Promise<void> {
+  let next = checked(loaded.settings);
+  const stopping = new AbortController();
+  let running = new AbortController();
+  const config = watchConfig(loaded, ({ settings }) => {
+    next = checked(settings);
+    configureLog(settings.log);
+    running.abort();
+  }, stopping.signal);
+  Deno.addSignalListener("SIGTERM", () => stopping.abort());
+  Deno.addSignalListener("SIGINT", () => stopping.abort());
+  Deno.addSignalListener("SIGHUP", () => config.reloadNow());
+  stopping.signal.addEventListener("abort", () => running.abort());
+  log.info("Starting edgeproxy's controller", { version: BUILD.version });
+
+  const { runController } = await import("../../controller/controller.ts");
+  while (!stopping.signal.aborted) {
+    running = new AbortController();
+    const { access, settings } = next;
+    await runController(access, settings.controller, settings.rules.nodeName, running.signal);
+  }
+}
+
+function checked(settings: Settings): { settings: Settings; access: Access } {
+  if (settings.manifests) {
+    throw configError(
+      "The controller writes to a cluster, and cannot run on manifests",
+      "Leave it out, and give each Service a spec.loadBalancerIP",
+    );
+  }
+  if (!settings.controller.pools.length) {
+    throw configError(
+      "The controller has no addresses to give",
+      "List some in edgeproxy.addressPools or --address-pools, such as 192.168.1.200-192.168.1.220",
+    );
+  }
+  return { settings, access: readAccess(settings.cluster) };
+}

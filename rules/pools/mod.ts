@@ -1,0 +1,3 @@
+export * from "./applicant.ts";
+export * from "./ledger.ts";
+export * from "./plan.ts";
