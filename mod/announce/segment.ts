@@ -1,4 +1,4 @@
-import { type Advert, Election, type Station, type Voter } from "../../rules/lan/mod.ts";
+import { type Advert, Election, type Voter } from "../../rules/lan/mod.ts";
 import { VRRP_GROUPS } from "../../rules/lan/mod.ts";
 import { type Family, familyOf } from "../../rules/model/mod.ts";
 import type { Fitness } from "../../rules/select/mod.ts";
@@ -133,8 +133,15 @@ export class Segment implements Voter {
     return this.setting.surroundings().sourceFor(this.link.index, address) ?? unspecified;
   }
 
-  neighbours(): Station[] {
-    return listNeighbours(this.link.index);
+  /** A node that has had no traffic yet still knows of its router. */
+  neighbours(): ReturnType<Voter["neighbours"]> {
+    const { index } = this.link;
+    const router = this.setting.surroundings().routers.entries().find(([, each]) => each === index)
+      ?.[0];
+    const known = listNeighbours(index);
+    const others = known.filter(({ address }) => address !== router);
+    if (!router) return others;
+    return [known.find(({ address }) => address === router) ?? { address: router }, ...others];
   }
 
   send(frame: Uint8Array): void {

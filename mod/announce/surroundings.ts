@@ -11,7 +11,8 @@ export class Surroundings {
   readonly macs: ReadonlySet<string | undefined>;
   /** By address. */
   readonly leases: ReadonlyMap<string, Lease>;
-  readonly routers: ReadonlySet<string | undefined>;
+  /** Each next hop of a route, with its interface's index. */
+  readonly routers: ReadonlyMap<string, number>;
   readonly #own: readonly InterfaceAddress[];
   readonly #sources = new Map<string, string | undefined>();
 
@@ -20,7 +21,11 @@ export class Surroundings {
     this.links = new Map(links.map((link) => [link.name, link]));
     this.macs = new Set(links.map(({ mac }) => mac));
     this.leases = new Map(addresses.filter((each) => each.isLease).map((e) => [e.address, e]));
-    this.routers = new Set(families.flatMap(listRoutes).map(({ gateway }) => gateway));
+    this.routers = new Map(
+      families.flatMap(listRoutes).flatMap(({ gateway, index }) =>
+        gateway ? [[gateway, index]] : []
+      ),
+    );
     this.#own = addresses.filter(({ isLease }) => !isLease);
   }
 

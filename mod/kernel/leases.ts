@@ -3,15 +3,15 @@
  * and goes by itself if the agent stays away.
  */
 import { addressBytes, familyOf } from "../../rules/model/mod.ts";
+import { addLabel, removeLabel } from "./address_labels.ts";
 import { ADDRESS_HEADER_BYTES, AddressAttr, LEASE_METRIC } from "./interface_addresses.ts";
 import { listAddresses } from "./interface_addresses.ts";
 import { SystemError } from "./libc.ts";
 import { attribute, hostUint32Bytes } from "./netlink/message.ts";
-import { FAMILY_NUMBERS, NetlinkSocket } from "./netlink/socket.ts";
+import { FAMILY_NUMBERS, Mode, NetlinkSocket } from "./netlink/socket.ts";
 
-// From linux/rtnetlink.h, linux/netlink.h and linux/if_addr.h.
+// From linux/rtnetlink.h and linux/if_addr.h.
 const [NEW_ADDRESS, DELETE_ADDRESS] = [20, 21];
-const Mode = { REPLACE: 0x100, EXCLUSIVE: 0x200, CREATE: 0x400 };
 const [NO_DAD, NO_PREFIX_ROUTE] = [0x2, 0x200];
 const [ENODEV, ENXIO, EADDRNOTAVAIL] = [19, 6, 99];
 
@@ -28,6 +28,7 @@ export function listLeases(): Lease[] {
 /** Throws if the interface has the address already. */
 export function addLease(lease: Lease, seconds: number): void {
   write([lease], seconds, Mode.CREATE | Mode.EXCLUSIVE);
+  if (familyOf(lease.address) === "ip6") addLabel(lease.address);
 }
 
 export function renewLeases(leases: readonly Lease[], seconds: number): void {
@@ -43,6 +44,7 @@ export function removeLease(lease: Lease): void {
       [ENODEV, ENXIO, EADDRNOTAVAIL].includes(error.errno);
     if (!isGone) throw error;
   }
+  if (familyOf(lease.address) === "ip6") removeLabel(lease.address);
 }
 
 /** In a subnet of its own and never preferred, so that the node does not send from it. */

@@ -21,8 +21,8 @@ const FREED_MS = 5000;
 const FORGOTTEN_MS = 300_000;
 /** Nodes hear of a new endpoint at different moments, and that should move nothing. */
 const PREEMPT_MS = 1000;
-/** Long enough for the former holder to notice that it is cut off. */
-const SUCCESSOR_MS = 5000;
+/** The former holder may be slow to notice that it is cut off. */
+const SUCCESSOR_MS = 30_000;
 /** To yield to a host that does not advertise. Two such nodes differ, so that only one yields. */
 const ANSWERS_TO_YIELD = { lowerMac: 3, higherMac: 8 };
 const QUESTIONS_TO_DISMISS = 3;

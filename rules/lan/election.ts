@@ -19,8 +19,8 @@ export interface Voter extends Pick<Moves, "take" | "release"> {
   isOwnMac(mac: string): boolean;
   /** The node's own address from which to speak of this one. */
   sourceFor(address: string): string;
-  /** Those that were heard from last come first. */
-  neighbours(): Station[];
+  /** Hosts that should answer if the link works, the likeliest first. */
+  neighbours(): { readonly address: string; readonly mac?: string }[];
   send(frame: Uint8Array): void;
 }
 

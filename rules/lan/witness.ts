@@ -1,8 +1,10 @@
 import { hasPassed, OVERDUE_MS } from "./timing.ts";
 
-const ROUND_MS = 2000;
+/** So long the link may be quiet before a holder asks. */
+const QUIET_MS = 2000;
+const RETRY_MS = 1000;
 /** It must outlast the contest that follows the return to the LAN. */
-const DOUBT_MS = 2 * ROUND_MS;
+const DOUBT_MS = 1000;
 
 /**
  * Whether this node is cut off although its link is up, as behind a switch port that does not
@@ -11,26 +13,28 @@ const DOUBT_MS = 2 * ROUND_MS;
 export class Witness {
   #heardAt = -Infinity;
   #askedAt = -Infinity;
-  #isWaiting = false;
-  #unansweredAt = -Infinity;
+  #state: "heard" | "asked" | "unanswered" = "heard";
+  #backAt = -Infinity;
 
   heard(now: number): void {
-    [this.#heardAt, this.#isWaiting] = [now, false];
+    if (this.#state === "unanswered") this.#backAt = now;
+    [this.#heardAt, this.#state] = [now, "heard"];
   }
 
   isCutOff(now: number): boolean {
-    return now - this.#unansweredAt < DOUBT_MS;
+    return this.#state === "unanswered" || now - this.#backAt < DOUBT_MS;
   }
 
   /** Whether to ask some neighbours for a sign of life now. */
   step(now: number, need: "urgent" | "steady" | "none"): boolean {
-    if (this.#isWaiting && hasPassed(OVERDUE_MS, this.#askedAt, now)) {
-      [this.#unansweredAt, this.#isWaiting] = [now, false];
+    if (this.#state === "asked" && hasPassed(OVERDUE_MS, this.#askedAt, now)) {
+      this.#state = "unanswered";
     }
-    const [quietMs, gapMs] = need === "urgent" ? [OVERDUE_MS, ROUND_MS / 2] : [ROUND_MS, ROUND_MS];
+    const quietMs = need === "urgent" ? OVERDUE_MS : QUIET_MS;
     const isDue = need !== "none" && hasPassed(quietMs, this.#heardAt, now) &&
-      hasPassed(gapMs, this.#askedAt, now);
-    if (isDue) [this.#askedAt, this.#isWaiting] = [now, true];
+      (this.#state === "heard" || hasPassed(RETRY_MS, this.#askedAt, now));
+    if (isDue) this.#askedAt = now;
+    if (isDue && this.#state === "heard") this.#state = "asked";
     return isDue;
   }
 }

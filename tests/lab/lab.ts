@@ -234,7 +234,8 @@ class Lab {
   async reboot(host = "node-a") {
     const agent = host === "node-a" ? this.agent : this.neighbour;
     await agent.stop("SIGKILL");
-    await this.sh(host, "nft flush ruleset; conntrack -F");
+    // Only announced addresses have a lifetime here.
+    await this.sh(host, "nft flush ruleset; conntrack -F; ip address flush dynamic");
     Deno.removeSync(agent.runtimeDirectory, { recursive: true });
     Deno.mkdirSync(agent.runtimeDirectory);
   }

@@ -28,6 +28,11 @@ export const TEST_PACKAGES = {
   mke2fs: "e2fsprogs",
   losetup: "mount",
   script: "bsdutils",
+  arping: "iputils-arping",
+  ping: "iputils-ping",
+  ndisc6: "ndisc6",
+  tcpdump: "tcpdump",
+  keepalived: "keepalived",
 };
 
 export function fail(message) {

@@ -14,6 +14,7 @@ const PROTOCOLS = { route: 0, netfilter: 12 };
 const POLLIN = 1;
 const SocketOption = { PROTOCOL: 38, DOMAIN: 39 };
 const Flag = { REQUEST: 1, ACK: 4, DUMP_INTERRUPTED: 0x10, DUMP: 0x300 };
+export const Mode = { REPLACE: 0x100, EXCLUSIVE: 0x200, CREATE: 0x400 };
 const Type = { ERROR: 2, DONE: 3 };
 /** The most that the kernel puts in one datagram of a dump. */
 const BUFFER_BYTES = 32_768;
@@ -82,7 +83,7 @@ export class NetlinkSocket implements Disposable {
     return Array.from(answers, (each) => ({ ...each, body: each.body.slice() }));
   }
 
-  /** Throws a SystemError if the kernel refuses. `mode` is NLM_F_CREATE and its like. */
+  /** Throws a SystemError if the kernel refuses. */
   change(type: number, mode: number, ...parts: Uint8Array[]): void {
     Array.from(this.#exchange(type, Flag.ACK | mode, parts));
   }

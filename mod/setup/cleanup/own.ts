@@ -1,6 +1,7 @@
 /** `edgeproxy cleanup`. Modules and sysctls stay, since the pod network relies on them too. */
 import { SCRATCH_TABLE, TABLE } from "../../../rules/nft/mod.ts";
 import { attempt } from "../../async/mod.ts";
+import { labelledAddresses, removeLabel } from "../../kernel/address_labels.ts";
 import { listLeases, removeLease } from "../../kernel/leases.ts";
 import { Libnftables } from "../../kernel/nftables/libnftables.ts";
 import { OperatorError } from "../../log/mod.ts";
@@ -23,14 +24,22 @@ export async function removeOwn(files: OwnFiles, dryRun = false): Promise<Findin
   using nft = Libnftables.open();
   return [
     // Before the rules, which keep the node's own ports off them.
-    ...listLeases().map((lease) => {
-      if (!dryRun) removeLease(lease);
-      return removal("announce", `the announced address ${lease.address}`, dryRun);
-    }),
+    ...removeAnnounced(dryRun),
     ...await removeTables(nft, TABLE, dryRun),
     ...await removeTables(nft, SCRATCH_TABLE, dryRun),
     ...[...new Set(files.folders)].flatMap((folder) => emptyFolder(folder, files.isOwn, dryRun)),
   ];
+}
+
+function removeAnnounced(dryRun: boolean): Finding[] {
+  const leases = listLeases();
+  if (!dryRun) {
+    leases.forEach(removeLease);
+    labelledAddresses().forEach(removeLabel);
+  }
+  return leases.map(({ address }) =>
+    removal("announce", `the announced address ${address}`, dryRun)
+  );
 }
 
 export async function answers(path: string): Promise<boolean> {
