@@ -13,3 +13,5 @@ clientConnection:
 #   siteLabel: example.com/site
 #   podAddresses: /var/lib/cni/results
 #   offlineProbes: true
+#   # LoadBalancer addresses on the LAN. It needs a drop-in: see docs/announce.md.
+#   announce: true

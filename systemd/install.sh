@@ -141,6 +141,9 @@ unregister_from_systemd() {
     systemctl reset-failed "$unit" 2>/dev/null || true
     [ -z "$unit_copies" ] || rm -f "$unit_copies/$unit"
   done
+  drop_ins=/etc/systemd/system/edgeproxy.service.d
+  ! cmp -s "$home/current/systemd/announce.conf" $drop_ins/announce.conf || rm $drop_ins/announce.conf
+  rmdir $drop_ins 2>/dev/null || true
   "$prefix/bin/edgeproxy" cleanup || echo "install.sh: rules may be left until the next boot" >&2
   rm -rf /var/lib/edgeproxy /run/edgeproxy /run/edgeproxy-credentials /run/edgeproxy-pods
   if id edgeproxy >/dev/null 2>&1; then

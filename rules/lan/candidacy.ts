@@ -67,7 +67,7 @@ export class Candidacy {
   #askedAt = -Infinity;
   #freed?: { readonly at: number; readonly by?: Advert };
   #outclassedSince?: number;
-  #succeededAt = -Infinity;
+  #succeeded?: { readonly at: number; readonly mac: string };
   #announceAt: number[] = [];
   #patrols = 0;
 
@@ -86,7 +86,7 @@ export class Candidacy {
   }
 
   isSuccessor(now: number): boolean {
-    return now - this.#succeededAt < SUCCESSOR_MS;
+    return this.#succeeded !== undefined && now - this.#succeeded.at < SUCCESSOR_MS;
   }
 
   hearAdvert(advert: Advert, now: number): void {
@@ -123,7 +123,8 @@ export class Candidacy {
 
   letGo(why: string, now: number): void {
     if (!this.#isHeld) return;
-    [this.#isHeld, this.#unanswered, this.#freed, this.rank] = [false, 0, { at: now }, undefined];
+    [this.#isHeld, this.#unanswered, this.#freed] = [false, 0, { at: now }];
+    this.rank = this.#succeeded = undefined;
     this.moves.release(this.address, why);
   }
 
@@ -144,7 +145,7 @@ export class Candidacy {
     } else if (this.#unanswered < questions || moment.isFlooded) {
       this.#ask(now, isAnswering ? other.mac : undefined);
     } else if (!other || hasPassed(DOWN_MS, Math.max(other.advertisedAt, other.answeredAt), now)) {
-      if (isNode) this.#succeededAt = now;
+      this.#succeeded = isNode ? { at: now, mac: other.mac } : undefined;
       const from = isNode ? other.advert : isFreed ? this.#freed?.by : undefined;
       [this.other, this.#freed] = [undefined, from && { at: now, by: from }];
       if (this.fitness !== "none") this.#take(now, from);
@@ -187,7 +188,8 @@ export class Candidacy {
 
   #dismissOther(now: number): void {
     this.#freed = { at: now, by: this.other?.advert };
-    [this.other, this.#unanswered, this.#succeededAt] = [undefined, 0, -Infinity];
+    if (this.other?.mac === this.#succeeded?.mac) this.#succeeded = undefined;
+    [this.other, this.#unanswered] = [undefined, 0];
     // Neighbours may have its hardware address.
     if (this.#isHeld) this.#startAnnouncing(now);
   }

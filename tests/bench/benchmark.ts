@@ -1,6 +1,7 @@
 import { sleep, startApiServer } from "../lab/mod.ts";
 import { chart } from "./chart.ts";
 import { API_FLAGS, grow } from "./cluster.ts";
+import { measureFailover } from "./failover.ts";
 import { measureFleet } from "./fleet.ts";
 import { measure } from "./measure.ts";
 import { proxies } from "./proxies.ts";
@@ -44,6 +45,8 @@ export async function benchmark({ out, ...options }) {
     save(out, results);
   }
   if (options.parts.includes("fleet")) results.fleet = await measureFleet(options);
+  save(out, results);
+  if (options.parts.includes("failover")) results.failover = await measureFailover(options);
   save(out, results);
   console.log(`\n${markdown(results)}\nThe results are in ${out}`);
   return results.rows;

@@ -3,7 +3,7 @@ import { parseArgs } from "node:util";
 import { fail } from "../lab/tools.ts";
 
 const PEERS = ["nftables", "iptables-legacy"];
-const PARTS = ["sizes", "verdict", "fleet"];
+const PARTS = ["sizes", "verdict", "fleet", "failover"];
 const USAGE = `Usage: deno task bench [OPTION]...
   --parts A,B     what to measure (default: ${PARTS})
   --sizes N,N     numbers of Services (default: 100,1000,5000)
@@ -13,6 +13,7 @@ const USAGE = `Usage: deno task bench [OPTION]...
   --changes N     changes to time (default: 11)
   --verdict N     Services among which a probe's verdict is timed (default: 10000)
   --sites N       sites in the fleet, of three nodes each (default: 400)
+  --failovers N   times that the holder of an address dies (default: 20)
   --storm N       changes in the storm (default: 300)
   --idle N        seconds over which idle CPU is measured (default: 10)
   --patience N    seconds allowed for one step (default: 900)
@@ -29,6 +30,7 @@ const FLAGS = {
   peers: text(PEERS.join()),
   changes: text("11"),
   verdict: text("10000"),
+  failovers: text("20"),
   storm: text("300"),
   idle: text("10"),
   patience: text("900"),
@@ -68,6 +70,7 @@ export function parseOptions(args) {
       peers,
       changes: count("changes", values.changes),
       verdictSize: count("verdict", values.verdict),
+      failovers: count("failovers", values.failovers),
       storm: count("storm", values.storm),
       idleMs: 1000 * count("idle", values.idle),
       patienceMs: 1000 * count("patience", values.patience),

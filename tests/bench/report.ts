@@ -65,11 +65,34 @@ function fleetLines({ sites, rows }) {
   ];
 }
 
-export function markdown({ command, machine, options, rows, verdict, fleet }) {
+const FAILOVER_COLUMNS = [
+  ["gapMs", "Gap, median (ms)"],
+  ["worstGapMs", "Gap, worst (ms)"],
+  ["worstHealMs", "Two holders, worst (ms)"],
+  ["holderCpu", "Idle CPU, holder (%)"],
+  ["standbyCpu", "Idle CPU, standby (%)"],
+  ["mib", "Memory (MiB)"],
+];
+
+function failoverLines({ count, rows }) {
+  return [
+    `The holder of an address dies, ${count} times:`,
+    "",
+    line(["Elected by", ...FAILOVER_COLUMNS.map(([, title]) => title)]),
+    line(["---", ...FAILOVER_COLUMNS.map(() => "--:")]),
+    ...rows.map((row) =>
+      line([row.name, ...FAILOVER_COLUMNS.map(([field]) => figure(row[field]))])
+    ),
+    "",
+  ];
+}
+
+export function markdown({ command, machine, options, rows, verdict, fleet, failover }) {
   return [
     ...rows.length ? sizeLines(rows, options) : [],
     ...verdict ? [describeVerdict(verdict), ""] : [],
     ...fleet ? fleetLines(fleet) : [],
+    ...failover ? failoverLines(failover) : [],
     `\`${command}\` on ${machine}.`,
     "",
   ].join("\n");

@@ -105,9 +105,9 @@ Deno.test("a silent holder is replaced within 500 ms, and yields when it returns
     assert.ok(link.holders.some((each) => each !== first));
     link.run(300 + away);
     const [second, third] = link.holders.filter((each) => each !== first);
-    assert.equal(third, undefined);
+    assert.equal(third?.node, undefined);
     first.island = 0;
-    assert.equal(link.holderAfter(500), second);
+    assert.equal(link.holderAfter(500).node, second.node);
     link.keeps(second, 6000);
   });
 });
