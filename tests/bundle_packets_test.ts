@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { buildProgram } from "../mod/build/program.ts";
 import { parseTarget } from "../mod/build/target.ts";
+import { ANNOUNCE, balancer, heldBy, serves, VIP } from "./announce/lan.ts";
 import {
   API_SERVER_NAME,
   matchesRender,
@@ -11,6 +12,7 @@ import {
   startLab,
   until,
 } from "./lab/mod.ts";
+import { spawnLogged } from "./lab/shell.ts";
 import {
   ALL_PROTOCOLS,
   expectPackets,
@@ -123,4 +125,20 @@ Deno.test("with no API server, the built program serves its saved state and prob
   await until(() => lab.connect("a3", "web", { timeoutMs: 100 }), "a2");
   assertIsBuilt(lab.agent);
   await until(() => lab.sh("a2", "nft list table ip probes"), /packets [1-9]/);
+});
+
+Deno.test("the built controller gives an address, and the agent announces it without its code", async () => {
+  const api = await sharedApiServer();
+  const kubeconfig = api.writeKubeconfig("admin", { user: { token: api.tokens.admin } });
+  const objects = balancer(["b1"], { ingress: undefined, type: "LoadBalancer" });
+  await using lab = await startLab(objects, { api, ...ANNOUNCE });
+  const flags = [`--kubeconfig=${kubeconfig}`, `--address-pools=${Object.values(VIP)}`];
+  const controller = spawnLogged([`${folder}/edgeproxy`, "controller", ...flags], `${folder}/log`);
+  await heldBy(lab, ["node-a"]).finally(() => controller.kill());
+  assert.equal((await controller.status).code, 0);
+  await serves(lab, "b1");
+  for (const text of ["addOrUpdateItems", "PoolExhausted"]) {
+    assert.ok(Deno.readTextFileSync(`${folder}/controller.js`).includes(text));
+    assert.ok(!Deno.readTextFileSync(`${folder}/edgeproxy.js`).includes(text));
+  }
 });

@@ -93,7 +93,8 @@ export async function startKubelet(api, kubeconfig) {
   start("scheduler", [kubeBinary("kube-scheduler"), ...common]);
   start("controllers", [
     ...[kubeBinary("kube-controller-manager"), ...common, `--root-ca-file=${api.caFile}`],
-    "--controllers=daemonset,serviceaccount,root-ca-cert-publisher,garbagecollector,endpointslice",
+    "--controllers=daemonset,deployment,replicaset,serviceaccount,root-ca-cert-publisher," +
+    "garbagecollector,endpointslice",
   ]);
   start("containerd", [...enter("node-a"), "containerd", `--config=${folder}/containerd.toml`]);
   await until(() => ctr("version"), /Server/, PATIENTLY);

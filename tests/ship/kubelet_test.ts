@@ -2,7 +2,9 @@
 import assert from "node:assert/strict";
 import { load, loadAll } from "js-yaml";
 import { STATE_FILE } from "../../mod/state/files.ts";
+import { balancer, heldBy, holders, VIP } from "../announce/lan.ts";
 import {
+  address,
   API_ADDRESS,
   kubeBinary,
   must,
@@ -58,6 +60,13 @@ function test(name, body) {
 
 const CONFIG = configuration({ edgeproxy: { podAddresses: CNI_CACHE } });
 const site = await overlay({ data: { "api-servers": api.url, "config.yaml": CONFIG } });
+const announcing = await overlay({
+  components: ["announce", "controller"],
+  data: {
+    "api-servers": api.url,
+    "config.yaml": configuration({ edgeproxy: { addressPools: [VIP[4]], announceGrace: "10m" } }),
+  },
+});
 let app;
 
 async function whileOffline(action) {
@@ -127,13 +136,32 @@ test("the DaemonSet finds a pod that is restarted with no API server", async () 
   });
 });
 
-test("the clean-up DaemonSet removes the rules and the saved state", async () => {
-  await removeDaemonSet("-k", site);
+test("with two components a Service gets an address on the LAN, which a rolling update keeps", async () => {
+  // The controller's pod is not on the host's network.
+  await must(["ip", "route", "add", "10.244.9.0/24", "via", address("node-a")]);
+  await kubectl("apply", "-k", announcing);
+  await lab.apply(
+    balancer(["b1"], { name: "till", families: [4], ingress: undefined, type: "LoadBalancer" }),
+  );
+  await until(() => lab.connect("ext", VIP), "b1", PATIENTLY);
+  await rolledOut("edgeproxy");
+  await heldBy(lab, ["node-a"], [VIP[4]]);
+  await lab.unbroken("ext", VIP, async () => {
+    await kubectl("rollout", "restart", "ds/edgeproxy");
+    await rolledOut("edgeproxy");
+  }, { timeoutMs: 5000 });
+  assert.match(await kubectl("logs", "ds/edgeproxy", "-c", "edgeproxy"), /Keeping an address/);
+  assert.doesNotMatch(await kubectl("logs", "deploy/edgeproxy-controller"), /ERROR/);
+});
+
+test("the clean-up DaemonSet removes the rules, the addresses and the saved state", async () => {
+  await removeDaemonSet("-k", announcing);
   assert.match(await tables(), /edgeproxy/);
   assert.notDeepEqual([...Deno.readDirSync("/var/lib/edgeproxy")], []);
   await kubectl("apply", "-k", `${release}/container/cleanup`);
   await rolledOut("edgeproxy-cleanup");
   assert.equal(await tables(), "");
+  assert.deepEqual(await holders(lab), []);
   assert.deepEqual([...Deno.readDirSync("/var/lib/edgeproxy")], []);
   await removeDaemonSet("-k", `${release}/container/cleanup`);
 });

@@ -7,6 +7,7 @@ import { administrator, overlay, rendered } from "./kustomize.ts";
 
 const { work, release, imageRoot } = artifacts();
 const COMPONENTS = ["privileged-agent", "oom-score", "config-drive"];
+const ALL = ["oom-score", "announce", "controller", "privileged-agent", "config-drive"];
 
 async function podOf(folder) {
   return (await rendered(folder)).find(({ kind }) => kind === "DaemonSet").spec.template.spec;
@@ -68,6 +69,13 @@ Deno.test("oom-score adds SYS_RESOURCE, and changes nothing else", async () => {
   assert.deepEqual(await podWith("oom-score"), wanted);
 });
 
+Deno.test("announce adds its flag and NET_RAW, and changes nothing else", async () => {
+  const wanted = await podWith("oom-score");
+  wanted.containers[0].args.push("--announce");
+  wanted.containers[0].securityContext.capabilities.add.push("NET_RAW");
+  assert.deepEqual(await podWith("oom-score", "announce", "controller"), wanted);
+});
+
 Deno.test("config-drive has setup record the name where the agent looks, with none to beat it", async () => {
   const wanted = await podWith();
   const [[setup], [agent]] = [wanted.initContainers, wanted.containers];
@@ -80,7 +88,7 @@ Deno.test("config-drive has setup record the name where the agent looks, with no
 Deno.test("an API server accepts the base and each component, and a second apply changes nothing", async () => {
   await using api = await startApiServer({ flags: ["--allow-privileged"] });
   const { kubectl } = administrator(api);
-  for (const components of [[], ...COMPONENTS.map((name) => [name]), COMPONENTS]) {
+  for (const components of [[], ...ALL.map((name) => [name]), COMPONENTS, ALL]) {
     const folder = await overlay({ components });
     const apply = async () => {
       await kubectl("apply", "--warnings-as-errors", "-k", folder);

@@ -1,6 +1,7 @@
 /** One node's life under real systemd: each test goes on from where the last one ended. */
 import assert from "node:assert/strict";
 import { dirname } from "node:path";
+import { balancer, heldBy, VIP } from "../announce/lan.ts";
 import {
   address,
   CLUSTER_CIDRS,
@@ -248,19 +249,40 @@ test("a bad configuration fails with status 2, is not retried, and leaves the ru
   write(CONFIG, GOOD_CONFIG);
 });
 
+test("announcing names the drop-in that it lacks, and with it outlasts a restart", async () => {
+  write("/etc/edgeproxy/environment", "EDGEPROXY_FLAGS=--announce\n");
+  await lab.apply(balancer(["b1"], { name: "till" }));
+  await node.sh("systemctl restart edgeproxy");
+  await until(
+    async () => (await node.trySh("edgeproxy status")).stdout,
+    /announce\.conf/,
+    PATIENTLY,
+  );
+
+  const manual = Deno.readTextFileSync(`${artifacts().release}/docs/announce.md`);
+  await node.sh(manual.match(/^sudo install[^`]*/m)[0].replaceAll("sudo ", ""));
+  await heldBy(lab, ["node-a"]);
+  const status = await node.sh(`cat /proc/${await show("MainPID")}/status`);
+  assert.equal(statusField(status, "CapEff"), "0000000000003000");
+  await lab.unbroken("ext", VIP, () => node.sh("systemctl restart edgeproxy"), { timeoutMs: 5000 });
+  await until(() => node.sh("journalctl -u edgeproxy"), /Keeping an address/, PATIENTLY);
+});
+
 test("booted with no API server, the unit becomes ready on its saved state", async () => {
   await api.stop();
   await node.powerOff();
-  await lab.sh("node-a", "nft flush ruleset");
+  await lab.sh("node-a", "nft flush ruleset; ip address flush dynamic");
   await node.boot();
   await until(() => show("ActiveState"), "active", PATIENTLY);
   assert.equal(await lab.connect("a1", "web"), "b1");
+  await heldBy(lab, ["node-a"]);
 });
 
 test("after an uninstall nothing is left", async () => {
   assert.notEqual(await traces(), "");
   await node.sh("/usr/local/lib/edgeproxy/current/install.sh --uninstall --purge");
   assert.equal(await traces(), "");
+  await heldBy(lab, []);
 });
 
 test("under another prefix, a first start with no API server does not hold up the boot", async () => {
