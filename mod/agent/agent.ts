@@ -111,6 +111,10 @@ export class Agent implements Observed {
     for (const observer of this.#observers) observer.reloading?.(done);
   }
 
+  handOver(): void {
+    for (const observer of this.#observers) observer.handOver?.();
+  }
+
   /** Rejects to refuse the settings, and then nothing has changed. */
   async reconfigure(settings: Settings): Promise<void> {
     await this.#informerIsOpen;

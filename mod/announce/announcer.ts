@@ -53,6 +53,12 @@ export class Announcer {
     });
   }
 
+  handOver(): void {
+    this.#guarded(() => {
+      for (const { election } of this.#segments.values()) election.handOver(performance.now());
+    });
+  }
+
   report(): Announcement[] {
     const [segments, failure] = [[...this.#segments.values()], this.#recentFailure];
     return this.#addresses.map((wanted) => {
@@ -65,11 +71,9 @@ export class Announcer {
 
   close(): void {
     const seconds = Math.ceil(this.settings().graceMs / 1000);
+    if (!seconds) this.handOver();
     for (const segment of this.#segments.values()) {
-      this.#guarded(() => {
-        if (seconds) segment.renew(seconds);
-        else segment.withdraw(() => true, "the agent is stopping");
-      });
+      this.#guarded(() => segment.renew(seconds));
       segment.close();
     }
     this.#segments.clear();

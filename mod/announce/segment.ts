@@ -86,9 +86,13 @@ export class Segment implements Voter {
 
   /** Call with new surroundings. A network manager may have removed what it does not know. */
   restoreLeases(now: number): void {
-    const { leases } = this.setting.surroundings();
+    const { leases, leading } = this.setting.surroundings();
     for (const [address, expiry] of this.#expiries) {
-      if (leases.has(address)) continue;
+      // The kernel masquerades to an interface's first address, and a kubelet takes it for the node's.
+      if (leading.has(address)) {
+        removeLease(this.#leaseOf(address));
+        if (this.#add(address)) continue;
+      } else if (leases.has(address)) continue;
       // Past that time another node may have it.
       if (now < expiry - 1000 && this.#add(address)) {
         log.warn("Another program removed an announced address, and it is back", { address });

@@ -13,6 +13,8 @@ export class Surroundings {
   readonly leases: ReadonlyMap<string, Lease>;
   /** Each next hop of a route, with its interface's index. */
   readonly routers: ReadonlyMap<string, number>;
+  /** IPv4 leases that come before every address of their interface's own, as after a renewal by DHCP. */
+  readonly leading = new Set<string>();
   readonly #own: readonly InterfaceAddress[];
   readonly #sources = new Map<string, string | undefined>();
 
@@ -27,6 +29,11 @@ export class Surroundings {
       ),
     );
     this.#own = addresses.filter(({ isLease }) => !isLease);
+    const ipv4 = addresses.filter(({ address }) => familyOf(address) === "ip");
+    for (const inOrder of Map.groupBy(ipv4, ({ index }) => index).values()) {
+      const firstOwn = inOrder.findIndex(({ isLease }) => !isLease);
+      for (const { address } of inOrder.slice(0, Math.max(firstOwn, 0))) this.leading.add(address);
+    }
   }
 
   /** The interface's own address from which to speak of another: for IPv6, the link-local one. */

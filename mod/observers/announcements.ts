@@ -45,6 +45,10 @@ export class Announcements implements Observer {
     if (this.agent.view().commits.error) this.#keepOnlyGuarded();
   }
 
+  handOver(): void {
+    this.#announcer?.handOver();
+  }
+
   async close(): Promise<void> {
     await this.#loading;
     this.#announcer?.close();

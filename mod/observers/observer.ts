@@ -33,6 +33,8 @@ export interface Observer {
   /** Each second. */
   tick?(): void;
   reloading?(done: Promise<void>): void;
+  /** The operator wants other nodes to have what this one holds. */
+  handOver?(): void;
   /** After the last commit. */
   close?(): void | Promise<void>;
 }

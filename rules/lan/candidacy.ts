@@ -128,6 +128,13 @@ export class Candidacy {
     this.moves.release(this.address, why);
   }
 
+  /** It then asks as a newcomer would, so any other node that can take the address is quicker. */
+  handOver(now: number): void {
+    if (!this.#isHeld) return;
+    this.letGo("it is being handed over", now);
+    [this.#freed, this.#askedAt] = [undefined, now];
+  }
+
   #standBy(moment: Moment): void {
     const { now, watchMs, patrolMs } = moment;
     const { other } = this;

@@ -67,6 +67,11 @@ export class Election {
     this.#resign();
   }
 
+  handOver(now: number): void {
+    for (const each of this.candidacies.values()) each.handOver(now);
+    this.#resign();
+  }
+
   /** False for a frame that is malformed. */
   hear(frame: Uint8Array, now: number): boolean {
     const claim = parseClaim(frame);

@@ -159,9 +159,13 @@ Deno.test("it is put back if a network manager removes it, and follows the subne
   await heldBy(lab, ["node-a"]);
   assert.doesNotMatch(lab.agent.log(), /Gave up/);
 
-  await lab.sh("node-a", `ip addr del ${address("node-a")}/24 dev eth0`);
+  const own = `${address("node-a")}/24 dev eth0`;
+  await lab.sh("node-a", "ip -batch -", { stdin: `addr del ${own}\naddr add ${own}\n` });
+  await until(() => lab.sh("node-a", "ip -4 -br addr show eth0"), /0\.10\/24 +10\.250\.0\.200\/32/);
+
+  await lab.sh("node-a", `ip addr del ${own}`);
   await heldBy(lab, [], [VIP[4]]);
-  await lab.sh("node-a", `ip addr add ${address("node-a")}/24 dev eth0`);
+  await lab.sh("node-a", `ip addr add ${own}`);
   await heldBy(lab, ["node-a"]);
   await serves(lab, "a1");
 });

@@ -110,6 +110,17 @@ Deno.test("an agent that stays away loses its addresses, at once with no grace",
   assert.doesNotMatch(lab.agent.log(), /Gave up/);
 });
 
+Deno.test("SIGUSR2 hands the addresses over, and a node that is alone takes them back", async () => {
+  await using lab = await startLan(balancer(["b1"]));
+  lab.agent.signal("SIGUSR2");
+  await heldBy(lab, ["node-b"]);
+  await staysWith(lab, ["node-b"]);
+  await lab.agent.stop();
+  lab.neighbour.signal("SIGUSR2");
+  await until(() => lab.neighbour.log(), /handed over[^]*Took an address/);
+  await serves(lab, "b1");
+});
+
 Deno.test("behind a switch that filters VRRP only one answers, and status says why", async () => {
   await using _ = await filterVrrp();
   await using lab = await startLan(balancer(["b1"]));

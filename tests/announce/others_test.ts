@@ -1,7 +1,16 @@
 /** The LAN's other hosts: those that have the address, run VRRP too, or send rubbish. */
 import assert from "node:assert/strict";
-import { encodeAdvert, encodeAnnouncement } from "../../rules/lan/mod.ts";
-import { address, API_ADDRESS, FAMILIES, must, sharedApiServer, sleep, until } from "../lab/mod.ts";
+import { encodeAdvert, encodeAnnouncement, parseAdvert } from "../../rules/lan/mod.ts";
+import {
+  address,
+  API_ADDRESS,
+  FAMILIES,
+  must,
+  sharedApiServer,
+  sleep,
+  startLab,
+  until,
+} from "../lab/mod.ts";
 import { anotherBoot } from "../saved/reboot.ts";
 import { hasSaved } from "../site/shop.ts";
 import { ANNOUNCE, answerers, balancer, concernsOf, heldBy, MACS, NODES, serves } from "./lan.ts";
@@ -174,4 +183,18 @@ Deno.test("a flood of damaged and forged frames moves nothing, and changes still
   assert.equal(await takeoversOf(lab.neighbour), 0);
   assert.ok(await lab.agent.metric("edgeproxy_malformed_frames_total") > 100);
   assert.doesNotMatch(lab.agent.log(), /ERROR/);
+});
+
+Deno.test("frames of another VLAN are not heard, and those with only a priority are", async () => {
+  await using _ = await startLab([], { start: false });
+  using sender = wireOf("ext");
+  using listener = wireOf("node-a");
+  const advert = { mac: MACS.ext, source: address("ext"), priority: 1, intervalMs: 100 };
+  for (const [routerId, tag] of [[1, [0x81, 0, 0, 7]], [2, [0x81, 0, 0xc0, 0]], [3, []]]) {
+    const frame = encodeAdvert({ ...advert, routerId, addresses: [VIP[4]] });
+    sender.send(Uint8Array.of(...frame.slice(0, 12), ...tag, ...frame.slice(12)));
+  }
+  const heard = [];
+  const hear = (frame) => heard.push(parseAdvert(frame).routerId);
+  await until(() => listener.drain(9, hear) && heard, [2, 3]);
 });

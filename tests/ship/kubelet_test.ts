@@ -139,6 +139,8 @@ test("the DaemonSet finds a pod that is restarted with no API server", async () 
 test("with two components a Service gets an address on the LAN, which a rolling update keeps", async () => {
   // The controller's pod is not on the host's network.
   await must(["ip", "route", "add", "10.244.9.0/24", "via", address("node-a")]);
+  // No controller here would lift it.
+  await kubectl("taint", "node", "node-a", "node.kubernetes.io/not-ready-");
   await kubectl("apply", "-k", announcing);
   await lab.apply(
     balancer(["b1"], { name: "till", families: [4], ingress: undefined, type: "LoadBalancer" }),

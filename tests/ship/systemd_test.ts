@@ -1,7 +1,7 @@
 /** One node's life under real systemd: each test goes on from where the last one ended. */
 import assert from "node:assert/strict";
 import { dirname } from "node:path";
-import { balancer, heldBy, VIP } from "../announce/lan.ts";
+import { balancer, heldBy, holders, VIP } from "../announce/lan.ts";
 import {
   address,
   CLUSTER_CIDRS,
@@ -271,7 +271,8 @@ test("announcing names the drop-in that it lacks, and with it outlasts a restart
 test("booted with no API server, the unit becomes ready on its saved state", async () => {
   await api.stop();
   await node.powerOff();
-  await lab.sh("node-a", "nft flush ruleset; ip address flush dynamic");
+  assert.deepEqual(await holders(lab), [], "a shutdown hands the addresses over");
+  await lab.sh("node-a", "nft flush ruleset");
   await node.boot();
   await until(() => show("ActiveState"), "active", PATIENTLY);
   assert.equal(await lab.connect("a1", "web"), "b1");

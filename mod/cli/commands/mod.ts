@@ -180,8 +180,8 @@ const HANDOVER_PODS: Command = {
 const RUN: Command = {
   name: "run",
   summary: "Keep the kernel in step with the Services (the default)",
-  details: "It needs NET_ADMIN. A stop leaves the rules in place, and SIGHUP reads the " +
-    "configuration again.",
+  details: "It needs NET_ADMIN. A stop leaves the rules in place, SIGHUP reads the " +
+    "configuration again, and SIGUSR2 hands announced addresses to other nodes.",
   examples: [
     "edgeproxy --config /etc/edgeproxy/config.yaml",
     "edgeproxy run --kubeconfig kubeconfig --cluster-cidr 10.244.0.0/16",

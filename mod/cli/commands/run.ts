@@ -18,6 +18,7 @@ export async function run(loaded: LoadedSettings): Promise<void> {
   Deno.addSignalListener("SIGTERM", () => stopping.abort());
   Deno.addSignalListener("SIGINT", () => stopping.abort());
   Deno.addSignalListener("SIGHUP", () => agent.reloading(config.reloadNow()));
+  Deno.addSignalListener("SIGUSR2", () => agent.handOver());
   await agent.run(stopping.signal);
   log.info("Stopped; the rules stay in place");
 }
