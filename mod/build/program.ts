@@ -27,7 +27,7 @@ export const BUNDLE_FLAGS: readonly string[] = [
 
 /** Bundled apart, since its informer is twice the size of all the rest, and an agent has no use for it. */
 export const CONTROLLER_BUNDLE: readonly string[] = ["--minify", "mod/controller/controller.ts"];
-const CONTROLLER_IMPORT = 'import("../../controller/controller.ts")';
+const CONTROLLER_IMPORT = /import\("[./]+controller\/controller\.ts"\)/;
 /** The launcher evaluates the main bundle as text, which has no place to be relative to. */
 const LOAD_CONTROLLER = '(Deno.build.standalone ? import("./controller.js") : import(' +
   'new URL("controller.js", require("node:url").pathToFileURL(Deno.env.get("EDGEPROXY_JS"))).href))';

@@ -6,7 +6,8 @@ import { addressBytes, addressFromBytes } from "../../rules/model/mod.ts";
 import { attempt } from "../async/mod.ts";
 import { LEASE_METRIC } from "./interface_addresses.ts";
 import { attribute, attributes, hostUint32, hostUint32Bytes } from "./netlink/message.ts";
-import { FAMILY_NUMBERS, Mode, NetlinkSocket } from "./netlink/socket.ts";
+import { changeOnce, wholeDump } from "./netlink/rtnetlink.ts";
+import { FAMILY_NUMBERS, Mode } from "./netlink/socket.ts";
 
 // From linux/rtnetlink.h and linux/if_addrlabel.h.
 const [NEW_LABEL, DELETE_LABEL, GET_LABELS] = [72, 73, 74];
@@ -14,22 +15,19 @@ const LabelAttr = { ADDRESS: 1, LABEL: 2 };
 const HEADER_BYTES = 12;
 
 export function addLabel(address: string): void {
-  using socket = new NetlinkSocket("route");
-  socket.change(NEW_LABEL, Mode.CREATE | Mode.REPLACE, ...naming(address));
+  changeOnce(NEW_LABEL, Mode.CREATE | Mode.REPLACE, ...naming(address));
 }
 
 /** One that is left does no harm. */
 export function removeLabel(address: string): void {
-  using socket = new NetlinkSocket("route");
-  attempt(() => socket.change(DELETE_LABEL, 0, ...naming(address)));
+  attempt(() => changeOnce(DELETE_LABEL, 0, ...naming(address)));
 }
 
 /** Unlike its address, a label has no lifetime. */
 export function labelledAddresses(): string[] {
-  using socket = new NetlinkSocket("route");
   // A kernel without IPv6 refuses.
   return attempt(() =>
-    socket.wholeDump(
+    wholeDump(
       ({ body }) => {
         const { [LabelAttr.ADDRESS]: bytes, [LabelAttr.LABEL]: label } = attributes(
           body,

@@ -1,7 +1,8 @@
 /** Every address of every interface, over rtnetlink. */
 import { addressFromBytes } from "../../rules/model/mod.ts";
 import { attributes, hostUint32, type Message, text } from "./netlink/message.ts";
-import { FAMILY_NUMBERS, NetlinkSocket } from "./netlink/socket.ts";
+import { wholeDump } from "./netlink/rtnetlink.ts";
+import { FAMILY_NUMBERS } from "./netlink/socket.ts";
 
 // From linux/rtnetlink.h and linux/if_addr.h.
 const [NEW_ADDRESS, GET_ADDRESSES] = [20, 22];
@@ -26,8 +27,7 @@ export interface InterfaceAddress {
 }
 
 export function listAddresses(): InterfaceAddress[] {
-  using socket = new NetlinkSocket("route");
-  return socket.wholeDump(decodeAddress, GET_ADDRESSES, new Uint8Array(ADDRESS_HEADER_BYTES));
+  return wholeDump(decodeAddress, GET_ADDRESSES, new Uint8Array(ADDRESS_HEADER_BYTES));
 }
 
 export function isLinkLocal(address: string): boolean {

@@ -8,6 +8,7 @@ import { ADDRESS_HEADER_BYTES, AddressAttr, LEASE_METRIC } from "./interface_add
 import { listAddresses } from "./interface_addresses.ts";
 import { SystemError } from "./libc.ts";
 import { attribute, hostUint32Bytes } from "./netlink/message.ts";
+import { changeOnce } from "./netlink/rtnetlink.ts";
 import { FAMILY_NUMBERS, Mode, NetlinkSocket } from "./netlink/socket.ts";
 
 // From linux/rtnetlink.h and linux/if_addr.h.
@@ -36,9 +37,8 @@ export function renewLeases(leases: readonly Lease[], seconds: number): void {
 }
 
 export function removeLease(lease: Lease): void {
-  using socket = new NetlinkSocket("route");
   try {
-    socket.change(DELETE_ADDRESS, 0, ...naming(lease));
+    changeOnce(DELETE_ADDRESS, 0, ...naming(lease));
   } catch (error) {
     const isGone = error instanceof SystemError &&
       [ENODEV, ENXIO, EADDRNOTAVAIL].includes(error.errno);

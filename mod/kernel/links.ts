@@ -8,7 +8,7 @@ import {
   type Message,
   text,
 } from "./netlink/message.ts";
-import { NetlinkSocket } from "./netlink/socket.ts";
+import { wholeDump } from "./netlink/rtnetlink.ts";
 
 /** kube-proxy's IPVS mode puts every Service's address there, and may have left it behind. */
 export const IPVS_INTERFACE = "kube-ipvs0";
@@ -43,9 +43,8 @@ const SKIP_STATISTICS = 8;
 const Flag = { UP: 1, LOOPBACK: 8, RUNNING: 0x40, NO_ARP: 0x80, PROMISCUOUS: 0x100 };
 
 export function listLinks(): Link[] {
-  using socket = new NetlinkSocket("route");
   const filter = attribute(LinkAttr.FILTER, hostUint32Bytes(SKIP_STATISTICS));
-  return socket.wholeDump(decodeLink, GET_LINK, new Uint8Array(LINK_HEADER_BYTES), filter);
+  return wholeDump(decodeLink, GET_LINK, new Uint8Array(LINK_HEADER_BYTES), filter);
 }
 
 function decodeLink({ body }: Message): Link {

@@ -3,7 +3,7 @@ import { macFromBytes } from "../../rules/lan/packet.ts";
 import type { Station } from "../../rules/lan/mod.ts";
 import { addressFromBytes } from "../../rules/model/mod.ts";
 import { attribute, attributes, hostUint32, hostUint32Bytes } from "./netlink/message.ts";
-import { NetlinkSocket } from "./netlink/socket.ts";
+import { wholeDump } from "./netlink/rtnetlink.ts";
 
 // From linux/rtnetlink.h and linux/neighbour.h.
 const GET_NEIGHBOURS = 30;
@@ -14,12 +14,11 @@ const NeighbourAttr = { ADDRESS: 1, MAC: 2, AGES: 3, INTERFACE: 8 };
 
 /** Those of one interface, the most lately confirmed first. */
 export function listNeighbours(index: number): Station[] {
-  using socket = new NetlinkSocket("route");
   const request = [
     new Uint8Array(HEADER_BYTES),
     attribute(NeighbourAttr.INTERFACE, hostUint32Bytes(index)),
   ];
-  return socket.wholeDump(
+  return wholeDump(
     ({ body }) => {
       const {
         [NeighbourAttr.ADDRESS]: address,

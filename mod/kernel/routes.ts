@@ -4,6 +4,7 @@ import { addressBytes, addressFromBytes, type Family, familyOf } from "../../rul
 import { SystemError } from "./libc.ts";
 import { listLinks } from "./links.ts";
 import { attribute, attributes, hostUint32, type Message } from "./netlink/message.ts";
+import { wholeDump } from "./netlink/rtnetlink.ts";
 import { FAMILY_NUMBERS, NetlinkSocket } from "./netlink/socket.ts";
 
 // From linux/rtnetlink.h.
@@ -25,10 +26,9 @@ export interface Route {
 
 /** The default routes, and those through a router. */
 export function listRoutes(family: Family): Route[] {
-  using socket = new NetlinkSocket("route");
   const header = new Uint8Array(HEADER_BYTES);
   header[0] = FAMILY_NUMBERS[family];
-  return socket.wholeDump(decodeRoute, GET_ROUTE, header);
+  return wholeDump(decodeRoute, GET_ROUTE, header);
 }
 
 function decodeRoute({ body }: Message): Route | undefined {

@@ -47,21 +47,6 @@ export class NetlinkSocket implements Disposable {
     if (interrupted) throw new DumpInterrupted("The kernel's state changed while it was read");
   }
 
-  /** What `decode` makes of a dump, read again until nothing has changed meanwhile. */
-  wholeDump<T>(
-    decode: (message: Message) => T | undefined,
-    type: number,
-    ...parts: Uint8Array[]
-  ): T[] {
-    while (true) {
-      try {
-        return this.dump(type, ...parts).map(decode).filter((each) => each !== undefined).toArray();
-      } catch (error) {
-        if (!(error instanceof DumpInterrupted)) throw error;
-      }
-    }
-  }
-
   /** A dump read on another thread, for one where the kernel searches long for each answer. */
   async *slowDump(type: number, ...parts: Uint8Array[]): AsyncGenerator<Message[]> {
     const request = encodeMessage(type, Flag.REQUEST | Flag.DUMP, parts);
