@@ -40,11 +40,15 @@ export interface Claimant {
   silentSince: number;
   /** To our questions, since then. */
   answers: number;
+  /** That this node holds the address too. */
+  isTold?: boolean;
 }
 
 export interface Moves {
   ask(address: string, mac?: string): void;
   announce(address: string): void;
+  /** An announcement that one host hears, and that changes no client's cache. */
+  tell(address: string, mac: string): void;
   /** False if the kernel refuses. `from` is the node that had it. */
   take(address: string, from?: Advert): boolean;
   release(address: string, why: string): void;
@@ -182,6 +186,11 @@ export class Candidacy {
     // An advertisement alone could be a stray copy, and nobody would be left to answer.
     if (advert && now - other.answeredAt < DOWN_MS) {
       return this.letGo(`${advert.node ?? advert.source} holds it too, and ranks higher`, now);
+    }
+    // If it is a node, both then count from now. Else the two might yield in the same moment.
+    if (!other.advert && !other.isTold) {
+      other.isTold = true;
+      this.moves.tell(this.address, other.mac);
     }
     if (
       !advert && other.answers >= ANSWERS_TO_YIELD[ownMac < other.mac ? "lowerMac" : "higherMac"]

@@ -41,6 +41,7 @@ export class Election {
     this.#moves = {
       ask: (address, mac) => voter.send(encodeQuestion(this.#station(address), address, mac)),
       announce: (address) => this.#announcements.push(address),
+      tell: (address, mac) => voter.send(encodeAnnouncement(this.#station(address), address, mac)),
       take: (address, from) => {
         this.#advertisedAt = -Infinity;
         return voter.take(address, from);

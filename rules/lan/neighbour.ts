@@ -33,12 +33,12 @@ export function encodeQuestion(from: Station, address: string, to?: string): Uin
   return ndp(from, to ? target : group, body, to);
 }
 
-/** A gratuitous ARP or an unsolicited advertisement: it overwrites what neighbours have cached. */
-export function encodeAnnouncement(from: Station, address: string): Uint8Array {
+/** A gratuitous ARP or an unsolicited advertisement: it overwrites what its hearers have cached. */
+export function encodeAnnouncement(from: Station, address: string, to?: string): Uint8Array {
   const target = addressBytes(address);
-  if (familyOf(address) === "ip") return arpRequest({ mac: from.mac, address }, target);
+  if (familyOf(address) === "ip") return arpRequest({ mac: from.mac, address }, target, to);
   const body = [Ndp.ADVERTISEMENT, 0, 0, 0, OVERRIDE, 0, 0, 0, ...target, NdpOption.TARGET_MAC];
-  return ndp(from, addressBytes(ALL_NODES), body);
+  return ndp(from, addressBytes(ALL_NODES), body, to);
 }
 
 /** The host that says, in an answer or an announcement, that it has an address. */

@@ -39,6 +39,8 @@ class Link {
   now = 0;
   filtersVrrp = false;
   isLost = () => false;
+  /** Whom the clients of each island send to. */
+  cached = [];
 
   constructor(phases) {
     this.hosts = phases.map((phase, n) => new Host(this, n, phase * TICK_MS));
@@ -55,6 +57,7 @@ class Link {
     const isQuestion = !advert && sender !== target;
     const answer = (station) => from.inbox.push(encodeAnnouncement(station, target));
     if (isQuestion && target === ROUTER.address && !from.island) answer(ROUTER);
+    if (!advert && !isQuestion && frame[0] & 1) this.cached[from.island] = from;
     for (const host of this.hosts) {
       if (host === from || host.island !== from.island || this.isLost()) continue;
       if (!isQuestion) host.inbox.push(frame);
@@ -110,6 +113,24 @@ Deno.test("a silent holder is replaced within 500 ms, and yields when it returns
     assert.equal(link.holderAfter(500).node, second.node);
     link.keeps(second, 6000);
   });
+});
+
+Deno.test("where VRRP is filtered, two holders never both yield, and clients learn which is left", () => {
+  // The two look for a second host in every phase of each other.
+  for (let offset = 0; offset < 2000; offset += STEP_MS) {
+    for (const away of [0, 500, 1000, 1500]) {
+      const link = Object.assign(new Link([0, 0]), { filtersVrrp: true });
+      link.hosts[0].island = 1;
+      link.hosts[0].isRunning = false;
+      link.run(offset);
+      link.hosts[0].startAgent();
+      link.run(3000 + away);
+      assert.equal(link.holders.length, 2);
+      [link.hosts[0].island, link.cached] = [0, []];
+      link.run(3000, () => assert.ok(link.holders.length, `Nobody holds it: ${offset}, ${away}`));
+      assert.deepEqual(link.holders.map(({ node }) => node), [link.cached[0]?.node]);
+    }
+  }
 });
 
 Deno.test("a node that was cut off, or started so, never unseats the holder", () => {
