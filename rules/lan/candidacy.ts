@@ -21,6 +21,8 @@ const FREED_MS = 5000;
 const FORGOTTEN_MS = 300_000;
 /** Nodes hear of a new endpoint at different moments, and that should move nothing. */
 const PREEMPT_MS = 1000;
+/** Longer than from any bid to its taking. */
+const OUTBID_MS = 300;
 /** The former holder may be slow to notice that it is cut off. */
 const SUCCESSOR_MS = 30_000;
 /** To yield to a host that does not advertise. Two such nodes differ, so that only one yields. */
@@ -46,6 +48,8 @@ export interface Claimant {
 
 export interface Moves {
   ask(address: string, mac?: string): void;
+  /** A step or more before taking, so that of two nodes that find it free at once, one waits. */
+  bid(address: string): void;
   announce(address: string): void;
   /** An announcement that one host hears, and that changes no client's cache. */
   tell(address: string, mac: string): void;
@@ -70,7 +74,8 @@ export class Candidacy {
   #unanswered = 0;
   #askedAt = -Infinity;
   #freed?: { readonly at: number; readonly by?: Advert };
-  #outclassedSince?: number;
+  #outclassed?: { readonly since: number; hasBid?: boolean };
+  #outbidUntil = -Infinity;
   #succeeded?: { readonly at: number; readonly mac: string };
   #announceAt: number[] = [];
   #patrols = 0;
@@ -108,6 +113,10 @@ export class Candidacy {
     this.#unanswered = 0;
   }
 
+  hearHigherBid(now: number): void {
+    this.#outbidUntil = now + OUTBID_MS;
+  }
+
   /** A host says that it has the address. */
   hearClaim(mac: string, now: number): void {
     if (this.other?.mac !== mac && this.#currentAdvert(now)) return;
@@ -143,7 +152,7 @@ export class Candidacy {
     const { now, watchMs, patrolMs } = moment;
     const { other } = this;
     if (other && !hasPassed(OVERDUE_MS, other.advertisedAt, now)) return this.#preempt(now);
-    this.#outclassedSince = undefined;
+    this.#outclassed = undefined;
 
     const isNode = other && now - other.advertisedAt < FORGOTTEN_MS;
     const isFreed = !other && this.#freed && now - this.#freed.at < FREED_MS;
@@ -153,8 +162,9 @@ export class Candidacy {
     if (!hasPassed(waitMs, this.#askedAt, now)) return;
     if (!other && this.fitness === "none" && this.#askedAt > -Infinity) {
       this.#unanswered = 0;
-    } else if (this.#unanswered < questions || moment.isFlooded) {
+    } else if (this.#unanswered < questions || moment.isFlooded || now < this.#outbidUntil) {
       this.#ask(now, isAnswering ? other.mac : undefined);
+      if (this.#unanswered === questions && this.fitness !== "none") this.moves.bid(this.address);
     } else if (!other || hasPassed(DOWN_MS, Math.max(other.advertisedAt, other.answeredAt), now)) {
       this.#succeeded = isNode ? { at: now, mac: other.mac } : undefined;
       const from = isNode ? other.advert : isFreed ? this.#freed?.by : undefined;
@@ -167,8 +177,11 @@ export class Candidacy {
   #preempt(now: number): void {
     const advert = this.other!.advert!;
     const isBetter = this.fitness === "sound" && isLastResort(advert);
-    this.#outclassedSince = isBetter ? this.#outclassedSince ?? now : undefined;
-    if (isBetter && hasPassed(PREEMPT_MS, this.#outclassedSince!, now)) this.#take(now, advert);
+    const outclassed = this.#outclassed = isBetter ? this.#outclassed ?? { since: now } : undefined;
+    if (!outclassed || !hasPassed(PREEMPT_MS, outclassed.since, now)) return;
+    if (!outclassed.hasBid) this.moves.bid(this.address);
+    else if (now >= this.#outbidUntil) this.#take(now, advert);
+    outclassed.hasBid = true;
   }
 
   #hold({ now, ownMac, patrolMs }: Moment): void {
@@ -211,7 +224,7 @@ export class Candidacy {
   }
 
   #take(now: number, from?: Advert): void {
-    [this.#unanswered, this.#outclassedSince, this.#askedAt] = [0, undefined, now];
+    [this.#unanswered, this.#outclassed, this.#askedAt] = [0, undefined, now];
     this.#isHeld = this.moves.take(this.address, from);
     if (this.#isHeld) this.#startAnnouncing(now);
     else this.#freed = undefined;

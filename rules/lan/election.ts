@@ -3,7 +3,7 @@ import { familyOf } from "../model/mod.ts";
 import type { Fitness } from "../select/mod.ts";
 import { Candidacy, type Moves } from "./candidacy.ts";
 import { encodeAnnouncement, encodeQuestion, parseClaim, type Station } from "./neighbour.ts";
-import { HIGHEST_PRIORITY, priorityOf, type Standing } from "./priority.ts";
+import { BID, HIGHEST_PRIORITY, outranks, priorityOf, type Standing } from "./priority.ts";
 import { RouterIds } from "./router_ids.ts";
 import { ADVERT_MS, hasPassed, paceFor } from "./timing.ts";
 import { ADDRESSES_PER_ADVERT, encodeAdvert, parseAdvert, RESIGNED } from "./vrrp.ts";
@@ -30,6 +30,7 @@ export class Election {
   readonly #routerIds: RouterIds;
   readonly #moves: Moves;
   #released: string[] = [];
+  #bids: string[] = [];
   /** Sent after the advertisement, so that other nodes know whose they are. */
   #announcements: string[] = [];
   #advertisedAt = -Infinity;
@@ -40,6 +41,7 @@ export class Election {
     this.#routerIds = new RouterIds(routerIds, voter.mac);
     this.#moves = {
       ask: (address, mac) => voter.send(encodeQuestion(this.#station(address), address, mac)),
+      bid: (address) => this.#bids.push(address),
       announce: (address) => this.#announcements.push(address),
       tell: (address, mac) => voter.send(encodeAnnouncement(this.#station(address), address, mac)),
       take: (address, from) => {
@@ -85,7 +87,14 @@ export class Election {
     this.#routerIds.heard(advert.routerId);
     // Another program that has one of our addresses is no peer, but a host in the way.
     if (advert.priority > HIGHEST_PRIORITY || advert.intervalMs > ADVERT_MS) return true;
-    for (const address of advert.addresses) this.candidacies.get(address)?.hearAdvert(advert, now);
+    for (const address of advert.addresses) {
+      const candidacy = this.candidacies.get(address);
+      if (!candidacy) continue;
+      if (advert.priority !== BID) candidacy.hearAdvert(advert, now);
+      else if (outranks(advert, { priority: BID, source: this.voter.sourceFor(address) })) {
+        candidacy.hearHigherBid(now);
+      }
+    }
     return true;
   }
 
@@ -98,6 +107,7 @@ export class Election {
     if (this.#witness.step(now, need)) this.#askWitnesses();
 
     this.#resign();
+    this.#sendOnce(this.#bids, BID);
     if (held.length && hasPassed(ADVERT_MS, this.#advertisedAt, now)) this.#advertise(held, now);
     for (const address of this.#announcements.splice(0)) {
       this.voter.send(encodeAnnouncement(this.#station(address), address));
@@ -121,11 +131,15 @@ export class Election {
   }
 
   #resign(): void {
-    if (!this.#released.length) return;
+    this.#sendOnce(this.#released, RESIGNED);
+  }
+
+  /** Empties `pending`. */
+  #sendOnce(pending: string[], priority: number): void {
+    if (!pending.length) return;
     const { voter } = this;
     this.#send(
-      this.#released.splice(0)
-        .map((address) => ({ address, priority: RESIGNED, source: voter.sourceFor(address) })),
+      pending.splice(0).map((address) => ({ address, priority, source: voter.sourceFor(address) })),
     );
   }
 

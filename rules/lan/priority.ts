@@ -11,8 +11,11 @@ import type { Fitness } from "../select/mod.ts";
 export type Standing = "cut off" | "settled" | "successor";
 
 const STANDINGS: readonly Standing[] = ["cut off", "settled", "successor"];
+/** The sender does not hold the address, but is about to take it. */
+export const BID = 1;
+const LOWEST_PRIORITY = BID + 1;
 /** All are far below any router's, so that none ever gives way to us. */
-export const HIGHEST_PRIORITY = 2 * STANDINGS.length;
+export const HIGHEST_PRIORITY = BID + 2 * STANDINGS.length;
 
 export interface Rank {
   readonly priority: number;
@@ -21,11 +24,12 @@ export interface Rank {
 }
 
 export function priorityOf(fitness: Fitness, standing: Standing): number {
-  return 1 + STANDINGS.indexOf(standing) + (fitness === "sound" ? STANDINGS.length : 0);
+  return LOWEST_PRIORITY + STANDINGS.indexOf(standing) +
+    (fitness === "sound" ? STANDINGS.length : 0);
 }
 
 export function isLastResort({ priority }: Rank): boolean {
-  return priority <= STANDINGS.length;
+  return priority < priorityOf("sound", "cut off");
 }
 
 /** By priority and then by address, as VRRP has it. */

@@ -1,9 +1,10 @@
 /** When an address moves, and when it must not. How fast it moves is the benchmark's to say. */
 import assert from "node:assert/strict";
-import { address, FAMILIES, must, sleep, until } from "../lab/mod.ts";
+import { encodeAdvert } from "../../rules/lan/mod.ts";
+import { address, FAMILIES, must, sleep, startLab, until } from "../lab/mod.ts";
 import { agentOn, ANNOUNCE, answerers, balancer, concernsOf, filterVrrp, heldBy } from "./lan.ts";
 import { holders, MACS, NODES, otherThan, plug, podOn, portOf, serves, startLan } from "./lan.ts";
-import { staysWith, takeoversOf, unplug, VIP } from "./lan.ts";
+import { staysWith, takeoversOf, unplug, VIP, wireOf } from "./lan.ts";
 
 const LOCAL = { externalTrafficPolicy: "Local" };
 const cached = (lab, family) => lab.sh("ext", `ip neigh show ${VIP[family]}`);
@@ -62,6 +63,27 @@ Deno.test("of nodes that start at once, one remains", async () => {
     await until(() => answerers(lab, each), ({ length }) => length === 1);
     await staysWith(lab, await holders(lab, each), [each], 1000);
   }
+});
+
+Deno.test("a node waits while a higher one bids for the address, and takes it if that one does not", async () => {
+  await using lab = await startLab([], ANNOUNCE);
+  using wire = wireOf("ext");
+  const bid = {
+    mac: MACS.ext,
+    source: address("ext"),
+    routerId: 200,
+    priority: 1,
+    intervalMs: 100,
+  };
+  const bidder = setInterval(() => wire.send(encodeAdvert({ ...bid, addresses: [VIP[4]] })), 20);
+  try {
+    await lab.settle(balancer(["a1"]));
+    await heldBy(lab, ["node-a"], [VIP[6]]);
+    await staysWith(lab, [], [VIP[4]], 500);
+  } finally {
+    clearInterval(bidder);
+  }
+  await heldBy(lab, ["node-a"]);
 });
 
 Deno.test("the holder's agent restarts, crashes and stalls, and nothing moves or fails", async () => {

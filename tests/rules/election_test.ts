@@ -99,6 +99,23 @@ Deno.test("nodes that start at once have one holder within 2 s, whether or not V
   });
 });
 
+Deno.test("nodes that find an address free in the same moment do not both take it", () => {
+  holds(fc.nat(3000), (all, before) => {
+    const link = new Link([...all, all[0]]);
+    const takenOnce = (ms) => {
+      const takers = new Set();
+      const former = link.holders;
+      link.run(ms, () => link.holders.forEach((each) => former.includes(each) || takers.add(each)));
+      assert.equal(takers.size, 1);
+      return [...takers][0];
+    };
+    takenOnce(2500 + before).election.handOver(link.now);
+    takenOnce(1000).election.stand(VIP, "last resort");
+    Object.assign(takenOnce(2000), { isRunning: false, has: false });
+    takenOnce(1000);
+  });
+});
+
 Deno.test("a silent holder is replaced within 500 ms, and yields when it returns", () => {
   holds(fc.nat(3000), fc.nat(20_000), (all, before, away) => {
     const link = new Link(all);
