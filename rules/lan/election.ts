@@ -3,13 +3,26 @@ import { familyOf } from "../model/mod.ts";
 import type { Fitness } from "../select/mod.ts";
 import { Candidacy, type Moves } from "./candidacy.ts";
 import { encodeAnnouncement, encodeQuestion, parseClaim, type Station } from "./neighbour.ts";
-import { BID, HIGHEST_PRIORITY, outranks, priorityOf, type Standing } from "./priority.ts";
+import {
+  BIDS,
+  HIGHEST_PRIORITY,
+  isBid,
+  outranks,
+  priorityOf,
+  type Rank,
+  type Standing,
+} from "./priority.ts";
 import { RouterIds } from "./router_ids.ts";
 import { ADVERT_MS, hasPassed, paceFor } from "./timing.ts";
 import { ADDRESSES_PER_ADVERT, encodeAdvert, parseAdvert, RESIGNED } from "./vrrp.ts";
 import { Witness } from "./witness.ts";
 
 const WITNESSES = 3;
+
+/** What an advertisement says of one address. */
+interface Entry extends Rank {
+  readonly address: string;
+}
 
 /** The node, as an election sees it. */
 export interface Voter extends Pick<Moves, "take" | "release"> {
@@ -30,7 +43,7 @@ export class Election {
   readonly #routerIds: RouterIds;
   readonly #moves: Moves;
   #released: string[] = [];
-  #bids: string[] = [];
+  #bids: Entry[] = [];
   /** Sent after the advertisement, so that other nodes know whose they are. */
   #announcements: string[] = [];
   #advertisedAt = -Infinity;
@@ -41,7 +54,7 @@ export class Election {
     this.#routerIds = new RouterIds(routerIds, voter.mac);
     this.#moves = {
       ask: (address, mac) => voter.send(encodeQuestion(this.#station(address), address, mac)),
-      bid: (address) => this.#bids.push(address),
+      bid: (address) => this.#bids.push(this.#bidFor(address)),
       announce: (address) => this.#announcements.push(address),
       tell: (address, mac) => voter.send(encodeAnnouncement(this.#station(address), address, mac)),
       take: (address, from) => {
@@ -90,10 +103,8 @@ export class Election {
     for (const address of advert.addresses) {
       const candidacy = this.candidacies.get(address);
       if (!candidacy) continue;
-      if (advert.priority !== BID) candidacy.hearAdvert(advert, now);
-      else if (outranks(advert, { priority: BID, source: this.voter.sourceFor(address) })) {
-        candidacy.hearHigherBid(now);
-      }
+      if (!isBid(advert)) candidacy.hearAdvert(advert, now);
+      else if (outranks(advert, this.#bidFor(address))) candidacy.hearHigherBid(now);
     }
     return true;
   }
@@ -107,7 +118,7 @@ export class Election {
     if (this.#witness.step(now, need)) this.#askWitnesses();
 
     this.#resign();
-    this.#sendOnce(this.#bids, BID);
+    if (this.#bids.length) this.#send(this.#bids.splice(0));
     if (held.length && hasPassed(ADVERT_MS, this.#advertisedAt, now)) this.#advertise(held, now);
     for (const address of this.#announcements.splice(0)) {
       this.voter.send(encodeAnnouncement(this.#station(address), address));
@@ -131,20 +142,21 @@ export class Election {
   }
 
   #resign(): void {
-    this.#sendOnce(this.#released, RESIGNED);
-  }
-
-  /** Empties `pending`. */
-  #sendOnce(pending: string[], priority: number): void {
-    if (!pending.length) return;
+    if (!this.#released.length) return;
     const { voter } = this;
     this.#send(
-      pending.splice(0).map((address) => ({ address, priority, source: voter.sourceFor(address) })),
+      this.#released.splice(0)
+        .map((address) => ({ address, priority: RESIGNED, source: voter.sourceFor(address) })),
     );
   }
 
+  #bidFor(address: string): Entry {
+    const priority = BIDS[this.candidacies.get(address)!.fitness];
+    return { address, priority, source: this.voter.sourceFor(address) };
+  }
+
   /** Addresses of one rank travel together, so that a hundred cost the LAN little more than one. */
-  #send(entries: readonly { address: string; priority: number; source: string }[]): void {
+  #send(entries: readonly Entry[]): void {
     const { node, mac } = this.voter;
     const frames = new Map<string, Uint8Array>();
     for (

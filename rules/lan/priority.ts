@@ -11,11 +11,11 @@ import type { Fitness } from "../select/mod.ts";
 export type Standing = "cut off" | "settled" | "successor";
 
 const STANDINGS: readonly Standing[] = ["cut off", "settled", "successor"];
-/** The sender does not hold the address, but is about to take it. */
-export const BID = 1;
-const LOWEST_PRIORITY = BID + 1;
+/** The priorities of a node that does not hold the address, but is about to take it. */
+export const BIDS: Readonly<Record<Fitness, number>> = { none: 0, "last resort": 1, sound: 2 };
+const LOWEST_PRIORITY = BIDS.sound + 1;
 /** All are far below any router's, so that none ever gives way to us. */
-export const HIGHEST_PRIORITY = BID + 2 * STANDINGS.length;
+export const HIGHEST_PRIORITY = BIDS.sound + 2 * STANDINGS.length;
 
 export interface Rank {
   readonly priority: number;
@@ -26,6 +26,10 @@ export interface Rank {
 export function priorityOf(fitness: Fitness, standing: Standing): number {
   return LOWEST_PRIORITY + STANDINGS.indexOf(standing) +
     (fitness === "sound" ? STANDINGS.length : 0);
+}
+
+export function isBid({ priority }: Rank): boolean {
+  return priority === BIDS.sound || priority === BIDS["last resort"];
 }
 
 export function isLastResort({ priority }: Rank): boolean {

@@ -1,6 +1,7 @@
 /** When an address moves, and when it must not. How fast it moves is the benchmark's to say. */
 import assert from "node:assert/strict";
 import { encodeAdvert } from "../../rules/lan/mod.ts";
+import { Agent } from "../lab/agent.ts";
 import { address, FAMILIES, must, sleep, startLab, until } from "../lab/mod.ts";
 import { agentOn, ANNOUNCE, answerers, balancer, concernsOf, filterVrrp, heldBy } from "./lan.ts";
 import { holders, MACS, NODES, otherThan, plug, podOn, portOf, serves, startLan } from "./lan.ts";
@@ -65,6 +66,24 @@ Deno.test("of nodes that start at once, one remains", async () => {
   }
 });
 
+Deno.test("of three nodes, one takes over, and the last when that one dies too", async () => {
+  await using lab = await startLan(balancer(["a1"]));
+  const third = new Agent("ext", `${lab.directory}/third`, { manifests: lab.manifests });
+  await using _ = { [Symbol.asyncDispose]: () => third.stop("SIGKILL") };
+  await third.start(ANNOUNCE);
+  await until(() => third.metric('edgeproxy_announced_addresses{state="standby"'), 2);
+
+  const takeovers = () => Promise.all([lab.neighbour, third].map(takeoversOf));
+  await unplug(lab, "node-a");
+  await until(takeovers, ([b, c]) => b + c >= 2);
+  await sleep(1500);
+  const [b, c] = await takeovers();
+  assert.equal(b + c, 2);
+  const [dying, last] = b ? ["node-b", third] : ["ext", lab.neighbour];
+  await unplug(lab, dying);
+  await until(() => takeoversOf(last), 2);
+});
+
 Deno.test("a node waits while a higher one bids for the address, and takes it if that one does not", async () => {
   await using lab = await startLab([], ANNOUNCE);
   using wire = wireOf("ext");
@@ -72,7 +91,7 @@ Deno.test("a node waits while a higher one bids for the address, and takes it if
     mac: MACS.ext,
     source: address("ext"),
     routerId: 200,
-    priority: 1,
+    priority: 2,
     intervalMs: 100,
   };
   const bidder = setInterval(() => wire.send(encodeAdvert({ ...bid, addresses: [VIP[4]] })), 20);

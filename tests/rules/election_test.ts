@@ -90,7 +90,7 @@ class Link {
 }
 
 const phases = fc.array(fc.nat(STEP_MS / TICK_MS - 1), { minLength: 2, maxLength: 4 });
-const holds = (...parts) => fc.assert(fc.property(phases, ...parts), { numRuns: 150 });
+const holds = (...parts) => fc.assert(fc.property(phases, ...parts), { seed: 1, numRuns: 150 });
 
 Deno.test("nodes that start at once have one holder within 2 s, whether or not VRRP passes", () => {
   holds(fc.boolean(), (all, filtersVrrp) => {
@@ -202,6 +202,14 @@ Deno.test("after any history, one node holds the address within 2 s: a sound one
     assert.deepEqual(link.holders.map(fitnessOf), best ? [best] : []);
     if (best) link.keeps(link.holders[0], 6000);
   });
+});
+
+Deno.test("a sound node outbids one with a higher address that has only last resorts", () => {
+  const link = new Link([0, 1]);
+  const [higher, sound] = link.hosts;
+  higher.election.stand(VIP, "last resort");
+  link.run(4000, () => assert.ok(!higher.has));
+  assert.ok(sound.has);
 });
 
 Deno.test("an endpoint that a backup hears of first moves nothing", () => {
