@@ -63,6 +63,7 @@ export interface Moment extends Pace {
   readonly ownMac: string;
   /** More frames came than were read, so an answer may have been missed. */
   readonly isFlooded: boolean;
+  readonly isCutOff: boolean;
 }
 
 export class Candidacy {
@@ -120,6 +121,8 @@ export class Candidacy {
   /** A host says that it has the address. */
   hearClaim(mac: string, now: number): void {
     if (this.other?.mac !== mac && this.#currentAdvert(now)) return;
+    // Advertisements are read first, so this may be older than its sender's resignation.
+    if (this.#freed?.at === now && this.#freed.by?.mac === mac) return;
     if (!this.other || this.other.mac !== mac && this.other.advert) {
       this.other = { mac, advertisedAt: -Infinity, answeredAt: now, silentSince: now, answers: 0 };
     } else if (this.#unanswered) this.other.answers++;
@@ -130,6 +133,8 @@ export class Candidacy {
     if (this.#isHeld) this.#hold(moment);
     else this.#standBy(moment);
     if (!this.#isHeld || !(this.#announceAt[0] <= moment.now)) return;
+    // A repeat could be the first that clients hear of a returning node, which is about to yield.
+    if (moment.isCutOff && this.#announceAt.length < ANNOUNCEMENT_DELAYS_MS.length) return;
     this.#announceAt.shift();
     this.moves.announce(this.address);
   }
@@ -190,7 +195,7 @@ export class Candidacy {
     if (!other) {
       if (!hasPassed(patrolMs, this.#askedAt, now)) return;
       // For the neighbours that missed the first ones.
-      if (++this.#patrols % PATROLS_PER_ANNOUNCEMENT === 0) this.#announceAt.push(now);
+      if (++this.#patrols % PATROLS_PER_ANNOUNCEMENT === 0) this.#announceAt[0] ??= now;
       return this.#ask(now);
     }
 

@@ -110,7 +110,8 @@ export class Election {
   }
 
   step(now: number, isFlooded = false): void {
-    const moment = { now, isFlooded, ownMac: this.voter.mac, ...paceFor(this.candidacies.size) };
+    const [isCutOff, ownMac] = [this.#witness.isCutOff(now), this.voter.mac];
+    const moment = { now, isFlooded, isCutOff, ownMac, ...paceFor(this.candidacies.size) };
     const all = [...this.candidacies.values()];
     for (const each of all) each.step(moment);
     const held = all.filter(({ isHeld }) => isHeld);

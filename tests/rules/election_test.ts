@@ -204,6 +204,28 @@ Deno.test("after any history, one node holds the address within 2 s: a sound one
   });
 });
 
+Deno.test("a node that returns just after it took the address draws no client to itself", () => {
+  for (let away = 0; away < 1200; away += TICK_MS) {
+    const link = new Link([0, 2]);
+    const holder = link.holderAfter(2500);
+    const other = link.hosts.find((each) => each !== holder);
+    other.island = 1;
+    while (!other.has) link.run(TICK_MS);
+    link.run(away);
+    other.island = 0;
+    link.run(2000, () => assert.equal(link.cached[0].node, holder.node, `After ${away} ms`));
+  }
+});
+
+Deno.test("an answer that is read after its sender's resignation holds up no handover", () => {
+  const link = new Link([0, 2]);
+  const holder = link.holderAfter(2500);
+  const other = link.hosts.find((each) => each !== holder);
+  holder.election.handOver(link.now);
+  other.inbox.push(encodeAnnouncement(holder, VIP));
+  assert.equal(link.holderAfter(300).node, other.node);
+});
+
 Deno.test("a sound node outbids one with a higher address that has only last resorts", () => {
   const link = new Link([0, 1]);
   const [higher, sound] = link.hosts;
