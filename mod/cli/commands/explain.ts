@@ -10,6 +10,7 @@ export interface ExplainOptions extends InspectOptions {
   readonly from: string;
   readonly udp: boolean;
   readonly sctp: boolean;
+  readonly connect: boolean;
 }
 
 const LABEL_WIDTH = 13;

@@ -32,6 +32,7 @@ const FROM: Flag<string> = {
 };
 const UDP = toggle("udp", "Ask about UDP, not TCP.");
 const SCTP = toggle("sctp", "Ask about SCTP, not TCP.");
+const CONNECT = toggle("connect", "Try the path for real, and name the step that fails.");
 
 function optionsOf({ option }: Invocation): InspectOptions {
   const source = option(SOURCE);
@@ -70,7 +71,7 @@ const EXPLAIN: Command = {
   details: "TARGET is namespace/name[:port] or address:port. It sends nothing, and with " +
     "--manifests or saved state it needs no privileges.",
   operand: "<TARGET>",
-  flags: [FROM, UDP, SCTP, SOURCE, OUTPUT],
+  flags: [FROM, UDP, SCTP, CONNECT, SOURCE, OUTPUT],
   examples: [
     "edgeproxy explain kube-system/kube-dns:53 --udp --from 10.244.1.7",
     "edgeproxy explain 192.0.2.10:30080 --from 198.51.100.4",
@@ -83,6 +84,7 @@ const EXPLAIN: Command = {
       from: option(FROM),
       udp: option(UDP),
       sctp: option(SCTP),
+      connect: option(CONNECT),
     };
     return (await import("./explain.ts")).explain(loaded.settings, operand!, options);
   },
