@@ -4,7 +4,7 @@
  */
 import { familyOf, isUnicast, parseAddress, parseCidr } from "../../rules/model/address.ts";
 import type { Kind } from "../../rules/model/mod.ts";
-import { KINDS } from "../../rules/model/objects.ts";
+import { isPodName, KINDS } from "../../rules/model/objects.ts";
 import { isWithin } from "../../rules/model/values.ts";
 import type { StateRecord } from "./format.ts";
 
@@ -77,11 +77,11 @@ function isSlice({ service, family, ports, endpoints, triggered }: Fields): bool
 }
 
 function isEndpoint(endpoint: Fields, family: string): boolean {
-  const { address, state, node, uid, zone, forZones, forNodes } = endpoint;
+  const { address, state, node, uid, pod, zone, forZones, forNodes } = endpoint;
   return isAddress(address) && familyOf(address) === family && isUnicast(address) &&
     (state === "ready" || state === "terminating" || state === "unready") &&
     maybe(node, isText) && maybe(uid, isText) && maybe(zone, isText) && maybe(forZones, isTexts) &&
-    maybe(forNodes, isTexts);
+    maybe(forNodes, isTexts) && maybe(pod, isPodName);
 }
 
 function isPort(port: unknown): boolean {

@@ -3,7 +3,7 @@ import { ANYWHERE, distinct, TOPOLOGY_ANNOTATION } from "../model/mod.ts";
 import type { Ruleset } from "../nft/mod.ts";
 import type { Backend, Doubt, Frontend, Selection } from "../select/mod.ts";
 import { backendName, nearnessOf } from "../select/mod.ts";
-import { listed } from "./words.ts";
+import { listed, withPod } from "./words.ts";
 
 const NAMES = {
   withdrawn: (each: Backend) => each.override === "probe failed" && backendName(each),
@@ -39,6 +39,18 @@ export function overriddenIn(frontends: readonly Frontend[], kind: OverrideKind)
   return distinct(frontends.flatMap(everyBackendOf).flatMap((each) => NAMES[kind](each) || []));
 }
 
+/** The pods' names, keyed by what `overriddenIn` gives. Undefined where none is known. */
+export function overriddenPods(
+  frontends: readonly Frontend[],
+  kind: OverrideKind,
+): Record<string, string> | undefined {
+  const pairs = frontends.flatMap(everyBackendOf).flatMap((each) => {
+    const [name, { pod }] = [NAMES[kind](each), each.endpoint];
+    return name && pod ? [[name, pod]] : [];
+  });
+  return pairs.length ? Object.fromEntries(pairs) : undefined;
+}
+
 export function leavesSite({ state, context }: Ruleset, { service, selection }: Frontend): boolean {
   const nearness = nearnessOf(service, state, context);
   return !!nearness && selection.backends.some(({ endpoint }) => !nearness.isOnSite(endpoint));
@@ -69,7 +81,10 @@ export function describeNearness(
 export function describeOverrides({ backends, unused }: Selection): string[] {
   const all = [...backends, ...unused];
   const some = (kind: OverrideKind, sentence: (names: string) => string): string[] => {
-    const names = all.flatMap((each) => NAMES[kind](each) || []);
+    const names = all.flatMap((each) => {
+      const name = NAMES[kind](each);
+      return name ? withPod(name, each.endpoint.pod) : [];
+    });
     return names.length ? [sentence(listed(names))] : [];
   };
   return [

@@ -9,6 +9,7 @@ import type { NoAnswer } from "./words.ts";
 
 export interface EndpointUse extends Pick<Backend, "address" | "port" | "reason" | "doubt"> {
   readonly node?: string;
+  readonly pod?: string;
   /** Where the cluster has it, if the pod has been found elsewhere. */
   readonly listedAddress?: string;
   readonly inUse: boolean;
@@ -75,6 +76,7 @@ export function endpointUses({ backends, unused }: Selection): EndpointUse[] {
     address,
     port,
     node: endpoint.node,
+    ...endpoint.pod && { pod: endpoint.pod },
     inUse: i < backends.length,
     reason,
     ...reason === "held back" && { doubt },

@@ -26,6 +26,11 @@ export function spell(
   return `${address ? joinHostPort(address, port) : `${anyAddress}:${port}`}/${protocol}`;
 }
 
+/** `10.244.1.5:8080 (web-0)`, where the pod is known. */
+export function withPod(endpoint: string, pod: string | undefined): string {
+  return pod ? `${endpoint} (${pod})` : endpoint;
+}
+
 export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }

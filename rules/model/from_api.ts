@@ -17,7 +17,7 @@ import type {
   ServiceCidr,
   ServicePort,
 } from "./objects.ts";
-import { FAMILY_NAMES } from "./objects.ts";
+import { FAMILY_NAMES, isPodName } from "./objects.ts";
 import { isWithin } from "./values.ts";
 
 export const PROXY_NAME_LABEL = "service.kubernetes.io/service-proxy-name";
@@ -169,11 +169,18 @@ function usableEndpoint(
     state,
     node: api.nodeName || undefined,
     uid: api.targetRef?.uid || undefined,
+    pod: podName(api.targetRef),
   };
   if (api.zone) endpoint.zone = api.zone;
   if (api.hints?.forZones?.length) endpoint.forZones = api.hints.forZones.map(({ name }) => name);
   if (api.hints?.forNodes?.length) endpoint.forNodes = api.hints.forNodes.map(({ name }) => name);
   return endpoint;
+}
+
+function podName(target: k8s.V1ObjectReference | undefined): string | undefined {
+  const name = target?.kind === "Pod" ? target.name : undefined;
+  // The join copies it: a name cut from a manifest would keep the file's whole text alive.
+  return isPodName(name) ? [name[0], name.slice(1)].join("") : undefined;
 }
 
 function usableTopology(text: string | undefined, flaws: string[]): string[] | undefined {

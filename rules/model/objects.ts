@@ -55,9 +55,16 @@ export interface Endpoint {
   readonly node?: string;
   /** Its pod's. */
   readonly uid?: string;
+  /** Its pod's name. Only reports read it. */
+  readonly pod?: string;
   readonly zone?: string;
   readonly forZones?: readonly string[];
   readonly forNodes?: readonly string[];
+}
+
+/** An API server checks no name in a `targetRef`, so it may be any text of any length. */
+export function isPodName(value: unknown): value is string {
+  return typeof value === "string" && /^[a-z0-9][-a-z0-9.]{0,252}$/.test(value);
 }
 
 export interface EndpointSlice {

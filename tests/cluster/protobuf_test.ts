@@ -30,7 +30,8 @@ await api.apply(
     sessionAffinityConfig: { clientIP: { timeoutSeconds: 86_399 } },
   }),
   slice("full", [
-    { host: "a1", hints, zone: "a" },
+    { host: "a1", hints, zone: "a", pod: "full-0" },
+    { host: "b2", targetRef: { kind: "Node", name: "node-b", uid: "1" } },
     { host: "a2", ready: false, serving: true, terminating: true },
     { host: "a3", ready: false, serving: false, terminating: true },
     { host: "b1", ready: null },

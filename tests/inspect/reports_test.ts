@@ -6,6 +6,7 @@ import { servicesTable } from "../../mod/cli/commands/services.ts";
 import { statusLines } from "../../mod/cli/commands/status.ts";
 import { ClusterState } from "../../rules/model/cluster_state.ts";
 import { differences } from "../../rules/inspect/differences.ts";
+import { overriddenPods } from "../../rules/inspect/overridden.ts";
 import { reportService } from "../../rules/inspect/service_reports.ts";
 import { parseTarget } from "../../rules/inspect/trace/target.ts";
 import { explain } from "../../rules/inspect/trace/explain.ts";
@@ -121,6 +122,15 @@ Deno.test("each unused endpoint has the reason that ruled it out", () => {
     "used",
     "held back",
   ]);
+});
+
+Deno.test("an endpoint that the node overrides is named with its pod", () => {
+  const all = objects("a/web", [pod(1, { pod: "web-0" }), pod(2, { pod: "web-1" }), pod(3)]);
+  const ruleset = rulesetOf(all, { overrides: deadAt(80, "10.244.1.2", "10.244.1.3") });
+  const frontends = [...ruleset.frontends()];
+  assert.deepEqual(overriddenPods(frontends, "withdrawn"), { "10.244.1.2:80": "web-1" });
+  assert.equal(overriddenPods(frontends, "held"), undefined);
+  assert.match(story(traceOf(ruleset, "web")), /probes: 10.244.1.2:80 \(web-1\) and 10.244.1.3:80/);
 });
 
 Deno.test("a name stands for the cluster IP, and the port says which protocol", () => {
@@ -280,6 +290,7 @@ Deno.test("the longest names and addresses fit 80 columns, and control character
     address: long(i + 3),
     state,
     node,
+    pod: "p".repeat(253 >> i),
   }));
   const spec = {
     clusterIPs: [long(1)],

@@ -75,11 +75,11 @@ export function slice(serviceName, endpoints, options = {}) {
 }
 
 /**
- * From a host's name, an address, or `{ host, ready, serving, terminating, hints, nodeName }`,
+ * From a host's name, an address, or `{ host, ready, serving, terminating, hints, nodeName, pod }`,
  * where `host` is either of those, or `{ 4: address, 6: address }`.
  */
 function endpoint(given, family) {
-  const { host, ready = true, serving, terminating, ...rest } = typeof given === "string"
+  const { host, ready = true, serving, terminating, pod, ...rest } = typeof given === "string"
     ? { host: given }
     : given;
   const known = HOSTS.includes(host);
@@ -87,6 +87,7 @@ function endpoint(given, family) {
     addresses: [known ? address(host, family) : typeof host === "string" ? host : host[family]],
     nodeName: known ? nodeOf(host) : undefined,
     conditions: { ready, serving, terminating },
+    ...pod && { targetRef: { kind: "Pod", name: pod } },
     ...rest,
   };
 }

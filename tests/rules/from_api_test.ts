@@ -61,6 +61,17 @@ Deno.test("an endpoint's conditions give its state, and unknown means ready", ()
   );
 });
 
+Deno.test("an endpoint has its pod's name, unless no pod could be called that", () => {
+  const podOf = (name, kind = "Pod") =>
+    slice({ endpoints: [{ addresses: ["10.244.0.1"], targetRef: { kind, name } }] }).endpoints[0]
+      .pod;
+  for (const name of ["w", "web-0.a", "w".repeat(253)]) assert.equal(podOf(name), name);
+  for (const name of ["", "w".repeat(254), "web\x1b[2J", "web\n", "\u202eweb", 7, undefined]) {
+    assert.equal(podOf(name), undefined);
+  }
+  assert.equal(podOf("node-a", "Node"), undefined);
+});
+
 Deno.test("a slice may have no ports, no endpoints, names, or the other family's addresses", () => {
   assert.deepEqual(slice({ ports: null, endpoints: null }).endpoints, []);
   assert.deepEqual(slice({ ports: [{ name: "all" }] }).ports, []);

@@ -1,5 +1,5 @@
 import type { Outcome, Trace, TracedEndpoint } from "../../../rules/inspect/mod.ts";
-import { foldOtherSites, parseTarget } from "../../../rules/inspect/mod.ts";
+import { foldOtherSites, parseTarget, withPod } from "../../../rules/inspect/mod.ts";
 import { joinHostPort } from "../../../rules/model/mod.ts";
 import type { Settings } from "../../config/settings.ts";
 import { configError } from "../../log/mod.ts";
@@ -63,8 +63,10 @@ function label(word: string): string {
   return (word.charAt(0).toUpperCase() + word.slice(1)).padEnd(LABEL_WIDTH);
 }
 
-function describeEndpoint({ address, port, node, inUse, reason, sees }: TracedEndpoint): string {
-  const name = joinHostPort(address, port) + (node ? ` on ${node}` : "");
+function describeEndpoint(
+  { address, port, pod, node, inUse, reason, sees }: TracedEndpoint,
+): string {
+  const name = withPod(joinHostPort(address, port), pod) + (node ? ` on ${node}` : "");
   if (!inUse) return `${name}, unused${reason ? `: ${reason}` : ""}`;
   return [name, reason, sees && `sees ${sees}`].filter(Boolean).join(", ");
 }

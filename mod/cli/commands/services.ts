@@ -89,7 +89,16 @@ function endpointCells({ served, endpoints }: FrontendReport): Cell[] {
     : [{ text: "none in use", style: "red" }];
   const [shown, rest] = foldOtherSites(endpoints);
   const more: Cell[] = rest ? [{ text: rest, style: "dim" }] : [];
-  return [...none, ...shown.flatMap((each) => [endpointCell(each), ...movedCell(each)]), ...more];
+  return [...none, ...shown.flatMap((each) => [...namedCells(each), ...movedCell(each)]), ...more];
+}
+
+/** The pod's name follows its endpoint, or goes under it where the column has no room. */
+function namedCells(endpoint: ReportedEndpoint): Cell[] {
+  const cell = endpointCell(endpoint);
+  if (!endpoint.pod) return [cell];
+  const text = `${cell.text}  ${endpoint.pod}`;
+  if (ENDPOINT_COLUMN + text.length <= WIDTH) return [{ ...cell, text }];
+  return [cell, ...wrap(endpoint.pod, WIDTH - 4).map((line) => ({ ...cell, text: `  ${line}` }))];
 }
 
 function movedCell({ listedAddress }: ReportedEndpoint): Cell[] {

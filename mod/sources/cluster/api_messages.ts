@@ -67,10 +67,12 @@ const CONDITIONS = message({
 const HINT = message({ 1: ["name", "string"] });
 const HINTS = message({ 1: ["forZones", HINT, "repeated"], 2: ["forNodes", HINT, "repeated"] });
 
+const TARGET = message({ 1: ["kind", "string"], 3: ["name", "string"], 4: ["uid", "string"] });
+
 const ENDPOINT = message({
   1: ["addresses", "string", "repeated"],
   2: ["conditions", CONDITIONS],
-  4: ["targetRef", message({ 4: ["uid", "string"] })],
+  4: ["targetRef", TARGET],
   6: ["nodeName", "string"],
   7: ["zone", "string"],
   8: ["hints", HINTS],

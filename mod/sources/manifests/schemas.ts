@@ -114,7 +114,7 @@ export const sliceSchema: Schema = fields({
     conditions: fields({ ready: flag, serving: flag, terminating: flag }),
     nodeName: text,
     zone: anyText,
-    targetRef: orAbsent(fields({ uid: anyText })),
+    targetRef: orAbsent(fields({ kind: orAbsent(text), name: orAbsent(text), uid: anyText })),
     hints: fields({ forZones: listOf(named), forNodes: listOf(named) }),
   }, { addresses: listOf(text) })),
 }, { metadata, addressType: oneOf("IPv4", "IPv6", "FQDN") });
