@@ -1,5 +1,6 @@
 /** The program's log: one line a record on standard error, as text or JSON. */
 import { configureSync, getLogger, type LogLevel, type LogRecord } from "@logtape/logtape";
+import { remember } from "./recent.ts";
 
 export interface LogSettings {
   readonly format: "text" | "json";
@@ -17,9 +18,9 @@ export function configureLog({ format, verbosity }: LogSettings): void {
   const lowestLevel = verbosity >= 5 ? "trace" : verbosity >= 3 ? "debug" : "info";
   configureSync({
     reset: true,
-    sinks: { stderr: (record: LogRecord): void => writeLine(formatRecord(record)) },
+    sinks: { stderr: (record: LogRecord): void => writeLine(formatRecord(record)), remember },
     loggers: [
-      { category: "edgeproxy", sinks: ["stderr"], lowestLevel },
+      { category: "edgeproxy", sinks: ["stderr", "remember"], lowestLevel },
       { category: ["logtape", "meta"], sinks: ["stderr"], lowestLevel: "warning" },
     ],
   });

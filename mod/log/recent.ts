@@ -1,0 +1,39 @@
+/** The last warnings and errors, for `edgeproxy report` on a node whose log is out of reach. */
+import type { LogRecord } from "@logtape/logtape";
+
+export interface RecentWarning {
+  readonly level: string;
+  readonly text: string;
+  readonly count: number;
+  readonly first: string;
+  readonly last: string;
+}
+
+const MOST_WARNINGS = 100;
+const MOST_CHARACTERS = 2000;
+
+/** By text, so that one warning that repeats pushes no other out. */
+const warnings = new Map<string, RecentWarning>();
+
+export function remember({ level, message, properties, timestamp }: LogRecord): void {
+  if (level !== "warning" && level !== "error") return;
+  const fields = JSON.stringify(properties);
+  const text = shortened(message.join("") + (fields === "{}" ? "" : ` ${fields}`));
+  const last = new Date(timestamp).toISOString();
+  const { count, first } = warnings.get(text) ?? { count: 0, first: last };
+  warnings.delete(text);
+  warnings.set(text, { level, text, count: count + 1, first, last });
+  if (warnings.size > MOST_WARNINGS) warnings.delete(warnings.keys().next().value!);
+}
+
+/** The newest is last. */
+export function recentWarnings(): RecentWarning[] {
+  return [...warnings.values()];
+}
+
+/** Cut between words, since half a secret could not be found and struck out later. */
+function shortened(text: string): string {
+  if (text.length <= MOST_CHARACTERS) return text;
+  const words = text.slice(0, MOST_CHARACTERS).split(" ").slice(0, -1);
+  return [...words, "..."].join(" ");
+}
