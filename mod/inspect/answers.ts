@@ -2,11 +2,7 @@
 import { byService } from "../../rules/inspect/announcements.ts";
 import { differences } from "../../rules/inspect/differences.ts";
 import type { Announcement, NoAnswer, Trace, TraceQuestion } from "../../rules/inspect/mod.ts";
-import {
-  noSuchService,
-  reportService,
-  servicesNamed,
-} from "../../rules/inspect/service_reports.ts";
+import { reportServices } from "../../rules/inspect/service_reports.ts";
 import { explain } from "../../rules/inspect/trace/explain.ts";
 import { type Family, familyOf } from "../../rules/model/mod.ts";
 import type { HeldChain, HeldTable, Ruleset, Table } from "../../rules/nft/mod.ts";
@@ -33,14 +29,9 @@ export async function answer(question: RulesetQuestion, subject: Subject): Promi
   const { ruleset, origin } = subject;
   switch (question.command) {
     case "services": {
-      const { name } = question;
-      const services = servicesNamed(ruleset, name);
-      if (name !== undefined && !services.length) throw refused(noSuchService(name));
-      const announced = byService(subject.announced);
-      return {
-        origin,
-        services: services.map((each) => reportService(ruleset, each, announced.get(each.key))),
-      };
+      const services = reportServices(ruleset, question.name, byService(subject.announced));
+      if ("error" in services) throw refused(services);
+      return { origin, services };
     }
     case "explain":
       return { origin, ...await trace(question, subject) };

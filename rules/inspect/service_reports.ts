@@ -1,11 +1,13 @@
 /** Each Service as this node serves it. */
 import type { Family, Problem, Protocol, Service } from "../model/mod.ts";
-import { compareText } from "../model/mod.ts";
 import type { Ruleset } from "../nft/mod.ts";
 import type { Backend, Frontend, FrontendType, Policy, Selection } from "../select/mod.ts";
 import { backendName, frontendsOf, nearnessOf } from "../select/mod.ts";
 import { type Announcement, whyUnannounced } from "./announcements.ts";
+import { noSuchService, servicesNamed } from "./names.ts";
 import type { NoAnswer } from "./words.ts";
+
+export { noSuchService, servicesNamed };
 
 export interface EndpointUse extends Pick<Backend, "address" | "port" | "reason" | "doubt"> {
   readonly node?: string;
@@ -49,21 +51,6 @@ export interface ServiceReport {
   readonly problems: readonly Omit<Problem, "service">[];
 }
 
-/** Those called `namespace/name`, or `name` in any namespace; all with no name. */
-export function servicesNamed({ state }: Ruleset, name?: string): Service[] {
-  return [...state.services.values()]
-    .filter(({ key }) => name === undefined || key === name || key.endsWith(`/${name}`))
-    .sort((a, b) => compareText(a.key, b.key));
-}
-
-export function noSuchService(name: string): NoAnswer {
-  return {
-    error: `This node knows no Service ${name}`,
-    mend: "See edgeproxy services. A headless or ExternalName Service is served by DNS alone, " +
-      "and one with a service-proxy-name label by another proxy",
-  };
-}
-
 /** All that a Service asks for, whether or not it is in the rules. */
 export function wantedFrontends(ruleset: Ruleset, service: Service): Frontend[] {
   return ruleset.context.families
@@ -100,6 +87,28 @@ export function reportService(
     unannounced: whyUnannounced(service, ruleset.context),
     frontends: wantedFrontends(ruleset, service).map((each) => reportFrontend(ruleset, each)),
     problems: ruleset.problemsOf(key).map(({ reason, message }) => ({ reason, message })),
+  };
+}
+
+/** What `services` shows. A `:port` after the name, by number or name, leaves out the others. */
+export function reportServices(
+  ruleset: Ruleset,
+  given: string | undefined,
+  announced: ReadonlyMap<string, readonly Announcement[]>,
+): ServiceReport[] | NoAnswer {
+  const [, name = given, port] = /^([^:]+):([^:]+)$/.exec(given ?? "") ?? [];
+  const reports = servicesNamed(ruleset, name)
+    .map((each) => reportService(ruleset, each, announced.get(each.key)));
+  if (name !== undefined && !reports.length) return noSuchService(name, ruleset);
+  if (port === undefined) return reports;
+  const isAsked = (each: FrontendReport): boolean =>
+    each.port === Number(port) || each.portName === port.toLowerCase();
+  const narrowed = reports
+    .map((each) => ({ ...each, frontends: each.frontends.filter(isAsked) }))
+    .filter(({ frontends }) => frontends.length);
+  return narrowed.length ? narrowed : {
+    error: `${name} has no port ${port}`,
+    mend: "Leave the port out, to see those that it has",
   };
 }
 

@@ -10,11 +10,11 @@ Deno.test("endpoints are shown with their pods' names, from saved state too", as
   ];
   await using lab = await startLab([service("web", { endpoints })]);
   assert.match(
-    (await command(lab, ["services", "web"])).text,
+    (await command(lab, ["services", "web.default.svc"])).text,
     /10.244.1.11:8080 web-0 .*10.244.2.11:8080 10.244.1.12:8080 \(unused: not ready\) web-1/,
   );
   assert.match(
-    (await command(lab, ["explain", "web"])).text,
+    (await command(lab, ["explain", "web.default.svc.cluster.local.:80"])).text,
     /10.244.1.11:8080 \(web-0\) on node-a/,
   );
 

@@ -7,7 +7,7 @@ import { statusLines } from "../../mod/cli/commands/status.ts";
 import { ClusterState } from "../../rules/model/cluster_state.ts";
 import { differences } from "../../rules/inspect/differences.ts";
 import { overriddenPods } from "../../rules/inspect/overridden.ts";
-import { reportService } from "../../rules/inspect/service_reports.ts";
+import { reportService, reportServices } from "../../rules/inspect/service_reports.ts";
 import { parseTarget } from "../../rules/inspect/trace/target.ts";
 import { explain } from "../../rules/inspect/trace/explain.ts";
 import { nodeContext } from "../../rules/model/node_context.ts";
@@ -147,6 +147,42 @@ Deno.test("a name stands for the cluster IP, and the port says which protocol", 
   assert.equal(aimed("a/web:80", { from: "fd00:1::1" }), "fd00::1 80 tcp");
   assert.match(traceOf(ruleset, "a/web:https").mend, /53\/udp \(dns\) and 80\/tcp \(http\)/);
   assert.match(story(traceOf(ruleset, "a/web:53")), /Refused .* add --udp/);
+});
+
+Deno.test("a Service is found by its DNS names, and any other name gets the reason", () => {
+  const ports = [HTTP, { name: "dns", protocol: "udp", port: 53 }];
+  const ruleset = rulesetOf([
+    ...objects("shop/web", [], { ports }),
+    ...objects("svc/web", [], { clusterIPs: ["10.96.0.2"] }),
+    ...objects("a/dotted.name", [], { clusterIPs: ["10.96.0.3"] }),
+  ]);
+  const shown = (name) => reportServices(ruleset, name, new Map());
+  for (
+    const end of ["", ".", ".svc", ".svc.cluster.local", ".SVC.Cluster.Local.", ".svc.k8s.a.b"]
+  ) {
+    for (const port of ["", ":80", ":HTTP"]) {
+      const name = `Web.shop${end}${port}`;
+      const { address, port: number } = traceOf(ruleset, name).connection;
+      assert.deepEqual([address, number], ["10.96.0.1", 80], name);
+      assert.deepEqual(shown(name).map(({ name }) => name), ["shop/web"], name);
+    }
+  }
+  assert.equal(traceOf(ruleset, "web.svc.svc.cluster.local").service, "svc/web");
+  assert.equal(traceOf(ruleset, "dotted.name").service, "a/dotted.name");
+  assert.deepEqual(shown("web.shop:53")[0].frontends.map(({ portName }) => portName), ["dns"]);
+  const refusals = {
+    "db.shop.svc.cluster.local": /no Service shop\/db .* headless or ExternalName/,
+    "web.default:80": /no Service default\/web It knows shop\/web and svc\/web/,
+    "db-0.db.shop.svc.cluster.local:5432": /one pod of shop\/db.* headless/,
+    "web.shop.example.com": /not the name of a Service .* resolve/,
+    "web..svc": /not the name of a Service/,
+    "web.shop:https": /has no port https/,
+  };
+  for (const [name, wanted] of Object.entries(refusals)) {
+    for (const { error, mend } of [traceOf(ruleset, name), shown(name)]) {
+      assert.match(`${error} ${mend}`, wanted);
+    }
+  }
 });
 
 Deno.test("a target that cannot be one connection is refused with the reason", () => {

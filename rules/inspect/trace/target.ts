@@ -24,7 +24,7 @@ export interface Aim {
   readonly steps: readonly Step[];
 }
 
-const FORMS = "Give namespace/name[:port], 10.96.0.10:53 or [fd00:96::a]:53";
+const FORMS = "Give namespace/name[:port], name.namespace[:port], 10.96.0.10:53 or [fd00:96::a]:53";
 
 export function parseTarget(text: string, from = "node"): Destination | NoAnswer {
   if (parseAddress(text)) return { error: `The target ${text} has no port`, mend: FORMS };
@@ -53,7 +53,7 @@ export function aim(ruleset: Ruleset, question: TraceQuestion): Aim | NoAnswer {
   if ("address" in target) return { connection: { ...target, protocol, from }, steps: [] };
 
   const services = servicesNamed(ruleset, target.service);
-  if (!services.length) return noSuchService(target.service);
+  if (!services.length) return noSuchService(target.service, ruleset);
   if (services.length === 1) return aimAtService(ruleset, services[0], target.port, question);
   return {
     error: `${target.service} could be ${listed(services.map(({ key }) => key))}`,
@@ -119,6 +119,8 @@ function choosePort(
   given: number | string | undefined,
   asked: Protocol | undefined,
 ): ServicePort | undefined {
-  if (typeof given === "string") return ports.find(({ name }) => name === given);
+  if (typeof given === "string") {
+    return ports.find(({ name }) => name === given || name === given.toLowerCase());
+  }
   return ports.find(({ protocol }) => protocol === (asked ?? "tcp")) ?? ports[0];
 }
