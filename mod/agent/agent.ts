@@ -151,9 +151,11 @@ export class Agent implements Observed {
       source: status,
       currentAt,
       commits: this.#loop.commits,
+      commitIsOverdue: () => this.health.livez().status !== 200,
       stateWriteFailures: file.writeFailures,
       stateWritesFailing: file.isFailing,
       overrideConcerns: () => this.#overrides.concerns(),
+      observedConcerns: () => this.#observers.flatMap((each) => each.concerns?.() ?? []),
       announced: () => this.#observers.find((each) => each.announced)?.announced?.(),
     };
   }

@@ -49,7 +49,7 @@ export class Store {
 
   get currentAt(): number | undefined {
     const { checkpoint, status } = this.informer;
-    return checkpoint.isConfirmed ? status?.lastContact : this.#inheritedAt;
+    return checkpoint.isConfirmed ? status?.currentAt ?? status?.lastContact : this.#inheritedAt;
   }
 
   get facts(): NodeFacts {

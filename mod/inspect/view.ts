@@ -3,6 +3,35 @@ import type { Ruleset } from "../../rules/nft/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { SourceStatus } from "../sources/source.ts";
 
+export const CONCERN_REASONS = [
+  "SourceFailing",
+  "SourceLate",
+  "NoRules",
+  "RulesUnconfirmed",
+  "CommitsFailing",
+  "CommitsLate",
+  "NoNode",
+  "NoPrimaryAddress",
+  "ServicesLeftOut",
+  "StateNotSaved",
+  "PodsNotFound",
+  "NoSiteLabel",
+  "ProbesFailing",
+  "EndpointsHeld",
+  "EndpointsStarting",
+  "EndpointsHeldBack",
+  "NotAnnounced",
+  "ForwardDropped",
+  "ForwardingOff",
+  "KubeProxyLeftovers",
+] as const;
+
+export interface Concern {
+  readonly reason: typeof CONCERN_REASONS[number];
+  /** The cause and the mend. */
+  readonly message: string;
+}
+
 /** How the agent's commits have gone. Times are milliseconds since 1970. */
 export interface CommitRecord {
   readonly last?: { readonly at: number; readonly seconds: number };
@@ -27,11 +56,15 @@ export interface AgentView {
   /** When the state was last known to be current, in milliseconds since 1970. */
   readonly currentAt?: number;
   readonly commits: CommitRecord;
+  /** A change has waited for so long that the health checks fail. */
+  readonly commitIsOverdue?: () => boolean;
   readonly stateWriteFailures: number;
   /** Whether the latest write was one of them. */
   readonly stateWritesFailing: boolean;
   /** What keeps the overrides from their work. */
   readonly overrideConcerns?: () => readonly string[];
+  /** What the observers find amiss. */
+  readonly observedConcerns?: () => readonly Concern[];
   /** Gives undefined without `--announce`. */
   readonly announced?: () => readonly Announcement[] | undefined;
 }

@@ -1,16 +1,13 @@
 /** Feeds the metrics: some at each commit, and the rest at a scrape. */
 import { ANNOUNCEMENT_STATES } from "../../rules/inspect/announcements.ts";
-import {
-  leavesSite,
-  overriddenIn,
-  OVERRIDE_KINDS,
-  type OverrideKind,
-} from "../../rules/inspect/overridden.ts";
+import { troublesOf } from "../../rules/inspect/census.ts";
+import { OVERRIDE_KINDS, type OverrideKind } from "../../rules/inspect/overridden.ts";
 import { KINDS, siteOf } from "../../rules/model/mod.ts";
 import { COUNTER_SETS, type Ruleset, type Table } from "../../rules/nft/mod.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
 import { isEmpty } from "../dataplane/reconciler.ts";
-import type { AgentView } from "../inspect/view.ts";
+import { concernsOf } from "../inspect/concerns.ts";
+import { type AgentView, CONCERN_REASONS } from "../inspect/view.ts";
 import type { Readings } from "../serve/metric_table.ts";
 import type { Committed, Observed, Observer } from "./observer.ts";
 
@@ -40,22 +37,29 @@ export class CommitMetrics implements Observer {
 
 export async function readingsOf(view: AgentView, dataplane: Dataplane): Promise<Readings> {
   const { ruleset, source, currentAt } = view;
-  const age = currentAt === undefined ? undefined : Math.max(0, Date.now() - currentAt) / 1000;
-  const counting = ruleset?.context.settings.serviceCounters;
+  const now = Date.now();
+  const troubles = troublesOf(ruleset);
   const announced = view.announced?.();
+  const site = ruleset && siteOf(ruleset.state, ruleset.context);
+  const counting = ruleset?.context.settings.serviceCounters;
   return {
-    stateAgeSeconds: age,
+    // With no state yet, an alert on the age must fire all the same.
+    stateAgeSeconds: Math.max(0, currentAt === undefined ? performance.now() : now - currentAt) /
+      1000,
     sourceConnected: source?.connected ?? false,
     kindsBehind: source?.behind ?? (source?.connected ? [] : KINDS),
-    servicesLeftOut: ruleset?.leftOut.size ?? 0,
+    concerns: tally(CONCERN_REASONS, concernsOf(view, troubles, announced, now), "reason"),
+    servicesLeftOut: new Set(troubles.problems.map(({ service }) => service)).size,
+    servicesWithoutEndpoints: troubles.withoutEndpoints.length,
     endpointsWithdrawn:
       [...ruleset?.overrides.values() ?? []].flatMap((each) => each.deadPorts ?? []).length,
-    ...ruleset && siteReadings(ruleset),
-    announced: announced && Object.fromEntries(
-      ANNOUNCEMENT_STATES.map((
-        each,
-      ) => [each, announced.filter(({ state }) => state === each).length]),
-    ),
+    endpointsOverridden: Object.fromEntries(OVERRIDE_KINDS.map((kind) => [
+      REASON_LABELS[kind],
+      troubles[kind].reduce((sum, { endpoints }) => sum + endpoints.length, 0),
+    ])),
+    servicesOffSite: troubles.offSite.length,
+    siteNodes: site && (site.value === undefined ? 0 : site.neighbours.length + 1),
+    announced: announced && tally(ANNOUNCEMENT_STATES, announced, "state"),
     stateWriteFailures: view.stateWriteFailures,
     noLocalEndpoints: Object.fromEntries(
       ruleset?.tables.map((table) => [table.family, withoutLocalEndpoints(table)]) ?? [],
@@ -64,22 +68,15 @@ export async function readingsOf(view: AgentView, dataplane: Dataplane): Promise
   };
 }
 
-function siteReadings(ruleset: Ruleset): Partial<Readings> {
-  const { state, context, overrides } = ruleset;
-  const byService = overrides.size
-    ? [...Map.groupBy(ruleset.frontends(), ({ service }) => service).values()]
-    : [];
-  const count = (kind: OverrideKind): number =>
-    byService.reduce((sum, frontends) => sum + overriddenIn(frontends, kind).length, 0);
-  const offSite = ruleset.frontends().filter((each) => leavesSite(ruleset, each));
-  const site = siteOf(state, context);
-  return {
-    endpointsOverridden: Object.fromEntries(
-      OVERRIDE_KINDS.map((kind) => [REASON_LABELS[kind], count(kind)]),
-    ),
-    servicesOffSite: new Set(offSite.map(({ service }) => service)).size,
-    siteNodes: site && (site.value === undefined ? 0 : site.neighbours.length + 1),
-  };
+/** Every label is there, so that an alert can tell 0 from an agent that is gone. */
+function tally<Field extends string>(
+  labels: readonly string[],
+  items: readonly Readonly<Record<Field, string>>[],
+  field: Field,
+): Record<string, number> {
+  const counts = Object.fromEntries(labels.map((label) => [label, 0]));
+  for (const item of items) counts[item[field]]++;
+  return counts;
 }
 
 function withoutLocalEndpoints({ claims }: Table): { internal: number; external: number } {

@@ -7,11 +7,13 @@ import { Histogram, Reading, type Sample, Series } from "./instruments.ts";
 
 /** What is cheaper to look up at a scrape than to keep current. */
 export interface Readings {
-  /** Absent while there is no state. */
-  readonly stateAgeSeconds?: number;
+  readonly stateAgeSeconds: number;
   readonly sourceConnected: boolean;
   readonly kindsBehind?: readonly Kind[];
+  /** What `status` lists, by reason. */
+  readonly concerns?: Readonly<Record<string, number>>;
   readonly servicesLeftOut: number;
+  readonly servicesWithoutEndpoints?: number;
   readonly endpointsWithdrawn: number;
   /** By reason. An endpoint counts once for each Service. */
   readonly endpointsOverridden?: Readonly<Record<string, number>>;
@@ -80,6 +82,8 @@ export class MetricTable {
   livez = new Series("counter", "kubeproxy_proxy_livez_total",
     "Answers to /livez, by status.", "code");
 
+  concerns = new Looked("gauge", "edgeproxy_concerns",
+    "What status finds not well, by reason.", (now) => labelled("reason", now.concerns));
   stateAge = new Looked("gauge", "edgeproxy_state_age_seconds",
     "Time since the source last confirmed the state.", (now) => now.stateAgeSeconds);
   connected = new Looked("gauge", "edgeproxy_source_connected",
@@ -91,7 +95,9 @@ export class MetricTable {
   problems = new Series("counter", "edgeproxy_problems_total",
     "Problems found with Services, by reason.", "reason", PROBLEM_REASONS);
   leftOut = new Looked("gauge", "edgeproxy_services_left_out",
-    "Services that are left out of the rules.", (now) => now.servicesLeftOut);
+    "Services that are left out of the rules, wholly or in part.", (now) => now.servicesLeftOut);
+  withoutEndpoints = new Looked("gauge", "edgeproxy_services_without_endpoints",
+    "Services with no endpoint in use.", (now) => now.servicesWithoutEndpoints);
   withdrawn = new Looked("gauge", "edgeproxy_endpoints_withdrawn",
     "Endpoints withdrawn by offline probes.", (now) => now.endpointsWithdrawn);
   overridden = new Looked("gauge", "edgeproxy_endpoints_overridden",

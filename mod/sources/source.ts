@@ -21,8 +21,10 @@ export interface SourceStatus {
   readonly connected: boolean;
   /** The kinds for which they are not. Only Services and EndpointSlices decide `connected`. */
   readonly behind?: readonly Kind[];
-  /** Milliseconds since 1970 when the source last showed our state to be current. */
+  /** Milliseconds since 1970 when the source was last heard to be in order. */
   readonly lastContact?: number;
+  /** All that changed before this has arrived. Where nothing delays changes, it is `lastContact`. */
+  readonly currentAt?: number;
   /** What is wrong now, with its mend. */
   readonly error?: string;
 }

@@ -1,7 +1,7 @@
 /** A ruleset in numbers, and what in it needs a person's attention. */
 import { type Problem, sortedBy } from "../model/mod.ts";
 import type { Ruleset } from "../nft/mod.ts";
-import { backendsInUse } from "../select/mod.ts";
+import { backendsInUse, type Frontend } from "../select/mod.ts";
 import { leavesSite, overriddenIn, OVERRIDE_KINDS, type OverrideKind } from "./overridden.ts";
 
 export interface ServiceEndpoints {
@@ -9,17 +9,10 @@ export interface ServiceEndpoints {
   readonly endpoints: readonly string[];
 }
 
-export interface Census {
-  readonly counts: {
-    readonly services: number;
-    /** Addresses and ports in the rules. */
-    readonly frontends: number;
-    /** An address counts once for each Service that lists it. */
-    readonly endpoints: number;
-    readonly endpointsInUse: number;
-    readonly servicesWithoutEndpoints: number;
-  };
+export interface Troubles {
   readonly problems: readonly Problem[];
+  /** The Services that refuse every connection, for want of an endpoint to use. */
+  readonly withoutEndpoints: readonly string[];
   /** Dead to probes. */
   readonly withdrawn: readonly ServiceEndpoints[];
   /** Pods whose addresses may have become others'. */
@@ -34,6 +27,18 @@ export interface Census {
   readonly offSite: readonly string[];
 }
 
+export interface Census extends Troubles {
+  readonly counts: {
+    readonly services: number;
+    /** Addresses and ports in the rules. */
+    readonly frontends: number;
+    /** An address counts once for each Service that lists it. */
+    readonly endpoints: number;
+    readonly endpointsInUse: number;
+    readonly servicesWithoutEndpoints: number;
+  };
+}
+
 export function censusOf(ruleset: Ruleset | undefined): Census {
   const counts = {
     services: 0,
@@ -42,7 +47,23 @@ export function censusOf(ruleset: Ruleset | undefined): Census {
     endpointsInUse: 0,
     servicesWithoutEndpoints: 0,
   };
+  for (const service of ruleset?.state.services.keys() ?? []) {
+    const frontends = servedFrontends(ruleset!, service);
+    const listed = ruleset!.state.slicesOf(service).flatMap(({ endpoints }) => endpoints);
+    const inUse = new Set(frontends.flatMap(backendsInUse).map(({ address }) => address));
+    counts.services++;
+    counts.frontends += frontends.length;
+    counts.endpoints += new Set(listed.map(({ address }) => address)).size;
+    counts.endpointsInUse += inUse.size;
+    if (!inUse.size) counts.servicesWithoutEndpoints++;
+  }
+  return { counts, ...troublesOf(ruleset) };
+}
+
+/** Each list is sorted by Service. */
+export function troublesOf(ruleset: Ruleset | undefined): Troubles {
   const problems: Problem[] = [];
+  const withoutEndpoints: string[] = [];
   const offSite: string[] = [];
   const lists: Record<OverrideKind, ServiceEndpoints[]> = {
     withdrawn: [],
@@ -51,27 +72,26 @@ export function censusOf(ruleset: Ruleset | undefined): Census {
     moved: [],
     notListening: [],
   };
-  if (!ruleset) return { counts, problems, ...lists, offSite };
+  const troubles = { problems, withoutEndpoints, ...lists, offSite };
+  if (!ruleset) return troubles;
 
-  const { state, tables } = ruleset;
-  for (const service of sortedBy(state.services.keys(), (key) => key)) {
-    const frontends = tables.flatMap(({ claims }) =>
-      claims.of(service).filter((each) => claims.winner(each.id) === each)
-    );
-    const listed = state.slicesOf(service).flatMap(({ endpoints }) => endpoints);
-    const inUse = new Set(frontends.flatMap(backendsInUse).map(({ address }) => address));
-    counts.services++;
-    counts.frontends += frontends.length;
-    counts.endpoints += new Set(listed.map(({ address }) => address)).size;
-    counts.endpointsInUse += inUse.size;
-    if (!inUse.size) counts.servicesWithoutEndpoints++;
-    problems.push(...ruleset.problemsOf(service));
-
+  for (const service of sortedBy(ruleset.state.services.keys(), (key) => key)) {
+    const frontends = servedFrontends(ruleset, service);
+    for (const problem of ruleset.problemsOf(service)) problems.push(problem);
+    if (frontends.length && !frontends.some((each) => backendsInUse(each).length)) {
+      withoutEndpoints.push(service);
+    }
     if (frontends.some((each) => leavesSite(ruleset, each))) offSite.push(service);
     for (const kind of ruleset.overrides.size ? OVERRIDE_KINDS : []) {
       const endpoints = overriddenIn(frontends, kind);
       if (endpoints.length) lists[kind].push({ service, endpoints });
     }
   }
-  return { counts, problems, ...lists, offSite };
+  return troubles;
+}
+
+function servedFrontends({ tables }: Ruleset, service: string): Frontend[] {
+  return tables.flatMap(({ claims }) =>
+    claims.of(service).filter((each) => claims.winner(each.id) === each)
+  );
 }

@@ -8,8 +8,9 @@ import { FAMILY_NAMES } from "../../../rules/model/mod.ts";
 import type { Settings } from "../../config/settings.ts";
 import type { StatusReport } from "../../inspect/status.ts";
 import { fromAgent } from "../inquire.ts";
-import { hang, paint, print, printJson } from "../output.ts";
+import { hang, paint, print, printJson, wrap } from "../output.ts";
 
+const MOST_NAMES = 20;
 const BASES = {
   none: "none yet",
   kernel: "kept from the last run",
@@ -25,7 +26,7 @@ export async function status(settings: Settings, output: "text" | "json"): Promi
 }
 
 export function statusLines(report: StatusReport): string[] {
-  const { source, site, counts, lastCommit, lastRepair, stateAgeSeconds, concerns } = report;
+  const { source, site, counts, lastCommit, lastRepair, stateAgeSeconds } = report;
   const families = listed(report.families.map((family) => FAMILY_NAMES[family]));
   const age = stateAgeSeconds === undefined ? "" : `, current as of ${ago(stateAgeSeconds)}`;
   const ofEndpoints = (each: ServiceEndpoints): string =>
@@ -52,6 +53,7 @@ export function statusLines(report: StatusReport): string[] {
     ...report.announced ? field("Announced", report.announced.map(describeAnnouncement)) : [],
     ...field("Repairs", repairs),
     ...field("Left out", report.problems.map(({ service, message }) => `${service}: ${message}`)),
+    ...optional("No endpoints", report.withoutEndpoints && firstOf(report.withoutEndpoints)),
     ...field("Withdrawn", report.withdrawn.map(ofEndpoints)),
     ...optional("Held", report.held?.map(ofEndpoints)),
     ...optional("Held back", report.heldBack.map(ofEndpoints)),
@@ -59,10 +61,28 @@ export function statusLines(report: StatusReport): string[] {
     ...optional("Starting", report.notListening?.map(ofEndpoints)),
     ...optional("Off site", report.offSite),
     "",
-    ...concerns.length
-      ? [paint("red", "Not all is well:"), ...concerns.flatMap((concern) => hang("- ", concern))]
-      : [paint("green", "All is well.")],
+    ...verdict(report),
   ];
+}
+
+/** A Service may be scaled to zero on purpose, so that is said, and is no fault of the node's. */
+function verdict({ concerns, withoutEndpoints = [] }: StatusReport): string[] {
+  if (concerns.length) {
+    return [paint("red", "Not all is well:"), ...concerns.flatMap((each) => hang("- ", each))];
+  }
+  if (!withoutEndpoints.length) return [paint("green", "All is well.")];
+  const [first, ...others] = withoutEndpoints;
+  const which = others.length
+    ? `${first} and ${counted(others.length, "other")} have`
+    : `${first} has`;
+  const words = `The agent is well, but ${which} no endpoint to send connections to. To see ` +
+    `why: edgeproxy services ${first}`;
+  return wrap(words).map((line) => paint("yellow", line));
+}
+
+function firstOf(names: readonly string[]): readonly string[] {
+  const rest = names.length - MOST_NAMES;
+  return rest > 1 ? [...names.slice(0, MOST_NAMES), `and ${rest} more: see --output json`] : names;
 }
 
 function field(label: string, values: readonly string[]): string[] {
