@@ -1,10 +1,31 @@
-/** Other software's rules, in just enough detail to follow their jumps and verdicts. */
+/** Other software's rules, in just enough detail to follow a connection's first packet. */
+import type { Family } from "../../rules/model/mod.ts";
+
+export type Hook = "input" | "forward";
+
+/** By the kernel's numbers. */
+export const HOOKS: Readonly<Record<number, Hook>> = { 1: "input", 2: "forward" };
+
+/** The first packet of a connection, as a filter sees it. What is absent may be anything. */
+export interface Packet {
+  readonly family: Family;
+  /** Whether it was sent to another destination. */
+  readonly translated: boolean;
+  readonly source?: readonly number[];
+  readonly destination?: readonly number[];
+  readonly protocol?: number;
+  readonly port?: number;
+  readonly in?: { readonly name: string; readonly index: number };
+  readonly out?: { readonly name: string; readonly index: number };
+}
+
+/** Undefined where that depends on something unknown. */
+export type Match = boolean | undefined;
 
 export interface FirewallRule {
   /** For nftables; iptables-legacy has none. */
   readonly handle?: number;
-  /** `translated`: every packet of a connection that was sent to another destination. */
-  readonly matches: "all" | "translated" | "some";
+  matches(packet: Packet): Match;
   /** A reject counts as a drop. */
   readonly verdict?: "accept" | "drop" | "return" | "jump" | "goto";
   /** Where a jump or goto leads. */
@@ -14,29 +35,27 @@ export interface FirewallRule {
 export interface FirewallChain {
   readonly name: string;
   /** Present on the chains that the kernel itself calls. */
-  readonly base?: { readonly forward: boolean; readonly policy: "accept" | "drop" };
+  readonly base?: { readonly hook?: Hook; readonly policy: "accept" | "drop" };
   readonly rules: FirewallRule[];
 }
 
-export const FORWARD_HOOK = 2;
+/** conntrack's bits. */
+export const STATE_NEW = 1 << 3, STATUS_DNAT = 1 << 5;
+/** Among TCP's flags. */
+export const SYN = 2;
 
-const STATE_FLAG = 1, STATUS_FLAG = 1 << 6;
-const STATE_DNAT = 1 << 7;
-export const STATUS_DNAT = 1 << 5;
-
-/** How far an iptables match narrows a rule. Both back ends hand over the same bytes. */
-export function xtMatchBreadth(name: string, info: DataView): FirewallRule["matches"] {
-  if (name === "comment") return "all";
-  if (name !== "conntrack" || info.byteLength < 154) return "some";
-  // struct xt_conntrack_mtinfo2 and 3
-  const [flags, inverted, states, statuses] = [146, 148, 150, 152]
-    .map((at) => info.getUint16(at, true));
-  const byState = (flags & 0x1fff) === STATE_FLAG && states & STATE_DNAT;
-  const byStatus = (flags & 0x1fff) === STATUS_FLAG && statuses & STATUS_DNAT;
-  return !inverted && (byState || byStatus) ? "translated" : "some";
+export function allOf(matches: readonly Match[]): Match {
+  if (matches.includes(false)) return false;
+  return matches.includes(undefined) ? undefined : true;
 }
 
-export function narrowest(breadths: readonly FirewallRule["matches"][]): FirewallRule["matches"] {
-  if (breadths.includes("some")) return "some";
-  return breadths.includes("translated") ? "translated" : "all";
+export function invertedIf(inverted: number | boolean, match: Match): Match {
+  return match === undefined ? undefined : match !== Boolean(inverted);
+}
+
+/** Padded, as the kernel compares it. */
+export function interfaceNameBytes(name: string): number[] {
+  const bytes = new Uint8Array(16);
+  new TextEncoder().encodeInto(name, bytes);
+  return [...bytes];
 }

@@ -1,25 +1,27 @@
 /** Reads iptables-legacy's tables as libiptc does, so that it takes no program and only NET_ADMIN. */
 import type { Family } from "../../rules/model/mod.ts";
-import type { FirewallChain, FirewallRule } from "./firewall.ts";
-import { FORWARD_HOOK, narrowest, xtMatchBreadth } from "./firewall.ts";
+import type { FirewallChain, FirewallRule, Match, Packet } from "./firewall.ts";
+import { allOf, HOOKS, interfaceNameBytes, invertedIf } from "./firewall.ts";
 import { lastError, libc } from "./libc.ts";
 import type { KernelFiles } from "./sysctl.ts";
+import { xtMatches } from "./xt_matches.ts";
 
 /** The socket's domain and level, then offsets in struct ipt_entry or ip6t_entry. */
 const LAYOUTS = {
-  ip: { domain: 2, level: 0, flags: 82, goto: 2, selector: 84, offsets: 88, matches: 112 },
-  ip6: { domain: 10, level: 41, flags: 131, goto: 4, selector: 133, offsets: 140, matches: 168 },
+  ip: { domain: 2, level: 0, width: 4, flags: 82, goto: 2, offsets: 88, matches: 112 },
+  ip6: { domain: 10, level: 41, width: 16, flags: 131, goto: 4, offsets: 140, matches: 168 },
 } as const;
 type Layout = typeof LAYOUTS[Family];
 
 const SOCK_DGRAM_CLOEXEC = 0x80002;
 const GET_INFO = 64, GET_ENTRIES = 65;
-const HOOKS = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
+const BUILT_IN = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 const VERDICTS: Record<number, FirewallRule["verdict"]> = {
   [-1]: "drop",
   [-2]: "accept",
   [-5]: "return",
 };
+const Invert = { IN: 1, OUT: 2, SOURCE: 8, DESTINATION: 0x10, PROTOCOL: 0x40 };
 /** Of a match or a target: its size, name and revision. */
 const EXTENSION_HEADER = 32;
 
@@ -38,7 +40,7 @@ export function readLegacyTable(family: Family, table: string): FirewallChain[] 
   const size = info.getUint32(80, true);
   const reply = ask(layout, GET_ENTRIES, table, 40 + size, size);
   const hookStarts = new Map(
-    HOOKS.map((_, hook) => [info.getUint32(36 + hook * 4, true), hook] as const)
+    BUILT_IN.map((_, hook) => [info.getUint32(36 + hook * 4, true), hook] as const)
       .filter(([, hook]) => info.getUint32(32, true) & 1 << hook),
   );
   return parseChains(layout, new DataView(reply.buffer, 40), hookStarts);
@@ -72,7 +74,7 @@ function parseChains(
   const chains: { name: string; hook?: number; entries: number[] }[] = [];
   for (let entry = 0; entry < blob.byteLength; entry = next(entry)) {
     const hook = hookStarts.get(entry);
-    if (hook !== undefined) chains.push({ name: HOOKS[hook], hook, entries: [] });
+    if (hook !== undefined) chains.push({ name: BUILT_IN[hook], hook, entries: [] });
     // A user's chain starts with an ERROR target that holds its name; one more ends the table.
     if (text(blob, targetOf(entry) + 2) === "ERROR") {
       chains.push({ name: text(blob, targetOf(entry) + EXTENSION_HEADER), entries: [] });
@@ -82,7 +84,7 @@ function parseChains(
 
   const nameAt = new Map(chains.map(({ name, entries }) => [entries[0], name]));
   const parseRule = (entry: number): FirewallRule => {
-    const matches = breadth(layout, blob, entry, targetOf(entry));
+    const matches = (packet: Packet): Match => evaluate(layout, blob, entry, packet);
     const extension = text(blob, targetOf(entry) + 2);
     if (extension) return { matches, verdict: extension === "REJECT" ? "drop" : undefined };
     const code = blob.getInt32(targetOf(entry) + EXTENSION_HEADER, true);
@@ -96,26 +98,42 @@ function parseChains(
     // The last entry is the policy, or a user's chain's return.
     const policy = rules.pop()?.verdict === "drop" ? "drop" : "accept";
     if (hook === undefined) return { name, rules };
-    return { name, rules, base: { forward: hook === FORWARD_HOOK, policy } };
+    return { name, rules, base: { hook: HOOKS[hook], policy } };
   });
 }
 
-function breadth(
-  layout: Layout,
-  blob: DataView,
-  entry: number,
-  end: number,
-): FirewallRule["matches"] {
-  for (let at = 0; at < layout.selector; at++) {
-    if (blob.getUint8(entry + at) & ~(at === layout.flags ? layout.goto : 0)) return "some";
-  }
-  const breadths: FirewallRule["matches"][] = [];
+/** An entry starts with two addresses, their masks, two interfaces, their masks, and a protocol. */
+function evaluate(layout: Layout, blob: DataView, entry: number, packet: Packet): Match {
+  const { width } = layout;
+  const inverted = blob.getUint8(entry + layout.flags + 1);
+  const masked = (at: number, length: number, bytes?: readonly number[]): Match => {
+    for (let index = 0; index < length; index++) {
+      const mask = blob.getUint8(entry + at + 2 * length + index);
+      if (mask && !bytes) return undefined;
+      if (bytes && (bytes[index] ^ blob.getUint8(entry + at + index)) & mask) return false;
+    }
+    return true;
+  };
+  const named = (at: number, link: Packet["in"]): Match =>
+    masked(at, 16) ?? masked(at, 16, link && interfaceNameBytes(link.name));
+  const protocol = blob.getUint16(entry + 4 * width + 64, true);
+  const ofProtocol = packet.protocol === undefined ? undefined : packet.protocol === protocol;
+  const matches = [
+    invertedIf(inverted & Invert.SOURCE, masked(0, width, packet.source)),
+    invertedIf(inverted & Invert.DESTINATION, masked(width, width, packet.destination)),
+    invertedIf(inverted & Invert.IN, named(4 * width, packet.in)),
+    invertedIf(inverted & Invert.OUT, named(4 * width + 16, packet.out)),
+    !protocol || invertedIf(inverted & Invert.PROTOCOL, ofProtocol),
+    // IPv4's flag for later fragments.
+    width === 4 && blob.getUint8(entry + layout.flags) & 1 ? undefined : true,
+  ];
+  const end = entry + blob.getUint16(entry + layout.offsets, true);
   for (let at = entry + layout.matches; at < end; at += blob.getUint16(at, true)) {
     const length = blob.getUint16(at, true) - EXTENSION_HEADER;
     const info = new DataView(blob.buffer, blob.byteOffset + at + EXTENSION_HEADER, length);
-    breadths.push(xtMatchBreadth(text(blob, at + 2), info));
+    matches.push(xtMatches(text(blob, at + 2), info, packet));
   }
-  return narrowest(breadths);
+  return allOf(matches);
 }
 
 function text(blob: DataView, start: number): string {

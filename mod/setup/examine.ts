@@ -29,18 +29,21 @@ export async function examineNode(
     network.checkReversePath(host),
     ...network.checkServiceRoutes(host, clusterIps),
     ...checkAnnouncing(host),
-    ...readingRules("firewall", () => checkFirewall(host)),
-    ...readingRules("kube-proxy", () => [checkLeftovers(files)]),
+    ...await readingRules("firewall", () => checkFirewall(host)),
+    ...await readingRules("kube-proxy", () => [checkLeftovers(files)]),
   ];
 }
 
-function readingRules(check: string, look: () => Finding[]): Finding[] {
+async function readingRules(
+  check: string,
+  look: () => Finding[] | Promise<Finding[]>,
+): Promise<Finding[]> {
   if (!hasCapability("NET_ADMIN")) {
     const message = "Not checked: reading rules takes CAP_NET_ADMIN";
     return [{ check, status: "warning", message, mend: "Run as root" }];
   }
   try {
-    return look();
+    return await look();
   } catch (error) {
     return [failure(check, error, "Check that `nft list ruleset` works here")];
   }

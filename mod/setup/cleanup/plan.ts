@@ -25,7 +25,9 @@ export function planRemoval(table: string, chains: readonly FirewallChain[]): Re
     if (name === "KUBE-MARK-MASQ") keep("KUBE-POSTROUTING", "it acts on KUBE-MARK-MASQ's mark");
   };
 
-  const forwardPolicyDrops = chains.some(({ base }) => base?.forward && base.policy === "drop");
+  const forwardPolicyDrops = chains.some(({ base }) =>
+    base?.hook === "forward" && base.policy === "drop"
+  );
   if (forwardPolicyDrops || droppingForwardChains(chains).length) {
     keep("KUBE-FORWARD", "this host drops forwarded packets that no rule accepts");
   }

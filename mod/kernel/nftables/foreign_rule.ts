@@ -1,0 +1,176 @@
+/** One rule of another program's: its verdict, and whether its expressions match a packet. */
+import { PROTOCOL_NUMBERS } from "../../../rules/nft/json.ts";
+import type { FirewallRule, Match, Packet } from "../firewall.ts";
+import { allOf, interfaceNameBytes, invertedIf, STATE_NEW, STATUS_DNAT, SYN } from "../firewall.ts";
+import type { Attributes } from "../netlink/message.ts";
+import { attributeList, attributes, networkNumber, text } from "../netlink/message.ts";
+import { hostUint32Bytes } from "../netlink/message.ts";
+import { FAMILY_NUMBERS } from "../netlink/socket.ts";
+import { xtMatches } from "../xt_matches.ts";
+import { RuleAttr } from "./dump.ts";
+
+// From linux/netfilter/nf_tables.h.
+const VERDICTS: Record<number, FirewallRule["verdict"]> = {
+  0: "drop",
+  1: "accept",
+  [-3]: "jump",
+  [-4]: "goto",
+  [-5]: "return",
+};
+const Meta = { IIF: 4, OIF: 5, IIFNAME: 6, OIFNAME: 7, NFPROTO: 15, L4PROTO: 16 };
+const Ct = { STATE: 0, STATUS: 2 };
+const Base = { NETWORK: 1, TRANSPORT: 2 };
+/** Where the protocol, source and destination are in the network header. */
+const OFFSETS = { ip: [9, 12, 16], ip6: [6, 8, 24] };
+const PORT_AT = 2, TCP_FLAGS_AT = 13;
+const ELEMENT_DATA = 2;
+/** By cmp's operator, the orders that satisfy it. */
+const ORDERS = [[0], [-1, 1], [-1], [-1, 0], [1], [0, 1]];
+/** They neither narrow a rule nor end it. */
+const BYSTANDERS = ["counter", "log"];
+
+interface Expression {
+  readonly name: string;
+  readonly data: Attributes;
+}
+
+/** A register's bytes, where they are known. */
+type Value = readonly number[] | undefined;
+
+/** A set's element for a key, false if it has none, and undefined if it cannot be asked. */
+export type LookUp = (set: string, key: readonly number[]) => Attributes | false | undefined;
+
+type Ending = Pick<FirewallRule, "verdict" | "target">;
+
+/** For any packet, so with no look into sets. */
+export function decodeRule(rule: Attributes): FirewallRule {
+  // A copy, since the socket's buffer is used again.
+  const { conditions, ending } = split(rule[RuleAttr.EXPRESSIONS]?.slice());
+  const matches = (packet: Packet): Match => evaluate(conditions, packet, () => undefined).match;
+  return { handle: networkNumber(rule[RuleAttr.HANDLE]), matches, ...ending };
+}
+
+/** For one packet. Undefined where the rule cannot decide its fate. */
+export function judgeRule(
+  rule: Attributes,
+  packet: Packet,
+  lookUp: LookUp,
+): FirewallRule | undefined {
+  const { conditions, ending } = split(rule[RuleAttr.EXPRESSIONS]);
+  if (!ending && !handsOver(conditions.at(-1))) return undefined;
+  const { match, element } = evaluate(conditions, packet, lookUp);
+  if (match === false) return undefined;
+  const known = ending ?? verdictIn(element?.[ELEMENT_DATA]);
+  return known
+    ? { ...known, matches: () => match }
+    : { verdict: "accept", matches: () => undefined };
+}
+
+function split(list?: Uint8Array): { conditions: Expression[]; ending?: Ending } {
+  const expressions = attributeList(list)
+    .map((each) => attributes(each))
+    .map(([, name, data]): Expression => ({ name: text(name), data: attributes(data) }))
+    .filter(({ name }) => !BYSTANDERS.includes(name));
+  const ending = decodeVerdict(expressions.at(-1));
+  return { conditions: ending ? expressions.slice(0, -1) : expressions, ending };
+}
+
+function decodeVerdict(last?: Expression): Ending | undefined {
+  if (last?.name === "reject" || isTarget(last, "REJECT")) return { verdict: "drop" };
+  return last?.name === "immediate" ? verdictIn(last.data[2]) : undefined;
+}
+
+function verdictIn(data?: Uint8Array): Ending | undefined {
+  const [, code, chain] = attributes(attributes(data)[2]);
+  return code && { verdict: VERDICTS[networkNumber(code) | 0], target: chain && text(chain) };
+}
+
+/** To a verdict map, or to a program. */
+function handsOver(last?: Expression): boolean {
+  if (last?.name === "queue" || isTarget(last, "NFQUEUE")) return true;
+  return last?.name === "lookup" && last.data[3] !== undefined && !networkNumber(last.data[3]);
+}
+
+function isTarget(expression: Expression | undefined, name: string): boolean {
+  return expression?.name === "target" && text(expression.data[1]) === name;
+}
+
+/** nft and iptables test each value right after they load it, so one register will do. */
+function evaluate(
+  conditions: readonly Expression[],
+  packet: Packet,
+  lookUp: LookUp,
+): { match: Match; element?: Attributes } {
+  const matches: Match[] = [];
+  let value: Value;
+  let element: ReturnType<LookUp>;
+  for (const { name, data } of conditions) {
+    if (name === "meta") value = meta(networkNumber(data[2]), packet);
+    else if (name === "ct") value = ct(networkNumber(data[2]), packet);
+    else if (name === "payload") value = payload(data, packet);
+    else if (name === "bitwise") value = bitwise(data, value);
+    else if (name === "cmp") matches.push(compare(value, networkNumber(data[2]), data[3]));
+    else if (name === "range") matches.push(inRange(data, value));
+    else if (name === "match") matches.push(extension(data, packet));
+    else if (name === "lookup") {
+      element = value && lookUp(text(data[1]), value);
+      matches.push(invertedIf(networkNumber(data[5]), element && true));
+      value = undefined;
+    } else matches.push(value = undefined);
+    if (matches.at(-1) === false) break;
+  }
+  return { match: allOf(matches), element: element || undefined };
+}
+
+function meta(key: number, packet: Packet): Value {
+  const link = key === Meta.IIF || key === Meta.IIFNAME ? packet.in : packet.out;
+  if (key === Meta.IIF || key === Meta.OIF) return link && [...hostUint32Bytes(link.index)];
+  if (key === Meta.IIFNAME || key === Meta.OIFNAME) return link && interfaceNameBytes(link.name);
+  if (key === Meta.NFPROTO) return [FAMILY_NUMBERS[packet.family]];
+  return key === Meta.L4PROTO && packet.protocol !== undefined ? [packet.protocol] : undefined;
+}
+
+function ct(key: number, { translated }: Packet): Value {
+  if (key === Ct.STATE) return [...hostUint32Bytes(STATE_NEW)];
+  return key === Ct.STATUS ? [...hostUint32Bytes(translated ? STATUS_DNAT : 0)] : undefined;
+}
+
+function payload(data: Attributes, packet: Packet): Value {
+  const [base, offset, length] = [data[2], data[3], data[4]].map(networkNumber);
+  const { protocol, source, destination, port } = packet;
+  const part = (start: number, bytes: Value): Value =>
+    bytes && offset >= start && offset + length <= start + bytes.length
+      ? bytes.slice(offset - start, offset - start + length)
+      : undefined;
+  if (base === Base.TRANSPORT) {
+    return part(TCP_FLAGS_AT, protocol === PROTOCOL_NUMBERS.tcp ? [SYN] : undefined) ??
+      part(PORT_AT, port === undefined ? port : [port >> 8, port & 255]);
+  }
+  if (base !== Base.NETWORK) return undefined;
+  const [protocolAt, sourceAt, destinationAt] = OFFSETS[packet.family];
+  return part(protocolAt, protocol === undefined ? protocol : [protocol]) ??
+    part(sourceAt, source) ?? part(destinationAt, destination);
+}
+
+function bitwise(data: Attributes, value: Value): Value {
+  const [mask, xor] = [data[4], data[5]].map((each) => attributes(each)[1]);
+  return mask && xor && value?.slice(0, mask.length).map((byte, at) => byte & mask[at] ^ xor[at]);
+}
+
+function compare(value: Value, operator: number, operand?: Uint8Array): Match {
+  const [, bytes] = attributes(operand);
+  if (!value || !bytes || bytes.length > value.length) return undefined;
+  const at = bytes.findIndex((byte, index) => byte !== value[index]);
+  return ORDERS[operator]?.includes(at < 0 ? 0 : Math.sign(value[at] - bytes[at]));
+}
+
+function inRange([, , inverted, from, to]: Attributes, value: Value): Match {
+  const [atMost, atLeast] = [3, 5];
+  const within = allOf([compare(value, atLeast, from), compare(value, atMost, to)]);
+  return invertedIf(networkNumber(inverted), within);
+}
+
+function extension([, name, , info]: Attributes, packet: Packet): Match {
+  if (!info) return undefined;
+  return xtMatches(text(name), new DataView(info.buffer, info.byteOffset, info.length), packet);
+}
