@@ -12,6 +12,10 @@ export class ObjectIndex<T extends { readonly kind: Kind; readonly key: string }
     this.#byKind.get(item.kind)!.set(item.key, item);
   }
 
+  get(kind: Kind, key: string): T | undefined {
+    return this.#byKind.get(kind)!.get(key);
+  }
+
   /** Removes and returns it. */
   take(kind: Kind, key: string): T | undefined {
     const ofKind = this.#byKind.get(kind)!;

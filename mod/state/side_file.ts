@@ -1,16 +1,29 @@
 /** A small JSON file beside the state, replaced whole. */
-import { attempt } from "../async/mod.ts";
+import { attempt, retryDelayMs } from "../async/mod.ts";
 import { syncPath } from "../files/sync.ts";
 import { describeError, log } from "../log/mod.ts";
 import { nextOf } from "./files.ts";
+import { isOutOfRoom, makingRoom } from "./room.ts";
+
+const FIRST_RETRY_MS = 1000;
+const LAST_RETRY_MS = 8000;
+
+/** The files whose last write has failed, by path. A later writer of one takes it over. */
+const behind = new Map<string, { readonly directory: string; flush(): Promise<void> }>();
+
+export async function retrySideFiles(directory: string): Promise<void> {
+  for (const file of [...behind.values()]) if (file.directory === directory) await file.flush();
+}
 
 export class SideFile<T> {
   /** What the file says, or is about to. No file says that the list is empty. */
   #text = "[]";
   #writing = Promise.resolve();
+  #failuresInARow = 0;
+  #timer?: ReturnType<typeof setTimeout>;
 
   constructor(
-    private readonly directory: string,
+    readonly directory: string,
     private readonly name: string,
     /** May throw in place of returning false. */
     private readonly isValid: (value: T) => boolean,
@@ -19,7 +32,7 @@ export class SideFile<T> {
   /** Undefined where there is no file, or a damaged one. */
   read(): T | undefined {
     return attempt(() => {
-      const value = JSON.parse(Deno.readTextFileSync(`${this.directory}/${this.name}`));
+      const value = JSON.parse(Deno.readTextFileSync(this.#path));
       if (!this.isValid(value)) return undefined;
       this.#text = JSON.stringify(value);
       return value;
@@ -31,25 +44,58 @@ export class SideFile<T> {
     const text = JSON.stringify(value);
     if (text === this.#text) return;
     this.#text = text;
-    // Of those that wait for a slow disk, only the last is written.
-    const writeIfLatest = (): unknown => text === this.#text && this.#write(text);
-    this.#writing = this.#writing.then(writeIfLatest).then(() => {}, (error) => {
-      if (text === this.#text) this.#text = "";
-      // The state's own writes fail too, and say so.
-      log.debug(`Cannot save ${this.name}`, { error: describeError(error) });
+    this.#enqueue(text);
+  }
+
+  /** Resolves once the last value is on the disk, or has failed once more to get there. */
+  async flush(): Promise<void> {
+    await this.#writing;
+    if (behind.get(this.#path) === this) this.#enqueue(this.#text);
+    await this.#writing;
+  }
+
+  get #path(): string {
+    return `${this.directory}/${this.name}`;
+  }
+
+  #enqueue(text: string): void {
+    behind.delete(this.#path);
+    this.#writing = this.#writing.then(async () => {
+      // Of those that wait for a slow disk, only the last is written.
+      if (text !== this.#text) return;
+      clearTimeout(this.#timer);
+      try {
+        await makingRoom(this.directory, () => this.#write(text));
+        behind.delete(this.#path);
+        this.#failuresInARow = 0;
+      } catch (error) {
+        this.#failed(error);
+      }
     });
   }
 
-  flush(): Promise<void> {
-    return this.#writing;
+  #failed(error: unknown): void {
+    behind.set(this.#path, this);
+    const delay = retryDelayMs(this.#failuresInARow, FIRST_RETRY_MS, LAST_RETRY_MS);
+    Deno.unrefTimer(this.#timer = setTimeout(() => this.flush(), delay));
+    if (this.#failuresInARow++) return;
+    // Any other fault stops the state's own writes too, and they say so.
+    const tell = isOutOfRoom(error) ? log.warn : log.debug;
+    tell(`Cannot save ${this.#path}: ${describeError(error)}. Free space, or set --state-dir`);
   }
 
   async #write(text: string): Promise<void> {
     const next = `${this.directory}/${nextOf(this.name)}`;
     await Deno.mkdir(this.directory, { recursive: true, mode: 0o700 });
-    await Deno.writeTextFile(next, text, { mode: 0o600 });
-    await syncPath(next);
-    await Deno.rename(next, `${this.directory}/${this.name}`);
+    try {
+      await Deno.writeTextFile(next, text, { mode: 0o600 });
+      await syncPath(next);
+      await Deno.rename(next, this.#path);
+    } catch (error) {
+      // Half of it would hold room that the state could use.
+      await Deno.remove(next).catch(() => {});
+      throw error;
+    }
     await syncPath(this.directory);
   }
 }

@@ -1,33 +1,29 @@
 /** Keeps the state file just behind the kernel. No call waits for the disk, and none throws. */
 import type { ClusterObject, ObjectChange } from "../../rules/model/mod.ts";
-import { changeTo, sameJson } from "../../rules/model/mod.ts";
 import { retryDelayMs } from "../async/mod.ts";
 import type { SavedStateSettings } from "../config/settings.ts";
 import { describeError, log } from "../log/mod.ts";
 import { currentMoment, earlierBy } from "./clock.ts";
 import { SET_ASIDE_FILE, STATE_FILE } from "./files.ts";
 import type { Identity, Stamp } from "./format.ts";
-import { ObjectIndex } from "./object_index.ts";
 import { loadState, type SavedState, whyUnusable } from "./read_state.ts";
-import { type Extent, UnusableState } from "./replay.ts";
-import { appendBatch, writeSnapshot } from "./write_state.ts";
+import { UnusableState } from "./replay.ts";
+import { removeHalfWritten } from "./room.ts";
+import { retrySideFiles } from "./side_file.ts";
+import { StateWriter } from "./state_writer.ts";
 
 /** Half of the two seconds that the file may lag; the other half is the disk's. */
 const BATCH_MS = 1000;
 const PATIENT_BATCH_MS = 300_000;
-const LAST_RETRY_MS = 30_000;
-/** The journal may grow to this, or to the snapshot's size, before the two are rewritten as one. */
-const MIN_JOURNAL_BYTES = 256 * 1024;
+const LAST_APPEND_RETRY_MS = 4000;
+/** With no file to append to, each try may write as much as there is room for. */
+const LAST_SNAPSHOT_RETRY_MS = 30_000;
 
 export class StateFile {
   writeFailures = 0;
   /** Whose state the file held when it was opened. */
   savedCluster?: string;
-  /** Absent while there is no file to append to. */
-  #extent?: Extent;
-  /** What the file held at the start, until the first write has been compared with it. */
-  #loaded?: readonly ClusterObject[];
-  #pending = new ObjectIndex<ObjectChange>();
+  readonly #writer: StateWriter;
   /** When the source last confirmed the state, on the monotonic clock. Absent until it has. */
   #currentAt?: number;
   #isDirty = false;
@@ -41,27 +37,25 @@ export class StateFile {
   constructor(
     private readonly settings: SavedStateSettings,
     private readonly identity: Identity,
-    private readonly everything: () => Iterable<ClusterObject>,
-  ) {}
+    everything: () => Iterable<ClusterObject>,
+  ) {
+    this.#writer = new StateWriter(settings.directory, {
+      everything,
+      stamp: () => this.#stamp(),
+      load: () => this.#load(),
+    });
+  }
 
   get isFailing(): boolean {
     return this.#failuresInARow > 0;
   }
 
   open(): SavedState | undefined {
-    this.#extent = this.#loaded = this.savedCluster = undefined;
-    try {
-      const loaded = loadState(this.settings, this.identity);
-      if (loaded?.isTorn) log.info("The saved state's last write is not whole, and is left out");
-      this.#extent = loaded?.extent;
-      this.savedCluster = loaded?.stamp.cluster;
-      this.#loaded = loaded?.objects.slice();
-      return loaded?.state;
-    } catch (error) {
-      const path = `${this.settings.directory}/${STATE_FILE}`;
-      const fate = error instanceof UnusableState ? this.#setAside(path) : "";
-      log.warn(`Cannot use the saved state in ${path}: ${whyUnusable(error)}${fate}`);
-    }
+    removeHalfWritten(this.settings.directory);
+    const loaded = this.#load();
+    this.#writer.startFrom(loaded);
+    this.savedCluster = loaded?.stamp.cluster;
+    return loaded?.state;
   }
 
   /**
@@ -75,7 +69,7 @@ export class StateFile {
   /** Those that can wait go with the next write, or after some minutes. */
   record(changes: readonly ObjectChange[], canWait = false): void {
     if (this.#currentAt === undefined || !changes.length) return;
-    for (const change of changes) this.#pending.put(change);
+    for (const change of changes) this.#writer.record(change);
     if (!canWait || this.#isClosed) return this.#touch(performance.now());
     [this.#currentAt, this.#isDirty] = [performance.now(), true];
     this.#patientTimer ??= setTimeout(() => this.flush(), PATIENT_BATCH_MS);
@@ -111,7 +105,8 @@ export class StateFile {
   #markDirty(): void {
     this.#isDirty = true;
     if (this.#isClosed) return;
-    const delay = retryDelayMs(this.#failuresInARow, BATCH_MS, LAST_RETRY_MS);
+    const longest = this.#writer.canAppend ? LAST_APPEND_RETRY_MS : LAST_SNAPSHOT_RETRY_MS;
+    const delay = retryDelayMs(this.#failuresInARow, BATCH_MS, longest);
     this.#timer ??= setTimeout(() => this.flush(), delay);
   }
 
@@ -120,14 +115,12 @@ export class StateFile {
     this.#isDirty = false;
     const { directory } = this.settings;
     try {
-      if (this.#extent) await this.#append(this.#extent);
-      if (!this.#extent) this.#pending = new ObjectIndex();
-      if (!this.#extent || isOvergrown(this.#extent) && !this.#isClosed) {
-        // Objects never change, so a list of them is a snapshot that stays put while it is written.
-        this.#extent = await writeSnapshot(directory, [...this.everything()], this.#stamp());
-      }
+      // A hold goes to the disk before its write-off does, and has the first call on the room.
+      await retrySideFiles(directory);
+      await this.#writer.save();
       if (this.#failuresInARow) log.info("The state is being saved again", { directory });
       this.#failuresInARow = 0;
+      if (!this.#isClosed) await this.#writer.compactIfDue();
     } catch (error) {
       this.writeFailures++;
       if (!this.#failuresInARow++) {
@@ -140,15 +133,16 @@ export class StateFile {
     }
   }
 
-  async #append(extent: Extent): Promise<void> {
-    const changes = this.#loaded
-      ? differences(this.#loaded, this.everything())
-      : this.#pending.toArray();
-    this.#loaded = undefined;
-    this.#pending = new ObjectIndex();
-    // After a failure the whole is written anew, so changes need not pile up meanwhile.
-    this.#extent = undefined;
-    this.#extent = await appendBatch(this.settings.directory, extent, changes, this.#stamp());
+  #load(): ReturnType<typeof loadState> {
+    try {
+      const loaded = loadState(this.settings, this.identity);
+      if (loaded?.isTorn) log.info("The saved state's last write is not whole, and is left out");
+      return loaded;
+    } catch (error) {
+      const path = `${this.settings.directory}/${STATE_FILE}`;
+      const fate = error instanceof UnusableState ? this.#setAside(path) : "";
+      log.warn(`Cannot use the saved state in ${path}: ${whyUnusable(error)}${fate}`);
+    }
   }
 
   #stamp(): Stamp {
@@ -165,22 +159,4 @@ export class StateFile {
       return `. It cannot be set aside: ${describeError(error)}`;
     }
   }
-}
-
-function isOvergrown({ bytes, snapshotBytes }: Extent): boolean {
-  return bytes - snapshotBytes > Math.max(snapshotBytes, MIN_JOURNAL_BYTES);
-}
-
-function differences(
-  before: readonly ClusterObject[],
-  after: Iterable<ClusterObject>,
-): ObjectChange[] {
-  const gone = new ObjectIndex(before);
-  const changes: ObjectChange[] = [];
-  for (const object of after) {
-    const old = gone.take(object.kind, object.key);
-    if (sameJson(old, object)) continue;
-    changes.push(changeTo(object));
-  }
-  return changes.concat(gone.toArray().map(({ kind, key }) => ({ kind, key })));
 }

@@ -1,7 +1,6 @@
 /** The two ways to write a state file. After a power cut each has happened wholly or not at all. */
 import type { ClusterObject, Kind, ObjectChange } from "../../rules/model/mod.ts";
 import { changeTo } from "../../rules/model/mod.ts";
-import { syncPath } from "../files/sync.ts";
 import { NEXT_FILE, STATE_FILE } from "./files.ts";
 import { encodeHeader, RecordEncoder, type Stamp } from "./format.ts";
 import type { Extent } from "./replay.ts";
@@ -9,6 +8,11 @@ import type { Extent } from "./replay.ts";
 /** Objects and endpoints to a record: some 50 kB, which is under a millisecond of the loop. */
 const RECORD_WEIGHT = 600;
 
+export function weightOf(object: ClusterObject | undefined): number {
+  return 3 + (object?.kind === "EndpointSlice" ? object.endpoints.length : 0);
+}
+
+/** The caller syncs the directory, since the file is the new one even if that fails. */
 export async function writeSnapshot(
   directory: string,
   objects: readonly ClusterObject[],
@@ -22,9 +26,9 @@ export async function writeSnapshot(
     using file = await Deno.open(next, { write: true, createNew: true, mode: 0o600 });
     const changes = objects.values().map(changeTo);
     const bytes = await writeAll(file, encodeHeader()) + await writeBatch(file, 0, changes, stamp);
+    const { ino: inode } = await file.stat();
     await Deno.rename(next, `${directory}/${STATE_FILE}`);
-    await syncPath(directory);
-    return { inode: (await file.stat()).ino, batches: 1, snapshotBytes: bytes, bytes };
+    return { inode, batches: 1, snapshotBytes: bytes, bytes };
   } catch (error) {
     await discard();
     throw error;
@@ -45,18 +49,16 @@ export async function appendBatch(
   if (!file) return;
   const { ino, size } = await file.stat();
   if (ino !== extent.inode || size < extent.bytes) return;
-  if (size > extent.bytes) {
-    // Records of a torn batch must not come back among those of this one.
-    await file.truncate(extent.bytes);
-    await file.syncData();
-  }
+  // Records of a torn batch must not come back among those of this one.
+  const cutBack = (): Promise<void> => file.truncate(extent.bytes).then(() => file.syncData());
+  if (size > extent.bytes) await cutBack();
   await file.seek(extent.bytes, Deno.SeekMode.Start);
   try {
     const bytes = extent.bytes + await writeBatch(file, extent.batches, changes, stamp);
     return { ...extent, batches: extent.batches + 1, bytes };
   } catch (error) {
     // On a full disk, half a batch would hold the space that the next attempt needs.
-    await file.truncate(extent.bytes).catch(() => {});
+    await cutBack().catch(() => {});
     throw error;
   }
 }
@@ -78,9 +80,9 @@ async function writeBatch(
     }
     if (object) record.put.push(object);
     else record.delete.push([kind, key]);
-    weight += 3 + (object?.kind === "EndpointSlice" ? object.endpoints.length : 0);
+    weight += weightOf(object);
   }
-  bytes += await writeAll(file, encoder.encode({ ...record, commit: { records, ...stamp } }));
+  bytes += await writeAll(file, encoder.encode({ ...record, commit: { ...stamp, records } }));
   await file.syncData();
   return bytes;
 }
