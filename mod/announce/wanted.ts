@@ -1,4 +1,4 @@
-import { compareText, lanAddressesOf } from "../../rules/model/mod.ts";
+import { compareText, lanAddressesOf, sameJson } from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
 import { type Fitness, fitnessFor, jointFitness } from "../../rules/select/mod.ts";
 
@@ -18,21 +18,35 @@ interface Wish {
 /** The Services' addresses that lie on this node's LANs, kept up to date a Service at a time. */
 export class Wanted {
   readonly #byService = new Map<string, readonly Wish[]>();
+  /** Absent once a wish has changed, which most changes of endpoints do not bring about. */
+  #list?: WantedAddress[];
 
   /** With no `services`, all have changed. Returns whether any of them is or was of concern. */
   update(ruleset: Ruleset, services?: Iterable<string>): boolean {
     let isOfConcern = !services;
-    if (!services) this.#byService.clear();
+    if (!services) {
+      this.#byService.clear();
+      this.#list = undefined;
+    }
     for (const key of services ?? ruleset.state.services.keys()) {
       const wishes = wishesOf(ruleset, key);
-      if (this.#byService.delete(key) || wishes.length) isOfConcern = true;
+      const former = this.#byService.get(key);
+      if (!former && !wishes.length) continue;
+      isOfConcern = true;
+      if (sameJson(former, wishes)) continue;
+      this.#list = undefined;
       if (wishes.length) this.#byService.set(key, wishes);
+      else this.#byService.delete(key);
     }
     return isOfConcern;
   }
 
   /** Those of the oldest Services first, and so in the same order on every node. */
   list(): WantedAddress[] {
+    return this.#list ??= this.#collect();
+  }
+
+  #collect(): WantedAddress[] {
     const wishes = [...this.#byService.values()].flat()
       .sort((a, b) => a.created - b.created || compareText(a.service, b.service));
     return Array.from(Map.groupBy(wishes, ({ address }) => address), ([address, sharing]) => ({

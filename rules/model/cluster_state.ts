@@ -7,6 +7,7 @@ import type {
   Service,
   ServiceCidr,
 } from "./objects.ts";
+import { Multimap } from "./multimap.ts";
 import { changeTo } from "./objects.ts";
 import { sameJson, sortedBy } from "./values.ts";
 
@@ -26,7 +27,7 @@ export const NO_NEWS: Delivery = { changes: [], wasMissed: false };
 /** Whether a known object lies outside what a list covers. */
 export type Spares = (known: ClusterObject) => boolean;
 
-type AddressIndex = Map<string, readonly EndpointSlice[]>;
+type AddressIndex = Multimap<EndpointSlice>;
 
 const NO_SLICES: readonly EndpointSlice[] = [];
 
@@ -43,6 +44,8 @@ export class ClusterState {
   readonly nodes: ReadonlyMap<string, Node> = this.#objects.Node;
   readonly serviceCidrs: ReadonlyMap<string, ServiceCidr> = this.#objects.ServiceCIDR;
   readonly #slicesByService = new Map<string, readonly EndpointSlice[]>();
+  /** Sorted when next asked for, so that a list of one Service's slices is sorted once. */
+  readonly #unsorted = new Map<string, Set<EndpointSlice>>();
   #slicesByAddress?: AddressIndex;
   #changedServices = new Set<string>();
   #haveLabelsChanged = false;
@@ -57,6 +60,11 @@ export class ClusterState {
 
   /** In the order of their names, whatever the order of arrival. */
   slicesOf(service: string): readonly EndpointSlice[] {
+    const unsorted = this.#unsorted.get(service);
+    if (unsorted) {
+      this.#slicesByService.set(service, sortedBy(unsorted, ({ key }) => key));
+      this.#unsorted.delete(service);
+    }
     return this.#slicesByService.get(service) ?? NO_SLICES;
   }
 
@@ -70,7 +78,7 @@ export class ClusterState {
     if (!addresses.length) return new Set();
     const [index, wanted] = [this.#slicesByAddress, new Set(addresses)];
     const slices = index
-      ? wanted.values().flatMap((each) => index.get(each) ?? [])
+      ? wanted.values().flatMap((each) => index.get(each))
       : this.slices.values().filter((each) => each.endpoints.some((e) => wanted.has(e.address)));
     return new Set(slices.map(({ service }) => service));
   }
@@ -93,11 +101,11 @@ export class ClusterState {
     }
     // The two may belong to different Services: a slice can be relabelled.
     if (before?.kind === "EndpointSlice") {
-      this.#setSlices(before.service, this.slicesOf(before.service).filter((s) => s !== before));
+      this.#editSlices(before.service, (slices) => slices.delete(before));
       if (this.#slicesByAddress) removeFrom(this.#slicesByAddress, before);
     }
     if (object?.kind === "EndpointSlice") {
-      this.#setSlices(object.service, this.slicesOf(object.service).concat(object));
+      this.#editSlices(object.service, (slices) => slices.add(object));
       if (this.#slicesByAddress) indexOf([object], this.#slicesByAddress);
     }
     return { kind, key, object, before, version };
@@ -124,27 +132,27 @@ export class ClusterState {
     return changed;
   }
 
-  #setSlices(service: string, slices: readonly EndpointSlice[]): void {
+  #editSlices(service: string, edit: (slices: Set<EndpointSlice>) => void): void {
     this.#changedServices.add(service);
-    const sorted = slices.length > 1 ? sortedBy(slices, ({ key }) => key) : slices;
-    if (sorted.length) this.#slicesByService.set(service, sorted);
-    else this.#slicesByService.delete(service);
+    const slices = this.#unsorted.get(service) ?? new Set(this.#slicesByService.get(service));
+    edit(slices);
+    this.#slicesByService.delete(service);
+    if (slices.size > 1) return void this.#unsorted.set(service, slices);
+    this.#unsorted.delete(service);
+    if (slices.size) this.#slicesByService.set(service, [...slices]);
   }
 }
 
-function indexOf(slices: Iterable<EndpointSlice>, index: AddressIndex = new Map()): AddressIndex {
+function indexOf(
+  slices: Iterable<EndpointSlice>,
+  index: AddressIndex = new Multimap(),
+): AddressIndex {
   for (const slice of slices) {
-    for (const { address } of slice.endpoints) {
-      index.set(address, (index.get(address) ?? NO_SLICES).concat(slice));
-    }
+    for (const { address } of slice.endpoints) index.add(address, slice);
   }
   return index;
 }
 
 function removeFrom(index: AddressIndex, slice: EndpointSlice): void {
-  for (const { address } of slice.endpoints) {
-    const rest = index.get(address)?.filter((other) => other !== slice);
-    if (rest?.length) index.set(address, rest);
-    else index.delete(address);
-  }
+  for (const { address } of slice.endpoints) index.delete(address, slice);
 }

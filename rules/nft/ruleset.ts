@@ -19,7 +19,7 @@ export type IsOwn = (address: string) => boolean;
 export interface RulesetUpdate {
   readonly edits: readonly TableEdit[];
   readonly changes: readonly FrontendChange[];
-  /** The Services whose problems may have changed. */
+  /** The Services for which a problem may have begun or ended. */
   readonly affected: ReadonlySet<string>;
 }
 
@@ -81,7 +81,9 @@ export class Ruleset {
     this.overrides = overrides;
     const affected = new Set(services);
     const addRivals = ({ claims }: Table): void => {
-      for (const key of services) for (const rival of claims.rivalsOf(key)) affected.add(rival);
+      for (const key of services) {
+        for (const rival of claims.frontRunnersOf(key)) affected.add(rival);
+      }
     };
     this.tables.forEach(addRivals);
     const updates = this.tables.map((table) => table.update(this.#claims(table.family, services)));

@@ -1,4 +1,5 @@
-import { compareText } from "../model/mod.ts";
+import { compareText, distinct } from "../model/mod.ts";
+import { Rankings } from "../model/rankings.ts";
 import { type Frontend, frontendId, type FrontendType } from "./frontends.ts";
 
 /** One address and port: who served it, and who does now. */
@@ -20,11 +21,13 @@ const TYPE_RANK: Record<FrontendType, number> = {
   nodePort: 3,
 };
 const NONE: readonly Frontend[] = [];
+/** Those further back lose whoever wins. Telling each of each new winner would be quadratic. */
+const FRONT_RUNNERS = 4;
 
 /** Who gets each address and port of one family, where several Services may ask for it. */
 export class Claims {
   /** The strongest claim first. */
-  readonly #byId = new Map<string, readonly Frontend[]>();
+  readonly #byId = new Rankings<Frontend>(compareClaims);
   readonly #byService = new Map<string, readonly Frontend[]>();
 
   constructor(private readonly nodePortAddresses: readonly string[]) {}
@@ -51,14 +54,21 @@ export class Claims {
 
   conflictsOf(service: string): Conflict[] {
     return this.of(service).flatMap((loser) => {
-      const [winner] = this.#rivals(loser).sort(compareClaims);
+      const [winner] = [this.#byId.get(loser.id)![0], ...this.#overlapping(loser)].sort(
+        compareClaims,
+      );
       return winner.service.key === service ? [] : [{ loser, winner }];
     });
   }
 
   /** The Services whose claims meet this one's, itself included. */
   rivalsOf(service: string): string[] {
-    return this.of(service).flatMap((own) => this.#rivals(own)).map((each) => each.service.key);
+    return this.#rivals(service, Infinity);
+  }
+
+  /** The strongest of those: only they can win or lose anything by a change to this one. */
+  frontRunnersOf(service: string): string[] {
+    return this.#rivals(service, FRONT_RUNNERS);
   }
 
   /** Replaces a Service's claims. `before` gains the former winner of each id that may change. */
@@ -75,30 +85,28 @@ export class Claims {
         }
       }
     }
-    for (const claim of former) {
-      const rest = this.#byId.get(claim.id)?.filter((other) => other !== claim);
-      if (rest?.length) this.#byId.set(claim.id, rest);
-      else this.#byId.delete(claim.id);
-    }
-    for (const claim of claims) {
-      this.#byId.set(
-        claim.id,
-        (this.#byId.get(claim.id) ?? NONE).concat(claim).sort(compareClaims),
-      );
-    }
+    for (const claim of former) this.#byId.delete(claim.id, claim);
+    for (const claim of claims) this.#byId.add(claim.id, claim);
     if (claims.length) this.#byService.set(service, claims);
     else this.#byService.delete(service);
   }
 
-  #rivals(claim: Frontend): Frontend[] {
-    return [...this.#byId.get(claim.id) ?? NONE, ...this.#overlapping(claim)];
+  #rivals(service: string, mostForAnId: number): string[] {
+    const ids = this.of(service).flatMap((own) => [own, ...this.#overlapping(own)]).map(({ id }) =>
+      id
+    );
+    return distinct(ids).flatMap((id) => this.#byId.get(id)!.slice(0, mostForAnId))
+      .map((each) => each.service.key);
   }
 
-  /** A NodePort and the same port of a node's address have different ids but the same packets. */
+  /**
+   * A NodePort and the same port of a node's address have different ids but the same packets.
+   * This is the strongest claim on each such id.
+   */
   #overlapping({ address, port, servicePort: { protocol } }: Frontend): readonly Frontend[] {
     if (address && !this.nodePortAddresses.includes(address)) return NONE;
     return (address ? [undefined] : this.nodePortAddresses)
-      .flatMap((other) => this.#byId.get(frontendId(other, protocol, port)) ?? NONE);
+      .flatMap((other) => this.#byId.get(frontendId(other, protocol, port))?.[0] ?? NONE);
   }
 }
 
