@@ -2,20 +2,34 @@
 import type { Message } from "./message.ts";
 import { DumpInterrupted, NetlinkSocket } from "./socket.ts";
 
-/** What `decode` makes of a dump, read again until nothing has changed meanwhile. */
+const ATTEMPTS = 3;
+
+/**
+ * What `decode` makes of a dump, read again if something changed meanwhile. Under churn every
+ * reading may have gaps, so each fills the others': to list what has just gone does less harm than
+ * to miss what has stayed, and the notification of the change leads to another reading.
+ */
 export function wholeDump<T>(
   decode: (message: Message) => T | undefined,
   type: number,
   ...parts: Uint8Array[]
 ): T[] {
   using socket = new NetlinkSocket("route");
-  while (true) {
+  const readings: T[][] = [];
+  while (readings.length < ATTEMPTS) {
+    const items: T[] = [];
+    readings.unshift(items);
     try {
-      return socket.dump(type, ...parts).map(decode).filter((each) => each !== undefined).toArray();
+      for (const message of socket.dump(type, ...parts)) {
+        const item = decode(message);
+        if (item !== undefined) items.push(item);
+      }
+      return items;
     } catch (error) {
       if (!(error instanceof DumpInterrupted)) throw error;
     }
   }
+  return [...new Map(readings.flat().map((item) => [JSON.stringify(item), item])).values()];
 }
 
 /** Throws a SystemError if the kernel refuses. */

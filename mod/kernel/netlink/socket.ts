@@ -18,6 +18,8 @@ export const Mode = { REPLACE: 0x100, EXCLUSIVE: 0x200, CREATE: 0x400 };
 const Type = { ERROR: 2, DONE: 3 };
 /** The most that the kernel puts in one datagram of a dump. */
 const BUFFER_BYTES = 32_768;
+/** Notifications may come faster than they are read. */
+const LONGEST_DRAIN_MS = 100;
 
 /** What was being dumped changed meanwhile, so the dump may have gaps. */
 export class DumpInterrupted extends Error {}
@@ -105,16 +107,20 @@ export class NetlinkSocket implements Disposable {
     }
   }
 
-  /** Reads the notifications that wait. False if the queue overflowed, and some were lost. */
+  /**
+   * Reads the notifications that wait, or in a flood leaves some for the next call. False if the
+   * queue overflowed, and some were lost.
+   */
   drain(visit: (message: Message) => void = () => {}): boolean {
     let complete = true;
-    while (true) {
+    for (const end = performance.now() + LONGEST_DRAIN_MS; performance.now() < end;) {
       const length = libc().recv(this.#fd, this.#buffer, BigInt(BUFFER_BYTES), MSG_DONTWAIT);
       if (length >= 0) {
         for (const message of decodeMessages(this.#buffer.subarray(0, length))) visit(message);
       } else if (errno() === Errno.ENOBUFS) complete = false;
-      else return complete;
+      else break;
     }
+    return complete;
   }
 
   /** Drains it. True if a notification matters, or may have and was lost. */
