@@ -11,6 +11,7 @@ const SYMBOLS = {
   getsockopt: { parameters: ["i32", "i32", "i32", "buffer", "buffer"], result: "i32" },
   setsockopt: { parameters: ["i32", "i32", "i32", "buffer", "u32"], result: "i32" },
   send: TRANSFER,
+  sendto: { parameters: [...TRANSFER.parameters, "buffer", "u32"], result: "i32" },
   recv: TRANSFER,
   sendAsync: { ...TRANSFER, name: "send", nonblocking: true },
   recvAsync: { ...TRANSFER, name: "recv", nonblocking: true },
@@ -18,6 +19,7 @@ const SYMBOLS = {
   eventfd: { parameters: ["u32", "i32"], result: "i32" },
   eventfd_write: { parameters: ["i32", "u64"], result: "i32" },
   poll: { parameters: ["buffer", "usize", "i32"], result: "i32", nonblocking: true },
+  getrlimit: { parameters: ["i32", "buffer"], result: "i32" },
   mallopt: { parameters: ["i32", "i32"], result: "i32", optional: true },
   malloc_trim: { parameters: ["usize"], result: "i32", optional: true },
 } as const satisfies Deno.ForeignLibraryInterface;
@@ -56,6 +58,15 @@ export function lastError(what = "System call failed"): SystemError {
 export function checked(result: number, what: string): number {
   if (result < 0) throw lastError(what);
   return result;
+}
+
+const RLIMIT_NOFILE = 7;
+
+/** How many descriptors this process may have open now. */
+export function descriptorLimit(): number {
+  const limits = new BigUint64Array(2);
+  checked(libc().getrlimit(RLIMIT_NOFILE, limits), "Cannot read the limit on open files");
+  return Number(limits[0]);
 }
 
 const M_ARENA_MAX = -8;

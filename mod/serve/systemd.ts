@@ -1,12 +1,18 @@
-/// <reference lib="deno.unstable" />
 /** sd_notify(3). Without a service manager every call does nothing, and none ever rejects. */
+import { sleep } from "../async/mod.ts";
+import { offerDatagram } from "../kernel/unix_datagram.ts";
 import { describeError, escapeControls, log } from "../log/mod.ts";
+
+const RETRY_MS = 200;
 
 export class SystemdNotifier {
   /** How often to call `watchdog`; absent where the unit has none. */
   readonly watchdogIntervalMs?: number;
   readonly #path?: string;
-  #lastSent = Promise.resolve();
+  /** The latest of each kind, in order, since READY must not overtake RELOADING. */
+  readonly #waiting = new Map<string, string>();
+  #retrying?: Promise<void>;
+  #isStopping = false;
   #lastStatus?: string;
   #hasWarned = false;
 
@@ -23,7 +29,7 @@ export class SystemdNotifier {
   }
 
   status(text: string): Promise<void> {
-    if (text === this.#lastStatus) return this.#lastSent;
+    if (text === this.#lastStatus) return Promise.resolve();
     this.#lastStatus = text;
     return this.#send(`STATUS=${escapeControls(text.slice(0, 500))}`);
   }
@@ -32,7 +38,9 @@ export class SystemdNotifier {
     return this.#send("RELOADING=1");
   }
 
+  /** Waits for no service manager that has stopped reading. */
   stopping(): Promise<void> {
+    this.#isStopping = true;
     return this.#send("STOPPING=1");
   }
 
@@ -40,28 +48,30 @@ export class SystemdNotifier {
     return this.#send("WATCHDOG=1");
   }
 
-  /** One after another, since READY must not overtake RELOADING. */
-  #send(message: string): Promise<void> {
-    const path = this.#path;
-    if (!path) return this.#lastSent;
-    return this.#lastSent = this.#lastSent.then(() => sendDatagram(path, message)).catch(
-      (error) => {
+  async #send(message: string): Promise<void> {
+    if (!this.#path) return;
+    const [kind] = message.split("=", 1);
+    this.#waiting.delete(kind);
+    this.#waiting.set(kind, message);
+    if (!this.#offerAll(this.#path)) await (this.#retrying ??= this.#retry(this.#path));
+  }
+
+  async #retry(path: string): Promise<void> {
+    do await sleep(RETRY_MS); while (!this.#offerAll(path) && !this.#isStopping);
+    this.#retrying = undefined;
+  }
+
+  /** Whether none is left waiting. */
+  #offerAll(path: string): boolean {
+    for (const [kind, message] of this.#waiting) {
+      try {
+        if (!offerDatagram(path, message)) return false;
+      } catch (error) {
         if (!this.#hasWarned) log.warn("Cannot notify systemd", { error: describeError(error) });
         this.#hasWarned = true;
-      },
-    );
-  }
-}
-
-async function sendDatagram(path: string, message: string): Promise<void> {
-  // Deno's types ask for a path of our own, but a sender needs none.
-  const unbound = { transport: "unixpacket" } as Deno.UnixListenOptions & {
-    transport: "unixpacket";
-  };
-  const socket = Deno.listenDatagram(unbound);
-  try {
-    await socket.send(new TextEncoder().encode(message), { transport: "unixpacket", path });
-  } finally {
-    socket.close();
+      }
+      this.#waiting.delete(kind);
+    }
+    return true;
   }
 }

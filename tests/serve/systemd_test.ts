@@ -48,3 +48,21 @@ Deno.test("no socket is silence, and a dead one is one warning", async () => {
   await systemd.watchdog();
   assert.deepEqual(log, ["Cannot notify systemd"]);
 });
+
+Deno.test("a service manager that stops reading gets the latest of each kind, and delays no stop", async () => {
+  const socket = Deno.listenDatagram({ transport: "unixpacket", path: "/run/slow" });
+  const systemd = notifier({ NOTIFY_SOCKET: "/run/slow" });
+  const flood = () => Array.from({ length: 5000 }, (_, i) => systemd.status(`${i}`));
+  flood();
+  const ready = systemd.ready();
+  const messages = [];
+  while (messages.at(-1) !== "READY=1") {
+    messages.push(new TextDecoder().decode((await socket.receive())[0]));
+  }
+  await ready;
+  assert.equal(messages.at(-2), "STATUS=4999");
+  assert.ok(messages.length < 1000, `${messages.length} were kept`);
+  flood();
+  await systemd.stopping();
+  socket.close();
+});

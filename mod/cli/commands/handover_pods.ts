@@ -23,5 +23,6 @@ export async function handOverPods({ podAddresses }: Settings): Promise<void> {
     (now) => writeCopy(copy, directory, now),
     stopping.signal,
   );
-  await Promise.all([following, notifier.ready()]);
+  notifier.ready();
+  await following;
 }
