@@ -1,4 +1,4 @@
-import { escapeControls, log, type LogSettings } from "../log/mod.ts";
+import { log, type LogSettings } from "../log/mod.ts";
 import { describeFinding, type Finding, isError } from "../setup/finding.ts";
 import { hang, print, shellCommand, type Style } from "./output.ts";
 
@@ -24,7 +24,7 @@ export function printFindings(findings: readonly Finding[]): void {
 /** For a journal or a container's log, where a record is a line however long. */
 function printFindingsUnwrapped(findings: readonly Finding[]): void {
   print(findings.flatMap((finding) => [
-    LABELS[finding.status][0].padEnd(INDENT) + escapeControls(describeFinding(finding)),
+    LABELS[finding.status][0].padEnd(INDENT) + describeFinding(finding),
     ...finding.commands?.map((command) => " ".repeat(INDENT + 2) + command) ?? [],
   ]));
 }

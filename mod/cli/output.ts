@@ -6,10 +6,13 @@ export const WIDTH = 80;
 const STYLES = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33, cyan: 36 } as const;
 export type Style = keyof typeof STYLES;
 
-/** Apply it last: `wrap` and `table` escape control characters, colour codes among them. */
+/** Stands for ESC until `print`. Text from outside cannot guess it, and so cannot forge a colour. */
+const OWN_ESCAPE = `\x1b${Math.random()}`;
+
+/** Apply it last, and only for `print`: `wrap` and `table` would escape the colour codes. */
 export function paint(style: Style, text: string): string {
   const wanted = Deno.stdout.isTerminal() && !Deno.noColor && Deno.env.get("TERM") !== "dumb";
-  return wanted ? `\x1b[${STYLES[style]}m${text}\x1b[0m` : text;
+  return wanted ? `${OWN_ESCAPE}[${STYLES[style]}m${text}${OWN_ESCAPE}[0m` : text;
 }
 
 /** Breaks at spaces, and inside a word only where it is longer than a line. */
@@ -45,7 +48,10 @@ export function shellCommand(command: string, indent: number): string[] {
 export function table(header: readonly string[], rows: readonly (readonly string[])[]): string[] {
   const gap = "  ";
   const widths = header.map((title, column) =>
-    rows.reduce((widest, row) => Math.max(widest, row[column]?.length ?? 0), title.length)
+    rows.reduce(
+      (widest, row) => Math.max(widest, escapeControls(row[column] ?? "").length),
+      title.length,
+    )
   );
   const room = WIDTH - gap.length * (header.length - 1);
   while (widths.reduce((sum, width) => sum + width, 0) > room) {
@@ -61,8 +67,10 @@ export function table(header: readonly string[], rows: readonly (readonly string
   return [...layOut(header).map((line) => paint("bold", line)), ...rows.flatMap(layOut)];
 }
 
+/** Each is one line: a newline within it is escaped like any other control character. */
 export function print(lines: readonly string[]): void {
-  let bytes = new TextEncoder().encode(lines.map((line) => `${line}\n`).join(""));
+  const safe = lines.map((line) => `${line.split(OWN_ESCAPE).map(escapeControls).join("\x1b")}\n`);
+  let bytes = new TextEncoder().encode(safe.join(""));
   try {
     while (bytes.length) bytes = bytes.subarray(Deno.stdout.writeSync(bytes));
   } catch (error) {
@@ -72,5 +80,5 @@ export function print(lines: readonly string[]): void {
 }
 
 export function printJson(value: unknown): void {
-  print(JSON.stringify(value, null, 2).split("\n").map(escapeControls));
+  print(JSON.stringify(value, null, 2).split("\n"));
 }

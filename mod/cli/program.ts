@@ -3,8 +3,12 @@ import { type LoadedSettings, loadSettings } from "../config/load.ts";
 import { TABLE } from "../config/table/table.ts";
 import type { LogSettings } from "../log/mod.ts";
 import { configureLog, describeError, escapeControls, log, OperatorError } from "../log/mod.ts";
+import { flushLog, neverWaitForLog, writeErrorLine } from "../log/mod.ts";
 import { checkUsage, type CommandLine, knownCommand, parseCommandLine } from "./command_line.ts";
 import { VERSION, WRITE_CONFIG_TO } from "./program_flags.ts";
+
+/** The others wait for their reader, as a pager expects. */
+const LONG_RUNNING = ["run", "controller", "handover-pods"];
 
 export async function main(args: readonly string[]): Promise<number> {
   let logFormat: LogSettings["format"] = "text";
@@ -12,9 +16,14 @@ export async function main(args: readonly string[]): Promise<number> {
     configureLog(settings);
     logFormat = settings.format;
   };
+  onUncaught((error) => {
+    report(error, logFormat);
+    flushLog().then(() => Deno.exit(1));
+  });
   try {
     const line = parseCommandLine(args);
     if (await answeredAboutItself(line)) return 0;
+    if (LONG_RUNNING.includes(line.commandName ?? "run")) neverWaitForLog();
     // So that a bad file is reported in the format that the flag asked for.
     if (line.settingFlags.value(TABLE.loggingFormat) === "json") {
       useLog({ format: "json", verbosity: 0 });
@@ -24,7 +33,15 @@ export async function main(args: readonly string[]): Promise<number> {
     return await runCommand(line, loaded) ?? Deno.exitCode;
   } catch (error) {
     return report(error, logFormat);
+  } finally {
+    await flushLog();
   }
+}
+
+/** Deno's own report would be raw, would lose the lines that wait, and could block for good. */
+function onUncaught(end: (error: unknown) => void): void {
+  addEventListener("error", (event) => (event.preventDefault(), end(event.error)));
+  addEventListener("unhandledrejection", (event) => (event.preventDefault(), end(event.reason)));
 }
 
 async function answeredAboutItself(line: CommandLine): Promise<boolean> {
@@ -66,6 +83,11 @@ function report(error: unknown, logFormat: LogSettings["format"]): number {
   const expected = error instanceof OperatorError;
   const stack = !expected && error instanceof Error ? error.stack : undefined;
   if (logFormat === "json") log.error(describeError(error), { stack });
-  else console.error(`edgeproxy: ${stack ?? escapeControls(describeError(error))}`);
+  else {
+    // A stack has lines of its own, but the message in it must not add any.
+    const message = describeError(error);
+    const text = (stack ?? message).replace(message, escapeControls);
+    `edgeproxy: ${text}`.split("\n").forEach(writeErrorLine);
+  }
   return expected ? error.exitStatus : 1;
 }

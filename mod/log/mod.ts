@@ -1,2 +1,3 @@
+export * from "./escape.ts";
 export * from "./log.ts";
 export * from "./operator_error.ts";

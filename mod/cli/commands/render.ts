@@ -11,6 +11,8 @@ export async function render({ settings }: LoadedSettings): Promise<void> {
     for (const { message, service } of ruleset.problemsOf(key)) log.warn(message, { service });
   }
   // A command a line, so that two renders can be compared with diff.
-  const commands = wholeRuleset(ruleset).map((command) => JSON.stringify(command));
-  print(['{"nftables":[', commands.join(",\n"), "]}"]);
+  const commands = wholeRuleset(ruleset).map((command, i, all) =>
+    JSON.stringify(command) + (i < all.length - 1 ? "," : "")
+  );
+  print(['{"nftables":[', ...commands, "]}"]);
 }

@@ -1,0 +1,123 @@
+/** Lines that wait for a log, whose reader may be slow or may have stopped. */
+
+/** One commit may log megabytes before the loop turns, and a log that moves must get them all. */
+const MOVING_BYTES = 8 << 20;
+const STALLED_BYTES = 256 << 10;
+const STALLED_AFTER_MS = 1000;
+const BATCH_BYTES = 16 << 10;
+const RETRY_MS = 100;
+
+const encoder = new TextEncoder();
+
+/** Past a bound the oldest lines go, since the last ones tell why a program ended. */
+export class Backlog {
+  dropped = 0;
+  #untold = 0;
+  /** Those before `#first` have gone: `shift` would copy a long array each time. */
+  #lines: (Uint8Array | undefined)[] = [];
+  #first = 0;
+  #bytes = 0;
+  #limit = MOVING_BYTES;
+  #stallTimer?: ReturnType<typeof setTimeout>;
+  #writing?: Promise<void>;
+
+  constructor(
+    /** Writes on another thread, since a file or a shared descriptor cannot be made not to block. */
+    private readonly output: { write(bytes: Uint8Array): Promise<number> },
+    private readonly describeGap: (lines: number) => string,
+  ) {}
+
+  add(line: string): void {
+    const bytes = encode(line);
+    this.#lines.push(bytes);
+    this.#bytes += bytes.length;
+    this.#keepLast(this.#limit);
+    this.#writing ??= this.#writeAll();
+    this.#watchForStall();
+  }
+
+  /** Before an exit. A slow reader gets the last lines, and none is waited for long. */
+  async flush(): Promise<void> {
+    await this.#writtenOrStalled();
+    this.#keepLast(BATCH_BYTES / 4);
+    await this.#writtenOrStalled();
+  }
+
+  async #writtenOrStalled(): Promise<void> {
+    const { promise, resolve } = Promise.withResolvers<void>();
+    const timer = setTimeout(resolve, STALLED_AFTER_MS);
+    await Promise.race([this.#writing, promise]);
+    clearTimeout(timer);
+  }
+
+  #watchForStall(): void {
+    if (this.#bytes <= STALLED_BYTES) return;
+    const cut = (): void => this.#keepLast(this.#limit = STALLED_BYTES);
+    // In two halves, since it may be this thread that stood still, with the write long done.
+    this.#stallTimer ??= setTimeout(() => {
+      this.#stallTimer = setTimeout(cut, STALLED_AFTER_MS / 2);
+    }, STALLED_AFTER_MS / 2);
+  }
+
+  #keepLast(bytes: number): void {
+    while (this.#bytes > bytes && this.#first < this.#lines.length - 1) {
+      this.#take();
+      this.dropped++;
+      this.#untold++;
+    }
+  }
+
+  #take(): Uint8Array {
+    const line = this.#lines[this.#first]!;
+    this.#lines[this.#first++] = undefined;
+    this.#bytes -= line.length;
+    if (this.#first * 2 >= this.#lines.length) {
+      [this.#lines, this.#first] = [this.#lines.slice(this.#first), 0];
+    }
+    return line;
+  }
+
+  async #writeAll(): Promise<void> {
+    while (this.#bytes) {
+      const gap = this.#untold;
+      this.#untold = 0;
+      const batch: Uint8Array[] = [];
+      const rest = Math.max(0, this.#bytes - BATCH_BYTES);
+      while (this.#bytes > rest) batch.push(this.#take());
+      try {
+        await this.#write(joined(gap ? [encode(this.describeGap(gap)), ...batch] : batch));
+      } catch {
+        // A closed or full log must not stop the proxy.
+        this.dropped += batch.length;
+        this.#untold += gap + batch.length;
+      }
+      clearTimeout(this.#stallTimer);
+      [this.#stallTimer, this.#limit] = [undefined, MOVING_BYTES];
+      this.#watchForStall();
+    }
+    this.#writing = undefined;
+  }
+
+  async #write(bytes: Uint8Array): Promise<void> {
+    while (bytes.length) {
+      try {
+        bytes = bytes.subarray(await this.output.write(bytes));
+      } catch (error) {
+        // Another process has made the descriptor non-blocking.
+        if ((error as { code?: string }).code !== "EAGAIN") throw error;
+        await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+      }
+    }
+  }
+}
+
+function encode(line: string): Uint8Array {
+  return encoder.encode(`${line}\n`);
+}
+
+function joined(lines: readonly Uint8Array[]): Uint8Array {
+  if (lines.length === 1) return lines[0];
+  const bytes = new Uint8Array(lines.reduce((sum, line) => sum + line.length, 0));
+  lines.reduce((at, line) => (bytes.set(line, at), at + line.length), 0);
+  return bytes;
+}
