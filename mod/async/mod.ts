@@ -1,3 +1,5 @@
+export * from "./at_most.ts";
 export * from "./attempt.ts";
 export * from "./mutex.ts";
 export * from "./sleep.ts";
+export * from "./time_share.ts";

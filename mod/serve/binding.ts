@@ -3,11 +3,23 @@ import { joinHostPort } from "../../rules/model/mod.ts";
 import { retryDelayMs } from "../async/mod.ts";
 import type { ListenAddress } from "../config/settings.ts";
 import { describeError, log } from "../log/mod.ts";
+import { OutOfDescriptors } from "./descriptors.ts";
 
 const FIRST_RETRY_MS = 100;
 const LAST_RETRY_MS = 5000;
 
 export type Close = () => void | Promise<void>;
+
+const unserved = new Set<Binding>();
+
+/** The listeners that are wanted and are not open, each as a sentence with its mend. */
+export function unservedListeners(): string[] {
+  return Array.from(
+    unserved,
+    ({ description, failure }) =>
+      `Cannot serve ${description}: ${describeError(failure)}. ${mendFor(failure)}`,
+  );
+}
 
 export class Binding {
   /** Why it is not listening now. */
@@ -26,6 +38,7 @@ export class Binding {
 
   async close(): Promise<void> {
     clearTimeout(this.#timer);
+    unserved.delete(this);
     const close = this.#close;
     this.#close = undefined;
     await close?.();
@@ -39,6 +52,7 @@ export class Binding {
     try {
       this.#close = this.open(this.address);
       this.failure = undefined;
+      unserved.delete(this);
       if (this.#failures > 1) log.info(`Now serving ${this.description}`);
     } catch (error) {
       this.failure = error;
@@ -46,6 +60,7 @@ export class Binding {
       this.#timer = setTimeout(() => this.#try(), delay);
       // The first failure may be a listener of our own that is still closing.
       if (++this.#failures !== 2) return;
+      unserved.add(this);
       log.warn(`Cannot serve ${this.description}, and will keep trying. ${mendFor(error)}`, {
         error: describeError(error),
       });
@@ -54,6 +69,9 @@ export class Binding {
 }
 
 export function mendFor(error: unknown): string {
+  if (error instanceof OutOfDescriptors || (error as { code?: string }).code === "EMFILE") {
+    return "Raise the limit on open files, with LimitNOFILE in the unit or `ulimit -n`";
+  }
   return error instanceof Deno.errors.AddrInUse
     ? "Stop the program that holds the port (`ss -ltnp` names it), or choose another port"
     : "Check that the host has this address, and that edgeproxy may open this port";

@@ -1,9 +1,12 @@
 /** The agent's Unix socket: HTTP, with a JSON question in each POST and a JSON reply. */
 import { attempt, sleep } from "../async/mod.ts";
 import { describeError, log } from "../log/mod.ts";
-import { QUIETLY } from "./http.ts";
+import { jsonResponse } from "./http.ts";
+import { type Asked, MAX_REQUEST_BYTES } from "./http_message.ts";
+import { answerOn } from "./http_server.ts";
+import { SharedAnswers } from "./shared_answers.ts";
 
-export const MAX_REQUEST_BYTES = 4096;
+export { MAX_REQUEST_BYTES };
 const RETRY_MS = 5000;
 
 export function controlSocketPath(runtimeDirectory: string): string {
@@ -18,10 +21,11 @@ export async function serveControl(
   retryMs = RETRY_MS,
 ): Promise<void> {
   const path = controlSocketPath(directory);
-  async function handle(request: Request): Promise<Response> {
-    if (Number(request.headers.get("content-length") ?? Infinity) <= MAX_REQUEST_BYTES) {
-      return Response.json(await answer(await request.text()));
-    }
+  const answers = new SharedAnswers(async (question) =>
+    jsonResponse(JSON.stringify(await answer(question)))
+  );
+  function handle({ body }: Asked): Response | Promise<Response> {
+    if (body !== undefined) return answers.ask(body);
     const error = `The request is over the limit of ${MAX_REQUEST_BYTES} bytes`;
     return Response.json({ error, mend: "Give a shorter name" }, { status: 413 });
   }
@@ -31,10 +35,12 @@ export async function serveControl(
       Deno.mkdirSync(directory, { recursive: true, mode: 0o700 });
       if (attempt(() => Deno.lstatSync(path).isSocket)) await removeIfStale(path);
       if (signal.aborted) return;
-      const { finished } = privately(() => Deno.serve({ path, signal, ...QUIETLY }, handle));
+      const listener = privately(() => Deno.listen({ transport: "unix", path }));
+      const close = answerOn(listener, "control", handle);
       if (tries) log.info(`Now listening on ${path}`);
+      await new Promise((resolve) => signal.addEventListener("abort", resolve));
       // Deno removes the file with its listener.
-      return await finished;
+      return await close();
     } catch (error) {
       if (!tries) {
         log.warn(

@@ -1,6 +1,8 @@
 /** Each `healthCheckNodePort`: tells a load balancer whether this node has the Service's pods. */
 import { type Family, inFamily } from "../../rules/model/mod.ts";
-import { Binding } from "./binding.ts";
+import type { ListenAddress } from "../config/settings.ts";
+import { Binding, type Close } from "./binding.ts";
+import { hasRoomForPort, OutOfDescriptors, takePair } from "./descriptors.ts";
 import type { Health } from "./health.ts";
 import { jsonResponse, serveOn } from "./http.ts";
 
@@ -63,10 +65,20 @@ export class HealthCheckPorts {
       const binding = new Binding(
         `the health check of ${service}`,
         { hostname, port },
-        (address) => serveOn(address, () => this.#answer(served)),
+        (address) => this.#open(address, served),
       );
       bindings.set(hostname, binding);
     }
+  }
+
+  #open(address: ListenAddress, served: Served): Close {
+    if (!hasRoomForPort()) throw new OutOfDescriptors();
+    const close = serveOn(address, () => this.#answer(served));
+    const giveBack = takePair("ports");
+    return async () => {
+      await close();
+      giveBack();
+    };
   }
 
   #answer({ service, check: { localEndpoints } }: Served): Response {

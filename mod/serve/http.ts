@@ -1,15 +1,16 @@
 /** What the HTTP listeners share. */
 import type { ListenAddress } from "../config/settings.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
-import { describeError, log } from "../log/mod.ts";
+import { escapeJson } from "../log/mod.ts";
 import type { Close } from "./binding.ts";
+import { answerOn, type HttpListenerName } from "./http_server.ts";
 
 export type Handler = (request: Request) => Response | Promise<Response>;
 
 const NO_SNIFF = { "X-Content-Type-Options": "nosniff" };
 
 export function jsonResponse(json: string, status = 200, headers: object = {}): Response {
-  return new Response(json, {
+  return new Response(escapeJson(json), {
     status,
     headers: { "Content-Type": "application/json", ...NO_SNIFF, ...headers },
   });
@@ -32,12 +33,16 @@ export function route(handlers: Record<string, Handler>): Handler {
 export const notFound: Handler = () => textResponse("404 page not found\n", 404);
 
 /** As in Go, either wildcard serves both families, or the only one that the host has. */
-export function serveHttp(address: ListenAddress, handler: Handler): Close {
-  if (!["", "0.0.0.0", "::"].includes(address.hostname)) return serveOn(address, handler);
-  const serveIpv4 = (): Close => serveOn({ ...address, hostname: "0.0.0.0" }, handler);
+export function serveHttp(
+  address: ListenAddress,
+  handler: Handler,
+  name: HttpListenerName = "health",
+): Close {
+  if (!["", "0.0.0.0", "::"].includes(address.hostname)) return serveOn(address, handler, name);
+  const serveIpv4 = (): Close => serveOn({ ...address, hostname: "0.0.0.0" }, handler, name);
   let closeIpv6: Close;
   try {
-    closeIpv6 = serveOn({ ...address, hostname: "::" }, handler);
+    closeIpv6 = serveOn({ ...address, hostname: "::" }, handler, name);
   } catch (error) {
     if (error instanceof Deno.errors.AddrInUse) throw error;
     return serveIpv4();
@@ -53,27 +58,18 @@ export function serveHttp(address: ListenAddress, handler: Handler): Close {
 }
 
 /** On that address alone, even where it is a wildcard. */
-export function serveOn({ hostname, port }: ListenAddress, handler: Handler): Close {
-  // An abort, where `shutdown` would wait for ever on a client that sent half a request.
-  const stop = new AbortController();
-  const server = Deno.serve({ hostname, port, signal: stop.signal, ...QUIETLY }, handler);
-  const finished = server.finished.catch((error) =>
-    log.error("A listener has failed", { hostname, port, error: describeError(error) })
+export function serveOn(
+  { hostname, port }: ListenAddress,
+  handler: Handler,
+  name: HttpListenerName = "health_check",
+): Close {
+  // As in kube-proxy, the method and the headers make no difference.
+  return answerOn(
+    Deno.listen({ hostname, port }),
+    name,
+    ({ target }) => handler(new Request(`http://edgeproxy/${target.replace(/^\//, "")}`)),
   );
-  return () => {
-    stop.abort();
-    return finished;
-  };
 }
-
-/** In place of Deno's own lines on the console. */
-export const QUIETLY = {
-  onListen(): void {},
-  onError(error: unknown): Response {
-    log.error("Cannot answer an HTTP request", { error: describeError(error) });
-    return textResponse("internal error\n", 500);
-  },
-};
 
 function wildcardIsIpv6Only(): boolean {
   return new KernelFiles().readNumber("/proc/sys/net/ipv6/bindv6only") === 1;

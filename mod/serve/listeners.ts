@@ -4,7 +4,9 @@ import { describeError, OperatorError } from "../log/mod.ts";
 import { Binding, mendFor } from "./binding.ts";
 import type { Health } from "./health.ts";
 import { type Handler, jsonResponse, notFound, route, serveHttp, textResponse } from "./http.ts";
+import type { HttpListenerName } from "./http_server.ts";
 import type { Metrics } from "./metrics.ts";
+import { SharedAnswers } from "./shared_answers.ts";
 
 export type ListenerSettings = Pick<
   Settings,
@@ -28,17 +30,20 @@ export function startListeners(
     return jsonResponse(JSON.stringify(body), status);
   };
   const bindings = [
-    ...bind("health checks", settings.healthzAddress, {
+    ...bind("health checks", "health", settings.healthzAddress, {
       "/healthz": () => check("healthz"),
       "/livez": () => check("livez"),
       "/pods": (request) => (pods() ?? notFound)(request),
     }),
-    ...bind("metrics", settings.metricsAddress, {
-      "/metrics": async () =>
-        textResponse(await metrics.scrape(), 200, "text/plain; version=0.0.4"),
+    ...bind("metrics", "metrics", settings.metricsAddress, {
+      "/metrics": shared(async () =>
+        textResponse(await metrics.scrape(), 200, "text/plain; version=0.0.4")
+      ),
       "/healthz": () => textResponse("ok"),
       "/proxyMode": () => textResponse("nftables"),
-      "/configz": () => jsonResponse(JSON.stringify({ "kubeproxy.config.k8s.io": configz() })),
+      "/configz": shared(() =>
+        jsonResponse(JSON.stringify({ "kubeproxy.config.k8s.io": configz() }))
+      ),
     }),
   ];
   const close = async (): Promise<void> => {
@@ -54,10 +59,18 @@ export function startListeners(
   });
 }
 
+function shared(answer: () => Response | Promise<Response>): Handler {
+  const answers = new SharedAnswers(answer);
+  return () => answers.ask("");
+}
+
 function bind(
   purpose: string,
+  name: HttpListenerName,
   address: ListenAddress | undefined,
   handlers: Record<string, Handler>,
 ): Binding[] {
-  return address ? [new Binding(purpose, address, (at) => serveHttp(at, route(handlers)))] : [];
+  return address
+    ? [new Binding(purpose, address, (at) => serveHttp(at, route(handlers), name))]
+    : [];
 }

@@ -4,17 +4,22 @@
  * them all to one port, and conntrack says which each client asked for.
  */
 import { type Family, LOOPBACK } from "../../rules/model/mod.ts";
-import { sleep } from "../async/mod.ts";
-import type { ListenAddress } from "../config/settings.ts";
+import { attempt } from "../async/mod.ts";
 import { describeError, log } from "../log/mod.ts";
-import { Binding, type Close } from "./binding.ts";
+import { Binding } from "./binding.ts";
+import type { Client, Phase } from "./client.ts";
+import { Crowd } from "./crowd.ts";
+import { relayedLimit, takePair } from "./descriptors.ts";
 import { connect, type Destination, splice } from "./tcp.ts";
 
 const MAX_CONNECTIONS = 1024;
 const CONNECT_TIMEOUT_MS = 5000;
 const MAX_ATTEMPTS = 3;
-const ACCEPT_RETRY_MS = 100;
+const PLACE_WITHIN_MS = 2000;
 const WARNING_INTERVAL_MS = 60_000;
+/** The client has sent nothing, though it may have been greeted. */
+const UNUSED: Phase = { safeMs: 0, limitMs: 3_600_000, ending: "idle" };
+const USED: Phase = { ...UNUSED, safeMs: 5000 };
 
 export interface RelayedPort {
   readonly endpoints: readonly Destination[];
@@ -31,15 +36,21 @@ export class LocalhostRelay {
   readonly #balancers = { ip: new Map<number, Balancer>(), ip6: new Map<number, Balancer>() };
   readonly #bindings = new Map<Family, Binding>();
   #port = 0;
-  readonly #clients = new Set<Deno.TcpConn>();
-  readonly #closing = new AbortController();
+  readonly #crowd: Crowd;
   #warnedAt = -Infinity;
 
   constructor(
     /** The port that a client dialled, unless it has gone already. */
     private readonly dialledPort: (client: Deno.TcpConn) => number | undefined,
-    private readonly maxConnections = MAX_CONNECTIONS,
-  ) {}
+    maxConnections = MAX_CONNECTIONS,
+  ) {
+    this.#crowd = new Crowd("relay", {
+      limit: () => Math.min(maxConnections, relayedLimit()),
+      patienceMs: PLACE_WITHIN_MS,
+      mend: "Idle connections to localhost NodePorts are closed, or else new ones. " +
+        "Point busy clients at the ClusterIP or the node's address",
+    });
+  }
 
   /** Where the rules send the connections. It is held only while there is something to relay. */
   listenOn(port: number): void {
@@ -59,10 +70,9 @@ export class LocalhostRelay {
 
   /** Ends open connections too. */
   close(): void {
-    this.#closing.abort();
     for (const binding of this.#bindings.values()) binding.close();
     this.#bindings.clear();
-    for (const client of this.#clients) this.#release(client);
+    this.#crowd.endClients();
   }
 
   #rebind(family: Family): void {
@@ -73,44 +83,37 @@ export class LocalhostRelay {
     if (port === undefined) return void this.#bindings.delete(family);
     const address = { hostname: LOOPBACK[family], port };
     const purpose = "localhost NodePorts (--localhost-relay-port)";
-    this.#bindings.set(family, new Binding(purpose, address, (at) => this.#listen(at, family)));
+    const binding = new Binding(
+      purpose,
+      address,
+      (at) => this.#crowd.accept(Deno.listen(at), (client) => this.#relay(client, family)),
+    );
+    this.#bindings.set(family, binding);
   }
 
-  #listen(address: ListenAddress, family: Family): Close {
-    const listener = Deno.listen(address);
-    let isOpen = true;
-    (async (): Promise<void> => {
-      while (isOpen) {
-        try {
-          this.#relay(await listener.accept(), family);
-        } catch {
-          // Out of descriptors, most likely; the client waits in the backlog.
-          if (isOpen) await sleep(ACCEPT_RETRY_MS);
-        }
-      }
-    })();
-    return () => {
-      isOpen = false;
-      listener.close();
+  /** A reset from either side ends both. */
+  async #relay(client: Client<Deno.TcpConn>, family: Family): Promise<void> {
+    const { connection } = client;
+    const ended = new AbortController();
+    let backend: Deno.TcpConn | undefined;
+    client.enter(UNUSED);
+    client.onEnd = () => {
+      ended.abort();
+      attempt(() => backend?.close());
     };
-  }
-
-  async #relay(client: Deno.TcpConn, family: Family): Promise<void> {
-    this.#clients.add(client);
+    const giveBack = takePair("relayed");
     try {
-      if (this.#clients.size > this.maxConnections) {
-        return this.#warn(
-          `Localhost NodePorts are at their limit of ${this.maxConnections} connections, and new ` +
-            "ones are closed. Point busy clients at the ClusterIP or the node's address",
-        );
-      }
-      const balancer = this.#balancerOf(client, family);
-      using backend = balancer && await this.#connect(balancer);
-      if (backend) await splice(client, backend);
-    } catch {
-      // A reset from either side ends both.
+      const balancer = this.#balancerOf(connection, family);
+      backend = balancer && await this.#connect(balancer, ended.signal);
+      if (!backend) return;
+      await splice(
+        connection,
+        backend,
+        (from) => client.enter(from === connection ? USED : client.phase!),
+      );
     } finally {
-      this.#release(client);
+      attempt(() => backend?.close());
+      giveBack();
     }
   }
 
@@ -126,18 +129,14 @@ export class LocalhostRelay {
     }
   }
 
-  #release(client: Deno.TcpConn): void {
-    if (this.#clients.delete(client)) client.close();
-  }
-
   /** The client's handshake is over, so it cannot try again by itself: try other endpoints. */
-  async #connect(balancer: Balancer): Promise<Deno.TcpConn | undefined> {
+  async #connect(balancer: Balancer, stop: AbortSignal): Promise<Deno.TcpConn | undefined> {
     const failed: Destination[] = [];
-    while (failed.length < MAX_ATTEMPTS) {
+    while (failed.length < MAX_ATTEMPTS && !stop.aborted) {
       const endpoint = choose(balancer, failed);
       if (!endpoint) return;
       try {
-        return await connect(endpoint, CONNECT_TIMEOUT_MS, this.#closing.signal);
+        return await connect(endpoint, CONNECT_TIMEOUT_MS, stop);
       } catch {
         failed.push(endpoint);
       }

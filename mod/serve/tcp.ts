@@ -27,18 +27,27 @@ export async function connect(
 }
 
 /** Copies both ways until both have ended. Rejects as soon as either connection fails. */
-export async function splice(one: Deno.TcpConn, other: Deno.TcpConn): Promise<void> {
+export async function splice(
+  one: Deno.TcpConn,
+  other: Deno.TcpConn,
+  heard: (from: Deno.TcpConn) => void = () => {},
+): Promise<void> {
   for (const connection of [one, other]) {
     connection.setNoDelay(true);
     connection.setKeepAlive(true);
   }
-  await Promise.all([copy(one, other), copy(other, one)]);
+  await Promise.all([copy(one, other, heard), copy(other, one, heard)]);
 }
 
 /** Reads no more until the last piece is written, so a slow reader slows the sender. */
-async function copy(from: Deno.TcpConn, to: Deno.TcpConn): Promise<void> {
+async function copy(
+  from: Deno.TcpConn,
+  to: Deno.TcpConn,
+  heard: (from: Deno.TcpConn) => void,
+): Promise<void> {
   const buffer = new Uint8Array(BUFFER_BYTES);
   for (let length; (length = await from.read(buffer)) !== null;) {
+    heard(from);
     let written = 0;
     try {
       while (written < length) written += await to.write(buffer.subarray(written, length));

@@ -48,10 +48,14 @@ Deno.test("arguments and files reach no output raw, as text or as JSON", async (
   await output(...services);
   assert.equal(JSON.parse(await output(...services, "--output=json")).origin.location, folder);
   await output(`--${TEXT}`);
-  Deno.writeTextFileSync(`${folder}/${TEXT}.json`, "{");
+  Deno.writeTextFileSync(`${folder}/${HIDDEN.slice(0, 3)}.json`, "{");
   const broken = ["render", "--manifests", folder];
   await output(...broken);
-  assert.ok(JSON.parse(await output(...broken, "--logging-format=json")).msg.includes(TEXT));
+  assert.ok(
+    JSON.parse(await output(...broken, "--logging-format=json")).msg.includes(
+      `${folder}/${HIDDEN.slice(0, 3)}`,
+    ),
+  );
 });
 
 Deno.test("on a terminal, print lets through its own colours and no others", async () => {
