@@ -3,12 +3,16 @@ import { addTable, commandsOf, deleteTable } from "../../rules/nft/edit.ts";
 import type { Element, Ruleset, TableEdit } from "../../rules/nft/mod.ts";
 import { isLive, isWhole, reconcile, wholeRuleset } from "../../rules/nft/reconcile.ts";
 import { stagedLoad } from "../../rules/nft/staged_load.ts";
+import { type Transition, transitionOf } from "../../rules/nft/transition.ts";
+import { sleep } from "../async/mod.ts";
 import { Refusal } from "../kernel/nftables/libnftables.ts";
 import { log } from "../log/mod.ts";
 import type { Dataplane, Transaction } from "./dataplane.ts";
 
 /** Kernels before 6.2 let go of a chain's references some time after the commit. */
 export const RETIREMENT_MS = 1000;
+/** A packet is in the rules for microseconds, unless a hypervisor takes its CPU away. */
+const IN_FLIGHT_MS = 20;
 
 export interface Reconciled {
   /** Whether the kernel had to be changed. */
@@ -40,13 +44,21 @@ export class Applied {
     return tables.every((table) => isWhole(table, this.dataplane.read(table.family)));
   }
 
-  /** One transaction, which takes it that the kernel holds what it was last given; or none. */
+  /** One transaction, or none. */
   async apply(edits: readonly TableEdit[]): Promise<boolean> {
     const commands = edits.flatMap(commandsOf);
-    if (!commands.length) return false;
-    await this.#run(commands);
+    if (commands.length) await this.#run(commands);
     for (const edit of edits) this.#noteRetired(edit);
-    return true;
+    return commands.length > 0;
+  }
+
+  /** From what the kernel was last given, losing no packet. False if there was nothing to send. */
+  async change(edits: readonly TableEdit[], ruleset: Ruleset): Promise<boolean> {
+    const transitions = edits.map((edit) => transitionOf(ruleset.table(edit.family)!, edit));
+    const made = await this.apply(transitions.flatMap(({ make }) => make ?? []));
+    const switched = await this.apply(transitions.map((each) => each.switch));
+    await this.#finish(transitions);
+    return made || switched;
   }
 
   /** From whatever the kernel holds. All that packets can see changes in one transaction. */
@@ -55,28 +67,33 @@ export class Applied {
     // Before the write and not after, so that damage done meanwhile leads to another.
     this.#drift = undefined;
     const [live, idle]: TableEdit[][] = [[], []];
+    const transitions: Transition[] = [];
     const dormant: Family[] = [];
     for (const table of ruleset.tables) {
       const held = this.dataplane.read(table.family);
       if (held?.dormant) dormant.push(table.family);
-      (isLive(held) ? live : idle).push(reconcile(table, held, distrustRules));
+      const edit = reconcile(table, held, distrustRules);
+      (isLive(held) ? live : idle).push(edit);
+      if (isLive(held)) transitions.push(transitionOf(table, edit));
     }
     // By itself, since the kernel will not change a table's flags and its hooks together.
     if (dormant.length) await this.#run(dormant.map(addTable));
 
-    let changed = dormant.length > 0;
+    this.retired.clear();
+    const made = await this.apply(transitions.flatMap(({ make }) => make ?? []));
+    const switches = transitions.map((each) => each.switch);
+    let changed = made || dormant.length > 0;
     // Each transaction is rendered while the one before it runs.
     let running: Promise<void> | undefined;
-    for (const commands of stagedLoad(live, idle)) {
+    for (const commands of stagedLoad(switches, idle)) {
       await running;
       running = this.#run(commands);
       changed = true;
     }
     await running;
-    this.retired.clear();
-    const edits = [...live, ...idle];
-    for (const edit of edits) this.#noteRetired(edit);
-    return { changed, removed: edits.flatMap(({ remove = [] }) => [...remove]) };
+    for (const edit of [...switches, ...idle]) this.#noteRetired(edit);
+    await this.#finish(transitions);
+    return { changed, removed: [...live, ...idle].flatMap(({ remove = [] }) => [...remove]) };
   }
 
   /** The last resort: still one transaction, but affinity and counters are lost. */
@@ -103,6 +120,13 @@ export class Applied {
       return commandsOf({ family, deleteSets, deleteChains });
     });
     if (commands.length) await this.#run(commands);
+  }
+
+  async #finish(transitions: readonly Transition[]): Promise<void> {
+    for (let step = 0; transitions.some(({ later }) => later[step]); step++) {
+      await sleep(IN_FLIGHT_MS);
+      await this.apply(transitions.flatMap(({ later }) => later[step] ?? []));
+    }
   }
 
   #noteRetired({ family, writeChains, addSets, retireChains, retireSets }: TableEdit): void {

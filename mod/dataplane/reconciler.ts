@@ -50,7 +50,7 @@ export class Reconciler {
     const { changed, update } = this.desired.update(inputs);
     if (update && this.applied.isKnown) {
       const { edits, changes, affected } = update;
-      const outcome = await this.#attempt(() => this.applied.apply(edits));
+      const outcome = await this.#attempt(() => this.applied.change(edits, this.desired.ruleset!));
       if (!(outcome instanceof Refusal)) {
         return { scope: "partial", changes, affected, changed: outcome };
       }

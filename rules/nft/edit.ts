@@ -16,6 +16,8 @@ export interface TableEdit {
   readonly addSets?: readonly SetSpec[];
   /** Made if missing, and their rules replaced. */
   readonly writeChains?: readonly Chain[];
+  /** Those of them that are missing or empty so far. */
+  readonly newChains?: readonly string[];
   /** Unused, and emptied now. Kernels before 6.2 refuse to delete them until a later commit. */
   readonly retireChains?: readonly string[];
   readonly retireSets?: readonly string[];

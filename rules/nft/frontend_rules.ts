@@ -14,6 +14,7 @@ import {
   COUNTER_SETS,
   HAIRPINS,
   RELAYED_PORTS,
+  SPARE,
   VERDICT_MAPS,
 } from "./names.ts";
 import type { ChainSpec, Element } from "./parts.ts";
@@ -49,11 +50,16 @@ export function ordinaryChain(family: Family, context: NodeContext): ChainSpec {
 
 const ORDINARY_CHAIN = `cluster-ip/pick-${FEWEST_SLOTS}`;
 
-export function renderFrontend(frontend: Frontend, context: NodeContext): FrontendRules {
+/** With `spare`, the same way through the spare maps. */
+export function renderFrontend(
+  frontend: Frontend,
+  context: NodeContext,
+  spare = false,
+): FrontendRules {
   const elements: Element[] = [];
-  const open = policyChain(frontend, context, elements);
+  const open = policyChain(frontend, context, elements, spare);
   const chain = open && frontend.sourceRanges
-    ? sourceRangeChain(frontend, frontend.sourceRanges, open, context)
+    ? sourceRangeChain(frontend, frontend.sourceRanges, open, context, spare)
     : open;
 
   const [scope, key] = [scopeOf(frontend), frontend.id];
@@ -101,6 +107,7 @@ function policyChain(
   frontend: Frontend,
   context: NodeContext,
   elements: Element[],
+  spare: boolean,
 ): ChainSpec | undefined {
   const { family, selection: { serving, backends }, outsiderSelection } = frontend;
   if (frontend.sourceRanges?.length === 0) return undefined;
@@ -109,14 +116,14 @@ function policyChain(
 
   // Topology keys may leave pods and the node with nothing, and bind no outsider under Local.
   const anyClient = backends.length
-    ? pick(frontend, backends, false)
+    ? pick(frontend, backends, false, spare)
     : { chain: refuse, elements: [] };
   elements.push(...anyClient.elements);
   if (frontend.type === "clusterIP") return clusterIpChain(family, anyClient.chain, context);
   if (!outsiderSelection) return externalChain(anyClient.chain, context);
 
   const local = outsiderSelection.backends;
-  const outsiders = local.length ? pick(frontend, local, true) : undefined;
+  const outsiders = local.length ? pick(frontend, local, true, spare) : undefined;
   elements.push(...outsiders?.elements ?? []);
   return externalLocalChain(family, anyClient.chain, outsiders?.chain, context);
 }
@@ -170,13 +177,14 @@ function sourceRangeChain(
   ranges: readonly string[],
   next: ChainSpec,
   context: NodeContext,
+  spare: boolean,
 ): ChainSpec {
   // Spelt out rather than hashed, so that no Service can forge its way into another's chain.
   const list = ranges.join("-").replaceAll(":", "_");
   return {
     name: list.length <= LONGEST_RANGE_LIST
       ? `from-${list}/${next.name}`
-      : `ranges-for-${ownName(frontend)}`,
+      : `${spare ? SPARE : ""}ranges-for-${ownName(frontend)}`,
     build() {
       const admitted = ranges.map((cidr) =>
         nft.equals(nft.saddr(frontend.family), nft.prefix(cidr))

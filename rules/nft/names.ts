@@ -18,3 +18,6 @@ export const NODE_PORT_ADDRESSES = "node-port-addresses";
 export const ANNOUNCED = "announced";
 export const HAIRPINS = "hairpins";
 export const RELAYED_PORTS = "relayed-ports";
+
+/** Starts the names of the maps and picks that serve a frontend while its own are rewritten. */
+export const SPARE = "spare-";

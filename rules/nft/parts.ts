@@ -47,3 +47,9 @@ export interface Chain extends ChainBody {
   /** A hash of each rule. It is the rule's comment, by which the kernel's copy is recognised. */
   readonly fingerprints: readonly string[];
 }
+
+/** Both are one frontend's, so the set's name identifies an element. */
+export function missingFrom(these: readonly Element[], those: readonly Element[]): Element[] {
+  const values = new Map(these.map(({ set, value }) => [set, value]));
+  return those.filter(({ set, value }) => !values.has(set) || values.get(set) !== value);
+}

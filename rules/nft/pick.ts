@@ -12,17 +12,14 @@ import { affinityToken, stickyBody, type StickySlot } from "./affinity.ts";
 import * as nft from "./json.ts";
 import { frontendKey, keyedByFrontend, type Scope } from "./keys.ts";
 import type { ChainSpec, Element, SetSpec } from "./parts.ts";
+import { type EndpointList, mapNames, MOST_SLOTS } from "./slot_maps.ts";
 
 export const FEWEST_SLOTS = 8;
-/** Every map adds to the cost of every commit, so a longer list gets a chain of its own. */
-export const MOST_SLOTS = 128;
+export { MOST_SLOTS };
 
 /** What tells one shared chain from another. */
-export interface Shape {
+export interface Shape extends EndpointList {
   readonly family: Family;
-  readonly scope: Scope;
-  /** The second list of a frontend whose outside clients get local endpoints only. */
-  readonly local: boolean;
   readonly slots: number;
   readonly portsDiffer: boolean;
 }
@@ -42,7 +39,12 @@ export function ownName(frontend: Frontend): string {
 }
 
 /** `backends` is not empty. */
-export function pick(frontend: Frontend, backends: readonly Backend[], local: boolean): Pick {
+export function pick(
+  frontend: Frontend,
+  backends: readonly Backend[],
+  local: boolean,
+  spare = false,
+): Pick {
   if (backends.length > MOST_SLOTS) {
     return { chain: ownPick(frontend, backends, local), elements: [] };
   }
@@ -50,7 +52,7 @@ export function pick(frontend: Frontend, backends: readonly Backend[], local: bo
   const { id: key, family, affinitySeconds } = frontend;
   const slots = Math.max(FEWEST_SLOTS, 2 ** Math.ceil(Math.log2(backends.length)));
   const portsDiffer = backends.some(({ port }) => port !== backends[0].port);
-  const shape: Shape = { family, scope: scopeOf(frontend), local, slots, portsDiffer };
+  const shape: Shape = { family, scope: scopeOf(frontend), local, spare, slots, portsDiffer };
 
   const names = mapNames(shape);
   const elements: Element[] = [];
@@ -71,9 +73,11 @@ export function sharedPick(shape: Shape): ChainSpec {
     name: `${mapNames(shape).prefix}pick-${shape.slots}${shape.portsDiffer ? "-ports" : ""}`,
     build() {
       const slots = slotsOf(shape);
+      // numgen random mod 3 < 1  dnat to KEY map @address-2 : KEY map @port
+      const tries = slots.map(({ translate }, i) => [...nft.withChance(1, i + 1), translate]);
       return {
-        // numgen random mod 3 < 1  dnat to KEY map @address-2 : KEY map @port
-        rules: slots.map(({ translate }, i) => [...nft.withChance(1, i + 1), translate]).reverse(),
+        // Slot 0 twice: before Linux 6.17, a lookup can miss an element as it is being replaced.
+        rules: [...tries.toReversed(), tries[0]],
         sets: slots.flatMap(({ maps }) => maps),
       };
     },
@@ -146,24 +150,4 @@ function ownPick(frontend: Frontend, backends: readonly Backend[], local: boolea
       return { ...body, rules: body.rules.map((rule) => [ofProtocol, ...rule]) };
     },
   };
-}
-
-interface MapNames {
-  readonly prefix: string;
-  readonly onePort: string;
-  readonly address: readonly string[];
-  readonly port: readonly string[];
-  readonly token: readonly string[];
-}
-
-/** Made once, since a load names a map for every endpoint. */
-const MAP_NAMES = ["", "local-", "node-port-", "node-port-local-"].map((prefix): MapNames => {
-  const perSlot = (what: string): string[] =>
-    Array.from({ length: MOST_SLOTS }, (_, i) => `${prefix}${what}-${i}`);
-  const [address, port, token] = ["address", "port", "token"].map(perSlot);
-  return { prefix, onePort: `${prefix}port`, address, port, token };
-});
-
-function mapNames({ scope, local }: Shape): MapNames {
-  return MAP_NAMES[(scope === "nodePort" ? 2 : 0) + Number(local)];
 }

@@ -97,6 +97,8 @@ export function reconcile(
     addSets,
     // A set can be deleted only once no rule refers to it.
     writeChains: distrustRules || deleteSets.length ? chains : chains.filter(isStale),
+    newChains: chains.map(({ name }) => name)
+      .filter((name) => !held.chains.get(name)?.fingerprints.length),
     retireChains: unusedChains.filter((name) => !held.chains.get(name)?.hook),
     retireSets: unusedSets.map(([name]) => name),
     // A set that comes back into use before it is deleted must come back empty.

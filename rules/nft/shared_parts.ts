@@ -1,3 +1,11 @@
+interface Recording<Part> {
+  /** New or altered. */
+  readonly put: Part[];
+  /** The names of the new. */
+  readonly made: string[];
+  readonly gone: Part[];
+}
+
 /** Parts of a table that stay for as long as anything uses them. */
 export class SharedParts<Part> {
   readonly #entries = new Map<string, { readonly part: Part; users: number }>();
@@ -37,16 +45,18 @@ export class SharedParts<Part> {
   }
 
   /** The net effect since recording began: a part that went and came back the same is none. */
-  finishRecording(same: (a: Part, b: Part) => boolean = () => true): { put: Part[]; gone: Part[] } {
+  finishRecording(same: (a: Part, b: Part) => boolean = () => true): Recording<Part> {
     const put: Part[] = [];
+    const made: string[] = [];
     const gone: Part[] = [];
     for (const [name, before] of this.#before ?? []) {
       const after = this.get(name);
       if (after && !(before && same(before, after))) put.push(after);
+      if (after && !before) made.push(name);
       if (before && !after) gone.push(before);
     }
     this.#before = undefined;
-    return { put, gone };
+    return { put, made, gone };
   }
 
   #note(name: string, before: Part | undefined): void {

@@ -5,7 +5,7 @@ import { type FrontendRules, renderFrontend, sharedElementsOf } from "./frontend
 import { hashHex } from "./hash.ts";
 import { hookChains } from "./hooks.ts";
 import { ANNOUNCED, NODE_PORT_ADDRESSES } from "./names.ts";
-import type { Chain, ChainSpec, Element, SetSpec } from "./parts.ts";
+import { type Chain, type ChainSpec, type Element, missingFrom, type SetSpec } from "./parts.ts";
 import { SharedParts } from "./shared_parts.ts";
 
 type ServiceClaims = Iterable<[service: string, claims: readonly Frontend[]]>;
@@ -51,6 +51,12 @@ export class Table {
     return this.#sharedElements.get(sharedName({ set: ANNOUNCED, key: address })) !== undefined;
   }
 
+  /** Undefined where no frontend has this id. */
+  render(id: string, spare = false): FrontendRules | undefined {
+    const frontend = this.claims.winner(id);
+    return frontend && renderFrontend(frontend, this.context, spare);
+  }
+
   *elements(): Generator<Element> {
     for (const key of this.nodePortAddresses) yield { set: NODE_PORT_ADDRESSES, key };
     yield* this.#sharedElements.values();
@@ -84,6 +90,7 @@ export class Table {
       family: this.family,
       addSets: sets.put,
       writeChains: chains.put,
+      newChains: chains.made,
       retireChains: chains.gone.map(({ name }) => name),
       retireSets: sets.gone.map(({ name }) => name),
       remove: remove.concat(shared.gone),
@@ -110,13 +117,12 @@ export class Table {
     return rules;
   }
 
-  #holdChain({ name, build }: ChainSpec): void {
-    this.#chains.hold(name, () => {
-      const body = build();
-      for (const chain of body.chains ?? []) this.#holdChain(chain);
-      for (const set of body.sets ?? []) this.#sets.hold(set.name, () => set);
-      const fingerprints = body.rules.map((rule) => hashHex(JSON.stringify(rule)));
-      return { ...body, name, fingerprints };
+  #holdChain(spec: ChainSpec): void {
+    this.#chains.hold(spec.name, () => {
+      const chain = buildChain(spec);
+      for (const next of chain.chains ?? []) this.#holdChain(next);
+      for (const set of chain.sets ?? []) this.#sets.hold(set.name, () => set);
+      return chain;
     });
   }
 
@@ -127,6 +133,11 @@ export class Table {
   }
 }
 
+export function buildChain({ name, build }: ChainSpec): Chain {
+  const body = build();
+  return { ...body, name, fingerprints: body.rules.map((rule) => hashHex(JSON.stringify(rule))) };
+}
+
 export function sameRules(chain: Chain, fingerprints: readonly string[]): boolean {
   return chain.fingerprints.join() === fingerprints.join();
 }
@@ -134,10 +145,4 @@ export function sameRules(chain: Chain, fingerprints: readonly string[]): boolea
 /** The large sets share no key: one holds addresses, and the other pairs. */
 function sharedName({ set, key }: Element): string {
   return set === ANNOUNCED ? `${set} ${key}` : key;
-}
-
-/** Both are one frontend's, so the set's name identifies an element. */
-function missingFrom(these: readonly Element[], those: readonly Element[]): Element[] {
-  const values = new Map(these.map(({ set, value }) => [set, value]));
-  return those.filter(({ set, value }) => !values.has(set) || values.get(set) !== value);
 }

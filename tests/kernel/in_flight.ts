@@ -1,0 +1,124 @@
+/**
+ * What a packet can meet while a transaction lands. The kernel gives it the rules of the moment that
+ * it entered the hook, and the elements of the moment of each lookup.
+ */
+import { anyContains, familyOf } from "../../rules/model/mod.ts";
+
+const NOT_SERVED = "not served";
+const PROTOCOLS = [6, 17, 132];
+/** A pod, an outsider that most source ranges admit, and the node. */
+const CLIENTS = {
+  ip: ["10.244.2.200", "10.1.0.5", "192.0.2.1"],
+  ip6: ["fd00:244::ffff", "2001:db8:5::5", "2001:db8::1"],
+};
+
+const keyText = (key) => key.concat?.join?.(" ") ?? String(key);
+
+/** The rules and elements that a series of transactions leaves. */
+export class Generation {
+  constructor(earlier, commands = []) {
+    this.rules = new Map(earlier?.rules);
+    this.elements = new Map(earlier?.elements);
+    for (const command of commands) {
+      const [[verb, { chain, rule, element }]] = Object.entries(command);
+      if (chain && verb !== "add") this.rules.delete(`${chain.family} ${chain.name}`);
+      if (rule) {
+        const name = `${rule.family} ${rule.chain}`;
+        this.rules.set(name, [...this.rules.get(name) ?? [], rule.expr]);
+      }
+      for (const item of element?.elem ?? []) {
+        const [key, value = true] = Array.isArray(item) ? item : [item];
+        const name = `${element.family} @${element.name} ${keyText(key)}`;
+        if (verb === "add") this.elements.set(name, value);
+        else this.elements.delete(name);
+      }
+    }
+  }
+}
+
+/** Every `address port` at which a packet can end, or NOT_SERVED. */
+function fates({ family, client, address, protocol, port }, before, after) {
+  const found = new Set();
+  const visited = new Set();
+  const keyOf = (key) =>
+    key.concat ? [address, protocol, port].slice(-key.concat.length).join(" ") : address;
+
+  /** Each way in which a lookup can go, as the value and the generation from then on. */
+  function lookUp(expression, at) {
+    if (!expression.map) return [[expression, at]];
+    const { key, data } = expression.map;
+    if (data.set) return data.set.map(([, value]) => [value, at]);
+    return [...new Set([at, after])]
+      .map((each) => [each.elements.get(`${family} ${data} ${keyOf(key)}`), each]);
+  }
+
+  function matches({ op, left, right }, at) {
+    const isNode = client === CLIENTS[family][2];
+    if (left.fib) return [[isNode, at]];
+    if (left.meta) return [[right === protocol, at]];
+    if (left.numgen || right === "@affinity") return [[true, at], [false, at]];
+    if (right === "@node-port-addresses") return [[!address, at]];
+    if (!right.prefix) return lookUp({ map: { key: left, data: right } }, at);
+    const isIn = anyContains([`${right.prefix.addr}/${right.prefix.len}`], client);
+    return [[isIn === (op === "=="), at]];
+  }
+
+  function walk(chain, index, at) {
+    const place = `${chain} ${index} ${at === after}`;
+    if (visited.has(place)) return;
+    visited.add(place);
+    const rule = before.rules.get(`${family} ${chain}`)?.[index];
+    if (!rule) return found.add(NOT_SERVED);
+    const each = (ways, then) =>
+      ways.forEach(([value, at]) => value ? then(value, at) : walk(chain, index + 1, at));
+    const run = ([statement, ...rest], at) => {
+      if (!statement) return walk(chain, index + 1, at);
+      const { match, mangle, vmap, goto, dnat, set } = statement;
+      if (match) each(matches(match, at), (_, at) => run(rest, at));
+      else if (mangle) each(lookUp(mangle.value, at), (_, at) => run(rest, at));
+      else if (set) run(rest, at);
+      else if (vmap) each(lookUp({ map: vmap }, at), (verdict, at) => run([verdict], at));
+      else if (goto) walk(goto.target, 0, at);
+      else if (!dnat) found.add(NOT_SERVED);
+      else {
+        each(
+          lookUp(dnat.addr, at),
+          (to, at) => each(lookUp(dnat.port, at), (port) => found.add(`${to} ${port}`)),
+        );
+      }
+    };
+    run(rule, at);
+  }
+
+  walk("services", 0, before);
+  return found;
+}
+
+function* packetsTo(...generations) {
+  const keys = new Set(
+    generations.flatMap(({ elements }) => [...elements.keys()]).flatMap((name) => {
+      const [family, , ...key] = name.split(" ");
+      return PROTOCOLS.includes(Number(key.at(-2))) ? JSON.stringify([family, ...key]) : [];
+    }),
+  );
+  for (const [family, ...key] of keys.values().map((each) => JSON.parse(each))) {
+    const [address, protocol, port] = key.length === 2 ? [undefined, ...key] : key;
+    for (const client of CLIENTS[address ? familyOf(address) : family]) {
+      yield { family, client, address, protocol: Number(protocol), port };
+    }
+  }
+}
+
+/** What may befall a packet in flight that befalls none before or after. */
+export function mishaps(before, after) {
+  return [...packetsTo(before, after)].flatMap((packet) => {
+    const settled = fates(packet, before, before).union(fates(packet, after, after));
+    return [...fates(packet, before, after).difference(settled)]
+      .map((fate) => `${Object.values(packet).join(" ")}: ${fate}`);
+  });
+}
+
+/** Where each packet can end while nothing changes. */
+export function servedBy(generation, packets) {
+  return [...packetsTo(packets)].map((each) => [...fates(each, generation, generation)].sort());
+}
