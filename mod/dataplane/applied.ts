@@ -1,6 +1,6 @@
 import { FAMILIES, type Family } from "../../rules/model/mod.ts";
 import { addTable, commandsOf, deleteTable } from "../../rules/nft/edit.ts";
-import type { Element, Ruleset, TableEdit } from "../../rules/nft/mod.ts";
+import type { Element, Ruleset, SetSpec, TableEdit } from "../../rules/nft/mod.ts";
 import { isLive, isWhole, reconcile, wholeRuleset } from "../../rules/nft/reconcile.ts";
 import { stagedLoad } from "../../rules/nft/staged_load.ts";
 import { type Transition, transitionOf } from "../../rules/nft/transition.ts";
@@ -46,7 +46,12 @@ export class Applied {
 
   /** One transaction, or none. */
   async apply(edits: readonly TableEdit[]): Promise<boolean> {
-    const commands = edits.flatMap(commandsOf);
+    const commands = edits.flatMap((edit) => {
+      // libnftables gives a set that packets fill a flag, and is then refused a second `add` of it.
+      const isMissing = ({ name, dynamicSize }: SetSpec): boolean =>
+        !dynamicSize || !this.retired.has(`${edit.family} set ${name}`);
+      return commandsOf({ ...edit, addSets: edit.addSets?.filter(isMissing) });
+    });
     if (commands.length) await this.#run(commands);
     for (const edit of edits) this.#noteRetired(edit);
     return commands.length > 0;

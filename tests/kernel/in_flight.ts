@@ -36,7 +36,7 @@ export class Generation {
   }
 }
 
-/** Every `address port` at which a packet can end, or NOT_SERVED. */
+/** Every `address port` at which a packet can end, or NOT_SERVED. With no `client`, anyone's. */
 function fates({ family, client, address, protocol, port }, before, after) {
   const found = new Set();
   const visited = new Set();
@@ -54,6 +54,7 @@ function fates({ family, client, address, protocol, port }, before, after) {
 
   function matches({ op, left, right }, at) {
     const isNode = client === CLIENTS[family][2];
+    if (!client && (left.fib || right.prefix)) return [[true, at], [false, at]];
     if (left.fib) return [[isNode, at]];
     if (left.meta) return [[right === protocol, at]];
     if (left.numgen || right === "@affinity") return [[true, at], [false, at]];
@@ -109,13 +110,14 @@ function* packetsTo(...generations) {
   }
 }
 
-/** What may befall a packet in flight that befalls none before or after. */
+/** Packets in flight that may be lost, or be sent to what is no endpoint before or after. */
 export function mishaps(before, after) {
-  return [...packetsTo(before, after)].flatMap((packet) => {
-    const settled = fates(packet, before, before).union(fates(packet, after, after));
-    return [...fates(packet, before, after).difference(settled)]
-      .map((fate) => `${Object.values(packet).join(" ")}: ${fate}`);
-  });
+  const settled = (packet) => fates(packet, before, before).union(fates(packet, after, after));
+  return [...packetsTo(before, after)].flatMap((packet) =>
+    [...fates(packet, before, after).difference(settled(packet))]
+      .filter((fate) => fate === NOT_SERVED || !settled({ ...packet, client: undefined }).has(fate))
+      .map((fate) => `${Object.values(packet).join(" ")}: ${fate}`)
+  );
 }
 
 /** Where each packet can end while nothing changes. */

@@ -52,6 +52,7 @@ const CHANGES = {
   "the ninth endpoint comes": [endpoints([8]), endpoints([9]), 2],
   "the ninth endpoint goes": [endpoints([9]), endpoints([8]), 2],
   "affinity is turned on": [endpoints([2]), [web({ affinitySeconds: 9 })], 2],
+  "affinity is turned off": [[web({ affinitySeconds: 9 }), ...endpoints([2])], [web()], 2],
   "ports begin to differ": [endpoints([2]), endpoints([2], [1, 8081]), 4],
   "ports cease to differ": [endpoints([2], [1, 8081]), endpoints([2]), 4],
   "an address and its port change together": [endpoints([1]), endpoints([1, 8081, 9]), 4],
