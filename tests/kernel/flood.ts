@@ -19,5 +19,5 @@ while (!isOver) {
     libc.connect(socket, to, to.length);
     libc.close(socket);
   }
-  await new Promise((resolve) => setImmediate(resolve));
+  await new Promise((resolve) => setTimeout(resolve));
 }
