@@ -9,6 +9,8 @@ async function startRelay(target, tls) {
   const relay = {
     accepted: 0,
     bytesDown: 0,
+    /** On the way down. It may only be raised. */
+    delayMs: 0,
     /** While set, new connections are closed at once. */
     down: false,
     open: () => [...pairs].filter(({ forgotten }) => !forgotten).length,
@@ -34,7 +36,9 @@ async function startRelay(target, tls) {
       client.on("data", (bytes) => pair.forgotten || server.write(bytes)).on("close", pair.end);
       server.on("data", (bytes) => {
         relay.bytesDown += bytes.length;
-        if (!pair.forgotten) client.write(bytes);
+        if (pair.forgotten) return;
+        if (relay.delayMs) setTimeout(() => client.write(bytes), relay.delayMs);
+        else client.write(bytes);
       });
       server.on("error", () => {}).on("close", () => pair.forgotten || client.end());
     },

@@ -71,8 +71,24 @@ Deno.test("an idle cluster is watched on one connection, and never listed again"
   await cluster.connected();
   const then = Date.now();
   await api.apply(node("node-c", { addresses: [], podCIDRs: [] }));
-  await cluster.wait(() => cluster.source.status().lastContact > then + 3000);
+  await cluster.wait(() => cluster.source.status().currentAt > then + 3000);
   assert.deepEqual([cluster.lists.length, cluster.changes, uplink.accepted], [4, [], 1]);
+});
+
+Deno.test("a cluster that never falls silent is known to be current by its version", async () => {
+  using uplink = await startUplink(api.port);
+  await using cluster = follow(through(uplink));
+  await cluster.connected();
+  uplink.delayMs = 200;
+  const then = Date.now();
+  let isProven = false;
+  const proof = cluster.wait(() => cluster.source.status().currentAt > then + 1500)
+    .finally(() => isProven = true);
+  for (let n = 0; !isProven; n++) {
+    await api.apply(slice("restless", [`10.244.9.${n % 200 + 1}`]));
+  }
+  await proof;
+  await api.remove([slice("restless", [])]);
 });
 
 Deno.test("an outage shows in the status; changes and Events cross when it ends", async () => {

@@ -7,6 +7,7 @@ import {
   must,
   service,
   sharedApiServer,
+  sleep,
   startLab,
   until,
 } from "../lab/mod.ts";
@@ -80,4 +81,33 @@ Deno.test("on a thin link with a long queue, the first list and a rollout show n
   await reaches(lab, "b1", 180_000);
   assert.equal(lab.agent.log().match(/Following the API server/g).length, 1, lab.agent.log());
   assert.doesNotMatch(lab.agent.log(), /no answer within/);
+});
+
+Deno.test("on a busy link, the age is never less than a change's delay, and status says so", async () => {
+  await using lab = await startLab(web("a1"), { api });
+  const age = () => lab.agent.metric("edgeproxy_state_age_seconds");
+  const late = () => lab.agent.metric('edgeproxy_concerns{reason="SourceLate"');
+  const [link] = (await must(["ip", "link"])).match(/node-a\.\d+/g).slice(-1);
+  await must(`tc qdisc add dev ${link} root tbf rate 128kbit burst 4k latency 1s`.split(" "));
+  const crowd = (n) => range(250).map((i) => `11.0.${n}.${i}`);
+  for (const n of range(80)) {
+    await api.apply(service("bulk", { families: [4], endpoints: crowd(n) }).slice(1));
+  }
+  await lab.apply(web("b1"));
+  const changedAt = Date.now();
+  while (!await late()) {
+    const waited = (Date.now() - changedAt) / 1000;
+    const reading = await age();
+    assert.equal(await lab.connect("a3", "web"), "a1", "The change was to be behind the others");
+    assert.ok(reading >= waited, `The age was ${reading} s with a change ${waited} s late`);
+    await sleep(500);
+  }
+  assert.match(
+    (await ask(lab, { command: "status" })).concerns.join(),
+    /arrive up to \d+ seconds late/,
+  );
+
+  await must(`tc qdisc del dev ${link} root`.split(" "));
+  await reaches(lab, "b1");
+  await until(late, 0, { withinMs: 60_000, everyMs: 500 });
 });

@@ -6,6 +6,7 @@ import type { ClusterSettings } from "../../config/settings.ts";
 import { describeError, log } from "../../log/mod.ts";
 import type { Sink, Source, SourceStatus } from "../source.ts";
 import type { Access } from "./access.ts";
+import { StateAge } from "./age.ts";
 import type { Connection } from "./connection.ts";
 import { Credentials } from "./credentials.ts";
 import { Dialer } from "./dialer.ts";
@@ -42,6 +43,7 @@ class ClusterSource implements Source {
   #credentials: Credentials;
   #ownReflectors: readonly Reflector[] = [];
   #neighbours?: Neighbours;
+  #age?: StateAge;
   /** Sets a new reflector going, on the connection that is being followed. */
   #join?: (reflector: Reflector) => void;
   #serverIndex = 0;
@@ -109,6 +111,7 @@ class ClusterSource implements Source {
         this.#reflectors.filter(({ current }) => !current).map(({ resource }) => resource.kind),
       ),
       lastContact: contacts.length && lastContact ? lastContact : undefined,
+      currentAt: this.#age?.currentAt,
       error: this.#error ?? this.#reflectors.find(({ error }) => error)?.error,
     };
   }
@@ -123,6 +126,10 @@ class ClusterSource implements Source {
 
   get #server(): string {
     return this.#servers[this.#serverIndex % this.#servers.length];
+  }
+
+  get #ownNode(): Resource {
+    return this.#resources.find(({ kind }) => kind === "Node")!;
   }
 
   get #reflectors(): readonly Reflector[] {
@@ -144,6 +151,7 @@ class ClusterSource implements Source {
         phase,
         hasOtherServers: this.#servers.length > 1,
         onCurrent: () => this.#onCurrent(),
+        onWatchEnded: (dueAt, connection) => this.#age!.watchEnded(dueAt, connection),
         onFailure: (error, connection) => {
           failed?.();
           this.#onFailure(error, connection);
@@ -163,6 +171,8 @@ class ClusterSource implements Source {
     this.#ownReflectors = this.#resources.map((each, i, all) =>
       make(each, neighbours, i / all.length)
     );
+    const essential = this.#ownReflectors.filter(({ resource }) => resource.essential);
+    this.#age = new StateAge(essential.map(({ freshness }) => freshness), this.#ownNode);
   }
 
   #loseContact(): void {
@@ -185,6 +195,7 @@ class ClusterSource implements Source {
     this.#error = undefined;
     this.#events.use(connection);
     const clusterVersion = await this.#checkHistory(connection);
+    if (clusterVersion) this.#age!.expect({ version: clusterVersion, askedAt: began });
     if (performance.now() - began > this.timing.routineMs) this.#loseContact();
     const following = new Set<Promise<unknown>>();
     this.#join = (reflector) => {
@@ -214,9 +225,8 @@ class ClusterSource implements Source {
   async #checkHistory(connection: Connection): Promise<number | undefined> {
     const ours = Math.max(...this.#reflectors.map(({ version }) => Number(version) || 0));
     if (!ours) return;
-    const nodes = this.#resources.find(({ kind }) => kind === "Node")!;
     const listing = await Promise.race([
-      listAll(connection, nodes, {}).catch(() => undefined),
+      listAll(connection, this.#ownNode, {}).catch(() => undefined),
       sleep(this.timing.extrasMs + connection.liveness.slackMs, connection.signal),
     ]);
     if (!listing || !(Number(listing.version) < ours)) return Number(listing?.version) || undefined;

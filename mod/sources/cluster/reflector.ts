@@ -6,6 +6,7 @@ import { Audit } from "./audit.ts";
 import { Backlog, CATCH_UP_WATCH_SECONDS } from "./backlog.ts";
 import type { Connection } from "./connection.ts";
 import { BodyError, LinkError, SilenceError, StatusError, unanswered } from "./failure.ts";
+import { Freshness } from "./freshness.ts";
 import { listAll } from "./list.ts";
 import { isAbsent, type Resource } from "./resources.ts";
 import { backoffMs, type Timing } from "./timing.ts";
@@ -27,6 +28,8 @@ export interface ReflectorOptions {
   readonly hasOtherServers: boolean;
   /** Called when `current` turns true. */
   onCurrent(): void;
+  /** Called when the server has ended a watch that was due to end at `dueAt`. */
+  onWatchEnded?(dueAt: number, connection: Connection): void;
   /** Called with a failure that concerns this collection alone. */
   onFailure(error: unknown, connection: Connection): void;
 }
@@ -36,6 +39,7 @@ export class Reflector {
   current = false;
   lastContact?: number;
   error?: string;
+  readonly freshness = new Freshness();
 
   /** Where the next watch starts; absent while a list is needed. */
   version?: string;
@@ -124,12 +128,14 @@ export class Reflector {
     const query = this.#brokenLists && !YURTHUB.test(connection.server)
       ? { limit: PAGE_SIZE }
       : { resourceVersion: this.#state === "new" ? "0" : undefined };
+    const askedAt = performance.now();
     const { objects, version } = await listAll(connection, this.resource, query).catch((error) => {
       if (!(error instanceof StatusError) || error.code >= 500) this.#brokenLists++;
       throw error;
     });
     this.#brokenLists = this.#emptyWatches = 0;
     this.#audit.listed();
+    this.freshness.listed(version, askedAt);
     this.#state = "listed";
     this.lastContact = Date.now();
     this.#backlog?.changes.clear();
@@ -152,7 +158,9 @@ export class Reflector {
       version,
       seconds,
       lastsMs: this.#backlog ? timing.watchMs : seconds * 1000,
+      onBytes: () => this.freshness.heard(),
       onAccepted: () => {
+        this.freshness.heard();
         this.#outwait(connection, ended.signal).catch((error) => connection.close(error));
         if (!this.#emptyWatches++) this.#becomeCurrent();
         proving = setTimeout(proven, timing.provingMs);
@@ -160,6 +168,7 @@ export class Reflector {
       onEvent: (version, change) => {
         // First, so that a change on which the sink throws is not met again and again.
         this.version = version || this.version;
+        this.freshness.reached(version);
         const backlog = this.#backlog;
         if (backlog?.take(version, change)) this.#passOnBacklog();
         proven();
@@ -167,7 +176,11 @@ export class Reflector {
         if (!backlog) sink.change(change);
         if (this.#failures.size) this.#failures.clear();
       },
+    }).then(() => {
+      const dueAt = began + seconds * 1000;
+      if (performance.now() >= dueAt) this.options.onWatchEnded?.(dueAt, connection);
     }).finally(() => {
+      this.freshness.watchEnded();
       clearTimeout(proving);
       ended.abort();
     });
@@ -198,7 +211,9 @@ export class Reflector {
   }
 
   async #outwait(connection: Connection, ended: AbortSignal): Promise<void> {
+    const began = performance.now();
     if (!await this.#backlog?.outwait(connection, this.options.timing.graceMs, ended)) return;
+    this.freshness.provenAt(began);
     this.#passOnBacklog();
     this.#becomeCurrent();
   }

@@ -15,20 +15,22 @@ export interface Watch {
   /** How long it may go on before silence counts against the link. */
   readonly lastsMs: number;
   onAccepted(): void;
+  /** Bytes have come, which may be a part of an event. */
+  onBytes?(): void;
   /** A bookmark has no change. */
   onEvent(version: string | undefined, change?: ObjectChange): void;
 }
 
 /** Follows a collection until the server ends the watch. */
 export function watchOnce(connection: Connection, resource: Resource, watch: Watch): Promise<void> {
-  const { lastsMs, onAccepted } = watch;
+  const { lastsMs, onAccepted, onBytes } = watch;
   const path = pathOf(resource, {
     watch: "true",
     allowWatchBookmarks: "true",
     resourceVersion: watch.version,
     timeoutSeconds: watch.seconds,
   });
-  const request = { what: `watch ${resource.name}`, path, lastsMs, onAccepted };
+  const request = { what: `watch ${resource.name}`, path, lastsMs, onAccepted, onBytes };
   return streamEvents(connection, request, (type, api) => {
     const version = api.metadata?.resourceVersion;
     if (type !== "ADDED" && type !== "MODIFIED" && type !== "DELETED") {
@@ -73,6 +75,7 @@ export function streamEvents(
   return connection.request({
     ...request,
     onBytes(bytes): void {
+      request.onBytes?.(bytes);
       const text = decoder.decode(bytes, { stream: true });
       let start = 0;
       for (let end; (end = text.indexOf("\n", start)) >= 0; start = end + 1) {

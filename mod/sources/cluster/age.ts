@@ -1,0 +1,45 @@
+/** The state's age, from the ends of the watches. Only a busy collection costs a request. */
+import type { Connection } from "./connection.ts";
+import type { Freshness, Horizon } from "./freshness.ts";
+import { listAll } from "./list.ts";
+import type { Resource } from "./resources.ts";
+
+export class StateAge {
+  #isAsking = false;
+
+  /** `nodes` is this node's own, which is the list that costs the server least. */
+  constructor(
+    private readonly collections: readonly Freshness[],
+    private readonly nodes: Resource,
+  ) {}
+
+  /** In milliseconds since 1970. */
+  get currentAt(): number | undefined {
+    const oldest = Math.min(...this.collections.map(({ currentAt }) => currentAt ?? NaN));
+    return Math.round(Date.now() - (performance.now() - oldest)) || undefined;
+  }
+
+  /** The server has ended a watch, as it was asked to at `dueAt`. */
+  watchEnded(dueAt: number, connection: Connection): void {
+    for (const each of this.collections) each.answered(dueAt);
+    if (this.collections.some((each) => each.isBusySince(dueAt))) this.#askForVersion(connection);
+  }
+
+  expect(horizon: Horizon): void {
+    for (const each of this.collections) each.expect(horizon);
+  }
+
+  async #askForVersion(connection: Connection): Promise<void> {
+    if (this.#isAsking) return;
+    this.#isAsking = true;
+    const askedAt = performance.now();
+    // It matches nothing, so the answer is the version alone.
+    const query = { labelSelector: "none,!none" };
+    // The watches report a link that fails.
+    const listing = await listAll(connection, this.nodes, query).catch(() => undefined);
+    this.#isAsking = false;
+    if (!listing) return;
+    for (const each of this.collections) each.answered(askedAt);
+    if (Number(listing.version)) this.expect({ version: Number(listing.version), askedAt });
+  }
+}
