@@ -17,6 +17,9 @@ import { SightingsFile } from "../state/sightings_file.ts";
 import type { Subject } from "./answers.ts";
 import type { Origin } from "./protocol.ts";
 
+export const NOT_THE_NODE =
+  "This machine has none of the Node's addresses, so its own addresses and routes are not used.";
+
 /** `forKernel` wants this host's ruleset, even where the Node's addresses are not its own. */
 export async function subjectFromSource(settings: Settings, forKernel: boolean): Promise<Subject> {
   const source = await openSource(settings);
@@ -78,11 +81,9 @@ function subjectOf(
     return { ruleset, origin, usesRoutes: true };
   }
   const context = nodeContext(rules, state, hostLike(addresses));
-  const caveat =
-    "This machine has none of the Node's addresses, so its own addresses and routes are not used.";
   return {
     ruleset: new Ruleset(state, context),
-    origin: { ...origin, caveats: [...origin.caveats, caveat] },
+    origin: { ...origin, caveats: [...origin.caveats, NOT_THE_NODE] },
     usesRoutes: false,
   };
 }

@@ -30,12 +30,14 @@ export interface Link {
   readonly master?: number;
   /** Whether its bridge may send a frame back out of it. */
   readonly hairpin: boolean;
+  /** The id of the namespace that has a veth's other end. */
+  readonly peerNamespace?: number;
 }
 
 // From linux/rtnetlink.h and linux/if_link.h.
 const GET_LINK = 18;
 const LINK_HEADER_BYTES = 16;
-const LinkAttr = { MAC: 1, NAME: 3, MASTER: 10, INFO: 18, FILTER: 29 };
+const LinkAttr = { MAC: 1, NAME: 3, MASTER: 10, INFO: 18, FILTER: 29, PEER_NAMESPACE: 37 };
 const InfoAttr = { KIND: 1, PORT_KIND: 4, PORT_DATA: 5 };
 const ETHERNET = 1;
 const HAIRPIN_MODE = 4;
@@ -51,7 +53,7 @@ function decodeLink({ body }: Message): Link {
   const flags = hostUint32(body, 8);
   const link = attributes(body, LINK_HEADER_BYTES);
   const info = attributes(link[LinkAttr.INFO]);
-  const master = link[LinkAttr.MASTER];
+  const [master, peer] = [link[LinkAttr.MASTER], link[LinkAttr.PEER_NAMESPACE]];
   const mac = hostUint32(body) >>> 16 === ETHERNET && !(flags & Flag.NO_ARP) && link[LinkAttr.MAC];
   return {
     index: hostUint32(body, 4),
@@ -65,5 +67,6 @@ function decodeLink({ body }: Message): Link {
     master: master && hostUint32(master),
     hairpin: text(info[InfoAttr.PORT_KIND]) === "bridge" &&
       attributes(info[InfoAttr.PORT_DATA])[HAIRPIN_MODE]?.[0] === 1,
+    peerNamespace: peer && hostUint32(peer),
   };
 }

@@ -24,6 +24,15 @@ export interface Route {
   readonly gateway?: string;
 }
 
+/** Where the kernel would send a packet of this host's. */
+export interface Way {
+  /** The address is one of this host's own. */
+  readonly own: boolean;
+  readonly index?: number;
+  readonly gateway?: string;
+  readonly source?: string;
+}
+
 /** The default routes, and those through a router. */
 export function listRoutes(family: Family): Route[] {
   const header = new Uint8Array(HEADER_BYTES);
@@ -54,6 +63,17 @@ export function hostRoutes(): (address: string) => HostRoute | undefined {
 }
 
 function routeTo(address: string, names: ReadonlyMap<number, string>): HostRoute | undefined {
+  const way = wayTo(address);
+  return way && {
+    own: way.own,
+    interface: names.get(way.index ?? 0),
+    viaGateway: way.gateway !== undefined,
+    source: way.source,
+  };
+}
+
+/** Undefined where there is no route. */
+export function wayTo(address: string): Way | undefined {
   using socket = new NetlinkSocket("route");
   const bytes = Uint8Array.from(addressBytes(address));
   const header = new Uint8Array(HEADER_BYTES);
@@ -62,10 +82,12 @@ function routeTo(address: string, names: ReadonlyMap<number, string>): HostRoute
     const [{ body }] = socket.request(GET_ROUTE, header, attribute(RouteAttr.DESTINATION, bytes));
     const route = attributes(body, HEADER_BYTES);
     const [link, source] = [route[RouteAttr.INTERFACE], route[RouteAttr.SOURCE]];
+    // VIA starts with a family, since an IPv4 route may have an IPv6 router.
+    const gateway = route[RouteAttr.GATEWAY] ?? route[RouteAttr.VIA]?.subarray(2);
     return {
       own: body[TYPE_AT] === LOCAL,
-      interface: link && names.get(hostUint32(link)),
-      viaGateway: Boolean(route[RouteAttr.GATEWAY] ?? route[RouteAttr.VIA]),
+      index: link && hostUint32(link),
+      gateway: gateway && addressFromBytes(gateway),
       source: source && addressFromBytes(source),
     };
   } catch (error) {

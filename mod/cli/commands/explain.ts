@@ -26,15 +26,21 @@ const OUTCOME_STYLES: Readonly<Record<Outcome, Style>> = {
 export async function explain(
   settings: Settings,
   target: string,
-  { from, udp, sctp, source, output }: ExplainOptions,
-): Promise<void> {
+  { from, udp, sctp, connect, source, output }: ExplainOptions,
+): Promise<number> {
   if (udp && sctp) throw configError("Cannot do both --udp and --sctp", "Ask about one at a time");
   const parsed = parseTarget(target, from);
   if ("error" in parsed) throw configError(parsed.error, parsed.mend);
   const protocol = udp ? "udp" : sctp ? "sctp" : undefined;
   const report = await inquire(settings, { command: "explain", target, from, protocol }, source);
-  if (output === "json") printJson(report);
-  else print([...describeOrigin(report.origin), "", ...traceLines(report)]);
+  if (output === "text") print([...describeOrigin(report.origin), "", ...traceLines(report)]);
+  const tried = connect
+    ? await (await import("../../inspect/connect/connect.ts"))
+      .connect(settings, target, report, (question) => inquire(settings, question, source))
+    : undefined;
+  if (output === "json") printJson({ ...report, connect: tried });
+  else if (tried) print(["", ...(await import("../connect_lines.ts")).connectLines(tried)]);
+  return tried?.ok === false ? 1 : 0;
 }
 
 export function traceLines(

@@ -26,7 +26,12 @@ export function explain(
     ...holderSteps(connection, client, machine),
     ...verdict.steps,
   ];
-  return { connection, source: client.address, ...verdict, steps };
+  return { connection, client: kindOf(client), source: client.address, ...verdict, steps };
+}
+
+function kindOf({ isNode, passesForPod, podsAreKnown }: Client): Trace["client"] {
+  if (isNode) return "node";
+  return passesForPod ? "pod" : podsAreKnown ? "outside" : undefined;
 }
 
 /** The node and its pods meet its own rules, whoever holds the address. */

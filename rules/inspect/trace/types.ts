@@ -69,6 +69,8 @@ export interface Verdict {
 
 export interface Trace extends Verdict {
   readonly connection: Connection;
+  /** What the rules take the client for. Absent where they cannot tell pods from others. */
+  readonly client?: "node" | "pod" | "outside";
   /** The address that the client sends from, where that can be told. */
   readonly source?: string;
 }

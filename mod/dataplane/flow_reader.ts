@@ -1,0 +1,46 @@
+/** What conntrack has seen of single connections, for a command. All of it takes NET_ADMIN. */
+import type { Family, Protocol } from "../../rules/model/mod.ts";
+import { attempt } from "../async/mod.ts";
+import { Conntrack, type TrackedFlow, type Tuple } from "../kernel/conntrack.ts";
+
+export type { TrackedFlow };
+
+const LONGEST_SEARCH_MS = 2000;
+const MOST_FLOWS = 10_000;
+
+/** Its flows are only evidence, so where they cannot be read there are none. */
+export class FlowReader {
+  readonly #conntrack = attempt(() => new Conntrack());
+
+  find(tuple: Tuple): TrackedFlow | undefined {
+    return attempt(() => this.#conntrack?.find(tuple));
+  }
+
+  /** For the command's own connections. */
+  forget(tuple: Tuple): void {
+    attempt(() => this.#conntrack?.forget(tuple));
+  }
+
+  /** Once only, since it may leave the rest of a large table unread. */
+  async search(
+    family: Family,
+    protocol: Protocol,
+    keep: (flow: TrackedFlow) => boolean,
+  ): Promise<TrackedFlow[]> {
+    const found: TrackedFlow[] = [];
+    const deadline = performance.now() + LONGEST_SEARCH_MS;
+    try {
+      for await (const flows of this.#conntrack?.list(family, protocol) ?? []) {
+        found.push(...flows.filter(keep));
+        if (found.length >= MOST_FLOWS || performance.now() > deadline) break;
+      }
+    } catch {
+      return [];
+    }
+    return found;
+  }
+
+  close(): void {
+    this.#conntrack?.[Symbol.dispose]();
+  }
+}
