@@ -4,13 +4,14 @@ import type { Troubles } from "../../rules/inspect/census.ts";
 import { describeDoubts, everyBackendOf } from "../../rules/inspect/overridden.ts";
 import { counted } from "../../rules/inspect/words.ts";
 import { distinct, siteOf } from "../../rules/model/mod.ts";
+import { unservedListeners } from "../serve/binding.ts";
 import type { AgentView, Concern } from "./view.ts";
 
 export type { Concern };
 
 /** A link that keeps up shows the state to be current two or three times in this long. */
 const LATE_SECONDS = 30;
-const MOST_ADDRESS_CONCERNS = 5;
+const MOST_OF_A_KIND = 5;
 
 export function concernsOf(
   view: AgentView,
@@ -22,7 +23,12 @@ export function concernsOf(
     ...stalenessOf(view, now),
     ...nodeConcerns(view, troubles),
     ...siteConcerns(view, troubles),
-    ...announcementConcerns(announced),
+    ...firstOf("PortUnserved", unservedListeners(), "ports cannot be opened: see the log"),
+    ...firstOf(
+      "NotAnnounced",
+      distinct(announced?.flatMap(({ problem }) => problem?.message ?? []) ?? []),
+      "addresses have problems: see edgeproxy services",
+    ),
     ...view.observedConcerns?.() ?? [],
   ].map(({ reason, message }) => ({ reason, message: sentence(message) }));
 }
@@ -126,13 +132,10 @@ function* siteConcerns(view: AgentView, troubles: Troubles): Generator<Concern> 
 }
 
 /** One cause, such as a link that is down, may stop a thousand addresses. */
-function announcementConcerns(announced: readonly Announcement[] = []): Concern[] {
-  const problems = distinct(announced.flatMap(({ problem }) => problem?.message ?? []));
-  const rest = problems.length - MOST_ADDRESS_CONCERNS;
-  const shown = rest > 1
-    ? [...problems.slice(0, -rest), `${rest} more addresses have problems: see edgeproxy services`]
-    : problems;
-  return shown.map((message) => concern("NotAnnounced", message));
+function firstOf(reason: Concern["reason"], messages: string[], others: string): Concern[] {
+  const rest = messages.length - MOST_OF_A_KIND;
+  const shown = rest > 1 ? [...messages.slice(0, -rest), `${rest} more ${others}`] : messages;
+  return shown.map((message) => concern(reason, message));
 }
 
 function concern(reason: Concern["reason"], message: string): Concern {

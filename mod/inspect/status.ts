@@ -1,6 +1,7 @@
 /** Whether all is well with the agent, and if not, what is not. */
 import { type Announcement, type Census, censusOf } from "../../rules/inspect/mod.ts";
 import { distinct, type Family, siteOf } from "../../rules/model/mod.ts";
+import { droppedLogLines } from "../log/mod.ts";
 import type { SourceStatus } from "../sources/source.ts";
 import { type Concern, concernsOf } from "./concerns.ts";
 import type { AgentView } from "./view.ts";
@@ -33,6 +34,7 @@ export interface StatusReport extends Census {
   readonly repairs: number;
   readonly lastRepair?: Moment;
   readonly stateWriteFailures: number;
+  readonly droppedLogLines: number;
 }
 
 interface Moment {
@@ -71,6 +73,7 @@ export function statusOf(view: AgentView, now: number): StatusReport {
     repairs: commits.repairs,
     lastRepair: commits.lastRepair === undefined ? undefined : moment(commits.lastRepair),
     stateWriteFailures,
+    droppedLogLines: droppedLogLines(),
     ...census,
   };
 }

@@ -14,6 +14,7 @@ export const CONCERN_REASONS = [
   "NoPrimaryAddress",
   "ServicesLeftOut",
   "StateNotSaved",
+  "PortUnserved",
   "PodsNotFound",
   "NoSiteLabel",
   "ProbesFailing",

@@ -3,6 +3,9 @@
 import type { Family, Kind } from "../../rules/model/mod.ts";
 import { FAMILIES, FAMILY_NAMES, KINDS, PROBLEM_REASONS } from "../../rules/model/mod.ts";
 import { HOLD_ENDINGS } from "../../rules/select/mod.ts";
+import { descriptorLimit } from "../kernel/libc.ts";
+import { droppedLogLines } from "../log/mod.ts";
+import { clientCounts } from "./crowd.ts";
 import { Histogram, Reading, type Sample, Series } from "./instruments.ts";
 
 /** What is cheaper to look up at a scrape than to keep current. */
@@ -117,6 +120,12 @@ export class MetricTable {
     "VRRP, ARP and NDP frames from the LAN that were not valid.");
   writeFailures = new Looked("counter", "edgeproxy_saved_state_write_failures_total",
     "Failures to save the state.", (now) => now.stateWriteFailures);
+  droppedLines = new Looked("counter", "edgeproxy_log_lines_dropped_total",
+    "Lines that the log could not take.", droppedLogLines);
+  clientsEnded = new Looked("counter", "edgeproxy_clients_ended_total",
+    "Clients that a listener has ended or refused, by cause.", endedClients);
+  failedAccepts = new Looked("counter", "edgeproxy_accept_failures_total",
+    "Times a listener could not accept a client.", failedAccepts);
   connections = new Looked("counter", "edgeproxy_service_connections_total",
     "New connections to each Service through this node.", byService);
 
@@ -164,13 +173,19 @@ function byService({ serviceConnections = [] }: Readings): Sample[] {
   });
 }
 
+function endedClients(): Sample[] {
+  return Object.entries(clientCounts()).flatMap(([listener, { ended }]) =>
+    Object.entries(ended).map(([cause, value]) => ({ labels: { listener, cause }, value }))
+  );
+}
+
+function failedAccepts(): Sample[] {
+  return Object.entries(clientCounts())
+    .map(([listener, { failedAccepts: value }]) => ({ labels: { listener }, value }));
+}
+
 /** Numbered as in proc_pid_stat(5). The second field is a name, and may hold spaces. */
 function statField(number: number): number {
   const fields = Deno.readTextFileSync("/proc/self/stat").replace(/^.*\) /s, "").split(" ");
   return Number(fields[number - 3]);
-}
-
-function descriptorLimit(): number {
-  const limits = Deno.readTextFileSync("/proc/self/limits");
-  return Number(/^Max open files +(\d+)/m.exec(limits)?.[1] ?? Infinity);
 }

@@ -2,16 +2,24 @@
 import { type Problem, sortedBy } from "../model/mod.ts";
 import type { Ruleset } from "../nft/mod.ts";
 import { backendsInUse, type Frontend } from "../select/mod.ts";
-import { leavesSite, overriddenIn, OVERRIDE_KINDS, type OverrideKind } from "./overridden.ts";
+import {
+  leavesSite,
+  overriddenIn,
+  overriddenPods,
+  OVERRIDE_KINDS,
+  type OverrideKind,
+} from "./overridden.ts";
 
 export interface ServiceEndpoints {
   readonly service: string;
   readonly endpoints: readonly string[];
+  /** By endpoint, where known. */
+  readonly pods?: Readonly<Record<string, string>>;
 }
 
 export interface Troubles {
   readonly problems: readonly Problem[];
-  /** The Services that refuse every connection, for want of an endpoint to use. */
+  /** The Services that have an address in the rules, and no endpoint in use. */
   readonly withoutEndpoints: readonly string[];
   /** Dead to probes. */
   readonly withdrawn: readonly ServiceEndpoints[];
@@ -84,7 +92,9 @@ export function troublesOf(ruleset: Ruleset | undefined): Troubles {
     if (frontends.some((each) => leavesSite(ruleset, each))) offSite.push(service);
     for (const kind of ruleset.overrides.size ? OVERRIDE_KINDS : []) {
       const endpoints = overriddenIn(frontends, kind);
-      if (endpoints.length) lists[kind].push({ service, endpoints });
+      if (!endpoints.length) continue;
+      const pods = overriddenPods(frontends, kind);
+      lists[kind].push({ service, endpoints, ...pods && { pods } });
     }
   }
   return troubles;

@@ -3,6 +3,7 @@ import {
   describeAnnouncement,
   listed,
   type ServiceEndpoints,
+  withPod,
 } from "../../../rules/inspect/mod.ts";
 import { FAMILY_NAMES } from "../../../rules/model/mod.ts";
 import type { Settings } from "../../config/settings.ts";
@@ -26,11 +27,11 @@ export async function status(settings: Settings, output: "text" | "json"): Promi
 }
 
 export function statusLines(report: StatusReport): string[] {
-  const { source, site, counts, lastCommit, lastRepair, stateAgeSeconds } = report;
+  const { source, site, counts, lastCommit, lastRepair, stateAgeSeconds, droppedLogLines } = report;
   const families = listed(report.families.map((family) => FAMILY_NAMES[family]));
   const age = stateAgeSeconds === undefined ? "" : `, current as of ${ago(stateAgeSeconds)}`;
-  const ofEndpoints = (each: ServiceEndpoints): string =>
-    `${each.service}: ${each.endpoints.join(", ")}`;
+  const ofEndpoints = ({ service, endpoints, pods }: ServiceEndpoints): string =>
+    `${service}: ${endpoints.map((each) => withPod(each, pods?.[each])).join(", ")}`;
   const link = source?.connected ? "connected" : "not connected";
   const took = `took ${((lastCommit?.tookSeconds ?? 0) * 1000).toFixed(1)} ms`;
   const unserved = `${counts.servicesWithoutEndpoints} with no endpoint in use`;
@@ -52,7 +53,14 @@ export function statusLines(report: StatusReport): string[] {
     ...field("Endpoints", [`${counts.endpointsInUse} in use, of ${counts.endpoints}`]),
     ...report.announced ? field("Announced", report.announced.map(describeAnnouncement)) : [],
     ...field("Repairs", repairs),
-    ...field("Left out", report.problems.map(({ service, message }) => `${service}: ${message}`)),
+    ...optional(
+      "Log",
+      droppedLogLines ? [`${counted(droppedLogLines, "line")} dropped unread`] : [],
+    ),
+    ...field(
+      "Left out",
+      firstOf(report.problems.map((each) => `${each.service}: ${each.message}`)),
+    ),
     ...optional("No endpoints", report.withoutEndpoints && firstOf(report.withoutEndpoints)),
     ...field("Withdrawn", report.withdrawn.map(ofEndpoints)),
     ...optional("Held", report.held?.map(ofEndpoints)),
