@@ -1,5 +1,5 @@
 /** What a command line asks for. Every flag's value is checked here. */
-import { Given, parseOrRefuse } from "../config/given.ts";
+import { type Given, parseOrRefuse } from "../config/given.ts";
 import { closest } from "../config/suggest.ts";
 import { ALL_SETTINGS } from "../config/table/table.ts";
 import { configError } from "../log/mod.ts";
@@ -7,6 +7,7 @@ import type { Command, Flag } from "./command.ts";
 import { COMMANDS } from "./commands/mod.ts";
 import { SEE_HELP, splitArguments } from "./flags.ts";
 import { CLEANUP, HELP, INIT_ONLY, PROGRAM_FLAGS } from "./program_flags.ts";
+import { settingFlagsOf } from "./setting_flags.ts";
 
 export interface CommandLine {
   /** Absent where none was named. */
@@ -26,16 +27,7 @@ export function parseCommandLine(args: readonly string[]): CommandLine {
   const option = <T>({ flag, type, default: byDefault }: Flag<T>): T =>
     flags.has(flag) ? parseOrRefuse(type, flags.get(flag), { name: `--${flag}` }) : byDefault;
 
-  const settingFlags = new Given();
-  for (const setting of ALL_SETTINGS) {
-    const { flag } = setting;
-    if (!flag || !flags.has(flag)) continue;
-    // An empty flag resets the file's value to the default, unless empty is a value of its own.
-    const resets = flags.get(flag) === "" && typeof setting.default === "string";
-    const value = resets ? setting.default : option({ ...setting, flag });
-    settingFlags.set(setting, { name: `--${flag}`, value });
-  }
-
+  const settingFlags = settingFlagsOf(option);
   const saysHelp = words[0] === "help";
   const [word, ...operands] = words.slice(saysHelp ? 1 : 0);
   const named = new Set([

@@ -4,7 +4,7 @@ import type { Family, Protocol } from "../../rules/model/mod.ts";
 import type { Command } from "../../rules/nft/json.ts";
 import type { FlowTest, HeldTable, Table } from "../../rules/nft/mod.ts";
 import type { Refusal } from "../kernel/nftables/libnftables.ts";
-import type { ForeignChange } from "../kernel/nftables/monitor.ts";
+import type { ForeignChange, Overhearer } from "../kernel/nftables/monitor.ts";
 import type { HeldElement } from "../kernel/nftables/sets.ts";
 
 export type { ForeignChange };
@@ -21,6 +21,8 @@ export interface Dataplane {
   read(family: Family, withElements?: boolean): HeldTable | undefined;
   /** What others do to edgeproxy's tables, from the moment that iteration starts. */
   watch(signal: AbortSignal): AsyncIterable<ForeignChange>;
+  /** Passes on what `watch` hears about other tables, which saves a second listener. */
+  overhear(overhearer: Overhearer): void;
 
   /** For the sets that packets fill, which `read` leaves out. */
   readElements(

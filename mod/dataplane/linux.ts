@@ -3,7 +3,7 @@ import type { FlowTest } from "../../rules/nft/mod.ts";
 import { Conntrack } from "../kernel/conntrack.ts";
 import { readElements, readTable } from "../kernel/nftables/dump.ts";
 import { Libnftables, Refusal } from "../kernel/nftables/libnftables.ts";
-import { type ForeignChange, foreignChanges } from "../kernel/nftables/monitor.ts";
+import { type ForeignChange, foreignChanges, type Overhearer } from "../kernel/nftables/monitor.ts";
 import { alteredChains } from "./altered_chains.ts";
 import type { Dataplane, Transaction } from "./dataplane.ts";
 
@@ -13,6 +13,7 @@ export class LinuxDataplane implements Dataplane {
   readonly readElements = readElements;
   readonly alteredChains = alteredChains;
   readonly #sweepers: Partial<Record<Protocol, Conntrack>> = {};
+  readonly #overhearers: Overhearer[] = [];
   #lookUps?: Conntrack;
   #library?: Libnftables;
 
@@ -32,7 +33,11 @@ export class LinuxDataplane implements Dataplane {
   }
 
   watch(signal: AbortSignal): AsyncIterable<ForeignChange> {
-    return foreignChanges(this.#nft.portId, signal);
+    return foreignChanges(this.#nft.portId, signal, this.#overhearers);
+  }
+
+  overhear(overhearer: Overhearer): void {
+    this.#overhearers.push(overhearer);
   }
 
   deleteFlows(family: Family, protocol: Protocol, isStale: FlowTest): Promise<number> {

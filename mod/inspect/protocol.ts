@@ -2,6 +2,8 @@
 import * as z from "zod/mini";
 import type { Difference, ServiceReport, Trace } from "../../rules/inspect/mod.ts";
 import { parseAddress } from "../../rules/model/mod.ts";
+import type { Finding } from "../sources/cluster/diagnose.ts";
+import type { SelfReport } from "./self.ts";
 import type { StatusReport } from "./status.ts";
 
 /** Raised when a report changes shape: after an upgrade, a new command may meet an old agent. */
@@ -17,11 +19,18 @@ export const QUESTION = z.discriminatedUnion("command", [
     protocol: z.optional(z.enum(["tcp", "udp", "sctp"])),
   }),
   z.object({ command: z.literal("diff") }),
+  z.object({ command: z.literal("self") }),
+  z.object({
+    command: z.literal("source"),
+    node: z.string(),
+    master: z.optional(z.string()),
+    apiServers: z.array(z.string()),
+  }),
 ]);
 
 export type Question = z.infer<typeof QUESTION>;
 /** Those that a ruleset can answer, with or without an agent. */
-export type RulesetQuestion = Exclude<Question, { command: "status" }>;
+export type RulesetQuestion = Exclude<Question, { command: "status" | "self" | "source" }>;
 
 /** Whose idea of the Services an answer is. */
 export interface Origin {
@@ -34,6 +43,8 @@ export interface Origin {
 
 export interface Reports {
   readonly status: StatusReport;
+  readonly self: SelfReport;
+  readonly source: { readonly findings: readonly Finding[] };
   readonly services: { readonly origin: Origin; readonly services: readonly ServiceReport[] };
   readonly explain: { readonly origin: Origin } & Trace;
   readonly diff: {

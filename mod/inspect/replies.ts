@@ -4,6 +4,7 @@ import { controlSocketPath } from "../serve/control_socket.ts";
 import { answer } from "./answers.ts";
 import type { Question, Reply, Report, RulesetQuestion } from "./protocol.ts";
 import { PROTOCOL_VERSION, QUESTION } from "./protocol.ts";
+import { selfOf, trySource } from "./self.ts";
 import { caveatsOf, statusOf } from "./status.ts";
 import type { AgentView, Inspectable } from "./view.ts";
 
@@ -14,6 +15,10 @@ export async function replyTo(request: string, agent: Inspectable): Promise<Repl
   try {
     const question = readQuestion(request);
     if (question.command === "status") return { report: statusOf(agent.view(), Date.now()) };
+    if (question.command === "self") return { report: selfOf(agent.view()) };
+    if (question.command === "source") {
+      return { report: { findings: await trySource(agent.view(), question) } };
+    }
     const look = (): Promise<Report> => answerFrom(agent.view(), question);
     // Only diff waits its turn: the others must answer even while a commit hangs.
     return { report: await (question.command === "diff" ? agent.betweenCommits(look) : look()) };

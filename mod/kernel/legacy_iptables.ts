@@ -24,6 +24,7 @@ const VERDICTS: Record<number, FirewallRule["verdict"]> = {
 const Invert = { IN: 1, OUT: 2, SOURCE: 8, DESTINATION: 0x10, PROTOCOL: 0x40 };
 /** Of a match or a target: its size, name and revision. */
 const EXTENSION_HEADER = 32;
+const INITIAL_OF_ERROR = 0x45;
 
 /** Reading a table makes it, so read only these. */
 export function legacyTableNames(files: KernelFiles, family: Family): string[] {
@@ -34,7 +35,21 @@ export function legacyTableNames(files: KernelFiles, family: Family): string[] {
   return files.readNumber(`/sys/module/${family}table_filter/refcnt`) ? ["filter"] : [];
 }
 
+/** Its rules are parsed as they are asked for. */
+export interface LegacyChain extends Omit<FirewallChain, "rules"> {
+  rules(): IteratorObject<FirewallRule>;
+}
+
 export function readLegacyTable(family: Family, table: string): FirewallChain[] {
+  return openLegacyTable(family, table).map((chain) => ({ ...chain, rules: [...chain.rules()] }));
+}
+
+/** It changes when a chain or a rule comes or goes, and takes no copy of the table. */
+export function legacyTableSize(family: Family, table: string): number {
+  return ask(LAYOUTS[family], GET_INFO, table, 84).getUint32(80, true);
+}
+
+export function openLegacyTable(family: Family, table: string): LegacyChain[] {
   const layout = LAYOUTS[family];
   const info = ask(layout, GET_INFO, table, 84);
   const size = info.getUint32(80, true);
@@ -67,7 +82,7 @@ function parseChains(
   layout: Layout,
   blob: DataView,
   hookStarts: Map<number, number>,
-): FirewallChain[] {
+): LegacyChain[] {
   const next = (entry: number): number => entry + blob.getUint16(entry + layout.offsets + 2, true);
   const targetOf = (entry: number): number => entry + blob.getUint16(entry + layout.offsets, true);
 
@@ -76,7 +91,8 @@ function parseChains(
     const hook = hookStarts.get(entry);
     if (hook !== undefined) chains.push({ name: BUILT_IN[hook], hook, entries: [] });
     // A user's chain starts with an ERROR target that holds its name; one more ends the table.
-    if (text(blob, targetOf(entry) + 2) === "ERROR") {
+    const name = targetOf(entry) + 2;
+    if (blob.getUint8(name) === INITIAL_OF_ERROR && text(blob, name) === "ERROR") {
       chains.push({ name: text(blob, targetOf(entry) + EXTENSION_HEADER), entries: [] });
     } else chains.at(-1)?.entries.push(entry);
   }
@@ -86,6 +102,9 @@ function parseChains(
   const parseRule = (entry: number): FirewallRule => {
     const matches = (packet: Packet): Match => evaluate(layout, blob, entry, packet);
     const extension = text(blob, targetOf(entry) + 2);
+    if (extension === "NFQUEUE") {
+      return { matches: (each) => matches(each) && undefined, verdict: "accept" };
+    }
     if (extension) return { matches, verdict: extension === "REJECT" ? "drop" : undefined };
     const code = blob.getInt32(targetOf(entry) + EXTENSION_HEADER, true);
     const target = nameAt.get(code);
@@ -93,11 +112,12 @@ function parseChains(
     const isGoto = blob.getUint8(entry + layout.flags) & layout.goto;
     return { matches, verdict: isGoto ? "goto" : "jump", target };
   };
-  return chains.map(({ name, hook, entries }): FirewallChain => {
-    const rules = entries.map(parseRule);
+  return chains.map(({ name, hook, entries }): LegacyChain => {
     // The last entry is the policy, or a user's chain's return.
-    const policy = rules.pop()?.verdict === "drop" ? "drop" : "accept";
+    const last = entries.pop()!;
+    const rules = (): IteratorObject<FirewallRule> => entries.values().map(parseRule);
     if (hook === undefined) return { name, rules };
+    const policy = parseRule(last).verdict === "drop" ? "drop" : "accept";
     return { name, rules, base: { hook: HOOKS[hook], policy } };
   });
 }
@@ -137,6 +157,7 @@ function evaluate(layout: Layout, blob: DataView, entry: number, packet: Packet)
 }
 
 function text(blob: DataView, start: number): string {
-  const bytes = new Uint8Array(blob.buffer, blob.byteOffset + start);
-  return String.fromCharCode(...bytes.subarray(0, bytes.indexOf(0)));
+  let name = "";
+  for (let at = start; blob.getUint8(at); at++) name += String.fromCharCode(blob.getUint8(at));
+  return name;
 }

@@ -2,7 +2,7 @@ import { AffinitySweeper } from "./affinity.ts";
 import { Announcements } from "./announcements.ts";
 import { FlowSweeper } from "./flows.ts";
 import { HealthPorts } from "./health_ports.ts";
-import { LeftoverWarning } from "./leftovers.ts";
+import { HostWatch } from "./host.ts";
 import { MemoryRelease } from "./memory.ts";
 import { CommitMetrics } from "./metrics.ts";
 import type { Observed, Observer } from "./observer.ts";
@@ -25,5 +25,5 @@ export const OBSERVERS: readonly (new (agent: Observed) => Observer)[] = [
   MemoryRelease,
   Upkeep,
   Supervision,
-  LeftoverWarning,
+  HostWatch,
 ];

@@ -7,10 +7,9 @@ import { Libnftables } from "../kernel/nftables/libnftables.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
 import { log, OperatorError } from "../log/mod.ts";
 import { checkCounters, checkNewerSets, checkVersion, libraryVersion } from "./checks/versions.ts";
-import { describeFinding, type Finding, isError, isTrouble, reasonOf } from "./finding.ts";
+import { describeFinding, type Finding, isError, isTrouble } from "./finding.ts";
 import { tuneConntrack } from "./prepare/conntrack.ts";
-import { prepareForwarding } from "./prepare/forwarding.ts";
-import { checkBridgeNetfilter, NETFILTER_MODULES, prepareModules } from "./prepare/modules.ts";
+import { NETFILTER_MODULES, prepareModules } from "./prepare/modules.ts";
 import { RUN_SETUP } from "./prepare/tunables.ts";
 import { type Survey, surveyHost } from "./survey.ts";
 
@@ -38,7 +37,6 @@ export async function prepareForAgent(
   report(checkCounters(library, settings.rules.serviceCounters));
 
   report(prepareConntrack(host));
-  report([...checkBridgeNetfilter(host), ...prepareForwarding(host, "inspect")]);
   adjustOomScore(settings.oomScoreAdj);
   if (!families.includes("ip6")) log.info("This host has no IPv6, so only IPv4 is served");
   return { families };
@@ -52,16 +50,6 @@ export async function tryFamilies(
   const { findings, usable } = await checkNftables(surveyHost(settings));
   const faults = findings.filter(usable.length ? isTrouble : isError);
   return { usable, reason: faults.map(describeFinding).join(". ") || undefined };
-}
-
-/** Never throws. */
-export async function warnOfKubeProxyLeftovers(): Promise<void> {
-  try {
-    const { checkLeftovers } = await import("./cleanup/leftovers.ts");
-    report([checkLeftovers(new KernelFiles())]);
-  } catch (error) {
-    log.warn(`Cannot look for kube-proxy's leftover rules: ${reasonOf(error)}`);
-  }
 }
 
 function prepareConntrack({ files, settings }: Survey): Finding[] {

@@ -3,9 +3,12 @@ import type { Settings } from "../config/settings.ts";
 import { hasCapability } from "../kernel/capabilities.ts";
 import { checkAnnouncing } from "./checks/announce.ts";
 import { checkFirewall } from "./checks/firewall.ts";
+import { checkUndeclaredIpv6 } from "./checks/forwarding.ts";
 import { checkKernel } from "./checks/kernel.ts";
 import * as network from "./checks/network.ts";
+import { checkServiceRanges } from "./checks/service_range.ts";
 import { checkLeftovers } from "./cleanup/leftovers.ts";
+import { type ClusterFacts, NO_FACTS } from "./facts.ts";
 import { failure, type Finding } from "./finding.ts";
 import { surveyHost } from "./survey.ts";
 import { tuneConntrack } from "./prepare/conntrack.ts";
@@ -16,6 +19,7 @@ export async function examineNode(
   settings: Settings,
   clusterIps: readonly string[],
   sysRoot?: string,
+  facts: ClusterFacts = NO_FACTS,
 ): Promise<Finding[]> {
   const host = surveyHost(settings, sysRoot);
   const { files } = host;
@@ -24,12 +28,14 @@ export async function examineNode(
     ...tuneConntrack(files, settings.conntrack, "inspect"),
     ...network.checkConntrackRoom(host),
     ...prepareForwarding(host, "inspect"),
+    ...checkUndeclaredIpv6(host, facts),
     ...checkBridgeNetfilter(host),
     ...network.checkHairpin(host),
     network.checkReversePath(host),
     ...network.checkServiceRoutes(host, clusterIps),
+    ...checkServiceRanges(host, facts, clusterIps),
     ...checkAnnouncing(host),
-    ...await readingRules("firewall", () => checkFirewall(host)),
+    ...await readingRules("firewall", () => checkFirewall(host, facts)),
     ...await readingRules("kube-proxy", () => [checkLeftovers(files)]),
   ];
 }

@@ -1,6 +1,7 @@
 import { type Family, inFamily } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { interfaceSysctl, type KernelFiles, sysctlPath } from "../kernel/sysctl.ts";
+import type { ClusterFacts } from "./facts.ts";
 
 /**
  * Addresses are no guide, since the agent may start before the network does. Linux cannot be
@@ -19,4 +20,13 @@ function lacksIpv6(files: KernelFiles): boolean {
   const disabled = (link: string): boolean =>
     files.readNumber(sysctlPath(interfaceSysctl("ipv6", link, "disable_ipv6"))) === 1;
   return disabled("all") && files.list("/proc/sys/net/ipv6/conf").every(disabled);
+}
+
+/** Those in which this node must forward, as far as anything shows. */
+export function forwardedFamilies(
+  { settings, families }: { readonly settings: Settings; readonly families: readonly Family[] },
+  { podCidrs, endpoints }: ClusterFacts,
+): Family[] {
+  const signs = [...settings.clusterCidrs, ...podCidrs, ...endpoints.map(({ address }) => address)];
+  return families.filter((family) => inFamily(family, signs).length);
 }

@@ -164,3 +164,15 @@ Deno.test("cleanup --dry-run names edgeproxy's own things, and leaves them", asy
     files,
   ]);
 });
+
+Deno.test("a leftover that accepts everything hides no dropping firewall", async () => {
+  await using lab = await startLab([service("web", { endpoints: ["a1"] })]);
+  const opened = "-A KUBE-FORWARD -j ACCEPT\n-A FORWARD -j REJECT\nCOMMIT\n";
+  await lab.sh("node-a", "iptables-nft-restore -n", {
+    stdin: KUBE_PROXY_RULES.replace(/COMMIT\n$/, opened),
+  });
+  const output = await mustRun(lab, ["cleanup", "--kube-proxy"]);
+  assert.match(output, /Kept KUBE-FORWARD[^]*warning .* until the next reboot[^]*--ctstate DNAT/);
+  assert.equal(await lab.connect("a2", "web"), "a1");
+  await until(() => lab.agent.log(), /WARNING .*FORWARD chain.* until the next reboot/);
+});

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { kubeBinary, must, service, sharedApiServer, startLab, until } from "../lab/mod.ts";
+import { DOCKER } from "./firewalls.ts";
 
 const NODE_PORT = 30080;
 const PATHS = [
@@ -75,5 +76,60 @@ for (const [mode, backEnd] of [["nftables", "nft"], ["iptables", "nft"], ["iptab
       thereAndBack,
     );
     await underTraffic();
+  });
+}
+
+for (const [mode, backEnd] of [["nftables", "nft"], ["iptables", "nft"], ["iptables", "legacy"]]) {
+  Deno.test(`cleanup warns of a firewall that kube-proxy (${mode}, ${backEnd}) may have opened`, async () => {
+    const local = {
+      ingress: ["192.0.2.10"],
+      externalTrafficPolicy: "Local",
+      healthCheckNodePort: 30099,
+    };
+    await using lab = await startLab([
+      service("web", { endpoints: ["a1"], nodePort: NODE_PORT }),
+      service("shop", { endpoints: ["a1"], ...local }),
+    ], { api: await sharedApiServer(), start: false });
+    const env = { PATH: await pathWith(lab, backEnd) };
+    const firewall = `${DOCKER}; iptables -P INPUT DROP; iptables -A INPUT -i lo -j ACCEPT
+      iptables -A INPUT -m conntrack --ctstate ESTABLISHED -j ACCEPT`;
+    const works = async () => [
+      await lab.connect("ext", "node-a", { port: NODE_PORT, timeoutMs: 500 }) === "a1",
+      (await lab.get("ext", "node-a", 30099, "/healthz", { timeoutMs: 500 })).status === 200,
+    ];
+    const opened = mode === "iptables";
+
+    await lab.sh("node-a", firewall, { env });
+    await lab.agent.start({ command: [kubeBinary("kube-proxy")], config: { mode }, env });
+    await until(() => lab.connect("node-a", "web", { timeoutMs: 200 }), "a1", { withinMs: 60_000 });
+    await until(works, [opened, opened]);
+    await lab.agent.stop();
+    await lab.agent.start({ config: { mode } });
+
+    let output;
+    for (const flags of [["--dry-run"], []]) {
+      const result = await lab.agent.run(["cleanup", "--kube-proxy", ...flags]);
+      output = result.output;
+      assert.equal(result.code, 0, output);
+      assert.match(
+        output,
+        /warning .*FORWARD chain \(filter\) drops forwarded[^]*warning .*INPUT.* 30099/,
+      );
+      assert.equal(
+        /KUBE-FORWARD .* next reboot[^]*KUBE-NODEPORTS .* next reboot/.test(output),
+        opened,
+      );
+    }
+    await until(works, [opened, opened]);
+    await until(() => lab.agent.metric('edgeproxy_concerns{reason="ForwardDropped"'), 1);
+    assert.match((await lab.agent.run(["doctor"])).output, /warning .*FORWARD chain/);
+
+    await lab.reboot();
+    await lab.sh("node-a", `iptables -F; iptables -X; ${firewall}`, { env });
+    await lab.agent.start({ config: { mode } });
+    assert.deepEqual(await works(), [false, false]);
+    await lab.sh("node-a", output.match(/^ +iptables.*$/gm).join("\n"));
+    await until(works, [true, true]);
+    assert.doesNotMatch((await lab.agent.run(["cleanup", "--kube-proxy"])).output, /warning/);
   });
 }

@@ -1,11 +1,17 @@
+import { Given } from "../../config/given.ts";
 import type { LoadedSettings } from "../../config/load.ts";
 import type { Settings } from "../../config/settings.ts";
 import { requireNetAdmin } from "../../kernel/capabilities.ts";
 import { controlSocketPath } from "../../serve/control_socket.ts";
+import { checkFirewall } from "../../setup/checks/firewall.ts";
 import { removeKubeProxy } from "../../setup/cleanup/kube_proxy.ts";
 import { answers, type OwnFiles, removeOwn } from "../../setup/cleanup/own.ts";
 import { checkSuccessor } from "../../setup/cleanup/successor.ts";
+import { failure, type Finding, isTrouble } from "../../setup/finding.ts";
+import { surveyHost } from "../../setup/survey.ts";
 import { BOOT_MARK_FILE, STATE_FILE_NAMES } from "../../state/files.ts";
+import { findFooting } from "../agent_settings.ts";
+import { knownFacts } from "../examine_source.ts";
 import { reportSteps } from "../findings.ts";
 
 const NOTHING = { check: "cleanup", status: "ok", message: "Nothing to remove" } as const;
@@ -13,6 +19,7 @@ const NOTHING = { check: "cleanup", status: "ok", message: "Nothing to remove" }
 export async function cleanup(
   { settings }: LoadedSettings,
   options: { readonly kubeProxy: boolean; readonly dryRun?: boolean; readonly force?: boolean },
+  flags: Given = new Given(),
 ): Promise<number> {
   requireNetAdmin();
   const files = ownFiles(settings);
@@ -23,7 +30,20 @@ export async function cleanup(
   const steps = options.kubeProxy
     ? await removeKubeProxy(options.dryRun)
     : await removeOwn(files, options.dryRun);
-  return reportSteps(steps.length ? steps : [NOTHING], settings.log);
+  const warnings = options.kubeProxy ? await firewallWarnings(settings, flags) : [];
+  return reportSteps([...steps.length ? steps : [NOTHING], ...warnings], settings.log);
+}
+
+/** What kube-proxy's accept rules have hidden, and the next reboot would bring to light. */
+async function firewallWarnings(own: Settings, flags: Given): Promise<Finding[]> {
+  try {
+    const footing = await findFooting(own, flags);
+    return (await checkFirewall(surveyHost(footing.settings), knownFacts(footing))).filter(
+      isTrouble,
+    );
+  } catch (error) {
+    return [{ ...failure("firewall", error, "Run `edgeproxy doctor`"), status: "warning" }];
+  }
 }
 
 function ownFiles({ savedState, runtimeDirectory }: Settings): OwnFiles {

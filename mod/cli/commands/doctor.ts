@@ -1,33 +1,30 @@
 import { counted } from "../../../rules/inspect/mod.ts";
-import { FAMILIES } from "../../../rules/model/mod.ts";
-import { CLUSTER_IPS } from "../../../rules/nft/mod.ts";
+import { Given } from "../../config/given.ts";
 import type { Settings } from "../../config/settings.ts";
-import { LinuxDataplane } from "../../dataplane/linux.ts";
-import { hasCapability } from "../../kernel/capabilities.ts";
+import { TABLE } from "../../config/table/table.ts";
 import { KernelFiles } from "../../kernel/sysctl.ts";
 import { checkAnnounced } from "../../setup/checks/announce.ts";
 import { examineNode } from "../../setup/examine.ts";
 import { failure, type Finding, isError, isTrouble } from "../../setup/finding.ts";
-import { openCluster } from "../../sources/cluster/cluster_source.ts";
-import { diagnoseCluster } from "../../sources/cluster/diagnose.ts";
-import { openManifests } from "../../sources/manifests/manifest_source.ts";
-import type { Source } from "../../sources/source.ts";
+import { findFooting, type Footing } from "../agent_settings.ts";
+import { examineSource } from "../examine_source.ts";
 import { printFindings } from "../findings.ts";
-import { fromAgent } from "../inquire.ts";
 import { print, printJson } from "../output.ts";
 
-interface SourceReport {
-  readonly findings: readonly Finding[];
-  readonly clusterIps: readonly string[];
-}
-
-export async function doctor(settings: Settings, output: "text" | "json"): Promise<number> {
-  const source = await examineSource(settings);
-  const node = await examineNode(settings, source.clusterIps);
+export async function doctor(
+  own: Settings,
+  output: "text" | "json",
+  flags: Given = new Given(),
+): Promise<number> {
+  const footing = await findFooting(own, flags);
+  const { settings, agent, status } = footing;
+  const source = await examineSource(footing, flags);
   const findings = [
-    describeSettings(settings),
-    ...node,
-    ...await askAboutAddresses(settings),
+    describeSettings(footing, flags),
+    ...checkAgent(footing),
+    ...await examineNode(settings, source.clusterIps, undefined, source.facts),
+    // Only the agent knows its own privileges, and what it hears on the LAN.
+    ...checkAnnounced((agent ?? status)?.announced ?? [], new KernelFiles()),
     ...source.findings,
   ];
   const troubles = findings.filter(isTrouble);
@@ -40,58 +37,27 @@ export async function doctor(settings: Settings, output: "text" | "json"): Promi
   return troubles.length ? 1 : 0;
 }
 
-function describeSettings({ configFile, rules }: Settings): Finding {
-  const basis = configFile ?? "flags and defaults; give --config if the agent has a file";
-  const message = `Checking node ${rules.nodeName} against ${basis}`;
+function describeSettings({ settings, isAdopted, agent, lack }: Footing, flags: Given): Finding {
+  const { configFile, rules } = settings;
+  const overrides = [...flags].filter(([setting]) => setting !== TABLE.config)
+    .map(([, { name }]) => name).join(", ");
+  const own = configFile ?? "flags and defaults; give --config if the agent has a file";
+  const basis = isAdopted
+    ? `the running agent's settings${configFile ? ` (${configFile})` : ""}` +
+      (overrides && `, and ${overrides} as given here`)
+    : own;
+  const why = isAdopted ? "" : agent ? ". The running agent has other settings" : {
+    absent: ". No agent is running",
+    older: ". The running agent is of another release, and cannot tell its settings",
+  }[lack?.kind as string] ?? "";
+  const message = `Checking node ${rules.nodeName} against ${basis}${why}`;
   return { check: "configuration", status: "ok", message };
 }
 
-/** Only the agent knows its own privileges, and what it hears on the LAN. */
-async function askAboutAddresses(settings: Settings): Promise<Finding[]> {
-  const report = await fromAgent(settings, { command: "status" }).catch(() => undefined);
-  return checkAnnounced(report?.announced ?? [], new KernelFiles());
-}
-
-async function examineSource({ manifests, cluster, rules }: Settings): Promise<SourceReport> {
-  if (manifests) {
-    const check = "manifests";
-    try {
-      const clusterIps = await listClusterIps(openManifests(manifests, rules.nodeName));
-      return { findings: [{ check, status: "ok", message: `${manifests} is valid` }], clusterIps };
-    } catch (error) {
-      return { findings: [failure(check, error, "Correct it")], clusterIps: await programmedIps() };
-    }
-  }
-  const findings = (await diagnoseCluster(cluster, rules.nodeName))
-    .map(({ check, ok, ...words }): Finding => ({ check, status: ok ? "ok" : "error", ...words }));
-  // The kernel's list costs the uplink nothing, and is there offline too.
-  const programmed = await programmedIps();
-  if (programmed.length || findings.some(isError)) return { findings, clusterIps: programmed };
-  try {
-    return { findings, clusterIps: await listClusterIps(openCluster(cluster, rules.nodeName)) };
-  } catch (error) {
-    return { findings: [...findings, failure("api-server", error, "Try again")], clusterIps: [] };
-  }
-}
-
-async function listClusterIps(source: Source): Promise<string[]> {
-  return (await source.list()).flatMap((each) => each.kind === "Service" ? each.clusterIPs : []);
-}
-
-async function programmedIps(): Promise<string[]> {
-  if (!hasCapability("NET_ADMIN")) return [];
-  try {
-    const addresses: string[] = [];
-    for (const family of FAMILIES) {
-      for (const { key } of await new LinuxDataplane().readElements(family, CLUSTER_IPS)) {
-        addresses.push(key);
-      }
-    }
-    return addresses;
-  } catch {
-    // A kernel without nftables is a finding of its own.
-    return [];
-  }
+function checkAgent({ lack }: Footing): Finding[] {
+  if (lack?.kind !== "forbidden" && lack?.kind !== "silent") return [];
+  const finding = failure("agent", lack.error, "");
+  return [lack.kind === "forbidden" ? { ...finding, status: "warning" } : finding];
 }
 
 function summarise(troubles: readonly Finding[]): string {

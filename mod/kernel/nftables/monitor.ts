@@ -19,10 +19,18 @@ export interface ForeignChange {
   readonly rulesAdded: boolean;
 }
 
+/** Hears of each change that another program makes, to any table. */
+export interface Overhearer {
+  hear(message: Message): void;
+  /** Some notifications were lost. */
+  missed(): void;
+}
+
 /** Changes to edgeproxy's tables that the socket `ownPortId` did not make. */
 export async function* foreignChanges(
   ownPortId: number,
   signal: AbortSignal,
+  overhearers: readonly Overhearer[] = [],
 ): AsyncGenerator<ForeignChange> {
   using socket = new NetlinkSocket("netfilter", NFTABLES_GROUP);
   socket.ignoreSender(ownPortId);
@@ -30,19 +38,24 @@ export async function* foreignChanges(
   for await (const _ of socket.wakeUps(signal)) {
     let [certain, rulesAdded] = [false, false];
     const complete = socket.drain((message) => {
-      if (!isAboutOurTable(message)) return;
+      if (message.type === NEW_GENERATION) return;
+      if (!isAboutOurTable(message)) {
+        for (const each of overhearers) each.hear(message);
+        return;
+      }
       certain = true;
       rulesAdded ||= message.type === NEW_RULE;
     });
+    if (!complete) overhearers.forEach((each) => each.missed());
     if (certain || !complete) yield { certain, rulesAdded };
     await sleep(PAUSE_MS);
   }
 }
 
-function isAboutOurTable({ type, body }: Message): boolean {
+function isAboutOurTable({ body }: Message): boolean {
   // The table's name comes first, so its length alone rules out most of what others commit.
   const nameLength = body[4] - 4 - 1;
   if (body[6] === TABLE_NAME && nameLength !== TABLE.length) return false;
-  return type !== NEW_GENERATION && OUR_FAMILIES.includes(body[0]) &&
+  return OUR_FAMILIES.includes(body[0]) &&
     text(attributes(body, 4)[TABLE_NAME]) === TABLE;
 }

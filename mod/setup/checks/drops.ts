@@ -2,15 +2,22 @@
 import { addressBytes, type Family, type Protocol } from "../../../rules/model/mod.ts";
 import { PROTOCOL_NUMBERS } from "../../../rules/nft/json.ts";
 import { TABLE } from "../../../rules/nft/mod.ts";
-import type { FirewallChain, Hook, Packet } from "../../kernel/firewall.ts";
-import { legacyTableNames, readLegacyTable } from "../../kernel/legacy_iptables.ts";
+import { sleep } from "../../async/mod.ts";
+import type { FirewallChain, FirewallRule, Hook, Packet } from "../../kernel/firewall.ts";
+import {
+  type LegacyChain,
+  legacyTableNames,
+  openLegacyTable,
+} from "../../kernel/legacy_iptables.ts";
 import { listLinks } from "../../kernel/links.ts";
 import { FAMILY_NUMBERS } from "../../kernel/netlink/socket.ts";
-import { readBaseChains, readRules } from "../../kernel/nftables/foreign_tables.ts";
+import { FirewallReader } from "../../kernel/nftables/firewall_reader.ts";
 import { KernelFiles } from "../../kernel/sysctl.ts";
 import { type Certainty, droppingChains } from "./forward_fate.ts";
 
 const INET = 1;
+/** A few milliseconds' worth, which is the longest that a commit then waits. */
+const RULES_AT_A_TIME = 1000;
 const CERTAINTIES: readonly Certainty[] = ["certain", "likely", "possible"];
 
 /** As the hook sees it, so after translation. The more is given, the surer the answer. */
@@ -36,6 +43,17 @@ export interface Drop {
   /** As against by a rule. */
   readonly byPolicy: boolean;
   readonly certainty: Certainty;
+  /** The chains on the way that the search was told to do without. */
+  readonly ignored: readonly string[];
+}
+
+export interface DropSearch {
+  /** One that is kept between searches reads less. */
+  readonly reader?: FirewallReader;
+  /** Judges as if these chains were empty. */
+  without?(table: string, chain: string): boolean;
+  /** Finds only what drops by default, by following the rules that surely match. Far cheaper. */
+  readonly byDefault?: boolean;
 }
 
 /** The surest first. edgeproxy's own tables are left out. */
@@ -43,35 +61,36 @@ export async function findDrops(
   hook: Hook,
   connection: NewConnection,
   files: KernelFiles = new KernelFiles(),
+  { reader = new FirewallReader(), without, byDefault }: DropSearch = {},
 ): Promise<Drop[]> {
   const packet = packetOf(connection);
-  const { family } = packet;
   const drops: Drop[] = [];
-  const judge = (
-    place: Pick<Drop, "family" | "table">,
-    chains: FirewallChain[],
-    legacy = false,
-  ): void => {
-    for (const { name: chain, ...how } of droppingChains(chains, hook, packet)) {
-      const ofIptables = place.family !== "inet" && chain === hook.toUpperCase() &&
-        ["filter", "mangle", "security"].includes(place.table);
-      const program = legacy
+  for await (const { bases, rulesOf, ...place } of tablesAt(hook, packet, files, reader)) {
+    // Only the chains that the packet could enter are read, since a table may have very many.
+    const chains = new Map(bases.map((chain) => [chain.name, chain]));
+    const ignored: string[] = [];
+    for (const [name, chain] of chains) {
+      if (without?.(place.table, name)) {
+        ignored.push(name);
+        continue;
+      }
+      const rules = (await rulesOf(name)).filter(({ matches }) => !byDefault || matches(packet));
+      chains.set(name, { ...chain, rules });
+      for (const { target } of rules) {
+        if (target && !chains.has(target)) chains.set(target, { name: target, rules: [] });
+      }
+    }
+    for (const { name: chain, ...how } of droppingChains([...chains.values()], hook, packet)) {
+      const { family, table, isLegacy } = place;
+      const ofIptables = family !== "inet" && chain === hook.toUpperCase() &&
+        ["filter", "mangle", "security"].includes(table);
+      const program = isLegacy
         ? `${family}tables-legacy`
         : ofIptables
         ? `${family}tables-nft`
         : "nft";
-      drops.push({ hook, program, ...place, chain, ...how });
+      drops.push({ hook, program, family, table, chain, ignored, ...how });
     }
-  };
-  for (const [name, number] of [["inet", INET], [family, FAMILY_NUMBERS[family]]] as const) {
-    for (const [table, all] of await readBaseChains(number)) {
-      if (table === TABLE && name !== "inet") continue;
-      const bases = all.filter(({ base }) => base?.hook === hook);
-      judge({ family: name, table }, await readReachable(number, table, bases, packet));
-    }
-  }
-  for (const table of legacyTableNames(files, family).filter((name) => name !== "nat")) {
-    judge({ family, table }, readLegacyTable(family, table), true);
   }
   return drops.sort((a, b) => CERTAINTIES.indexOf(a.certainty) - CERTAINTIES.indexOf(b.certainty));
 }
@@ -111,20 +130,52 @@ function packetOf(connection: NewConnection): Packet {
   };
 }
 
-/** Only the chains that the packet could enter, since a table may have very many. */
-async function readReachable(
-  family: number,
-  table: string,
-  bases: readonly FirewallChain[],
+interface HookedTable extends Pick<Drop, "family" | "table"> {
+  readonly isLegacy?: true;
+  readonly bases: readonly FirewallChain[];
+  rulesOf(chain: string): Promise<FirewallRule[]>;
+}
+
+async function* tablesAt(
+  hook: Hook,
   packet: Packet,
-): Promise<FirewallChain[]> {
-  const chains = new Map(bases.map((chain) => [chain.name, chain]));
-  for (const [name, chain] of chains) {
-    const rules = await readRules(family, table, name, packet);
-    chains.set(name, { ...chain, rules });
-    for (const { target } of rules) {
-      if (target && !chains.has(target)) chains.set(target, { name: target, rules: [] });
+  files: KernelFiles,
+  reader: FirewallReader,
+): AsyncGenerator<HookedTable> {
+  const { family } = packet;
+  for (const [name, number] of [["inet", INET], [family, FAMILY_NUMBERS[family]]] as const) {
+    for (const [table, bases] of await reader.baseChains(number, hook)) {
+      if (table === TABLE && name !== "inet") continue;
+      yield {
+        family: name,
+        table,
+        bases,
+        rulesOf: (chain) => reader.rules(number, table, chain, packet),
+      };
     }
   }
-  return [...chains.values()];
+  for (const table of legacyTableNames(files, family)) {
+    if (table === "nat" || table === "raw") continue;
+    const chains = new Map(openLegacyTable(family, table).map((chain) => [chain.name, chain]));
+    const bases = [...chains.values()].filter(({ base }) => base?.hook === hook)
+      .map((chain) => ({ ...chain, rules: [] }));
+    yield {
+      family,
+      table,
+      isLegacy: true,
+      bases,
+      rulesOf: (chain) => sift(chains.get(chain)!, packet),
+    };
+  }
+}
+
+async function sift(chain: LegacyChain, packet: Packet): Promise<FirewallRule[]> {
+  const kept: FirewallRule[] = [];
+  let count = 0;
+  for (const rule of chain.rules()) {
+    const match = rule.verdict ? rule.matches(packet) : false;
+    if (match !== false) kept.push({ ...rule, matches: () => match });
+    if (++count % RULES_AT_A_TIME === 0) await sleep(0);
+  }
+  return kept;
 }

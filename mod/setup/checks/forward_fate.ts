@@ -1,5 +1,4 @@
 /** What one table's chains do to the first packet of a connection. */
-import { FAMILIES } from "../../../rules/model/mod.ts";
 import type { FirewallChain, Hook, Packet } from "../../kernel/firewall.ts";
 
 /**
@@ -42,14 +41,6 @@ export function droppingChains(
     const certainty = verdicts.has("accept") ? "likely" : "certain";
     return [{ name, byPolicy: usual === "return", certainty }];
   });
-}
-
-/** Those that drop a connection to a Service, unless a rule that names it accepts it first. */
-export function droppingForwardChains(chains: readonly FirewallChain[]): DroppingChain[] {
-  const all = FAMILIES.flatMap((family) =>
-    droppingChains(chains, "forward", { family, translated: true })
-  ).filter(({ certainty }) => certainty !== "possible");
-  return [...new Map(all.map((chain) => [chain.name, chain])).values()];
 }
 
 function fates(chains: readonly FirewallChain[], packet: Packet): (chain: string) => Fate {

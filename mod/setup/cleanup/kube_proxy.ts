@@ -68,7 +68,7 @@ async function removeFromNft(
   table: string,
   dryRun: boolean,
 ): Promise<RemovalPlan> {
-  const plan = planRemoval(table, readForeignTable(FAMILY_NUMBERS[family], table));
+  const plan = planRemoval(table, readForeignTable(FAMILY_NUMBERS[family], table), family);
   if (dryRun || !plan.chains.length) return plan;
   const chains = plan.chains.map((name) => ({ chain: { family, table, name } }));
   await nft.run([
@@ -87,7 +87,7 @@ async function removeFromLegacy(
   table: string,
   dryRun: boolean,
 ): Promise<RemovalPlan> {
-  const plan = planRemoval(table, readLegacyTable(family, table));
+  const plan = planRemoval(table, readLegacyTable(family, table), family);
   if (dryRun || !plan.chains.length) return plan;
   const isJump = (line: string): boolean =>
     plan.jumps.some(({ chain, rule }) =>

@@ -39,6 +39,13 @@ export const IPTABLES_TABLES: readonly string[] = Object.keys(CHAINS);
 
 /** In nat or filter whenever kube-proxy's rules are, and never kept by a clean-up. */
 export const TELLTALE_CHAIN = "KUBE-SERVICES";
+/** The smaller first. */
+export const TELLTALE_TABLES: readonly string[] = ["filter", "nat"];
+
+/** It accepts what is marked for masquerading, and every later packet of any connection. */
+export const FORWARD_CHAIN = "KUBE-FORWARD";
+/** In filter, it accepts the health check NodePorts. */
+export const HEALTH_PORTS_CHAIN = "KUBE-NODEPORTS";
 
 export function isKubeProxyChain(table: string, chain: string): boolean {
   return CHAINS[table]?.includes(chain) || (table === "nat" && HASHED_NAT_CHAIN.test(chain));

@@ -1,12 +1,20 @@
 /** Finds what kube-proxy has left in the kernel, with NET_ADMIN alone and no other program. */
 import { FAMILIES, type Family } from "../../../rules/model/mod.ts";
-import { legacyTableNames, readLegacyTable } from "../../kernel/legacy_iptables.ts";
+import {
+  legacyTableNames,
+  legacyTableSize,
+  openLegacyTable,
+} from "../../kernel/legacy_iptables.ts";
 import { IPVS_INTERFACE, listLinks } from "../../kernel/links.ts";
 import { FAMILY_NUMBERS } from "../../kernel/netlink/socket.ts";
-import { listChainNames, listTables } from "../../kernel/nftables/dump.ts";
+import { listTables } from "../../kernel/nftables/dump.ts";
+import { findChain } from "../../kernel/nftables/firewall_reader.ts";
 import type { KernelFiles } from "../../kernel/sysctl.ts";
 import type { Finding } from "../finding.ts";
-import { NFTABLES_TABLE, TELLTALE_CHAIN } from "./kube_proxy_names.ts";
+import { NFTABLES_TABLE, TELLTALE_CHAIN, TELLTALE_TABLES } from "./kube_proxy_names.ts";
+
+/** The agent asks again and again, and a legacy table can only be read whole. */
+const legacyAnswers = new Map<string, { readonly size: number; readonly has: boolean }>();
 
 export function checkLeftovers(files: KernelFiles): Finding {
   const check = "kube-proxy";
@@ -31,19 +39,26 @@ export function hasIpvsInterface(): boolean {
   return listLinks().some(({ name }) => name === IPVS_INTERFACE);
 }
 
+function hasLegacyTelltale(family: Family, table: string): boolean {
+  const [key, size] = [`${family} ${table}`, legacyTableSize(family, table)];
+  const known = legacyAnswers.get(key);
+  if (known?.size === size) return known.has;
+  const has = openLegacyTable(family, table).some(({ name }) => name === TELLTALE_CHAIN);
+  legacyAnswers.set(key, { size, has });
+  return has;
+}
+
 function backEndsWithLeftovers(files: KernelFiles): string[] {
-  // The filter table is far the smaller, so nat is read only where filter shows nothing.
   const inAnyTable = (has: (family: Family, table: string) => boolean): boolean =>
-    ["filter", "nat"].some((table) => FAMILIES.some((family) => has(family, table)));
+    TELLTALE_TABLES.some((table) => FAMILIES.some((family) => has(family, table)));
   const found = {
     "nftables": FAMILIES.some((family) => hasTable(family, NFTABLES_TABLE)),
     "iptables-nft": inAnyTable((family, table) =>
-      hasTable(family, table) &&
-      listChainNames(FAMILY_NUMBERS[family], table).includes(TELLTALE_CHAIN)
+      findChain(FAMILY_NUMBERS[family], table, TELLTALE_CHAIN) !== undefined
     ),
     "iptables-legacy": inAnyTable((family, table) =>
       legacyTableNames(files, family).includes(table) &&
-      readLegacyTable(family, table).some(({ name }) => name === TELLTALE_CHAIN)
+      hasLegacyTelltale(family, table)
     ),
     "IPVS": hasIpvsInterface(),
   };

@@ -1,7 +1,8 @@
 /** Which of one iptables table's chains and rules go with kube-proxy. */
-import type { FirewallChain, FirewallRule } from "../../kernel/firewall.ts";
-import { droppingForwardChains } from "../checks/forward_fate.ts";
-import { isKubeProxyChain } from "./kube_proxy_names.ts";
+import type { Family } from "../../../rules/model/mod.ts";
+import type { FirewallChain, FirewallRule, Hook } from "../../kernel/firewall.ts";
+import { droppingChains } from "../checks/forward_fate.ts";
+import { FORWARD_CHAIN, HEALTH_PORTS_CHAIN, isKubeProxyChain } from "./kube_proxy_names.ts";
 
 export interface RemovalPlan {
   readonly chains: string[];
@@ -11,7 +12,11 @@ export interface RemovalPlan {
   readonly kept: Map<string, string>;
 }
 
-export function planRemoval(table: string, chains: readonly FirewallChain[]): RemovalPlan {
+export function planRemoval(
+  table: string,
+  chains: readonly FirewallChain[],
+  family: Family = "ip",
+): RemovalPlan {
   const doomed = new Map(
     chains.filter(({ name }) => isKubeProxyChain(table, name)).map((chain) => [chain.name, chain]),
   );
@@ -25,11 +30,19 @@ export function planRemoval(table: string, chains: readonly FirewallChain[]): Re
     if (name === "KUBE-MARK-MASQ") keep("KUBE-POSTROUTING", "it acts on KUBE-MARK-MASQ's mark");
   };
 
-  const forwardPolicyDrops = chains.some(({ base }) =>
-    base?.hook === "forward" && base.policy === "drop"
+  const others = chains.filter(({ name }) => !isKubeProxyChain(table, name));
+  const drops = (hook: Hook): boolean =>
+    others.some(({ base }) => base?.hook === hook && base.policy === "drop") ||
+    droppingChains(others, hook, { family, translated: hook === "forward" })
+      .some(({ certainty }) => certainty !== "possible");
+  if (drops("forward")) {
+    keep(FORWARD_CHAIN, "this host drops forwarded packets that no rule accepts");
+  }
+  const opensPorts = doomed.get(HEALTH_PORTS_CHAIN)?.rules.some(({ verdict }) =>
+    verdict === "accept"
   );
-  if (forwardPolicyDrops || droppingForwardChains(chains).length) {
-    keep("KUBE-FORWARD", "this host drops forwarded packets that no rule accepts");
+  if (table === "filter" && opensPorts && drops("input")) {
+    keep(HEALTH_PORTS_CHAIN, "it opens health check NodePorts, and this host drops other input");
   }
   for (const { name, base, rules } of chains) {
     if (isKubeProxyChain(table, name)) continue;

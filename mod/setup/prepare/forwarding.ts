@@ -15,7 +15,8 @@ export function prepareForwarding(host: Survey, mode: Mode): Finding[] {
   const ipv6 = families.includes("ip6") && hasPodRange(settings, "ip6");
   const ipv4 = forwarding("net.ipv4.ip_forward", "IPv4");
   // An IPv6-only cluster does without, so there its lack is no fault.
-  const needsIpv4 = mode !== "inspect" || !ipv6 || hasPodRange(settings, "ip");
+  const needsIpv4 = mode !== "inspect" ||
+    families.includes("ip") && (!ipv6 || hasPodRange(settings, "ip"));
   return [
     ...needsIpv4 ? [tune(files, ipv4, mode)] : [],
     ...ipv6 ? prepareIpv6(host, mode) : [],

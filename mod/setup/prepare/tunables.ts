@@ -15,7 +15,7 @@ export interface Tunable {
   readonly harm?: string;
 }
 
-export const RUN_SETUP = "Run `edgeproxy setup` as root, with this configuration";
+export const RUN_SETUP = "Run `edgeproxy setup` as root, with the agent's configuration";
 
 /** `plan` says what would be written; `inspect` treats the same as a fault. */
 export type Mode = "apply" | "plan" | "inspect";

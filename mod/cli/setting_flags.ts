@@ -1,0 +1,33 @@
+/** The settings that a command line gives. */
+import { Given } from "../config/given.ts";
+import { ALL_SETTINGS } from "../config/table/table.ts";
+import type { Invocation } from "./command.ts";
+
+type Option = Invocation["option"];
+
+export function settingFlagsOf(option: Option): Given {
+  const given = new Given();
+  for (const setting of ALL_SETTINGS) {
+    const { flag } = setting;
+    const typed = flag && asTyped(option, flag);
+    if (!flag || typed === undefined) continue;
+    // An empty flag resets the file's value to the default, unless empty is a value of its own.
+    const resets = typed === "" && typeof setting.default === "string";
+    const value = resets ? setting.default : option({ ...setting, flag });
+    given.set(setting, { name: `--${flag}`, value });
+  }
+  return given;
+}
+
+/** For passing on to another run of the program. */
+export function settingArguments(option: Option): string[] {
+  return ALL_SETTINGS.flatMap(({ flag }) => {
+    const typed = flag && asTyped(option, flag);
+    return typed === undefined ? [] : [`--${flag}=${typed}`];
+  });
+}
+
+function asTyped(option: Option, flag: string): string | undefined {
+  const type = { expected: "text", parse: String };
+  return option<string | undefined>({ flag, type, default: undefined, help: "" });
+}

@@ -1,0 +1,99 @@
+import type { Concern } from "../inspect/view.ts";
+import { readHost } from "../kernel/host_addresses.ts";
+import { describeError, log } from "../log/mod.ts";
+import { forwardingTroubles } from "../setup/checks/forwarding.ts";
+import { factsOf, NO_FACTS } from "../setup/facts.ts";
+import { describeFinding, type Finding } from "../setup/finding.ts";
+import type { RuleWatch } from "../setup/rule_watch.ts";
+import { surveyHost } from "../setup/survey.ts";
+import type { Observed, Observer } from "./observer.ts";
+
+/** Sysctls and iptables-legacy send no notifications. An agent with no rules starts then too. */
+const POLL_TICKS = 5;
+/** Looking gets one part of the time in so many, and may save up for a minute. */
+const TIME_SHARE = 50;
+const SAVINGS_MS = 60_000;
+
+/** Notices what on the host keeps Services from working although the rules are right. */
+export class HostWatch implements Observer {
+  /** By reason, and then by what is at fault. */
+  readonly #found = new Map<Concern["reason"], ReadonlyMap<string, string>>();
+  #rules?: RuleWatch;
+  #looking?: Promise<void>;
+  #hasCommitted = false;
+  #ticks = 0;
+  #changesAtTick = 0;
+  #changesAtLook = 0;
+  #restsUntil = -Infinity;
+  #failure?: string;
+
+  constructor(private readonly agent: Observed) {}
+
+  committed(): void {
+    if (!this.#hasCommitted) this.#startLooking();
+    this.#hasCommitted = true;
+  }
+
+  tick(): void {
+    const changes = this.#rules?.reader.changes ?? 0;
+    // A firewall that loads rule by rule drops everything for a moment.
+    const hasSettled = changes !== this.#changesAtLook && changes === this.#changesAtTick;
+    this.#changesAtTick = changes;
+    const isDue = ++this.#ticks >= POLL_TICKS || hasSettled;
+    if (isDue && performance.now() >= this.#restsUntil) this.#startLooking();
+  }
+
+  concerns(): Concern[] {
+    return [...this.#found].flatMap(([reason, messages]) =>
+      [...messages.values()].map((message) => ({ reason, message }))
+    );
+  }
+
+  #startLooking(): void {
+    if (this.#looking) return;
+    const start = performance.now();
+    this.#looking = this.#look().then(() => this.#failure = undefined, (error) => {
+      const failure = `Cannot check the host's firewall and forwarding: ${describeError(error)}`;
+      if (failure !== this.#failure) log.warn(failure);
+      this.#failure = failure;
+    }).then(() => {
+      const cost = (performance.now() - start) * TIME_SHARE;
+      this.#restsUntil = Math.max(this.#restsUntil, start - SAVINGS_MS) + cost;
+      this.#ticks = 0;
+      this.#looking = undefined;
+    });
+  }
+
+  async #look(): Promise<void> {
+    const { settings, ruleset } = this.agent.view();
+    const host = surveyHost(settings);
+    const facts = ruleset
+      ? factsOf(ruleset.state, settings.rules.nodeName, readHost().addresses)
+      : NO_FACTS;
+    this.#set("ForwardingOff", forwardingTroubles(host, facts).map((each) => [each.message, each]));
+
+    if (!this.#rules) {
+      this.#rules = new (await import("../setup/rule_watch.ts")).RuleWatch();
+      this.agent.dataplane.overhear(this.#rules.reader);
+    }
+    this.#changesAtLook = this.#rules.reader.changes;
+    const { drops, leftovers } = await this.#rules.look(host, facts);
+    this.#set("ForwardDropped", [...drops]);
+    this.#set("KubeProxyLeftovers", leftovers ? [["kube-proxy", leftovers]] : []);
+  }
+
+  #set(reason: Concern["reason"], findings: readonly (readonly [string, Finding])[]): void {
+    const before = this.#found.get(reason) ?? new Map<string, string>();
+    const now = new Map(findings.map(([subject, finding]) => [subject, inWords(finding)]));
+    for (const [subject, message] of now) if (!before.has(subject)) log.warn(message, { reason });
+    for (const [subject, message] of before) {
+      if (!now.has(subject)) log.info(`No longer so: ${message.split(/[,.] /)[0]}`, { reason });
+    }
+    this.#found.set(reason, now);
+  }
+}
+
+function inWords(finding: Finding): string {
+  return describeFinding(finding) +
+    (finding.commands?.map((each) => `: \`${each}\``).join("") ?? "");
+}
