@@ -1,6 +1,8 @@
 /** From a file's text to the KubeProxyConfiguration in it, with every scalar left as text. */
-import { FAILSAFE_SCHEMA, loadAll, mergeTag, nullCoreTag, YAMLException } from "js-yaml";
+import { FAILSAFE_SCHEMA, mergeTag, nullCoreTag } from "js-yaml";
 import { readTextFile } from "../files/text_file.ts";
+import { YamlFault } from "../files/yaml/fault.ts";
+import { YamlReader } from "../files/yaml/reader.ts";
 import { configError, OperatorError } from "../log/mod.ts";
 import { badValue, type Note } from "./given.ts";
 
@@ -46,12 +48,15 @@ function wrongKind(path: string, kind: unknown): OperatorError {
 
 function parseYaml(path: string, text: string, notes: Note[], lastKeyWins = false): unknown[] {
   try {
-    return loadAll(text, { schema: SCHEMA, json: lastKeyWins, ...LIMITS });
+    return new YamlReader({ schema: SCHEMA, json: lastKeyWins, ...LIMITS }).all(text);
   } catch (error) {
-    if (!(error instanceof YAMLException)) throw error;
-    const where = error.mark ? `${path}, line ${error.mark.line + 1}` : path;
-    if (lastKeyWins || !error.reason.startsWith("duplicated mapping key")) {
-      throw configError(`${where}: ${error.reason}`, "Correct the YAML or JSON there");
+    if (!(error instanceof YamlFault)) throw error;
+    const where = `${path}, line ${error.line + 1}`;
+    if (lastKeyWins || !error.message.startsWith("duplicated mapping key")) {
+      throw configError(
+        `${where}: ${error.message}`,
+        error.mend ?? "Correct the YAML or JSON there",
+      );
     }
     // kube-proxy runs on such a file, so a swap must too.
     notes.push({ level: "warn", message: `${where}: a field is given twice; the last one counts` });

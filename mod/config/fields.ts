@@ -1,4 +1,5 @@
 /** Between the table's settings and the nested fields of a KubeProxyConfiguration. */
+import { excerpt } from "../files/excerpt.ts";
 import { API_VERSION, isMapping, KIND, type Mapping } from "./config_file.ts";
 import { badValue, Given, type Note, parseOrRefuse } from "./given.ts";
 import { closest } from "./suggest.ts";
@@ -14,15 +15,18 @@ const SECTIONS: ReadonlySet<string> = new Set(
     [...field.matchAll(/\./g)].map((dot) => field.slice(0, dot.index))
   ),
 );
+const MAX_UNKNOWN_TOLD = 50;
 
 export function readFields(file: string, document: Mapping, notes: Note[]): Given {
   const given = new Given();
+  let unknown = 0;
   const readSection = (prefix: string, section: Mapping): void => {
     for (const [key, raw] of Object.entries(section)) {
       const name = prefix + key;
       const setting = BY_FIELD.get(name);
-      if (!setting && !SECTIONS.has(name)) notes.push(unknownField(file, prefix, key));
-      else if (raw === null || raw === "") continue;
+      if (!setting && !SECTIONS.has(name)) {
+        if (unknown++ < MAX_UNKNOWN_TOLD) notes.push(unknownField(file, prefix, excerpt(key)));
+      } else if (raw === null || raw === "") continue;
       else if (setting) {
         given.set(setting, { file, name, value: parseOrRefuse(setting.type, raw, { file, name }) });
       } else if (isMapping(raw)) readSection(`${name}.`, raw);
@@ -30,6 +34,10 @@ export function readFields(file: string, document: Mapping, notes: Note[]): Give
     }
   };
   readSection("", document);
+  if (unknown > MAX_UNKNOWN_TOLD) {
+    const message = `${file}: ${unknown - MAX_UNKNOWN_TOLD} more unknown fields are ignored`;
+    notes.push({ level: "warn", message });
+  }
   return given;
 }
 

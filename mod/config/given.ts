@@ -1,7 +1,8 @@
 /** The values that an operator gave, each with its place, so that a message can point at it. */
+import { excerpt } from "../files/excerpt.ts";
 import { OperatorError } from "../log/mod.ts";
 import type { Setting } from "./table/setting.ts";
-import { asText, type ValueType } from "./value_types.ts";
+import type { ValueType } from "./value_types.ts";
 
 export interface Note {
   readonly level: "info" | "warn";
@@ -35,8 +36,7 @@ export class Given extends Map<Setting, GivenValue> {
 }
 
 export function badValue({ name, file }: Place, raw: unknown, mend: string): OperatorError {
-  const quoted = asText(raw);
-  const shown = quoted.length > 200 ? `${quoted.slice(0, 200)}...` : quoted;
+  const shown = excerpt(JSON.stringify(raw) ?? "");
   return new OperatorError(`${file ? `${file}: ` : ""}${name} cannot be ${shown}`, {
     mend,
     exitStatus: 2,

@@ -7,7 +7,7 @@ import {
   parsePool,
 } from "../../rules/model/mod.ts";
 import type { ListenAddress } from "./settings.ts";
-import { integer, listOf, scalar, type ValueType } from "./value_types.ts";
+import { integer, listOf, MAX_TEXT_LENGTH, scalar, type ValueType } from "./value_types.ts";
 
 export const address: ValueType<string> = scalar(
   "IP",
@@ -81,6 +81,7 @@ export const serverUrl: ValueType<string> = scalar(
   "a URL with no user or password, such as https://10.0.0.1:6443",
   (text) => {
     if (!text) return "";
+    if (text.length > MAX_TEXT_LENGTH) return undefined;
     const url = URL.parse(text.includes("://") ? text : `https://${text}`);
     if (!url || !/^https?:$/.test(url.protocol) || url.username || url.password) return undefined;
     return url.origin + url.pathname.replace(/\/+$/, "");

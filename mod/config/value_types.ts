@@ -1,5 +1,4 @@
 /** What a setting can hold. Flags and the file's scalars both arrive as text, so one reader serves. */
-import { attempt } from "../async/mod.ts";
 import { formatDuration, parseDuration } from "./duration.ts";
 
 export interface ValueType<T> {
@@ -27,8 +26,15 @@ export function scalar<T>(
   };
 }
 
+/** Names, paths and URLs, which messages quote. No path can be longer. */
+export const MAX_TEXT_LENGTH = 4096;
+
 export function text(placeholder: string): ValueType<string> {
-  return scalar(placeholder, "one line of text", (each) => /\p{Cc}/u.test(each) ? undefined : each);
+  return scalar(
+    placeholder,
+    `one line of text, of up to ${MAX_TEXT_LENGTH} characters`,
+    (each) => each.length > MAX_TEXT_LENGTH || /\p{Cc}/u.test(each) ? undefined : each,
+  );
 }
 
 /** The spellings of Go's flags, and those of YAML 1.1, which kube-proxy reads. */
@@ -112,10 +118,6 @@ export function unchecked(placeholder: string): ValueType<string> {
   return {
     placeholder,
     expected: "any value",
-    parse: (raw) => typeof raw === "string" ? raw : asText(raw),
+    parse: (raw) => typeof raw === "string" ? raw : JSON.stringify(raw),
   };
-}
-
-export function asText(raw: unknown): string {
-  return attempt(() => JSON.stringify(raw)) ?? "a YAML alias of itself";
 }

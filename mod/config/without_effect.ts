@@ -1,5 +1,6 @@
 /** Names each setting that was given and changes nothing, so that none is dropped silently. */
 import { sameJson } from "../../rules/model/mod.ts";
+import { excerpt } from "../files/excerpt.ts";
 import { gatesWithoutEffect } from "./feature_gates.ts";
 import type { Given, Note } from "./given.ts";
 import { settingsOfOtherModes } from "./proxy_mode.ts";
@@ -17,7 +18,7 @@ export function settingsWithoutEffect(given: Given): Note[] {
   const detection = given.value(TABLE.detectLocalMode);
   const mode = given.value(TABLE.mode) || "iptables";
   const outranked = given.value(TABLE.apiServers).length ? [TABLE.master] : [];
-  const gates = gatesWithoutEffect(given).join(", ");
+  const gates = excerpt(gatesWithoutEffect(given).join(", "), 2000);
   return [
     ...note("info", "in edgeproxy", IGNORED_SETTINGS),
     ...gates

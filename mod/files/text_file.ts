@@ -1,27 +1,70 @@
 /** Text files as people save them: with or without a BOM, in UTF-8 or UTF-16, with any line ends. */
 // Its other entries touch `Buffer`, which makes Deno load 7 MB of Node.
 import { legacyHookDecode } from "@exodus/bytes/encoding-browser.js";
-import { configError } from "../log/mod.ts";
+import type { Pacer, Steps } from "../async/pacer.ts";
+import { configError, type OperatorError } from "../log/mod.ts";
 
 const DEFAULT_MAX_BYTES = 16 * 1024 * 1024;
+const CHUNK_LENGTH = 256 * 1024;
 /** YAML allows UTF-16 with no BOM, and then the place of the first zero byte says which. */
 const WITHOUT_BOM = ["utf-16be", "utf-16le"];
 
 /** Throws an OperatorError (status 2) whose `cause` is the system's error, where there is one. */
 export function readTextFile(path: string, maxBytes: number = DEFAULT_MAX_BYTES): string {
   const bytes = readWithin(path, maxBytes);
-  if (bytes) return decodeText(bytes);
-  throw configError(
-    `Cannot read ${path}: it is over the limit of ${maxBytes} bytes`,
-    "Check that it is the right file, or make it smaller",
+  if (!bytes) throw tooLarge(path, maxBytes);
+  return decodeText(bytes);
+}
+
+/** As `readTextFile`, with the event loop turning, however long the file or slow the disk. */
+export async function readLongTextFile(
+  path: string,
+  maxBytes: number,
+  pacer: Pacer,
+): Promise<string> {
+  const bytes = await fetchWithin(path, maxBytes).catch((cause) =>
+    Promise.reject(unreadable(path, cause))
   );
+  if (!bytes) throw tooLarge(path, maxBytes);
+  const text = decode(bytes);
+  return text.includes("\r") ? await pacer.run(unifyLineEndsInSteps(text)) : text;
 }
 
 export function decodeText(bytes: Uint8Array): string {
-  return legacyHookDecode(bytes, WITHOUT_BOM[bytes.subarray(0, 2).indexOf(0)]).replace(
-    /\r\n?/g,
-    "\n",
-  );
+  return unifyLineEnds(decode(bytes));
+}
+
+function decode(bytes: Uint8Array): string {
+  return legacyHookDecode(bytes, WITHOUT_BOM[bytes.subarray(0, 2).indexOf(0)]);
+}
+
+function unifyLineEnds(text: string): string {
+  return text.split(/\r\n?/).join("\n");
+}
+
+function* unifyLineEndsInSteps(text: string): Steps<string> {
+  const chunks: string[] = [];
+  for (let start = 0, end; start < text.length; start = end) {
+    end = start + CHUNK_LENGTH;
+    if (text[end] === "\n") end++;
+    chunks.push(unifyLineEnds(text.slice(start, end)));
+    yield;
+  }
+  return chunks.join("");
+}
+
+async function fetchWithin(path: string, limit: number): Promise<Uint8Array | undefined> {
+  const { isFile, size } = Deno.statSync(path);
+  if (isFile) return size > limit ? undefined : await Deno.readFile(path);
+  const file = await Deno.open(path);
+  try {
+    const bytes = new Uint8Array(limit + 1);
+    let length = 0;
+    for (let count; (count = await file.read(bytes.subarray(length)));) length += count;
+    return length > limit ? undefined : bytes.subarray(0, length);
+  } finally {
+    file.close();
+  }
 }
 
 function readWithin(path: string, limit: number): Uint8Array | undefined {
@@ -35,9 +78,20 @@ function readWithin(path: string, limit: number): Uint8Array | undefined {
     for (let count; (count = file.readSync(bytes.subarray(length)));) length += count;
     return length > limit ? undefined : bytes.subarray(0, length);
   } catch (cause) {
-    const [reason, mend] = explain(cause);
-    throw configError(`Cannot read ${path}: ${reason}`, mend, cause);
+    throw unreadable(path, cause);
   }
+}
+
+function tooLarge(path: string, maxBytes: number): OperatorError {
+  return configError(
+    `Cannot read ${path}: it is over the limit of ${maxBytes} bytes`,
+    "Check that it is the right file, or make it smaller",
+  );
+}
+
+function unreadable(path: string, cause: unknown): OperatorError {
+  const [reason, mend] = explain(cause);
+  return configError(`Cannot read ${path}: ${reason}`, mend, cause);
 }
 
 function explain(error: unknown): [reason: string, mend: string] {

@@ -2,6 +2,7 @@
 
 import { distinct } from "../../rules/model/mod.ts";
 import { attempt, sleep } from "../async/mod.ts";
+import { Pacer, type Steps } from "../async/pacer.ts";
 import { describeError, log } from "../log/mod.ts";
 
 /** From an event to the reading, so that a truncation and its write are seen as one. */
@@ -51,7 +52,7 @@ export async function* watchFiles(watched: Watched, signal: AbortSignal): AsyncG
   try {
     while (!signal.aborted) {
       const { root } = watched;
-      const files = watched.files().flatMap(realPath);
+      const files = await new Pacer().run(realPaths(watched.files()));
       // The parent sees the root replaced; the root itself may be a file mounted into a container.
       const paths = distinct(
         [parentOf(root), root, ...distinct(files.map(parentOf))].flatMap(realPath),
@@ -78,6 +79,15 @@ export function fileVersion({ dev, ino, size, mtime, ctime }: Deno.FileInfo): st
 /** Deno shares watches by name: closing one under another name would end both. */
 function realPath(path: string): string[] {
   return attempt(() => [Deno.realPathSync(path)]) ?? [];
+}
+
+function* realPaths(paths: readonly string[]): Steps<string[]> {
+  const real: string[] = [];
+  for (const path of paths) {
+    real.push(...realPath(path));
+    yield;
+  }
+  return real;
 }
 
 /** A watch stays with its inode. A folder that is made again often gets the same number. */

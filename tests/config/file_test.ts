@@ -68,7 +68,6 @@ Deno.test("a bad value is refused with the file, the field, the value and the me
     ["nodePortAddresses: [primary, eth0]", "nodePortAddresses .*eth0.* primary, localhost or"],
     ["healthzBindAddress: 0.0.0.0:70000", 'healthzBindAddress cannot be "0.0.0.0:70000"'],
     ["bindAddress: [a]", "bindAddress cannot be .* Give an IP address"],
-    ["bindAddress: &loop [*loop]", "bindAddress cannot be .* Give an IP address"],
     ["detectLocalMode: BridgeInterface", "detectLocalMode .* Set detectLocal.bridgeInterface"],
     ["detectLocal: {interfaceNamePrefix: cali*}", "detectLocal.interfaceNamePrefix .* wildcard"],
     ["featureGates: {A: perhaps}", "featureGates cannot be .*perhaps"],
@@ -91,8 +90,9 @@ Deno.test("a file that is no configuration is refused with the reason", () => {
     [HEADER.replace("v1alpha1", "v2"), /apiVersion cannot be ".*v2"/],
     [`${HEADER}---\n${HEADER}`, /more than one/],
     [`${HEADER}conntrack:\n\tmin: 1`, /, line 4: /],
+    [`${HEADER}bindAddress: &loop [*loop]`, /line 3: an alias is inside what it stands for/],
     [`${HEADER}a: &a 1\nb: [${"*a,".repeat(99)}]`, /alias/i],
-    [`${HEADER}a: ${"[".repeat(9999)}`, /depth/i],
+    [`${HEADER}a: ${"[".repeat(9999)}`, /deeper than 16 levels/],
   ];
   for (const [text, message] of cases) assert.match(refusal(`--config=${write(text)}`), message);
   assert.match(refusal(`--config=${folder}/missing`), /missing: there is no such file/);

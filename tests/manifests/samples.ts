@@ -20,6 +20,12 @@ endpoints: [{addresses: [${address}]}]
 
 export const documents = (...texts) => texts.join("---\n");
 
+export const blockItems = (texts, indent = "") =>
+  texts.map((text) => `${indent}- ${text.trimEnd().replaceAll("\n", `\n${indent}  `)}\n`).join("");
+
+/** As kubectl writes one, with its kind last. */
+export const blockList = (texts) => `apiVersion: v1\nitems:\n${blockItems(texts)}kind: List\n`;
+
 /** A folder `path` with these files, inside a temporary one. */
 export function folderOf(files = {}) {
   const parent = Deno.makeTempDirSync();

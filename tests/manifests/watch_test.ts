@@ -1,26 +1,29 @@
 import assert from "node:assert/strict";
+import { load } from "js-yaml";
 import { REMOVAL_DELAY_MS } from "../../mod/sources/manifests/manifest_set.ts";
 import { openManifests } from "../../mod/sources/manifests/manifest_source.ts";
 import { ClusterState } from "../../rules/model/cluster_state.ts";
 import { sleep, until } from "../lab/mod.ts";
 import { captureLog } from "../serve/captured_log.ts";
-import { documents, folderOf, service } from "./samples.ts";
+import { blockList, documents, folderOf, service } from "./samples.ts";
 
 /** Less than the slow recheck, so that only an event can have brought the change. */
 const BY_EVENT = { withinMs: 8000 };
 
-function watch(path, lastRun) {
+async function watch(path, lastRun) {
   const source = openManifests(path, "node-a", lastRun);
   const state = new ClusterState();
   const changes = [];
   const stop = new AbortController();
+  const listed = Promise.withResolvers();
   const done = source.watch({
-    replace: (kind, objects) => state.replace(kind, objects),
+    replace: (kind, objects) => listed.resolve(state.replace(kind, objects)),
     change: (change) => {
       changes.push(`${change.object ? "put" : "delete"} ${change.key}`);
       state.apply(change);
     },
   }, stop.signal);
+  await Promise.race([listed.promise, done.catch(() => {})]);
   const ports = () =>
     Object.fromEntries(
       state.services.values().map(({ key, ports }) => [key.split("/")[1], ports[0].port]),
@@ -40,7 +43,7 @@ const on = (name, port) => service(name, "10.96.0.5", port);
 
 Deno.test("writes, renames and deletions are followed, and only what changed is sent", async () => {
   using folder = folderOf({ "a.yaml": documents(on("a", 1), on("same", 1)) });
-  await using seen = watch(folder.path);
+  await using seen = await watch(folder.path);
   assert.deepEqual(seen.ports(), { a: 1, same: 1 });
   folder.write("a.yaml", documents(on("a", 2), on("same", 1)));
   await seen.shows({ a: 2, same: 1 });
@@ -56,7 +59,7 @@ Deno.test("writes, renames and deletions are followed, and only what changed is 
 
 Deno.test("an editor's save, a slow writer and a renamed file remove nothing", async () => {
   using folder = folderOf({ "a.yaml": on("a", 1), "b.yaml": documents(on("b", 1), on("c", 1)) });
-  await using seen = watch(folder.path);
+  await using seen = await watch(folder.path);
   folder.rename("a.yaml", "a.yaml~");
   folder.write("b.yaml", on("b", 2));
   await seen.shows({ a: 1, b: 2, c: 1 });
@@ -70,7 +73,7 @@ Deno.test("an editor's save, a slow writer and a renamed file remove nothing", a
 
 Deno.test("an object is removed from a file that is never still for a second", async () => {
   using folder = folderOf({ "all.yaml": documents(on("busy", 1), on("gone", 1)) });
-  await using seen = watch(folder.path);
+  await using seen = await watch(folder.path);
   let port = 1;
   await until(
     () => {
@@ -91,7 +94,7 @@ Deno.test("what breaks keeps its last good content, and stops nothing else", asy
     "syntax.yaml": documents(on("before", 1), on("syntax", 1), on("after", 1)),
     "value.yaml": documents(on("value", 1), on("removed", 1)),
   });
-  await using seen = watch(folder.path);
+  await using seen = await watch(folder.path);
   folder.write("empty.yaml", "");
   folder.write("comment.yaml", "# Generated\n");
   folder.write("syntax.yaml", documents(on("before", 2), "kind: Service\n\tx\n", on("after", 2)));
@@ -122,7 +125,7 @@ for (const target of ["", "/web.yaml"]) {
     };
     publish(1);
     Deno.symlinkSync("..data/web.yaml", `${folder.path}/web.yaml`);
-    await using seen = watch(folder.path + target);
+    await using seen = await watch(folder.path + target);
     for (const port of [2, 3, 4]) {
       publish(port);
       await seen.shows({ web: port });
@@ -134,7 +137,7 @@ for (const target of ["", "/web.yaml"]) {
 
 Deno.test("a single file of any name is followed through renames and writes", async () => {
   using folder = folderOf({ services: on("web", 1) });
-  await using seen = watch(`${folder.path}/services`);
+  await using seen = await watch(`${folder.path}/services`);
   for (const port of [2, 4]) {
     await sleep(150);
     folder.write("next", on("web", port));
@@ -148,7 +151,7 @@ Deno.test("a single file of any name is followed through renames and writes", as
 
 Deno.test("a folder that vanishes keeps its content, and its successor is followed", async () => {
   using folder = folderOf({ "web.yaml": on("web", 1) });
-  await using seen = watch(folder.path);
+  await using seen = await watch(folder.path);
   await sleep(150);
   Deno.renameSync(folder.path, `${folder.parent}/old`);
   await seen.fails(/no such file or folder/);
@@ -166,7 +169,7 @@ Deno.test("a file that is broken at the start is stood in for by the last run", 
   const lastRun = await openManifests(folder.path, "node-a").list();
   folder.write("a.yaml", on("a", 2));
   folder.write("b.yaml", "[broken");
-  await using seen = watch(folder.path, () => lastRun);
+  await using seen = await watch(folder.path, () => lastRun);
   assert.deepEqual(seen.ports(), { a: 2, b: 1, c: 1 });
   folder.remove("a.yaml");
   await seen.shows({ b: 1, c: 1 });
@@ -176,12 +179,55 @@ Deno.test("a file that is broken at the start is stood in for by the last run", 
 
 Deno.test("a broken file ends the start only if rules could be lost or nothing served", async () => {
   using folder = folderOf({ "a.yaml": on("a", 1), "b.yaml": "[broken" });
-  const unknown = watch(folder.path, () => undefined);
+  const unknown = await watch(folder.path, () => undefined);
   await assert.rejects(unknown.done, { exitStatus: 2, message: /b.yaml:1/ });
   assert.deepEqual(unknown.ports(), {});
-  await assert.rejects(watch(`${folder.path}/b.yaml`, () => []).done, { exitStatus: 2 });
+  await assert.rejects((await watch(`${folder.path}/b.yaml`, () => [])).done, { exitStatus: 2 });
 
-  await using fresh = watch(folder.path, () => []);
+  await using fresh = await watch(folder.path, () => []);
   assert.deepEqual(fresh.ports(), { a: 1 });
   await fresh.fails(/b.yaml:1/);
+});
+
+const crowd = (port, count = 4000) => Array.from({ length: count }, (_, i) => on(`s${i}`, port));
+const LARGE = {
+  "many documents": (port) => ({ "all.yaml": documents(...crowd(port)) }),
+  "a YAML List": (port) => ({ "all.yaml": blockList(crowd(port)) }),
+  "a JSON List": (port) => ({
+    "all.json": JSON.stringify({ kind: "List", items: crowd(port).map((each) => load(each)) }),
+  }),
+};
+
+for (const [shape, filesFor] of Object.entries(LARGE)) {
+  Deno.test(`the loop turns while it reads ${shape}, and the changes come all at once`, async () => {
+    using folder = folderOf(filesFor(1));
+    await using seen = await watch(folder.path);
+    // Each step moves the clock, so that the count of turns does not rest on the machine's speed.
+    const [now, sizes] = [performance.now, new Set()];
+    let [skew, turns] = [0, 0];
+    performance.now = () => now.call(performance) + (skew += 0.1);
+    const timer = setInterval(() => (turns++, sizes.add(seen.changes.length)));
+    try {
+      for (const [name, text] of Object.entries(filesFor(2))) {
+        folder.write("next", text);
+        folder.rename("next", name);
+      }
+      await until(() => sizes.has(4000), true, { withinMs: 300_000 });
+    } finally {
+      clearInterval(timer);
+      performance.now = now;
+    }
+    assert.deepEqual([...sizes], [0, 4000]);
+    assert.ok(turns > 100, `${turns} turns`);
+  });
+}
+
+Deno.test("a stop does not wait for a long reading, and delivers no part of it", async () => {
+  using folder = folderOf({ "all.yaml": blockList(crowd(1)) });
+  const [stop, delivered] = [new AbortController(), []];
+  const done = openManifests(folder.path, "node-a")
+    .watch({ replace: (kind) => delivered.push(kind) }, stop.signal);
+  stop.abort();
+  await done;
+  assert.deepEqual(delivered, []);
 });

@@ -1,6 +1,9 @@
 /** Reads a kubeconfig. No message quotes the file's text, since it holds secrets. */
-import { boolYaml11Tag, CORE_SCHEMA, loadAll, mergeTag, YAMLException } from "js-yaml";
+import { boolYaml11Tag, CORE_SCHEMA, mergeTag } from "js-yaml";
+import { excerpt } from "../../files/excerpt.ts";
 import { decodeText, readTextFile } from "../../files/text_file.ts";
+import { YamlFault } from "../../files/yaml/fault.ts";
+import { YamlReader } from "../../files/yaml/reader.ts";
 import { configError } from "../../log/mod.ts";
 import type { Access, ExecPlugin, Material } from "./access.ts";
 import type { ClusterEntry, ExecEntry, Kubeconfig, UserEntry } from "./kubeconfig_schema.ts";
@@ -14,6 +17,7 @@ const YAML_OPTIONS = {
   schema: CORE_SCHEMA.withTags(boolYaml11Tag, mergeTag),
   json: true,
   maxAliases: 100,
+  maxDepth: 100,
 };
 
 /** An entry of the file: `name` is for messages, and relative paths start from `folder`. */
@@ -48,7 +52,7 @@ export function serverUrl(text: string, field: string, scheme: string = "https")
   const url = URL.parse(text.includes("://") ? text.trim() : `${scheme}://${text.trim()}`);
   if (url?.protocol !== "https:" && url?.protocol !== "http:") {
     throw configError(
-      `${field} is ${JSON.stringify(text)}`,
+      `${field} is ${JSON.stringify(excerpt(text))}`,
       "Give a URL such as https://192.0.2.1:6443",
     );
   }
@@ -66,6 +70,12 @@ export function parseKubeconfig(path: string): Kubeconfig {
       "Check that it is a kubeconfig",
     );
   }
+  if (issue.code === "too_big") {
+    throw configError(
+      `Kubeconfig ${path}: ${issue.path.join(".")} is over ${issue.maximum} characters long`,
+      "Check that the right value is in that field",
+    );
+  }
   const kind = { object: "a mapping", array: "a list", boolean: "true or false" }[wanted as string];
   throw configError(
     `Kubeconfig ${path}: ${issue.path.join(".")} has the wrong type`,
@@ -76,11 +86,13 @@ export function parseKubeconfig(path: string): Kubeconfig {
 function loadDocument(path: string): unknown {
   const text = readTextFile(path);
   try {
-    return loadAll(text, YAML_OPTIONS).find((document) => document !== null);
+    return new YamlReader(YAML_OPTIONS).all(text).find((document) => document !== null);
   } catch (error) {
-    if (!(error instanceof YAMLException)) throw error;
-    const line = error.mark ? `, line ${error.mark.line + 1}` : "";
-    throw configError(`Kubeconfig ${path}${line}: ${error.reason}`, "Make it valid YAML or JSON");
+    if (!(error instanceof YamlFault)) throw error;
+    throw configError(
+      `Kubeconfig ${path}, line ${error.line + 1}: ${error.message}`,
+      error.mend ?? "Make it valid YAML or JSON",
+    );
   }
 }
 
@@ -97,7 +109,7 @@ function pick<Entry extends { name?: string | null }>(
   const names = entries?.map((entry) => JSON.stringify(entry.name)).join(", ");
   throw configError(
     name ? `${field} is ${JSON.stringify(name)}, which is not defined` : `${field} is not set`,
-    names ? `Name one of ${names}` : "Define one, with `kubectl config`",
+    names ? `Name one of ${excerpt(names, 1000)}` : "Define one, with `kubectl config`",
   );
 }
 

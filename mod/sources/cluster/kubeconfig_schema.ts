@@ -1,14 +1,16 @@
 /** The fields of a kubeconfig that are used. Others are ignored, as kubectl ignores them. */
 import * as z from "zod/mini";
+import { MAX_TEXT_LENGTH } from "../../config/value_types.ts";
 
-const text = z.nullish(z.string());
+const text = z.nullish(z.string().check(z.maxLength(MAX_TEXT_LENGTH)));
+const longText = z.nullish(z.string());
 const flag = z.nullish(z.boolean());
 const texts = z.nullish(z.array(z.string()));
 
 const cluster = z.object({
   "server": text,
   "certificate-authority": text,
-  "certificate-authority-data": text,
+  "certificate-authority-data": longText,
   "tls-server-name": text,
   "insecure-skip-tls-verify": flag,
   "proxy-url": text,
@@ -20,7 +22,7 @@ const exec = z.object({
   apiVersion: text,
   command: text,
   args: texts,
-  env: z.nullish(z.array(z.object({ name: z.string(), value: text }))),
+  env: z.nullish(z.array(z.object({ name: z.string(), value: longText }))),
   installHint: text,
   provideClusterInfo: flag,
   interactiveMode: text,
@@ -28,13 +30,13 @@ const exec = z.object({
 
 const user = z.object({
   "client-certificate": text,
-  "client-certificate-data": text,
+  "client-certificate-data": longText,
   "client-key": text,
-  "client-key-data": text,
-  "token": text,
+  "client-key-data": longText,
+  "token": longText,
   "tokenFile": text,
   "username": text,
-  "password": text,
+  "password": longText,
   "as": text,
   "as-uid": text,
   "as-groups": texts,

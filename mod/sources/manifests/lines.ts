@@ -1,7 +1,14 @@
 /** Finds the line of a field. Only an error pays for this second parse. */
 import { type Event, EVENT_ID, getScalarValue, parseEvents } from "js-yaml";
 import { attempt } from "../../async/mod.ts";
-import type { DocumentText } from "./documents.ts";
+import { countLines } from "../../files/yaml/fault.ts";
+
+export interface DocumentText {
+  readonly text: string;
+  readonly firstLine: number;
+  /** The file has this many more `lines`, from `line` on. */
+  readonly gap?: { readonly line: number; readonly lines: number };
+}
 
 export type FieldPath = readonly PropertyKey[];
 
@@ -18,7 +25,12 @@ export function lineOf(document: DocumentText, path: FieldPath): number {
     node = child.value;
     offset = Math.max(offset, offsetOf(events[child.start]));
   }
-  return document.firstLine + document.text.slice(0, offset).split("\n").length - 1;
+  return lineInFile(document, countLines(document.text.slice(0, offset)));
+}
+
+/** `line` counts from 0. */
+export function lineInFile({ firstLine, gap }: DocumentText, line: number): number {
+  return firstLine + line + (gap && firstLine + line > gap.line ? gap.lines : 0);
 }
 
 function eventsOf(document: DocumentText): Event[] {

@@ -1,5 +1,7 @@
 /** Which files a manifests path stands for, and a cheap way to tell that one has changed. */
+import { compareText } from "../../../rules/model/mod.ts";
 import { attempt } from "../../async/mod.ts";
+import type { Steps } from "../../async/pacer.ts";
 import { fileVersion } from "../../files/watch.ts";
 import { configError } from "../../log/mod.ts";
 
@@ -18,13 +20,17 @@ export function isManifestName(name: string): boolean {
 }
 
 /** Sorted by name. Throws an OperatorError. */
-export function listFiles(root: string): ListedFile[] {
+export function* listFiles(root: string): Steps<ListedFile[]> {
   try {
     const info = Deno.statSync(root);
     // A pipe can be read only once.
     if (!info.isDirectory) return [{ path: root, version: info.isFile ? versionOf(info) : "pipe" }];
-    const names = Array.from(Deno.readDirSync(root), ({ name }) => name).filter(isManifestName);
-    return names.sort().flatMap((name) => listFile(`${root.replace(/\/+$/, "")}/${name}`));
+    const files: ListedFile[] = [];
+    for (const { name } of Deno.readDirSync(root)) {
+      if (isManifestName(name)) files.push(...listFile(`${root.replace(/\/+$/, "")}/${name}`));
+      yield;
+    }
+    return files.sort((a, b) => compareText(a.path, b.path));
   } catch (cause) {
     const missing = cause instanceof Deno.errors.NotFound;
     const reason = missing ? "there is no such file or folder" : (cause as Error).message;

@@ -1,14 +1,27 @@
 /** All that one manifest file holds, and all that is wrong with it. */
 import { type ClusterObject, type Kind, KINDS } from "../../../rules/model/mod.ts";
+import type { Pacer, Steps } from "../../async/pacer.ts";
 import { closest } from "../../config/suggest.ts";
-import { readTextFile } from "../../files/text_file.ts";
+import { excerpt } from "../../files/excerpt.ts";
+import { readLongTextFile } from "../../files/text_file.ts";
 import { configError, OperatorError } from "../../log/mod.ts";
-import { type Document, parseDocuments } from "./documents.ts";
-import { type FieldPath, lineOf } from "./lines.ts";
+import {
+  type Document,
+  DocumentParser,
+  LongList,
+  splitDocuments,
+  Unreadable,
+} from "./documents.ts";
+import { type DocumentText, type FieldPath, lineOf } from "./lines.ts";
 import { badField, FieldError, objectFromManifest, valueAt } from "./objects.ts";
 
 export const MAX_FILE_BYTES = 64 * 1024 * 1024;
-const MAX_FAULTS = 20;
+/** Of each file, so many faults are told, and so many warnings. */
+export const MAX_TOLD = 20;
+/** With this many parts that are no object at all, it is not a manifest. */
+const MAX_UNKNOWN_PARTS = 10_000;
+/** Longer than any valid kind, namespace and name. */
+const MAX_SUBJECT_LENGTH = 530;
 const SERVICE_NAME_PATH = ["metadata", "labels", "kubernetes.io/service-name"];
 
 const API_VERSIONS: Record<Kind, string> = {
@@ -37,41 +50,74 @@ export class ManifestFile {
   documentCount = 0;
   /** The ids of objects that have a fault. */
   readonly #faulty = new Set<string>();
-  /** Some part could not be read far enough to tell which object it is. */
-  #hasUnknownPart = false;
+  /** Those that could not be read far enough to tell which object they are. */
+  #unknownParts = 0;
+  /** The objects of the document in hand, none of which counts if a later piece is unreadable. */
+  #taken: ClusterObject[] = [];
 
-  constructor(readonly path: string, private readonly nodeName: string) {
+  private constructor(readonly path: string, private readonly nodeName: string) {}
+
+  static async read(path: string, nodeName: string, pacer: Pacer): Promise<ManifestFile> {
+    const file = new ManifestFile(path, nodeName);
     try {
-      const text = readTextFile(path, MAX_FILE_BYTES);
-      if (!text.trim()) throw emptyFileFault(path);
-      for (const document of parseDocuments(text)) {
-        this.documentCount++;
-        if ("value" in document) this.#take(document, [], document.value);
-        else this.#fault(() => document.line, document.reason, document.mend);
-      }
+      const text = await readLongTextFile(path, MAX_FILE_BYTES, pacer);
+      if (!/\S/.test(text)) throw emptyFileFault(path);
+      await pacer.run(file.#takeText(text));
     } catch (error) {
       if (!(error instanceof OperatorError)) throw error;
-      this.markUnreadable(error);
+      file.markUnreadable(error);
     }
+    return file;
   }
 
   markUnreadable(fault: OperatorError): void {
     this.faults.push(fault);
-    this.#hasUnknownPart = true;
+    this.#unknownParts++;
   }
 
   /** Whether this object may be missing only because of a fault. */
   mayHide(id: string): boolean {
-    return this.#hasUnknownPart || this.#faulty.has(id);
+    return this.#unknownParts > 0 || this.#faulty.has(id);
+  }
+
+  *#takeText(text: string): Steps {
+    const parser = new DocumentParser();
+    for (const document of splitDocuments(text)) {
+      if (document) yield* this.#takeDocument(document, parser);
+      if (parser.isSpent || this.#unknownParts >= MAX_UNKNOWN_PARTS) return;
+      yield;
+    }
+  }
+
+  *#takeDocument(text: DocumentText, parser: DocumentParser): Steps {
+    try {
+      const document = yield* parser.parse(text);
+      if (document.value === null) return;
+      yield;
+      yield* this.#take(document, [], document.value);
+      for (const object of this.#taken) {
+        const id = idOf(object);
+        if (this.objects.has(id)) {
+          this.#warn(`${id} is in ${this.path} twice, and the later one is used. Remove one`);
+        }
+        this.objects.set(id, object);
+        yield;
+      }
+    } catch (error) {
+      if (!(error instanceof Unreadable)) throw error;
+      this.#fault(() => error.line, error.message, error.mend);
+    }
+    this.#taken = [];
+    this.documentCount++;
   }
 
   /** The items of a `ServiceList` have no kind of their own, hence `impliedKind`. */
-  #take(document: Document, at: FieldPath, value: unknown, impliedKind?: string): void {
+  *#take(document: Document, at: FieldPath, value: unknown, impliedKind?: string): Steps {
     const kind = valueAt(value, ["kind"]) ?? impliedKind;
     let id: string | undefined;
     let isOtherNode = false;
     try {
-      if (Array.isArray(value)) return this.#takeItems(document, at, value);
+      if (Array.isArray(value)) return yield* this.#takeItems(document, at, value);
       if (typeof kind !== "string" || !/^[a-z][-a-z0-9]*$/i.test(kind)) {
         throw badField(["kind"], kind, "Give each object its kind, or move the file elsewhere");
       }
@@ -81,7 +127,7 @@ export class ManifestFile {
         const items = valueAt(value, ["items"]);
         if (items === null) return;
         if (!Array.isArray(items)) throw badField(["items"], items, "Give a list, or [] for none");
-        return this.#takeItems(document, [...at, "items"], items, ourKind);
+        return yield* this.#takeItems(document, [...at, "items"], items, ourKind);
       }
       if (!ourKind) return;
       const name = valueAt(value, ["metadata", "name"]);
@@ -90,11 +136,12 @@ export class ManifestFile {
       this.#takeObject(ourKind, id, value);
     } catch (error) {
       if (!(error instanceof FieldError)) throw error;
-      const subject = id ?? (typeof kind === "string" && kind ? `this ${kind}` : "this object");
+      const subject = id ??
+        (typeof kind === "string" && kind ? `this ${excerpt(kind, 80)}` : "this object");
       const line = (): number => lineOf(document, [...at, ...error.path]);
       // Its labels are all that is wanted of it, which is no reason to refuse the file.
       if (isOtherNode) {
-        this.warnings.push(
+        this.#warn(
           `${subject} in ${this.path} is left out: it ${error.message}. ${error.mend}`,
         );
         return;
@@ -105,28 +152,43 @@ export class ManifestFile {
     }
   }
 
-  #takeItems(document: Document, at: FieldPath, items: unknown[], kind?: Kind): void {
-    items.forEach((item, i) => this.#take(document, [...at, i], item, kind));
+  *#takeItems(document: Document, at: FieldPath, items: unknown[], kind?: Kind): Steps {
+    for (const [i, item] of items.entries()) {
+      if (item instanceof LongList) yield* this.#takePieces(item, kind);
+      else yield* this.#take(document, [...at, i], item, kind);
+      if (this.#unknownParts >= MAX_UNKNOWN_PARTS) return;
+      yield;
+    }
+  }
+
+  *#takePieces({ pieces }: LongList, kind?: Kind): Steps {
+    for (const piece of pieces) {
+      yield;
+      yield* this.#takeItems(piece, [], piece.value as unknown[], kind);
+      if (this.#unknownParts >= MAX_UNKNOWN_PARTS) return;
+    }
   }
 
   #takeObject(kind: Kind, id: string | undefined, value: unknown): void {
     const object = objectFromManifest(kind, value);
     if (object) {
-      if (this.objects.has(idOf(object))) {
-        this.warnings.push(`${id} is in ${this.path} twice, and the later one is used. Remove one`);
-      }
-      this.objects.set(idOf(object), object);
+      // A copy, since V8 would keep the file's whole text for the sake of a string cut from it.
+      this.#taken.push(JSON.parse(JSON.stringify(object)));
     } else if (kind === "EndpointSlice" && !valueAt(value, SERVICE_NAME_PATH)) {
-      this.warnings.push(
+      this.#warn(
         `${id} in ${this.path} belongs to no Service. Label it ${SERVICE_NAME_PATH[2]}`,
       );
     }
   }
 
+  #warn(warning: string): void {
+    if (this.warnings.length < MAX_TOLD) this.warnings.push(warning);
+  }
+
   #fault(line: () => number, reason: string, mend: string, id?: string): void {
     if (id) this.#faulty.add(id);
-    else this.#hasUnknownPart = true;
-    if (this.faults.length >= MAX_FAULTS) return;
+    else this.#unknownParts++;
+    if (this.faults.length >= MAX_TOLD) return;
     const message = `Cannot read ${this.path}:${line()}: ${reason}`;
     this.faults.push(configError(message, mend));
   }
@@ -163,5 +225,8 @@ function identify(kind: Kind, value: unknown): string | undefined {
   const namespace = valueAt(value, ["metadata", "namespace"]) || "default";
   if (typeof name !== "string" || typeof namespace !== "string") return;
   const isNamespaced = kind === "Service" || kind === "EndpointSlice";
-  return idOf({ kind, key: isNamespaced ? `${namespace}/${name}` : name });
+  return excerpt(
+    idOf({ kind, key: isNamespaced ? `${namespace}/${name}` : name }),
+    MAX_SUBJECT_LENGTH,
+  );
 }

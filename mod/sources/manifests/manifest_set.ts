@@ -1,8 +1,9 @@
 /** The objects of all files together, with the last good content of whatever is broken. */
 import type { ClusterObject } from "../../../rules/model/mod.ts";
+import type { Pacer, Steps } from "../../async/pacer.ts";
 import { OperatorError } from "../../log/mod.ts";
 import { listFiles } from "./listing.ts";
-import { emptyFileFault, idOf, ManifestFile } from "./manifest_file.ts";
+import { emptyFileFault, idOf, ManifestFile, MAX_TOLD } from "./manifest_file.ts";
 
 /**
  * An object that vanishes stays this long. Editors rename a file away before they write it anew,
@@ -33,7 +34,7 @@ export class ManifestSet {
   faults: OperatorError[] = [];
   warnings: string[] = [];
   readonly #tracked = new Map<string, Tracked>();
-  #inherited = new Map<string, ClusterObject>();
+  readonly #inherited = new Map<string, ClusterObject>();
   #rootFault?: OperatorError;
   #hasListed = false;
 
@@ -52,47 +53,56 @@ export class ManifestSet {
   }
 
   /** Serves these too, until each file that was broken at the start is mended or deleted. */
-  inherit(objects: Iterable<ClusterObject>): void {
-    this.#inherited = new Map(Array.from(objects, (object) => [idOf(object), object]));
-    this.#merge();
+  *inherit(objects: Iterable<ClusterObject>): Steps {
+    for (const object of [...objects]) {
+      this.#inherited.set(idOf(object), object);
+      yield;
+    }
+    yield* this.#merge();
   }
 
   /** Reads the files that changed, and returns whether any did. */
-  refresh(): boolean {
+  async refresh(pacer: Pacer): Promise<boolean> {
+    // What has returned since then has not been seen, however long the reading takes.
+    const lookedAt = performance.now();
     const hadRootFault = this.#rootFault !== undefined;
     let changed = true;
     try {
-      changed = this.#readChanged() || hadRootFault;
+      changed = await this.#readChanged(pacer) || hadRootFault;
       this.#rootFault = undefined;
-      changed = this.#expire() || changed;
+      changed = await pacer.run(this.#expire(lookedAt - REMOVAL_DELAY_MS)) || changed;
     } catch (error) {
       if (!(error instanceof OperatorError)) throw error;
       this.#rootFault = error;
     }
-    if (changed) this.#merge();
+    if (changed) await pacer.run(this.#merge());
     return changed;
   }
 
-  #readChanged(): boolean {
-    const versions = new Map(listFiles(this.root).map(({ path, version }) => [path, version]));
+  async #readChanged(pacer: Pacer): Promise<boolean> {
+    const listed = await pacer.run(listFiles(this.root));
+    const versions = new Map(listed.map(({ path, version }) => [path, version]));
     let changed = false;
     for (const [path, version] of versions) {
       if (version && version === this.#tracked.get(path)?.version) continue;
-      const file = new ManifestFile(path, this.nodeName);
+      const file = await ManifestFile.read(path, this.nodeName, pacer);
+      const cause = file.faults[0]?.cause;
+      // It has gone while those before it were read, and the next look will find that.
+      if (version && cause instanceof Deno.errors.NotFound) continue;
       // An error of the system's may pass with no change to the file.
-      this.#track(path, file.faults[0]?.cause ? undefined : version, file);
+      await pacer.run(this.#track(path, cause ? undefined : version, file));
       changed = true;
     }
     for (const [path, { file }] of this.#tracked) {
       if (!file || versions.has(path)) continue;
-      this.#track(path);
+      await pacer.run(this.#track(path));
       changed = true;
     }
     this.#hasListed = true;
     return changed;
   }
 
-  #track(path: string, version?: string, file?: ManifestFile): void {
+  *#track(path: string, version?: string, file?: ManifestFile): Steps {
     const before = this.#tracked.get(path);
     const now = performance.now();
     const kept = new Map<string, Kept>();
@@ -101,8 +111,12 @@ export class ManifestSet {
     };
     for (const [id, { object, since }] of before?.kept ?? []) {
       keep(id, object, before?.file?.mayHide(id) ? now : since);
+      yield;
     }
-    for (const [id, object] of before?.file?.objects ?? []) keep(id, object, now);
+    for (const [id, object] of before?.file?.objects ?? []) {
+      keep(id, object, now);
+      yield;
+    }
     if (kept.size && file?.documentCount === 0 && !file.faults.length) {
       file.markUnreadable(emptyFileFault(path));
     }
@@ -110,48 +124,58 @@ export class ManifestSet {
     this.#tracked.set(path, { version, file, kept, neverGood, readAt: now });
   }
 
-  #expire(): boolean {
-    const limit = performance.now() - REMOVAL_DELAY_MS;
+  *#expire(limit: number): Steps<boolean> {
     let changed = false;
     for (const [path, { file, kept, readAt }] of this.#tracked) {
       if (!file && readAt <= limit) changed = this.#tracked.delete(path);
       for (const [id, { since }] of kept) {
         if (since <= limit && !file?.mayHide(id)) changed = kept.delete(id);
+        yield;
       }
     }
     return changed;
   }
 
   /** The file that sorts last wins, as with `kubectl apply`; content that is only kept loses. */
-  #merge(): void {
+  *#merge(): Steps {
     const tracked = this.paths.sort().map((path) => this.#tracked.get(path)!);
     const files = tracked.flatMap(({ file }) => file ?? []);
-    this.faults = this.#rootFault ? [this.#rootFault] : files.flatMap(({ faults }) => faults);
-    this.warnings = files.flatMap(({ warnings }) => warnings);
-    this.objects = new Map();
-    for (const [id, { object }] of tracked.flatMap(({ kept }) => [...kept])) {
-      this.objects.set(id, object);
+    const warnings = files.flatMap(({ warnings }) => warnings);
+    const objects = new Map<string, ClusterObject>();
+    for (const { kept } of tracked) {
+      for (const [id, { object }] of kept) {
+        objects.set(id, object);
+        yield;
+      }
     }
 
     const owners = new Map<string, string>();
     for (const { file, kept } of tracked) {
       if (!file) continue;
-      for (const [id, { object }] of kept) if (file.mayHide(id)) this.objects.set(id, object);
+      for (const [id, { object }] of kept) {
+        if (file.mayHide(id)) objects.set(id, object);
+        yield;
+      }
+      let told = 0;
       for (const [id, object] of file.objects) {
-        if (owners.has(id)) {
+        if (owners.has(id) && told++ < MAX_TOLD) {
           const both = `both ${owners.get(id)} and ${file.path}`;
-          this.warnings.push(`${id} is in ${both}, and the latter is used. Remove one`);
+          warnings.push(`${id} is in ${both}, and the latter is used. Remove one`);
         }
         owners.set(id, file.path);
-        this.objects.set(id, object);
+        objects.set(id, object);
+        yield;
       }
     }
 
     const unknown = tracked.filter(({ neverGood }) => neverGood);
     for (const [id, object] of this.#inherited) {
       const mayBeHidden = !this.#hasListed || unknown.some(({ file }) => file?.mayHide(id) ?? true);
-      if (mayBeHidden && !this.objects.has(id)) this.objects.set(id, object);
+      if (mayBeHidden && !objects.has(id)) objects.set(id, object);
       else this.#inherited.delete(id);
+      yield;
     }
+    this.faults = this.#rootFault ? [this.#rootFault] : files.flatMap(({ faults }) => faults);
+    [this.objects, this.warnings] = [objects, warnings];
   }
 }

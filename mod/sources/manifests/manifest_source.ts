@@ -1,5 +1,7 @@
 /** A file or folder of manifests in place of a cluster. */
-import { changeTo, type ClusterObject, KINDS, sameJson } from "../../../rules/model/mod.ts";
+import type { ClusterObject, ObjectChange } from "../../../rules/model/mod.ts";
+import { changeTo, KINDS, sameJson } from "../../../rules/model/mod.ts";
+import { Pacer, type Steps } from "../../async/pacer.ts";
 import { type Watched, watchFiles } from "../../files/watch.ts";
 import { describeError, log } from "../../log/mod.ts";
 import type { Sink, Source, SourceStatus } from "../source.ts";
@@ -27,27 +29,21 @@ class ManifestSource implements Source {
     private readonly lastRun?: LastRun,
   ) {}
 
-  list(): Promise<ClusterObject[]> {
+  async list(): Promise<ClusterObject[]> {
     const manifests = new ManifestSet(this.path, this.nodeName);
-    manifests.refresh();
-    if (manifests.faults.length) return Promise.reject(manifests.faults[0]);
+    await manifests.refresh(new Pacer());
+    if (manifests.faults.length) throw manifests.faults[0];
     for (const warning of manifests.warnings) log.warn(warning);
-    return Promise.resolve([...manifests.objects.values()]);
+    return [...manifests.objects.values()];
   }
 
   /** Rejects only at the start, where going on could lose rules or would serve nothing. */
   async watch(sink: Sink, signal: AbortSignal): Promise<void> {
-    const manifests = this.#start();
-    const byKind = Map.groupBy(manifests.objects.values(), ({ kind }) => kind);
-    for (const kind of KINDS) sink.replace(kind, byKind.get(kind) ?? []);
-
-    const watched: Watched = {
-      root: this.path,
-      files: () => manifests.paths,
-      mayJoin: isManifestName,
-      dueInMs: () => manifests.hasPendingRemovals ? REMOVAL_DELAY_MS / 4 : undefined,
-    };
-    for await (const _ of watchFiles(watched, signal)) this.#refresh(manifests, sink);
+    try {
+      await this.#follow(sink, signal);
+    } catch (error) {
+      if (!signal.aborted || error !== signal.reason) throw error;
+    }
   }
 
   /** A broken file is an `error`, but the others' changes still arrive, so it is `connected`. */
@@ -66,12 +62,28 @@ class ManifestSource implements Source {
   /** A file has no owner to tell, and the agent has logged the problem. */
   report(): void {}
 
-  #start(): ManifestSet {
+  async #follow(sink: Sink, signal: AbortSignal): Promise<void> {
+    const manifests = await this.#start(new Pacer(signal));
+    const byKind = Map.groupBy(manifests.objects.values(), ({ kind }) => kind);
+    for (const kind of KINDS) sink.replace(kind, byKind.get(kind) ?? []);
+
+    const watched: Watched = {
+      root: this.path,
+      files: () => manifests.paths,
+      mayJoin: isManifestName,
+      dueInMs: () => manifests.hasPendingRemovals ? REMOVAL_DELAY_MS / 4 : undefined,
+    };
+    for await (const _ of watchFiles(watched, signal)) {
+      await this.#refresh(manifests, sink, new Pacer(signal));
+    }
+  }
+
+  async #start(pacer: Pacer): Promise<ManifestSet> {
     const manifests = new ManifestSet(this.path, this.nodeName);
-    manifests.refresh();
+    await manifests.refresh(pacer);
     if (manifests.faults.length) {
       const previous = this.lastRun?.();
-      if (previous) manifests.inherit(previous);
+      if (previous) await pacer.run(manifests.inherit(previous));
       if (!previous || !manifests.objects.size) throw manifests.faults[0];
     }
     this.#manifests = manifests;
@@ -80,18 +92,14 @@ class ManifestSource implements Source {
     return manifests;
   }
 
-  #refresh(manifests: ManifestSet, sink: Sink): void {
+  async #refresh(manifests: ManifestSet, sink: Sink, pacer: Pacer): Promise<void> {
     const before = manifests.objects;
     if (!manifests.faults.length) this.#lastGood = Date.now();
-    if (!manifests.refresh()) return;
+    if (!await manifests.refresh(pacer)) return;
     this.#logNews(manifests);
-    for (const [id, { kind, key }] of before) {
-      if (!manifests.objects.has(id)) sink.change({ kind, key });
-    }
-    for (const [id, object] of manifests.objects) {
-      if (!sameJson(before.get(id), object)) {
-        sink.change(changeTo(object));
-      }
+    // All in one turn, so that no commit has a part of them.
+    for (const change of await pacer.run(differences(before, manifests.objects))) {
+      sink.change(change);
     }
   }
 
@@ -104,4 +112,20 @@ class ManifestSource implements Source {
     }
     this.#logged = new Set([...errors, ...warnings]);
   }
+}
+
+function* differences(
+  before: ReadonlyMap<string, ClusterObject>,
+  after: ReadonlyMap<string, ClusterObject>,
+): Steps<ObjectChange[]> {
+  const changes: ObjectChange[] = [];
+  for (const [id, { kind, key }] of before) {
+    if (!after.has(id)) changes.push({ kind, key });
+    yield;
+  }
+  for (const [id, object] of after) {
+    if (!sameJson(before.get(id), object)) changes.push(changeTo(object));
+    yield;
+  }
+  return changes;
 }

@@ -10,10 +10,14 @@ import {
   sliceFromApi,
 } from "../../../rules/model/from_api.ts";
 import type { ClusterObject, Kind, Service } from "../../../rules/model/mod.ts";
+import { excerpt } from "../../files/excerpt.ts";
 import { balancerFlaws, withRequestedIngress } from "./balancers.ts";
 import type { FieldPath } from "./lines.ts";
 import { nodeSchema, serviceCidrSchema, serviceSchema, sliceSchema } from "./schemas.ts";
 // By name: a use of `z.core` would keep all of zod, with its translations, in the bundle.
+
+/** As zod's own `validate` does. A list of a million wrong values would make a million issues. */
+const FIRST_FAULT_ONLY: z.core.ParseContextInternal<z.core.$ZodIssue> = { abortEarly: true };
 
 export class FieldError extends Error {
   constructor(readonly path: FieldPath, complaint: string, readonly mend: string) {
@@ -39,7 +43,7 @@ function checked<T extends Pick<V1Service, "metadata">>(
   schema: z.core.$ZodType,
   value: unknown,
 ): T {
-  const result = z.safeParse(schema, value);
+  const result = z.safeParse(schema, value, FIRST_FAULT_ONLY);
   if (!result.success) {
     const [{ path, message }] = result.error.issues;
     throw badField(path, valueAt(value, path), message);
@@ -51,7 +55,7 @@ function checked<T extends Pick<V1Service, "metadata">>(
 }
 
 export function badField(path: FieldPath, value: unknown, mend: string): FieldError {
-  const field = toDotPath([...path]);
+  const field = excerpt(toDotPath([...path]));
   const complaint = value === undefined || value === null
     ? `has no ${field}`
     : `has ${field}: ${JSON.stringify(value).slice(0, 80)}`;
