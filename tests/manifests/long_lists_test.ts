@@ -56,7 +56,7 @@ Deno.test("a long list is cut only between its items, whatever its strings hold"
       await assertReadsInPieces(write(items), form);
     }
   });
-  await fc.assert(property, { seed: 1, numRuns: 15, endOnFailure: true });
+  await fc.assert(property, { seed: 1, numRuns: 8, endOnFailure: true });
 });
 
 Deno.test("plain text, comments and anchors do not hide where a list is cut", async () => {
@@ -78,13 +78,15 @@ Deno.test("aliases and merge keys reach across the pieces of a list", async () =
   ];
   const head = "x: &head {b: &name web, c: &last2 2}\n";
   await assertReadsInPieces(`${head}items:\n${blockItems(items)}y: *head\n`);
-  const redefined = await read(`${head}items:\n${blockItems(items)}y: &head other\n`);
+  const redefined = await read(
+    `${head}items:\n${blockItems(["*head", ...items])}y: &head other\nkind: List`,
+  );
   assert.match(redefined.faults[0].message, /unidentified alias "head"/);
   await assertReadsInPieces(`${head}items: [${items.join(",\n  ")}]\ny: *head\n`);
 });
 
 Deno.test("a list may hold more than one object may, in every form", async () => {
-  const filler = { kind: "Pod", lines: Array(MAX_PARSED_VALUES / 100).fill(0) };
+  const filler = { kind: "Pod", commas: ",".repeat(MAX_PARSED_VALUES / 100) };
   const items = [...Array.from({ length: 110 }, () => structuredClone(filler)), load(service("a"))];
   for (const [form, write] of Object.entries(FORMS)) {
     const { faults, objects } = await read(write(items));

@@ -1,8 +1,8 @@
 /** Finds where a long list can be cut between two items. All the parsing is left to the parsers. */
 import type { Steps } from "../../async/pacer.ts";
 
-/** Some five milliseconds of parsing. */
-export const PIECE_LENGTH = 16 * 1024;
+/** Small enough that what the parser makes of it dies young, and never swells the old heap. */
+export const PIECE_LENGTH = 2 * 1024;
 
 export interface ListCuts {
   /** Offsets: of the first piece, and of the end of each. A piece in brackets ends at a comma. */
@@ -13,20 +13,22 @@ export interface ListCuts {
 
 const GAP = /\s*(?:#[^\n]*|(?<![^\n])(?:%[^\n]*|---(?!\S)))?/y;
 const ITEMS_KEY = /(["']?)items\1[ \t]*:(?!\S)/y;
+const FLOW_ITEMS_KEY = /(["']?)items\1\s*:/y;
 const DASH = /-(?!\S)/y;
 const INDENT = / */y;
 const BLANK = /[ \t]*(?:[#\n]|$)/y;
-/** Inside brackets: a bracket, comma or colon, or else text in which those mean nothing. */
-const FLOW_TOKEN = new RegExp(
+/** Inside brackets: space, a colon, or text in which brackets and commas mean nothing. */
+const FLOW_TEXT = new RegExp(
   [
-    /[[\]{},]|:(?:(?=[\s[\]{},])|(?<=["'\]}]\s*:))/,
+    /\s+/,
+    /:(?:(?=[\s[\]{},])|(?<=["'\]}]\s*:))/,
     /"[^"\\]*(?:\\[^][^"\\]*){0,250000}"?/,
     /'[^']*'?/,
     /#[^\n]*/,
     /[&!*][^\s[\]{},]*/,
     /\S[^[\]{},:#]*(?:(?:(?<=\S)#|:(?![\s[\]{},]))[^[\]{},:#]*){0,250000}/,
   ].map(({ source }) => source).join("|"),
-  "g",
+  "y",
 );
 
 /** The document itself, if it is a list, or else its `items`. */
@@ -48,8 +50,15 @@ function endOf(pattern: RegExp, text: string, offset: number): number {
   return pattern.test(text) ? pattern.lastIndex : 0;
 }
 
+/** A pause for each line or token would cost more than the scanning does. */
+function crossesStep(from: number, to: number): boolean {
+  return from >> 14 !== to >> 14;
+}
+
 function* skipGap(text: string, offset: number): Steps<number> {
-  for (let end; (end = endOf(GAP, text, offset)) > offset; offset = end) yield;
+  for (let end; (end = endOf(GAP, text, offset)) > offset; offset = end) {
+    if (crossesStep(offset, end)) yield;
+  }
   return offset;
 }
 
@@ -63,11 +72,11 @@ function nextLine(text: string, offset: number): number {
 
 function* findBlockItems(text: string, root: number): Steps<number | undefined> {
   const first = startOfLine(text, root);
-  for (let line = first; line < text.length; line = nextLine(text, line)) {
+  for (let line = first, next; line < text.length; line = next) {
     const content = endOf(INDENT, text, line);
     const end = content - line === root - first && endOf(ITEMS_KEY, text, content);
     if (end) return yield* skipGap(text, end);
-    yield;
+    if (crossesStep(line, next = nextLine(text, line))) yield;
   }
 }
 
@@ -76,8 +85,8 @@ function* cutBlock(text: string, dash: number): Steps<ListCuts | undefined> {
   let line = startOfLine(text, dash);
   if (endOf(INDENT, text, line) !== dash) return;
   const [offsets, indent] = [[line], dash - line];
-  for (; line < text.length; line = nextLine(text, line)) {
-    yield;
+  for (let next; line < text.length; line = next) {
+    if (crossesStep(line, next = nextLine(text, line))) yield;
     const content = endOf(INDENT, text, line);
     if (content - line > indent || endOf(BLANK, text, content)) continue;
     if (content - line < indent || !endOf(DASH, text, content)) break;
@@ -86,35 +95,31 @@ function* cutBlock(text: string, dash: number): Steps<ListCuts | undefined> {
   return { offsets: [...offsets, line], indent };
 }
 
-function flowTokens(text: string, offset: number): Iterable<RegExpExecArray> {
-  FLOW_TOKEN.lastIndex = offset;
-  return text.matchAll(FLOW_TOKEN);
+function depthChange(char: string): number {
+  return char === "[" || char === "{" ? 1 : char === "]" || char === "}" ? -1 : 0;
 }
 
-function depthChange(token: string): number {
-  return token === "[" || token === "{" ? 1 : token === "]" || token === "}" ? -1 : 0;
+function endOfToken(text: string, offset: number): number {
+  const char = text[offset];
+  return char === "," || depthChange(char) ? offset + 1 : endOf(FLOW_TEXT, text, offset);
 }
 
 function* findFlowItems(text: string, root: number): Steps<number | undefined> {
-  let depth = 0, previous = "";
-  for (const { 0: token, index } of flowTokens(text, root)) {
-    depth += depthChange(token);
-    if (depth === 1 && token === ":" && /^(["']?)items\1\s*$/.test(previous)) {
-      return yield* skipGap(text, index + 1);
-    }
-    previous = token;
-    yield;
+  for (let at = root, depth = 0, next; at < text.length; at = next) {
+    depth += depthChange(text[at]);
+    const end = depth === 1 && endOf(FLOW_ITEMS_KEY, text, at);
+    if (end) return yield* skipGap(text, end);
+    if (crossesStep(at, next = endOfToken(text, at))) yield;
   }
 }
 
 function* cutFlow(text: string, start: number): Steps<ListCuts> {
   const offsets = [start];
-  let depth = 0;
-  for (const { 0: token, index } of flowTokens(text, start)) {
-    depth += depthChange(token);
-    if (depth < 0) return { offsets: [...offsets, index] };
-    if (!depth && token === "," && index - offsets.at(-1)! >= PIECE_LENGTH) offsets.push(index);
-    yield;
+  for (let at = start, depth = 0, next; at < text.length; at = next) {
+    depth += depthChange(text[at]);
+    if (depth < 0) return { offsets: [...offsets, at] };
+    if (!depth && text[at] === "," && at - offsets.at(-1)! >= PIECE_LENGTH) offsets.push(at);
+    if (crossesStep(at, next = endOfToken(text, at))) yield;
   }
   return { offsets: [...offsets, text.length] };
 }

@@ -2,8 +2,10 @@
 import type { Steps } from "../../async/pacer.ts";
 import { countLines } from "../../files/yaml/fault.ts";
 import type { DocumentText } from "./lines.ts";
-import { findListCuts, PIECE_LENGTH } from "./list_cuts.ts";
+import { findListCuts } from "./list_cuts.ts";
 
+/** Some five milliseconds of parsing. */
+const LONGEST_UNCUT = 16 * 1024;
 /** The one item of the frame's list. */
 export const PLACEHOLDER = "(the items)";
 
@@ -16,7 +18,7 @@ export interface CutDocument {
 }
 
 export function* cutLongList({ text, firstLine }: DocumentText): Steps<CutDocument | undefined> {
-  const cuts = text.length > PIECE_LENGTH ? yield* findListCuts(text) : undefined;
+  const cuts = text.length > LONGEST_UNCUT ? yield* findListCuts(text) : undefined;
   if (!cuts) return;
   const { offsets, indent } = cuts;
   const head = text.slice(0, offsets[0]);
