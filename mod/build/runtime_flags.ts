@@ -14,8 +14,6 @@ const V8_FLAGS: readonly string[] = [
 export const RUNTIME_FLAGS: readonly string[] = [
   // FFI leaves Deno's permissions nothing to guard: the sandbox is the unit's or the container's.
   "--allow-all",
-  // sd_notify is a Unix datagram.
-  "--unstable-net",
   // The bundle is whole, so nothing is looked for on disk or fetched.
   "--no-config",
   "--no-lock",
