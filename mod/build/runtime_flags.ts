@@ -35,4 +35,6 @@ export const LAUNCHER_ENVIRONMENT: Readonly<Record<string, string>> = {
   DENO_NO_PACKAGE_JSON: "1",
   // No folder can be made here, even by root, so Deno writes no cache.
   DENO_DIR: "/dev/null/deno",
+  // On a terminal Deno would say so at each start, and on a stopped one would wait there.
+  DENO_LOG: "error,deno::cache=off",
 };

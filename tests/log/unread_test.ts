@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { launcher } from "../../mod/build/launcher.ts";
 import { must, requireIsolation, ROOT, service, startLab, until } from "../lab/mod.ts";
 import { signal } from "../lab/shell.ts";
 import { OUTPUTS } from "./outputs.ts";
@@ -126,4 +127,12 @@ Deno.test("an agent whose log nobody reads commits, and stops when told", async 
   await lab.apply(service("web", { endpoints: ["b1"] }));
   await until(() => lab.reached("a3", "web"), ["b1"]);
   assert.equal((await lab.agent.stop()).code, 0);
+});
+
+Deno.test("the portable form's runtime writes nothing of its own to a terminal", async () => {
+  const folder = Deno.makeTempDirSync();
+  Deno.symlinkSync(Deno.execPath(), `${folder}/deno`);
+  Deno.writeTextFileSync(`${folder}/edgeproxy`, launcher());
+  Deno.writeTextFileSync(`${folder}/edgeproxy.js`, "setTimeout(console.log, 300, 'ran')");
+  assert.equal(await must(["script", "-qec", `sh ${folder}/edgeproxy`, "/dev/null"]), "ran\r\n");
 });
