@@ -10,6 +10,7 @@ import {
   nearnessOf,
   NO_OVERRIDES,
 } from "../select/mod.ts";
+import { HealthClaims } from "../select/health_claims.ts";
 import type { TableEdit } from "./edit.ts";
 import { Table } from "./table.ts";
 
@@ -26,6 +27,7 @@ export interface RulesetUpdate {
 /** What the kernel should hold for a cluster's state on one node. */
 export class Ruleset {
   readonly tables: readonly Table[];
+  readonly healthClaims = new HealthClaims();
 
   constructor(
     readonly state: ClusterState,
@@ -36,6 +38,7 @@ export class Ruleset {
   ) {
     this.tables = context.families
       .map((family) => new Table(family, context, this.#claims(family, state.services.keys())));
+    state.services.forEach((service, key) => this.healthClaims.set(key, service));
   }
 
   table(family: Family): Table | undefined {
@@ -88,6 +91,10 @@ export class Ruleset {
     this.tables.forEach(addRivals);
     const updates = this.tables.map((table) => table.update(this.#claims(table.family, services)));
     this.tables.forEach(addRivals);
+    for (const key of services) {
+      const rivals = this.healthClaims.set(key, this.state.services.get(key));
+      for (const rival of rivals) affected.add(rival);
+    }
     return {
       edits: updates.map(({ edit }) => edit),
       changes: updates.flatMap(({ changes }) => changes),
@@ -117,6 +124,15 @@ export class Ruleset {
             "admit no one: add one to loadBalancerSourceRanges",
         );
       }
+    }
+    const winners = this.tables.map(({ family }) => this.healthClaims.winner(key, family));
+    const older = winners.find((each) => each && each.key !== key);
+    if (older) {
+      note(
+        "AddressConflict",
+        `healthCheckNodePort ${older.healthCheckNodePort} goes to ${older.key}, which is older: ` +
+          "give one of them another",
+      );
     }
     if (service.affinitySeconds && !this.context.affinity) {
       note(

@@ -16,6 +16,7 @@ const CROWDS = {
   "one load balancer IP": (i) => own(i, { loadBalancerIPs: [SHARED] }),
   "one cluster IP": (i) => own(i, { clusterIPs: [SHARED] }),
   "one NodePort": (i) => own(i, { ports: [port({ nodePort: 30_000 })] }),
+  "one healthCheckNodePort": (i) => own(i, { healthCheckNodePort: 31_000 }),
   "one port of the node, in both ways": (i) =>
     i % 2
       ? own(i, { ports: [port({ nodePort: 30_000 })] })
@@ -112,4 +113,20 @@ Deno.test("in a crowd, each Service whose conflict begins or ends is among the a
     }
   });
   fc.assert(property, { seed: 1, numRuns: 10 });
+});
+
+Deno.test("a healthCheckNodePort goes to the oldest Service of each family", () => {
+  const [first, second] = [1, 2].map(CROWDS["one healthCheckNodePort"]);
+  const ruleset = rulesetOf([second, first, {
+    ...second,
+    key: "default/v6",
+    clusterIPs: ["fd00::1"],
+  }]);
+  assert.match(
+    ruleset.problemsOf(second.key)[0].message,
+    /31000 goes to default\/s1, which is older/,
+  );
+  assert.deepEqual([first.key, "default/v6"].flatMap((key) => ruleset.problemsOf(key)), []);
+  assert.ok(update(ruleset, removal(first)).affected.has(second.key));
+  assert.equal(ruleset.healthClaims.winner(second.key, "ip"), second);
 });
