@@ -1,5 +1,5 @@
 /** Reads iptables-legacy's tables as libiptc does, so that it takes no program and only NET_ADMIN. */
-import type { Family } from "../../rules/model/mod.ts";
+import { addressFromBytes, type Family } from "../../rules/model/mod.ts";
 import type { FirewallChain, FirewallRule, Match, Packet } from "./firewall.ts";
 import { allOf, HOOKS, interfaceNameBytes, invertedIf } from "./firewall.ts";
 import { lastError, libc } from "./libc.ts";
@@ -38,6 +38,8 @@ export function legacyTableNames(files: KernelFiles, family: Family): string[] {
 /** Its rules are parsed as they are asked for. */
 export interface LegacyChain extends Omit<FirewallChain, "rules"> {
   rules(): IteratorObject<FirewallRule>;
+  /** As iptables would, but with only the names of the matches. */
+  describe(): string[];
 }
 
 export function readLegacyTable(family: Family, table: string): FirewallChain[] {
@@ -112,13 +114,20 @@ function parseChains(
     const isGoto = blob.getUint8(entry + layout.flags) & layout.goto;
     return { matches, verdict: isGoto ? "goto" : "jump", target };
   };
+  const describeRule = (entry: number): string => {
+    const { verdict, target } = parseRule(entry);
+    const end = text(blob, targetOf(entry) + 2) || (target ?? verdict?.toUpperCase());
+    const jump = end ? [verdict === "goto" ? "-g" : "-j", end] : [];
+    return [...selectors(layout, blob, entry), ...jump].join(" ");
+  };
   return chains.map(({ name, hook, entries }): LegacyChain => {
     // The last entry is the policy, or a user's chain's return.
     const last = entries.pop()!;
     const rules = (): IteratorObject<FirewallRule> => entries.values().map(parseRule);
-    if (hook === undefined) return { name, rules };
+    const describe = (): string[] => entries.map(describeRule);
+    if (hook === undefined) return { name, rules, describe };
     const policy = parseRule(last).verdict === "drop" ? "drop" : "accept";
-    return { name, rules, base: { hook: HOOKS[hook], policy } };
+    return { name, rules, describe, base: { hook: HOOKS[hook], policy } };
   });
 }
 
@@ -154,6 +163,29 @@ function evaluate(layout: Layout, blob: DataView, entry: number, packet: Packet)
     matches.push(xtMatches(text(blob, at + 2), info, packet));
   }
   return allOf(matches);
+}
+
+function selectors(layout: Layout, blob: DataView, entry: number): string[] {
+  const { width } = layout;
+  const inverted = blob.getUint8(entry + layout.flags + 1);
+  const address = (at: number): string =>
+    addressFromBytes(new Uint8Array(blob.buffer, blob.byteOffset + entry + at, width));
+  const range = (at: number): string =>
+    blob.getUint8(entry + at + 2 * width) ? `${address(at)}/${address(at + 2 * width)}` : "";
+  const words = ([
+    ["-s", Invert.SOURCE, range(0)],
+    ["-d", Invert.DESTINATION, range(width)],
+    ["-i", Invert.IN, text(blob, entry + 4 * width)],
+    ["-o", Invert.OUT, text(blob, entry + 4 * width + 16)],
+    ["-p", Invert.PROTOCOL, blob.getUint16(entry + 4 * width + 64, true)],
+  ] as const).flatMap(([flag, bit, value]) =>
+    value ? `${inverted & bit ? "! " : ""}${flag} ${value}` : []
+  );
+  const end = entry + blob.getUint16(entry + layout.offsets, true);
+  for (let at = entry + layout.matches; at < end; at += blob.getUint16(at, true)) {
+    words.push(`-m ${text(blob, at + 2)}`);
+  }
+  return words;
 }
 
 function text(blob: DataView, start: number): string {

@@ -2,7 +2,7 @@
 import { text } from "../../config/value_types.ts";
 import type { Command, Flag } from "../command.ts";
 import { DIFF, EXPLAIN, RENDER, SERVICES, STATUS } from "./table/inspection.ts";
-import { CLEANUP, DOCTOR, SETUP } from "./table/node.ts";
+import { CLEANUP, DOCTOR, REPORT, SETUP } from "./table/node.ts";
 
 const TO: Flag<string> = {
   flag: "to",
@@ -66,6 +66,7 @@ export const COMMANDS: readonly Command[] = [
   RENDER,
   SETUP,
   DOCTOR,
+  REPORT,
   CLEANUP,
   CONTROLLER,
   HANDOVER,

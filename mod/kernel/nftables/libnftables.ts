@@ -110,6 +110,17 @@ export class Libnftables implements Disposable {
     return listing.nftables[0].metainfo.version;
   }
 
+  /** As `nft list ruleset` prints it. */
+  listRuleset(): Promise<string> {
+    const { symbols } = this.#library;
+    return this.#mutex.run(async () => {
+      symbols.nft_ctx_output_set_flags(this.#context, 0);
+      const status = await symbols.runAside(this.#context, encoder.encode("list ruleset\0"));
+      symbols.nft_ctx_output_set_flags(this.#context, JSON_FLAG);
+      return this.#outcome(status);
+    });
+  }
+
   /** Call only once every transaction has settled. */
   [Symbol.dispose](): void {
     this.#library.symbols.nft_ctx_free(this.#context);
@@ -126,13 +137,18 @@ export class Libnftables implements Disposable {
         ? symbols.runHere(this.#context, input)
         : await symbols.runAside(this.#context, input);
       this.#lastWasQuick = performance.now() - start < QUICK_MS;
-      // Reading a buffer is also what empties it.
-      const output = readText(symbols.nft_ctx_get_output_buffer(this.#context));
-      const errors = readText(symbols.nft_ctx_get_error_buffer(this.#context));
       if (input.length > LARGE_INPUT_BYTES) trimHeap();
-      if (status !== 0) throw new Refusal(firstError(errors));
-      return output;
+      return this.#outcome(status);
     });
+  }
+
+  #outcome(status: number): string {
+    const { symbols } = this.#library;
+    // Reading a buffer is also what empties it.
+    const output = readText(symbols.nft_ctx_get_output_buffer(this.#context));
+    const errors = readText(symbols.nft_ctx_get_error_buffer(this.#context));
+    if (status !== 0) throw new Refusal(firstError(errors));
+    return output;
   }
 }
 

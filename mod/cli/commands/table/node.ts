@@ -1,6 +1,7 @@
 /** The commands that prepare, check and clear a node. */
-import { type Command, toggle } from "../../command.ts";
-import { settingFlagsOf } from "../../setting_flags.ts";
+import { duration } from "../../../config/value_types.ts";
+import { type Command, type Flag, toggle } from "../../command.ts";
+import { settingArguments, settingFlagsOf } from "../../setting_flags.ts";
 import { OUTPUT } from "./inspection.ts";
 
 const DRY_RUN = toggle("dry-run", "Say what would change, and change nothing.");
@@ -51,4 +52,32 @@ export const CLEANUP: Command = {
       dryRun: option(DRY_RUN),
       force: option(FORCE),
     }, settingFlagsOf(option)),
+};
+
+const PART_TIMEOUT: Flag<number> = {
+  flag: "part-timeout",
+  type: duration,
+  default: 60_000,
+  help: "How long each part may take, before a note stands in for it.",
+};
+const RULES_ONLY = toggle("rules-only", "Print all nftables rules as text, and write no archive.");
+
+export const REPORT: Command = {
+  name: "report",
+  summary: "Write one archive for a support case, with no credentials",
+  details: "Run it as root. FILE must be new; - is standard output. By default it is named " +
+    "after the node and the time, in the current folder.",
+  operand: "[FILE]",
+  flags: [PART_TIMEOUT, RULES_ONLY],
+  examples: ["edgeproxy report", "edgeproxy report - >report.tar.gz"],
+  needsLinux: true,
+  start: async ({ loaded, operand, option }) => {
+    const { printRules, report } = await import("../report.ts");
+    return option(RULES_ONLY) ? printRules() : report(loaded.settings, {
+      file: operand,
+      partTimeoutMs: option(PART_TIMEOUT),
+      flags: settingFlagsOf(option),
+      typedFlags: settingArguments(option),
+    });
+  },
 };

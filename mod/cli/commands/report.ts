@@ -1,0 +1,75 @@
+/** `edgeproxy report`: one archive for a support case. */
+import { packTar } from "modern-tar";
+import { formatDuration } from "../../config/duration.ts";
+import type { Given } from "../../config/given.ts";
+import type { Settings } from "../../config/settings.ts";
+import { describeError, escapeControls } from "../../log/mod.ts";
+import { nftablesText } from "../../setup/rule_listing.ts";
+import { findFooting } from "../agent_settings.ts";
+import { print } from "../output.ts";
+import { openDestination, STANDARD_OUTPUT } from "../report/destination.ts";
+import { partsOf } from "../report/parts.ts";
+import { Redactor } from "../report/redact.ts";
+import { secretsOf } from "../report/secrets.ts";
+
+export interface ReportOptions {
+  readonly file?: string;
+  readonly partTimeoutMs: number;
+  readonly flags: Given;
+  /** The same flags, as they were typed. */
+  readonly typedFlags: readonly string[];
+}
+
+export async function report(own: Settings, options: ReportOptions): Promise<void> {
+  const { partTimeoutMs } = options;
+  const footing = await findFooting(own, options.flags);
+  const mtime = new Date();
+  const node = footing.settings.rules.nodeName.replace(/[^a-z\d.-]/g, "_").slice(0, 40);
+  const folder = `edgeproxy-report-${node}-${mtime.toISOString().replace(/[-:]|\.\d+/g, "")}`;
+  const path = options.file ?? `${folder}.tar.gz`;
+  const write = openDestination(path);
+
+  const clusters = [own, footing.settings, footing.agent?.settings ?? own].map((each) =>
+    each.cluster
+  );
+  const redactor = new Redactor(
+    await within(partTimeoutMs, () => secretsOf(clusters)).catch(() => []),
+  );
+  const files = new Map<string, string>();
+  const notes: string[] = [];
+  // One at a time, since the node may have little memory to spare.
+  for (const [name, gather] of Object.entries(partsOf(footing, options.typedFlags))) {
+    try {
+      const part = await within(partTimeoutMs, gather);
+      files.set(name, typeof part === "string" ? redactor.lines(part) : redactor.json(part));
+    } catch (error) {
+      notes.push(escapeControls(`${name} is missing: ${redactor.message(describeError(error))}`));
+    }
+  }
+  files.set("notes.txt", `${notes.join("\n") || "No part is missing."}\n`);
+
+  const archive = await packTar([...files].map(([name, text]) => {
+    const body = new TextEncoder().encode(text);
+    return { header: { name: `${folder}/${name}`, size: body.length, mode: 0o600, mtime }, body };
+  }));
+  await write(new Blob([archive as BlobPart]).stream().pipeThrough(new CompressionStream("gzip")));
+  if (path !== STANDARD_OUTPUT) print([...notes, `Wrote ${escapeControls(path)}`]);
+}
+
+export async function printRules(): Promise<void> {
+  print([(await nftablesText()).trimEnd()]);
+}
+
+async function within<T>(ms: number, work: (signal: AbortSignal) => T | Promise<T>): Promise<T> {
+  const late = new AbortController();
+  const { promise: timeout, reject } = Promise.withResolvers<never>();
+  const timer = setTimeout(() => {
+    reject(new Error(`It took over ${formatDuration(ms)}. Raise --part-timeout to wait longer`));
+    late.abort();
+  }, ms);
+  try {
+    return await Promise.race([work(late.signal), timeout]);
+  } finally {
+    clearTimeout(timer);
+  }
+}
