@@ -1,6 +1,7 @@
 /** Finds dead endpoints with TCP connects, for the time when no cluster marks them unready. */
 import { changedAddresses, NO_OVERRIDES, type Overrides } from "../../rules/select/mod.ts";
 import { sleep } from "../async/mod.ts";
+import { probeLimit } from "../serve/descriptors.ts";
 import { connect } from "../serve/tcp.ts";
 import {
   DEFAULT_PACE,
@@ -72,7 +73,8 @@ export class Prober {
 
   /** Returns whether it had a whole tick's work, so that more is likely to be due. */
   #startDue(signal: AbortSignal): boolean {
-    const { perSecond, maxInFlight } = this.#pace;
+    const { perSecond } = this.#pace;
+    const maxInFlight = Math.min(this.#pace.maxInFlight, probeLimit());
     const allowance = perSecond * BUSY_TICK_MS / 1000;
     for (let started = 0; started < allowance; started++) {
       if (this.#inFlight.size >= maxInFlight) return true;

@@ -11,9 +11,17 @@ const HTTP_CROWDS = 4;
 /** Each takes two: a port itself and the client it is accepting, or a relayed connection's ends. */
 const pairsTaken = { ports: 0, relayed: 0 };
 
+function kept(): number {
+  return Math.max(LEAST_KEPT, descriptorLimit() / 4);
+}
+
 function spare(): number {
-  const limit = descriptorLimit();
-  return limit - Math.max(LEAST_KEPT, limit / 4);
+  return descriptorLimit() - kept();
+}
+
+/** For each of the two probers, out of what is kept. */
+export function probeLimit(): number {
+  return Math.floor(kept() / 4);
 }
 
 export function httpClientLimit(): number {

@@ -76,7 +76,7 @@ async function busyPort() {
 }
 
 Deno.test("while all is well, no alert fires", async () => {
-  assert.match(textOf(viewOf()), /All is well\.$/);
+  assert.match(textOf(viewOf()), /All is well\. If a client still cannot connect/);
   assert.deepEqual(raised(await scrape(viewOf())), []);
 });
 

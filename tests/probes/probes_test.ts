@@ -123,3 +123,28 @@ Deno.test("500 endpoints that go silent are withdrawn, at a bounded rate and cos
   assert.equal(await must(["ss", "-Htn", "state", "syn-sent"]), "");
   server.close();
 });
+
+Deno.test("under a low limit on open files, probes leave the agent descriptors of its own", async () => {
+  const limitTo = (soft) => must(["prlimit", `--pid=${Deno.pid}`, `--nofile=${soft}:`]);
+  const endpoints = Array.from(
+    { length: 100 },
+    (_, i) => ({ address: `127.2.0.${i + 1}`, port: 91 }),
+  );
+  await must([
+    "nft",
+    "table inet low { chain in { type filter hook input priority 0; tcp dport 91 drop; }; }",
+  ]);
+  const calling = async () =>
+    (await must(["ss", "-Htn", "state", "syn-sent"])).split("\n").length - 1;
+  await limitTo(256);
+  try {
+    await using _site = probe(endpoints, {
+      pace: { ...QUICK, perSecond: 10_000, maxInFlight: 300, timeoutMs: 60_000 },
+    });
+    await until(calling, (count) => count > 0);
+    await sleep(300);
+    assert.equal(await calling(), 16);
+  } finally {
+    await limitTo(1024);
+  }
+});

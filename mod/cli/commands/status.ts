@@ -12,6 +12,8 @@ import { fromAgent } from "../inquire.ts";
 import { hang, paint, print, printJson, wrap } from "../output.ts";
 
 const MOST_NAMES = 20;
+/** The agent sends no packets, so it cannot know of a wrong targetPort or a silent address. */
+const NEXT_STEP = "If a client still cannot connect: edgeproxy explain SERVICE --connect";
 const BASES = {
   none: "none yet",
   kernel: "kept from the last run",
@@ -78,7 +80,7 @@ function verdict({ concerns, withoutEndpoints = [] }: StatusReport): string[] {
   if (concerns.length) {
     return [paint("red", "Not all is well:"), ...concerns.flatMap((each) => hang("- ", each))];
   }
-  if (!withoutEndpoints.length) return [paint("green", "All is well.")];
+  if (!withoutEndpoints.length) return [paint("green", "All is well."), paint("dim", NEXT_STEP)];
   const [first, ...others] = withoutEndpoints;
   const which = others.length
     ? `${first} and ${counted(others.length, "other")} have`
