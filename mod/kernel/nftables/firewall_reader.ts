@@ -62,6 +62,7 @@ export class FirewallReader implements Overhearer {
     table: string,
     chain: string,
     packet: Packet,
+    sureOnly = false,
   ): Promise<FirewallRule[]> {
     this.heed(table, chain);
     const lookUp: LookUp = (set, key) => {
@@ -71,7 +72,7 @@ export class FirewallReader implements Overhearer {
     const rules: FirewallRule[] = [];
     const naming = [attribute(TABLE_NAME, table), attribute(RuleAttr.CHAIN, chain)];
     await dump(Get.RULE, family, naming, (each) => {
-      const rule = judgeRule(each, packet, lookUp);
+      const rule = judgeRule(each, packet, lookUp, sureOnly);
       if (rule) rules.push(rule);
     });
     return rules;

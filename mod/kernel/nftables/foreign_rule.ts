@@ -26,8 +26,9 @@ const PORT_AT = 2, TCP_FLAGS_AT = 13;
 const ELEMENT_DATA = 2;
 /** By cmp's operator, the orders that satisfy it. */
 const ORDERS = [[0], [-1, 1], [-1], [-1, 0], [1], [0, 1]];
-/** They neither narrow a rule nor end it. */
-const BYSTANDERS = ["counter", "log"];
+/** They do not narrow a rule. */
+const BYSTANDERS = ["counter", "log", "reject", "target"];
+const LOADS = ["meta", "ct", "payload"];
 
 interface Expression {
   readonly name: string;
@@ -45,34 +46,31 @@ type Ending = Pick<FirewallRule, "verdict" | "target">;
 /** For any packet, so with no look into sets. */
 export function decodeRule(rule: Attributes): FirewallRule {
   // A copy, since the socket's buffer is used again.
-  const { conditions, ending } = split(rule[RuleAttr.EXPRESSIONS]?.slice());
-  const matches = (packet: Packet): Match => evaluate(conditions, packet, () => undefined).match;
+  const expressions = attributeList(rule[RuleAttr.EXPRESSIONS]?.slice());
+  const matches = (packet: Packet): Match => evaluate(expressions, packet, () => undefined).match;
+  const ending = decodeVerdict(decodeExpression(expressions.at(-1)));
   return { handle: networkNumber(rule[RuleAttr.HANDLE]), matches, ...ending };
 }
 
-/** For one packet. Undefined where the rule cannot decide its fate. */
+/** For one packet. Undefined where the rule cannot decide its fate, or with `sureOnly` need not. */
 export function judgeRule(
   rule: Attributes,
   packet: Packet,
   lookUp: LookUp,
+  sureOnly = false,
 ): FirewallRule | undefined {
-  const { conditions, ending } = split(rule[RuleAttr.EXPRESSIONS]);
-  if (!ending && !handsOver(conditions.at(-1))) return undefined;
-  const { match, element } = evaluate(conditions, packet, lookUp);
+  const expressions = attributeList(rule[RuleAttr.EXPRESSIONS]);
+  const { match, element } = evaluate(expressions, packet, lookUp, sureOnly);
   if (match === false) return undefined;
-  const known = ending ?? verdictIn(element?.[ELEMENT_DATA]);
-  return known
-    ? { ...known, matches: () => match }
-    : { verdict: "accept", matches: () => undefined };
+  const last = decodeExpression(expressions.at(-1));
+  const known = decodeVerdict(last) ?? verdictIn(element?.[ELEMENT_DATA]);
+  if (known) return { ...known, matches: () => match };
+  return handsOver(last) && !sureOnly ? { verdict: "accept", matches: () => undefined } : undefined;
 }
 
-function split(list?: Uint8Array): { conditions: Expression[]; ending?: Ending } {
-  const expressions = attributeList(list)
-    .map((each) => attributes(each))
-    .map(([, name, data]): Expression => ({ name: text(name), data: attributes(data) }))
-    .filter(({ name }) => !BYSTANDERS.includes(name));
-  const ending = decodeVerdict(expressions.at(-1));
-  return { conditions: ending ? expressions.slice(0, -1) : expressions, ending };
+function decodeExpression(bytes?: Uint8Array): Expression {
+  const [, name, data] = attributes(bytes);
+  return { name: text(name), data: attributes(data) };
 }
 
 function decodeVerdict(last?: Expression): Ending | undefined {
@@ -97,17 +95,22 @@ function isTarget(expression: Expression | undefined, name: string): boolean {
 
 /** nft and iptables test each value right after they load it, so one register will do. */
 function evaluate(
-  conditions: readonly Expression[],
+  expressions: readonly Uint8Array[],
   packet: Packet,
   lookUp: LookUp,
+  sureOnly = false,
 ): { match: Match; element?: Attributes } {
   const matches: Match[] = [];
   let value: Value;
   let element: ReturnType<LookUp>;
-  for (const { name, data } of conditions) {
+  // Decoded one by one, since most rules are out at their first test.
+  for (const bytes of expressions) {
+    const { name, data } = decodeExpression(bytes);
+    if (BYSTANDERS.includes(name)) continue;
     if (name === "meta") value = meta(networkNumber(data[2]), packet);
     else if (name === "ct") value = ct(networkNumber(data[2]), packet);
     else if (name === "payload") value = payload(data, packet);
+    else if (name === "immediate") value = undefined;
     else if (name === "bitwise") value = bitwise(data, value);
     else if (name === "cmp") matches.push(compare(value, networkNumber(data[2]), data[3]));
     else if (name === "range") matches.push(inRange(data, value));
@@ -117,7 +120,9 @@ function evaluate(
       matches.push(invertedIf(networkNumber(data[5]), element && true));
       value = undefined;
     } else matches.push(value = undefined);
-    if (matches.at(-1) === false) break;
+    const isOut = sureOnly &&
+      (LOADS.includes(name) ? data[1] && !value : matches.includes(undefined));
+    if (isOut || matches.at(-1) === false) return { match: false };
   }
   return { match: allOf(matches), element: element || undefined };
 }

@@ -74,7 +74,7 @@ export async function findDrops(
         ignored.push(name);
         continue;
       }
-      const rules = (await rulesOf(name)).filter(({ matches }) => !byDefault || matches(packet));
+      const rules = await rulesOf(name, byDefault);
       chains.set(name, { ...chain, rules });
       for (const { target } of rules) {
         if (target && !chains.has(target)) chains.set(target, { name: target, rules: [] });
@@ -133,7 +133,7 @@ function packetOf(connection: NewConnection): Packet {
 interface HookedTable extends Pick<Drop, "family" | "table"> {
   readonly isLegacy?: true;
   readonly bases: readonly FirewallChain[];
-  rulesOf(chain: string): Promise<FirewallRule[]>;
+  rulesOf(chain: string, sureOnly?: boolean): Promise<FirewallRule[]>;
 }
 
 async function* tablesAt(
@@ -150,7 +150,7 @@ async function* tablesAt(
         family: name,
         table,
         bases,
-        rulesOf: (chain) => reader.rules(number, table, chain, packet),
+        rulesOf: (chain, sureOnly) => reader.rules(number, table, chain, packet, sureOnly),
       };
     }
   }
@@ -164,17 +164,17 @@ async function* tablesAt(
       table,
       isLegacy: true,
       bases,
-      rulesOf: (chain) => sift(chains.get(chain)!, packet),
+      rulesOf: (chain, sureOnly) => sift(chains.get(chain)!, packet, sureOnly),
     };
   }
 }
 
-async function sift(chain: LegacyChain, packet: Packet): Promise<FirewallRule[]> {
+async function sift(chain: LegacyChain, packet: Packet, sureOnly = false): Promise<FirewallRule[]> {
   const kept: FirewallRule[] = [];
   let count = 0;
   for (const rule of chain.rules()) {
     const match = rule.verdict ? rule.matches(packet) : false;
-    if (match !== false) kept.push({ ...rule, matches: () => match });
+    if (match ?? !sureOnly) kept.push({ ...rule, matches: () => match });
     if (++count % RULES_AT_A_TIME === 0) await sleep(0);
   }
   return kept;

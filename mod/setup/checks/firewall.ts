@@ -40,9 +40,9 @@ export async function forwardDrops(
   const byChain = new Map<string, Drop>();
   for (const family of families) {
     const suspects = await findDrops("forward", { family }, files, { ...search, byDefault: true });
-    if (!suspects.length) continue;
     const names = suspects.map(describeChain);
-    for (const connection of typicalConnections(family, facts)) {
+    for (const connection of names.length ? typicalConnections(family, facts) : []) {
+      if (names.every((name) => byChain.get(name)?.certainty === "certain")) break;
       for (const drop of await findDrops("forward", connection, files, search)) {
         const name = describeChain(drop);
         if (!names.includes(name) || drop.certainty === "possible") continue;
