@@ -1,6 +1,10 @@
-/** Queues by key, for where thousands may want one thing. A change takes a binary search. */
-export class Rankings<T> {
-  readonly #queues = new Map<string, T[]>();
+/** A queue is kept in runs of up to this many, so that a change moves no more. */
+const LONGEST_RUN = 256;
+
+/** Queues by key, for where thousands may want one thing. Of equals the earlier comes first. */
+export class Rankings<T extends object> {
+  /** Most have one item, and pay for no array. */
+  readonly #queues = new Map<string, T | T[][]>();
 
   constructor(private readonly compare: (a: T, b: T) => number) {}
 
@@ -8,24 +12,47 @@ export class Rankings<T> {
     return this.#queues.keys();
   }
 
-  /** In order, and of equals the earlier first. Valid until the next change. */
-  get(key: string): readonly T[] | undefined {
-    return this.#queues.get(key);
+  first(key: string): T | undefined {
+    const queue = this.#queues.get(key);
+    return Array.isArray(queue) ? queue[0][0] : queue;
+  }
+
+  take(key: string, most: number): T[] {
+    const items: T[] = [];
+    for (const run of this.#runs(key)) {
+      if (items.push(...run.slice(0, most - items.length)) >= most) break;
+    }
+    return items;
   }
 
   add(key: string, item: T): void {
-    const queue = this.#queues.get(key);
-    if (!queue) this.#queues.set(key, [item]);
-    else queue.splice(countWhile(queue, (other) => this.compare(other, item) <= 0), 0, item);
+    if (!this.#queues.has(key)) return void this.#queues.set(key, item);
+    const runs = this.#runs(key);
+    const [i, at] = placeAfter(runs, (other) => this.compare(other, item) <= 0);
+    runs[i].splice(at, 0, item);
+    if (runs[i].length > LONGEST_RUN) runs.splice(i + 1, 0, runs[i].splice(LONGEST_RUN / 2));
+    this.#queues.set(key, runs);
   }
 
   /** It must have been added. */
   delete(key: string, item: T): void {
-    const queue = this.#queues.get(key)!;
-    if (queue.length === 1) return void this.#queues.delete(key);
-    const ahead = countWhile(queue, (other) => this.compare(other, item) < 0);
-    queue.splice(queue.indexOf(item, ahead), 1);
+    const runs = this.#runs(key);
+    let [i, at] = placeAfter(runs, (other) => this.compare(other, item) < 0);
+    while ((at = runs[i].indexOf(item, at)) < 0) [i, at] = [i + 1, 0];
+    runs[i].splice(at, 1);
+    if (!runs[i].length) runs.splice(i, 1);
+    if (!runs.length) this.#queues.delete(key);
   }
+
+  #runs(key: string): T[][] {
+    const queue = this.#queues.get(key);
+    return Array.isArray(queue) ? queue : queue ? [[queue]] : [];
+  }
+}
+
+function placeAfter<T>(runs: T[][], isAhead: (item: T) => boolean): [run: number, index: number] {
+  const i = Math.min(countWhile(runs, (run) => isAhead(run.at(-1)!)), runs.length - 1);
+  return [i, countWhile(runs[i], isAhead)];
 }
 
 function countWhile<T>(sorted: readonly T[], holds: (item: T) => boolean): number {

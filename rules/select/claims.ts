@@ -38,7 +38,7 @@ export class Claims {
   }
 
   winner(id: string): Frontend | undefined {
-    const strongest = this.#byId.get(id)?.[0];
+    const strongest = this.#byId.first(id);
     // The rules look at addresses first, so one that loses to a NodePort has to stay out of them.
     const overruled = strongest?.address &&
       this.#overlapping(strongest).some((nodePort) => compareClaims(nodePort, strongest) < 0);
@@ -54,7 +54,7 @@ export class Claims {
 
   conflictsOf(service: string): Conflict[] {
     return this.of(service).flatMap((loser) => {
-      const [winner] = [this.#byId.get(loser.id)![0], ...this.#overlapping(loser)].sort(
+      const [winner] = [this.#byId.first(loser.id)!, ...this.#overlapping(loser)].sort(
         compareClaims,
       );
       return winner.service.key === service ? [] : [{ loser, winner }];
@@ -95,7 +95,7 @@ export class Claims {
     const ids = this.of(service).flatMap((own) => [own, ...this.#overlapping(own)]).map(({ id }) =>
       id
     );
-    return distinct(ids).flatMap((id) => this.#byId.get(id)!.slice(0, mostForAnId))
+    return distinct(ids).flatMap((id) => this.#byId.take(id, mostForAnId))
       .map((each) => each.service.key);
   }
 
@@ -106,7 +106,7 @@ export class Claims {
   #overlapping({ address, port, servicePort: { protocol } }: Frontend): readonly Frontend[] {
     if (address && !this.nodePortAddresses.includes(address)) return NONE;
     return (address ? [undefined] : this.nodePortAddresses)
-      .flatMap((other) => this.#byId.get(frontendId(other, protocol, port))?.[0] ?? NONE);
+      .flatMap((other) => this.#byId.first(frontendId(other, protocol, port)) ?? NONE);
   }
 }
 

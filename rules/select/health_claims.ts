@@ -12,7 +12,7 @@ export class HealthClaims {
   winner(key: string, family: Family): Service | undefined {
     const service = this.#byService.get(key);
     const id = service && idOf(service, family);
-    return id && idsOf(service).includes(id) ? this.#byPort.get(id)![0] : undefined;
+    return id && idsOf(service).includes(id) ? this.#byPort.first(id) : undefined;
   }
 
   /** Returns the Services that may have won or lost by it. */
@@ -21,7 +21,7 @@ export class HealthClaims {
     if (!former && !service?.healthCheckNodePort) return [];
     const [before, after] = [idsOf(former), idsOf(service)];
     const winners = (): string[] =>
-      [...before, ...after].flatMap((id) => this.#byPort.get(id)?.[0].key ?? []);
+      [...before, ...after].flatMap((id) => this.#byPort.first(id)?.key ?? []);
     const formerWinners = winners();
     for (const id of before) this.#byPort.delete(id, former!);
     for (const id of after) this.#byPort.add(id, service!);

@@ -4,6 +4,7 @@ import * as fc from "fast-check";
 import { ProblemLog } from "../../mod/observers/problems.ts";
 import { censusOf, troublesOf } from "../../rules/inspect/census.ts";
 import { reportService } from "../../rules/inspect/service_reports.ts";
+import { Rankings } from "../../rules/model/rankings.ts";
 import { removal, rulesetOf, service, slice, update } from "./model.ts";
 
 const SHARED = "203.0.113.1";
@@ -129,4 +130,28 @@ Deno.test("a healthCheckNodePort goes to the oldest Service of each family", () 
   assert.deepEqual([first.key, "default/v6"].flatMap((key) => ruleset.problemsOf(key)), []);
   assert.ok(update(ruleset, removal(first)).affected.has(second.key));
   assert.equal(ruleset.healthClaims.winner(second.key, "ip"), second);
+});
+
+Deno.test("a long queue stays as a stable sort would leave it", () => {
+  const step = fc.tuple(fc.nat(4), fc.nat(2000));
+  const property = fc.property(
+    fc.array(step, { minLength: 1500 }),
+    fc.constantFrom(1, 7, 2000),
+    (steps, ranks) => {
+      const byRank = (a, b) => a.rank - b.rank;
+      const [rankings, model] = [new Rankings(byRank), []];
+      for (const [id, [kind, n]] of steps.entries()) {
+        if (kind) rankings.add("a", model[model.length] = { id, rank: n % ranks });
+        else if (model.length) rankings.delete("a", model.splice(n % model.length, 1)[0]);
+      }
+      assert.deepEqual(rankings.take("a", Infinity), model.sort(byRank));
+      assert.deepEqual(rankings.take("a", 300), model.slice(0, 300));
+      for (const item of model) {
+        assert.equal(rankings.first("a"), item);
+        rankings.delete("a", item);
+      }
+      assert.deepEqual([...rankings.keys()], []);
+    },
+  );
+  fc.assert(property, { seed: 1, numRuns: 10, endOnFailure: true });
 });

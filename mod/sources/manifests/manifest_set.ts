@@ -162,7 +162,7 @@ export class ManifestSet {
           const both = `both ${owners.get(id)} and ${file.path}`;
           warnings.push(`${id} is in ${both}, and the latter is used. Remove one`);
         }
-        owners.set(id, file.path);
+        if (file !== files.at(-1)) owners.set(id, file.path);
         objects.set(id, object);
         yield;
       }
