@@ -39,7 +39,7 @@ function decode(bytes: Uint8Array): string {
 }
 
 function unifyLineEnds(text: string): string {
-  return text.replace(/\r\n/g, "\n").replace(/\r/g, "\n");
+  return text.replace(/\r\n?/g, "\n");
 }
 
 function* unifyLineEndsInSteps(text: string): Steps<string> {

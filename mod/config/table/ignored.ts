@@ -48,7 +48,7 @@ export const IGNORED_SETTINGS: readonly Setting[] = [
     ["", "clientConnection.acceptContentTypes", text("TYPE"), ""],
   ),
   ...because(
-    "The log is one unbuffered stream with one level.",
+    "The log is one stream with one level, and is written without delay.",
     ["log-flush-frequency", "logging.flushFrequency", unchecked("DURATION"), "5s"],
     ["log-json-info-buffer-size", "logging.options.json.infoBufferSize", text("SIZE"), "0"],
     ["log-json-split-stream", "logging.options.json.splitStream", boolean, false],

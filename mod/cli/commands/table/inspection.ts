@@ -68,7 +68,8 @@ export const STATUS: Command = {
 export const SERVICES: Command = {
   name: "services",
   summary: "List Services with their endpoints, and why some are unused",
-  details: "NAME is namespace/name, or a name in any namespace.",
+  details:
+    "NAME is namespace/name, a DNS name, or a name in any namespace, with an optional :port.",
   operand: "[NAME]",
   flags: [SOURCE, OUTPUT],
   examples: [
@@ -86,13 +87,15 @@ export const SERVICES: Command = {
 export const EXPLAIN: Command = {
   name: "explain",
   summary: "Say what happens to a new connection, and why",
-  details: "TARGET is namespace/name[:port] or address:port. It sends nothing, and with " +
-    "--manifests or saved state it needs no privileges.",
+  details: "TARGET is namespace/name[:port], a Service's DNS name, or address:port. Without " +
+    "--connect it sends nothing, and with --manifests or saved state needs no privileges. With " +
+    "--connect the exit status is 1 if a step fails.",
   operand: "<TARGET>",
   flags: [FROM, UDP, SCTP, CONNECT, SOURCE, OUTPUT],
   examples: [
     "edgeproxy explain kube-system/kube-dns:53 --udp --from 10.244.1.7",
     "edgeproxy explain 192.0.2.10:30080 --from 198.51.100.4",
+    "edgeproxy explain web.default.svc.cluster.local --connect",
     "edgeproxy explain default/web --manifests services.yaml",
   ],
   start: async (call) => {
