@@ -4,7 +4,6 @@ import type { Dataplane } from "../dataplane/dataplane.ts";
 import { LinuxDataplane } from "../dataplane/linux.ts";
 import { Reconciler, UnsuitableKernel } from "../dataplane/reconciler.ts";
 import type { AgentView } from "../inspect/view.ts";
-import { watchAddresses } from "../kernel/host_addresses.ts";
 import { configureLog, describeError, log } from "../log/mod.ts";
 import { readingsOf } from "../observers/metrics.ts";
 import { OBSERVERS } from "../observers/mod.ts";
@@ -78,7 +77,7 @@ export class Agent implements Observed {
     if (signal.aborted) return;
     // Both listen before anything is read, so that no change falls in between.
     this.#orEnd(this.#repairDamage(signal));
-    this.#orEnd(watchAddresses(() => this.#orEnd(this.#families.hostChanged()), signal));
+    this.#orEnd(this.#families.follow(signal));
     this.#families.serve(families);
     this.#listeners = Promise.resolve(this.#listen(settings.bindAddressHardFail));
     const ending = new AbortController();

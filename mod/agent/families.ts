@@ -1,16 +1,19 @@
 import type { Family } from "../../rules/model/mod.ts";
 import type { UnsuitableKernel } from "../dataplane/reconciler.ts";
-import { readHost } from "../kernel/host_addresses.ts";
+import { readHost, watchAddresses } from "../kernel/host_addresses.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
-import { log, OperatorError } from "../log/mod.ts";
+import { describeError, log, OperatorError } from "../log/mod.ts";
 import { tryFamilies } from "../setup/agent_start.ts";
 import { hostFamilies } from "../setup/families.ts";
 import type { Store } from "./store.ts";
+
+const RETRY_MS = 1000;
 
 /** Which address families are served: those that the host has and its kernel takes rules for. */
 export class Families {
   #served: readonly Family[] = [];
   #hasTriedIpv6 = false;
+  #failure?: string;
 
   constructor(
     private readonly store: Store,
@@ -24,7 +27,25 @@ export class Families {
     this.store.setHost(readHost(families));
   }
 
-  async hostChanged(): Promise<void> {
+  /** Listens from the moment of the call. */
+  follow(signal: AbortSignal): Promise<void> {
+    let retry: ReturnType<typeof setTimeout> | undefined;
+    const look = (): void => {
+      clearTimeout(retry);
+      if (signal.aborted) return;
+      this.#hostChanged().then(() => this.#failure = undefined, (error) => {
+        const failure = describeError(error);
+        if (failure !== this.#failure) {
+          log.warn(`Cannot read the host's addresses, and will keep trying: ${failure}`);
+        }
+        this.#failure = failure;
+        Deno.unrefTimer(retry = setTimeout(look, RETRY_MS));
+      });
+    };
+    return watchAddresses(look, signal);
+  }
+
+  async #hostChanged(): Promise<void> {
     this.serve(this.#served);
     if (this.#hasTriedIpv6 || !hostFamilies(new KernelFiles()).includes("ip6")) return;
     this.#hasTriedIpv6 = true;

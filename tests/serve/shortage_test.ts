@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { httpGet, service, startLab, until } from "../lab/mod.ts";
+import { httpGet, must, service, startLab, until } from "../lab/mod.ts";
 import { Socket } from "../lab/socket.ts";
 
 Deno.test("with 256 descriptors, many ports and crowds on all, the agent commits, saves and answers", async () => {
@@ -42,5 +42,30 @@ Deno.test("with 256 descriptors, many ports and crowds on all, the agent commits
   await until(() => lab.connect("node-a", "127.0.0.1", { port: 30080 }), "b2");
   assert.ok(JSON.parse((await lab.agent.run(["status", "--output=json"])).stdout));
   assert.doesNotMatch(lab.agent.log(), /Too many open files/);
+  assert.equal((await lab.agent.stop()).code, 0);
+});
+
+Deno.test("a spell with no descriptor at all ends nothing, and the agent then catches up", async () => {
+  const web = (host) => service("web", { endpoints: [host], nodePort: 30080 });
+  await using lab = await startLab([web("a1")], {
+    config: { nodePortAddresses: ["10.250.0.0/24"] },
+  });
+  const limit = (soft) => must(["prlimit", `--pid=${lab.agent.pid}`, `--nofile=${soft}:`]);
+  using flow = lab.open("a3", "web", { protocol: "udp", timeoutMs: 100 });
+  assert.equal(await flow.who(), "a1");
+
+  await limit(8);
+  await lab.sh("node-a", "ip address add 10.250.0.77/24 dev eth0; nft flush ruleset");
+  await until(() => lab.agent.log(), /Cannot read the host's addresses.*open files/);
+  Deno.removeSync(lab.agent.stateDirectory, { recursive: true });
+  await lab.apply(web("b2"));
+  lab.agent.signal("SIGHUP");
+  await until(() => lab.agent.log(), /Cannot (read|list) \/.*open files/);
+
+  await limit(1024);
+  const soon = { withinMs: 30_000 };
+  await until(() => lab.connect("ext", "10.250.0.77", { port: 30080 }), "b2", soon);
+  await until(() => flow.who(), "b2", soon);
+  await until(async () => (await lab.agent.run(["status"])).stdout, /All is well/, soon);
   assert.equal((await lab.agent.stop()).code, 0);
 });
