@@ -4,7 +4,7 @@ import { legacyHookDecode } from "@exodus/bytes/encoding-browser.js";
 import type { Pacer, Steps } from "../async/pacer.ts";
 import { configError, type OperatorError } from "../log/mod.ts";
 
-const DEFAULT_MAX_BYTES = 16 * 1024 * 1024;
+export const DEFAULT_MAX_BYTES = 16 * 1024 * 1024;
 const CHUNK_LENGTH = 256 * 1024;
 /** YAML allows UTF-16 with no BOM, and then the place of the first zero byte says which. */
 const WITHOUT_BOM = ["utf-16be", "utf-16le"];

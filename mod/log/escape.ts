@@ -9,9 +9,9 @@ export function escapeControls(text: string): string {
   return text.replace(BEYOND_ASCII, (run) => run.replace(INVISIBLE, spellOut));
 }
 
-/** Keeps the layout: inside a string, JSON has no raw tab or newline. */
-export function escapeJson(json: string): string {
-  return json.replace(/[^\t\n]+/g, escapeControls);
+/** Keeps tabs and newlines, which JSON never has inside a string. */
+export function escapeLines(text: string): string {
+  return text.replace(/[^\t\n]+/g, escapeControls);
 }
 
 /** By UTF-16 unit, so an astral character becomes a pair. */

@@ -1,7 +1,7 @@
 /** What the HTTP listeners share. */
 import type { ListenAddress } from "../config/settings.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
-import { escapeJson } from "../log/mod.ts";
+import { escapeLines } from "../log/mod.ts";
 import type { Close } from "./binding.ts";
 import { answerOn, type HttpListenerName } from "./http_server.ts";
 
@@ -10,7 +10,7 @@ export type Handler = (request: Request) => Response | Promise<Response>;
 const NO_SNIFF = { "X-Content-Type-Options": "nosniff" };
 
 export function jsonResponse(json: string, status = 200, headers: object = {}): Response {
-  return new Response(escapeJson(json), {
+  return new Response(escapeLines(json), {
     status,
     headers: { "Content-Type": "application/json", ...NO_SNIFF, ...headers },
   });

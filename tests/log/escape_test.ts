@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { escapeControls, escapeJson } from "../../mod/log/mod.ts";
+import { escapeControls, escapeLines } from "../../mod/log/mod.ts";
 import { edgeproxyCommand, must, ROOT, run, service } from "../lab/mod.ts";
 
 const HIDDEN = "\x1b\x7f\x9b\xad\u061c\u200b\u2028\u202e\u2066\u3164\ufe0f\ufeff\u{e0041}\u{1d173}";
@@ -24,7 +24,7 @@ Deno.test("JSON keeps its value and its layout", () => {
     fc.string({ unit: "binary", maxLength: 1 }),
   );
   fc.assert(fc.property(fc.string({ unit }), (text) => {
-    const json = escapeJson(JSON.stringify({ [`${text}.`]: text }, null, "\t"));
+    const json = escapeLines(JSON.stringify({ [`${text}.`]: text }, null, "\t"));
     assert.deepEqual(JSON.parse(json), { [`${text}.`]: text });
     assert.equal(json.split("\n").length, 3);
   }));

@@ -107,6 +107,24 @@ Deno.test("with no agent, no privileges, or a part that hangs, the rest is still
   assert.doesNotMatch(await must(["sh", "-c", "cat /proc/[0-9]*/cmdline || true"]), /doctor/);
 });
 
+Deno.test("a report reads a kubeconfig within its limits, and says where it cannot", async () => {
+  await using lab = await startLab([WEB], { start: false });
+  const env = withJournal(lab, "printf 'a edgeproxy[7]: error: sesame4711 \\342\\200\\256\\n'");
+  const reportWith = (text) => {
+    const path = `${lab.directory}/kubeconfig`;
+    Deno.writeTextFileSync(path, `users: [{user: {token: sesame4711}}]\n${text}`);
+    return report(lab, [`--kubeconfig=${path}`], { wrapper: [], env });
+  };
+  const long = await reportWith(`# ${"x".repeat(2 << 20)}\n`);
+  assert.equal(long["journal.txt"], "a edgeproxy[7]: error: [redacted] \\u202e\n");
+  assert.doesNotMatch(long["notes.txt"], /known only by their look/);
+
+  const doubling = Array.from({ length: 45 }, (_, i) => `a${i + 1}: &a${i + 1} [*a${i}, *a${i}]`);
+  for (const aliases of ["a: &a [*a]", ["a0: &a0 x", ...doubling].join("\n")]) {
+    assert.match((await reportWith(aliases))["notes.txt"], /kubeconfig, so its secrets are known/);
+  }
+});
+
 Deno.test("the archive is private, replaces nothing, and can go to standard output", async () => {
   await using lab = await startLab([WEB]);
   const folder = Deno.makeTempDirSync({ dir: lab.directory });

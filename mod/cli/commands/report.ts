@@ -3,7 +3,7 @@ import { packTar } from "modern-tar";
 import { formatDuration } from "../../config/duration.ts";
 import type { Given } from "../../config/given.ts";
 import type { Settings } from "../../config/settings.ts";
-import { describeError, escapeControls } from "../../log/mod.ts";
+import { describeError, escapeControls, escapeLines } from "../../log/mod.ts";
 import { nftablesText } from "../../setup/rule_listing.ts";
 import { findFooting } from "../agent_settings.ts";
 import { print } from "../output.ts";
@@ -32,19 +32,25 @@ export async function report(own: Settings, options: ReportOptions): Promise<voi
   const clusters = [own, footing.settings, footing.agent?.settings ?? own].map((each) =>
     each.cluster
   );
-  const redactor = new Redactor(
-    await within(partTimeoutMs, () => secretsOf(clusters)).catch(() => []),
-  );
+  const secrets = await secretsOf(clusters, partTimeoutMs);
+  const redactor = new Redactor(secrets.values);
   const files = new Map<string, string>();
   const notes: string[] = [];
   // One at a time, since the node may have little memory to spare.
   for (const [name, gather] of Object.entries(partsOf(footing, options.typedFlags))) {
     try {
       const part = await within(partTimeoutMs, gather);
-      files.set(name, typeof part === "string" ? redactor.lines(part) : redactor.json(part));
+      const text = typeof part === "string" ? redactor.lines(part) : redactor.json(part);
+      files.set(name, escapeLines(text));
     } catch (error) {
       notes.push(escapeControls(`${name} is missing: ${redactor.message(describeError(error))}`));
     }
+  }
+  for (const kubeconfig of secrets.unread) {
+    notes.push(
+      `Cannot read ${escapeControls(kubeconfig)}, so its secrets are known only by their look. ` +
+        "Read the archive before you send it",
+    );
   }
   files.set("notes.txt", `${notes.join("\n") || "No part is missing."}\n`);
 

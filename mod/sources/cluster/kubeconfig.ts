@@ -13,7 +13,7 @@ import { fromBase64, pemBlocks } from "./pem.ts";
 const EXEC_VERSIONS = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
 const PROXY_SCHEMES = ["http:", "https:", "socks5:", "socks5h:"];
 /** As kubectl reads it: `yes` is true, and of a repeated key the last counts. */
-const YAML_OPTIONS = {
+export const KUBECONFIG_YAML = {
   schema: CORE_SCHEMA.withTags(boolYaml11Tag, mergeTag),
   json: true,
   maxAliases: 100,
@@ -86,7 +86,7 @@ export function parseKubeconfig(path: string): Kubeconfig {
 function loadDocument(path: string): unknown {
   const text = readTextFile(path);
   try {
-    return new YamlReader(YAML_OPTIONS).all(text).find((document) => document !== null);
+    return new YamlReader(KUBECONFIG_YAML).all(text).find((document) => document !== null);
   } catch (error) {
     if (!(error instanceof YamlFault)) throw error;
     throw configError(
