@@ -13,6 +13,8 @@ const POLL_TICKS = 5;
 /** Looking gets one part of the time in so many, and may save up for a minute. */
 const TIME_SHARE = 50;
 const SAVINGS_MS = 60_000;
+/** A look may have been long only because the agent stood still meanwhile. */
+const LONGEST_REST_MS = 60_000;
 
 /** Notices what on the host keeps Services from working although the rules are right. */
 export class HostWatch implements Observer {
@@ -57,8 +59,9 @@ export class HostWatch implements Observer {
       if (failure !== this.#failure) log.warn(failure);
       this.#failure = failure;
     }).then(() => {
-      const cost = (performance.now() - start) * TIME_SHARE;
-      this.#restsUntil = Math.max(this.#restsUntil, start - SAVINGS_MS) + cost;
+      const now = performance.now();
+      const paidUpAt = Math.max(this.#restsUntil, start - SAVINGS_MS) + (now - start) * TIME_SHARE;
+      this.#restsUntil = Math.min(paidUpAt, now + LONGEST_REST_MS);
       this.#ticks = 0;
       this.#looking = undefined;
     });
