@@ -44,12 +44,12 @@ function* stalenessOf(view: AgentView, now: number): Generator<Concern> {
   if (source?.error) yield concern("SourceFailing", source.error);
   else if (source && !source.connected) {
     yield concern("SourceFailing", `The agent is not connected to ${source.location}`);
-  } else if (source?.type === "cluster" && basis === "source" && age > LATE_SECONDS) {
-    yield concern(
-      "SourceLate",
-      `Changes arrive up to ${age} seconds late. The link to ${source.location} is too thin or ` +
-        "too busy for them: give it priority, or narrow --service-selector",
-    );
+  } else if (source && basis === "source" && age > LATE_SECONDS) {
+    const why = source.type === "cluster"
+      ? `The link to ${source.location} is too thin or too busy for them: give it priority, or ` +
+        "narrow --service-selector"
+      : `${source.location} is still being read: divide large files, or check the disk`;
+    yield concern("SourceLate", `Changes arrive up to ${age} seconds late. ${why}`);
   }
   if (basis === "none") yield concern("NoRules", "The agent has made no rules yet");
   if (basis === "saved") {

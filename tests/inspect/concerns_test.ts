@@ -92,6 +92,14 @@ for (const reason of CONCERN_REASONS) {
   });
 }
 
+Deno.test("manifests that take long to read are late too", () => {
+  const source = { type: "manifests", location: "/services", connected: true };
+  assert.match(
+    textOf(viewOf({ ...CAUSES.SourceLate, source })),
+    /late\. \/services is still being/,
+  );
+});
+
 Deno.test("each list in status has a metric that counts it, and names its pods", async () => {
   const onSite = { ...NODE, labels: { shop: "1" } };
   const overrides = (reason) => `edgeproxy_endpoints_overridden{reason="${reason}"}`;

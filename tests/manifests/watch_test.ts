@@ -222,6 +222,26 @@ for (const [shape, filesFor] of Object.entries(LARGE)) {
   });
 }
 
+Deno.test("while a file is being read, the state is current only as of the start of that", async () => {
+  using folder = folderOf({ "all.yaml": on("s0", 1) });
+  await using seen = await watch(folder.path);
+  const lag = () => {
+    const { currentAt, lastContact } = seen.source.status();
+    return lastContact - (currentAt ?? lastContact);
+  };
+  const [read, disk] = [Deno.readFile, Promise.withResolvers()];
+  Deno.readFile = (path) => disk.promise.then(() => read(path));
+  try {
+    folder.write("all.yaml", on("s0", 2));
+    await until(lag, (ms) => ms > 300);
+  } finally {
+    Deno.readFile = read;
+    disk.resolve();
+  }
+  await seen.shows({ s0: 2 });
+  await until(lag, 0);
+});
+
 Deno.test("a stop does not wait for a long reading, and delivers no part of it", async () => {
   using folder = folderOf({ "all.yaml": blockList(crowd(1)) });
   const [stop, delivered] = [new AbortController(), []];

@@ -22,6 +22,7 @@ class ManifestSource implements Source {
   #manifests?: ManifestSet;
   #lastGood?: number;
   #logged = new Set<string>();
+  #isReading = false;
 
   constructor(
     private readonly path: string,
@@ -55,6 +56,8 @@ class ManifestSource implements Source {
       location: this.path,
       connected,
       lastContact: connected && !fault ? Date.now() : this.#lastGood,
+      // A large file or a slow disk can keep a change waiting.
+      currentAt: this.#isReading ? this.#lastGood : undefined,
       error: fault && describeError(fault),
     };
   }
@@ -74,7 +77,9 @@ class ManifestSource implements Source {
       dueInMs: () => manifests.hasPendingRemovals ? REMOVAL_DELAY_MS / 4 : undefined,
     };
     for await (const _ of watchFiles(watched, signal)) {
+      this.#isReading = true;
       await this.#refresh(manifests, sink, new Pacer(signal));
+      this.#isReading = false;
     }
   }
 
