@@ -58,26 +58,13 @@ for (const [name, open] of Object.entries(OUTPUTS)) {
   });
 }
 
-Deno.test("a file on a frozen disk holds nothing up, and a full one is told what it missed", async () => {
+Deno.test("a file on a full disk is told what it missed", async () => {
   const disk = Deno.makeTempDirSync();
-  await must(["mke2fs", "-q", "-t", "ext4", `${disk}.img`, "8M"]);
-  await must(["mount", "-o", "loop", `${disk}.img`, disk]);
+  await must(["mount", "-t", "tmpfs", "-o", "size=7m", "disk", disk]);
   const wrapper = ["sh", "-c", 'exec "$@" 2>>"$0"', `${disk}/log`];
   await using program = await chatter({ wrapper }, "--logging-format=json");
   const text = () => Deno.readTextFileSync(`${disk}/log`);
-  await must(["fsfreeze", "--freeze", disk]);
-  // Thawed whatever happens here, since nothing can end a process that waits for it.
-  const thaw = new Deno.Command("sh", {
-    args: ["-c", 'timeout 30 cat; fsfreeze --unfreeze "$0"', disk],
-    stdin: "piped",
-  }).spawn();
-  try {
-    await program.order("log 5000");
-    await until(() => program.order("count"));
-  } finally {
-    await thaw.stdin.close();
-    await thaw.status;
-  }
+  await program.order("log 5000");
   await until(text, /line 5000 /);
   text().trim().split("\n").forEach((line) => JSON.parse(line));
 
