@@ -93,11 +93,7 @@ export async function showOutage() {
   await isConnected(lab.agent, true);
   await showSpread(TILLS);
   const { stdout } = await lab.agent.run(["services", "till"]);
-  console.log(
-    `\n  $ edgeproxy services till\n${
-      stdout.slice(stdout.indexOf("SERVICE")).trimEnd().replace(/^/gm, "  ")
-    }`,
-  );
+  console.log(`\n$ edgeproxy services till\n${stdout.slice(stdout.indexOf("SERVICE")).trimEnd()}`);
 
   step("The kubelets report, and the cluster is believed again");
   publish(after);

@@ -43,7 +43,7 @@ Deno.test("pods that were written off and evicted stay in use, and the reports s
   assert.equal(await lab.agent.metric('edgeproxy_endpoints_overridden{reason="held"'), 4);
   assert.match(
     (await command(lab, ["status"], 1)).text,
-    /Held default\/web: 10.244.1.11, .*are held/,
+    /Held default\/web: 10.244.1.11 \(one\), .*are held/,
   );
   assert.match(
     (await command(lab, ["services", "web"])).text,
