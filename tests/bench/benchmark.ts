@@ -6,6 +6,7 @@ import { measureFleet } from "./fleet.ts";
 import { measure } from "./measure.ts";
 import { proxies } from "./proxies.ts";
 import { describeMachine, markdown, summary } from "./report.ts";
+import { measureStrain } from "./strain.ts";
 import { measureVerdict } from "./verdict.ts";
 
 function save(out, results) {
@@ -47,6 +48,8 @@ export async function benchmark({ out, ...options }) {
   if (options.parts.includes("fleet")) results.fleet = await measureFleet(options);
   save(out, results);
   if (options.parts.includes("failover")) results.failover = await measureFailover(options);
+  save(out, results);
+  if (options.parts.includes("strain")) results.strain = await measureStrain(options);
   save(out, results);
   console.log(`\n${markdown(results)}\nThe results are in ${out}`);
   return results.rows;

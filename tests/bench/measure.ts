@@ -11,7 +11,7 @@ export function median(values) {
 }
 
 /** Milliseconds until a new connection is answered by one of `hosts`. */
-async function timeUntilServed(lab, hosts, patienceMs) {
+export async function timeUntilServed(lab, hosts, patienceMs) {
   const start = performance.now();
   while (true) {
     const who = await lab.connect("a3", "probe", { timeoutMs: 10 });

@@ -3,7 +3,7 @@ import { parseArgs } from "node:util";
 import { fail } from "../lab/tools.ts";
 
 const PEERS = ["nftables", "iptables-legacy"];
-const PARTS = ["sizes", "verdict", "fleet", "failover"];
+const PARTS = ["sizes", "verdict", "fleet", "failover", "strain"];
 const USAGE = `Usage: deno task bench [OPTION]...
   --parts A,B     what to measure (default: ${PARTS})
   --sizes N,N     numbers of Services (default: 100,1000,5000)
@@ -14,6 +14,8 @@ const USAGE = `Usage: deno task bench [OPTION]...
   --verdict N     Services among which a probe's verdict is timed (default: 10000)
   --sites N       sites in the fleet, of three nodes each (default: 400)
   --failovers N   times that the holder of an address dies (default: 20)
+  --manifests N,N sizes in MiB of the manifests that are edited (default: 16,62)
+  --rivals N      Services that claim one address (default: 10000)
   --storm N       changes in the storm (default: 300)
   --idle N        seconds over which idle CPU is measured (default: 10)
   --patience N    seconds allowed for one step (default: 900)
@@ -31,6 +33,8 @@ const FLAGS = {
   changes: text("11"),
   verdict: text("10000"),
   failovers: text("20"),
+  manifests: text("16,62"),
+  rivals: text("10000"),
   storm: text("300"),
   idle: text("10"),
   patience: text("900"),
@@ -71,6 +75,8 @@ export function parseOptions(args) {
       changes: count("changes", values.changes),
       verdictSize: count("verdict", values.verdict),
       failovers: count("failovers", values.failovers),
+      manifestMib: values.manifests.split(",").map((size) => count("manifests", size, 63)),
+      rivals: count("rivals", values.rivals),
       storm: count("storm", values.storm),
       idleMs: 1000 * count("idle", values.idle),
       patienceMs: 1000 * count("patience", values.patience),

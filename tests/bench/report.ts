@@ -41,6 +41,20 @@ function describeVerdict({ services, sliceMs, verdictMs }) {
 
 const line = (cells) => `| ${cells.join(" | ")} |`;
 
+/** `words` and `figures` are columns, each as `[field, title]`. */
+function table(caption, words, figures, rows) {
+  return [
+    caption,
+    "",
+    line([...words, ...figures].map(([, title]) => title)),
+    line([...words.map(() => "---"), ...figures.map(() => "--:")]),
+    ...rows.map((row) =>
+      line([...words.map(([field]) => row[field]), ...figures.map(([field]) => figure(row[field]))])
+    ),
+    "",
+  ];
+}
+
 const FLEET_COLUMNS = [
   ["inKernel", "Endpoints in the kernel"],
   ["steadyMib", "Steady memory (MiB)"],
@@ -52,18 +66,13 @@ const FLEET_COLUMNS = [
   ["probesAway", "Probes to other sites (packets/s)"],
 ];
 
-function fleetLines({ sites, rows }) {
-  return [
+const fleetLines = ({ sites, rows }) =>
+  table(
     `One node in a fleet of ${sites} sites:`,
-    "",
-    line(["Services", "Flags", ...FLEET_COLUMNS.map(([, title]) => title)]),
-    line(["---", "---", ...FLEET_COLUMNS.map(() => "--:")]),
-    ...rows.map((row) =>
-      line([row.services, row.flags, ...FLEET_COLUMNS.map(([field]) => figure(row[field]))])
-    ),
-    "",
-  ];
-}
+    [["services", "Services"], ["flags", "Flags"]],
+    FLEET_COLUMNS,
+    rows,
+  );
 
 const FAILOVER_COLUMNS = [
   ["gapMs", "Gap, median (ms)"],
@@ -74,25 +83,30 @@ const FAILOVER_COLUMNS = [
   ["mib", "Memory (MiB)"],
 ];
 
-function failoverLines({ count, rows }) {
-  return [
+const failoverLines = ({ count, rows }) =>
+  table(
     `The holder of an address dies, ${count} times:`,
-    "",
-    line(["Elected by", ...FAILOVER_COLUMNS.map(([, title]) => title)]),
-    line(["---", ...FAILOVER_COLUMNS.map(() => "--:")]),
-    ...rows.map((row) =>
-      line([row.name, ...FAILOVER_COLUMNS.map(([field]) => figure(row[field]))])
-    ),
-    "",
-  ];
-}
+    [["name", "Elected by"]],
+    FAILOVER_COLUMNS,
+    rows,
+  );
 
-export function markdown({ command, machine, options, rows, verdict, fleet, failover }) {
+const STRAIN_COLUMNS = [
+  ["startMs", "Cold start (ms)"],
+  ["changeMs", "Change (ms)"],
+  ["livezMs", "`/livez`, worst (ms)"],
+  ["peakMib", "Peak memory (MiB)"],
+];
+
+const strainLines = (rows) => table("Under strain:", [["name", "Strain"]], STRAIN_COLUMNS, rows);
+
+export function markdown({ command, machine, options, rows, verdict, fleet, failover, strain }) {
   return [
     ...rows.length ? sizeLines(rows, options) : [],
     ...verdict ? [describeVerdict(verdict), ""] : [],
     ...fleet ? fleetLines(fleet) : [],
     ...failover ? failoverLines(failover) : [],
+    ...strain ? strainLines(strain) : [],
     `\`${command}\` on ${machine}.`,
     "",
   ].join("\n");
