@@ -9,6 +9,8 @@ import { median, timeUntilServed } from "./measure.ts";
 
 const [SCRAPERS, SCRAPED_SERVICES] = [200, 2000];
 const FILE_EDITS = 3;
+/** The rest of a List is headless: what is measured is the reading, not the kernel's load. */
+const ROUTED_SERVICES = 5000;
 const LIVEZ_EVERY_MS = 50;
 
 const exactly = (count) => count.toLocaleString("en-US");
@@ -80,7 +82,9 @@ const yaml = (objects) => dump(JSON.parse(JSON.stringify(objects.flat(Infinity))
 function fillersOf(mib, options) {
   let [items, count] = ["", 0];
   for (; items.length < mib * 2 ** 20; count++) {
-    items += yaml([fillerService(count, options), fillerSlice(count, options)]);
+    const [service] = fillerService(count, options);
+    if (count >= ROUTED_SERVICES) service.spec = { clusterIP: "None", ports: service.spec.ports };
+    items += yaml([service, fillerSlice(count, options)]);
   }
   return { items, count };
 }
