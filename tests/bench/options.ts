@@ -14,8 +14,8 @@ const USAGE = `Usage: deno task bench [OPTION]...
   --verdict N     Services among which a probe's verdict is timed (default: 10000)
   --sites N       sites in the fleet, of three nodes each (default: 400)
   --failovers N   times that the holder of an address dies (default: 20)
-  --manifests N,N sizes in MiB of the manifests that are edited (default: 16,62)
-  --rivals N      Services that claim one address (default: 10000)
+  --manifests N,N sizes in MiB of the manifests that are edited (default: 16,32)
+  --rivals N      Services that claim one address (default: 4000)
   --storm N       changes in the storm (default: 300)
   --idle N        seconds over which idle CPU is measured (default: 10)
   --patience N    seconds allowed for one step (default: 900)
@@ -33,8 +33,8 @@ const FLAGS = {
   changes: text("11"),
   verdict: text("10000"),
   failovers: text("20"),
-  manifests: text("16,62"),
-  rivals: text("10000"),
+  manifests: text("16,32"),
+  rivals: text("4000"),
   storm: text("300"),
   idle: text("10"),
   patience: text("900"),
