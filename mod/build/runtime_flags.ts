@@ -2,7 +2,7 @@
 export const DENO_VERSION = "2.9.6";
 
 const V8_FLAGS: readonly string[] = [
-  // For mod/observers/memory.ts.
+  // For mod/async/garbage.ts.
   "--expose-gc",
   // The young generation would grow to many times this during a list, and stay so.
   "--max-semi-space-size=1",

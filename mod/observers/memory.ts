@@ -1,12 +1,10 @@
+import { collectGarbage } from "../async/mod.ts";
 import { trimHeap } from "../kernel/libc.ts";
 import type { Observer } from "./observer.ts";
 
 /** Long enough for the saved state to be written, which makes garbage of its own. */
 const QUIET_MS = 3000;
 const GROWTH_WORTH_A_PAUSE = 1.15;
-
-/** The build exposes it; a run from source goes without. */
-const { gc } = globalThis as { gc?: (options: { type: "major"; flavor: "last-resort" }) => void };
 
 /**
  * Gives back what a list, a load or a storm has left behind. V8 collects only under pressure, and
@@ -26,7 +24,7 @@ export class MemoryRelease implements Observer {
     const left = this.#lastBusy + QUIET_MS - performance.now();
     this.#timer = left > 0 ? setTimeout(() => this.#releaseIfQuiet(), left) : undefined;
     if (left > 0 || Deno.memoryUsage().rss < this.#residentAfterLast * GROWTH_WORTH_A_PAUSE) return;
-    gc?.({ type: "major", flavor: "last-resort" });
+    collectGarbage("last-resort");
     trimHeap();
     this.#residentAfterLast = Deno.memoryUsage().rss;
   }

@@ -48,6 +48,7 @@ export class ManifestFile {
   readonly faults: OperatorError[] = [];
   readonly warnings: string[] = [];
   documentCount = 0;
+  textLength = 0;
   /** The ids of objects that have a fault. */
   readonly #faulty = new Set<string>();
   /** Those that could not be read far enough to tell which object they are. */
@@ -61,6 +62,7 @@ export class ManifestFile {
     const file = new ManifestFile(path, nodeName);
     try {
       const text = await readLongTextFile(path, MAX_FILE_BYTES, pacer);
+      file.textLength = text.length;
       if (!/\S/.test(text)) throw emptyFileFault(path);
       await pacer.run(file.#takeText(text));
     } catch (error) {

@@ -1,5 +1,6 @@
 /** The objects of all files together, with the last good content of whatever is broken. */
 import type { ClusterObject } from "../../../rules/model/mod.ts";
+import { collectGarbage } from "../../async/mod.ts";
 import type { Pacer, Steps } from "../../async/pacer.ts";
 import { OperatorError } from "../../log/mod.ts";
 import { listFiles } from "./listing.ts";
@@ -10,6 +11,9 @@ import { emptyFileFault, idOf, ManifestFile, MAX_TOLD } from "./manifest_file.ts
  * programs write in pieces, and an object may be on its way from one file to another.
  */
 export const REMOVAL_DELAY_MS = 1000;
+
+/** V8 would let several readings of this much text pile up before it collects them. */
+const LENGTH_WORTH_A_COLLECTION = 4 * 1024 * 1024;
 
 interface Kept {
   readonly object: ClusterObject;
@@ -81,10 +85,13 @@ export class ManifestSet {
 
   async #readChanged(pacer: Pacer): Promise<boolean> {
     const listed = await pacer.run(listFiles(this.root));
-    const versions = new Map(listed.map(({ path, version }) => [path, version]));
+    const present = new Set(listed.map(({ path }) => path));
+    const outdated = listed
+      .filter(({ path, version }) => !version || version !== this.#tracked.get(path)?.version);
+    const lengths = outdated.map(({ path }) => this.#tracked.get(path)?.file?.textLength ?? 0);
+    if (lengths.reduce((sum, each) => sum + each, 0) > LENGTH_WORTH_A_COLLECTION) collectGarbage();
     let changed = false;
-    for (const [path, version] of versions) {
-      if (version && version === this.#tracked.get(path)?.version) continue;
+    for (const { path, version } of outdated) {
       const file = await ManifestFile.read(path, this.nodeName, pacer);
       const cause = file.faults[0]?.cause;
       // It has gone while those before it were read, and the next look will find that.
@@ -94,7 +101,7 @@ export class ManifestSet {
       changed = true;
     }
     for (const [path, { file }] of this.#tracked) {
-      if (!file || versions.has(path)) continue;
+      if (!file || present.has(path)) continue;
       await pacer.run(this.#track(path));
       changed = true;
     }
