@@ -5,11 +5,14 @@ import { forwardingTroubles } from "../setup/checks/forwarding.ts";
 import { factsOf, NO_FACTS } from "../setup/facts.ts";
 import { describeFinding, type Finding } from "../setup/finding.ts";
 import type { RuleWatch } from "../setup/rule_watch.ts";
+import { readSilentSettings } from "../setup/silent_settings.ts";
 import { surveyHost } from "../setup/survey.ts";
 import type { Observed, Observer } from "./observer.ts";
 
 /** Sysctls and iptables-legacy send no notifications. An agent with no rules starts then too. */
 const POLL_TICKS = 5;
+/** With no sign of a change, for what else a look takes in: links, addresses and CNI files. */
+const SURVEY_TICKS = 60;
 /** Looking gets one part of the time in so many, and may save up for a minute. */
 const TIME_SHARE = 50;
 const SAVINGS_MS = 60_000;
@@ -23,6 +26,8 @@ export class HostWatch implements Observer {
   #rules?: RuleWatch;
   #looking?: Promise<void>;
   #hasCommitted = false;
+  #committedSinceLook = false;
+  #silentAtLook?: string;
   #ticks = 0;
   #changesAtTick = 0;
   #changesAtLook = 0;
@@ -33,7 +38,7 @@ export class HostWatch implements Observer {
 
   committed(): void {
     if (!this.#hasCommitted) this.#startLooking();
-    this.#hasCommitted = true;
+    this.#hasCommitted = this.#committedSinceLook = true;
   }
 
   tick(): void {
@@ -41,8 +46,16 @@ export class HostWatch implements Observer {
     // A firewall that loads rule by rule drops everything for a moment.
     const hasSettled = changes !== this.#changesAtLook && changes === this.#changesAtTick;
     this.#changesAtTick = changes;
-    const isDue = ++this.#ticks >= POLL_TICKS || hasSettled;
-    if (isDue && performance.now() >= this.#restsUntil) this.#startLooking();
+    const isPoll = ++this.#ticks % POLL_TICKS === 0;
+    if (performance.now() < this.#restsUntil) return;
+    if (hasSettled || isPoll && this.#mayBeOutdated()) this.#startLooking();
+  }
+
+  #mayBeOutdated(): boolean {
+    return this.#committedSinceLook || this.#ticks >= SURVEY_TICKS ||
+      this.#changesAtTick !== this.#changesAtLook ||
+      this.#failure !== undefined || this.concerns().length > 0 ||
+      this.#silentAtLook === undefined || this.#silentAtLook !== readSilentSettings();
   }
 
   concerns(): Concern[] {
@@ -68,6 +81,7 @@ export class HostWatch implements Observer {
   }
 
   async #look(): Promise<void> {
+    [this.#committedSinceLook, this.#silentAtLook] = [false, readSilentSettings()];
     const { settings, ruleset } = this.agent.view();
     const host = surveyHost(settings);
     const facts = ruleset

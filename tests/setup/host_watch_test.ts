@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { service, startLab, until } from "../lab/mod.ts";
+import { service, sleep, startLab, until } from "../lab/mod.ts";
 import { prepare, troubles } from "./doctor.ts";
 import { DOCKER, FLANNEL } from "./firewalls.ts";
 import { NET_ADMIN_ONLY, READ_ONLY_SYSCTLS } from "./stand_in.ts";
@@ -73,6 +73,23 @@ Deno.test("the agent notices each cause, says so once, and its mend ends it", as
   }
   assert.deepEqual(await concerns(lab), []);
   for (const family of [4, 6]) assert.match(await lab.connect("a2", "web", { family }), /^[ab]1$/);
+});
+
+Deno.test("an agent at rest notices what sends no notification", async () => {
+  await using lab = await watchedLab();
+  for (
+    const [reason, cause] of [
+      ["ForwardingOff", "sysctl -w net.ipv4.ip_forward=0"],
+      ["ForwardDropped", "iptables-legacy -P FORWARD DROP"],
+    ]
+  ) {
+    // Past the look that follows a commit, which would find the cause by chance.
+    await sleep(7000);
+    await lab.sh("node-a", cause);
+    await until(() => gauge(lab, reason), 1, { what: cause, ...SOON });
+    await lab.sh("node-a", "sysctl -w net.ipv4.ip_forward=1");
+    await until(() => gauge(lab, "ForwardingOff"), 0, SOON);
+  }
 });
 
 for (const program of ["iptables-nft", "iptables-legacy"]) {

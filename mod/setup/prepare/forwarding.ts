@@ -1,4 +1,5 @@
 /** The settings that let pods' packets through the node. Only `setup` ever writes them. */
+import type { Family } from "../../../rules/model/mod.ts";
 import { absentModules } from "../../kernel/modules.ts";
 import { interfaceSysctl, sysctlPath } from "../../kernel/sysctl.ts";
 import { hasPodRange } from "../families.ts";
@@ -7,13 +8,14 @@ import type { Survey } from "../survey.ts";
 import { podBridges } from "../pod_bridges.ts";
 import { type Mode, type Tunable, tune } from "./tunables.ts";
 
+export const IPV4_FORWARDING = "net.ipv4.ip_forward";
 export const IPV6_FORWARDING = "net.ipv6.conf.all.forwarding";
 const RTF_ADDRCONF = 0x40000;
 
 export function prepareForwarding(host: Survey, mode: Mode): Finding[] {
   const { settings, families, files } = host;
   const ipv6 = families.includes("ip6") && hasPodRange(settings, "ip6");
-  const ipv4 = forwarding("net.ipv4.ip_forward", "IPv4");
+  const ipv4 = forwarding(IPV4_FORWARDING, "IPv4");
   // An IPv6-only cluster does without, so there its lack is no fault.
   const needsIpv4 = mode !== "inspect" ||
     families.includes("ip") && (!ipv6 || hasPodRange(settings, "ip"));
@@ -72,6 +74,10 @@ function uplinksThatHeedRouters({ settings, files, links }: Survey): string[] {
     .filter((name) => setting(name, "accept_ra") === 1 && setting(name, "forwarding") === 0);
 }
 
+export function bridgeFiltering(family: Family): string {
+  return `net.bridge.bridge-nf-call-${family}tables`;
+}
+
 function bridgeTunables({ settings, families, bridgedBy, files }: Survey, mode: Mode): Tunable[] {
   // A missing br_netfilter is a finding of its own, though in a dry run it is yet to be loaded.
   if (!bridgedBy || (mode !== "plan" && absentModules(files, ["br_netfilter"]).length)) return [];
@@ -79,6 +85,6 @@ function bridgeTunables({ settings, families, bridgedBy, files }: Survey, mode: 
   // Without a configured range, pods may be of either family.
   return families
     .filter((family) => !settings.clusterCidrs.length || hasPodRange(settings, family))
-    .map((family) => `net.bridge.bridge-nf-call-${family}tables`)
+    .map(bridgeFiltering)
     .map((name) => ({ check: "bridge-netfilter", name, value: 1, harm }));
 }
