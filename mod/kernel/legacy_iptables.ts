@@ -1,5 +1,5 @@
 /** Reads iptables-legacy's tables as libiptc does, so that it takes no program and only NET_ADMIN. */
-import { addressFromBytes, type Family } from "../../rules/model/mod.ts";
+import { addressFromBytes, FAMILIES, type Family } from "../../rules/model/mod.ts";
 import type { FirewallChain, FirewallRule, Match, Packet } from "./firewall.ts";
 import { allOf, HOOKS, interfaceNameBytes, invertedIf } from "./firewall.ts";
 import { lastError, libc } from "./libc.ts";
@@ -33,6 +33,10 @@ export function legacyTableNames(files: KernelFiles, family: Family): string[] {
   // Only root may read that list, but a table with rules in it holds on to its module. The nat
   // module is no guide, since pods' sidecars fill that table in their own namespaces.
   return files.readNumber(`/sys/module/${family}table_filter/refcnt`) ? ["filter"] : [];
+}
+
+export function hasLegacyTables(files: KernelFiles): boolean {
+  return FAMILIES.some((family) => legacyTableNames(files, family).length);
 }
 
 /** Its rules are parsed as they are asked for. */

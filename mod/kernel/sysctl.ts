@@ -1,4 +1,8 @@
+import type { Family } from "../../rules/model/mod.ts";
 import { attempt } from "../async/mod.ts";
+
+export const IPV4_FORWARDING = "net.ipv4.ip_forward";
+export const IPV6_FORWARDING = "net.ipv6.conf.all.forwarding";
 
 /** The kernel's files under /proc and /sys. Another root stands in for them in tests. */
 export class KernelFiles {
@@ -43,4 +47,8 @@ export function sysctlPath(name: string): string {
 
 export function interfaceSysctl(protocol: "ipv4" | "ipv6", link: string, setting: string): string {
   return `net.${protocol}.conf.${link.replaceAll(".", "/")}.${setting}`;
+}
+
+export function bridgeFiltering(family: Family): string {
+  return `net.bridge.bridge-nf-call-${family}tables`;
 }

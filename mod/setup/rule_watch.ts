@@ -1,6 +1,5 @@
 /** For the running agent: what other programs' rules do to Services, read anew only on a change. */
-import { FAMILIES } from "../../rules/model/mod.ts";
-import { legacyTableNames } from "../kernel/legacy_iptables.ts";
+import { hasLegacyTables } from "../kernel/legacy_iptables.ts";
 import { FirewallReader } from "../kernel/nftables/firewall_reader.ts";
 import { describeChain } from "./checks/drops.ts";
 import { forwardDrops, forwardFinding } from "./checks/firewall.ts";
@@ -28,8 +27,7 @@ export class RuleWatch {
     const families = forwardedFamilies(host, facts);
     const basis = JSON.stringify([reader.changes, families, facts]);
     // iptables-legacy tells nobody of a change.
-    const hasLegacy = FAMILIES.some((family) => legacyTableNames(host.files, family).length);
-    if (basis !== this.#basis || hasLegacy) {
+    if (basis !== this.#basis || hasLegacyTables(host.files)) {
       reader.forget();
       for (const table of TELLTALE_TABLES) reader.heed(table, TELLTALE_CHAIN);
       // A doubt is left to doctor: an alarm that cannot be put right would hide the true ones.

@@ -4,9 +4,13 @@ import { distinct, familyOf, lanOf } from "../../../rules/model/mod.ts";
 import { hasCapability } from "../../kernel/capabilities.ts";
 import { readHost } from "../../kernel/host_addresses.ts";
 import { PacketSocket } from "../../kernel/packet_socket.ts";
-import { interfaceSysctl, type KernelFiles, sysctlPath } from "../../kernel/sysctl.ts";
+import {
+  interfaceSysctl,
+  IPV6_FORWARDING,
+  type KernelFiles,
+  sysctlPath,
+} from "../../kernel/sysctl.ts";
 import { failure, type Finding } from "../finding.ts";
-import { IPV6_FORWARDING } from "../prepare/forwarding.ts";
 import type { Survey } from "../survey.ts";
 
 export const GRANT_NET_RAW = "Allow it NET_RAW and packet sockets, with the kustomize component " +

@@ -1,9 +1,9 @@
 /** Forwarding, in just the families that this node's Services need. */
-import { sysctlPath } from "../../kernel/sysctl.ts";
+import { IPV6_FORWARDING, sysctlPath } from "../../kernel/sysctl.ts";
 import type { ClusterFacts } from "../facts.ts";
 import { forwardedFamilies, hasPodRange } from "../families.ts";
 import { type Finding, isTrouble } from "../finding.ts";
-import { IPV6_FORWARDING, prepareForwarding } from "../prepare/forwarding.ts";
+import { prepareForwarding } from "../prepare/forwarding.ts";
 import { checkBridgeNetfilter } from "../prepare/modules.ts";
 import type { Survey } from "../survey.ts";
 

@@ -1,15 +1,18 @@
 /** The settings that let pods' packets through the node. Only `setup` ever writes them. */
-import type { Family } from "../../../rules/model/mod.ts";
 import { absentModules } from "../../kernel/modules.ts";
-import { interfaceSysctl, sysctlPath } from "../../kernel/sysctl.ts";
+import {
+  bridgeFiltering,
+  interfaceSysctl,
+  IPV4_FORWARDING,
+  IPV6_FORWARDING,
+  sysctlPath,
+} from "../../kernel/sysctl.ts";
 import { hasPodRange } from "../families.ts";
 import type { Finding } from "../finding.ts";
 import type { Survey } from "../survey.ts";
 import { podBridges } from "../pod_bridges.ts";
 import { type Mode, type Tunable, tune } from "./tunables.ts";
 
-export const IPV4_FORWARDING = "net.ipv4.ip_forward";
-export const IPV6_FORWARDING = "net.ipv6.conf.all.forwarding";
 const RTF_ADDRCONF = 0x40000;
 
 export function prepareForwarding(host: Survey, mode: Mode): Finding[] {
@@ -72,10 +75,6 @@ function uplinksThatHeedRouters({ settings, files, links }: Survey): string[] {
     })
     .map(({ name }) => name)
     .filter((name) => setting(name, "accept_ra") === 1 && setting(name, "forwarding") === 0);
-}
-
-export function bridgeFiltering(family: Family): string {
-  return `net.bridge.bridge-nf-call-${family}tables`;
 }
 
 function bridgeTunables({ settings, families, bridgedBy, files }: Survey, mode: Mode): Tunable[] {

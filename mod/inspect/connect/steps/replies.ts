@@ -1,4 +1,5 @@
 /** Whether replies come back through this node, which alone can undo the translation. */
+import { bridgeFiltering } from "../../../kernel/sysctl.ts";
 import { type Plan, tryAll } from "../attempts.ts";
 import type { Route } from "../host.ts";
 import type { Endpoint, Sender } from "../path.ts";
@@ -122,7 +123,7 @@ function onOneLink(
   const isBridged = link?.kind === "bridge" && !gateway && !toClient.gateway &&
     (sender.isPod || endpoint.node === trial.trace.origin.node && endpoint.pod !== undefined);
   if (isBridged) {
-    const setting = `net.bridge.bridge-nf-call-${trial.family}tables`;
+    const setting = bridgeFiltering(trial.family);
     if (trial.host.setting(setting) === 1) return returning("inferred", "by way of br_netfilter");
     const text = `cross the bridge ${link.name} untranslated, since ${setting} is not 1.`;
     return { result: "failed", evidence: "inferred", text, setting };

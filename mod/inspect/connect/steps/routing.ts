@@ -1,7 +1,7 @@
 /** Whether the node has a route to both ends, and forwards between them. */
 import { listed } from "../../../../rules/inspect/mod.ts";
 import { distinct, FAMILY_NAMES } from "../../../../rules/model/mod.ts";
-import { interfaceSysctl } from "../../../kernel/sysctl.ts";
+import { interfaceSysctl, IPV4_FORWARDING } from "../../../kernel/sysctl.ts";
 import type { Endpoint } from "../path.ts";
 import { type Check, named, placeName } from "../report.ts";
 import { podGotThrough, type Trial } from "../trial.ts";
@@ -83,5 +83,5 @@ function settingsOff({ host, family }: Trial, links: readonly string[]): string[
   }
   const off = links.map((link) => interfaceSysctl("ipv4", link, "forwarding"))
     .filter((name) => host.setting(name) === 0);
-  return off.length && host.setting("net.ipv4.ip_forward") === 0 ? ["net.ipv4.ip_forward"] : off;
+  return off.length && host.setting(IPV4_FORWARDING) === 0 ? [IPV4_FORWARDING] : off;
 }
