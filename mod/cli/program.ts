@@ -1,6 +1,7 @@
 /** The program: from arguments to an exit status. */
 import { type LoadedSettings, loadSettings } from "../config/load.ts";
 import { TABLE } from "../config/table/table.ts";
+import { LIBRARY_CHILD, serveAsLibraryChild } from "../dataplane/linux.ts";
 import type { LogSettings } from "../log/mod.ts";
 import { configureLog, describeError, escapeControls, log, OperatorError } from "../log/mod.ts";
 import { flushLog, neverWaitForLog, writeErrorLine } from "../log/mod.ts";
@@ -11,6 +12,7 @@ import { VERSION, WRITE_CONFIG_TO } from "./program_flags.ts";
 const LONG_RUNNING = ["run", "controller", "handover-pods"];
 
 export async function main(args: readonly string[]): Promise<number> {
+  if (args[0] === LIBRARY_CHILD) return await serveAsLibraryChild().then(() => 0);
   let logFormat: LogSettings["format"] = "text";
   const useLog = (settings: LogSettings): void => {
     configureLog(settings);

@@ -1,5 +1,6 @@
 import { FAMILIES, type Family } from "../../rules/model/mod.ts";
 import { addTable, commandsOf, deleteTable } from "../../rules/nft/edit.ts";
+import { elementsOnly } from "../../rules/nft/elements_only.ts";
 import type { Element, Ruleset, SetSpec, TableEdit } from "../../rules/nft/mod.ts";
 import { isLive, isWhole, reconcile, wholeRuleset } from "../../rules/nft/reconcile.ts";
 import { stagedLoad } from "../../rules/nft/staged_load.ts";
@@ -19,6 +20,8 @@ export interface Reconciled {
   readonly changed: boolean;
   /** The elements that the kernel held and should not have. */
   readonly removed: readonly Element[];
+  /** Present where the kernel still lacks some rules: the Services that they are for. */
+  readonly waiting?: readonly string[];
 }
 
 /** What the kernel has been given, and how far that can be trusted. Call one method at a time. */
@@ -99,6 +102,20 @@ export class Applied {
     for (const edit of [...switches, ...idle]) this.#noteRetired(edit);
     await this.#finish(transitions);
     return { changed, removed: [...live, ...idle].flatMap(({ remove = [] }) => [...remove]) };
+  }
+
+  /** As far as that goes without libnftables. Undefined where that is nowhere. */
+  async reconcileElements({ tables }: Ruleset): Promise<Reconciled | undefined> {
+    const plans = tables.map((table) => elementsOnly(table, this.dataplane.read(table.family)));
+    if (!plans.every((plan) => plan !== undefined)) return undefined;
+    const edits = plans.map(({ edit }) => edit);
+    const isAll = plans.every(({ isAll }) => isAll);
+    if (isAll) this.#drift = undefined;
+    return {
+      changed: await this.apply(edits),
+      removed: edits.flatMap(({ remove = [] }) => [...remove]),
+      waiting: isAll ? undefined : [...new Set(plans.flatMap((plan) => plan.waiting))],
+    };
   }
 
   /** The last resort: still one transaction, but affinity and counters are lost. */

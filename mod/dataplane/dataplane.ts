@@ -13,9 +13,9 @@ export type { ForeignChange };
 export type Transaction = readonly Command[];
 
 export interface Dataplane {
-  /** Rejects with a Refusal. */
+  /** Rejects with a Refusal, or with a LibraryCrash if it adds more than elements. */
   apply(transaction: Transaction): Promise<void>;
-  /** What `apply` would reject with. Nothing changes. */
+  /** The Refusal that `apply` would reject with. Nothing changes. It always needs the library. */
   check(transaction: Transaction): Promise<Refusal | undefined>;
   /** Undefined where edgeproxy has no table of this family. */
   read(family: Family, withElements?: boolean): HeldTable | undefined;

@@ -1,43 +1,49 @@
 import type { Family, Protocol } from "../../rules/model/mod.ts";
-import type { FlowTest } from "../../rules/nft/mod.ts";
+import type { FlowTest, Table } from "../../rules/nft/mod.ts";
 import { Conntrack } from "../kernel/conntrack.ts";
 import { readElements, readTable } from "../kernel/nftables/dump.ts";
-import { Libnftables, Refusal } from "../kernel/nftables/libnftables.ts";
-import { type ForeignChange, foreignChanges, type Overhearer } from "../kernel/nftables/monitor.ts";
+import { Refusal } from "../kernel/nftables/libnftables.ts";
+import type { ForeignChange, Overhearer } from "../kernel/nftables/monitor.ts";
+import { Writer } from "../kernel/nftables/writer.ts";
 import { alteredChains } from "./altered_chains.ts";
 import type { Dataplane, Transaction } from "./dataplane.ts";
+
+export { LIBRARY_CHILD, serveAsLibraryChild } from "../kernel/nftables/library_child.ts";
 
 /** Each part is opened when first used, so reading needs no libnftables. */
 export class LinuxDataplane implements Dataplane {
   readonly read = readTable;
   readonly readElements = readElements;
-  readonly alteredChains = alteredChains;
   readonly #sweepers: Partial<Record<Protocol, Conntrack>> = {};
-  readonly #overhearers: Overhearer[] = [];
+  readonly #writer: Writer;
   #lookUps?: Conntrack;
-  #library?: Libnftables;
 
-  get #nft(): Libnftables {
-    return this.#library ??= Libnftables.open();
+  /** `command` starts edgeproxy, where that is not how this process was started. */
+  constructor(command?: readonly string[]) {
+    this.#writer = new Writer(command);
   }
 
   apply(transaction: Transaction): Promise<void> {
-    return this.#nft.run(transaction);
+    return this.#writer.apply(transaction);
   }
 
   check(transaction: Transaction): Promise<Refusal | undefined> {
-    return this.#nft.check(transaction).then(() => undefined, (error) => {
+    return this.#writer.library.check(transaction).then(() => undefined, (error) => {
       if (error instanceof Refusal) return error;
       throw error;
     });
   }
 
   watch(signal: AbortSignal): AsyncIterable<ForeignChange> {
-    return foreignChanges(this.#nft.portId, signal, this.#overhearers);
+    return this.#writer.monitor.foreignChanges(signal);
   }
 
   overhear(overhearer: Overhearer): void {
-    this.#overhearers.push(overhearer);
+    this.#writer.monitor.overhearers.push(overhearer);
+  }
+
+  alteredChains(wanted: Table): Promise<Set<string>> {
+    return alteredChains(wanted, this);
   }
 
   deleteFlows(family: Family, protocol: Protocol, isStale: FlowTest): Promise<number> {
@@ -55,6 +61,6 @@ export class LinuxDataplane implements Dataplane {
   }
 
   version(): Promise<string> {
-    return this.#nft.version();
+    return this.#writer.library.version();
   }
 }

@@ -1,5 +1,7 @@
-import { Ruleset } from "../../rules/nft/mod.ts";
+import { counted } from "../../rules/inspect/words.ts";
+import type { Ruleset, RulesetUpdate } from "../../rules/nft/mod.ts";
 import type { FrontendChange } from "../../rules/select/mod.ts";
+import { LibraryCrash } from "../kernel/nftables/library.ts";
 import { Refusal } from "../kernel/nftables/libnftables.ts";
 import { log } from "../log/mod.ts";
 import { Applied, type Reconciled } from "./applied.ts";
@@ -9,6 +11,7 @@ import { findFault } from "./fault_finder.ts";
 
 /** So many commits in a row, with the pauses between them, before a shortage counts as lasting. */
 const SHORTAGES_BEFORE_SEARCH = 4;
+const MOST_SERVICES_NAMED = 5;
 
 /** What a commit did, for the work that follows it. */
 export type Commit =
@@ -35,6 +38,8 @@ export class UnsuitableKernel extends Error {}
 export class Reconciler {
   readonly desired = new Desired();
   readonly applied: Applied;
+  /** Why the kernel lacks some of the rules, although the last commit succeeded. */
+  backlog?: string;
   #shortages = 0;
 
   constructor(
@@ -48,6 +53,27 @@ export class Reconciler {
   /** Where this throws, the kernel keeps the last good rules, and the next commit is a full one. */
   async commit(inputs: Inputs): Promise<Commit> {
     const { changed, update } = this.desired.update(inputs);
+    try {
+      const commit = await this.#commit(changed, update);
+      this.backlog = undefined;
+      return commit;
+    } catch (error) {
+      if (!(error instanceof LibraryCrash)) throw error;
+      return { scope: "full", changes: update?.changes ?? [], ...await this.#commitDespite(error) };
+    }
+  }
+
+  async #commitDespite(crash: LibraryCrash): Promise<Reconciled> {
+    this.applied.invalidate(true);
+    const outcome = await this.#attempt(() =>
+      this.applied.reconcileElements(this.desired.ruleset!)
+    );
+    if (!outcome || outcome instanceof Refusal) throw crash;
+    this.backlog = outcome.waiting && `${crash.message}. ${describeWaiting(outcome.waiting)}`;
+    return outcome;
+  }
+
+  async #commit(changed: ReadonlySet<string>, update?: RulesetUpdate): Promise<Commit> {
     if (update && this.applied.isKnown) {
       const { edits, changes, affected } = update;
       const outcome = await this.#attempt(() => this.applied.change(edits, this.desired.ruleset!));
@@ -98,4 +124,10 @@ export class Reconciler {
       return error;
     }
   }
+}
+
+function describeWaiting(services: readonly string[]): string {
+  const names = services.toSorted().slice(0, MOST_SERVICES_NAMED).join(", ");
+  const whose = services.length ? `${counted(services.length, "Service")} (${names})` : "this node";
+  return `Other changes go on, but new rules for ${whose} wait`;
 }

@@ -4,6 +4,7 @@ import type { Troubles } from "../../rules/inspect/census.ts";
 import { describeDoubts, everyBackendOf } from "../../rules/inspect/overridden.ts";
 import { counted } from "../../rules/inspect/words.ts";
 import { distinct, siteOf } from "../../rules/model/mod.ts";
+import { withOwnBackends } from "../../rules/select/mod.ts";
 import { unservedListeners } from "../serve/binding.ts";
 import type { AgentView, Concern } from "./view.ts";
 
@@ -126,7 +127,9 @@ function* siteConcerns(view: AgentView, troubles: Troubles): Generator<Concern> 
     ] as const
   ) if (length) yield concern(reason, `Endpoints of ${counted(length, "Service")} ${what}`);
   if (!troubles.heldBack.length) return;
-  for (const doubt of describeDoubts([...ruleset.frontends()].flatMap(everyBackendOf))) {
+  for (
+    const doubt of describeDoubts(withOwnBackends(ruleset.frontends()).flatMap(everyBackendOf))
+  ) {
     yield concern("EndpointsHeldBack", doubt);
   }
 }

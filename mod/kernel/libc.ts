@@ -17,9 +17,11 @@ const SYMBOLS = {
   recvAsync: { ...TRANSFER, name: "recv", nonblocking: true },
   close: { parameters: ["i32"], result: "i32" },
   eventfd: { parameters: ["u32", "i32"], result: "i32" },
+  eventfd_read: { parameters: ["i32", "buffer"], result: "i32" },
   eventfd_write: { parameters: ["i32", "u64"], result: "i32" },
   poll: { parameters: ["buffer", "usize", "i32"], result: "i32", nonblocking: true },
   getrlimit: { parameters: ["i32", "buffer"], result: "i32" },
+  prctl: { parameters: ["i32", "usize"], result: "i32" },
   mallopt: { parameters: ["i32", "i32"], result: "i32", optional: true },
   malloc_trim: { parameters: ["usize"], result: "i32", optional: true },
 } as const satisfies Deno.ForeignLibraryInterface;
@@ -67,6 +69,12 @@ export function descriptorLimit(): number {
   const limits = new BigUint64Array(2);
   checked(libc().getrlimit(RLIMIT_NOFILE, limits), "Cannot read the limit on open files");
   return Number(limits[0]);
+}
+
+const PR_SET_DUMPABLE = 4;
+
+export function leaveNoCore(): void {
+  libc().prctl(PR_SET_DUMPABLE, 0n);
 }
 
 const M_ARENA_MAX = -8;

@@ -1,4 +1,4 @@
-/** What netlink and packet sockets have in common. */
+/** What sockets of all kinds have in common. */
 import { checked, libc } from "./libc.ts";
 import { hostUint32Bytes } from "./netlink/message.ts";
 
@@ -6,7 +6,7 @@ export const SOCK_RAW = 3;
 export const CLOEXEC = 0x80000;
 export const MSG_DONTWAIT = 0x40;
 export const SOL_SOCKET = 1;
-const Option = { RCVBUF: 8, ATTACH_FILTER: 26, RCVBUFFORCE: 33 };
+const Option = { SNDBUF: 7, RCVBUF: 8, ATTACH_FILTER: 26, SNDBUFFORCE: 32, RCVBUFFORCE: 33 };
 
 /** Classic BPF: an operation, its operand, and how many to skip if a test holds and if not. */
 export type Instruction = readonly [code: number, k: number, ifTrue?: number, ifFalse?: number];
@@ -37,8 +37,22 @@ export function attachFilter(fd: number, instructions: readonly Instruction[]): 
 }
 
 /** Past the system's limit where NET_ADMIN allows. It costs memory only while it is filled. */
-export function growQueue(fd: number, bytes: number): void {
-  const set = (option: number): number =>
-    libc().setsockopt(fd, SOL_SOCKET, option, hostUint32Bytes(bytes), 4);
-  if (set(Option.RCVBUFFORCE) < 0) set(Option.RCVBUF);
+export function growQueue(fd: number, bytes: number, queue: "RCVBUF" | "SNDBUF" = "RCVBUF"): void {
+  const set = (option: number): boolean => setOption(fd, SOL_SOCKET, option, bytes);
+  if (!set(Option[`${queue}FORCE`])) set(Option[queue]);
+}
+
+/** False where the kernel refuses. */
+export function setOption(fd: number, level: number, option: number, value: number): boolean {
+  return libc().setsockopt(fd, level, option, hostUint32Bytes(value), 4) === 0;
+}
+
+export function getOption(fd: number, level: number, option: number): number | undefined {
+  const [value, length] = [new Uint32Array(1), Uint32Array.of(4)];
+  return libc().getsockopt(fd, level, option, value, length) ? undefined : value[0];
+}
+
+/** Those of this process, a library's and the runtime's included. */
+export function openDescriptors(): number[] {
+  return Array.from(Deno.readDirSync("/proc/self/fd"), ({ name }) => Number(name));
 }

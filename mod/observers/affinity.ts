@@ -24,11 +24,10 @@ export class AffinitySweeper implements Observer {
   committed({ scope, changes, ruleset }: Committed): void {
     this.#ruleset = ruleset;
     if (scope === "full") this.#checkAll = true;
-    for (const { before } of changes) {
-      if (!before?.affinitySeconds) continue;
-      const claims = ruleset.table(before.family)?.claims.of(before.service.key) ?? [];
-      const inUse = new Set(claims.flatMap(affinityTokens));
-      for (const token of affinityTokens(before)) if (!inUse.has(token)) this.#departed.add(token);
+    const former = changes.flatMap(({ before }) => before?.affinitySeconds ? before : []);
+    for (const [service, frontends] of Map.groupBy(former, ({ service }) => service.key)) {
+      const inUse = affinityTokens(ruleset.tables.flatMap(({ claims }) => claims.of(service)));
+      for (const token of affinityTokens(frontends).difference(inUse)) this.#departed.add(token);
     }
     if (!this.#isSweeping) this.#sweepAll();
   }
@@ -62,7 +61,7 @@ export class AffinitySweeper implements Observer {
     let stale = await dataplane.readElements(family, AFFINITY_SET, isSuspect);
     if (checkAll && stale.length) {
       const frontends = this.#ruleset!.table(family)?.claims.winners() ?? [];
-      const inUse = new Set([...frontends].flatMap(affinityTokens));
+      const inUse = affinityTokens(frontends);
       stale = stale.filter((entry) => departed.has(tokenOf(entry)) || !inUse.has(tokenOf(entry)));
     }
     for (let i = 0; i < stale.length; i += ENTRIES_A_TRANSACTION) {

@@ -1,6 +1,11 @@
 import type { Family, Protocol } from "../../rules/model/mod.ts";
 import type { Flow, Ruleset } from "../../rules/nft/mod.ts";
-import { isStale, isTranslated, mayStrandFlows, NODE_PORT_ADDRESSES } from "../../rules/nft/mod.ts";
+import {
+  isStale,
+  isTranslated,
+  NODE_PORT_ADDRESSES,
+  strandingChanges,
+} from "../../rules/nft/mod.ts";
 import { restAfter, sleep } from "../async/mod.ts";
 import { hostRoutes } from "../kernel/routes.ts";
 import { describeError, log } from "../log/mod.ts";
@@ -25,7 +30,7 @@ export class FlowSweeper implements Observer {
     if (commit.scope === "adopted") return;
     const [earlier, ruleset] = [this.#ruleset, commit.ruleset];
     this.#ruleset = ruleset;
-    for (const { before, after } of commit.changes.filter(mayStrandFlows)) {
+    for (const { before, after } of strandingChanges(commit.changes)) {
       const { family, servicePort, id } = (after ?? before)!;
       this.#sweepers[servicePort.protocol].plan([family], after ? [] : [id]);
     }

@@ -6,6 +6,7 @@ import {
   NO_OVERRIDES,
   podKey,
   withdrawnFrom,
+  withOwnBackends,
 } from "../../rules/select/mod.ts";
 import type { Inspectable } from "../inspect/view.ts";
 import { DEFAULT_PACE, type ProbeTarget } from "./probe_schedule.ts";
@@ -49,7 +50,7 @@ export class HoldProbes {
   #targets(): ProbeTarget[] {
     const { tables = [] } = this.agent.view().ruleset ?? {};
     const frontends = [...this.list.services()]
-      .flatMap((service) => tables.flatMap(({ claims }) => claims.of(service)));
+      .flatMap((service) => tables.flatMap(({ claims }) => withOwnBackends(claims.of(service))));
     const heldIn = (frontend: Frontend): Backend[] =>
       [...backendsInUse(frontend), ...withdrawnFrom(frontend)].filter(({ isHeld }) => isHeld);
     const isTcp = ({ servicePort }: Frontend): boolean => servicePort.protocol === "tcp";

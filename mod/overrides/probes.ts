@@ -5,6 +5,7 @@ import {
   NO_OVERRIDES,
   type Overrides,
   withdrawnFrom,
+  withOwnBackends,
 } from "../../rules/select/mod.ts";
 import type { Inspectable } from "../inspect/view.ts";
 import { log } from "../log/mod.ts";
@@ -54,7 +55,7 @@ function* tcpEndpoints(
   hasNoCluster: boolean,
 ): Generator<ProbeTarget> {
   ruleset?.state.indexAddresses();
-  for (const frontend of ruleset?.frontends() ?? []) {
+  for (const frontend of withOwnBackends(ruleset?.frontends() ?? [])) {
     if (frontend.servicePort.protocol !== "tcp") continue;
     const withdrawn = withdrawnFrom(frontend);
     // One that stands in for a dead tier has had no chance to answer, and may be as dead.

@@ -1,7 +1,7 @@
 /** A ruleset in numbers, and what in it needs a person's attention. */
 import { type Problem, sortedBy } from "../model/mod.ts";
 import type { Ruleset } from "../nft/mod.ts";
-import { backendsInUse, type Frontend } from "../select/mod.ts";
+import { backendsInUse, type Frontend, withOwnBackends } from "../select/mod.ts";
 import {
   leavesSite,
   overriddenIn,
@@ -58,7 +58,9 @@ export function censusOf(ruleset: Ruleset | undefined): Census {
   for (const service of ruleset?.state.services.keys() ?? []) {
     const frontends = servedFrontends(ruleset!, service);
     const listed = ruleset!.state.slicesOf(service).flatMap(({ endpoints }) => endpoints);
-    const inUse = new Set(frontends.flatMap(backendsInUse).map(({ address }) => address));
+    const inUse = new Set(
+      withOwnBackends(frontends).flatMap(backendsInUse).map(({ address }) => address),
+    );
     counts.services++;
     counts.frontends += frontends.length;
     counts.endpoints += new Set(listed.map(({ address }) => address)).size;
@@ -84,7 +86,7 @@ export function troublesOf(ruleset: Ruleset | undefined): Troubles {
   if (!ruleset) return troubles;
 
   for (const service of sortedBy(ruleset.state.services.keys(), (key) => key)) {
-    const frontends = servedFrontends(ruleset, service);
+    const frontends = withOwnBackends(servedFrontends(ruleset, service));
     for (const problem of ruleset.problemsOf(service)) problems.push(problem);
     if (frontends.length && !frontends.some((each) => backendsInUse(each).length)) {
       withoutEndpoints.push(service);

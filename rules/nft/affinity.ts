@@ -4,7 +4,7 @@
  * the token is held in the packet's destination address for the length of the lookup.
  */
 import { addressFromBytes, type Family } from "../model/mod.ts";
-import { type Backend, backendsInUse, type Frontend } from "../select/mod.ts";
+import { type Backend, backendsInUse, type Frontend, withOwnBackends } from "../select/mod.ts";
 import { hashWords } from "./hash.ts";
 import * as nft from "./json.ts";
 import { AFFINITY_SET } from "./names.ts";
@@ -33,9 +33,33 @@ export function affinityToken(frontend: Frontend, { address, port }: Backend): s
   return addressFromBytes(family === "ip" ? bytes.slice(0, 4) : [...IPV6_TOKEN_PREFIX, ...bytes]);
 }
 
-export function affinityTokens(frontend: Frontend | undefined): string[] {
-  if (!frontend?.affinitySeconds) return [];
-  return backendsInUse(frontend).map((backend) => affinityToken(frontend, backend));
+export function affinityTokens(frontends: Iterable<Frontend>): Set<string> {
+  return new Set(
+    withOwnBackends(frontends).filter(({ affinitySeconds }) => affinitySeconds)
+      .flatMap((frontend) => backendsInUse(frontend).map((each) => affinityToken(frontend, each))),
+  );
+}
+
+interface AffinityStatements {
+  load(token: nft.Expression): nft.Statement;
+  readonly remember: nft.Statement;
+  readonly restore: nft.Statement;
+  /** A rule that translates, if the client has an entry for this endpoint. */
+  recall(slot: StickySlot): nft.Rule;
+}
+
+export function affinityStatements(family: Family, timeout: number): AffinityStatements {
+  const entry = nft.concat(nft.saddr(family), nft.daddr(family));
+  const restore = nft.assign(nft.daddr(family), nft.originalDaddr(family));
+  const load = (token: nft.Expression): nft.Statement => nft.assign(nft.daddr(family), token);
+  const remember: nft.Statement = {
+    set: { op: "update", elem: { elem: { val: entry, timeout } }, set: `@${AFFINITY_SET}` },
+  };
+  // ip daddr set TOKEN  ip saddr . ip daddr @affinity  update @affinity  RESTORE  dnat to …
+  const recall = (
+    { token, translate }: StickySlot,
+  ): nft.Rule => [load(token), nft.isIn(entry, AFFINITY_SET), remember, restore, translate];
+  return { load, remember, restore, recall };
 }
 
 /** Only current endpoints have a slot, so no entry can lead to one that has left. */
@@ -45,22 +69,10 @@ export function stickyBody(
   timeout: number,
   whenSetIsFull: ChainSpec,
 ): ChainBody {
-  const entry = nft.concat(nft.saddr(family), nft.daddr(family));
-  const restore = nft.assign(nft.daddr(family), nft.originalDaddr(family));
-  const load = (token: nft.Expression): nft.Statement => nft.assign(nft.daddr(family), token);
-  const remember: nft.Statement = {
-    set: { op: "update", elem: { elem: { val: entry, timeout } }, set: `@${AFFINITY_SET}` },
-  };
+  const { load, remember, restore, recall } = affinityStatements(family, timeout);
   return {
     rules: [
-      // ip daddr set TOKEN  ip saddr . ip daddr @affinity  update @affinity  RESTORE  dnat to …
-      ...slots.map(({ token, translate }) => [
-        load(token),
-        nft.isIn(entry, AFFINITY_SET),
-        remember,
-        restore,
-        translate,
-      ]),
+      ...slots.map(recall),
       // numgen random mod 3 < 1  ip daddr set TOKEN  update @affinity  RESTORE  dnat to …
       ...slots.map(({ token, translate }, i) => [
         ...nft.withChance(1, i + 1),

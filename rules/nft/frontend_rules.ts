@@ -1,24 +1,20 @@
 /** The way from a frontend to its endpoints: source ranges, traffic policy and masquerade. */
-import { anyContains, type Family, mayHairpin, type NodeContext } from "../model/mod.ts";
-import {
-  backendsInUse,
-  FIELD_SEPARATOR,
-  type Frontend,
-  isAnnouncedFrontend,
-} from "../select/mod.ts";
+import { anyContains, type Family, type NodeContext } from "../model/mod.ts";
+import { type Frontend, isAnnouncedFrontend, type Selection } from "../select/mod.ts";
 import { markForMasquerade, podSigns } from "./clients.ts";
+import { hairpinsOf } from "./hairpins.ts";
 import * as nft from "./json.ts";
 import {
   ANNOUNCED,
   CLUSTER_IPS,
   COUNTER_SETS,
-  HAIRPINS,
   RELAYED_PORTS,
   SPARE,
   VERDICT_MAPS,
 } from "./names.ts";
+import { needsOwnPick, ownPick, portName } from "./own_pick.ts";
 import type { ChainSpec, Element } from "./parts.ts";
-import { FEWEST_SLOTS, ownName, pick, scopeOf, sharedPick } from "./pick.ts";
+import { FEWEST_SLOTS, pick, scopeOf, sharedPick } from "./pick.ts";
 
 /** With two picks' names after it, a name still fits the kernel's 255 bytes. */
 const LONGEST_RANGE_LIST = 64;
@@ -87,9 +83,10 @@ export function sharedElementsOf(frontend: Frontend, context: NodeContext): Elem
   if (isAnnouncedFrontend(frontend, context)) {
     elements.push({ set: ANNOUNCED, key: frontend.address! });
   }
-  for (const { endpoint, address } of backendsInUse(frontend)) {
-    if (!mayHairpin(endpoint, context)) continue;
-    elements.push({ set: HAIRPINS, key: address + FIELD_SEPARATOR + address });
+  for (const selection of [frontend.selection, frontend.outsiderSelection]) {
+    // A chain of its own brings them, once for all of the port's addresses.
+    if (!selection || needsOwnPick(frontend, selection)) continue;
+    elements.push(...hairpinsOf(selection.backends, context));
   }
   return elements;
 }
@@ -114,18 +111,18 @@ function policyChain(
   if (!serving.length && !outsiderSelection?.backends.length) return refuse;
   if (serving.length && !backends.length) return undefined;
 
+  const pickFrom = (selection: Selection, local: boolean): ChainSpec | undefined => {
+    if (!selection.backends.length) return undefined;
+    if (needsOwnPick(frontend, selection)) return ownPick(frontend, selection, context);
+    const slots = pick(frontend, selection.backends, local, spare);
+    elements.push(...slots.elements);
+    return slots.chain;
+  };
   // Topology keys may leave pods and the node with nothing, and bind no outsider under Local.
-  const anyClient = backends.length
-    ? pick(frontend, backends, false, spare)
-    : { chain: refuse, elements: [] };
-  elements.push(...anyClient.elements);
-  if (frontend.type === "clusterIP") return clusterIpChain(family, anyClient.chain, context);
-  if (!outsiderSelection) return externalChain(anyClient.chain, context);
-
-  const local = outsiderSelection.backends;
-  const outsiders = local.length ? pick(frontend, local, true, spare) : undefined;
-  elements.push(...outsiders?.elements ?? []);
-  return externalLocalChain(family, anyClient.chain, outsiders?.chain, context);
+  const anyClient = pickFrom(frontend.selection, false) ?? refuse;
+  if (frontend.type === "clusterIP") return clusterIpChain(family, anyClient, context);
+  if (!outsiderSelection) return externalChain(anyClient, context);
+  return externalLocalChain(family, anyClient, pickFrom(outsiderSelection, true), context);
 }
 
 function clusterIpChain(family: Family, next: ChainSpec, context: NodeContext): ChainSpec {
@@ -184,7 +181,7 @@ function sourceRangeChain(
   return {
     name: list.length <= LONGEST_RANGE_LIST
       ? `from-${list}/${next.name}`
-      : `${spare ? SPARE : ""}ranges-for-${ownName(frontend)}`,
+      : `${spare ? SPARE : ""}ranges-for-${portName(frontend)}`,
     build() {
       const admitted = ranges.map((cidr) =>
         nft.equals(nft.saddr(frontend.family), nft.prefix(cidr))

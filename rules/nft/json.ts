@@ -17,7 +17,11 @@ export type Expression =
   | { "|": [Expression, Expression] }
   | { "^": [Expression, Expression] };
 
-export type Verdict = { goto: { target: string } } | { drop: null } | { accept: null };
+export type Verdict =
+  | { goto: { target: string } }
+  | { jump: { target: string } }
+  | { drop: null }
+  | { accept: null };
 
 export type Statement =
   | Verdict
@@ -138,4 +142,36 @@ export function goto(chain: string): Verdict {
 
 export function dnat(addr: Expression, port: Expression): Statement {
   return { dnat: { addr, port } };
+}
+
+export function jump(chain: string): Verdict {
+  return { jump: { target: chain } };
+}
+
+/** One of these at random, from a map that is part of the rule. */
+export function anyOf(values: readonly string[]): Expression {
+  return { map: { key: random(values.length), data: { set: values.map((each, i) => [i, each]) } } };
+}
+
+/** How many rules, elements and the like the commands name. */
+export function objectsIn(commands: readonly Command[]): number {
+  let count = 0;
+  for (const command of commands) {
+    const object = "add" in command
+      ? command.add
+      : "flush" in command
+      ? command.flush
+      : command.delete;
+    count += "element" in object ? object.element.elem.length : 1;
+    if ("rule" in object) { for (const each of object.rule.expr) count += inlineElementsOf(each); }
+  }
+  return count;
+}
+
+function inlineElementsOf(statement: Statement): number {
+  const value = "dnat" in statement
+    ? statement.dnat.addr
+    : "mangle" in statement && statement.mangle.value;
+  const data = typeof value === "object" && "map" in value && value.map.data;
+  return typeof data === "object" ? data.set.length : 0;
 }

@@ -33,11 +33,13 @@ export interface ChainBody {
   /** What the rules refer to. */
   readonly chains?: readonly ChainSpec[];
   readonly sets?: readonly SetSpec[];
+  /** What its packets need in sets that other chains fill too. */
+  readonly elements?: readonly Element[];
 }
 
 /** Thousands of frontends may ask for one chain, so its body is built only for the first. */
 export interface ChainSpec {
-  /** Says all that the body depends on, unless the chain is one frontend's alone. */
+  /** Says all that the body depends on, unless the chain is one Service port's alone. */
   readonly name: string;
   build(): ChainBody;
 }

@@ -7,15 +7,14 @@
  * touches no verdict, which would make the kernel validate the whole table.
  */
 import type { Family } from "../model/mod.ts";
-import { type Backend, FIELD_SEPARATOR, type Frontend } from "../select/mod.ts";
+import type { Backend, Frontend } from "../select/mod.ts";
 import { affinityToken, stickyBody, type StickySlot } from "./affinity.ts";
 import * as nft from "./json.ts";
 import { frontendKey, keyedByFrontend, type Scope } from "./keys.ts";
 import type { ChainSpec, Element, SetSpec } from "./parts.ts";
-import { type EndpointList, mapNames, MOST_SLOTS } from "./slot_maps.ts";
+import { type EndpointList, mapNames } from "./slot_maps.ts";
 
 export const FEWEST_SLOTS = 8;
-export { MOST_SLOTS };
 
 /** What tells one shared chain from another. */
 export interface Shape extends EndpointList {
@@ -33,22 +32,13 @@ export function scopeOf(frontend: Frontend): Scope {
   return frontend.address ? "address" : "nodePort";
 }
 
-/** The frontend's id in the characters that nft allows in a name. */
-export function ownName(frontend: Frontend): string {
-  return frontend.id.replaceAll(FIELD_SEPARATOR, "-").replaceAll(":", "_");
-}
-
-/** `backends` is not empty. */
+/** `backends` is not empty, and fits the slots. */
 export function pick(
   frontend: Frontend,
   backends: readonly Backend[],
   local: boolean,
   spare = false,
 ): Pick {
-  if (backends.length > MOST_SLOTS) {
-    return { chain: ownPick(frontend, backends, local), elements: [] };
-  }
-
   const { id: key, family, affinitySeconds } = frontend;
   const slots = Math.max(FEWEST_SLOTS, 2 ** Math.ceil(Math.log2(backends.length)));
   const portsDiffer = backends.some(({ port }) => port !== backends[0].port);
@@ -117,37 +107,4 @@ function slotsOf(shape: Shape): { translate: nft.Statement; maps: SetSpec[] }[] 
       ],
     };
   });
-}
-
-function ownPick(frontend: Frontend, backends: readonly Backend[], local: boolean): ChainSpec {
-  const { family, affinitySeconds, servicePort } = frontend;
-  // nft wants a protocol named before it takes a port to translate to.
-  const ofProtocol = nft.equals(nft.l4proto, nft.PROTOCOL_NUMBERS[servicePort.protocol]);
-  const plain: ChainSpec = {
-    name: `${local ? "local-" : ""}pick-for-${ownName(frontend)}`,
-    build() {
-      let remaining = backends.length;
-      // meta l4proto tcp  dnat to numgen random mod 300 map { 0 : 10.244.0.2, … } : 8080
-      const rules = [...Map.groupBy(backends, ({ port }) => port)].map(([port, group]) => {
-        const set = group.map(({ address }, i): [number, string] => [i, address]);
-        const chance = nft.withChance(group.length, remaining);
-        remaining -= group.length;
-        const address = { map: { key: nft.random(group.length), data: { set } } };
-        return [ofProtocol, ...chance, nft.dnat(address, port)];
-      });
-      return { rules };
-    },
-  };
-  if (!affinitySeconds) return plain;
-  return {
-    name: `${plain.name}-sticky`,
-    build() {
-      const slots = backends.map((backend): StickySlot => ({
-        token: affinityToken(frontend, backend),
-        translate: nft.dnat(backend.address, backend.port),
-      }));
-      const body = stickyBody(family, slots, affinitySeconds, plain);
-      return { ...body, rules: body.rules.map((rule) => [ofProtocol, ...rule]) };
-    },
-  };
 }

@@ -2,7 +2,7 @@ import { commandsOf, type TableEdit } from "./edit.ts";
 import type { Command } from "./json.ts";
 import type { Element } from "./parts.ts";
 
-/** libnftables takes 2 KB of heap an element, and a user namespace allows 200 KB a transaction. */
+/** It bounds the memory that a load takes, and a user namespace allows 200 KB a transaction. */
 const ELEMENTS_A_STAGE = 1000;
 
 /**
@@ -24,7 +24,8 @@ export function* stagedLoad(
       yield commandsOf({ family, add: stage });
       stage = [];
     }
-    last.push({ family, add: stage, writeChains: writeChains.filter(({ hook }) => hook) });
+    if (stage.length) yield commandsOf({ family, add: stage });
+    last.push({ family, writeChains: writeChains.filter(({ hook }) => hook) });
   }
   const commands = last.flatMap(commandsOf);
   if (commands.length) yield commands;

@@ -1,7 +1,7 @@
 /** Which tracked flows the rules would no longer send where they go. */
 import { familyOf, type Protocol } from "../model/mod.ts";
 import type { Frontend, FrontendChange } from "../select/mod.ts";
-import { backendName, flowKeepers, frontendId } from "../select/mod.ts";
+import { backendName, flowKeepers, frontendId, shareBackends } from "../select/mod.ts";
 import type { IsOwn, Ruleset } from "./ruleset.ts";
 
 export interface Flow {
@@ -27,6 +27,17 @@ export function mayStrandFlows({ before, after }: FrontendChange): boolean {
   if (!before || !after) return true;
   const remaining = new Set(flowKeepers(after).map(backendName));
   return flowKeepers(before).some((each) => !remaining.has(backendName(each)));
+}
+
+/** Those for which `mayStrandFlows` holds, which is asked once for all of a port's addresses. */
+export function strandingChanges(changes: readonly FrontendChange[]): FrontendChange[] {
+  let strands = false;
+  return changes.filter((change, i) => {
+    const last = changes[i - 1];
+    const isAlike = last && shareBackends(last.before, change.before) &&
+      shareBackends(last.after, change.after);
+    return strands = isAlike ? strands : mayStrandFlows(change);
+  });
 }
 
 export function isTranslated({ address, port, replyAddress, replyPort }: Flow): boolean {

@@ -76,9 +76,10 @@ export class Table {
     for (const parts of [this.#chains, this.#sets, this.#sharedElements]) parts.startRecording();
     const remove: Element[] = [];
     const add: Element[] = [];
-    for (const { before, after } of changes) {
-      // Released first, so that a chain of the frontend's own is built anew.
-      const was = before ? this.#release(before).elements : [];
+    // All are released first, so that a chain that a port's addresses share is built anew.
+    const released = changes.map(({ before }) => before ? this.#release(before).elements : []);
+    for (const [i, { after }] of changes.entries()) {
+      const was = released[i];
       const now = after ? this.#hold(after).elements : [];
       remove.push(...missingFrom(now, was));
       add.push(...missingFrom(was, now));
@@ -102,18 +103,14 @@ export class Table {
   #hold(frontend: Frontend): FrontendRules {
     const rules = renderFrontend(frontend, this.context);
     if (rules.chain) this.#holdChain(rules.chain);
-    for (const element of sharedElementsOf(frontend, this.context)) {
-      this.#sharedElements.hold(sharedName(element), () => element);
-    }
+    this.#holdElements(sharedElementsOf(frontend, this.context));
     return rules;
   }
 
   #release(frontend: Frontend): FrontendRules {
     const rules = renderFrontend(frontend, this.context);
     if (rules.chain) this.#releaseChain(rules.chain);
-    for (const element of sharedElementsOf(frontend, this.context)) {
-      this.#sharedElements.release(sharedName(element));
-    }
+    this.#releaseElements(sharedElementsOf(frontend, this.context));
     return rules;
   }
 
@@ -122,6 +119,7 @@ export class Table {
       const chain = buildChain(spec);
       for (const next of chain.chains ?? []) this.#holdChain(next);
       for (const set of chain.sets ?? []) this.#sets.hold(set.name, () => set);
+      this.#holdElements(chain.elements);
       return chain;
     });
   }
@@ -130,6 +128,15 @@ export class Table {
     const unused = this.#chains.release(name);
     for (const chain of unused?.chains ?? []) this.#releaseChain(chain);
     for (const set of unused?.sets ?? []) this.#sets.release(set.name);
+    this.#releaseElements(unused?.elements);
+  }
+
+  #holdElements(elements: readonly Element[] = []): void {
+    for (const element of elements) this.#sharedElements.hold(sharedName(element), () => element);
+  }
+
+  #releaseElements(elements: readonly Element[] = []): void {
+    for (const element of elements) this.#sharedElements.release(sharedName(element));
   }
 }
 

@@ -76,6 +76,16 @@ export function isAnnouncedFrontend(
   return type === "loadBalancer" && isAnnounced(service, address!, lan);
 }
 
+/** Whether two frontends have the very same lists, as a port's external addresses do. */
+export function shareBackends(a: Frontend | undefined, b: Frontend | undefined): boolean {
+  return a?.selection === b?.selection && a?.outsiderSelection === b?.outsiderSelection;
+}
+
+/** Leaves out those that repeat the one before, for work that is about backends alone. */
+export function withOwnBackends(frontends: Iterable<Frontend>): Frontend[] {
+  return [...frontends].filter((each, i, all) => !shareBackends(each, all[i - 1]));
+}
+
 /** Every backend that some client's new connection may go to. */
 export function backendsInUse({ selection, outsiderSelection }: Frontend): readonly Backend[] {
   if (!outsiderSelection) return selection.backends;

@@ -64,22 +64,26 @@ function fates({ family, client, address, protocol, port }, before, after) {
     return [[isIn === (op === "=="), at]];
   }
 
-  function walk(chain, index, at) {
-    const place = `${chain} ${index} ${at === after}`;
+  /** `back` is where each jump so far goes on. */
+  function walk(chain, index, at, back = []) {
+    const place = `${chain} ${index} ${at === after} ${back}`;
     if (visited.has(place)) return;
     visited.add(place);
     const rule = before.rules.get(`${family} ${chain}`)?.[index];
-    if (!rule) return found.add(NOT_SERVED);
+    if (!rule) return back.length ? walk(...back[0], at, back.slice(1)) : found.add(NOT_SERVED);
     const each = (ways, then) =>
-      ways.forEach(([value, at]) => value ? then(value, at) : walk(chain, index + 1, at));
+      ways.forEach(([value, at]) => value ? then(value, at) : walk(chain, index + 1, at, back));
     const run = ([statement, ...rest], at) => {
-      if (!statement) return walk(chain, index + 1, at);
-      const { match, mangle, vmap, goto, dnat, set } = statement;
+      if (!statement) return walk(chain, index + 1, at, back);
+      const { match, mangle, vmap, goto, jump, dnat, set } = statement;
       if (match) each(matches(match, at), (_, at) => run(rest, at));
+      // Whichever token it loads, the way on is the same.
+      else if (mangle?.value.map?.data.set) run(rest, at);
       else if (mangle) each(lookUp(mangle.value, at), (_, at) => run(rest, at));
       else if (set) run(rest, at);
       else if (vmap) each(lookUp({ map: vmap }, at), (verdict, at) => run([verdict], at));
-      else if (goto) walk(goto.target, 0, at);
+      else if (goto) walk(goto.target, 0, at, back);
+      else if (jump) walk(jump.target, 0, at, [[chain, index + 1], ...back]);
       else if (!dnat) found.add(NOT_SERVED);
       else {
         each(

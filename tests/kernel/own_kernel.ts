@@ -6,12 +6,13 @@ import { ClusterState } from "../../rules/model/cluster_state.ts";
 import { wholeRuleset } from "../../rules/nft/reconcile.ts";
 import { Ruleset } from "../../rules/nft/ruleset.ts";
 import { kernelRules, loadedRules, must, requireIsolation } from "../lab/mod.ts";
+import { ROOT } from "../lab/shell.ts";
 import { contextOf } from "../rules/model.ts";
 
 requireIsolation();
 await must(["ip", "netns", "attach", "own", String(Deno.pid)]);
 
-export const kernel = new LinuxDataplane();
+export const kernel = new LinuxDataplane([Deno.execPath(), "run", "-A", `${ROOT}/main.ts`]);
 
 export const runNft = (script) => must(["nft", "-f", "-"], { stdin: script });
 

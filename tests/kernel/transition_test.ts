@@ -44,6 +44,11 @@ const CHANGES = {
     1,
   ],
   "a very large Service changes": [endpoints([130]), endpoints([131]), 1],
+  "a very large sticky Service changes": [
+    [web({ affinitySeconds: 9 }), ...endpoints([131])],
+    endpoints([130, 8080, 3]),
+    1,
+  ],
   "a sticky Service loses an endpoint": [
     [web({ affinitySeconds: 9 }), ...endpoints([3])],
     endpoints([2, 8080, 2]),
@@ -62,6 +67,11 @@ const CHANGES = {
     4,
   ],
   "a Service outgrows the shared maps": [endpoints([128]), endpoints([129]), 4],
+  "a Service gets too many addresses for the shared maps": [
+    endpoints([70]),
+    [web({ externalIPs: [2, 3, 4, 5, 6].map((n) => `203.0.113.${n}`) })],
+    4,
+  ],
   "a Local policy ends": [[web({ externalLocal: true }), ...endpoints([2])], [web()], 4],
 };
 

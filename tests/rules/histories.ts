@@ -9,6 +9,7 @@ const maybe = (arbitrary) => fc.option(arbitrary, { nil: undefined, freq: 2 });
 const rarely = (arbitrary) => fc.oneof({ weight: 3, arbitrary: fc.constant(undefined) }, arbitrary);
 const SHARED_ADDRESSES = ["203.0.113.1", "10.96.0.1", "192.0.2.1", "2001:db8:f::1", "2001:db8::1"];
 const PORTS = [["web", "tcp"], ["dns", "udp"], ["signal", "sctp"]];
+const MANY_ADDRESSES = Array.from({ length: 26 }, (_, i) => `203.0.113.${i + 1}`);
 const MANY_RANGES = Array.from({ length: 9 }, (_, i) => `172.16.${i}.0/24`);
 
 const ports = (fields) =>
@@ -30,7 +31,9 @@ const service = fc.record({
     port: fc.constantFrom(80, 30_000),
     nodePort: maybe(fc.constantFrom(30_000, 30_001)),
   }),
-  externalIPs: maybe(fc.subarray(SHARED_ADDRESSES)),
+  externalIPs: maybe(
+    fc.oneof({ weight: 5, arbitrary: fc.subarray(SHARED_ADDRESSES) }, fc.constant(MANY_ADDRESSES)),
+  ),
   loadBalancerIPs: maybe(fc.subarray(SHARED_ADDRESSES)),
   sourceRanges: maybe(fc.oneof(
     fc.subarray(["10.0.0.0/8", "10.1.0.0/16", "192.0.2.0/24", "2001:db8::/32"]),

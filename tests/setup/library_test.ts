@@ -33,8 +33,10 @@ Deno.test("doctor and the agent name a newer library's set exactly where it cras
   } else {
     assert.deepEqual(found.map(({ check }) => check), ["libnftables"]);
     assert.match(found[0].message, /crashes on sets .* in table "other"/);
-    await lab.agent.exited;
+    await until(() => /Cannot commit.* libnftables crashed .*"other"/.test(lab.agent.log()));
     assert.match(lab.agent.log(), /crashes on sets .* Upgrade it/);
+    await lab.sh("node-a", `${Deno.execPath()} run -A ${ROOT}/tests/setup/newer_set.ts delete`);
+    await until(() => lab.connect("a2", "web"), "a1", { withinMs: 40_000 });
   }
 });
 

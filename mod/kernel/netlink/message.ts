@@ -1,7 +1,7 @@
 /** Netlink's wire format. Headers are little-endian, as on both supported architectures. */
 
 const HEADER_BYTES = 16;
-const NESTED = 0x8000;
+export const NESTED = 0x8000;
 const TYPE_MASK = 0x3fff;
 const encoder = new TextEncoder();
 const decoder = new TextDecoder();

@@ -1,8 +1,9 @@
-/** Netlink sockets, for what libnftables does not do or does slowly: reading and listening. */
+/** Netlink sockets, for what libnftables does not do or does slowly. */
 import type { Family } from "../../../rules/model/mod.ts";
 import { checked, Errno, errno, lastError, libc, SystemError } from "../libc.ts";
 import { attachFilter, Bpf, CLOEXEC, DISCARD, growQueue, KEEP } from "../socket_options.ts";
-import { MSG_DONTWAIT, SOCK_RAW, SOL_SOCKET } from "../socket_options.ts";
+import { getOption, MSG_DONTWAIT, openDescriptors, setOption } from "../socket_options.ts";
+import { type Instruction, SOCK_RAW, SOL_SOCKET } from "../socket_options.ts";
 import type { Message } from "./message.ts";
 import { decodeMessages, encodeMessage, hostUint32, hostUint32Bytes } from "./message.ts";
 
@@ -13,11 +14,16 @@ const AF_NETLINK = 16;
 const PROTOCOLS = { route: 0, netfilter: 12 };
 const POLLIN = 1;
 const SocketOption = { PROTOCOL: 38, DOMAIN: 39 };
+const SOL_NETLINK = 270;
+const Membership = { ADD: 1, DROP: 2 };
 const Flag = { REQUEST: 1, ACK: 4, DUMP_INTERRUPTED: 0x10, DUMP: 0x300 };
 export const Mode = { REPLACE: 0x100, EXCLUSIVE: 0x200, CREATE: 0x400 };
+const SENDER_OFFSET = 12;
 const Type = { ERROR: 2, DONE: 3 };
 /** The most that the kernel puts in one datagram of a dump. */
 const BUFFER_BYTES = 32_768;
+/** Well within the send queue that a socket starts with. */
+const SMALL_SEND_BYTES = 65_536;
 /** Notifications may come faster than they are read. */
 const LONGEST_DRAIN_MS = 100;
 
@@ -27,6 +33,7 @@ export class DumpInterrupted extends Error {}
 export class NetlinkSocket implements Disposable {
   readonly #fd: number;
   readonly #buffer = new Uint8Array(BUFFER_BYTES);
+  #bell?: number;
 
   /** `groups` is a bit mask of the multicast groups to hear. */
   constructor(protocol: keyof typeof PROTOCOLS, groups = 0) {
@@ -37,6 +44,10 @@ export class NetlinkSocket implements Disposable {
       this[Symbol.dispose]();
       throw error;
     }
+  }
+
+  get portId(): number {
+    return portIdOf(this.#fd);
   }
 
   /** Read it to the end before the socket's next use. */
@@ -79,32 +90,57 @@ export class NetlinkSocket implements Disposable {
     growQueue(this.#fd, bytes);
   }
 
-  /** Has the kernel discard the notifications that one socket's requests cause. */
-  ignoreSender(portId: number): void {
-    const inNetworkOrder = new DataView(hostUint32Bytes(portId).buffer).getUint32(0);
-    const [loadSender, ifOurs] = [[Bpf.LOAD_WORD, 12], [
-      Bpf.IF_EQUAL,
-      inNetworkOrder,
-      0,
-      1,
-    ]] as const;
-    attachFilter(this.#fd, [loadSender, ifOurs, DISCARD, KEEP]);
+  /** Sends requests that are encoded already. */
+  send(bytes: Uint8Array<ArrayBuffer>): void {
+    checked(libc().send(this.#fd, bytes, BigInt(bytes.length), 0), "Cannot ask the kernel");
   }
 
-  /** Yields whenever notifications wait, and costs nothing in between. */
+  /** As `send`, on another thread. */
+  async sendAside(bytes: Uint8Array<ArrayBuffer>): Promise<void> {
+    if (bytes.length > SMALL_SEND_BYTES) growQueue(this.#fd, bytes.length, "SNDBUF");
+    // The kernel has seen none of it, and the reason is in the other thread's errno.
+    if (await libc().sendAsync(this.#fd, bytes, BigInt(bytes.length), 0) < 0) this.send(bytes);
+  }
+
+  /** `group` is a number, where the constructor takes a mask. */
+  setMembership(group: number, isMember: boolean): void {
+    if (setOption(this.#fd, SOL_NETLINK, isMember ? Membership.ADD : Membership.DROP, group)) {
+      return;
+    }
+    throw lastError("Cannot listen to the kernel");
+  }
+
+  /** Has the kernel discard the notifications that these sockets' requests cause. */
+  ignoreSenders(portIds: readonly number[]): void {
+    const discards = portIds.flatMap((portId): Instruction[] => {
+      const inNetworkOrder = new DataView(hostUint32Bytes(portId).buffer).getUint32(0);
+      return [[Bpf.IF_EQUAL, inNetworkOrder, 0, 1], DISCARD];
+    });
+    attachFilter(this.#fd, [[Bpf.LOAD_WORD, SENDER_OFFSET], ...discards, KEEP]);
+  }
+
+  /** Yields whenever notifications wait, or on `wake`, and costs nothing in between. */
   async *wakeUps(signal: AbortSignal): AsyncGenerator<void> {
-    const stop = checked(libc().eventfd(0, CLOEXEC), "Cannot make an eventfd");
-    const wake = (): void => void libc().eventfd_write(stop, 1n);
+    const bell = this.#bell = checked(libc().eventfd(0, CLOEXEC), "Cannot make an eventfd");
+    const wake = (): void => this.wake();
     signal.addEventListener("abort", wake);
     try {
-      const watched = Int32Array.of(this.#fd, POLLIN, stop, POLLIN);
+      const watched = Int32Array.of(this.#fd, POLLIN, bell, POLLIN);
       while (!signal.aborted) {
-        if (await libc().poll(watched, 2n, -1) > 0 && !signal.aborted) yield;
+        if (await libc().poll(watched, 2n, -1) <= 0 || signal.aborted) continue;
+        const hasRung = watched[3] >> 16 !== 0;
+        if (hasRung) libc().eventfd_read(bell, new BigUint64Array(1));
+        yield;
       }
     } finally {
       signal.removeEventListener("abort", wake);
-      libc().close(stop);
+      this.#bell = undefined;
+      libc().close(bell);
     }
+  }
+
+  wake(): void {
+    if (this.#bell !== undefined) libc().eventfd_write(this.#bell, 1n);
   }
 
   /**
@@ -135,8 +171,7 @@ export class NetlinkSocket implements Disposable {
 
   /** The kernel answers within the call, so none of these reads waits. */
   *#exchange(type: number, flags: number, parts: Uint8Array[]): Generator<Message> {
-    const request = encodeMessage(type, Flag.REQUEST | flags, parts);
-    checked(libc().send(this.#fd, request, BigInt(request.length), 0), "Cannot ask the kernel");
+    this.send(encodeMessage(type, Flag.REQUEST | flags, parts));
     while (true) {
       const length = libc().recv(this.#fd, this.#buffer, BigInt(BUFFER_BYTES), 0);
       if (length < 0 && errno() === Errno.EINTR) continue;
@@ -150,10 +185,15 @@ export class NetlinkSocket implements Disposable {
     const messages = [...decodeMessages(this.#buffer.subarray(0, length))];
     const end = messages.findIndex(({ type }) => type === Type.ERROR || type === Type.DONE);
     if (end < 0) return { messages, last: false };
-    const code = -(hostUint32(messages[end].body) | 0);
+    const code = errorIn(messages[end]);
     if (code > 0) throw new SystemError("The kernel refused a netlink request", code);
     return { messages: messages.slice(0, end), last: true };
   }
+}
+
+/** The errno in a message that ends an answer, or zero. */
+export function errorIn({ body }: Message): number {
+  return -hostUint32(body) | 0;
 }
 
 /** `struct nfgenmsg`, which starts the body of every netfilter message. */
@@ -163,13 +203,9 @@ export function netfilterHeader(family: number): Uint8Array {
 
 /** The descriptors of this process's netfilter sockets, a library's included. */
 export function netfilterDescriptors(): number[] {
-  const option = (fd: number, name: number): number | undefined => {
-    const [value, length] = [new Uint32Array(1), Uint32Array.of(4)];
-    return libc().getsockopt(fd, SOL_SOCKET, name, value, length) ? undefined : value[0];
-  };
-  return Array.from(Deno.readDirSync("/proc/self/fd"), ({ name }) => Number(name)).filter((fd) =>
-    option(fd, SocketOption.DOMAIN) === AF_NETLINK &&
-    option(fd, SocketOption.PROTOCOL) === PROTOCOLS.netfilter
+  return openDescriptors().filter((fd) =>
+    getOption(fd, SOL_SOCKET, SocketOption.DOMAIN) === AF_NETLINK &&
+    getOption(fd, SOL_SOCKET, SocketOption.PROTOCOL) === PROTOCOLS.netfilter
   );
 }
 

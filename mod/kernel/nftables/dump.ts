@@ -3,7 +3,8 @@
  * and would not give rules back as they were written.
  */
 import type { Family } from "../../../rules/model/mod.ts";
-import { type HeldChain, type HeldSet, type HeldTable, TABLE } from "../../../rules/nft/mod.ts";
+import type { HeldChain, HeldSet, HeldTable } from "../../../rules/nft/mod.ts";
+import { SCRATCH_TABLE, TABLE } from "../../../rules/nft/mod.ts";
 import { Mutex } from "../../async/mod.ts";
 import { Errno, SystemError } from "../libc.ts";
 import type { Attributes } from "../netlink/message.ts";
@@ -15,7 +16,8 @@ import {
   NetlinkSocket,
 } from "../netlink/socket.ts";
 import { hasPlainTypeof, noteIn } from "./notes.ts";
-import { decodeSet, elementsIn, type HeldElement, SET_NAME, type SetLayout } from "./sets.ts";
+import type { HeldElement, SetLayout } from "./sets.ts";
+import { decodeSet, ElementAttr, elementsIn, SET_NAME } from "./sets.ts";
 
 // From linux/netfilter/nf_tables.h. Attribute 1 of every object is its table's name.
 export const Get = { TABLE: 0xa01, CHAIN: 0xa04, RULE: 0xa07, SET: 0xa0a, ELEMENTS: 0xa0d };
@@ -25,7 +27,6 @@ export const ChainAttr = { NAME: 3, HOOK: 4, POLICY: 5, TYPE: 7 };
 export const RuleAttr = { CHAIN: 2, HANDLE: 3, EXPRESSIONS: 4, USERDATA: 7 };
 const SET_USERDATA = 13;
 const COMMENT_NOTE = 0;
-const ELEMENT_LIST = 3;
 const DORMANT = 1;
 const ACCEPT = 1;
 const HOOKS = ["prerouting", "input", "forward", "output", "postrouting"];
@@ -45,11 +46,17 @@ export function listChainNames(family: number, table: string): string[] {
   return dumpChains(family, table).map(([name]) => name);
 }
 
-/** The tables, anyone's, with a set that libnftables 1.1.2 or later made in its own new way. */
+/** Those that edgeproxy has not made. A newer one has the notes of libnftables 1.1.2 or later. */
+export function listForeignSets(): { table: string; name: string; isNewer: boolean }[] {
+  return dumpAll(Get.SET, 0, [], (set) => {
+    const [table, isNewer] = [text(set[TABLE_NAME]), hasPlainTypeof(set[SET_USERDATA])];
+    const isOurs = table === TABLE || table === SCRATCH_TABLE;
+    return isOurs && !isNewer ? undefined : { table, name: text(set[SET_NAME]), isNewer };
+  });
+}
+
 export function listTablesWithNewerSets(): string[] {
-  const tableOf = (set: Attributes): string | undefined =>
-    hasPlainTypeof(set[SET_USERDATA]) ? text(set[TABLE_NAME]) : undefined;
-  return [...new Set(dumpAll(Get.SET, 0, [], tableOf))];
+  return [...new Set(listForeignSets().flatMap(({ table, isNewer }) => isNewer ? table : []))];
 }
 
 /** Undefined where edgeproxy has no table of this family. */
@@ -125,7 +132,7 @@ export function readRuleCode(family: Family, table: string): Map<string, string>
       Get.ELEMENTS,
       number,
       [inTable, attribute(SET_NAME, text(set))],
-      (message) => attributeList(message[ELEMENT_LIST]).map((each) => each.toHex()),
+      (message) => attributeList(message[ElementAttr.LIST]).map((each) => each.toHex()),
     );
     return JSON.stringify([rest.map((each) => each?.toHex()), elements.flat().sort()]);
   };

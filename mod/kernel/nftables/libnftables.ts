@@ -1,8 +1,9 @@
-/** The one way in which rules reach the kernel: JSON, through the distribution's libnftables. */
+/** The distribution's libnftables, in this process. It compiles rules from their JSON. */
 import { Mutex } from "../../async/mod.ts";
 import { OperatorError } from "../../log/mod.ts";
 import { trimHeap } from "../libc.ts";
 import { netfilterDescriptors, NetlinkSocket, portIdOf } from "../netlink/socket.ts";
+import { ThreadChoice } from "./thread_choice.ts";
 
 const RUN = {
   name: "nft_run_cmd_from_buffer",
@@ -27,12 +28,6 @@ const SYMBOLS = {
 const JSON_FLAG = 1 << 4;
 /** It takes many times its input's size in heap, which the C library would keep. */
 const LARGE_INPUT_BYTES = 256 * 1024;
-/**
- * Waking another thread takes half as long as a small transaction does. But a large one, or any
- * beside another program's huge ruleset, would stall the health checks, so those run aside.
- */
-const SMALL_INPUT_BYTES = 8 * 1024;
-const QUICK_MS = 10;
 const encoder = new TextEncoder();
 
 type Library = Deno.DynamicLibrary<typeof SYMBOLS>;
@@ -52,7 +47,7 @@ export class Libnftables implements Disposable {
   readonly #socket: number | undefined;
   /** A context does one thing at a time. */
   readonly #mutex = new Mutex();
-  #lastWasQuick = false;
+  readonly #thread = new ThreadChoice();
 
   private constructor(library: Library) {
     this.#library = library;
@@ -132,11 +127,9 @@ export class Libnftables implements Disposable {
     const { symbols } = this.#library;
     return this.#mutex.run(async () => {
       symbols.nft_ctx_set_dry_run(this.#context, dryRun);
-      const start = performance.now();
-      const status = this.#lastWasQuick && !dryRun && input.length < SMALL_INPUT_BYTES
-        ? symbols.runHere(this.#context, input)
-        : await symbols.runAside(this.#context, input);
-      this.#lastWasQuick = performance.now() - start < QUICK_MS;
+      const aside = (): Promise<number> => symbols.runAside(this.#context, input);
+      const here = (): number => symbols.runHere(this.#context, input);
+      const status = await (dryRun ? aside() : this.#thread.run(input.length, here, aside));
       if (input.length > LARGE_INPUT_BYTES) trimHeap();
       return this.#outcome(status);
     });

@@ -4,7 +4,7 @@ import { attributes, type Message, text } from "../netlink/message.ts";
 import { FAMILY_NUMBERS, NetlinkSocket } from "../netlink/socket.ts";
 import { TABLE_NAME } from "./dump.ts";
 
-const NFTABLES_GROUP = 1 << 6;
+const NFTABLES_GROUP = 7;
 const NEW_RULE = 0xa06;
 const NEW_GENERATION = 0xa0f;
 /** Enough for another program's load of some 100,000 rules. */
@@ -26,29 +26,68 @@ export interface Overhearer {
   missed(): void;
 }
 
-/** Changes to edgeproxy's tables that the socket `ownPortId` did not make. */
-export async function* foreignChanges(
-  ownPortId: number,
-  signal: AbortSignal,
-  overhearers: readonly Overhearer[] = [],
-): AsyncGenerator<ForeignChange> {
-  using socket = new NetlinkSocket("netfilter", NFTABLES_GROUP);
-  socket.ignoreSender(ownPortId);
-  socket.growQueue(QUEUE_BYTES);
-  for await (const _ of socket.wakeUps(signal)) {
+/** Listens to nftables' notifications. */
+export class Monitor {
+  readonly overhearers: Overhearer[] = [];
+  readonly #ownPortIds = new Map<string, number | undefined>();
+  #socket?: NetlinkSocket;
+  #hasMissed = false;
+
+  get isListening(): boolean {
+    return this.#socket !== undefined;
+  }
+
+  /** Names the socket by which one of our own writers commits now. */
+  ignore(writer: string, portId: number | undefined): void {
+    this.#ownPortIds.set(writer, portId);
+    this.#filter();
+  }
+
+  listen(isOn: boolean): void {
+    this.#socket?.setMembership(NFTABLES_GROUP, isOn);
+  }
+
+  /** Another program has committed while we did not listen. */
+  missed(): void {
+    this.#hasMissed = true;
+    this.#socket?.wake();
+  }
+
+  /** Others' changes to edgeproxy's tables. One iteration at a time. */
+  async *foreignChanges(signal: AbortSignal): AsyncGenerator<ForeignChange> {
+    using socket = this.#socket = new NetlinkSocket("netfilter");
+    try {
+      this.#filter();
+      socket.growQueue(QUEUE_BYTES);
+      this.listen(true);
+      for await (const _ of socket.wakeUps(signal)) {
+        const change = this.#drain(socket);
+        if (change) yield change;
+        await sleep(PAUSE_MS);
+      }
+    } finally {
+      this.#socket = undefined;
+    }
+  }
+
+  #filter(): void {
+    this.#socket?.ignoreSenders([...this.#ownPortIds.values()].flatMap((id) => id ?? []));
+  }
+
+  #drain(socket: NetlinkSocket): ForeignChange | undefined {
     let [certain, rulesAdded] = [false, false];
     const complete = socket.drain((message) => {
       if (message.type === NEW_GENERATION) return;
       if (!isAboutOurTable(message)) {
-        for (const each of overhearers) each.hear(message);
+        for (const each of this.overhearers) each.hear(message);
         return;
       }
       certain = true;
       rulesAdded ||= message.type === NEW_RULE;
-    });
-    if (!complete) overhearers.forEach((each) => each.missed());
-    if (certain || !complete) yield { certain, rulesAdded };
-    await sleep(PAUSE_MS);
+    }) && !this.#hasMissed;
+    this.#hasMissed = false;
+    if (!complete) this.overhearers.forEach((each) => each.missed());
+    return certain || !complete ? { certain, rulesAdded } : undefined;
   }
 }
 

@@ -9,9 +9,10 @@ import { attributeList, attributes, networkNumber, padded, text } from "../netli
 // From linux/netfilter/nf_tables.h.
 export const SET_NAME = 2;
 const SetAttr = { FLAGS: 3, KEY_TYPE: 4, DATA_TYPE: 6, DESC: 9 };
-const ElementAttr = { LIST: 3, KEY: 1, DATA: 2, EXPRESSION: 7 };
+export const ElementAttr = { LIST: 3, KEY: 1, DATA: 2, EXPRESSION: 7 };
 const SetFlag = { ANONYMOUS: 1, MAP: 8, TIMEOUT: 0x10, EVAL: 0x20 };
-const VERDICTS = new Map([[0, "drop"], [1, "accept"], [-3, "jump"], [-4, "goto"]]);
+export const Verdict = { drop: 0, accept: 1, jump: -3, goto: -4 };
+const VERDICTS = new Map(Object.entries(Verdict).map(([name, code]) => [code, name]));
 const VERDICT_TYPE = 0xffffff00;
 const PROTOCOLS = new Map(Object.entries(PROTOCOL_NUMBERS).map(([name, n]) => [Number(n), name]));
 

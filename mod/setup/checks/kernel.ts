@@ -1,7 +1,7 @@
 /** Whether this kernel can run edgeproxy at all: the part that `setup` and `doctor` share. */
 import { requireNetAdmin } from "../../kernel/capabilities.ts";
 import { kernelRelease } from "../../kernel/modules.ts";
-import { Libnftables } from "../../kernel/nftables/libnftables.ts";
+import { Library } from "../../kernel/nftables/library.ts";
 import { hasPodRange } from "../families.ts";
 import { failure, type Finding, isError } from "../finding.ts";
 import { neededModules, prepareModules } from "../prepare/modules.ts";
@@ -26,12 +26,12 @@ export async function checkKernel(host: Survey, mode: Mode): Promise<Finding[]> 
 export async function checkNftables({ settings, families }: Survey): Promise<Proof> {
   try {
     requireNetAdmin();
-    using nft = Libnftables.open();
+    using nft = new Library();
     const number = await libraryVersion(nft);
     const version = checkVersion("libnftables", number, settings.skipVersionCheck);
     if (isError(version)) return { findings: [version], usable: [] };
     const crash = checkNewerSets(number, settings.skipVersionCheck);
-    // A check-load would end the process before it had said why.
+    // Every check-load would fail, and be taken for a feature that the kernel lacks.
     if (crash.length) return { findings: [version, ...crash], usable: families };
     const { serviceCounters } = settings.rules;
     const proof = await proveFeatures(
