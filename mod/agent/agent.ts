@@ -1,4 +1,5 @@
 import { type Problem, sameJson } from "../../rules/model/mod.ts";
+import { atMost } from "../async/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
 import { LinuxDataplane } from "../dataplane/linux.ts";
@@ -20,14 +21,18 @@ import { Families } from "./families.ts";
 import type { Informer } from "./informer.ts";
 import { Store } from "./store.ts";
 import { SyncLoop } from "./sync_loop.ts";
+import { Ticker } from "./ticker.ts";
 
-const TICK_MS = 1000;
+/** How long a question waits for the observers to look again. */
+const CATCH_UP_MS = 250;
 const BASIS = { waiting: "none", adopted: "kernel", restored: "saved", synced: "source" } as const;
 
 /** Puts the parts together, from start to stop. */
 export class Agent implements Observed {
   readonly dataplane: Dataplane = new LinuxDataplane();
-  readonly metrics = new Metrics(() => readingsOf(this.view(), this.dataplane));
+  readonly metrics = new Metrics(() =>
+    this.#asked().then(() => readingsOf(this.view(), this.dataplane))
+  );
   readonly health: Health;
   readonly reconciler = new Reconciler(this.dataplane, (error) => {
     log.debug("The kernel refused a transaction", { error });
@@ -37,6 +42,7 @@ export class Agent implements Observed {
   readonly #loop: SyncLoop;
   readonly #overrides: OverrideStage;
   readonly #families: Families;
+  readonly #ticker = new Ticker(() => this.#tick());
   readonly #started = Promise.withResolvers<void>();
   readonly #ended = Promise.withResolvers<void>();
   /** Settles once the informer may be replaced: it has been started, and the former closed. */
@@ -48,16 +54,29 @@ export class Agent implements Observed {
   constructor(settings: Settings) {
     const changed = (): void => this.requestCommit();
     this.health = new Health(settings.syncPeriodMs);
-    this.#store = new Store(settings, changed, (kind, count) => this.metrics.queued(kind, count));
-    this.#families = new Families(this.#store, [this.health, this.metrics]);
+    this.#store = new Store(
+      settings,
+      changed,
+      (kind, count) => this.metrics.queued(kind, count),
+      () => this.#ticker.stir(),
+    );
+    this.#families = new Families(
+      this.#store,
+      [this.health, this.metrics],
+      () => this.#observers.forEach((each) => each.hostChanged?.()),
+    );
     this.#overrides = new OverrideStage(this, changed);
     this.#loop = new SyncLoop({
       store: this.#store,
       reconciler: this.reconciler,
       health: this.health,
       overrides: this.#overrides,
-      committed: (commit) => this.#observers.forEach((each) => each.committed(commit)),
+      committed: (commit) => {
+        this.#observers.forEach((each) => each.committed(commit));
+        this.#ticker.stir();
+      },
       failed: async (error) => {
+        this.#ticker.stir();
         if (!(error instanceof UnsuitableKernel) || this.#loop.commits.last) return;
         await this.#families.narrowAfter(error).catch(this.#ended.reject);
       },
@@ -84,17 +103,20 @@ export class Agent implements Observed {
     // Most agents are never asked, and should not carry the code.
     const control = serveControl(
       settings.runtimeDirectory,
-      async (request) => (await import("../inspect/replies.ts")).replyTo(request, this),
+      async (request) => {
+        await this.#asked();
+        return (await import("../inspect/replies.ts")).replyTo(request, this);
+      },
       ending.signal,
     );
     this.#observers = OBSERVERS.map((Each) => new Each(this));
-    const ticks = setInterval(() => this.#observers.forEach((each) => each.tick?.()), TICK_MS);
+    this.#ticker.start();
     try {
       this.#orEnd(this.#start());
       await this.#ended.promise;
     } finally {
       ending.abort();
-      clearInterval(ticks);
+      this.#ticker.stop();
       await this.#loop.runner.stop();
       await Promise.all([
         ...this.#observers.map((each) => each.close?.()),
@@ -127,6 +149,7 @@ export class Agent implements Observed {
     this.health.syncPeriodMs = settings.syncPeriodMs;
     this.#loop.runner.minPeriodMs = settings.minSyncPeriodMs;
     this.#store.configure(settings, informer);
+    this.#ticker.stir();
     if (informer !== former) {
       this.#informerIsOpen = former.close();
       this.#orEnd(this.#informerIsOpen.then(() => this.#follow(informer)));
@@ -172,6 +195,18 @@ export class Agent implements Observed {
     log.warn(message, { service, reason });
     this.metrics.table.problems.add(1, reason);
     this.#store.informer.report(problem, this.#store.state.services.get(service)?.uid);
+  }
+
+  /** Returns whether nothing needs looking after. */
+  #tick(): boolean {
+    for (const each of this.#observers) each.tick?.();
+    const { source, commits, settings } = this.view();
+    return source?.connected === true && !source.error && !commits.error &&
+      !settings.rules.announce;
+  }
+
+  #asked(): Promise<void> {
+    return atMost(CATCH_UP_MS, Promise.all(this.#observers.map((each) => each.asked?.())));
   }
 
   async #start(): Promise<void> {

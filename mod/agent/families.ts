@@ -18,6 +18,7 @@ export class Families {
   constructor(
     private readonly store: Store,
     private readonly reporters: { families: readonly Family[] }[],
+    private readonly hostChanged?: () => void,
   ) {}
 
   serve(families: readonly Family[]): void {
@@ -33,7 +34,8 @@ export class Families {
     const look = (): void => {
       clearTimeout(retry);
       if (signal.aborted) return;
-      this.#hostChanged().then(() => this.#failure = undefined, (error) => {
+      this.hostChanged?.();
+      this.#readHost().then(() => this.#failure = undefined, (error) => {
         const failure = describeError(error);
         if (failure !== this.#failure) {
           log.warn(`Cannot read the host's addresses, and will keep trying: ${failure}`);
@@ -45,7 +47,7 @@ export class Families {
     return watchAddresses(look, signal);
   }
 
-  async #hostChanged(): Promise<void> {
+  async #readHost(): Promise<void> {
     this.serve(this.#served);
     if (this.#hasTriedIpv6 || !hostFamilies(new KernelFiles()).includes("ip6")) return;
     this.#hasTriedIpv6 = true;

@@ -20,11 +20,12 @@ export class Informer {
     readonly settings: Settings,
     owner: Omit<CheckpointOwner, "identify">,
     arrived: Arrived,
+    statusChanged?: () => void,
   ) {
     const identify = (): string | undefined =>
       settings.manifests ? "manifests" : clusterIdentity(settings.cluster);
     this.checkpoint = new Checkpoint(settings, { ...owner, identify });
-    this.queue = new Queue(arrived);
+    this.queue = new Queue(arrived, statusChanged);
   }
 
   get status(): SourceStatus | undefined {

@@ -21,7 +21,7 @@ export class Queue implements Sink {
   /** The first lists tell what happened before this source was followed. */
   #wasMissed = true;
 
-  constructor(private readonly arrived: Arrived) {}
+  constructor(private readonly arrived: Arrived, readonly statusChanged?: () => void) {}
 
   /** Until then, a Service might seem to have lost its endpoints. */
   get isComplete(): boolean {

@@ -37,6 +37,7 @@ export class Store {
     public settings: Settings,
     private readonly changed: () => void,
     private readonly arrived: Arrived,
+    private readonly statusChanged?: () => void,
   ) {
     this.informer = this.newInformer(settings);
     this.own = new OwnNode(settings);
@@ -66,7 +67,7 @@ export class Store {
     const informer: Informer = new Informer(settings, owner, (kind, count) => {
       this.arrived(kind, count);
       if (informer.queue.isComplete) this.changed();
-    });
+    }, this.statusChanged);
     return informer;
   }
 

@@ -47,6 +47,7 @@ export function resolveSettings(given: Given, environment: Environment, notes: N
       master: given.value(TABLE.master) || undefined,
       apiServers: given.value(TABLE.apiServers),
       auditPeriodMs: given.value(TABLE.configSyncPeriod),
+      metered: given.value(TABLE.meteredUplink) || undefined,
       siteLabel,
       serviceSelector: given.value(TABLE.serviceSelector) || undefined,
     },

@@ -15,6 +15,8 @@ export interface ClusterSettings {
   readonly apiServers: readonly string[];
   /** The least time between the lists that follow reconnections. */
   readonly auditPeriodMs?: number;
+  /** The uplink is paid by the byte. */
+  readonly metered?: boolean;
   /** The Nodes that have this node's value of it are followed. */
   readonly siteLabel?: string;
   /** A label selector for Services and EndpointSlices. */

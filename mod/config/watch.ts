@@ -7,6 +7,8 @@ import type { LoadedSettings } from "./load.ts";
 
 /** A writer truncates first, and half a file can be valid, so wait for it to go quiet. */
 const QUIET_MS = 200;
+/** For a file system that sends no events. It rarely changes, and each look wakes an idle agent. */
+const RECHECK_MS = 120_000;
 
 export interface ConfigWatch {
   /** Reads the file at once, as for SIGHUP, and logs the outcome even if nothing changed. */
@@ -55,7 +57,9 @@ async function whenRewritten(path: string, act: () => void, signal: AbortSignal)
   if (attempt(() => Deno.statSync(path).isFile) === false) return;
   const version = (): string => attempt(() => fileVersion(Deno.statSync(path))) ?? "missing";
   let seen: string | undefined;
-  for await (const _ of watchFiles({ root: path, files: () => [path] }, signal)) {
+  for await (
+    const _ of watchFiles({ root: path, files: () => [path], dueInMs: () => RECHECK_MS }, signal)
+  ) {
     if (version() === seen) continue;
     do {
       seen = version();

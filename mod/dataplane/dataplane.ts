@@ -7,7 +7,7 @@ import type { Refusal } from "../kernel/nftables/libnftables.ts";
 import type { ForeignChange, Overhearer } from "../kernel/nftables/monitor.ts";
 import type { HeldElement } from "../kernel/nftables/sets.ts";
 
-export type { ForeignChange };
+export type { ForeignChange, Overhearer };
 
 /** Applied atomically: all of its commands, or none. */
 export type Transaction = readonly Command[];

@@ -17,7 +17,7 @@ export interface Watched {
   files(): readonly string[];
   /** Whether a file of this name could join them. */
   mayJoin?(name: string): boolean;
-  /** How soon to look again, where that is sooner than usual. */
+  /** How soon to look again, where that is not as usual. */
   dueInMs?(): number | undefined;
 }
 
@@ -25,6 +25,7 @@ export interface Watched {
 export async function* watchFiles(watched: Watched, signal: AbortSignal): AsyncGenerator<void> {
   let watcher: Deno.FsWatcher | undefined;
   let watching: string | undefined;
+  let listening: Promise<void> | undefined;
   let hasWarned = false;
   let stirred = new AbortController();
   const stir = (): void => stirred.abort();
@@ -34,7 +35,6 @@ export async function* watchFiles(watched: Watched, signal: AbortSignal): AsyncG
     const matters = (name: string): boolean =>
       names.has(name) || name.startsWith("..") || (watched.mayJoin?.(name) ?? true);
     try {
-      attempt(() => watcher?.close());
       watcher = Deno.watchFs(paths.filter(isReadable), { recursive: false });
       for await (const { kind, paths, flag } of watcher) {
         if (flag || kind !== "access" && paths.map(nameOf).some(matters)) stir();
@@ -53,14 +53,22 @@ export async function* watchFiles(watched: Watched, signal: AbortSignal): AsyncG
     while (!signal.aborted) {
       const { root } = watched;
       const files = await new Pacer().run(realPaths(watched.files()));
-      // The parent sees the root replaced; the root itself may be a file mounted into a container.
-      const paths = distinct(
-        [parentOf(root), root, ...distinct(files.map(parentOf))].flatMap(realPath),
-      );
+      // A plain file hears of its own end, and its folder may have a busy log in it. Otherwise
+      // the parent sees the root come, or a link swapped.
+      const isPlain = attempt(() => Deno.lstatSync(root).isFile) && isReadable(root);
+      const folders = isPlain ? [] : [parentOf(root), ...distinct(files.map(parentOf))];
+      const paths = distinct([root, ...folders].flatMap(realPath));
       const wanted = paths.map((path) => `${path}:${inodeOf(path)}`).join();
       // A new watch may have missed an event, so it is followed by a look at once.
-      if (wanted !== watching) listen(paths, new Set([root, ...paths, ...files].map(nameOf)));
-      else await sleep(watched.dueInMs?.() ?? RECHECK_MS, stirred.signal);
+      if (wanted !== watching) {
+        // Deno would share the old watch of the same name, which is on another inode.
+        attempt(() => watcher?.close());
+        await listening;
+        listening = listen(paths, new Set([root, ...paths, ...files].map(nameOf)));
+      } else {await sleep(
+          Math.min(watched.dueInMs?.() ?? RECHECK_MS, hasWarned ? RECHECK_MS : Infinity),
+          stirred.signal,
+        );}
       watching = wanted;
       await sleep(SETTLE_MS, signal);
       stirred = new AbortController();

@@ -6,12 +6,14 @@ import { counted } from "../../rules/inspect/words.ts";
 import { distinct, siteOf } from "../../rules/model/mod.ts";
 import { withOwnBackends } from "../../rules/select/mod.ts";
 import { unservedListeners } from "../serve/binding.ts";
+import type { SourceStatus } from "../sources/source.ts";
 import type { AgentView, Concern } from "./view.ts";
 
 export type { Concern };
 
-/** A link that keeps up shows the state to be current two or three times in this long. */
+/** A link that keeps up shows the state to be current within this long, or soon after a ping. */
 const LATE_SECONDS = 30;
+const PING_MARGIN_SECONDS = 10;
 const MOST_OF_A_KIND = 5;
 
 export function concernsOf(
@@ -45,7 +47,7 @@ function* stalenessOf(view: AgentView, now: number): Generator<Concern> {
   if (source?.error) yield concern("SourceFailing", source.error);
   else if (source && !source.connected) {
     yield concern("SourceFailing", `The agent is not connected to ${source.location}`);
-  } else if (source && basis === "source" && age > LATE_SECONDS) {
+  } else if (source && basis === "source" && age > lateSeconds(source)) {
     const why = source.type === "cluster"
       ? `The link to ${source.location} is too thin or too busy for them: give it priority, or ` +
         "narrow --service-selector"
@@ -75,6 +77,10 @@ function* stalenessOf(view: AgentView, now: number): Generator<Concern> {
         "keeps nftables busy",
     );
   }
+}
+
+function lateSeconds({ proofPeriodMs = 0 }: SourceStatus): number {
+  return Math.max(LATE_SECONDS, proofPeriodMs / 1000 + PING_MARGIN_SECONDS);
 }
 
 function* nodeConcerns(view: AgentView, { problems }: Troubles): Generator<Concern> {

@@ -65,7 +65,8 @@ export function statusOf(view: AgentView, now: number): StatusReport {
       nodes: [settings.rules.nodeName, ...site.neighbours.map(({ key }) => key)].sort(),
     },
     announced,
-    source: source && { ...source, lastContact: undefined, currentAt: undefined },
+    source: source &&
+      { ...source, lastContact: undefined, currentAt: undefined, proofPeriodMs: undefined },
     basis,
     stateAgeSeconds: currentAt === undefined ? undefined : ago(currentAt),
     lastCommit: commits.last && { ...moment(commits.last.at), tookSeconds: commits.last.seconds },

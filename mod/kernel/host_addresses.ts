@@ -10,6 +10,7 @@ import { listRoutes } from "./routes.ts";
 import { KernelFiles } from "./sysctl.ts";
 
 const TCP_BE_LIBERAL = "/proc/sys/net/netfilter/nf_conntrack_tcp_be_liberal";
+const NETCONF_GROUPS = 1 << 23 | 1 << 24;
 /** An address mostly comes with its routes, a moment later. */
 const SETTLE_MS = 100;
 
@@ -36,9 +37,9 @@ export function readHost(families: readonly Family[] = FAMILIES): Host {
   };
 }
 
-/** Listens from the moment of the call. */
+/** Listens from the moment of the call. It also hears forwarding being turned on or off. */
 export async function watchAddresses(changed: () => void, signal: AbortSignal): Promise<void> {
-  using socket = new NetlinkSocket("route", ADDRESS_GROUPS);
+  using socket = new NetlinkSocket("route", ADDRESS_GROUPS | NETCONF_GROUPS);
   for await (const _ of socket.wakeUps(signal)) {
     await sleep(SETTLE_MS);
     if (socket.hasNews((message) => !isRenewal(message))) changed();

@@ -1,3 +1,4 @@
+import type { Overhearer } from "../dataplane/dataplane.ts";
 import type { Concern } from "../inspect/view.ts";
 import { readHost } from "../kernel/host_addresses.ts";
 import { describeError, log } from "../log/mod.ts";
@@ -9,10 +10,12 @@ import { readSilentSettings } from "../setup/silent_settings.ts";
 import { surveyHost } from "../setup/survey.ts";
 import type { Observed, Observer } from "./observer.ts";
 
-/** Sysctls and iptables-legacy send no notifications. An agent with no rules starts then too. */
-const POLL_TICKS = 5;
-/** With no sign of a change, for what else a look takes in: links, addresses and CNI files. */
-const SURVEY_TICKS = 60;
+/** From a commit to the look, and the least time between two polls. */
+const POLL_MS = 5000;
+/** A firewall that loads rule by rule drops everything for a moment. */
+const SETTLE_MS = 1000;
+/** With no sign of a change, for what else a look takes in: links and CNI files. */
+const SURVEY_MS = 600_000;
 /** Looking gets one part of the time in so many, and may save up for a minute. */
 const TIME_SHARE = 50;
 const SAVINGS_MS = 60_000;
@@ -25,11 +28,11 @@ export class HostWatch implements Observer {
   readonly #found = new Map<Concern["reason"], ReadonlyMap<string, string>>();
   #rules?: RuleWatch;
   #looking?: Promise<void>;
+  #timer?: ReturnType<typeof setTimeout>;
   #hasCommitted = false;
-  #committedSinceLook = false;
   #silentAtLook?: string;
-  #ticks = 0;
-  #changesAtTick = 0;
+  #lookedAt = 0;
+  #polledAt = 0;
   #changesAtLook = 0;
   #restsUntil = -Infinity;
   #failure?: string;
@@ -37,25 +40,62 @@ export class HostWatch implements Observer {
   constructor(private readonly agent: Observed) {}
 
   committed(): void {
-    if (!this.#hasCommitted) this.#startLooking();
-    this.#hasCommitted = this.#committedSinceLook = true;
+    if (this.#hasCommitted) this.#plan(POLL_MS);
+    else this.#startLooking();
+    this.#hasCommitted = true;
+  }
+
+  hostChanged(): void {
+    this.#plan(SETTLE_MS);
   }
 
   tick(): void {
-    const changes = this.#rules?.reader.changes ?? 0;
-    // A firewall that loads rule by rule drops everything for a moment.
-    const hasSettled = changes !== this.#changesAtLook && changes === this.#changesAtTick;
-    this.#changesAtTick = changes;
-    const isPoll = ++this.#ticks % POLL_TICKS === 0;
-    if (performance.now() < this.#restsUntil) return;
-    if (hasSettled || isPoll && this.#mayBeOutdated()) this.#startLooking();
+    this.asked();
+  }
+
+  /** The bridge settings and iptables-legacy send no notifications. */
+  asked(): Promise<void> | undefined {
+    const now = performance.now();
+    if (now < Math.max(this.#polledAt + POLL_MS, this.#restsUntil)) return this.#looking;
+    this.#polledAt = now;
+    if (this.#timer === undefined && this.#mayBeOutdated()) this.#startLooking();
+    return this.#looking;
+  }
+
+  close(): void {
+    clearTimeout(this.#timer);
   }
 
   #mayBeOutdated(): boolean {
-    return this.#committedSinceLook || this.#ticks >= SURVEY_TICKS ||
-      this.#changesAtTick !== this.#changesAtLook ||
+    return performance.now() > this.#lookedAt + SURVEY_MS ||
       this.#failure !== undefined || this.concerns().length > 0 ||
       this.#silentAtLook === undefined || this.#silentAtLook !== readSilentSettings();
+  }
+
+  get #changes(): number {
+    return this.#rules?.reader.changes ?? 0;
+  }
+
+  /** A firewall that is still changing puts the look off, but not for ever. */
+  #plan(ms: number, latest = performance.now() + POLL_MS): void {
+    if (this.#timer !== undefined) return;
+    const changes = this.#changes;
+    this.#timer = setTimeout(() => {
+      this.#timer = undefined;
+      const isUnsettled = changes !== this.#changes && performance.now() < latest;
+      if (isUnsettled || this.#looking) this.#plan(SETTLE_MS, latest);
+      else this.#startLooking();
+    }, Math.max(ms, this.#restsUntil - performance.now()));
+  }
+
+  #overhear(reader: Overhearer): void {
+    const planIfChanged = (): void => {
+      if (this.#changes !== this.#changesAtLook) this.#plan(SETTLE_MS);
+    };
+    this.agent.dataplane.overhear({
+      hear: (message) => (reader.hear(message), planIfChanged()),
+      missed: () => (reader.missed(), planIfChanged()),
+    });
   }
 
   concerns(): Concern[] {
@@ -75,13 +115,13 @@ export class HostWatch implements Observer {
       const now = performance.now();
       const paidUpAt = Math.max(this.#restsUntil, start - SAVINGS_MS) + (now - start) * TIME_SHARE;
       this.#restsUntil = Math.min(paidUpAt, now + LONGEST_REST_MS);
-      this.#ticks = 0;
+      this.#lookedAt = this.#polledAt = now;
       this.#looking = undefined;
     });
   }
 
   async #look(): Promise<void> {
-    [this.#committedSinceLook, this.#silentAtLook] = [false, readSilentSettings()];
+    this.#silentAtLook = readSilentSettings();
     const { settings, ruleset } = this.agent.view();
     const host = surveyHost(settings);
     const facts = ruleset
@@ -91,7 +131,7 @@ export class HostWatch implements Observer {
 
     if (!this.#rules) {
       this.#rules = new (await import("../setup/rule_watch.ts")).RuleWatch();
-      this.agent.dataplane.overhear(this.#rules.reader);
+      this.#overhear(this.#rules.reader);
     }
     this.#changesAtLook = this.#rules.reader.changes;
     const { drops, leftovers } = await this.#rules.look(host, facts);

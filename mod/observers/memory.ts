@@ -20,6 +20,11 @@ export class MemoryRelease implements Observer {
     this.#timer ??= setTimeout(() => this.#releaseIfQuiet(), QUIET_MS);
   }
 
+  /** Pings and scrapes leave garbage too. */
+  tick(): void {
+    if (this.#timer === undefined && this.#residentAfterLast) this.#releaseIfQuiet();
+  }
+
   #releaseIfQuiet(): void {
     const left = this.#lastBusy + QUIET_MS - performance.now();
     this.#timer = left > 0 ? setTimeout(() => this.#releaseIfQuiet(), left) : undefined;

@@ -32,8 +32,12 @@ export interface Observer {
   announced?(): Announcement[] | undefined;
   /** What it finds amiss now, for `status` and the metrics. */
   concerns?(): readonly Concern[];
-  /** Each second. */
+  /** Each second after a commit, in trouble or with `--announce`, and otherwise seldom. */
   tick?(): void;
+  /** The host's addresses, or whether it forwards, may have changed. */
+  hostChanged?(): void;
+  /** Someone is about to read `concerns`, and waits a moment for this. */
+  asked?(): void | Promise<void>;
   reloading?(done: Promise<void>): void;
   /** The operator wants other nodes to have what this one holds. */
   handOver?(): void;

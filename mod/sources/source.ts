@@ -11,6 +11,8 @@ export interface Sink {
   pause?(): () => void;
   /** What is about to be delivered happened while we were out of contact. */
   missed?(): void;
+  /** The source's status may be worse than it was. */
+  statusChanged?(): void;
 }
 
 export interface SourceStatus {
@@ -25,6 +27,8 @@ export interface SourceStatus {
   readonly lastContact?: number;
   /** All that changed before this has arrived. Where nothing delays changes, it is `lastContact`. */
   readonly currentAt?: number;
+  /** How long `currentAt` may stand still on a link that keeps up, where pings set the pace. */
+  readonly proofPeriodMs?: number;
   /** What is wrong now, with its mend. */
   readonly error?: string;
 }

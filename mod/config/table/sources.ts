@@ -43,6 +43,13 @@ export const SOURCE_SETTINGS = {
     help: "After a reconnection the cluster is listed again, in case it was restored from a " +
       "backup. This is the least time between two such lists.",
   }),
+  meteredUplink: setting({
+    flag: "metered-uplink",
+    field: "edgeproxy.meteredUplink",
+    type: boolean,
+    default: false,
+    help: "Send fewer bytes while idle, and notice a dead uplink within 45 s in place of 13 s.",
+  }),
   manifests: setting({
     flag: "manifests",
     field: "edgeproxy.manifests",

@@ -1,4 +1,4 @@
-/** The state's age, from the ends of the watches. Only a busy collection costs a request. */
+/** The state's age, from the ends of watches and the answers to pings. Only a busy collection costs a request. */
 import type { Connection } from "./connection.ts";
 import type { Freshness, Horizon } from "./freshness.ts";
 import { listAll } from "./list.ts";
@@ -19,10 +19,12 @@ export class StateAge {
     return Math.round(Date.now() - (performance.now() - oldest)) || undefined;
   }
 
-  /** The server has ended a watch, as it was asked to at `dueAt`. */
-  watchEnded(dueAt: number, connection: Connection): void {
+  /** The server has done what was asked of it for `dueAt`. True if that has not settled the age. */
+  answered(dueAt: number, connection: Connection): boolean {
     for (const each of this.collections) each.answered(dueAt);
-    if (this.collections.some((each) => each.isBusySince(dueAt))) this.#askForVersion(connection);
+    const isBusy = this.collections.some((each) => each.isBusySince(dueAt));
+    if (isBusy) this.#askForVersion(connection);
+    return isBusy;
   }
 
   expect(horizon: Horizon): void {

@@ -5,10 +5,17 @@
 import { message } from "./protobuf.ts";
 
 export const PROTOBUF = "application/vnd.kubernetes.protobuf";
+export const ACCEPT_PROTOBUF = `${PROTOBUF}, application/json`;
 /** What precedes the envelope that every answer comes in. */
 export const MAGIC_BYTES = "k8s\0".length;
 
-export const STATUS_ENVELOPE = message({ 2: ["status", message({ 3: ["message", "string"] })] });
+export const STATUS = message({
+  3: ["message", "string"],
+  5: ["details", message({ 5: ["retryAfterSeconds", "integer"] })],
+  6: ["code", "integer"],
+});
+
+export const STATUS_ENVELOPE = message({ 2: ["status", STATUS] });
 
 export const LIST_METADATA = message({
   2: ["resourceVersion", "string"],
@@ -19,7 +26,9 @@ const METADATA = message({
   1: ["name", "string"],
   3: ["namespace", "string"],
   5: ["uid", "string"],
+  6: ["resourceVersion", "string"],
   8: ["creationTimestamp", "time"],
+  9: ["deletionTimestamp", "time"],
   11: ["labels", "map"],
   12: ["annotations", "map"],
 });
@@ -89,4 +98,26 @@ export const ENDPOINT_SLICE = message({
   2: ["endpoints", ENDPOINT, "repeated"],
   3: ["ports", SLICE_PORT, "repeated"],
   4: ["addressType", "string"],
+});
+
+const NODE_SPEC = message({
+  1: ["podCIDR", "string"],
+  5: ["taints", message({ 1: ["key", "string"] }), "repeated"],
+  7: ["podCIDRs", "string", "repeated"],
+});
+
+const NODE_STATUS = message({
+  4: ["conditions", message({ 1: ["type", "string"], 2: ["status", "string"] }), "repeated"],
+  5: ["addresses", message({ 1: ["type", "string"], 2: ["address", "string"] }), "repeated"],
+});
+
+export const NODE = message({
+  1: ["metadata", METADATA],
+  2: ["spec", NODE_SPEC],
+  3: ["status", NODE_STATUS],
+});
+
+export const SERVICE_CIDR = message({
+  1: ["metadata", METADATA],
+  2: ["spec", message({ 1: ["cidrs", "string", "repeated"] })],
 });

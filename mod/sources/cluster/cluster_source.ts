@@ -12,6 +12,7 @@ import { Credentials } from "./credentials.ts";
 import { Dialer } from "./dialer.ts";
 import { EventPoster } from "./events.ts";
 import { SilenceError } from "./failure.ts";
+import { Heartbeat } from "./heartbeat.ts";
 import { identityOf } from "./identity.ts";
 import { LinkLog } from "./link_log.ts";
 import { listAll } from "./list.ts";
@@ -20,7 +21,7 @@ import { Neighbours } from "./neighbours.ts";
 import { readAccess } from "./read_access.ts";
 import { Reflector } from "./reflector.ts";
 import { type Resource, resourcesOf } from "./resources.ts";
-import { backoffMs, TIMING, type Timing } from "./timing.ts";
+import { backoffMs, METERED, TIMING, type Timing } from "./timing.ts";
 
 /** Between the turns of the other watches. */
 const NEIGHBOURS_PHASE = 1 / 8;
@@ -33,7 +34,12 @@ export function openCluster(
   timing: Partial<Timing> = {},
 ): Source {
   const { auditPeriodMs = TIMING.auditPeriodMs } = settings;
-  return new ClusterSource(settings, nodeName, { ...TIMING, auditPeriodMs, ...timing });
+  return new ClusterSource(settings, nodeName, {
+    ...TIMING,
+    ...settings.metered && METERED,
+    auditPeriodMs,
+    ...timing,
+  });
 }
 
 class ClusterSource implements Source {
@@ -44,6 +50,7 @@ class ClusterSource implements Source {
   #ownReflectors: readonly Reflector[] = [];
   #neighbours?: Neighbours;
   #age?: StateAge;
+  #heartbeat?: Heartbeat;
   /** Sets a new reflector going, on the connection that is being followed. */
   #join?: (reflector: Reflector) => void;
   #serverIndex = 0;
@@ -79,6 +86,7 @@ class ClusterSource implements Source {
       if (lasted) this.#log.newOutage();
       this.#error = describeError(error);
       this.#log.failed(error);
+      sink.statusChanged?.();
       this.#serverIndex++;
       const rounds = failures / this.#servers.length;
       if (Number.isInteger(rounds)) {
@@ -112,6 +120,7 @@ class ClusterSource implements Source {
       ),
       lastContact: contacts.length && lastContact ? lastContact : undefined,
       currentAt: this.#age?.currentAt,
+      proofPeriodMs: this.#heartbeat?.periodMs,
       error: this.#error ?? this.#reflectors.find(({ error }) => error)?.error,
     };
   }
@@ -144,16 +153,20 @@ class ClusterSource implements Source {
   }
 
   #makeReflectors(sink: Sink): void {
+    const statusChanged = (): void => sink.statusChanged?.();
     const make = (resource: Resource, sink: Sink, phase: number, failed?: () => void): Reflector =>
       new Reflector(resource, {
         sink,
         timing: this.timing,
         phase,
         hasOtherServers: this.#servers.length > 1,
+        roundMs: () => this.#heartbeat!.roundMs(),
+        onWatching: () => this.#heartbeat!.keepAlive(),
         onCurrent: () => this.#onCurrent(),
-        onWatchEnded: (dueAt, connection) => this.#age!.watchEnded(dueAt, connection),
+        onWatchEnded: (dueAt, connection) => this.#age!.answered(dueAt, connection),
         onFailure: (error, connection) => {
           failed?.();
+          statusChanged();
           this.#onFailure(error, connection);
         },
       });
@@ -194,6 +207,9 @@ class ClusterSource implements Source {
     this.#serverIndex = Math.max(0, this.#servers.indexOf(connection.server));
     this.#error = undefined;
     this.#events.use(connection);
+    const { proxyUrl } = this.#credentials.access;
+    const answered = (sentAt: number): boolean => this.#pingAnswered(sentAt, connection);
+    this.#heartbeat = new Heartbeat(connection, proxyUrl, this.timing, answered);
     const clusterVersion = await this.#checkHistory(connection);
     if (clusterVersion) this.#age!.expect({ version: clusterVersion, askedAt: began });
     if (performance.now() - began > this.timing.routineMs) this.#loseContact();
@@ -250,6 +266,11 @@ class ClusterSource implements Source {
       this.#log.failed(error);
       return false;
     }
+  }
+
+  #pingAnswered(sentAt: number, connection: Connection): boolean {
+    for (const each of this.#reflectors) if (each.current) each.lastContact = Date.now();
+    return this.#age!.answered(sentAt, connection);
   }
 
   /** A 403 may be mended in the kubeconfig, by naming another user. */

@@ -1,7 +1,14 @@
 /** Requests to one API server, which stand or fall together. */
 import project from "../../../deno.json" with { type: "json" };
 import type { Credentials, Secrets } from "./credentials.ts";
-import { linkErrorOf, silence, StatusError, unanswered } from "./failure.ts";
+import {
+  brokenInSilence,
+  LinkError,
+  linkErrorOf,
+  silence,
+  StatusError,
+  unanswered,
+} from "./failure.ts";
 import { openTransport } from "./open_transport.ts";
 import { refusalOf } from "./refusal.ts";
 import { Liveness, SilenceTimer, type Timing } from "./timing.ts";
@@ -34,6 +41,8 @@ export class Connection {
   clockSkewMs?: number;
   /** The one to use of a name's addresses. Set it before the first request. */
   address?: string;
+  /** After this much silence the kernel may end it, and Deno does not tell that from a reset. */
+  keepaliveMs = Infinity;
   readonly liveness = new Liveness();
 
   readonly #closing = new AbortController();
@@ -69,7 +78,7 @@ export class Connection {
     // On a thin link an answer waits behind the others, so their bytes count for it too.
     const linkTimer = (ms: number): SilenceTimer =>
       new SilenceTimer(ms, () => ending.abort(silence(this.server, ms)), liveness);
-    let isOwnFault = false;
+    let [isAccepted, isOwnFault] = [false, false];
     let link = linkTimer(request.patienceMs ?? stallMs);
     const own = new SilenceTimer(stuckMs + liveness.slackMs, () => {
       isOwnFault = true;
@@ -81,11 +90,12 @@ export class Connection {
       liveness.heardAt = performance.now();
       liveness.noteDelay(liveness.heardAt - sentAt);
       if (answer.status >= 300) throw await refusalOf(request.what, answer, this.server);
+      isAccepted = true;
       if (request.lastsMs) {
         link.stop();
         link = linkTimer(graceMs);
-      }
-      for (const timer of [link, own]) timer.allow(request.lastsMs ?? 0);
+        for (const timer of [link, own]) timer.allow(request.lastsMs);
+      } else for (const timer of [link, own]) timer.heard();
       request.onAccepted?.(answer.header("content-type"));
       await answer.read((bytes) => {
         isOwnFault = true;
@@ -101,7 +111,9 @@ export class Connection {
       if (isOwnFault || cause instanceof StatusError) throw cause;
       const failure = linkErrorOf(cause, this.server);
       if (failure.fault === "refused") this.credentials.forget();
-      throw failure;
+      const wasSilent = isAccepted && !(cause instanceof LinkError) &&
+        performance.now() - liveness.heardAt > this.keepaliveMs;
+      throw wasSilent ? brokenInSilence(this.server) : failure;
     } finally {
       link.stop();
       own.stop();

@@ -85,7 +85,14 @@ const DISTRUST: readonly (readonly [RegExp, string, string])[] = [
 ];
 
 export function silence(server: string, ms: number): LinkError {
-  const { fault, message, mend } = unreachable(server, noAnswer(ms));
+  return asSilence(unreachable(server, noAnswer(ms)));
+}
+
+export function brokenInSilence(server: string): LinkError {
+  return asSilence(unreachable(server, "an idle connection has timed out, or was reset"));
+}
+
+function asSilence({ fault, message, mend }: LinkError): SilenceError {
   return new SilenceError(fault, message, mend!);
 }
 

@@ -1,6 +1,6 @@
 import type { KubernetesObject } from "@kubernetes/client-node";
 import type { ClusterObject } from "../../../rules/model/mod.ts";
-import { PROTOBUF } from "./api_messages.ts";
+import { ACCEPT_PROTOBUF, PROTOBUF } from "./api_messages.ts";
 import type { Connection } from "./connection.ts";
 import type { ListMetadata, ListParser } from "./list_parser.ts";
 import { JsonListParser, ProtobufListParser } from "./list_parser.ts";
@@ -42,9 +42,9 @@ export async function listPage(
   await connection.request({
     what: `list ${resource.name}`,
     path: pathOf(resource, query),
-    accept: message && `${PROTOBUF}, application/json`,
+    accept: ACCEPT_PROTOBUF,
     onAccepted(type): void {
-      if (message && type?.startsWith(PROTOBUF)) parser = new ProtobufListParser(message, onItem);
+      if (type?.startsWith(PROTOBUF)) parser = new ProtobufListParser(message, onItem);
     },
     onBytes: (bytes) => parser.push(bytes),
   });

@@ -49,7 +49,7 @@ export class JsonListParser implements ListParser {
  */
 export class ProtobufListParser implements ListParser {
   readonly #reader = new Reader();
-  #buffer = new Uint8Array(128 * 1024);
+  #buffer = new Uint8Array();
   #filled = 0;
   /** Where the buffer starts in the answer, and where the next field does. */
   #base = 0;

@@ -9,8 +9,8 @@ export const DELIMITED = 2;
 const FIXED_32 = 5;
 const MAX_SHORT_STRING = 64;
 
-/** `time` is a `meta.v1.Time`, and `map` one of strings to strings. */
-export type FieldType = "string" | "integer" | "boolean" | "time" | "map" | Message;
+/** `bytes` are a view, `time` is a `meta.v1.Time`, and `map` one of strings to strings. */
+export type FieldType = "string" | "bytes" | "integer" | "boolean" | "time" | "map" | Message;
 
 export interface Field {
   readonly name: string;
@@ -33,11 +33,12 @@ export function message(fields: Record<number, [string, FieldType, "repeated"?]>
 
 const TIME = message({ 1: ["seconds", "integer"] });
 const MAP_ENTRY = message({ 1: ["key", "string"], 2: ["value", "string"] });
+const NO_BYTES = new Uint8Array();
 const utf8 = new TextDecoder();
 
 /** Reading past the end of a message throws a RangeError. */
 export class Reader {
-  bytes: Uint8Array = new Uint8Array();
+  bytes: Uint8Array = NO_BYTES;
   offset = 0;
   /** Node, port and label names repeat, and the model keeps them: let it keep one of each. */
   readonly #recent: string[] = new Array(1024).fill("");
@@ -52,6 +53,15 @@ export class Reader {
       value += (byte & 0x7f) * scale;
     }
     return value;
+  }
+
+  /** The message that fills `bytes`, from `offset` on. */
+  whole(bytes: Uint8Array, fields: Message, offset = 0): Decoded {
+    this.bytes = bytes;
+    this.offset = offset;
+    const decoded = this.message(fields, bytes.length);
+    this.bytes = NO_BYTES;
+    return decoded;
   }
 
   /** The message that lies between `offset` and `end`. */
@@ -82,6 +92,8 @@ export class Reader {
       ? number
       : type === "boolean"
       ? number !== 0
+      : type === "bytes"
+      ? this.bytes.subarray(this.offset, end)
       : type === "time"
       ? this.#time(end)
       : this.message(type, end);

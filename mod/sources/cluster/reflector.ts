@@ -26,6 +26,10 @@ export interface ReflectorOptions {
   /** When this collection's watches end, as a share of the round. */
   readonly phase: number;
   readonly hasOtherServers: boolean;
+  /** How long the round of watches is to be. */
+  roundMs(): number;
+  /** Called when the server has accepted a watch, perhaps on a new socket. */
+  onWatching(): void;
   /** Called when `current` turns true. */
   onCurrent(): void;
   /** Called when the server has ended a watch that was due to end at `dueAt`. */
@@ -161,6 +165,7 @@ export class Reflector {
       onBytes: () => this.freshness.heard(),
       onAccepted: () => {
         this.freshness.heard();
+        this.options.onWatching();
         this.#outwait(connection, ended.signal).catch((error) => connection.close(error));
         if (!this.#emptyWatches++) this.#becomeCurrent();
         proving = setTimeout(proven, timing.provingMs);
@@ -184,7 +189,7 @@ export class Reflector {
       clearTimeout(proving);
       ended.abort();
     });
-    const lasted = performance.now() - began > seconds * 500;
+    const lasted = performance.now() - began > Math.min(seconds * 1000, timing.watchMs) / 2;
     if (this.#backlog?.watchEnded(lasted)) this.#passOnBacklog();
     if (this.#emptyWatches >= EMPTY_WATCHES_BEFORE_BEHIND) {
       this.#passOnBacklog();
@@ -203,10 +208,9 @@ export class Reflector {
 
   /** The collections' watches end in turn, so a dead connection shows in a part of the round. */
   #secondsToWatch(): number {
-    const { phase, timing: { watchMs } } = this.options;
-    const now = performance.now();
-    const left = watchMs - (now + phase * watchMs) % watchMs;
-    const toPhase = Math.round((left < watchMs / 8 ? left + watchMs : left) / 1000);
+    const [now, roundMs] = [performance.now(), this.options.roundMs()];
+    const left = roundMs - (now + this.options.phase * roundMs) % roundMs;
+    const toPhase = Math.round((left < roundMs / 8 ? left + roundMs : left) / 1000);
     return Math.max(1, Math.min(toPhase, Math.ceil((this.#audit.dueAt - now) / 1000)));
   }
 

@@ -45,6 +45,6 @@ function reasonOf(bytes: Uint8Array, contentType: string | undefined): string | 
     const text = new TextDecoder().decode(bytes);
     return (parseJson(text) as ApiStatus | undefined)?.message ?? text;
   }
-  const reader = Object.assign(new Reader(), { bytes, offset: MAGIC_BYTES });
-  return attempt(() => (reader.message(STATUS_ENVELOPE, bytes.length).status as ApiStatus).message);
+  const decode = (): unknown => new Reader().whole(bytes, STATUS_ENVELOPE, MAGIC_BYTES).status;
+  return (attempt(decode) as ApiStatus | undefined)?.message;
 }

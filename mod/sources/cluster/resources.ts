@@ -11,7 +11,7 @@ import {
 } from "../../../rules/model/from_api.ts";
 import type { ClusterObject, Kind } from "../../../rules/model/mod.ts";
 import { describeError, log } from "../../log/mod.ts";
-import { ENDPOINT_SLICE, SERVICE } from "./api_messages.ts";
+import { ENDPOINT_SLICE, NODE, SERVICE, SERVICE_CIDR } from "./api_messages.ts";
 import { StatusError } from "./failure.ts";
 import type { Message } from "./protobuf.ts";
 
@@ -28,12 +28,17 @@ export interface Resource {
   readonly essential?: true;
   /** Older clusters lack it, and older roles do not grant it. */
   readonly optional?: true;
-  /** For the large collections, whose lists are asked for as protobuf. */
-  readonly message?: Message;
+  readonly message: Message;
   fromApi(api: KubernetesObject): ClusterObject | undefined;
 }
 
-const NODES = { kind: "Node", name: "nodes", path: "/api/v1/nodes", fromApi: nodeFromApi } as const;
+const NODES = {
+  kind: "Node",
+  name: "nodes",
+  path: "/api/v1/nodes",
+  message: NODE,
+  fromApi: nodeFromApi,
+} as const;
 
 export function resourcesOf(nodeName: string, serviceSelector?: string): Resource[] {
   const chosen = serviceSelector ? `,${serviceSelector}` : "";
@@ -64,6 +69,7 @@ export function resourcesOf(nodeName: string, serviceSelector?: string): Resourc
     path: "/apis/networking.k8s.io/v1/servicecidrs",
     selectors: {},
     optional: true,
+    message: SERVICE_CIDR,
     fromApi: serviceCidrFromApi,
   }];
 }

@@ -8,10 +8,16 @@ export const TIMING = {
   stallMs: 30_000,
   /** For the next byte of one answer, whatever else arrives. A server allows itself a minute. */
   stuckMs: 65_000,
-  /** The server is asked to end each watch this often, which shows that the connection lives. */
+  /** The server is asked to end each watch this often, where that shows that the connection lives. */
   watchMs: 32_000,
-  /** How long after that a watch may stay silent. */
+  /** And this often where TCP keepalive and pings show it. */
+  longWatchMs: 1_200_000,
+  keepaliveMs: 9_000,
+  pingMs: 36_000,
+  /** How long the connection may stay silent once any of those is due. */
   graceMs: 5_000,
+  /** Where keepalive cannot vouch for the link. Unless it is set, watches end in quick turn there. */
+  lonePingMs: undefined as number | undefined,
   /** How long a watch must last to count, after one that ended at once. */
   provingMs: 500,
   /** How long Services and EndpointSlices wait for the other kinds. */
@@ -35,6 +41,14 @@ export const TIMING = {
 };
 
 export type Timing = Readonly<typeof TIMING>;
+
+/** A dead link shows in 45 s. */
+export const METERED: Partial<Timing> = {
+  longWatchMs: 3_600_000,
+  keepaliveMs: 39_000,
+  pingMs: 480_000,
+  lonePingMs: 40_000,
+};
 
 /** Doubles up to a cap. Half of each wait is random, so that a site's nodes do not call as one. */
 export function backoffMs(failures: number, firstMs: number, longestMs: number): number {
@@ -77,12 +91,14 @@ export class SilenceTimer {
 
   /** Only notes the time: setting a timer for each chunk would slow every change. */
   heard(): void {
-    this.allow(0);
+    this.#quietFrom = Math.max(this.#quietFrom, performance.now());
   }
 
   /** Silence does not count for the next `ms`. */
   allow(ms: number): void {
     this.#quietFrom = Math.max(this.#quietFrom, performance.now() + ms);
+    this.stop();
+    this.#timer = setTimeout(() => this.#check(), ms + this.patienceMs);
   }
 
   stop(): void {

@@ -1,13 +1,12 @@
-import type { KubernetesObject } from "@kubernetes/client-node";
 import type { ObjectChange } from "../../../rules/model/mod.ts";
+import { ACCEPT_PROTOBUF, PROTOBUF } from "./api_messages.ts";
 import type { ApiRequest, Connection } from "./connection.ts";
-import { BodyError } from "./failure.ts";
-import { parseJson } from "./json.ts";
+import { type EventParser, jsonEvents, type OnEvent, protobufEvents } from "./event_parser.ts";
+import type { Message } from "./protobuf.ts";
 import { type ApiStatus, statusError } from "./refusal.ts";
 import { keyOf, modelOf, pathOf, type Resource } from "./resources.ts";
 
-/** Ten times the largest object that etcd stores by default. */
-export const MAX_EVENT_CHARS = 16 * 1024 * 1024;
+export { MAX_EVENT_CHARS } from "./event_parser.ts";
 
 export interface Watch {
   readonly version: string;
@@ -44,45 +43,33 @@ export function watchOnce(connection: Connection, resource: Resource, watch: Wat
       object,
       version: Number(version) || undefined,
     });
-  });
+  }, resource.message);
 }
 
-/** Throws for an ERROR event. A last line that is cut off is dropped. */
+/** Throws for an ERROR event, and drops a last one that is cut off. With no `item` it asks for JSON. */
 export function streamEvents(
   connection: Connection,
   request: ApiRequest,
-  onEvent: (type: string, object: KubernetesObject) => void,
+  onEvent: OnEvent,
+  item?: Message,
 ): Promise<void> {
   const { what } = request;
-  const decoder = new TextDecoder();
-  let partial = "";
-
-  function extend(text: string): string {
-    if (partial.length + text.length <= MAX_EVENT_CHARS) return partial + text;
-    throw new BodyError(`Cannot ${what}: an event is over the limit of 16 MiB`);
-  }
-
-  function onLine(line: string): void {
-    const event = parseJson(line) as { type?: string; object?: KubernetesObject } | undefined;
-    if (!event?.type || !event.object) {
-      if (!line.trim()) return;
-      throw new BodyError(`Cannot ${what}: a line of the answer is not an event`);
-    }
-    if (event.type === "ERROR") throw statusError(what, event.object as ApiStatus);
-    onEvent(event.type, event.object);
-  }
-
+  const take: OnEvent = (type, object) => {
+    if (type === "ERROR") throw statusError(what, object as ApiStatus);
+    onEvent(type, object);
+  };
+  let parse: EventParser;
   return connection.request({
     ...request,
+    accept: item && ACCEPT_PROTOBUF,
+    onAccepted(type): void {
+      const isProtobuf = item && type?.startsWith(PROTOBUF);
+      parse = isProtobuf ? protobufEvents(what, item, take) : jsonEvents(what, take);
+      request.onAccepted?.(type);
+    },
     onBytes(bytes): void {
       request.onBytes?.(bytes);
-      const text = decoder.decode(bytes, { stream: true });
-      let start = 0;
-      for (let end; (end = text.indexOf("\n", start)) >= 0; start = end + 1) {
-        onLine(extend(text.slice(start, end)));
-        partial = "";
-      }
-      partial = extend(text.slice(start));
+      parse(bytes);
     },
   });
 }

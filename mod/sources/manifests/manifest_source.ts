@@ -102,6 +102,7 @@ class ManifestSource implements Source {
     if (!manifests.faults.length) this.#lastGood = Date.now();
     if (!await manifests.refresh(pacer)) return;
     this.#logNews(manifests);
+    sink.statusChanged?.();
     // All in one turn, so that no commit has a part of them.
     for (const change of await pacer.run(differences(before, manifests.objects))) {
       sink.change(change);

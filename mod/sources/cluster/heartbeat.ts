@@ -1,0 +1,68 @@
+/**
+ * How a silent connection is told from a dead one. Where the kernel's keepalive can vouch for the
+ * link, watches are long and a rare ping vouches for the server. Elsewhere watches end in quick turn.
+ */
+import { attempt, sleep } from "../../async/mod.ts";
+import { keepAliveTo } from "../../kernel/keepalive.ts";
+import type { Connection } from "./connection.ts";
+import { hostOf, portOf, proxyFor } from "./proxy_choice.ts";
+import type { Timing } from "./timing.ts";
+
+/** Between probes that get no answer. */
+const PROBE_MS = 1000;
+
+/**
+ * Its answer is two bytes, and the server does not queue it under load. It goes with credentials:
+ * the server ends an HTTP/2 connection that carries an anonymous request.
+ */
+const PING_PATH = "/livez";
+
+export class Heartbeat {
+  /** Absent until there are pings. */
+  periodMs?: number;
+  #slackMs = 0;
+
+  /** `answered` is told when a ping was sent, and returns whether to send the next one soon. */
+  constructor(
+    private readonly connection: Connection,
+    private readonly proxyUrl: string | undefined,
+    private readonly timing: Timing,
+    private readonly answered: (sentAt: number) => boolean,
+  ) {}
+
+  /** How long the round of watches is to be, from now on. */
+  roundMs(): number {
+    const { watchMs, longWatchMs, pingMs, lonePingMs } = this.timing;
+    // With several sockets, a ping on one would not speak for the others.
+    const periodMs = this.keepAlive() === 1 ? pingMs : lonePingMs;
+    if (!periodMs) return watchMs;
+    const isFirst = !this.periodMs;
+    this.periodMs = periodMs;
+    if (isFirst) this.#beat().catch((error) => this.connection.close(error));
+    return longWatchMs;
+  }
+
+  /** Returns how many sockets it covers. */
+  keepAlive(): number {
+    const { connection, timing: { keepaliveMs: idleMs, graceMs } } = this;
+    const server = new URL(connection.server);
+    // A proxy would answer the probes, with or without an uplink. Plain HTTP takes many sockets.
+    if (proxyFor(server, this.proxyUrl) || server.protocol !== "https:") return 0;
+    this.#slackMs = connection.liveness.slackMs;
+    const keepalive = { idleMs, graceMs: graceMs - PROBE_MS + this.#slackMs };
+    const sockets = attempt(() => keepAliveTo(hostOf(server), portOf(server), keepalive)) ?? 0;
+    if (sockets) connection.keepaliveMs = idleMs;
+    return sockets;
+  }
+
+  async #beat(): Promise<void> {
+    const { connection, timing: { graceMs, watchMs } } = this;
+    for (let dueAt = performance.now() + this.periodMs!;;) {
+      await sleep(dueAt - performance.now(), connection.signal);
+      const sentAt = performance.now();
+      await connection.greet(graceMs, PING_PATH);
+      dueAt = sentAt + Math.min(this.periodMs!, this.answered(sentAt) ? watchMs / 4 : Infinity);
+      if (Math.abs(connection.liveness.slackMs - this.#slackMs) >= PROBE_MS) this.keepAlive();
+    }
+  }
+}
