@@ -16,3 +16,9 @@ for (const [name, args] of Object.entries(BUNDLES)) {
     assert.equal(await countUsing(args), plain, "Close the one that it drops by hand");
   });
 }
+
+// The agent keeps the bundle's text, and one other character doubles its size and slows its parsing.
+Deno.test("the agent's bundle is ASCII", async () => {
+  const code = await must([Deno.execPath(), "bundle", ...BUNDLES.agent], { cwd: ROOT });
+  assert.deepEqual(code.match(/.{0,20}[^\p{ASCII}]/gu), null, "Write it as an escape");
+});

@@ -5,6 +5,7 @@ import type { Family } from "./objects.ts";
 const OCTET = "(?:25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)";
 const CANONICAL_IPV4 = new RegExp(`^${OCTET}(?:\\.${OCTET}){3}$`);
 const DOTTED_TAIL = /(?<=^|:)\d+\.\d+\.\d+\.\d+$/;
+const [DOT, SLASH, ZERO] = [0x2e, 0x2f, 0x30];
 
 export const LOOPBACK: Readonly<Record<Family, string>> = { ip: "127.0.0.1", ip6: "::1" };
 
@@ -51,15 +52,25 @@ export function edgesOf(cidr: string): [first: string, last: string] {
 }
 
 export function cidrContains(cidr: string, address: string): boolean {
-  if (familyOf(cidr) !== familyOf(address)) return false;
-  // Asked of every endpoint, so most IPv4 misses are settled on the text of the whole octets.
-  if (familyOf(cidr) === "ip") {
-    let end = 0;
-    const wholeOctets = Math.min(3, Number(cidr.slice(cidr.indexOf("/") + 1)) >> 3);
-    for (let i = 0; i < wholeOctets; i++) end = cidr.indexOf(".", end) + 1;
-    if (!address.startsWith(cidr.slice(0, end))) return false;
+  const family = familyOf(cidr);
+  if (family !== familyOf(address)) return false;
+  if (family === "ip6") return ipaddr.parse(address).match(ipaddr.parseCIDR(cidr));
+  // Asked of every endpoint, for which a parser would take a tenth of a load's time.
+  const length = Number(cidr.slice(cidr.indexOf("/") + 1));
+  return length === 0 || (ipv4Number(cidr) ^ ipv4Number(address)) >>> 32 - length === 0;
+}
+
+/** Of a canonical address or range, as a signed word. */
+export function ipv4Number(text: string): number {
+  let word = 0;
+  let octet = 0;
+  for (let i = 0; i < text.length; i++) {
+    const code = text.charCodeAt(i);
+    if (code === SLASH) break;
+    if (code === DOT) word = (word | octet) << 8;
+    octet = code === DOT ? 0 : octet * 10 + code - ZERO;
   }
-  return ipaddr.parse(address).match(ipaddr.parseCIDR(cidr));
+  return word | octet;
 }
 
 export function anyContains(cidrs: readonly string[], address: string): boolean {

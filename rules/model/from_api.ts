@@ -31,6 +31,9 @@ const CLOSE_DISTRIBUTIONS = ["PreferClose", "PreferSameZone"];
 const PROTOCOLS = new Map<string, Protocol>([["TCP", "tcp"], ["UDP", "udp"], ["SCTP", "sctp"]]);
 const SLICE_FAMILIES = new Map<string, Family>([["IPv4", "ip"], ["IPv6", "ip6"]]);
 
+const RECENT_PORTS = 251;
+const recentPorts: (readonly Port[] | undefined)[] = Array.from({ length: RECENT_PORTS });
+
 type Draft<T> = { -readonly [Field in keyof T]: T[Field] };
 
 /** The key of a Service or an EndpointSlice. A Node's or a ServiceCIDR's is its bare name. */
@@ -108,7 +111,9 @@ export function sliceFromApi(api: k8s.V1EndpointSlice): EndpointSlice | undefine
     service: namespacedKey(metadata, serviceName),
     family,
     // A port without a number means "all ports", which only other consumers of slices can use.
-    ports: compactMap(api.ports ?? [], (port) => port.port ? usablePort(port, flaws) : undefined),
+    ports: shared(
+      compactMap(api.ports ?? [], (port) => port.port ? usablePort(port, flaws) : undefined),
+    ),
     endpoints: compactMap(api.endpoints ?? [], (each) => usableEndpoint(each, family, flaws)),
   };
   const triggered = Date.parse(metadata?.annotations?.[TRIGGER_TIME_ANNOTATION] ?? "");
@@ -146,6 +151,16 @@ export function nodeFromApi({ metadata, spec, status }: k8s.V1Node): Node {
 export function serviceCidrFromApi({ metadata, spec }: k8s.V1ServiceCIDR): ServiceCidr {
   const cidrs = compactMap(spec?.cidrs ?? [], parseCidr);
   return { kind: "ServiceCIDR", key: metadata?.name ?? "", cidrs };
+}
+
+/** Most slices have one port, and one of a few, so they keep the same list. */
+function shared(ports: readonly Port[]): readonly Port[] {
+  if (ports.length !== 1) return ports;
+  const [{ name, protocol, port }] = ports;
+  const known = recentPorts[port % RECENT_PORTS];
+  const isSame = known?.[0].port === port && known[0].name === name &&
+    known[0].protocol === protocol;
+  return isSame ? known : recentPorts[port % RECENT_PORTS] = ports;
 }
 
 function usableEndpoint(

@@ -4,7 +4,7 @@ import { parseAddress, parseCidr } from "./address.ts";
 
 /** The canonical form, or undefined for what is no pool. One address is a pool too. */
 export function parsePool(text: string): string | undefined {
-  const ends = text.split(/[-–]/).map(parseAddress);
+  const ends = text.split(/[-\u2013]/).map(parseAddress);
   const range = ends.length <= 2 && ends.every(Boolean) ? `${ends[0]}-${ends.at(-1)}` : undefined;
   const pool = parseCidr(text) ?? range;
   if (!pool) return undefined;

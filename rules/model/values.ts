@@ -13,6 +13,7 @@ export function distinct<T>(items: Iterable<T>): T[] {
 
 /** For plain data whose fields are always made in one order. */
 export function sameJson(a: unknown, b: unknown): boolean {
+  if (a === undefined || b === undefined) return a === b;
   return a === b || JSON.stringify(a) === JSON.stringify(b);
 }
 

@@ -75,7 +75,8 @@ export function backendOf(
   port: number,
   protocol?: Protocol,
 ): Backend {
-  const pod = overrides.size ? overrides.get(podKey(endpoint)) : undefined;
+  if (!overrides.size) return { endpoint, address: endpoint.address, port };
+  const pod = overrides.get(podKey(endpoint));
   const address = pod?.address ?? endpoint.address;
   const verdict = overrides.get(address);
   if (!pod && !verdict) return { endpoint, address, port };

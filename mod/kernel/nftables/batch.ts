@@ -1,5 +1,5 @@
 /** The commands that need no compiler, from their JSON straight to one atomic netlink batch. */
-import { addressBytes } from "../../../rules/model/mod.ts";
+import { addressBytes, ipv4Number } from "../../../rules/model/mod.ts";
 import type { Command, ElementItem, Named } from "../../../rules/nft/json.ts";
 import { MessageBuilder } from "../netlink/builder.ts";
 import { FAMILY_NUMBERS, Mode } from "../netlink/socket.ts";
@@ -22,7 +22,6 @@ const DataAttr = { VALUE: 1, VERDICT: 2 };
 const VerdictAttr = { CODE: 1, CHAIN: 2 };
 /** An attribute's length has 16 bits, and this leaves room for one more element. */
 const FULL_LIST_BYTES = 60_000;
-const [DOT, ZERO] = [0x2e, 0x30];
 
 /** Something other than an address, a protocol, a port, `goto` or `drop`. */
 class NeedsLibrary extends Error {}
@@ -127,14 +126,7 @@ function writeField(out: MessageBuilder, field: unknown, isLast: boolean): void 
   if (typeof field !== "string") throw new NeedsLibrary();
   if (field.includes(":")) return addressBytes(field).forEach((byte) => out.number(byte, 1));
   if (!field.includes(".")) throw new NeedsLibrary();
-  // It is canonical already, and a parser would take most of a load's time.
-  let octet = 0;
-  for (let i = 0; i < field.length; i++) {
-    const code = field.charCodeAt(i);
-    if (code === DOT) out.number(octet, 1);
-    octet = code === DOT ? 0 : octet * 10 + code - ZERO;
-  }
-  out.number(octet, 1);
+  out.number(ipv4Number(field), 4);
 }
 
 function writeVerdict(out: MessageBuilder, data: object): void {

@@ -22,20 +22,13 @@ export const LIST_METADATA = message({
   3: ["continue", "string"],
 });
 
-const METADATA = message({
-  1: ["name", "string"],
-  3: ["namespace", "string"],
-  5: ["uid", "string"],
-  6: ["resourceVersion", "string"],
-  8: ["creationTimestamp", "time"],
-  9: ["deletionTimestamp", "time"],
-  11: ["labels", "map"],
-  12: ["annotations", "map"],
-});
+const IDENTITY = { 1: ["name", "string"], 6: ["resourceVersion", "string"] } as const;
+const LABELLED = { ...IDENTITY, 11: ["labels", "map"] } as const;
+const NAMESPACED = { ...LABELLED, 3: ["namespace", "word"], 12: ["annotations", "map"] } as const;
 
 const SERVICE_PORT = message({
-  1: ["name", "string"],
-  2: ["protocol", "string"],
+  1: ["name", "word"],
+  2: ["protocol", "word"],
   3: ["port", "integer"],
   5: ["nodePort", "integer"],
 });
@@ -45,24 +38,27 @@ const AFFINITY = message({ 1: ["clientIP", message({ 1: ["timeoutSeconds", "inte
 const SERVICE_SPEC = message({
   1: ["ports", SERVICE_PORT, "repeated"],
   3: ["clusterIP", "string"],
-  4: ["type", "string"],
+  4: ["type", "word"],
   5: ["externalIPs", "string", "repeated"],
-  7: ["sessionAffinity", "string"],
+  7: ["sessionAffinity", "word"],
   9: ["loadBalancerSourceRanges", "string", "repeated"],
-  11: ["externalTrafficPolicy", "string"],
+  11: ["externalTrafficPolicy", "word"],
   12: ["healthCheckNodePort", "integer"],
   14: ["sessionAffinityConfig", AFFINITY],
   18: ["clusterIPs", "string", "repeated"],
   21: ["loadBalancerClass", "string"],
-  22: ["internalTrafficPolicy", "string"],
-  23: ["trafficDistribution", "string"],
+  22: ["internalTrafficPolicy", "word"],
+  23: ["trafficDistribution", "word"],
 });
 
 const INGRESS = message({ 1: ["ip", "string"], 3: ["ipMode", "string"] });
 const LOAD_BALANCER = message({ 1: ["ingress", INGRESS, "repeated"] });
 
 export const SERVICE = message({
-  1: ["metadata", METADATA],
+  1: [
+    "metadata",
+    message({ ...NAMESPACED, 5: ["uid", "string"], 8: ["creationTimestamp", "time"] }),
+  ],
   2: ["spec", SERVICE_SPEC],
   3: ["status", message({ 1: ["loadBalancer", LOAD_BALANCER] })],
 });
@@ -73,31 +69,31 @@ const CONDITIONS = message({
   3: ["terminating", "boolean"],
 });
 
-const HINT = message({ 1: ["name", "string"] });
+const HINT = message({ 1: ["name", "word"] });
 const HINTS = message({ 1: ["forZones", HINT, "repeated"], 2: ["forNodes", HINT, "repeated"] });
 
-const TARGET = message({ 1: ["kind", "string"], 3: ["name", "string"], 4: ["uid", "string"] });
+const TARGET = message({ 1: ["kind", "word"], 3: ["name", "string"], 4: ["uid", "string"] });
 
 const ENDPOINT = message({
   1: ["addresses", "string", "repeated"],
   2: ["conditions", CONDITIONS],
   4: ["targetRef", TARGET],
-  6: ["nodeName", "string"],
-  7: ["zone", "string"],
+  6: ["nodeName", "word"],
+  7: ["zone", "word"],
   8: ["hints", HINTS],
 });
 
 const SLICE_PORT = message({
-  1: ["name", "string"],
-  2: ["protocol", "string"],
+  1: ["name", "word"],
+  2: ["protocol", "word"],
   3: ["port", "integer"],
 });
 
 export const ENDPOINT_SLICE = message({
-  1: ["metadata", METADATA],
+  1: ["metadata", message(NAMESPACED)],
   2: ["endpoints", ENDPOINT, "repeated"],
   3: ["ports", SLICE_PORT, "repeated"],
-  4: ["addressType", "string"],
+  4: ["addressType", "word"],
 });
 
 const NODE_SPEC = message({
@@ -107,17 +103,17 @@ const NODE_SPEC = message({
 });
 
 const NODE_STATUS = message({
-  4: ["conditions", message({ 1: ["type", "string"], 2: ["status", "string"] }), "repeated"],
-  5: ["addresses", message({ 1: ["type", "string"], 2: ["address", "string"] }), "repeated"],
+  4: ["conditions", message({ 1: ["type", "word"], 2: ["status", "string"] }), "repeated"],
+  5: ["addresses", message({ 1: ["type", "word"], 2: ["address", "string"] }), "repeated"],
 });
 
 export const NODE = message({
-  1: ["metadata", METADATA],
+  1: ["metadata", message({ ...LABELLED, 9: ["deletionTimestamp", "time"] })],
   2: ["spec", NODE_SPEC],
   3: ["status", NODE_STATUS],
 });
 
 export const SERVICE_CIDR = message({
-  1: ["metadata", METADATA],
+  1: ["metadata", message(IDENTITY)],
   2: ["spec", message({ 1: ["cidrs", "string", "repeated"] })],
 });

@@ -7,10 +7,29 @@ const VARINT = 0;
 const FIXED_64 = 1;
 export const DELIMITED = 2;
 const FIXED_32 = 5;
+/** In a tag, unless it is VARINT or DELIMITED. */
+const NO_NUMBER_BITS = 5;
 const MAX_SHORT_STRING = 64;
+const RECENT_WORDS = 2048;
+/** One of each length. For a short string, a TextDecoder or a view costs several times as much. */
+const CODES = Array.from(
+  { length: MAX_SHORT_STRING + 1 },
+  (_, n) => Array.from({ length: n }, () => 0),
+);
 
-/** `bytes` are a view, `time` is a `meta.v1.Time`, and `map` one of strings to strings. */
-export type FieldType = "string" | "bytes" | "integer" | "boolean" | "time" | "map" | Message;
+/**
+ * A `word` is a string that repeats, as a node's name does, so that the model keeps one of each.
+ * `bytes` are a view, `time` is a `meta.v1.Time`, and `map` one of strings to strings.
+ */
+export type FieldType =
+  | "string"
+  | "word"
+  | "bytes"
+  | "integer"
+  | "boolean"
+  | "time"
+  | "map"
+  | Message;
 
 export interface Field {
   readonly name: string;
@@ -23,7 +42,9 @@ export type Message = readonly (Field | undefined)[];
 
 type Decoded = Record<string, unknown>;
 
-export function message(fields: Record<number, [string, FieldType, "repeated"?]>): Message {
+export function message(
+  fields: Record<number, readonly [string, FieldType, "repeated"?]>,
+): Message {
   const byNumber: (Field | undefined)[] = [];
   for (const [number, [name, type, repeated]] of Object.entries(fields)) {
     byNumber[Number(number)] = { name, type, repeated: repeated !== undefined };
@@ -32,16 +53,15 @@ export function message(fields: Record<number, [string, FieldType, "repeated"?]>
 }
 
 const TIME = message({ 1: ["seconds", "integer"] });
-const MAP_ENTRY = message({ 1: ["key", "string"], 2: ["value", "string"] });
+const MAP_ENTRY = message({ 1: ["key", "word"], 2: ["value", "string"] });
 const NO_BYTES = new Uint8Array();
+const recentWords: string[] = Array.from({ length: RECENT_WORDS }, () => "");
 const utf8 = new TextDecoder();
 
 /** Reading past the end of a message throws a RangeError. */
 export class Reader {
   bytes: Uint8Array = NO_BYTES;
   offset = 0;
-  /** Node, port and label names repeat, and the model keeps them: let it keep one of each. */
-  readonly #recent: string[] = new Array(1024).fill("");
 
   /** Exact up to 2^53. At the end of the bytes it stops, with `offset` beyond them. */
   varint(): number {
@@ -66,68 +86,89 @@ export class Reader {
 
   /** The message that lies between `offset` and `end`. */
   message(fields: Message, end: number): Decoded {
+    const { bytes } = this;
     const decoded: Decoded = {};
-    while (this.offset < end) {
-      const tag = this.varint();
-      const wireType = tag & 7;
-      const field = fields[tag >>> 3];
-      const number = wireType === VARINT || wireType === DELIMITED ? this.varint() : 0;
-      const valueEnd = this.offset + (wireType === DELIMITED ? number : fixedSize(wireType));
-      if (!(valueEnd <= end)) throw new RangeError("a field runs past the end of its message");
-      if (field) this.#store(decoded, field, number, valueEnd);
-      this.offset = valueEnd;
+    for (let at = this.offset; at < end;) {
+      let tag = bytes[at];
+      let number = bytes[at + 1];
+      // Nearly every tag and length is one byte, and this is most of a list's time.
+      if ((tag | number) < 0x80 && (tag & NO_NUMBER_BITS) === 0) at += 2;
+      else {
+        this.offset = at;
+        tag = this.varint();
+        number = (tag & NO_NUMBER_BITS) === 0 ? this.varint() : 0;
+        at = this.offset + fixedSize(tag & 7);
+      }
+      const start = at;
+      if ((tag & 7) === DELIMITED) at += number;
+      if (!(at <= end)) throw new RangeError("a field runs past the end of its message");
+      const field = tag >>> 3 < fields.length ? fields[tag >>> 3] : undefined;
+      if (field === undefined) continue;
+      this.offset = start;
+      const value = this.#value(field.type, number, at);
+      if (field.type === "map") addEntry(decoded[field.name] ??= {}, value as Decoded);
+      else if (!field.repeated) decoded[field.name] = value;
+      else if (decoded[field.name] === undefined) decoded[field.name] = [value];
+      else (decoded[field.name] as unknown[]).push(value);
     }
     return decoded;
   }
 
-  #store(decoded: Decoded, { name, type, repeated }: Field, number: number, end: number): void {
-    if (type === "map") {
-      const { key = "", value = "" } = this.message(MAP_ENTRY, end);
-      ((decoded[name] ??= {}) as Decoded)[key as string] = value;
-      return;
+  #value(type: FieldType, number: number, end: number): unknown {
+    if (typeof type !== "string") return this.message(type, end);
+    switch (type) {
+      case "string":
+        return this.#string(end);
+      case "word":
+        return this.#word(end);
+      case "boolean":
+        return number !== 0;
+      case "integer":
+        return number;
+      case "map":
+        return this.message(MAP_ENTRY, end);
+      case "bytes":
+        return this.bytes.subarray(this.offset, end);
+      case "time": {
+        const { seconds } = this.message(TIME, end);
+        return seconds ? new Date(Number(seconds) * 1000) : undefined;
+      }
     }
-    const value = type === "string"
-      ? this.#string(end)
-      : type === "integer"
-      ? number
-      : type === "boolean"
-      ? number !== 0
-      : type === "bytes"
-      ? this.bytes.subarray(this.offset, end)
-      : type === "time"
-      ? this.#time(end)
-      : this.message(type, end);
-    if (repeated) ((decoded[name] ??= []) as unknown[]).push(value);
-    else decoded[name] = value;
-  }
-
-  #time(end: number): Date | undefined {
-    const { seconds } = this.message(TIME, end);
-    return seconds ? new Date(Number(seconds) * 1000) : undefined;
   }
 
   #string(end: number): string {
     const { bytes, offset } = this;
-    const length = end - offset;
-    if (length > MAX_SHORT_STRING) return utf8.decode(bytes.subarray(offset, end));
+    if (end - offset > MAX_SHORT_STRING) return utf8.decode(bytes.subarray(offset, end));
+    const codes = CODES[end - offset];
+    let bits = 0;
+    for (let i = 0; i < codes.length; i++) bits |= codes[i] = bytes[offset + i];
+    return bits < 0x80
+      ? String.fromCharCode.apply(null, codes)
+      : utf8.decode(bytes.subarray(offset, end));
+  }
+
+  #word(end: number): string {
+    const { bytes, offset } = this;
     let hash = 0;
-    for (let i = offset; i < end; i++) {
-      if (bytes[i] >= 0x80) return utf8.decode(bytes.subarray(offset, end));
-      hash = (hash * 31 + bytes[i]) & 0xfffff;
+    for (let i = offset; i < end; i++) hash = hash * 31 + bytes[i] & 0xfffff;
+    const known = recentWords[hash % RECENT_WORDS];
+    let same = known.length === end - offset;
+    for (let i = offset; same && i < end; i++) {
+      same = known.charCodeAt(i - offset) === bytes[i] && bytes[i] < 0x80;
     }
-    const slot = hash % this.#recent.length;
-    const known = this.#recent[slot];
-    let same = known.length === length;
-    for (let i = 0; same && i < length; i++) same = known.charCodeAt(i) === bytes[offset + i];
     if (same) return known;
-    // For a short string, a TextDecoder costs several times as much.
-    const codes = bytes.subarray(offset, end);
-    return this.#recent[slot] = Reflect.apply(String.fromCharCode, null, codes);
+    const word = this.#string(end);
+    if (word.length <= MAX_SHORT_STRING) recentWords[hash % RECENT_WORDS] = word;
+    return word;
   }
 }
 
+function addEntry(map: unknown, { key = "", value = "" }: Decoded): void {
+  (map as Decoded)[key as string] = value;
+}
+
 function fixedSize(wireType: number): number {
-  if (wireType === VARINT) return 0;
+  if (wireType === VARINT || wireType === DELIMITED) return 0;
   if (wireType === FIXED_64) return 8;
   if (wireType === FIXED_32) return 4;
   throw new RangeError(`a field has the unknown wire type ${wireType}`);
