@@ -1,4 +1,5 @@
 /** The C library's calls that Deno has no API for. */
+import { openLibrary } from "./shared_library.ts";
 
 const TRANSFER = { parameters: ["i32", "buffer", "usize", "i32"], result: "i32" } as const;
 
@@ -34,7 +35,7 @@ let errnoView: Deno.UnsafePointerView | undefined;
 
 export function libc(): Libc {
   if (!loaded) {
-    loaded = Deno.dlopen("libc.so.6", SYMBOLS).symbols;
+    loaded = openLibrary("libc.so.6", SYMBOLS).symbols;
     errnoView = new Deno.UnsafePointerView(loaded.__errno_location()!);
   }
   return loaded;

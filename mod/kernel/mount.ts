@@ -1,5 +1,6 @@
 /** Reading a file from a block device that is not mounted. */
 import { checked, libc } from "./libc.ts";
+import { openLibrary } from "./shared_library.ts";
 
 // These calls have the same numbers on every architecture, and no wrappers before glibc 2.36.
 const FSOPEN = 430n, FSCONFIG = 431n, FSMOUNT = 432n;
@@ -13,7 +14,7 @@ const READ_ONLY_NO_SUID_DEV_EXEC = 0xfn;
  */
 export function withReadOnlyMount<T>(device: string, type: string, use: (root: string) => T): T {
   const system = libc();
-  const library = Deno.dlopen("libc.so.6", {
+  const library = openLibrary("libc.so.6", {
     syscall: { parameters: ["i64", "u64", "u64", "u64", "u64", "u64"], result: "i32" },
   });
   using cleanUp = new DisposableStack();

@@ -7,6 +7,7 @@ import { attribute, attributes, hostUint32, hostUint32Bytes } from "./netlink/me
 import { NetlinkSocket } from "./netlink/socket.ts";
 import { CLOEXEC } from "./socket_options.ts";
 import { KernelFiles } from "./sysctl.ts";
+import { openLibrary } from "./shared_library.ts";
 
 const SYMBOLS = {
   open: { parameters: ["buffer", "i32"], result: "i32" },
@@ -20,7 +21,7 @@ const IdAttr = { ID: 1, DESCRIPTOR: 3 };
 const OWN = "/proc/thread-self/ns/net";
 
 export class PodNamespaces {
-  readonly #library = Deno.dlopen("libc.so.6", SYMBOLS);
+  readonly #library = openLibrary("libc.so.6", SYMBOLS);
   readonly #home = this.#open(OWN);
   /** Descriptors, by the ids that this namespace knows them by. */
   #held?: Map<number, number>;

@@ -3,6 +3,7 @@ import { addressBytes, addressFromBytes, familyOf } from "../../rules/model/mod.
 import { checked, errno, libc, SystemError } from "./libc.ts";
 import { FAMILY_NUMBERS } from "./netlink/socket.ts";
 import { CLOEXEC, SOL_SOCKET } from "./socket_options.ts";
+import { openLibrary } from "./shared_library.ts";
 
 const SYMBOLS = {
   connect: { parameters: ["i32", "buffer", "u32"], result: "i32" },
@@ -54,7 +55,7 @@ export class ProbeSocket {
   /** For TCP it sends the SYN. Throws a SystemError if this host cannot even try. */
   constructor({ address, port, protocol, source, device }: Probe) {
     const { socket, setsockopt, bind, getsockname } = libc();
-    calls ??= Deno.dlopen("libc.so.6", SYMBOLS).symbols;
+    calls ??= openLibrary("libc.so.6", SYMBOLS).symbols;
     const family = familyOf(address);
     const type = TYPES[protocol] | NONBLOCK | CLOEXEC;
     const fd = this.#fd = checked(socket(FAMILY_NUMBERS[family], type, 0), "Cannot open a socket");

@@ -3,6 +3,7 @@ import { Mutex } from "../../async/mod.ts";
 import { OperatorError } from "../../log/mod.ts";
 import { trimHeap } from "../libc.ts";
 import { netfilterDescriptors, NetlinkSocket, portIdOf } from "../netlink/socket.ts";
+import { openLibrary } from "../shared_library.ts";
 import { ThreadChoice } from "./thread_choice.ts";
 
 const RUN = {
@@ -62,7 +63,7 @@ export class Libnftables implements Disposable {
   static open(): Libnftables {
     let library: Library;
     try {
-      library = Deno.dlopen("libnftables.so.1", SYMBOLS);
+      library = openLibrary("libnftables.so.1", SYMBOLS);
     } catch (cause) {
       throw new OperatorError("Cannot load libnftables.so.1", {
         mend: "Install the package libnftables1 (Debian, Ubuntu, SUSE) or nftables (others)",
