@@ -3,11 +3,24 @@ import { chart } from "./chart.ts";
 import { API_FLAGS, grow } from "./cluster.ts";
 import { measureFailover } from "./failover.ts";
 import { measureFleet } from "./fleet.ts";
+import { measureIdle } from "./idle.ts";
 import { measure } from "./measure.ts";
 import { proxies } from "./proxies.ts";
 import { describeMachine, markdown, summary } from "./report.ts";
+import { measureShapes } from "./shapes.ts";
 import { measureStrain } from "./strain.ts";
 import { measureVerdict } from "./verdict.ts";
+
+const OTHER_PARTS = {
+  idle: measureIdle,
+  shapes: measureShapes,
+  verdict: measureVerdict,
+  fleet: measureFleet,
+  failover: measureFailover,
+  strain: measureStrain,
+};
+/** Beyond this, that mode takes many seconds for each change. */
+const MOST_FOR_NFTABLES_MODE = 5000;
 
 function save(out, results) {
   Deno.writeTextFileSync(`${out}/results.json`, JSON.stringify(results, null, 2) + "\n");
@@ -23,7 +36,8 @@ async function measureSizes(out, results, options) {
     await grow(api, options.sizes[i - 1] ?? 0, services, options);
     // The API server's own work on them would slow the first proxy alone.
     await sleep(Math.min(services, 5000));
-    for (const proxy of proxies(options.peers)) {
+    const isTooSlow = (peer) => peer === "nftables" && services > MOST_FOR_NFTABLES_MODE;
+    for (const proxy of proxies(options.peers.filter((peer) => !isTooSlow(peer)))) {
       console.log(`${proxy.name}, ${services} Services`);
       const row = { services, proxy: proxy.name };
       await measure(api, proxy, row, options);
@@ -40,17 +54,12 @@ export async function benchmark({ out, ...options }) {
   const command = ["deno task bench", ...Deno.args.map((arg) => arg || '""')].join(" ");
   const results = { command, machine: await describeMachine(options), options, rows: [] };
   if (options.parts.includes("sizes")) await measureSizes(out, results, options);
-  if (options.parts.includes("verdict")) {
-    console.log(`A probe's verdict, ${options.verdictSize} Services`);
-    results.verdict = await measureVerdict(options);
+  for (const [part, measurePart] of Object.entries(OTHER_PARTS)) {
+    if (!options.parts.includes(part)) continue;
+    console.log(`Measuring: ${part}`);
+    results[part] = await measurePart(options);
     save(out, results);
   }
-  if (options.parts.includes("fleet")) results.fleet = await measureFleet(options);
-  save(out, results);
-  if (options.parts.includes("failover")) results.failover = await measureFailover(options);
-  save(out, results);
-  if (options.parts.includes("strain")) results.strain = await measureStrain(options);
-  save(out, results);
   console.log(`\n${markdown(results)}\nThe results are in ${out}`);
   return results.rows;
 }

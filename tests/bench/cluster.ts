@@ -1,5 +1,6 @@
 /** The Services that fill the cluster. No packet is sent to their endpoints. */
 import { ports, service, slice } from "../lab/mod.ts";
+import { uidOf } from "../site/shop.ts";
 
 const WRITERS = 8;
 /** The range of NodePorts that a large mixed cluster needs, clear of the lab's source ports. */
@@ -41,6 +42,23 @@ export function fillerSlice(n, { endpoints }, version = 0) {
       };
     }),
   );
+}
+
+/** Pods `first` and on, with names and UIDs that are as long as real ones. */
+export function podSlice(service, part, first, count) {
+  const pods = Array.from({ length: count }, (_, i) => {
+    const name = `app-7d9c8b6f5-${(first + i).toString(36).padStart(5, "x")}`;
+    return {
+      host: nth(244, 4096 + first + i),
+      serving: true,
+      terminating: false,
+      nodeName: "node-b",
+      targetRef: { kind: "Pod", namespace: "default", name, uid: uidOf(name) },
+    };
+  });
+  const result = tcpSlice(service, pods);
+  result.metadata.name += `-${part}`;
+  return result;
 }
 
 export async function inParallel(from, to, write) {

@@ -3,7 +3,7 @@ import { sleep, startApiServer, startLab, until } from "../lab/mod.ts";
 import { usageOf } from "../lab/usage.ts";
 import { agentOn, balancer, holders, NODES, plug, startKeepalived } from "../announce/lan.ts";
 import { unplug, VIP } from "../announce/lan.ts";
-import { median } from "./measure.ts";
+import { median } from "./probe.ts";
 
 const ATTEMPT_MS = 5;
 /** Past an agent's first collection of garbage, and the runtime's own a little later. */

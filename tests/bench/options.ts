@@ -3,21 +3,24 @@ import { parseArgs } from "node:util";
 import { fail } from "../lab/tools.ts";
 
 const PEERS = ["nftables", "iptables-legacy"];
-const PARTS = ["sizes", "verdict", "fleet", "failover", "strain"];
+const PARTS = ["sizes", "idle", "shapes", "verdict", "fleet", "failover", "strain"];
 const USAGE = `Usage: deno task bench [OPTION]...
   --parts A,B     what to measure (default: ${PARTS})
-  --sizes N,N     numbers of Services (default: 100,1000,5000)
+  --sizes N,N     numbers of Services (default: 100,1000,10000)
   --endpoints N   endpoints of each Service (default: 5)
   --mixed         one Service in twenty each has affinity, a NodePort or a Local load balancer
   --peers A,B     kube-proxy's modes, or "" for none (default: ${PEERS})
   --changes N     changes to time (default: 11)
+  --foreign N     chains of another program's (default: 5000)
+  --sticky N      endpoints of the Service with affinity (default: 300)
+  --wide N        addresses of the load balancer, which has twice as many endpoints (default: 200)
   --verdict N     Services among which a probe's verdict is timed (default: 10000)
   --sites N       sites in the fleet, of three nodes each (default: 400)
   --failovers N   times that the holder of an address dies (default: 20)
   --manifests N,N sizes in MiB of the manifests that are edited (default: 16,32)
   --rivals N      Services that claim one address (default: 4000)
   --storm N       changes in the storm (default: 300)
-  --idle N        seconds over which idle CPU is measured (default: 10)
+  --idle N        seconds over which idle CPU and bytes are measured (default: 144)
   --patience N    seconds allowed for one step (default: 900)
   --out FOLDER    for results.md, results.json and chart.svg (default: dist/bench)
 $EDGEPROXY_BIN is measured if it is set; otherwise edgeproxy is built first.`;
@@ -26,7 +29,7 @@ const text = (value) => ({ type: "string", default: value });
 const FLAGS = {
   parts: text(PARTS.join()),
   sites: text("400"),
-  sizes: text("100,1000,5000"),
+  sizes: text("100,1000,10000"),
   endpoints: text("5"),
   mixed: { type: "boolean", default: false },
   peers: text(PEERS.join()),
@@ -36,7 +39,10 @@ const FLAGS = {
   manifests: text("16,32"),
   rivals: text("4000"),
   storm: text("300"),
-  idle: text("10"),
+  idle: text("144"),
+  foreign: text("5000"),
+  sticky: text("300"),
+  wide: text("200"),
   patience: text("900"),
   out: text("dist/bench"),
   help: { type: "boolean", short: "h" },
@@ -73,6 +79,9 @@ export function parseOptions(args) {
       mixed: values.mixed,
       peers,
       changes: count("changes", values.changes),
+      foreign: count("foreign", values.foreign),
+      sticky: count("sticky", values.sticky, 4000),
+      wide: count("wide", values.wide, 2000),
       verdictSize: count("verdict", values.verdict),
       failovers: count("failovers", values.failovers),
       manifestMib: values.manifests.split(",").map((size) => count("manifests", size, 63)),

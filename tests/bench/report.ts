@@ -10,8 +10,10 @@ const COLUMNS = [
   ["changeCpuMs", "CPU a change (ms)"],
   ["coldStartMs", "Cold start (ms)"],
   ["steadyMib", "Steady memory (MiB)"],
+  ["anonymousMib", "Anonymous (MiB)"],
+  ["kernelMib", "Kernel's (MiB)"],
+  ["majorFaults", "Major faults"],
   ["peakMib", "Peak memory (MiB)"],
-  ["idleCpuPercent", "Idle CPU (%)"],
   ["catchUpMs", "Catch-up (ms)"],
 ];
 
@@ -49,11 +51,44 @@ function table(caption, words, figures, rows) {
     line([...words, ...figures].map(([, title]) => title)),
     line([...words.map(() => "---"), ...figures.map(() => "--:")]),
     ...rows.map((row) =>
-      line([...words.map(([field]) => row[field]), ...figures.map(([field]) => figure(row[field]))])
+      line([
+        ...words.map(([field]) => row[field]),
+        ...figures.map(([field]) => field in row ? figure(row[field]) : ""),
+      ])
     ),
     "",
   ];
 }
+
+const IDLE_COLUMNS = [
+  ["steadyMib", "Steady memory (MiB)"],
+  ["anonymousMib", "Anonymous (MiB)"],
+  ["majorFaults", "Major faults"],
+  ["idleCpuMs", "Idle CPU (ms a minute)"],
+  ["idleMb", "Idle uplink (MB a day)"],
+  ["changeKb", "Uplink a change (kB)"],
+];
+
+const idleLines = ({ services, rows }) =>
+  table(`With ${services} Services:`, [["name", "Program"]], IDLE_COLUMNS, rows);
+
+const SHAPE_COLUMNS = [
+  ["connect", "Connect, over no proxy"],
+  ["changeMs", "Change (ms)"],
+  ["besideChainsMs", "Beside chains (ms)"],
+  ["stickyMs", "Sticky (ms)"],
+  ["wideMs", "Wide (ms)"],
+  ["widePeakMib", "Wide, peak with the kernel (MiB)"],
+];
+
+const shapeLines = ({ services, rows }, { foreign, sticky, wide }) =>
+  table(
+    `With ${services} Services; ${foreign} foreign chains; a sticky Service of ${sticky} ` +
+      `endpoints; a wide one of ${wide} addresses and ${2 * wide} endpoints:`,
+    [["name", "Proxy"]],
+    SHAPE_COLUMNS,
+    rows,
+  );
 
 const FLEET_COLUMNS = [
   ["inKernel", "Endpoints in the kernel"],
@@ -100,9 +135,13 @@ const STRAIN_COLUMNS = [
 
 const strainLines = (rows) => table("Under strain:", [["name", "Strain"]], STRAIN_COLUMNS, rows);
 
-export function markdown({ command, machine, options, rows, verdict, fleet, failover, strain }) {
+export function markdown(results) {
+  const { command, machine, options, rows, idle, shapes, verdict, fleet, failover, strain } =
+    results;
   return [
     ...rows.length ? sizeLines(rows, options) : [],
+    ...idle ? idleLines(idle) : [],
+    ...shapes ? shapeLines(shapes, options) : [],
     ...verdict ? [describeVerdict(verdict), ""] : [],
     ...fleet ? fleetLines(fleet) : [],
     ...failover ? failoverLines(failover) : [],
@@ -126,10 +165,8 @@ function sizeLines(rows, options) {
     "- A change is timed from the API server's answer to the write of an EndpointSlice, until a new " +
     `connection is answered by a new endpoint, ${options.changes} times.`,
     "- Cold start runs from the start of the process, with no rules or saved state, to the first answer.",
-    "- CPU and memory include child processes. Memory is resident, and leaves out the kernel's rules.",
-    `- Idle CPU is a share of one core over ${
-      options.idleMs / 1000
-    } s, so it may miss a periodic sync.`,
+    "- CPU and memory include child processes. Steady memory is resident; the kernel's is what it " +
+    "cannot reclaim, over what it held before the start.",
     `- Catch-up is the delay of the last change in a storm of ${options.storm}. ` +
     "Peak memory covers the start and the storm.",
     ...rows.filter(({ failure }) => failure)

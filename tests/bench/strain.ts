@@ -5,7 +5,7 @@ import { writeAtomically } from "../lab/shell.ts";
 import { usageOf } from "../lab/usage.ts";
 import { range } from "../packets/expect.ts";
 import { fillerService, fillerSlice, grow, tcpService, tcpSlice } from "./cluster.ts";
-import { median, timeUntilServed } from "./measure.ts";
+import { median, timeUntilServed } from "./probe.ts";
 
 const [SCRAPERS, SCRAPED_SERVICES] = [200, 2000];
 const FILE_EDITS = 3;

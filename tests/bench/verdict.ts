@@ -11,7 +11,7 @@ import { deleteTable } from "../../rules/nft/edit.ts";
 import { requireIsolation, sleep } from "../lab/mod.ts";
 import { contextOf, NODE } from "../rules/model.ts";
 import { fillerService, fillerSlice } from "./cluster.ts";
-import { median } from "./measure.ts";
+import { median } from "./probe.ts";
 
 const WARM_UP_ROUNDS = 2;
 

@@ -22,12 +22,13 @@ import {
   startMock,
 } from "./mock_server.ts";
 
-Deno.test("lists ask for gzip, and for no more than this proxy's objects", async () => {
+Deno.test("lists ask for gzip, watches for protobuf, and both for no more than this proxy's objects", async () => {
   using mock = startMock();
   await using _cluster = await followMock(mock);
   const [services, slices, nodes] = ["services", "endpointslices", "nodes"]
     .map((resource) => mock.requests("list", resource)[0]);
   assert.equal(services.headers["accept-encoding"], "gzip");
+  assert.match(mock.requests("watch")[0].headers.accept, /^application\/vnd.kubernetes.protobuf/);
   assert.equal(services.query.labelSelector, "!service.kubernetes.io/service-proxy-name");
   assert.match(slices.query.labelSelector, /!service\.kubernetes\.io\/headless/);
   assert.equal(nodes.query.fieldSelector, "metadata.name=node-a");

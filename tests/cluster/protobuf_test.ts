@@ -1,13 +1,14 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { PROTOBUF } from "../../mod/sources/cluster/api_messages.ts";
+import { protobufEvents } from "../../mod/sources/cluster/event_parser.ts";
 import { ProtobufListParser } from "../../mod/sources/cluster/list_parser.ts";
 import { resourcesOf } from "../../mod/sources/cluster/resources.ts";
-import { service, sharedApiServer, slice } from "../lab/mod.ts";
+import { node, service, serviceCidr, sharedApiServer, slice } from "../lab/mod.ts";
 
 const api = await sharedApiServer();
 const client = Deno.createHttpClient({ caCerts: [Deno.readTextFileSync(api.caFile)] });
-const resources = resourcesOf("node-a").filter(({ message }) => message);
+const resources = resourcesOf("node-a");
 
 const annotations = {
   "endpoints.kubernetes.io/last-change-trigger-time": "2026-01-02T03:04:05.678Z",
@@ -37,7 +38,16 @@ await api.apply(
     { host: "b1", ready: null },
   ], { metadata: { annotations }, ports: [{ name: "all" }, { port: 65_535 }] }),
   slice("empty", [], { ports: [] }),
+  node("node-a"),
+  node("node-b", { taints: [{ key: "ToBeDeletedByClusterAutoscaler", effect: "NoSchedule" }] }),
+  node("bare", { addresses: [], podCIDRs: [], labels: { empty: "" } }),
+  node("going", { addresses: [], podCIDRs: [], metadata: { finalizers: ["example.com/wait"] } }),
+  [1, 2, 3].map((n) => serviceCidr(`more-${n}`, [`10.${n}.0.0/24`, `fd00:${n}::/112`])),
 );
+await api.call("DELETE", "/api/v1/nodes/going");
+await api.call("PATCH", "/api/v1/nodes/bare/status", {
+  status: { conditions: [{ type: "Ready", status: "Unknown" }] },
+});
 
 async function listBytes({ path }) {
   const headers = { accept: PROTOBUF, authorization: `Bearer ${api.tokens.proxy}` };
@@ -51,6 +61,16 @@ function parse({ message }, bytes, size = bytes.length || 1) {
   parser.end();
   return items;
 }
+
+function parseEvents({ message }, bytes, size = bytes.length) {
+  const events = [];
+  const push = protobufEvents("watch", message, (type, object) => events.push({ type, object }));
+  for (let at = 0; at < bytes.length; at += size) push(bytes.slice(at, at + size));
+  return events;
+}
+
+const watchBytes = ({ path }, query = "") =>
+  listBytes({ path: `${path}?watch=1&timeoutSeconds=1${query}` });
 
 /** `value`, which fails when a field that `message` does not decode is read from it. */
 function guarded(value, message) {
@@ -75,6 +95,17 @@ for (const resource of resources) {
     const bytes = await listBytes(resource);
     for (const size of [1, 7, 1000, 65_536, bytes.length]) {
       assert.deepEqual(parse(resource, bytes, size).map((item) => fromApi(item)), expected);
+    }
+  });
+
+  Deno.test(`a watch of ${kind}s gives the same model and versions as JSON, in any chunks`, async () => {
+    const digest = (object) => [object.metadata.resourceVersion, fromApi(object)];
+    const expected = new Map((await api.call("GET", path)).items.map(digest));
+    const bytes = await watchBytes(resource);
+    for (const size of [1, 3, 7, 1000, bytes.length]) {
+      const events = parseEvents(resource, bytes, size);
+      assert.deepEqual(new Set(events.map(({ type }) => type)), new Set(["ADDED"]));
+      assert.deepEqual(new Map(events.map(({ object }) => digest(object))), expected);
     }
   });
 }
@@ -105,4 +136,32 @@ Deno.test("damaged protobuf is parsed or refused, and never hangs the parser", a
   });
   fc.assert(property, { seed: 1, numRuns: 1000 });
   assert.ok(refused > 100);
+});
+
+Deno.test("a protobuf error event has its code and message", async () => {
+  const [{ type, object }] = parseEvents(
+    resources[0],
+    await watchBytes(resources[0], "&resourceVersion=1"),
+  );
+  assert.deepEqual([type, object.code], ["ERROR", 410]);
+  assert.match(object.message, /too old/);
+});
+
+Deno.test("a frame that is too long is refused by its length, and a damaged one never hangs", async () => {
+  const [resource] = resources;
+  assert.throws(() => parseEvents(resource, Uint8Array.of(1, 0, 0, 1)), /over the limit of 16 MiB/);
+  assert.throws(() => parseEvents(resource, new Uint8Array(4)), /is not an event/);
+  const bytes = await watchBytes(resource, "&fieldSelector=metadata.name=plain-v4");
+  assert.deepEqual(parseEvents(resource, bytes.subarray(0, -1)), []);
+  const damage = fc.array(fc.tuple(fc.nat(bytes.length - 1), fc.nat(255)), { minLength: 1 });
+  const property = fc.property(damage, (edits) => {
+    const damaged = bytes.slice();
+    for (const [at, value] of edits) damaged[at] = value;
+    try {
+      parseEvents(resource, damaged, 100);
+    } catch (error) {
+      assert.match(error.message, /is not an event|over the limit/);
+    }
+  });
+  fc.assert(property, { seed: 1, numRuns: 1000 });
 });

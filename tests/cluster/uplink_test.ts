@@ -90,7 +90,7 @@ Deno.test("on a busy link, the age is never less than a change's delay, and stat
   const [link] = (await must(["ip", "link"])).match(/node-a\.\d+/g).slice(-1);
   await must(`tc qdisc add dev ${link} root tbf rate 128kbit burst 4k latency 1s`.split(" "));
   const crowd = (n) => range(250).map((i) => `11.0.${n}.${i}`);
-  for (const n of range(80)) {
+  for (const n of range(240)) {
     await api.apply(service("bulk", { families: [4], endpoints: crowd(n) }).slice(1));
   }
   await lab.apply(web("b1"));

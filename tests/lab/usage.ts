@@ -16,7 +16,9 @@ function readProcess(pid) {
       parent: Number(stat[1]),
       endedChildrenMs,
       mib: mib("VmRSS"),
+      anonymousMib: mib("RssAnon"),
       peakMib: mib("VmHWM"),
+      majorFaults: Number(stat[9]) + Number(stat[10]),
     };
   } catch {
     return []; // It has just ended.
@@ -30,7 +32,7 @@ function ownCpuMs(pid) {
   return Number(time[0]) * 1000 + Number(time[1]) / 1e6;
 }
 
-/** `{ cpuMs, mib, peakMib }`. `peakMib` is the most that any one of the living has held. */
+/** `mib` is resident. `peakMib` is the most that any one of the living has held. */
 export function usageOf(pid) {
   const all = [...Deno.readDirSync("/proc")].map(({ name }) => Number(name)).filter(Boolean)
     .flatMap(readProcess);
@@ -41,6 +43,8 @@ export function usageOf(pid) {
   return {
     cpuMs: sum((each) => ownCpuMs(each.pid) + each.endedChildrenMs),
     mib: sum((each) => each.mib),
+    anonymousMib: sum((each) => each.anonymousMib),
+    majorFaults: sum((each) => each.majorFaults),
     peakMib: Math.max(...tree.map((each) => each.peakMib)),
   };
 }

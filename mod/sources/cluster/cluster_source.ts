@@ -34,9 +34,12 @@ export function openCluster(
   timing: Partial<Timing> = {},
 ): Source {
   const { auditPeriodMs = TIMING.auditPeriodMs } = settings;
+  // A caller that shortens the watches wants silence found as soon, by whichever means.
+  const { watchMs } = timing;
+  const pace = watchMs ? { pingMs: watchMs, longWatchMs: watchMs } : settings.metered && METERED;
   return new ClusterSource(settings, nodeName, {
     ...TIMING,
-    ...settings.metered && METERED,
+    ...pace,
     auditPeriodMs,
     ...timing,
   });

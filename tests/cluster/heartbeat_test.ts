@@ -1,0 +1,69 @@
+/** How an idle connection is told from a dead one, with a real server across a real link. */
+import assert from "node:assert/strict";
+import { API_ADDRESS, service, sharedApiServer, sleep, startLab, until } from "../lab/mod.ts";
+import { uplinkOf } from "../site/shop.ts";
+import { follow, writeKubeconfig } from "./harness.ts";
+import { startUplink } from "./relays.ts";
+
+const api = await sharedApiServer();
+const WEB = service("web", { endpoints: ["a1"] });
+
+/** For each connection to the server, the seconds until the kernel's next probe. */
+async function keepalives(lab) {
+  const lines = (await lab.sh("node-a", `ss -Htno state established dst ${API_ADDRESS}`)).trim();
+  return lines.split("\n").map((line) => Number(/keepalive,(\d+)/.exec(line)?.[1]));
+}
+
+async function requests(pattern) {
+  const lines = (await api.call("GET", "/metrics")).split("\n")
+    .filter((line) => line.startsWith("apiserver_request_total{") && pattern.test(line));
+  return lines.reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
+}
+
+const WATCHES = /resource="(services|endpointslices)".*verb="WATCH"/;
+
+Deno.test("the kernel finds a dead uplink before any ping is due, and it counts as an outage", async () => {
+  await using lab = await startLab(WEB, { api });
+  await using uplink = uplinkOf(api);
+  await until(() => keepalives(lab), (all) => all.length === 1 && all[0] <= 9);
+  await uplink.cut([lab.agent], { silent: true });
+  await until(() => lab.agent.log(), /an idle connection has timed out/);
+  await lab.apply(service("web", { endpoints: ["a2"] }));
+  await uplink.mend([lab.agent]);
+  await until(() => lab.connect("a3", "web"), "a2");
+});
+
+Deno.test("--metered-uplink puts the kernel's probe off", async () => {
+  await using lab = await startLab(WEB, { api, flags: ["--metered-uplink"] });
+  await until(() => keepalives(lab), (all) => all.length === 1 && all[0] > 20 && all[0] <= 39);
+});
+
+Deno.test("pings keep the state's age low with no new watch, and find a frozen server", async () => {
+  const timing = { pingMs: 200, longWatchMs: 3_600_000, graceMs: 1000 };
+  await using cluster = follow(api.kubeconfig, timing);
+  await cluster.connected();
+  const [watches, since] = [await requests(WATCHES), Date.now() + 3000];
+  await cluster.wait(() => cluster.source.status().currentAt > since);
+  assert.ok(cluster.source.status().lastContact > since);
+  assert.equal(await requests(WATCHES), watches);
+  api.freeze();
+  try {
+    await cluster.fails(/no answer within 1 s/);
+  } finally {
+    api.thaw();
+  }
+});
+
+for (const [how, lonePingMs] of [["watches that end", undefined], ["pings, if metered,", 300]]) {
+  Deno.test(`behind a balancer on this host, ${how} find a dead uplink`, async () => {
+    using uplink = await startUplink(api.port);
+    const server = { server: `https://${uplink.address}`, "certificate-authority": api.caFile };
+    const timing = { pingMs: 3_600_000, longWatchMs: 3_600_000, lonePingMs, graceMs: 1000 };
+    await using cluster = follow(writeKubeconfig(server, { token: api.tokens.proxy }), timing);
+    await cluster.connected();
+    await sleep(1500);
+    assert.equal(uplink.accepted, 1);
+    uplink.forget();
+    await cluster.wait(() => uplink.accepted, 2);
+  });
+}
