@@ -25,6 +25,8 @@ import { Ticker } from "./ticker.ts";
 
 /** How long a question waits for the observers to look again. */
 const CATCH_UP_MS = 250;
+/** An agent that nobody asks lets its state's age run from one ping to the next. */
+const AGE_WHEN_ASKED_MS = 15_000;
 const BASIS = { waiting: "none", adopted: "kernel", restored: "saved", synced: "source" } as const;
 
 /** Puts the parts together, from start to stop. */
@@ -186,6 +188,10 @@ export class Agent implements Observed {
     return this.#loop.runner.mutex.run(look);
   }
 
+  confirmSource(ms: number): Promise<void> {
+    return this.#store.informer.confirm(ms);
+  }
+
   requestCommit(): void {
     this.#loop.request();
   }
@@ -206,7 +212,9 @@ export class Agent implements Observed {
   }
 
   #asked(): Promise<void> {
-    return atMost(CATCH_UP_MS, Promise.all(this.#observers.map((each) => each.asked?.())));
+    const looks = this.#observers.map((each) => each.asked?.());
+    if (!this.#store.settings.cluster.metered) looks.push(this.confirmSource(AGE_WHEN_ASKED_MS));
+    return atMost(CATCH_UP_MS, Promise.all(looks));
   }
 
   async #start(): Promise<void> {

@@ -47,6 +47,10 @@ export class Informer {
     await this.#source.watch(this.queue, this.#closing.signal);
   }
 
+  async confirm(ms: number): Promise<void> {
+    await this.#source?.confirm?.(ms);
+  }
+
   report(problem: Problem, serviceUid?: string): void {
     if (this.#source) this.#source.report(problem, serviceUid);
     else this.#unreported.push([problem, serviceUid]);

@@ -12,6 +12,8 @@ import { HoldSaver } from "./hold_saver.ts";
 import type { NodeFacts, Overridden, Overrider } from "./overrider.ts";
 
 const TICK_MS = 500;
+/** The grace counts only up to the last sign of life, and an idle link gives few. */
+const PROOF_MS = 8000;
 
 export class Holds implements Overrider {
   readonly #boot = bootId();
@@ -107,6 +109,7 @@ export class Holds implements Overrider {
     const isHeard = ({ node }: Hold): boolean =>
       !witnessesOf(node, state, context).some((name) => state.nodes.get(name)?.unheard);
     const holds = list.all();
+    if (holds.some(isHeard)) this.agent.confirmSource?.(PROOF_MS);
     for (const [hold, ms] of clock.advance(source, holds.filter(isHeard))) hold.spentMs += ms;
     for (const hold of holds) {
       if (hold.spentMs >= settings.reconnectGraceMs) list.end(hold, "expired");

@@ -37,6 +37,8 @@ export interface Overrider {
 
 /** What an overrider may use of the agent. */
 export interface Overridden extends Inspectable {
+  /** Gets a sign of life from the source, unless one was asked for within `ms`. */
+  confirmSource?(ms: number): Promise<void>;
   readonly metrics: Metrics;
 }
 

@@ -39,6 +39,8 @@ export interface Source {
   /** Everything, once. Throws an OperatorError rather than retry. */
   list(): Promise<ClusterObject[]>;
   status(): SourceStatus;
+  /** Gets a sign of life, unless one was asked for within `ms`. Never rejects. */
+  confirm?(ms: number): Promise<void>;
   /** Tells the Service's owner, where there is a way to. Never throws and never waits. */
   report(problem: Problem, serviceUid: string | undefined): void;
 }

@@ -67,3 +67,14 @@ for (const [how, lonePingMs] of [["watches that end", undefined], ["pings, if me
     await cluster.wait(() => uplink.accepted, 2);
   });
 }
+
+Deno.test("whoever needs a recent sign of life gets one, at most once in that time", async () => {
+  await using cluster = follow(api.kubeconfig, { pingMs: 3_600_000, longWatchMs: 3_600_000 });
+  await cluster.connected();
+  await sleep(50);
+  const [{ source }, askedAt] = [cluster, Date.now()];
+  await source.confirm(60_000);
+  assert.ok(source.status().currentAt < askedAt);
+  await source.confirm(10);
+  assert.ok(source.status().currentAt >= askedAt - 1);
+});

@@ -128,6 +128,10 @@ class ClusterSource implements Source {
     };
   }
 
+  async confirm(ms: number): Promise<void> {
+    await this.#heartbeat?.confirm(ms);
+  }
+
   report(problem: Problem, serviceUid: string | undefined): void {
     this.#events.add(problem, serviceUid);
   }

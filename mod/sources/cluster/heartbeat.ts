@@ -2,7 +2,7 @@
  * How a silent connection is told from a dead one. Where the kernel's keepalive can vouch for the
  * link, watches are long and a rare ping vouches for the server. Elsewhere watches end in quick turn.
  */
-import { attempt, sleep } from "../../async/mod.ts";
+import { attempt } from "../../async/mod.ts";
 import { keepAliveTo } from "../../kernel/keepalive.ts";
 import type { Connection } from "./connection.ts";
 import { hostOf, portOf, proxyFor } from "./proxy_choice.ts";
@@ -21,6 +21,9 @@ export class Heartbeat {
   /** Absent until there are pings. */
   periodMs?: number;
   #slackMs = 0;
+  #sentAt = 0;
+  #timer?: ReturnType<typeof setTimeout>;
+  #pinging?: Promise<void>;
 
   /** `answered` is told when a ping was sent, and returns whether to send the next one soon. */
   constructor(
@@ -36,9 +39,12 @@ export class Heartbeat {
     // With several sockets, a ping on one would not speak for the others.
     const periodMs = this.keepAlive() === 1 ? pingMs : lonePingMs;
     if (!periodMs) return watchMs;
-    const isFirst = !this.periodMs;
+    if (!this.periodMs) {
+      this.#sentAt = performance.now();
+      this.#plan(periodMs);
+      this.connection.signal.addEventListener("abort", () => clearTimeout(this.#timer));
+    }
     this.periodMs = periodMs;
-    if (isFirst) this.#beat().catch((error) => this.connection.close(error));
     return longWatchMs;
   }
 
@@ -55,14 +61,28 @@ export class Heartbeat {
     return sockets;
   }
 
-  async #beat(): Promise<void> {
+  /** Pings now, unless the last was within `ms`. Never rejects. */
+  async confirm(ms: number): Promise<void> {
+    if (this.periodMs && performance.now() - this.#sentAt >= ms) await this.#ping();
+  }
+
+  #ping(): Promise<void> {
     const { connection, timing: { graceMs, watchMs } } = this;
-    for (let dueAt = performance.now() + this.periodMs!;;) {
-      await sleep(dueAt - performance.now(), connection.signal);
-      const sentAt = performance.now();
-      await connection.greet(graceMs, PING_PATH);
-      dueAt = sentAt + Math.min(this.periodMs!, this.answered(sentAt) ? watchMs / 4 : Infinity);
+    if (this.#pinging) return this.#pinging;
+    clearTimeout(this.#timer);
+    const sentAt = this.#sentAt = performance.now();
+    return this.#pinging = connection.greet(graceMs, PING_PATH).then(() => {
+      this.#pinging = undefined;
+      this.#plan(Math.min(this.periodMs!, this.answered(sentAt) ? watchMs / 4 : Infinity));
       if (Math.abs(connection.liveness.slackMs - this.#slackMs) >= PROBE_MS) this.keepAlive();
-    }
+    }).catch((error) => connection.close(error));
+  }
+
+  #plan(periodMs: number): void {
+    if (this.connection.signal.aborted) return;
+    this.#timer = setTimeout(
+      () => this.#ping(),
+      Math.max(0, this.#sentAt + periodMs - performance.now()),
+    );
   }
 }
