@@ -22,11 +22,16 @@ async function requests(pattern) {
 
 const WATCHES = /resource="(services|endpointslices)".*verb="WATCH"/;
 
-Deno.test("the kernel finds a dead uplink before any ping is due, and it counts as an outage", async () => {
+Deno.test("an idle connection renews no watch, and the kernel finds it dead", async () => {
   await using lab = await startLab(WEB, { api });
   await using uplink = uplinkOf(api);
   await until(() => keepalives(lab), (all) => all.length === 1 && all[0] <= 9);
-  await uplink.cut([lab.agent], { silent: true });
+  const ended = await requests(WATCHES);
+  // Longer than a round of short watches, and past the first ping.
+  await sleep(37_000);
+  assert.equal(await requests(WATCHES), ended);
+  // No scrape meanwhile, which would send a ping. The next is due in over 30 s.
+  await uplink.cut([], { silent: true });
   await until(() => lab.agent.log(), /an idle connection has timed out/);
   await lab.apply(service("web", { endpoints: ["a2"] }));
   await uplink.mend([lab.agent]);
@@ -39,7 +44,8 @@ Deno.test("--metered-uplink puts the kernel's probe off", async () => {
 });
 
 Deno.test("pings keep the state's age low with no new watch, and find a frozen server", async () => {
-  const timing = { pingMs: 200, longWatchMs: 3_600_000, graceMs: 1000 };
+  // This process has other connections to the server.
+  const timing = { lonePingMs: 200, longWatchMs: 3_600_000, graceMs: 1000 };
   await using cluster = follow(api.kubeconfig, timing);
   await cluster.connected();
   const [watches, since] = [await requests(WATCHES), Date.now() + 3000];
@@ -69,7 +75,7 @@ for (const [how, lonePingMs] of [["watches that end", undefined], ["pings, if me
 }
 
 Deno.test("whoever needs a recent sign of life gets one, at most once in that time", async () => {
-  await using cluster = follow(api.kubeconfig, { pingMs: 3_600_000, longWatchMs: 3_600_000 });
+  await using cluster = follow(api.kubeconfig, { lonePingMs: 3_600_000, longWatchMs: 3_600_000 });
   await cluster.connected();
   await sleep(50);
   const [{ source }, askedAt] = [cluster, Date.now()];

@@ -69,8 +69,8 @@ function parseEvents({ message }, bytes, size = bytes.length) {
   return events;
 }
 
-const watchBytes = ({ path }, query = "") =>
-  listBytes({ path: `${path}?watch=1&timeoutSeconds=1${query}` });
+const watchBytes = ({ path }, version = 0, query = "") =>
+  listBytes({ path: `${path}?watch=1&timeoutSeconds=1&resourceVersion=${version}${query}` });
 
 /** `value`, which fails when a field that `message` does not decode is read from it. */
 function guarded(value, message) {
@@ -139,9 +139,11 @@ Deno.test("damaged protobuf is parsed or refused, and never hangs the parser", a
 });
 
 Deno.test("a protobuf error event has its code and message", async () => {
+  // It then has no history.
+  await api.restart();
   const [{ type, object }] = parseEvents(
     resources[0],
-    await watchBytes(resources[0], "&resourceVersion=1"),
+    await watchBytes(resources[0], 1),
   );
   assert.deepEqual([type, object.code], ["ERROR", 410]);
   assert.match(object.message, /too old/);
@@ -151,7 +153,7 @@ Deno.test("a frame that is too long is refused by its length, and a damaged one 
   const [resource] = resources;
   assert.throws(() => parseEvents(resource, Uint8Array.of(1, 0, 0, 1)), /over the limit of 16 MiB/);
   assert.throws(() => parseEvents(resource, new Uint8Array(4)), /is not an event/);
-  const bytes = await watchBytes(resource, "&fieldSelector=metadata.name=plain-v4");
+  const bytes = await watchBytes(resource, 0, "&fieldSelector=metadata.name=plain-v4");
   assert.deepEqual(parseEvents(resource, bytes.subarray(0, -1)), []);
   const damage = fc.array(fc.tuple(fc.nat(bytes.length - 1), fc.nat(255)), { minLength: 1 });
   const property = fc.property(damage, (edits) => {

@@ -23,8 +23,8 @@ async function returnToIdle({ lab, clear }, idleRules) {
     what: "The count of chains, rules and sets",
     everyMs: 200,
   });
-  // libnftables keeps its copy of the ruleset until the next transaction.
-  await lab.settle();
+  const maps = () => Deno.readTextFileSync(`/proc/${lab.agent.pid}/maps`);
+  await until(() => !maps().includes("libnftables"), true, { everyMs: 200 });
 }
 
 /** A sample after each round. The first round, whose growth no sample shows, warms up. */
