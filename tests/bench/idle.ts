@@ -12,8 +12,8 @@ import { proxies } from "./proxies.ts";
 
 const [SERVICES, SETTLING_MS, ROLLS, SLICE_SIZE] = [100, 10_000, 20, 100];
 const DAY_MS = 86_400_000;
-/** One of its pings. */
-const METERED_MS = 480_000;
+/** The longest time between two of its pings. */
+const METERED_MS = 960_000;
 
 function floors(api) {
   const command = [Deno.execPath(), "run", ...RUNTIME_FLAGS, ...LAUNCHER_FLAGS];

@@ -2,7 +2,8 @@
 import assert from "node:assert/strict";
 import { API_ADDRESS, service, sharedApiServer, sleep, startLab, until } from "../lab/mod.ts";
 import { uplinkOf } from "../site/shop.ts";
-import { follow, writeKubeconfig } from "./harness.ts";
+import { follow, followMock, writeKubeconfig } from "./harness.ts";
+import { line, startMock } from "./mock_server.ts";
 import { startUplink } from "./relays.ts";
 
 const api = await sharedApiServer();
@@ -83,4 +84,21 @@ Deno.test("whoever needs a recent sign of life gets one, at most once in that ti
   assert.ok(source.status().currentAt < askedAt);
   await source.confirm(10);
   assert.ok(source.status().currentAt >= askedAt - 1);
+});
+
+Deno.test("bookmarks put a ping off, but not for ever, and the age allows for that", async () => {
+  using mock = startMock();
+  await using cluster = await followMock(mock, { lonePingMs: 1000, longWatchMs: 3_600_000 });
+  const bookmark = line("BOOKMARK", { metadata: { resourceVersion: "11" } });
+  const sender = setInterval(() => mock.watch("nodes").send(bookmark), 100);
+  const pings = () => mock.requests("list", "livez");
+  const gapMs = () => cluster.source.status().proofPeriodMs;
+  try {
+    await cluster.wait(() => pings().length, 2);
+  } finally {
+    clearInterval(sender);
+  }
+  assert.ok(pings()[1].at - pings()[0].at > 1500);
+  assert.ok(gapMs() > 1900);
+  await cluster.wait(() => gapMs() < 1500, true);
 });

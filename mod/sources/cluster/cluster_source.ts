@@ -123,7 +123,7 @@ class ClusterSource implements Source {
       ),
       lastContact: contacts.length && lastContact ? lastContact : undefined,
       currentAt: this.#age?.currentAt,
-      proofPeriodMs: this.#heartbeat?.periodMs,
+      proofPeriodMs: this.#heartbeat?.gapMs,
       error: this.#error ?? this.#reflectors.find(({ error }) => error)?.error,
     };
   }
@@ -170,6 +170,7 @@ class ClusterSource implements Source {
         roundMs: () => this.#heartbeat!.roundMs(),
         onWatching: () => this.#heartbeat!.keepAlive(),
         onCurrent: () => this.#onCurrent(),
+        onBookmark: () => this.#heartbeat!.bookmarked(),
         onWatchEnded: (dueAt, connection) => this.#age!.answered(dueAt, connection),
         onFailure: (error, connection) => {
           failed?.();

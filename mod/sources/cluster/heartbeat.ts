@@ -19,9 +19,11 @@ const PING_PATH = "/livez";
 
 export class Heartbeat {
   /** Absent until there are pings. */
-  periodMs?: number;
+  #periodMs?: number;
   #slackMs = 0;
   #sentAt = 0;
+  /** From the ping before the last to the last, and from that to the next. */
+  readonly #gapsMs = { last: 0, next: 0 };
   #timer?: ReturnType<typeof setTimeout>;
   #pinging?: Promise<void>;
 
@@ -33,18 +35,23 @@ export class Heartbeat {
     private readonly answered: (sentAt: number) => boolean,
   ) {}
 
+  /** How long the state's age may run before a ping resets it. Zero without pings. */
+  get gapMs(): number {
+    return Math.max(this.#gapsMs.last, this.#gapsMs.next);
+  }
+
   /** How long the round of watches is to be, from now on. */
   roundMs(): number {
     const { watchMs, longWatchMs, pingMs, lonePingMs } = this.timing;
     // With several sockets, a ping on one would not speak for the others.
     const periodMs = this.keepAlive() === 1 ? pingMs : lonePingMs;
     if (!periodMs) return watchMs;
-    if (!this.periodMs) {
+    if (!this.#periodMs) {
       this.#sentAt = performance.now();
       this.#plan(periodMs);
       this.connection.signal.addEventListener("abort", () => clearTimeout(this.#timer));
     }
-    this.periodMs = periodMs;
+    this.#periodMs = periodMs;
     return longWatchMs;
   }
 
@@ -63,26 +70,36 @@ export class Heartbeat {
 
   /** Pings now, unless the last was within `ms`. Never rejects. */
   async confirm(ms: number): Promise<void> {
-    if (this.periodMs && performance.now() - this.#sentAt >= ms) await this.#ping();
+    if (this.#periodMs && performance.now() - this.#sentAt >= ms) await this.#ping();
+  }
+
+  /** It shows that the server lives, but not the state's age, so a ping waits only so long. */
+  bookmarked(): void {
+    const periodMs = this.#periodMs;
+    if (!periodMs || this.#pinging || this.#gapsMs.next < periodMs) return;
+    this.#plan(periodMs + Math.min(periodMs, performance.now() - this.#sentAt));
   }
 
   #ping(): Promise<void> {
     const { connection, timing: { graceMs, watchMs } } = this;
     if (this.#pinging) return this.#pinging;
     clearTimeout(this.#timer);
+    this.#gapsMs.last = performance.now() - this.#sentAt;
     const sentAt = this.#sentAt = performance.now();
     return this.#pinging = connection.greet(graceMs, PING_PATH).then(() => {
       this.#pinging = undefined;
-      this.#plan(Math.min(this.periodMs!, this.answered(sentAt) ? watchMs / 4 : Infinity));
+      this.#plan(Math.min(this.#periodMs!, this.answered(sentAt) ? watchMs / 4 : Infinity));
       if (Math.abs(connection.liveness.slackMs - this.#slackMs) >= PROBE_MS) this.keepAlive();
     }).catch((error) => connection.close(error));
   }
 
-  #plan(periodMs: number): void {
+  #plan(gapMs: number): void {
     if (this.connection.signal.aborted) return;
+    this.#gapsMs.next = gapMs;
+    clearTimeout(this.#timer);
     this.#timer = setTimeout(
       () => this.#ping(),
-      Math.max(0, this.#sentAt + periodMs - performance.now()),
+      Math.max(0, this.#sentAt + gapMs - performance.now()),
     );
   }
 }

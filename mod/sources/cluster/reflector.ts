@@ -32,6 +32,7 @@ export interface ReflectorOptions {
   onWatching(): void;
   /** Called when `current` turns true. */
   onCurrent(): void;
+  onBookmark?(): void;
   /** Called when the server has ended a watch that was due to end at `dueAt`. */
   onWatchEnded?(dueAt: number, connection: Connection): void;
   /** Called with a failure that concerns this collection alone. */
@@ -177,7 +178,7 @@ export class Reflector {
         const backlog = this.#backlog;
         if (backlog?.take(version, change)) this.#passOnBacklog();
         proven();
-        if (!change) return;
+        if (!change) return this.options.onBookmark?.();
         if (!backlog) sink.change(change);
         if (this.#failures.size) this.#failures.clear();
       },
