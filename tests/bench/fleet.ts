@@ -8,8 +8,8 @@ import { inParallel, nth, tcpService, tcpSlice } from "./cluster.ts";
 const [NODES_A_SITE, SERVICES] = [3, 20];
 /** The controller's default. */
 const SLICE_SIZE = 100;
-/** From one ping to the next. */
-const IDLE_MS = 36_000;
+/** From one bookmark to the next. */
+const IDLE_MS = 60_000;
 const [CHANGES, PROBING_MS] = [20, 10_000];
 
 const nodeName = (n) => ["node-a", "node-b"][n] ?? `node-${n}`;

@@ -1,19 +1,18 @@
 /** Among 1,000 Services: connecting, one large Service, and another program's chains. */
 import { address, clusterIp, sleep, startApiServer } from "../lab/mod.ts";
 import { Socket } from "../lab/socket.ts";
+import { usageOf } from "../lab/usage.ts";
 import { range } from "../packets/expect.ts";
 import { grow, nth, podSlice, tcpService } from "./cluster.ts";
 import { peakDuring } from "./memory.ts";
 import { median, startProbe } from "./probe.ts";
 import { proxies } from "./proxies.ts";
 
-const [SERVICES, CONNECTIONS, SLICE_SIZE, LARGE_CHANGES, SETTLING_MS] = [
-  1000,
-  3000,
-  100,
-  6,
-  10_000,
-];
+const [SERVICES, CONNECTIONS, SLICE_SIZE] = [1000, 3000, 100];
+const [LARGE_CHANGES, SETTLING_MS] = [6, 10_000];
+/** Longer than libnftables stays loaded. */
+const REST_MS = 7000;
+const STICKY = { sessionAffinity: "ClientIP" };
 
 /** Between namespaces, the whole handshake happens within the call. */
 function connectMs(host, ip, port) {
@@ -37,7 +36,7 @@ async function connectRatio() {
 }
 
 /** One endpoint of it comes and goes. */
-async function measureLarge(api, probe, endpoints, spec) {
+async function measureLarge(api, probe, endpoints, spec, restMs = 0) {
   const slices = range(Math.ceil(endpoints / SLICE_SIZE))
     .map((part) =>
       podSlice(
@@ -53,7 +52,10 @@ async function measureLarge(api, probe, endpoints, spec) {
   const { withKernelMib } = await peakDuring(probe.lab, async () => {
     await api.apply(objects);
     await sleep(SETTLING_MS);
-    const edit = (i) => api.replace(podSlice("large", 0, 0, size - 1 + i % 2));
+    const edit = async (i) => {
+      await sleep(restMs);
+      await api.replace(podSlice("large", 0, 0, size - 1 + i % 2));
+    };
     delays = await probe.timeChanges(LARGE_CHANGES, edit);
   });
   await api.remove(objects);
@@ -72,7 +74,7 @@ async function measureProxy(api, proxy, options) {
   await probe.lab.sh("node-a", "conntrack -F");
   row.changeMs = median(await probe.timeChanges(changes));
 
-  [row.stickyMs] = await measureLarge(api, probe, sticky, { sessionAffinity: "ClientIP" });
+  [row.stickyMs] = await measureLarge(api, probe, sticky, STICKY);
   const ingress = range(wide).map((n) => nth(121, n + 1));
   [row.wideMs, row.widePeakMib] = await measureLarge(api, probe, 2 * wide, { ingress });
 
@@ -81,6 +83,26 @@ async function measureProxy(api, proxy, options) {
   await sleep(2000);
   row.besideChainsMs = median(await probe.timeChanges(changes));
   return row;
+}
+
+/** A sticky Service's change takes libnftables, which runs in a child beside another's set. */
+async function measureLibrary(api, options) {
+  await using probe = await startProbe(api, options);
+  const { lab } = probe;
+  await lab.agent.start({ wait: false });
+  await probe.serving();
+  const rows = [];
+  for (const name of ["In the agent", "In a child"]) {
+    const row = { name };
+    const measure = (restMs) => measureLarge(api, probe, options.sticky, STICKY, restMs);
+    [row.loadedMs, row.peakMib] = await measure(0);
+    [row.unloadedMs] = await measure(REST_MS);
+    await sleep(SETTLING_MS);
+    const { mib, anonymousMib } = usageOf(lab.agent.pid);
+    rows.push({ ...row, steadyMib: mib, anonymousMib });
+    await lab.sh("node-a", "nft 'table ip firewall { set blocked { type ipv4_addr; }; }'");
+  }
+  return rows;
 }
 
 export async function measureShapes(options) {
@@ -92,5 +114,5 @@ export async function measureShapes(options) {
     console.log(`${proxy.name}, beside large Services and foreign chains`);
     rows.push(await measureProxy(api, proxy, options));
   }
-  return { services: SERVICES, rows };
+  return { services: SERVICES, rows, library: await measureLibrary(api, options) };
 }

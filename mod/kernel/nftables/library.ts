@@ -12,6 +12,8 @@ import { Libnftables } from "./libnftables.ts";
 const IDLE_MS = 5000;
 /** Until it is tried again on the same sets, since it may have been upgraded. */
 const CRASH_MEMORY_MS = 60_000;
+/** Any other end, such as a kill for lack of memory, says nothing against the sets. */
+const FAULTS = ["SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP"];
 const MOST_TABLES_NAMED = 5;
 
 export class LibraryCrash extends Error {}
@@ -76,8 +78,7 @@ export class Library implements Disposable {
       if (!(cause instanceof ChildEnded)) throw cause;
       this.#replace(undefined);
       const error = new LibraryCrash(describeCrash(cause, foreign));
-      // One that was killed, as for lack of memory, says nothing against the sets.
-      const until = performance.now() + (cause.message === "SIGKILL" ? 0 : CRASH_MEMORY_MS);
+      const until = performance.now() + (FAULTS.includes(cause.message) ? CRASH_MEMORY_MS : 0);
       this.#crash = { error, sets, until };
       throw error;
     }
