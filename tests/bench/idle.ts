@@ -12,8 +12,6 @@ import { proxies } from "./proxies.ts";
 
 const [SERVICES, SETTLING_MS, ROLLS, SLICE_SIZE] = [100, 10_000, 20, 100];
 const DAY_MS = 86_400_000;
-/** The longest time between two of its pings. */
-const METERED_MS = 960_000;
 
 function floors(api) {
   const command = [Deno.execPath(), "run", ...RUNTIME_FLAGS, ...LAUNCHER_FLAGS];
@@ -34,7 +32,8 @@ function memoryOf({ agent }) {
   return { steadyMib: mib, anonymousMib, majorFaults };
 }
 
-async function measureProxy(api, proxy, idleMs, options) {
+async function measureProxy(api, proxy, options) {
+  const { idleMs } = options;
   await using probe = await startProbe(api, options);
   const { lab } = probe;
   const chain = (hook, field) =>
@@ -68,15 +67,13 @@ async function measureProxy(api, proxy, idleMs, options) {
 }
 
 export async function measureIdle(options) {
-  const { idleMs, peers } = options;
   await using api = await startApiServer();
   await grow(api, 0, SERVICES, options);
   const metered = { name: "edgeproxy `--metered-uplink`", flags: ["--metered-uplink"] };
   const rows = [];
-  for (const proxy of proxies(peers).toSpliced(1, 0, metered)) {
+  for (const proxy of proxies(options.peers).toSpliced(1, 0, metered)) {
     console.log(`${proxy.name}, idle`);
-    const ms = proxy === metered && idleMs >= 60_000 ? Math.max(idleMs, METERED_MS) : idleMs;
-    rows.push(await measureProxy(api, proxy, ms, options));
+    rows.push(await measureProxy(api, proxy, options));
   }
   for (const floor of floors(api)) {
     await using probe = await startProbe(api, options);

@@ -20,7 +20,7 @@ const USAGE = `Usage: deno task bench [OPTION]...
   --manifests N,N sizes in MiB of the manifests that are edited (default: 16,32)
   --rivals N      Services that claim one address (default: 4000)
   --storm N       changes in the storm (default: 300)
-  --idle N        seconds over which idle CPU and bytes are measured (default: 180)
+  --idle N        seconds over which idle CPU and bytes are measured (default: 900)
   --patience N    seconds allowed for one step (default: 900)
   --out FOLDER    for results.md, results.json and chart.svg (default: dist/bench)
 $EDGEPROXY_BIN is measured if it is set; otherwise edgeproxy is built first.`;
@@ -39,7 +39,8 @@ const FLAGS = {
   manifests: text("16,32"),
   rivals: text("4000"),
   storm: text("300"),
-  idle: text("180"),
+  // A shorter time would miss the renewal of watches: a metered agent renews one every 15 minutes.
+  idle: text("900"),
   foreign: text("5000"),
   sticky: text("300"),
   wide: text("200"),
