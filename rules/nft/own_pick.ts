@@ -44,6 +44,8 @@ export function ownPick(frontend: Frontend, selection: Selection, context: NodeC
         const address = nft.anyOf(group.map(({ address }) => address));
         return [ofProtocol(frontend), ...chance, nft.dnat(address, port)];
       });
+      // A packet in flight finds those maps empty once a commit has replaced their rules.
+      rules.push([ofProtocol(frontend), nft.dnat(backends[0].address, backends[0].port)]);
       return { rules, elements: hairpinsOf(backends, context) };
     },
   };
@@ -73,11 +75,16 @@ function stickyPick(frontend: Frontend, backends: readonly Backend[], plain: Cha
         name: `${plain.name}-known`,
         build: () => ({ rules: buckets.map(({ name }) => [nft.jump(name)]), chains: buckets }),
       };
+      // A new client is given an entry, and then is a known one.
+      const assign = (
+        token: nft.Expression,
+      ): nft.Rule => [load(token), remember, nft.jump(known.name)];
       return {
         rules: [
           [nft.jump(known.name)],
-          // A new client is given an entry, and then is a known one.
-          [load(nft.anyOf(slots.map(({ token }) => token))), remember, nft.jump(known.name)],
+          assign(nft.anyOf(slots.map(({ token }) => token))),
+          // As in the plain chain, for a packet that finds the map empty.
+          assign(slots[0].token),
           [restore, nft.goto(plain.name)],
         ],
         chains: [known, plain],

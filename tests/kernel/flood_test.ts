@@ -17,6 +17,11 @@ const STATES = {
   "between one port and two": [endpoints([2]), endpoints([2], [1, 8081])],
   "between two endpoints on other ports": [endpoints([1]), endpoints([], [1, 8081])],
   "across 128 endpoints": [endpoints([128]), endpoints([129]), endpoints([130])],
+  "within a very large Service": [endpoints([129]), endpoints([130])],
+  "within a very large sticky Service": [
+    [web({ affinitySeconds: 9 }), ...endpoints([129])],
+    [web({ affinitySeconds: 9 }), ...endpoints([130])],
+  ],
   "with and without affinity": [[web({ affinitySeconds: 9 })], [web()]],
 };
 

@@ -1,6 +1,7 @@
 /**
  * What a packet can meet while a transaction lands. The kernel gives it the rules of the moment that
- * it entered the hook, and the elements of the moment of each lookup.
+ * it entered the hook, and the elements of the moment of each lookup. A map that is written in a
+ * rule is emptied when the rule is replaced.
  */
 import { anyContains, familyOf } from "../../rules/model/mod.ts";
 
@@ -44,10 +45,15 @@ function fates({ family, client, address, protocol, port }, before, after) {
     key.concat ? [address, protocol, port].slice(-key.concat.length).join(" ") : address;
 
   /** Each way in which a lookup can go, as the value and the generation from then on. */
-  function lookUp(expression, at) {
+  function lookUp(expression, at, isReplaced) {
     if (!expression.map) return [[expression, at]];
     const { key, data } = expression.map;
-    if (data.set) return data.set.map(([, value]) => [value, at]);
+    if (data.set) {
+      return [
+        ...data.set.map(([, value]) => [value, at]),
+        ...isReplaced ? [[undefined, after]] : [],
+      ];
+    }
     return [...new Set([at, after])]
       .map((each) => [each.elements.get(`${family} ${data} ${keyOf(key)}`), each]);
   }
@@ -69,7 +75,8 @@ function fates({ family, client, address, protocol, port }, before, after) {
     const place = `${chain} ${index} ${at === after} ${back}`;
     if (visited.has(place)) return;
     visited.add(place);
-    const rule = before.rules.get(`${family} ${chain}`)?.[index];
+    const rules = before.rules.get(`${family} ${chain}`);
+    const [rule, isReplaced] = [rules?.[index], rules !== after.rules.get(`${family} ${chain}`)];
     if (!rule) return back.length ? walk(...back[0], at, back.slice(1)) : found.add(NOT_SERVED);
     const each = (ways, then) =>
       ways.forEach(([value, at]) => value ? then(value, at) : walk(chain, index + 1, at, back));
@@ -77,17 +84,17 @@ function fates({ family, client, address, protocol, port }, before, after) {
       if (!statement) return walk(chain, index + 1, at, back);
       const { match, mangle, vmap, goto, jump, dnat, set } = statement;
       if (match) each(matches(match, at), (_, at) => run(rest, at));
-      // Whichever token it loads, the way on is the same.
-      else if (mangle?.value.map?.data.set) run(rest, at);
-      else if (mangle) each(lookUp(mangle.value, at), (_, at) => run(rest, at));
-      else if (set) run(rest, at);
+      // Whichever token it loads, the way on is the same, so the last two ways stand for all.
+      else if (mangle) {
+        each(lookUp(mangle.value, at, isReplaced).slice(-2), (_, at) => run(rest, at));
+      } else if (set) run(rest, at);
       else if (vmap) each(lookUp({ map: vmap }, at), (verdict, at) => run([verdict], at));
       else if (goto) walk(goto.target, 0, at, back);
       else if (jump) walk(jump.target, 0, at, [[chain, index + 1], ...back]);
       else if (!dnat) found.add(NOT_SERVED);
       else {
         each(
-          lookUp(dnat.addr, at),
+          lookUp(dnat.addr, at, isReplaced),
           (to, at) => each(lookUp(dnat.port, at), (port) => found.add(`${to} ${port}`)),
         );
       }
