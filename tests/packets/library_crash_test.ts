@@ -10,6 +10,8 @@ const ADD_SET = "nft 'add table ip other; add set ip other deadly { type ipv4_ad
 
 const concerns = async (lab) => (await lab.agent.run(["status"])).output.replace(/\s+/g, " ");
 
+const children = ({ agent: { pid } }) => Deno.readTextFileSync(`/proc/${pid}/task/${pid}/children`);
+
 async function startFrail(objects) {
   const lab = await startLab(objects, { start: false });
   await lab.agent.start(OPTIONS);
@@ -55,15 +57,20 @@ Deno.test("an agent that restarts on such a host takes over its rules, and repai
   await command(lab, ["status"]);
 });
 
+Deno.test("beside no sets but its own, the agent starts no child", async () => {
+  await using lab = await startLab([service("web", { endpoints: ["a1"] })]);
+  await lab.settle(service("web", { endpoints: ["a2"], ...STICKY }));
+  assert.equal(children(lab), "");
+  await matchesRender(lab);
+});
+
 Deno.test("beside sets that do it no harm, the library's child makes rules, and then ends", async () => {
   await using lab = await startLab([service("web", { endpoints: ["a1"] })]);
   await lab.sh("node-a", ADD_SET);
   await lab.settle(service("web", { endpoints: ["a2"], ...STICKY }));
-  const children = () =>
-    Deno.readTextFileSync(`/proc/${lab.agent.pid}/task/${lab.agent.pid}/children`);
-  assert.notEqual(children(), "");
+  assert.notEqual(children(lab), "");
   await matchesRender(lab);
-  await until(children, "", { withinMs: 20_000 });
+  await until(() => children(lab), "", { withinMs: 20_000 });
   assert.doesNotMatch(Deno.readTextFileSync(`/proc/${lab.agent.pid}/maps`), /libnftables/);
   assert.equal(await lab.agent.metric("edgeproxy_repairs_total"), 0);
 });

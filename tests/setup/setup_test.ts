@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { prepareNode } from "../../mod/setup/setup.ts";
-import { checkVersion, isAtLeast, requireLinux } from "../../mod/setup/checks/versions.ts";
+import { isAtLeast } from "../../mod/kernel/version.ts";
+import { checkVersion, requireLinux } from "../../mod/setup/checks/versions.ts";
 import { must } from "../lab/mod.ts";
 import { CONNTRACK, HASH_SIZE, NO_BRIDGE_NETFILTER, said, StandIn } from "./stand_in.ts";
 

@@ -46,17 +46,25 @@ export function listChainNames(family: number, table: string): string[] {
   return dumpChains(family, table).map(([name]) => name);
 }
 
-/** Those that edgeproxy has not made. A newer one has the notes of libnftables 1.1.2 or later. */
-export function listForeignSets(): { table: string; name: string; isNewer: boolean }[] {
+export interface RiskySet {
+  readonly table: string;
+  readonly name: string;
+  readonly isOurs: boolean;
+  /** It has the notes of libnftables 1.1.2 or later. */
+  readonly isNewer: boolean;
+}
+
+/** Those that some libnftables may crash on: other programs', and our own if they are newer. */
+export function listRiskySets(): RiskySet[] {
   return dumpAll(Get.SET, 0, [], (set) => {
     const [table, isNewer] = [text(set[TABLE_NAME]), hasPlainTypeof(set[SET_USERDATA])];
     const isOurs = table === TABLE || table === SCRATCH_TABLE;
-    return isOurs && !isNewer ? undefined : { table, name: text(set[SET_NAME]), isNewer };
+    return isOurs && !isNewer ? undefined : { table, name: text(set[SET_NAME]), isOurs, isNewer };
   });
 }
 
 export function listTablesWithNewerSets(): string[] {
-  return [...new Set(listForeignSets().flatMap(({ table, isNewer }) => isNewer ? table : []))];
+  return [...new Set(listRiskySets().flatMap(({ table, isNewer }) => isNewer ? table : []))];
 }
 
 /** Undefined where edgeproxy has no table of this family. */

@@ -5,9 +5,10 @@
 import { Mutex } from "../../async/mod.ts";
 import { trimHeap } from "../libc.ts";
 import { ownCommand } from "../programs.ts";
-import { listForeignSets } from "./dump.ts";
+import { listRiskySets, type RiskySet } from "./dump.ts";
 import { ChildEnded, LibraryChild } from "./library_child.ts";
 import { Libnftables } from "./libnftables.ts";
+import { readsNewerSets } from "./notes.ts";
 
 const IDLE_MS = 5000;
 /** Until it is tried again on the same sets, since it may have been upgraded. */
@@ -28,6 +29,8 @@ export interface LibraryOptions {
 export class Library implements Disposable {
   readonly #mutex = new Mutex();
   #open?: Libnftables | LibraryChild;
+  /** Forgotten when the library is closed, since the next one may be another. */
+  #version?: string;
   #idleTimer?: ReturnType<typeof setTimeout>;
   #crash?: { readonly error: LibraryCrash; readonly sets: string; readonly until: number };
 
@@ -44,13 +47,14 @@ export class Library implements Disposable {
 
   /** For this it reads no set. */
   version(): Promise<string> {
-    return this.#use(() => this.#inProcess().version());
+    return this.#use(() => this.#readVersion());
   }
 
   /** Call only once every transaction has settled. */
   [Symbol.dispose](): void {
     clearTimeout(this.#idleTimer);
     this.#replace(undefined);
+    this.#version = undefined;
     trimHeap();
   }
 
@@ -66,7 +70,7 @@ export class Library implements Disposable {
   }
 
   async #guarded(job: (library: Libnftables | LibraryChild) => Promise<void>): Promise<void> {
-    const foreign = listForeignSets();
+    const foreign = await this.#foreignSets();
     if (!foreign.length) return await job(this.#inProcess());
     const sets = JSON.stringify(foreign);
     if (this.#crash?.sets === sets && performance.now() < this.#crash.until) {
@@ -82,6 +86,19 @@ export class Library implements Disposable {
       this.#crash = { error, sets, until };
       throw error;
     }
+  }
+
+  /** Our own count where the library is older than the one that made them. */
+  async #foreignSets(): Promise<RiskySet[]> {
+    const sets = listRiskySets();
+    const others = sets.filter(({ isOurs }) => !isOurs);
+    return others.length === sets.length || readsNewerSets(await this.#readVersion())
+      ? others
+      : sets;
+  }
+
+  async #readVersion(): Promise<string> {
+    return this.#version ??= await this.#inProcess().version();
   }
 
   #inProcess(): Libnftables {
@@ -101,7 +118,7 @@ export class Library implements Disposable {
   }
 }
 
-function describeCrash({ message }: ChildEnded, sets: ReturnType<typeof listForeignSets>): string {
+function describeCrash({ message }: ChildEnded, sets: readonly RiskySet[]): string {
   const suspects = sets.some(({ isNewer }) => isNewer)
     ? sets.filter(({ isNewer }) => isNewer)
     : sets;

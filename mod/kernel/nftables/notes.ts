@@ -1,5 +1,6 @@
 /** User data: what libnftables leaves on an object for its own use. The kernel only keeps it. */
 import { hostUint32 } from "../netlink/message.ts";
+import { isAtLeast } from "../version.ts";
 
 // From libnftnl's udata.h and libnftables' expression.h.
 const TYPEOF_NOTES = [3, 4];
@@ -19,4 +20,9 @@ export function hasPlainTypeof(data: Uint8Array | undefined): boolean {
     const kind = noteIn(noteIn(data, type), EXPRESSION_KIND);
     return kind?.length === 4 && hostUint32(kind) === PLAIN_VALUE;
   });
+}
+
+/** Whether a library is known to outlive such a note. */
+export function readsNewerSets(version: string): boolean {
+  return isAtLeast(version, "1.1.2") || /^1\.0\.6\.[1-9]/.test(version);
 }

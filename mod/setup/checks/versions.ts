@@ -1,5 +1,7 @@
 import { listTablesWithNewerSets } from "../../kernel/nftables/dump.ts";
 import type { Libnftables } from "../../kernel/nftables/libnftables.ts";
+import { readsNewerSets } from "../../kernel/nftables/notes.ts";
+import { isAtLeast } from "../../kernel/version.ts";
 import { OperatorError } from "../../log/mod.ts";
 import { type Finding, reasonOf } from "../finding.ts";
 
@@ -10,13 +12,6 @@ export function requireLinux(os: string = Deno.build.os): void {
   throw new OperatorError(`edgeproxy programs Linux's nftables, and this system is ${os}`, {
     mend: "Run it on a Linux node",
   });
-}
-
-/** Compares the leading numbers, so 1.0.10 is above 1.0.9 and a vendor's suffix is ignored. */
-export function isAtLeast(version: string, minimum: string): boolean {
-  const have = (/\d+(?:\.\d+)*/.exec(version)?.[0] ?? "0").split(".").map(Number);
-  const gaps = minimum.split(".").map((part, i) => (have[i] ?? 0) - Number(part));
-  return (gaps.find((gap) => gap !== 0) ?? 0) >= 0;
 }
 
 export function checkVersion(check: keyof typeof MINIMUM, version: string, skip: boolean): Finding {
@@ -45,8 +40,7 @@ export function checkNewerSets(
   skip: boolean,
   listTables: () => string[] = listTablesWithNewerSets,
 ): Finding[] {
-  const isMended = isAtLeast(version, "1.1.2") || /^1\.0\.6\.[1-9]/.test(version);
-  const tables = isMended || skip ? [] : listTables();
+  const tables = readsNewerSets(version) || skip ? [] : listTables();
   if (!tables.length) return [];
   return [{
     check: "libnftables",
