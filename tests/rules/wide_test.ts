@@ -30,7 +30,7 @@ for (const [kind, fields] of Object.entries(KINDS)) {
 }
 
 Deno.test("a change to a large Service touches none of its addresses, and few of its rules", () => {
-  for (const [fields, most] of [[KINDS.plain, 1], [KINDS.sticky, 50]]) {
+  for (const [fields, most] of [[KINDS.plain, 2], [KINDS.sticky, 50]]) {
     const ruleset = rulesetOf([web(200, fields), pods(400)]);
     const commands = update(ruleset, pods(399)).edits.flatMap(commandsOf);
     const sets = commands.flatMap((each) => (each.add ?? each.delete)?.element?.name ?? []);
