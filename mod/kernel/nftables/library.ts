@@ -88,7 +88,7 @@ export class Library implements Disposable {
     }
   }
 
-  /** Our own count where the library is older than the one that made them. */
+  /** Our own sets are among them if this library is older than the one that made them. */
   async #foreignSets(): Promise<RiskySet[]> {
     const sets = listRiskySets();
     const others = sets.filter(({ isOurs }) => !isOurs);
