@@ -75,7 +75,7 @@ Deno.test("the built program answers each command and scrape that loads code of 
   assert.deepEqual(JSON.parse(await outputOf(lab, "diff", "--output=json")).differences, []);
   assert.match((await lab.agent.run(["doctor", ...lab.agent.args])).stdout, /nftables/);
   assert.match(await outputOf(lab, "--help"), /Usage/);
-  assert.match(await outputOf(lab, "--version"), /libnftables/);
+  assert.match(await outputOf(lab, "--version"), /^Deno \d/m);
 });
 
 function tokenPlugin(token) {

@@ -15,7 +15,7 @@ const LAYERS = [
   ["mod/log", "mod/async"],
   ["rules/inspect", "rules/lan", "rules/pools"],
   ["rules/nft"],
-  ["rules/select"],
+  ["rules/select", "rules/netlink"],
   ["rules/model"],
 ];
 const TOP_LEVEL = [
@@ -79,7 +79,7 @@ Deno.test("no file imports itself by way of others, not even for a type", () => 
   for (const { path } of sources) visit(path, []);
 });
 
-Deno.test("above the dataplane, nothing knows libnftables, netlink or conntrack", () => {
+Deno.test("above the dataplane, nothing knows nftables' sockets, netlink or conntrack", () => {
   const users = imports.filter(({ path, name }) =>
     /^mod\/kernel\/(nftables|netlink|conntrack)/.test(join(dirname(path), name))
   );

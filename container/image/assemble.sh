@@ -4,9 +4,8 @@
 set -eu
 target=$1 image=$PWD
 
-lib=$(cd "$target" && dirname usr/lib/*/libnftables.so.1)
+lib=$(cd "$target" && dirname usr/lib/*/libc.so.6)
 for_deno="$lib/libdl.so.2 $lib/librt.so.1 $lib/libpthread.so.0 $lib/libm.so.6 $lib/libgcc_s.so.1"
-for_agent="$lib/libnftables.so.1 etc/protocols"
 for_launcher="usr/bin/dash usr/bin/readlink"
 for_setup=usr/bin/kmod
 for_cleanup="usr/bin/sleep usr/sbin/xtables-legacy-multi $(cd "$target" && ls "$lib"/xtables/lib[ix]*.so)"
@@ -19,7 +18,7 @@ with_libraries() {
   all=$(printf '%s\n' "$@" $needed | sort -u)
   if [ "$(echo "$all" | wc -l)" = $# ]; then echo "$all"; else with_libraries $all; fi
 }
-files=$(with_libraries $for_deno $for_agent $for_launcher $for_setup $for_cleanup $loader \
+files=$(with_libraries $for_deno $for_launcher $for_setup $for_cleanup $loader \
   usr/lib/os-release)
 
 mkdir -p etc run/edgeproxy usr/lib/modules usr/lib64 usr/local/bin usr/local/lib \
@@ -40,10 +39,6 @@ done
 for name in edgeproxy kube-proxy; do ln -s ../lib/edgeproxy/edgeproxy usr/local/bin/$name; done
 echo 'root:x:0:0::/:/bin/sh' >etc/passwd
 echo 'root:x:0:' >etc/group
-
-"${lib##*/}-gcc" --sysroot="$target" -O2 -Wall -Werror -shared -fPIC -s \
-  -o usr/local/lib/plain_sets.so "${0%/*}/plain_sets.c"
-echo /usr/local/lib/plain_sets.so >etc/ld.so.preload
 
 # Each package's licence, and its version where vulnerability scanners look for it.
 cd "$target"

@@ -1,17 +1,16 @@
 #!/bin/sh
-# fetch.sh ARCHITECTURE TARGET: unpacks Debian's packages in TARGET, and installs a compiler for them.
+# fetch.sh ARCHITECTURE TARGET: unpacks Debian's packages in TARGET.
 set -eu
 architecture=${1:-$(dpkg --print-architecture)} target=$2
 
 case $architecture in
-  amd64) compiler=gcc-x86-64-linux-gnu ;;
-  arm64) compiler=gcc-aarch64-linux-gnu ;;
+  amd64 | arm64) ;;
   *) echo "Cannot build for $architecture. Use --platform linux/amd64 or linux/arm64" >&2; exit 1 ;;
 esac
 
 apt() { apt-get -o Acquire::Retries=3 --yes --no-install-recommends "$@"; }
 apt update
-apt install $compiler binutils
+apt install binutils
 
 mkdir -p "$target/packages" /var/target/lists/partial /var/target/archives/partial
 : >/var/target/status
@@ -21,8 +20,7 @@ for_target() {
     -o Dir::Cache=/var/target "$@"
 }
 for_target update
-for_target install --download-only \
-  base-files coreutils dash iptables kmod libnftables1 netbase libc6-dev libnftnl-dev
+for_target install --download-only base-files coreutils dash iptables kmod libgcc-s1
 
 for file in /var/target/archives/*.deb; do
   record=$target/packages/$(dpkg-deb --field "$file" Package)

@@ -101,7 +101,7 @@ export class Agent implements Observed {
   async run(signal: AbortSignal): Promise<void> {
     const { settings } = this.#store;
     signal.addEventListener("abort", () => this.#ended.resolve());
-    const { families } = await prepareForAgent(settings, { nft: this.dataplane });
+    const { families } = await prepareForAgent(settings);
     if (signal.aborted) return;
     // Both listen before anything is read, so that no change falls in between.
     this.#orEnd(this.#repairDamage(signal));
@@ -167,9 +167,7 @@ export class Agent implements Observed {
       this.#listeners = this.#listeners?.then((old) => old.close()).then(() => this.#listen(false));
     }
     if (changed((each) => [each.conntrack, each.oomScoreAdj, each.rules.serviceCounters])) {
-      await prepareForAgent(settings, { nft: this.dataplane }).catch((error) =>
-        log.warn(describeError(error))
-      );
+      await prepareForAgent(settings).catch((error) => log.warn(describeError(error)));
     }
   }
 
@@ -204,6 +202,10 @@ export class Agent implements Observed {
 
   requestCommit(): void {
     this.#loop.request();
+  }
+
+  requestRepair(): void {
+    this.#loop.repair({ certain: true });
   }
 
   report(problem: Problem): void {

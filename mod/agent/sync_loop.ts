@@ -53,8 +53,8 @@ export class SyncLoop {
     this.runner.request(reason);
   }
 
-  repair({ certain, rulesAdded }: ForeignChange): void {
-    this.parts.reconciler.applied.invalidate(rulesAdded);
+  repair({ certain }: ForeignChange): void {
+    this.parts.reconciler.applied.invalidate();
     this.#damaged = certain ? "surely" : this.#damaged ?? "perhaps";
     this.request("repair");
   }
@@ -103,19 +103,17 @@ export class SyncLoop {
     const { store, reconciler } = this.parts;
     const [ruleset, before] = [reconciler.desired.ruleset!, store.phase];
     const confirmed = store.committed();
-    const error = reconciler.backlog;
     if (store.phase !== before || !this.commits.last) {
       const from = store.saved ? "the saved state" : store.informer.status?.location;
       log.info(`The rules are in place, from ${from}`, { services: ruleset.state.services.size });
-    } else if (this.commits.error && !error) log.info("Commits succeed again");
-    if (error && error !== this.commits.error) log.error(error);
+    } else if (this.commits.error) log.info("Commits succeed again");
 
     let { last } = this.commits;
     if (!isEmpty(commit)) {
       last = { at: Date.now(), seconds };
       log.debug("Committed", { scope: commit.scope, ms: Math.round(seconds * 1e4) / 10 });
     }
-    this.commits = { ...this.commits, last, error };
+    this.commits = { ...this.commits, last, error: undefined };
     const isRepair = wasDamaged && commit.scope === "full" && commit.changed;
     if (isRepair) {
       log.warn("Another program changed edgeproxy's rules, and they have been repaired");

@@ -77,7 +77,7 @@ Version: ${version}
 Architecture: ${architecture}
 Maintainer: edgeproxy
 Installed-Size: ${Math.ceil(bytes / 1024)}
-Depends: libnftables1 (>= 1.0.1), libc6, libgcc-s1, netbase
+Depends: libc6, libgcc-s1
 Recommends: kmod
 Section: net
 Priority: optional
@@ -119,7 +119,7 @@ Release: ${revision}
 Summary: ${SUMMARY}
 License: Apache-2.0
 AutoReqProv: no
-Requires: libnftables.so.1()(64bit), libgcc_s.so.1()(64bit)
+Requires: libgcc_s.so.1()(64bit)
 Recommends: kmod
 
 %description

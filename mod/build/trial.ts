@@ -1,9 +1,9 @@
 /** Runs a program that has just been built, as far as this machine allows. */
 import { tmpdir } from "node:os";
 import { OperatorError } from "../log/mod.ts";
-import { checkVersion } from "../setup/checks/versions.ts";
+import { checkKernelVersion } from "../setup/checks/versions.ts";
 import type { Architecture } from "./target.ts";
-import { CHECKOUT, type Outcome, run, stagingFolder, tryRun } from "./tools.ts";
+import { CHECKOUT, type Outcome, stagingFolder, tryRun } from "./tools.ts";
 
 const SERVICE_ADDRESS = "10.96.0.77";
 const NODE_ADDRESS = "192.0.2.1";
@@ -50,24 +50,15 @@ function inOwnNetwork(argv: readonly string[], cwd: string): Promise<Outcome> {
   });
 }
 
-/** What the source finds: a version, or that there is none. */
-async function libraryBySource(): Promise<string> {
-  const args = ["run", "--allow-all", "main.ts", "--version"];
-  return (await run(Deno.execPath(), args)).match(/^libnftables (.*)/m)![1];
-}
-
 /** Why a sound program would pass no packet on this machine. */
-async function obstacleToPackets(library: string, cwd: string): Promise<string | undefined> {
+async function obstacleToPackets(cwd: string): Promise<string | undefined> {
   const network = await inOwnNetwork(["true"], cwd);
   if (!network.success) {
     return "A packet takes unshare, ip, nft and the right to make a network namespace: " +
       network.stderr.trim().split("\n")[0];
   }
-  const tooOld = [
-    checkVersion("kernel", Deno.osRelease(), false),
-    checkVersion("libnftables", library, false),
-  ].find(({ status }) => status === "error");
-  return tooOld && `No packet was sent: ${tooOld.message}`;
+  const { status, message } = checkKernelVersion(Deno.osRelease(), false);
+  return status === "error" ? `No packet was sent: ${message}` : undefined;
 }
 
 function demand(step: string, { success, stdout, stderr }: Outcome, wanted = ""): void {
@@ -94,14 +85,11 @@ export async function tryProgram(
   const start = (...args: string[]): Promise<Outcome> =>
     tryRun(program, args, { cwd, clearEnv: true, signal: AbortSignal.timeout(STEP_TIMEOUT_MS) });
 
-  const versions = await start("--version");
-  demand("--version", versions, `edgeproxy ${version}`);
-  const library = await libraryBySource();
-  demand("call into libnftables", versions, `libnftables ${library}`);
+  demand("--version", await start("--version"), `edgeproxy ${version}`);
   // It reads the host's addresses through the C library.
   demand("render", await start("render", "--manifests=trial.json"), SERVICE_ADDRESS);
 
-  const obstacle = await obstacleToPackets(library, cwd);
+  const obstacle = await obstacleToPackets(cwd);
   if (obstacle) return `Tried its start, FFI and a render. ${obstacle}`;
   const deno = [Deno.execPath(), "run", "--allow-all", "--no-config"];
   const script = [`${CHECKOUT}/mod/build/trial_traffic.ts`, program, SERVICE_ADDRESS];

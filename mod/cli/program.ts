@@ -1,7 +1,6 @@
 /** The program: from arguments to an exit status. */
 import { type LoadedSettings, loadSettings } from "../config/load.ts";
 import { TABLE } from "../config/table/table.ts";
-import { LIBRARY_CHILD, serveAsLibraryChild } from "../dataplane/linux.ts";
 import type { LogSettings } from "../log/mod.ts";
 import { configureLog, describeError, escapeControls, log, OperatorError } from "../log/mod.ts";
 import { flushLog, neverWaitForLog, writeErrorLine } from "../log/mod.ts";
@@ -12,7 +11,6 @@ import { VERSION, WRITE_CONFIG_TO } from "./program_flags.ts";
 const LONG_RUNNING = ["run", "controller", "handover-pods"];
 
 export async function main(args: readonly string[]): Promise<number> {
-  if (args[0] === LIBRARY_CHILD) return await serveAsLibraryChild().then(() => 0);
   let logFormat: LogSettings["format"] = "text";
   const useLog = (settings: LogSettings): void => {
     configureLog(settings);
@@ -53,7 +51,7 @@ async function answeredAboutItself(line: CommandLine): Promise<boolean> {
     console.log(helpText(line.commandName ? knownCommand(line.commandName) : undefined));
   } else if (version === true || version === "raw") {
     const { versionText } = await import("./commands/version.ts");
-    console.log(await versionText(version === "raw"));
+    console.log(versionText(version === "raw"));
   } else return false;
   return true;
 }

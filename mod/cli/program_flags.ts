@@ -13,7 +13,7 @@ export const VERSION: Flag<boolean | string> = {
     (word) => /^(?:raw$|v\d)/.test(word) ? word : boolean.parse(word),
   ),
   default: false,
-  help: "Print the version, commit, Deno and libnftables; as JSON with --version=raw.",
+  help: "Print the version, commit and Deno; as JSON with --version=raw.",
 };
 
 export const INIT_ONLY = toggle("init-only", "The same as the setup command.");

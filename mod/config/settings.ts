@@ -89,7 +89,7 @@ export interface Settings {
   readonly podAddresses?: PodAddressSettings;
   readonly election: ElectionSettings;
   readonly controller: ControllerSettings;
-  /** Accept a kernel or libnftables whose version number is below the minimum. */
+  /** Accept a kernel whose version number is below the minimum. */
   readonly skipVersionCheck: boolean;
   readonly log: LogSettings;
   /** The effective KubeProxyConfiguration, for `/configz`. */

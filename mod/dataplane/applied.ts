@@ -1,14 +1,14 @@
 import { FAMILIES, type Family } from "../../rules/model/mod.ts";
 import { addTable, commandsOf, deleteTable } from "../../rules/nft/edit.ts";
-import { elementsOnly } from "../../rules/nft/elements_only.ts";
 import { LEASE } from "../../rules/nft/names.ts";
 import { leaseElement } from "../../rules/nft/precedence.ts";
-import type { Element, Ruleset, SetSpec, TableEdit } from "../../rules/nft/mod.ts";
+import type { Element, Ruleset, TableEdit } from "../../rules/nft/mod.ts";
 import { isLive, isWhole, reconcile, wholeRuleset } from "../../rules/nft/reconcile.ts";
 import { stagedLoad } from "../../rules/nft/staged_load.ts";
 import { type Transition, transitionOf } from "../../rules/nft/transition.ts";
 import { sleep } from "../async/mod.ts";
-import { Refusal } from "../kernel/nftables/libnftables.ts";
+import { Errno } from "../kernel/libc.ts";
+import { Refusal } from "../kernel/nftables/refusal.ts";
 import { log } from "../log/mod.ts";
 import type { Dataplane, Transaction } from "./dataplane.ts";
 
@@ -22,26 +22,24 @@ export interface Reconciled {
   readonly changed: boolean;
   /** The elements that the kernel held and should not have. */
   readonly removed: readonly Element[];
-  /** Present where the kernel still lacks some rules: the Services that they are for. */
-  readonly waiting?: readonly string[];
 }
 
 /** What the kernel has been given, and how far that can be trusted. Call one method at a time. */
 export class Applied {
   /** When each chain or set that nothing uses any more may go, by `family kind name`. */
   readonly retired = new Map<string, number>();
-  /** Set while the kernel may hold something else. With `rules`, even under our own comments. */
-  #drift?: "parts" | "rules" = "rules";
+  #isKnown = false;
 
   constructor(private readonly dataplane: Dataplane) {}
 
+  /** False while the kernel may hold something else. */
   get isKnown(): boolean {
-    return !this.#drift;
+    return this.#isKnown;
   }
 
   /** Has the next commit read the kernel, and mend what it finds. */
-  invalidate(distrustRules: boolean): void {
-    this.#drift = distrustRules ? "rules" : this.#drift ?? "parts";
+  invalidate(): void {
+    this.#isKnown = false;
   }
 
   /** Whether the kernel has all of the ruleset's parts, as the last run may have left them. */
@@ -51,12 +49,7 @@ export class Applied {
 
   /** One transaction, or none. */
   async apply(edits: readonly TableEdit[]): Promise<boolean> {
-    const commands = edits.flatMap((edit) => {
-      // libnftables gives a set that packets fill a flag, and is then refused a second `add` of it.
-      const isMissing = ({ name, dynamicSize }: SetSpec): boolean =>
-        !dynamicSize || !this.retired.has(`${edit.family} set ${name}`);
-      return commandsOf({ ...edit, addSets: edit.addSets?.filter(isMissing) });
-    });
+    const commands = edits.flatMap(commandsOf);
     if (commands.length) await this.#run(commands);
     for (const edit of edits) this.#noteRetired(edit);
     return commands.length > 0;
@@ -73,9 +66,8 @@ export class Applied {
 
   /** From whatever the kernel holds. All that packets can see changes in one transaction. */
   async reconcile(ruleset: Ruleset): Promise<Reconciled> {
-    const distrustRules = this.#drift === "rules";
     // Before the write and not after, so that damage done meanwhile leads to another.
-    this.#drift = undefined;
+    this.#isKnown = true;
     const [live, idle]: TableEdit[][] = [[], []];
     const transitions: Transition[] = [];
     const dormant: Family[] = [];
@@ -83,7 +75,7 @@ export class Applied {
     for (const table of ruleset.tables) {
       const held = this.dataplane.read(table.family);
       if (held?.dormant) dormant.push(table.family);
-      const edit = reconcile(table, held, distrustRules);
+      const edit = reconcile(table, held);
       // With the rules that ask for it, or kube-proxy's leftovers would win for a moment.
       if (edit.addSets?.some(({ name }) => name === LEASE)) {
         leases.push({ family: table.family, add: [leaseElement(table.family)] });
@@ -111,29 +103,15 @@ export class Applied {
     return { changed, removed: [...live, ...idle].flatMap(({ remove = [] }) => [...remove]) };
   }
 
-  /** As far as that goes without libnftables. Undefined where that is nowhere. */
-  async reconcileElements({ tables }: Ruleset): Promise<Reconciled | undefined> {
-    const plans = tables.map((table) => elementsOnly(table, this.dataplane.read(table.family)));
-    if (!plans.every((plan) => plan !== undefined)) return undefined;
-    const edits = plans.map(({ edit }) => edit);
-    const isAll = plans.every(({ isAll }) => isAll);
-    if (isAll) this.#drift = undefined;
-    return {
-      changed: await this.apply(edits),
-      removed: edits.flatMap(({ remove = [] }) => [...remove]),
-      waiting: isAll ? undefined : [...new Set(plans.flatMap((plan) => plan.waiting))],
-    };
-  }
-
   /** The last resort: still one transaction, but affinity and counters are lost. */
   async replace(ruleset: Ruleset): Promise<void> {
-    this.#drift = undefined;
+    this.#isKnown = true;
     try {
       await this.#run(wholeRuleset(ruleset));
       this.retired.clear();
     } catch (error) {
       // A user namespace's limit. Only an unhooked table can be filled in pieces, so there is a gap.
-      if (!(error instanceof Refusal && error.message.includes("too long"))) throw error;
+      if (!(error instanceof Refusal && error.errno === Errno.EMSGSIZE)) throw error;
       await this.#run(ruleset.context.families.flatMap(deleteTable));
       await this.reconcile(ruleset);
     }

@@ -2,10 +2,10 @@
 
 import type { Family, Protocol } from "../../rules/model/mod.ts";
 import type { Command } from "../../rules/nft/json.ts";
-import type { FlowTest, HeldTable, Table } from "../../rules/nft/mod.ts";
-import type { Refusal } from "../kernel/nftables/libnftables.ts";
+import type { FlowTest, HeldTable } from "../../rules/nft/mod.ts";
+import type { HeldElement } from "../../rules/nft/netlink/elements.ts";
 import type { ForeignChange, Overhearer } from "../kernel/nftables/monitor.ts";
-import type { HeldElement } from "../kernel/nftables/sets.ts";
+import type { Refusal } from "../kernel/nftables/refusal.ts";
 
 export type { ForeignChange, Overhearer };
 
@@ -13,16 +13,18 @@ export type { ForeignChange, Overhearer };
 export type Transaction = readonly Command[];
 
 export interface Dataplane {
-  /** Rejects with a Refusal, or with a LibraryCrash if it adds more than elements. */
+  /** Rejects with a Refusal. */
   apply(transaction: Transaction): Promise<void>;
-  /** Returns what applies a small change of elements, at less cost for each time. */
+  /** Returns what applies the transaction, at less cost for each time. */
   prepare(transaction: Transaction): () => Promise<void>;
-  /** The Refusal that `apply` would reject with. Nothing changes. It always needs the library. */
+  /** The Refusal that `apply` would reject with. Nothing changes. */
   check(transaction: Transaction): Promise<Refusal | undefined>;
   /** Undefined where edgeproxy has no table of this family. */
   read(family: Family, withElements?: boolean): HeldTable | undefined;
   /** What others do to edgeproxy's tables, from the moment that iteration starts. */
   watch(signal: AbortSignal): AsyncIterable<ForeignChange>;
+  /** A number that changes with each commit that another program makes, even if none is heard. */
+  foreignCommits(): Promise<number>;
   /** Passes on what `watch` hears about other tables, which saves a second listener. */
   overhear(overhearer: Overhearer): void;
 
@@ -32,11 +34,8 @@ export interface Dataplane {
     set: string,
     keep?: (element: HeldElement) => boolean,
   ): Promise<HeldElement[]>;
-  /** Those whose rules were replaced under their comments, which `read` does not show. */
-  alteredChains(wanted: Table): Promise<Set<string>>;
   /** Returns how many went. One call for each protocol at a time. */
   deleteFlows(family: Family, protocol: Protocol, isStale: FlowTest): Promise<number>;
   /** The port that a TCP client asked for, before it was translated to `server`. */
   originalPort(server: Deno.NetAddr, client: Deno.NetAddr): number | undefined;
-  version(): Promise<string>;
 }

@@ -21,8 +21,8 @@ export class Desired {
     return this.#affinityRefused || this.leftOut.size > 0;
   }
 
-  /** Returns the Services that have changed and, unless all was rendered anew, the edits. */
-  update(inputs: Inputs): { changed: ReadonlySet<string>; update?: RulesetUpdate } {
+  /** Returns the edits, unless all was rendered anew. */
+  update(inputs: Inputs): RulesetUpdate | undefined {
     let changed = inputs.state.takeChangedServices();
     if (this.#readmitted.length) changed = changed.union(new Set(this.#readmitted.splice(0)));
     for (const key of changed) this.leftOut.delete(key);
@@ -30,11 +30,8 @@ export class Desired {
     const { ruleset } = this;
     const canUpdate = !this.#isIncomplete && ruleset?.state === inputs.state &&
       sameJson(ruleset.context, this.#contextOf(inputs));
-    if (canUpdate) {
-      return { changed, update: this.#render(() => ruleset.update(changed, inputs.overrides)) };
-    }
+    if (canUpdate) return this.#render(() => ruleset.update(changed, inputs.overrides));
     this.#rebuild(inputs);
-    return { changed };
   }
 
   leaveOut(fault: Exclude<Fault, { in: "base" }>): void {

@@ -1,10 +1,15 @@
-/** Finding what the kernel refuses, by dry runs of ever smaller parts of the cluster. */
-import { type ClusterObject, ClusterState, type NodeContext } from "../../rules/model/mod.ts";
-import { Ruleset, wholeRuleset } from "../../rules/nft/mod.ts";
-import { Refusal } from "../kernel/nftables/libnftables.ts";
+/** Whose rules the kernel refuses. The refused command says, and a dry run of those alone confirms. */
+import { Users } from "../../rules/inspect/users.ts";
+import {
+  type ClusterObject,
+  ClusterState,
+  distinct,
+  type NodeContext,
+} from "../../rules/model/mod.ts";
+import type { Command } from "../../rules/nft/json.ts";
+import { elementKey, Ruleset, wholeRuleset } from "../../rules/nft/mod.ts";
+import type { Refusal } from "../kernel/nftables/refusal.ts";
 import type { Dataplane } from "./dataplane.ts";
-
-const SERVICES_A_TRIAL = 200;
 
 const ports = [{ name: "", protocol: "tcp", port: 80 }] as const;
 const SMALLEST_STICKY_SERVICE: readonly ClusterObject[] = [
@@ -25,34 +30,46 @@ export type Fault =
   | { readonly in: "affinity" }
   | { readonly in: "services"; readonly messages: ReadonlyMap<string, string> };
 
-/** Undefined where every Service loads. The `suspects` are tried first, and alone if guilty. */
+/** Undefined where the refusal came of what the kernel held, and not of what it was given. */
 export async function findFault(
   dataplane: Dataplane,
-  { state, context, leftOut }: Ruleset,
-  suspects: Iterable<string>,
+  ruleset: Ruleset,
+  { command }: Refusal,
 ): Promise<Fault | undefined> {
+  const { state, context } = ruleset;
   const refusal = (objects: readonly ClusterObject[]): Promise<Refusal | undefined> =>
     repeatedRefusal(dataplane, objects, context);
-  async function* guilty(keys: string[]): AsyncGenerator<[string, string]> {
-    if (keys.length <= SERVICES_A_TRIAL) {
-      const error = keys.length ? await refusal(objectsOf(keys, state)) : undefined;
-      if (!error) return;
-      if (keys.length === 1) return yield [keys[0], error.message];
-    }
-    yield* guilty(keys.slice(0, keys.length >> 1));
-    yield* guilty(keys.slice(keys.length >> 1));
-  }
 
   const base = await refusal([]);
   if (base?.isShortage) throw base;
   if (base) return { in: "base", message: base.message };
   if (context.affinity && await refusal(SMALLEST_STICKY_SERVICE)) return { in: "affinity" };
 
-  for (const candidates of [suspects, state.services.keys()]) {
-    const keys = [...candidates].filter((key) => state.services.has(key) && !leftOut.has(key));
-    const messages = new Map(await Array.fromAsync(guilty(keys)));
-    if (messages.size) return { in: "services", messages };
+  const messages = new Map<string, string>();
+  for (const key of command ? servicesNeeding(command, ruleset) : []) {
+    const error = await refusal(objectsOf(key, state));
+    if (error) messages.set(key, error.message);
   }
+  return messages.size ? { in: "services", messages } : undefined;
+}
+
+/** None for what every packet needs, or for a command that takes something away. */
+function servicesNeeding(command: Command, ruleset: Ruleset): readonly string[] {
+  if (!("add" in command)) return [];
+  const { add } = command;
+  const table = ruleset.table(Object.values(add)[0].family);
+  if (!table || "table" in add) return [];
+  const users = new Users(table, ruleset.context);
+  if ("element" in add) {
+    const { name: set, elem } = add.element;
+    return distinct(elem.flatMap((item) => users.ofElement({ set, key: elementKey(item) })));
+  }
+  const services = "rule" in add
+    ? users.ofChain(add.rule.chain)
+    : "chain" in add
+    ? users.ofChain(add.chain.name)
+    : users.ofSet(("set" in add ? add.set : add.map).name);
+  return services === "all" ? [] : services;
 }
 
 /** Those of the left-out Services that the kernel would take now. */
@@ -62,7 +79,7 @@ export async function findMended(
 ): Promise<string[]> {
   const mended: string[] = [];
   for (const key of leftOut.keys()) {
-    if (!await repeatedRefusal(dataplane, objectsOf([key], state), context)) mended.push(key);
+    if (!await repeatedRefusal(dataplane, objectsOf(key, state), context)) mended.push(key);
   }
   return mended;
 }
@@ -71,11 +88,9 @@ export async function takesAffinity(dataplane: Dataplane, { context }: Ruleset):
   return !await repeatedRefusal(dataplane, SMALLEST_STICKY_SERVICE, { ...context, affinity: true });
 }
 
-function objectsOf(keys: readonly string[], state: ClusterState): ClusterObject[] {
-  return keys.flatMap((key) => {
-    const service = state.services.get(key);
-    return service ? [service, ...state.slicesOf(key)] : [];
-  });
+function objectsOf(key: string, state: ClusterState): ClusterObject[] {
+  const service = state.services.get(key);
+  return service ? [service, ...state.slicesOf(key)] : [];
 }
 
 async function repeatedRefusal(

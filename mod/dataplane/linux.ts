@@ -1,53 +1,28 @@
 import type { Family, Protocol } from "../../rules/model/mod.ts";
-import type { FlowTest, Table } from "../../rules/nft/mod.ts";
+import type { FlowTest } from "../../rules/nft/mod.ts";
 import { Conntrack } from "../kernel/conntrack.ts";
-import { readElements, readTable } from "../kernel/nftables/dump.ts";
-import { Refusal } from "../kernel/nftables/libnftables.ts";
+import { readTable, searchElements } from "../kernel/nftables/dump.ts";
 import type { ForeignChange, Overhearer } from "../kernel/nftables/monitor.ts";
-import { Writer } from "../kernel/nftables/writer.ts";
-import { alteredChains } from "./altered_chains.ts";
-import type { Dataplane, Transaction } from "./dataplane.ts";
+import { nftables } from "../kernel/nftables/writer.ts";
+import type { Dataplane } from "./dataplane.ts";
 
-export { LIBRARY_CHILD, serveAsLibraryChild } from "../kernel/nftables/library_child.ts";
-
-/** Each part is opened when first used, so reading needs no libnftables. */
+/** Each socket is opened when first used. */
 export class LinuxDataplane implements Dataplane {
+  readonly apply = nftables.apply.bind(nftables);
+  readonly prepare = nftables.prepare.bind(nftables);
+  readonly check = nftables.check.bind(nftables);
+  readonly foreignCommits = nftables.foreignCommits.bind(nftables);
   readonly read = readTable;
-  readonly readElements = readElements;
+  readonly readElements = searchElements;
   readonly #sweepers: Partial<Record<Protocol, Conntrack>> = {};
-  readonly #writer: Writer;
   #lookUps?: Conntrack;
 
-  /** `command` starts edgeproxy, where that is not how this process was started. */
-  constructor(command?: readonly string[]) {
-    this.#writer = new Writer(command);
-  }
-
-  apply(transaction: Transaction): Promise<void> {
-    return this.#writer.apply(transaction);
-  }
-
-  prepare(transaction: Transaction): () => Promise<void> {
-    return this.#writer.prepare(transaction);
-  }
-
-  check(transaction: Transaction): Promise<Refusal | undefined> {
-    return this.#writer.library.check(transaction).then(() => undefined, (error) => {
-      if (error instanceof Refusal) return error;
-      throw error;
-    });
-  }
-
   watch(signal: AbortSignal): AsyncIterable<ForeignChange> {
-    return this.#writer.monitor.foreignChanges(signal);
+    return nftables.monitor.foreignChanges(signal);
   }
 
   overhear(overhearer: Overhearer): void {
-    this.#writer.monitor.overhearers.push(overhearer);
-  }
-
-  alteredChains(wanted: Table): Promise<Set<string>> {
-    return alteredChains(wanted, this);
+    nftables.monitor.overhearers.push(overhearer);
   }
 
   deleteFlows(family: Family, protocol: Protocol, isStale: FlowTest): Promise<number> {
@@ -62,9 +37,5 @@ export class LinuxDataplane implements Dataplane {
 
   originalPort(server: Deno.NetAddr, client: Deno.NetAddr): number | undefined {
     return (this.#lookUps ??= new Conntrack()).originalPort(server, client);
-  }
-
-  version(): Promise<string> {
-    return this.#writer.library.version();
   }
 }

@@ -1,8 +1,6 @@
-import { counted } from "../../rules/inspect/words.ts";
-import type { Ruleset, RulesetUpdate } from "../../rules/nft/mod.ts";
+import type { Ruleset } from "../../rules/nft/mod.ts";
 import type { FrontendChange } from "../../rules/select/mod.ts";
-import { LibraryCrash } from "../kernel/nftables/library.ts";
-import { Refusal } from "../kernel/nftables/libnftables.ts";
+import { Refusal } from "../kernel/nftables/refusal.ts";
 import { log } from "../log/mod.ts";
 import { Applied, type Reconciled } from "./applied.ts";
 import type { Dataplane } from "./dataplane.ts";
@@ -10,8 +8,7 @@ import { Desired, type Inputs } from "./desired.ts";
 import { findFault } from "./fault_finder.ts";
 
 /** So many commits in a row, with the pauses between them, before a shortage counts as lasting. */
-const SHORTAGES_BEFORE_SEARCH = 4;
-const MOST_SERVICES_NAMED = 5;
+const SHORTAGES_BEFORE_BLAME = 4;
 
 /** What a commit did, for the work that follows it. */
 export type Commit =
@@ -38,8 +35,6 @@ export class UnsuitableKernel extends Error {}
 export class Reconciler {
   readonly desired = new Desired();
   readonly applied: Applied;
-  /** Why the kernel lacks some of the rules, although the last commit succeeded. */
-  backlog?: string;
   #shortages = 0;
 
   constructor(
@@ -52,28 +47,7 @@ export class Reconciler {
 
   /** Where this throws, the kernel keeps the last good rules, and the next commit is a full one. */
   async commit(inputs: Inputs): Promise<Commit> {
-    const { changed, update } = this.desired.update(inputs);
-    try {
-      const commit = await this.#commit(changed, update);
-      this.backlog = undefined;
-      return commit;
-    } catch (error) {
-      if (!(error instanceof LibraryCrash)) throw error;
-      return { scope: "full", changes: update?.changes ?? [], ...await this.#commitDespite(error) };
-    }
-  }
-
-  async #commitDespite(crash: LibraryCrash): Promise<Reconciled> {
-    this.applied.invalidate(true);
-    const outcome = await this.#attempt(() =>
-      this.applied.reconcileElements(this.desired.ruleset!)
-    );
-    if (!outcome || outcome instanceof Refusal) throw crash;
-    this.backlog = outcome.waiting && `${crash.message}. ${describeWaiting(outcome.waiting)}`;
-    return outcome;
-  }
-
-  async #commit(changed: ReadonlySet<string>, update?: RulesetUpdate): Promise<Commit> {
+    const update = this.desired.update(inputs);
     if (update && this.applied.isKnown) {
       const { edits, changes, affected } = update;
       const outcome = await this.#attempt(() => this.applied.change(edits, this.desired.ruleset!));
@@ -81,19 +55,19 @@ export class Reconciler {
         return { scope: "partial", changes, affected, changed: outcome };
       }
     }
-    return { scope: "full", changes: update?.changes ?? [], ...await this.#commitInFull(changed) };
+    return { scope: "full", changes: update?.changes ?? [], ...await this.#commitInFull() };
   }
 
-  async #commitInFull(suspects: ReadonlySet<string>): Promise<Reconciled> {
+  async #commitInFull(): Promise<Reconciled> {
     for (let attempt = 1;; attempt++) {
       const ruleset = this.desired.ruleset!;
       const outcome = await this.#attempt(() => this.applied.reconcile(ruleset));
       if (!(outcome instanceof Refusal)) return outcome;
-      // Most likely a firewall flushed the ruleset under us, and a search would find nothing.
+      // Most likely a firewall flushed the ruleset under us, and no Service is at fault.
       if (attempt === 1) continue;
-      if (outcome.isShortage && ++this.#shortages < SHORTAGES_BEFORE_SEARCH) throw outcome;
+      if (outcome.isShortage && ++this.#shortages < SHORTAGES_BEFORE_BLAME) throw outcome;
 
-      const fault = await findFault(this.dataplane, ruleset, suspects);
+      const fault = await findFault(this.dataplane, ruleset, outcome);
       // Replacing the tables would need more still, and lose the affinity.
       if (!fault && outcome.isShortage) throw outcome;
       if (!fault) return this.#replace(ruleset);
@@ -105,7 +79,7 @@ export class Reconciler {
   async #replace(ruleset: Ruleset): Promise<Reconciled> {
     log.warn("The kernel refuses a change but no Service in it, so the tables are replaced whole");
     await this.applied.replace(ruleset).catch((error) => {
-      this.applied.invalidate(true);
+      this.applied.invalidate();
       throw error;
     });
     return { changed: true, removed: [] };
@@ -118,16 +92,10 @@ export class Reconciler {
       this.#shortages = 0;
       return result;
     } catch (error) {
-      this.applied.invalidate(true);
+      this.applied.invalidate();
       if (!(error instanceof Refusal)) throw error;
       this.refused(error.message);
       return error;
     }
   }
-}
-
-function describeWaiting(services: readonly string[]): string {
-  const names = services.toSorted().slice(0, MOST_SERVICES_NAMED).join(", ");
-  const whose = services.length ? `${counted(services.length, "Service")} (${names})` : "this node";
-  return `Other changes go on, but new rules for ${whose} wait`;
 }

@@ -4,9 +4,8 @@ import { differences } from "../../rules/inspect/differences.ts";
 import type { Announcement, NoAnswer, Trace, TraceQuestion } from "../../rules/inspect/mod.ts";
 import { reportServices } from "../../rules/inspect/service_reports.ts";
 import { explain } from "../../rules/inspect/trace/explain.ts";
-import { type Family, familyOf } from "../../rules/model/mod.ts";
-import type { HeldChain, HeldTable, Ruleset, Table } from "../../rules/nft/mod.ts";
-import { AFFINITY_SET } from "../../rules/nft/mod.ts";
+import { familyOf } from "../../rules/model/mod.ts";
+import { AFFINITY_SET, type Ruleset } from "../../rules/nft/mod.ts";
 import { FIELD_SEPARATOR } from "../../rules/select/mod.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
 import { LinuxDataplane } from "../dataplane/linux.ts";
@@ -36,24 +35,10 @@ export async function answer(question: RulesetQuestion, subject: Subject): Promi
     case "explain":
       return { origin, ...await trace(question, subject) };
     case "diff": {
-      const held = new Map<Family, HeldTable | undefined>();
-      for (const table of ruleset.tables) held.set(table.family, await readClosely(table));
-      const found = differences(ruleset, (family) => held.get(family));
+      const found = differences(ruleset, dataplane.read);
       return { origin, same: !found.length, differences: found };
     }
   }
-}
-
-/** A rule that does not do what its comment stands for loses the comment. */
-async function readClosely(table: Table): Promise<HeldTable | undefined> {
-  const held = dataplane.read(table.family);
-  if (!held) return undefined;
-  const altered = await dataplane.alteredChains(table);
-  const chains = [...held.chains].map(([name, chain]): [string, HeldChain] => [
-    name,
-    altered.has(name) ? { ...chain, fingerprints: chain.fingerprints.map(() => "") } : chain,
-  ]);
-  return { ...held, chains: new Map(chains) };
 }
 
 async function trace(

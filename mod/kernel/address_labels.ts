@@ -3,11 +3,17 @@
  * router has been away for long. It then goes by labels (RFC 6724), and ours matches no destination.
  */
 import { addressBytes, addressFromBytes } from "../../rules/model/mod.ts";
+import {
+  attribute,
+  attributes,
+  FAMILY_NUMBERS,
+  hostUint32,
+  hostUint32Bytes,
+  Mode,
+} from "../../rules/netlink/message.ts";
 import { attempt } from "../async/mod.ts";
 import { LEASE_METRIC } from "./interface_addresses.ts";
-import { attribute, attributes, hostUint32, hostUint32Bytes } from "./netlink/message.ts";
 import { changeOnce, wholeDump } from "./netlink/rtnetlink.ts";
-import { FAMILY_NUMBERS, Mode } from "./netlink/socket.ts";
 
 // From linux/rtnetlink.h and linux/if_addrlabel.h.
 const [NEW_LABEL, DELETE_LABEL, GET_LABELS] = [72, 73, 74];

@@ -1,19 +1,21 @@
 /** Reading and deleting tracked flows over ctnetlink, so that a node needs no `conntrack` program. */
 import type { Family, Protocol } from "../../rules/model/mod.ts";
 import { addressBytes, addressFromBytes, familyOf } from "../../rules/model/mod.ts";
+import {
+  attribute,
+  type Attributes,
+  attributes,
+  FAMILY_NUMBERS,
+  hostUint32Bytes,
+  type Message,
+  nested,
+  networkNumber,
+} from "../../rules/netlink/message.ts";
 import { PROTOCOL_NUMBERS } from "../../rules/nft/json.ts";
 import type { Flow, FlowTest } from "../../rules/nft/mod.ts";
 import { sleep } from "../async/mod.ts";
 import { Errno, SystemError } from "./libc.ts";
-import type { Attributes, Message } from "./netlink/message.ts";
-import {
-  attribute,
-  attributes,
-  hostUint32Bytes,
-  nested,
-  networkNumber,
-} from "./netlink/message.ts";
-import { FAMILY_NUMBERS, netfilterHeader, NetlinkSocket } from "./netlink/socket.ts";
+import { netfilterHeader, NetlinkSocket } from "./netlink/socket.ts";
 
 // From linux/netfilter/nfnetlink_conntrack.h.
 const Request = { GET: 0x101, DELETE: 0x102 };

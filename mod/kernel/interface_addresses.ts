@@ -1,8 +1,13 @@
 /** Every address of every interface, over rtnetlink. */
 import { addressFromBytes } from "../../rules/model/mod.ts";
-import { attributes, hostUint32, type Message, text } from "./netlink/message.ts";
+import {
+  attributes,
+  FAMILY_NUMBERS,
+  hostUint32,
+  type Message,
+  text,
+} from "../../rules/netlink/message.ts";
 import { wholeDump } from "./netlink/rtnetlink.ts";
-import { FAMILY_NUMBERS } from "./netlink/socket.ts";
 
 // From linux/rtnetlink.h and linux/if_addr.h.
 const [NEW_ADDRESS, GET_ADDRESSES] = [20, 22];

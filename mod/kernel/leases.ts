@@ -3,13 +3,13 @@
  * and goes by itself if the agent stays away.
  */
 import { addressBytes, familyOf } from "../../rules/model/mod.ts";
+import { attribute, FAMILY_NUMBERS, hostUint32Bytes, Mode } from "../../rules/netlink/message.ts";
 import { addLabel, removeLabel } from "./address_labels.ts";
 import { ADDRESS_HEADER_BYTES, AddressAttr, LEASE_METRIC } from "./interface_addresses.ts";
 import { listAddresses } from "./interface_addresses.ts";
 import { SystemError } from "./libc.ts";
-import { attribute, hostUint32Bytes } from "./netlink/message.ts";
 import { changeOnce } from "./netlink/rtnetlink.ts";
-import { FAMILY_NUMBERS, Mode, NetlinkSocket } from "./netlink/socket.ts";
+import { NetlinkSocket } from "./netlink/socket.ts";
 
 // From linux/rtnetlink.h and linux/if_addr.h.
 const [NEW_ADDRESS, DELETE_ADDRESS] = [20, 21];

@@ -31,7 +31,6 @@ const SYMBOLS = {
   poll: { parameters: ["buffer", "usize", "i32"], result: "i32", nonblocking: true },
   getrlimit: { parameters: ["i32", "buffer"], result: "i32" },
   setrlimit: { parameters: ["i32", "buffer"], result: "i32" },
-  prctl: { parameters: ["i32", "usize"], result: "i32" },
   mallopt: { parameters: ["i32", "i32"], result: "i32", optional: true },
   malloc_trim: { parameters: ["usize"], result: "i32", optional: true },
 } as const satisfies Deno.ForeignLibraryInterface;
@@ -49,11 +48,25 @@ export function libc(): Libc {
   return loaded;
 }
 
-export const Errno = { EPERM: 1, ENOENT: 2, EINTR: 4, EBADF: 9, EAGAIN: 11, ENOBUFS: 105 } as const;
+export const Errno = {
+  EPERM: 1,
+  ENOENT: 2,
+  EINTR: 4,
+  EBADF: 9,
+  EAGAIN: 11,
+  ENOMEM: 12,
+  EMSGSIZE: 90,
+  ENOBUFS: 105,
+} as const;
 
 export class SystemError extends Error {
+  /** The errno in the C library's words. */
+  readonly reason: string;
+
   constructor(what: string, readonly errno: number) {
-    super(`${what}: ${Deno.UnsafePointerView.getCString(libc().strerror(errno)!)}`);
+    const reason = Deno.UnsafePointerView.getCString(libc().strerror(errno)!);
+    super(`${what}: ${reason}`);
+    this.reason = reason;
   }
 }
 
@@ -93,12 +106,6 @@ export function descriptorLimit(): number {
 export function raiseDescriptorLimit(): void {
   const [, hard] = descriptorLimits();
   libc().setrlimit(RLIMIT_NOFILE, BigUint64Array.of(hard, hard));
-}
-
-const PR_SET_DUMPABLE = 4;
-
-export function leaveNoCore(): void {
-  libc().prctl(PR_SET_DUMPABLE, 0n);
 }
 
 const M_ARENA_MAX = -8;

@@ -7,7 +7,7 @@ import {
   hostUint32Bytes,
   type Message,
   text,
-} from "./netlink/message.ts";
+} from "../../rules/netlink/message.ts";
 import { wholeDump } from "./netlink/rtnetlink.ts";
 
 /** kube-proxy's IPVS mode puts every Service's address there, and may have left it behind. */

@@ -1,9 +1,9 @@
 /** The network namespaces of this node's pods. Entering one takes SYS_ADMIN. */
+import { attribute, attributes, hostUint32, hostUint32Bytes } from "../../rules/netlink/message.ts";
 import { attempt } from "../async/mod.ts";
 import { listAddresses } from "./interface_addresses.ts";
 import { checked, libc } from "./libc.ts";
 import type { Link } from "./links.ts";
-import { attribute, attributes, hostUint32, hostUint32Bytes } from "./netlink/message.ts";
 import { NetlinkSocket } from "./netlink/socket.ts";
 import { CLOEXEC } from "./socket_options.ts";
 import { KernelFiles } from "./sysctl.ts";

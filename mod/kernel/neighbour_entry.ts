@@ -1,10 +1,16 @@
 /** One entry of the kernel's ARP or NDP cache, and having the kernel check it. */
 import { macFromBytes } from "../../rules/lan/packet.ts";
 import { addressBytes, familyOf } from "../../rules/model/mod.ts";
+import {
+  attribute,
+  attributes,
+  FAMILY_NUMBERS,
+  hostUint32Bytes,
+  Mode,
+} from "../../rules/netlink/message.ts";
 import { Errno, SystemError } from "./libc.ts";
-import { attribute, attributes, hostUint32Bytes } from "./netlink/message.ts";
 import { changeOnce } from "./netlink/rtnetlink.ts";
-import { FAMILY_NUMBERS, Mode, NetlinkSocket } from "./netlink/socket.ts";
+import { NetlinkSocket } from "./netlink/socket.ts";
 
 // From linux/rtnetlink.h and linux/neighbour.h.
 const Request = { NEW: 28, DELETE: 29, GET: 30 };

@@ -2,7 +2,7 @@
 import { macFromBytes } from "../../rules/lan/packet.ts";
 import type { Station } from "../../rules/lan/mod.ts";
 import { addressFromBytes } from "../../rules/model/mod.ts";
-import { attribute, attributes, hostUint32, hostUint32Bytes } from "./netlink/message.ts";
+import { attribute, attributes, hostUint32, hostUint32Bytes } from "../../rules/netlink/message.ts";
 import { wholeDump } from "./netlink/rtnetlink.ts";
 
 // From linux/rtnetlink.h and linux/neighbour.h.

@@ -1,9 +1,8 @@
 /** Whole Ethernet frames on one interface. It takes NET_RAW, and passes no firewall. */
 import { Arp, EtherType, ICMPV6, Ndp, VRRP_PROTOCOL } from "../../rules/lan/mod.ts";
 import { addressBytes, familyOf } from "../../rules/model/mod.ts";
+import { FAMILY_NUMBERS, hostUint32Bytes } from "../../rules/netlink/message.ts";
 import { checked, libc } from "./libc.ts";
-import { hostUint32Bytes } from "./netlink/message.ts";
-import { FAMILY_NUMBERS } from "./netlink/socket.ts";
 import { attachFilter, Bpf, CLOEXEC, DISCARD, growQueue, KEEP } from "./socket_options.ts";
 import { type Instruction, MSG_DONTWAIT, SOCK_RAW } from "./socket_options.ts";
 

@@ -1,7 +1,7 @@
 /** One attempt to connect. Deno's sockets can be neither bound first, nor made in a namespace. */
 import { addressBytes, addressFromBytes, familyOf } from "../../rules/model/mod.ts";
+import { FAMILY_NUMBERS } from "../../rules/netlink/message.ts";
 import { checked, errno, libc, SystemError } from "./libc.ts";
-import { FAMILY_NUMBERS } from "./netlink/socket.ts";
 import { attachFilter, Bpf, CLOEXEC, DISCARD, KEEP, SOL_SOCKET } from "./socket_options.ts";
 import { openLibrary } from "./shared_library.ts";
 

@@ -1,8 +1,12 @@
 /** Every route of every table, over rtnetlink. It needs no capability. */
 import { addressFromBytes, type Family } from "../../rules/model/mod.ts";
-import { attributes, hostUint32, type Message } from "./netlink/message.ts";
+import {
+  attributes,
+  FAMILY_NUMBERS,
+  hostUint32,
+  type Message,
+} from "../../rules/netlink/message.ts";
 import { wholeDump } from "./netlink/rtnetlink.ts";
-import { FAMILY_NUMBERS } from "./netlink/socket.ts";
 
 // From linux/rtnetlink.h.
 const GET_ROUTE = 26;

@@ -1,11 +1,17 @@
 /** The host's routes, and the kernel's own answer to `ip route get`. Neither needs a capability. */
 import type { HostRoute } from "../../rules/inspect/mod.ts";
 import { addressBytes, addressFromBytes, type Family, familyOf } from "../../rules/model/mod.ts";
+import {
+  attribute,
+  attributes,
+  FAMILY_NUMBERS,
+  hostUint32,
+  type Message,
+} from "../../rules/netlink/message.ts";
 import { SystemError } from "./libc.ts";
 import { listLinks } from "./links.ts";
-import { attribute, attributes, hostUint32, type Message } from "./netlink/message.ts";
 import { wholeDump } from "./netlink/rtnetlink.ts";
-import { FAMILY_NUMBERS, NetlinkSocket } from "./netlink/socket.ts";
+import { NetlinkSocket } from "./netlink/socket.ts";
 
 // From linux/rtnetlink.h.
 const GET_ROUTE = 26;

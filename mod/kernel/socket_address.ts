@@ -1,8 +1,7 @@
 /** The addresses of a socket's two ends. */
 import { addressFromBytes } from "../../rules/model/mod.ts";
+import { FAMILY_NUMBERS, networkNumber } from "../../rules/netlink/message.ts";
 import { libc } from "./libc.ts";
-import { networkNumber } from "./netlink/message.ts";
-import { FAMILY_NUMBERS } from "./netlink/socket.ts";
 
 /** The size of `struct sockaddr_in6`, which is the larger of the two. */
 const SOCKADDR_BYTES = 28;

@@ -1,6 +1,6 @@
 /** What sockets of all kinds have in common. */
+import { hostUint32Bytes } from "../../rules/netlink/message.ts";
 import { checked, libc } from "./libc.ts";
-import { hostUint32Bytes } from "./netlink/message.ts";
 
 export const SOCK_RAW = 3;
 export const CLOEXEC = 0x80000;

@@ -11,6 +11,7 @@ import type { Observed, Observer } from "./observer.ts";
 import { Outages } from "./outages.ts";
 import { ProblemLog } from "./problems.ts";
 import { Relay } from "./relay.ts";
+import { Resync } from "./resync.ts";
 import { SavedStateRecorder } from "./saved_state.ts";
 import { Supervision } from "./systemd.ts";
 import { Upkeep } from "./upkeep.ts";
@@ -33,6 +34,7 @@ export const OBSERVERS: readonly (new (agent: Observed) => Observer)[] = [
   ProblemLog,
   MemoryRelease,
   Upkeep,
+  Resync,
   Supervision,
   HostWatch,
 ];

@@ -11,17 +11,15 @@ const LAST_RETRIAL_MS = 300_000;
 export class Upkeep implements Observer {
   #retirement?: ReturnType<typeof setTimeout>;
   #retrial?: ReturnType<typeof setTimeout>;
-  #libraryTrial?: ReturnType<typeof setTimeout>;
   #retrials = 0;
 
   constructor(private readonly agent: Observed) {}
 
   committed(): void {
-    const { desired, applied, backlog } = this.agent.reconciler;
+    const { desired, applied } = this.agent.reconciler;
     if (applied.retired.size) {
       this.#retirement ??= setTimeout(() => this.#deleteRetired(), RETIREMENT_MS + 10);
     }
-    if (backlog) this.#libraryTrial ??= setTimeout(() => this.#tryLibrary(), FIRST_RETRIAL_MS);
     if (!desired.hasRefusals) this.#retrials = 0;
     else if (!this.#retrial) {
       const delay = retryDelayMs(this.#retrials++, FIRST_RETRIAL_MS, LAST_RETRIAL_MS);
@@ -32,7 +30,6 @@ export class Upkeep implements Observer {
   close(): void {
     clearTimeout(this.#retirement);
     clearTimeout(this.#retrial);
-    clearTimeout(this.#libraryTrial);
   }
 
   async #deleteRetired(): Promise<void> {
@@ -43,14 +40,6 @@ export class Upkeep implements Observer {
     });
     this.#retirement = undefined;
     this.committed();
-  }
-
-  /** A crash is remembered while the sets are the same, so this costs less than a commit. */
-  async #tryLibrary(): Promise<void> {
-    const mayWork = await this.agent.dataplane.check([]).then(() => true, () => false);
-    this.#libraryTrial = undefined;
-    if (mayWork) this.agent.requestCommit();
-    else this.committed();
   }
 
   async #retry(): Promise<void> {

@@ -3,38 +3,27 @@ import type { Family } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { hasCapability, requireNetAdmin } from "../kernel/capabilities.ts";
 import { absentModules, kernelRelease } from "../kernel/modules.ts";
-import { Libnftables } from "../kernel/nftables/libnftables.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
 import { log, OperatorError } from "../log/mod.ts";
-import { checkCounters, checkNewerSets, checkVersion, libraryVersion } from "./checks/versions.ts";
+import { checkKernelVersion, requireNftables } from "./checks/versions.ts";
 import { describeFinding, type Finding, isError, isTrouble } from "./finding.ts";
 import { tuneConntrack } from "./prepare/conntrack.ts";
 import { NETFILTER_MODULES, prepareModules } from "./prepare/modules.ts";
 import { RUN_SETUP } from "./prepare/tunables.ts";
 import { type Survey, surveyHost } from "./survey.ts";
 
-export interface StartOptions {
-  /** The agent's own, which saves opening the library again. */
-  readonly nft: Pick<Libnftables, "version">;
-  readonly sysRoot?: string;
-}
-
 /** Throws an OperatorError on an unsuitable node, before anything is changed. */
 export async function prepareForAgent(
   settings: Settings,
-  options: StartOptions,
+  sysRoot?: string,
 ): Promise<{ families: Family[] }> {
-  const host = surveyHost(settings, options.sysRoot);
+  const host = surveyHost(settings, sysRoot);
   const { files, families } = host;
-  const { skipVersionCheck } = settings;
   requireNetAdmin();
-  insist(checkVersion("kernel", kernelRelease(files), skipVersionCheck));
+  insist(checkKernelVersion(kernelRelease(files), settings.skipVersionCheck));
   // Never br_netfilter: loading it turns the bridge settings on.
   if (hasCapability("SYS_MODULE")) report(await prepareModules(files, NETFILTER_MODULES, "apply"));
-  const library = await libraryVersion(options.nft);
-  insist(checkVersion("libnftables", library, skipVersionCheck));
-  report(checkNewerSets(library, skipVersionCheck));
-  report(checkCounters(library, settings.rules.serviceCounters));
+  await requireNftables();
 
   report(prepareConntrack(host));
   adjustOomScore(settings.oomScoreAdj);

@@ -1,20 +1,15 @@
 /** Every program's rules as text. It takes NET_ADMIN, and neither nft nor iptables. */
+import { tableText } from "../../rules/inspect/listing.ts";
 import { FAMILIES, type Family } from "../../rules/model/mod.ts";
 import { requireNetAdmin } from "../kernel/capabilities.ts";
 import { legacyTableNames, openLegacyTable } from "../kernel/legacy_iptables.ts";
-import { Libnftables } from "../kernel/nftables/libnftables.ts";
+import { readAllTables } from "../kernel/nftables/listing.ts";
 import { runProgram } from "../kernel/programs.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
 
-/** The library may crash on what a newer one wrote, so this is not for the agent. */
-export async function nftablesText(): Promise<string> {
+export function nftablesText(): string {
   requireNetAdmin();
-  const nft = Libnftables.open();
-  try {
-    return await nft.listRuleset();
-  } finally {
-    nft[Symbol.dispose]();
-  }
+  return Array.from(readAllTables(), tableText).join("");
 }
 
 export async function legacyText(signal?: AbortSignal): Promise<string> {

@@ -16,7 +16,7 @@ const IPV6_TOKEN_PREFIX = [1, 0, 0, 0, 0, 0, 0, 0];
 
 /** One endpoint's place in a chain: lookups in shared maps, or constants. */
 export interface StickySlot {
-  readonly token: nft.Expression;
+  readonly token: nft.Address;
   readonly translate: nft.Statement;
 }
 
@@ -41,7 +41,7 @@ export function affinityTokens(frontends: Iterable<Frontend>): Set<string> {
 }
 
 interface AffinityStatements {
-  load(token: nft.Expression): nft.Statement;
+  load(token: nft.Address): nft.Statement;
   readonly remember: nft.Statement;
   readonly restore: nft.Statement;
   /** A rule that translates, if the client has an entry for this endpoint. */
@@ -50,8 +50,8 @@ interface AffinityStatements {
 
 export function affinityStatements(family: Family, timeout: number): AffinityStatements {
   const entry = nft.concat(nft.saddr(family), nft.daddr(family));
-  const restore = nft.assign(nft.daddr(family), nft.originalDaddr(family));
-  const load = (token: nft.Expression): nft.Statement => nft.assign(nft.daddr(family), token);
+  const restore = nft.setAddress(nft.daddr(family), nft.originalDaddr(family));
+  const load = (token: nft.Address): nft.Statement => nft.setAddress(nft.daddr(family), token);
   const remember = nft.update(AFFINITY_SET, entry, timeout);
   // ip daddr set TOKEN  ip saddr . ip daddr @affinity  update @affinity  RESTORE  dnat to …
   const recall = (

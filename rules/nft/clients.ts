@@ -13,7 +13,7 @@ export function podRanges(family: Family, { settings, podCIDRs }: NodeContext): 
 export function podSigns(
   family: Family,
   context: NodeContext,
-): [field: nft.Expression, value: nft.Expression][] {
+): nft.Sides[] {
   const detection = context.settings.podDetection;
   if (detection.mode === "BridgeInterface") return [[nft.iifname, detection.name]];
   if (detection.mode === "InterfaceNamePrefix") return [[nft.iifname, `${detection.prefix}*`]];
@@ -26,5 +26,5 @@ export function masqueradeMark({ settings }: NodeContext): number {
 
 /** `meta mark set meta mark | 0x4000` */
 export function markForMasquerade(context: NodeContext): nft.Statement {
-  return nft.assign(nft.mark, { "|": [nft.mark, masqueradeMark(context)] });
+  return nft.setMark({ "|": [nft.mark, masqueradeMark(context)] });
 }

@@ -7,8 +7,6 @@ import { type Chain, chainType, type Element, type SetSpec } from "./parts.ts";
 
 export interface TableEdit {
   readonly family: Family;
-  /** Another than edgeproxy's own, for chains and sets alone. */
-  readonly table?: string;
   readonly addTable?: boolean;
   /** In the way of what is added, or harmful, so they go at once. */
   readonly deleteChains?: readonly string[];
@@ -29,8 +27,8 @@ export interface TableEdit {
 
 /** In an order in which everything is made before it is used. None for an empty edit. */
 export function commandsOf(edit: TableEdit): nft.Command[] {
-  const { family, table = TABLE, writeChains = [], deleteChains = [], retireChains = [] } = edit;
-  const named = (name: string): nft.Named => ({ family, table, name });
+  const { family, writeChains = [], deleteChains = [], retireChains = [] } = edit;
+  const named = (name: string): nft.Named => ({ family, table: TABLE, name });
   const flush = (name: string): nft.Command => ({ flush: { chain: named(name) } });
   const declare = ({ name, hook }: Chain): nft.Command => {
     const base = hook && { type: chainType(hook), hook: hook.name, prio: hook.priority };
@@ -39,7 +37,7 @@ export function commandsOf(edit: TableEdit): nft.Command[] {
   const replaced = writeChains.filter(({ name }) => deleteChains.includes(name));
   const rewritten = writeChains.filter(({ name }) => !deleteChains.includes(name));
   return [
-    ...edit.addTable ? [{ add: { table: { family, name: table } } }] : [],
+    ...edit.addTable ? [addTable(family)] : [],
     ...rewritten.flatMap((chain) => [declare(chain), flush(chain.name)]),
     ...[...retireChains, ...deleteChains].map(flush),
     ...(edit.deleteSets ?? []).map((name): nft.Command => ({ delete: { set: named(name) } })),
@@ -50,7 +48,7 @@ export function commandsOf(edit: TableEdit): nft.Command[] {
     ...(edit.addSets ?? []).map((set) => addSet(named(set.name), set)),
     ...writeChains.flatMap(({ name: chain, rules, fingerprints }) =>
       rules.map((expr, i): nft.Command => ({
-        add: { rule: { family, table, chain, expr, comment: fingerprints[i] } },
+        add: { rule: { family, table: TABLE, chain, expr, comment: fingerprints[i] } },
       }))
     ),
     ...elementCommands("add", family, edit.add ?? []),
@@ -85,7 +83,7 @@ function elementCommands(
 ): nft.Command[] {
   const bySet = new Map<string, nft.ElementItem[]>();
   let lastKey: string | undefined;
-  let keyJson: nft.Expression = "";
+  let keyJson: nft.ElementKey = "";
   for (const { set, key, value, timeoutSeconds: timeout } of elements) {
     // A frontend's elements come together, and share their key.
     if (key !== lastKey) keyJson = keyAsJson(lastKey = key);
@@ -101,16 +99,27 @@ function elementCommands(
   });
 }
 
-/** By number: for a name, libnftables opens /etc/protocols once an element. */
+/** By number, since nft can resolve a name only on a host that has /etc/protocols. */
 const PROTOCOL_NUMBERS = new Map<string, number>(Object.entries(nft.PROTOCOL_NUMBERS));
 
-function keyAsJson(key: string): nft.Expression {
+function keyAsJson(key: string): nft.ElementKey {
   const fields = key.split(FIELD_SEPARATOR)
     .map((field) => PROTOCOL_NUMBERS.get(field) ?? numberOrText(field));
   return fields.length > 1 ? { concat: fields } : fields[0];
 }
 
-function valueAsJson(value: string): nft.Expression | nft.Verdict {
+/** The way back, from an element's JSON to its key in nft's words. */
+export function elementKey(item: nft.ElementItem): string {
+  if (Array.isArray(item)) return elementKey(item[0]);
+  if (typeof item !== "object") return String(item);
+  if ("elem" in item) return elementKey(item.elem.val);
+  const protocolOf = (field: nft.Constant): string | undefined =>
+    PROTOCOL_NUMBERS.keys().find((name) => PROTOCOL_NUMBERS.get(name) === field);
+  return item.concat.map((field, i, { length }) => i < length - 1 && protocolOf(field) || field)
+    .join(FIELD_SEPARATOR);
+}
+
+function valueAsJson(value: string): nft.Constant | nft.Verdict {
   if (value === "drop") return nft.drop;
   return value.startsWith("goto ") ? nft.goto(value.slice("goto ".length)) : numberOrText(value);
 }

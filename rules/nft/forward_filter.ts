@@ -14,7 +14,7 @@ export function forwardFilter(bridges: readonly string[]): ChainSpec {
         // The status is the connection's, so replies and ICMP errors about it pass too.
         [nft.wasTranslated, nft.accept],
         // With br_netfilter, frames that a bridge only switches come through this hook as well.
-        ...bridges.map((name) => [
+        ...bridges.map(nft.exactName).map((name) => [
           nft.equals(nft.iifname, name),
           nft.equals(nft.oifname, name),
           nft.accept,

@@ -130,7 +130,7 @@ function clusterIpChain(family: Family, next: ChainSpec, context: NodeContext): 
     name: `cluster-ip/${next.name}`,
     build() {
       const rules: nft.Rule[] = [];
-      const notPod = podSigns(family, context).map(([field, value]) => nft.differs(field, value));
+      const notPod = podSigns(family, context).map((sign) => nft.differs(...sign));
       // ip saddr != 10.244.0.0/16  meta mark set meta mark | 0x4000
       if (context.settings.masqueradeAll) rules.push([markForMasquerade(context)]);
       else if (notPod.length) rules.push([...notPod, markForMasquerade(context)]);
@@ -159,7 +159,7 @@ function externalLocalChain(
     build: () => ({
       rules: [
         ...podSigns(family, context)
-          .map(([field, value]) => [nft.equals(field, value), nft.goto(anywhere.name)]),
+          .map((sign) => [nft.equals(...sign), nft.goto(anywhere.name)]),
         [nft.isOwn("saddr"), markForMasquerade(context), nft.goto(anywhere.name)],
         [here ? nft.goto(here.name) : nft.drop],
       ],

@@ -190,7 +190,7 @@ function postroutingChain(family: Family, context: NodeContext): ChainSpec {
         // The bit is cleared, or a tunnel's outer packet would inherit it and be masqueraded too.
         [
           nft.differs({ "&": [nft.mark, bit] }, 0),
-          nft.assign(nft.mark, { "^": [nft.mark, bit] }),
+          nft.setMark({ "^": [nft.mark, bit] }),
           masquerade,
         ],
         // ct status dnat  ip saddr . ip daddr @hairpins  masquerade

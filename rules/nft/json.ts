@@ -1,21 +1,51 @@
-/** The part of libnftables-json(5) that edgeproxy writes, and builders for it. */
+/**
+ * The part of libnftables-json(5) that edgeproxy writes, and builders for it. The types admit only
+ * what `netlink/` can encode, so a new shape starts here and is then asked for there.
+ */
 import { type Family, splitCidr } from "../model/mod.ts";
 
-export type Expression =
-  | string
-  | number
-  | { payload: { protocol: Family | "th"; field: "saddr" | "daddr" | "sport" | "dport" } }
-  | { meta: { key: "protocol" | "l4proto" | "mark" | "iifname" | "oifname" } }
-  | { ct: { key: string; dir?: "original" } }
-  | { fib: { result: "type"; flags: ["saddr" | "daddr"] } }
-  | { numgen: { mode: "random"; mod: number } }
-  | { concat: Expression[] }
-  | { prefix: { addr: string; len: number } }
-  | { map: { key: Expression; data: string | { set: [Expression, Expression][] } } }
-  | { elem: { val: Expression; timeout: number } }
-  | { "&": [Expression, Expression] }
-  | { "|": [Expression, Expression] }
-  | { "^": [Expression, Expression] };
+export type AddressField = { payload: { protocol: Family; field: "saddr" | "daddr" } };
+export type PortField = { payload: { protocol: "th"; field: "sport" | "dport" } };
+export type Meta<Key> = { meta: { key: Key } };
+export type InterfaceField = Meta<"iifname" | "oifname">;
+export type Ct<Key> = { ct: { key: Key } };
+export type OriginalDaddr = { ct: { key: `${Family} daddr`; dir: "original" } };
+export type Fib = { fib: { result: "type"; flags: ["saddr" | "daddr"] } };
+export type Random = { numgen: { mode: "random"; mod: number } };
+export type Prefix = { prefix: { addr: string; len: number } };
+
+/** What a set can be asked about. */
+export type Field = AddressField | PortField | Meta<"protocol" | "l4proto"> | OriginalDaddr;
+export type Key = Field | { concat: Field[] };
+export type SetName = `@${string}`;
+export type NamedMap = { key: Key; data: SetName };
+export type InlineMap = { key: Random; data: { set: [number, string][] } };
+
+export type Address = string | OriginalDaddr | { map: NamedMap | InlineMap };
+export type Port = number | { map: NamedMap };
+export type MarkChange = { "|": [Meta<"mark">, number] } | { "^": [Meta<"mark">, number] };
+
+/** The two sides of `==` or `!=`. */
+export type Comparison =
+  | { left: AddressField; right: string | Prefix }
+  | { left: Meta<"l4proto">; right: number }
+  | { left: InterfaceField; right: string }
+  | { left: Key; right: SetName }
+  | { left: Fib; right: "local" }
+  | { left: Ct<"direction">; right: "reply" }
+  | { left: { "&": [Meta<"mark">, number] }; right: 0 };
+export type Match =
+  | { op: "==" | "!=" } & Comparison
+  | { op: "in"; left: Ct<"state">; right: "invalid" }
+  | { op: "in"; left: Ct<"status">; right: "dnat" }
+  | { op: "<"; left: Random; right: number };
+export type Mangle = { key: AddressField; value: Address } | {
+  key: Meta<"mark">;
+  value: MarkChange;
+};
+export type Update = { op: "update"; elem: Key | Timed<Key>; set: SetName };
+export type Dnat = { addr: Address; port: Port };
+type Timed<Value> = { elem: { val: Value; timeout: number } };
 
 export type Verdict =
   | { goto: { target: string } }
@@ -23,13 +53,17 @@ export type Verdict =
   | { drop: null }
   | { accept: null };
 
+/**
+ * A rule has to name its transport protocol, by a match or in a map's key, before `dnat` or a
+ * TCP reset. nft would refuse the first, and add a match of its own to the second.
+ */
 export type Statement =
   | Verdict
-  | { match: { op: "==" | "!=" | "<" | "in"; left: Expression; right: Expression } }
-  | { vmap: { key: Expression; data: string } }
-  | { mangle: { key: Expression; value: Expression } }
-  | { set: { op: "update"; elem: Expression; set: string } }
-  | { dnat: { addr: Expression; port: Expression } }
+  | { match: Match }
+  | { vmap: NamedMap }
+  | { mangle: Mangle }
+  | { set: Update }
+  | { dnat: Dnat }
   | { masquerade: { flags: ["fully-random"] } }
   | { reject: { type: "tcp reset" } | null };
 
@@ -43,12 +77,25 @@ export type DataType =
   | "inet_service"
   | "verdict";
 
-export type ElementItem = Expression | [Expression, Expression | Verdict];
+/** An address, or the number of a protocol, a port or an EtherType. */
+export type Constant = string | number;
+export type ElementKey = Constant | { concat: Constant[] };
+export type ElementItem = ElementKey | Timed<ElementKey> | [ElementKey, Constant | Verdict];
 
-export interface Named {
+export interface InTable {
   family: Family;
   table: string;
+}
+
+export interface Named extends InTable {
   name: string;
+}
+
+export interface BaseChain extends Named {
+  type: "nat" | "filter";
+  hook: "prerouting" | "input" | "forward" | "output" | "postrouting";
+  prio: number;
+  policy: "accept";
 }
 
 export interface SetProperties {
@@ -60,25 +107,35 @@ export interface SetProperties {
   stmt?: [{ counter: null }];
 }
 
-export type NftObject =
-  | { table: Omit<Named, "table"> }
-  | { chain: Named & { type?: "nat" | "filter"; hook?: string; prio?: number; policy?: "accept" } }
-  | { rule: Omit<Named, "name"> & { chain: string; expr: Rule; comment: string } }
-  | { set: Named & Partial<SetProperties> }
-  | { map: Named & SetProperties }
-  | { element: Named & { elem: ElementItem[] } };
+export type AddedRule = InTable & { chain: string; expr: Rule; comment: string };
+export type Elements = Named & { elem: ElementItem[] };
+type Table = { table: Omit<Named, "table"> };
 
-export type Command = { add: NftObject } | { delete: NftObject } | { flush: NftObject };
+export type Added =
+  | Table
+  | { chain: Named | BaseChain }
+  | { rule: AddedRule }
+  | { set: Named & SetProperties }
+  | { map: Named & SetProperties }
+  | { element: Elements };
+export type Flushed = { chain: Named } | { set: Named };
+export type Deleted =
+  | Table
+  | Flushed
+  | { rule: InTable & { chain: string; handle: number } }
+  | { element: Elements };
+
+export type Command = { add: Added } | { delete: Deleted } | { flush: Flushed };
 
 export const PROTOCOL_NUMBERS = { tcp: 6, udp: 17, sctp: 132 } as const;
 
-export const etherType: Expression = { meta: { key: "protocol" } };
-export const l4proto: Expression = { meta: { key: "l4proto" } };
-export const sport: Expression = { payload: { protocol: "th", field: "sport" } };
-export const dport: Expression = { payload: { protocol: "th", field: "dport" } };
-export const mark: Expression = { meta: { key: "mark" } };
-export const iifname: Expression = { meta: { key: "iifname" } };
-export const oifname: Expression = { meta: { key: "oifname" } };
+export const etherType: Meta<"protocol"> = { meta: { key: "protocol" } };
+export const l4proto: Meta<"l4proto"> = { meta: { key: "l4proto" } };
+export const sport: PortField = { payload: { protocol: "th", field: "sport" } };
+export const dport: PortField = { payload: { protocol: "th", field: "dport" } };
+export const mark: Meta<"mark"> = { meta: { key: "mark" } };
+export const iifname: InterfaceField = { meta: { key: "iifname" } };
+export const oifname: InterfaceField = { meta: { key: "oifname" } };
 export const wasTranslated: Statement = {
   match: { op: "in", left: { ct: { key: "status" } }, right: "dnat" },
 };
@@ -89,54 +146,58 @@ export function addressType(family: Family): DataType {
   return family === "ip" ? "ipv4_addr" : "ipv6_addr";
 }
 
-export function saddr(family: Family): Expression {
+export function saddr(family: Family): AddressField {
   return { payload: { protocol: family, field: "saddr" } };
 }
 
-export function daddr(family: Family): Expression {
+export function daddr(family: Family): AddressField {
   return { payload: { protocol: family, field: "daddr" } };
 }
 
-export function originalDaddr(family: Family): Expression {
+export function originalDaddr(family: Family): OriginalDaddr {
   return { ct: { key: `${family} daddr`, dir: "original" } };
 }
 
-export function concat(...parts: Expression[]): Expression {
+export function concat(...parts: Field[]): Key {
   return { concat: parts };
 }
 
-export function prefix(cidr: string): Expression {
+export function prefix(cidr: string): Prefix {
   const { address, length } = splitCidr(cidr);
   return { prefix: { addr: address, len: length } };
 }
 
-export function random(modulus: number): Expression {
+export function random(modulus: number): Random {
   return { numgen: { mode: "random", mod: modulus } };
 }
 
 /** A key that the map lacks ends the rule, and the packet goes on to the next. */
-export function lookUp(key: Expression, map: string): Expression {
+export function lookUp(key: Key, map: string): { map: NamedMap } {
   return { map: { key, data: `@${map}` } };
 }
 
-export function equals(left: Expression, right: Expression): Statement {
-  return { match: { op: "==", left, right } };
+/** The sides of a comparison, as arguments. */
+export type Sides<Each = Comparison> = Each extends Comparison ? [Each["left"], Each["right"]]
+  : never;
+
+export function equals(...[left, right]: Sides): Statement {
+  return { match: { op: "==", left, right } as Match };
 }
 
-export function differs(left: Expression, right: Expression): Statement {
-  return { match: { op: "!=", left, right } };
+export function differs(...[left, right]: Sides): Statement {
+  return { match: { op: "!=", left, right } as Match };
 }
 
-export function isIn(key: Expression, set: string): Statement {
+export function isIn(key: Key, set: string): Statement {
   return equals(key, `@${set}`);
 }
 
-export function isNotIn(key: Expression, set: string): Statement {
+export function isNotIn(key: Key, set: string): Statement {
   return differs(key, `@${set}`);
 }
 
 /** Adds the key, or renews its timeout. A set that is full ends the rule. */
-export function update(set: string, key: Expression, timeout?: number): Statement {
+export function update(set: string, key: Key, timeout?: number): Statement {
   const elem = timeout ? { elem: { val: key, timeout } } : key;
   return { set: { op: "update", elem, set: `@${set}` } };
 }
@@ -151,11 +212,15 @@ export function withChance(wins: number, outOf: number): Statement[] {
   return wins === outOf ? [] : [{ match: { op: "<", left: random(outOf), right: wins } }];
 }
 
-export function assign(key: Expression, value: Expression): Statement {
+export function setAddress(key: AddressField, value: Address): Statement {
   return { mangle: { key, value } };
 }
 
-export function vmap(key: Expression, map: string): Statement {
+export function setMark(value: MarkChange): Statement {
+  return { mangle: { key: mark, value } };
+}
+
+export function vmap(key: Key, map: string): Statement {
   return { vmap: { key, data: `@${map}` } };
 }
 
@@ -163,7 +228,7 @@ export function goto(chain: string): Verdict {
   return { goto: { target: chain } };
 }
 
-export function dnat(addr: Expression, port: Expression): Statement {
+export function dnat(addr: Address, port: Port): Statement {
   return { dnat: { addr, port } };
 }
 
@@ -172,21 +237,33 @@ export function jump(chain: string): Verdict {
 }
 
 /** One of these at random, from a map that is part of the rule. */
-export function anyOf(values: readonly string[]): Expression {
+export function anyOf(values: readonly string[]): Address {
   return { map: { key: random(values.length), data: { set: values.map((each, i) => [i, each]) } } };
+}
+
+/** A name as it is, where a last `*` would be a wildcard. */
+export function exactName(name: string): string {
+  return name.replace(/\*$/, "\\*");
+}
+
+export function objectOf(command: Command): Added | Deleted {
+  return "add" in command ? command.add : "flush" in command ? command.flush : command.delete;
+}
+
+/** A command that adds or deletes elements, for these alone. */
+export function withElements(command: Command, elem: ElementItem[]): Command {
+  const element = { ...(objectOf(command) as { element: Elements }).element, elem };
+  return "add" in command ? { add: { element } } : { delete: { element } };
 }
 
 /** How many rules, elements and the like the commands name. */
 export function objectsIn(commands: readonly Command[]): number {
   let count = 0;
   for (const command of commands) {
-    const object = "add" in command
-      ? command.add
-      : "flush" in command
-      ? command.flush
-      : command.delete;
+    const object = objectOf(command);
     count += "element" in object ? object.element.elem.length : 1;
-    if ("rule" in object) { for (const each of object.rule.expr) count += inlineElementsOf(each); }
+    if (!("rule" in object && "expr" in object.rule)) continue;
+    for (const each of object.rule.expr) count += inlineElementsOf(each);
   }
   return count;
 }

@@ -1,5 +1,5 @@
 import type { Family } from "../model/mod.ts";
-import type { DataType, Expression } from "./json.ts";
+import type { DataType, Field, Key } from "./json.ts";
 import { addressType, concat, daddr, dport, l4proto } from "./json.ts";
 import type { SetSpec } from "./parts.ts";
 
@@ -7,7 +7,7 @@ import type { SetSpec } from "./parts.ts";
 export type Scope = "address" | "nodePort";
 
 /** `ip daddr . meta l4proto . th dport`, less the address for a NodePort. */
-export function frontendKey(family: Family, scope: Scope, address = daddr(family)): Expression {
+export function frontendKey(family: Family, scope: Scope, address: Field = daddr(family)): Key {
   return scope === "address" ? concat(address, l4proto, dport) : concat(l4proto, dport);
 }
 

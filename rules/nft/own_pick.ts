@@ -77,7 +77,7 @@ function stickyPick(frontend: Frontend, backends: readonly Backend[], plain: Cha
       };
       // A new client is given an entry, and then is a known one.
       const assign = (
-        token: nft.Expression,
+        token: nft.Address,
       ): nft.Rule => [load(token), remember, nft.jump(known.name)];
       return {
         rules: [

@@ -1,8 +1,8 @@
 /** What a table is made of, before it is nftables JSON. */
 import { hashHex } from "./hash.ts";
-import type { DataType, Rule } from "./json.ts";
+import type { BaseChain, DataType, Rule } from "./json.ts";
 
-/** A set, or with `value` a map. Always a hash: libnftables re-reads interval sets per commit. */
+/** A set, or with `value` a map. Always a hash table, which has no intervals. */
 export interface SetSpec {
   readonly name: string;
   readonly key: readonly DataType[];
@@ -23,7 +23,7 @@ export interface Element {
 }
 
 export interface Hook {
-  readonly name: "prerouting" | "input" | "forward" | "output" | "postrouting";
+  readonly name: BaseChain["hook"];
   readonly priority: number;
 }
 

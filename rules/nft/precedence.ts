@@ -84,7 +84,7 @@ export function staleKubeProxyElement(family: Family): Element {
 }
 
 /** Source NAT comes last, so the key is the same at every hook. */
-function flowKey(family: Family): nft.Expression {
+function flowKey(family: Family): nft.Key {
   return nft.concat(nft.saddr(family), nft.sport);
 }
 

@@ -3,6 +3,8 @@ import { sortedBy } from "../model/mod.ts";
 import { commandsOf, deleteTable, type TableEdit } from "./edit.ts";
 import type { Command } from "./json.ts";
 import { ANNOUNCED, CLUSTER_IPS, NODE_PORT_ADDRESSES } from "./names.ts";
+import { compileRule } from "./netlink/compile.ts";
+import { bytecodeText } from "./netlink/expressions.ts";
 import { type Chain, type ChainSpec, chainType, type Element, type SetSpec } from "./parts.ts";
 import type { Ruleset } from "./ruleset.ts";
 import { sameRules, type Table } from "./table.ts";
@@ -11,6 +13,8 @@ export interface HeldChain {
   readonly hook?: { name: string; priority: number; type: string; accepts: boolean };
   /** Each rule's comment. */
   readonly fingerprints: readonly string[];
+  /** What each rule does, since one can be replaced under its comment. Read with the elements. */
+  readonly bytecode?: readonly string[];
 }
 
 export interface HeldSet {
@@ -57,15 +61,10 @@ export function isWhole(table: Table, held: HeldTable | undefined): boolean {
 }
 
 /**
- * The least edit, which keeps the affinity and counters that are there. A rule can be altered
- * under its comment, so `distrustRules` rewrites them all. Where `held` is absent, `add` is
- * rendered as it is read, once, and the table must not change meanwhile.
+ * The least edit, which keeps the affinity and counters that are there. Where `held` is absent,
+ * `add` is rendered as it is read, once, and the table must not change meanwhile.
  */
-export function reconcile(
-  table: Table,
-  held: HeldTable | undefined,
-  distrustRules = false,
-): TableEdit {
+export function reconcile(table: Table, held: HeldTable | undefined): TableEdit {
   const { family } = table;
   const chains = sortedBy(table.chains(), ({ name }) => name);
   const sets = sortedBy(table.sets(), ({ name }) => name);
@@ -83,7 +82,10 @@ export function reconcile(
   const isStale = (chain: Chain): boolean => {
     const heldChain = held.chains.get(chain.name);
     return !heldChain || heldChain.hook?.accepts === false || misplaced.includes(chain) ||
-      !sameRules(chain, heldChain.fingerprints);
+      !sameRules(chain, heldChain.fingerprints) ||
+      heldChain.bytecode?.some((held, i) =>
+          held !== bytecodeText(compileRule(family, chain.rules[i]))
+        ) === true;
   };
   const unusedSets = [...held.sets].filter(([name]) => !table.set(name));
   const { remove, add } = elementDifference(table, keptSets);
@@ -96,7 +98,7 @@ export function reconcile(
     ],
     addSets,
     // A set can be deleted only once no rule refers to it.
-    writeChains: distrustRules || deleteSets.length ? chains : chains.filter(isStale),
+    writeChains: deleteSets.length ? chains : chains.filter(isStale),
     newChains: chains.map(({ name }) => name)
       .filter((name) => !held.chains.get(name)?.fingerprints.length),
     retireChains: unusedChains.filter((name) => !held.chains.get(name)?.hook),

@@ -81,24 +81,14 @@ const SHAPE_COLUMNS = [
   ["widePeakMib", "Wide, peak with the kernel (MiB)"],
 ];
 
-const LIBRARY_COLUMNS = [
-  ["loadedMs", "Loaded (ms)"],
-  ["unloadedMs", "After a rest (ms)"],
-  ["peakMib", "Peak with the kernel (MiB)"],
-  ["steadyMib", "Afterwards (MiB)"],
-  ["anonymousMib", "Anonymous (MiB)"],
-];
-
-const shapeLines = ({ services, rows, library }, { foreign, sticky, wide }) => [
-  ...table(
+const shapeLines = ({ services, rows }, { foreign, sticky, wide }) =>
+  table(
     `With ${services} Services; ${foreign} foreign chains; a sticky Service of ${sticky} ` +
       `endpoints; a wide one of ${wide} addresses and ${2 * wide} endpoints:`,
     [["name", "Proxy"]],
     SHAPE_COLUMNS,
     rows,
-  ),
-  ...table("The sticky one's change:", [["name", "libnftables runs"]], LIBRARY_COLUMNS, library),
-];
+  );
 
 const FLEET_COLUMNS = [
   ["inKernel", "Endpoints in the kernel"],

@@ -1,7 +1,6 @@
 /** Among 1,000 Services: connecting, one large Service, and another program's chains. */
 import { address, clusterIp, sleep, startApiServer } from "../lab/mod.ts";
 import { Socket } from "../lab/socket.ts";
-import { usageOf } from "../lab/usage.ts";
 import { range } from "../packets/expect.ts";
 import { grow, nth, podSlice, tcpService } from "./cluster.ts";
 import { peakDuring } from "./memory.ts";
@@ -10,8 +9,6 @@ import { proxies } from "./proxies.ts";
 
 const [SERVICES, CONNECTIONS, SLICE_SIZE] = [1000, 3000, 100];
 const [LARGE_CHANGES, SETTLING_MS] = [6, 10_000];
-/** Longer than libnftables stays loaded. */
-const REST_MS = 7000;
 const STICKY = { sessionAffinity: "ClientIP" };
 
 /** Between namespaces, the whole handshake happens within the call. */
@@ -36,7 +33,7 @@ async function connectRatio() {
 }
 
 /** One endpoint of it comes and goes. */
-async function measureLarge(api, probe, endpoints, spec, restMs = 0) {
+async function measureLarge(api, probe, endpoints, spec) {
   const slices = range(Math.ceil(endpoints / SLICE_SIZE))
     .map((part) =>
       podSlice(
@@ -52,10 +49,7 @@ async function measureLarge(api, probe, endpoints, spec, restMs = 0) {
   const { withKernelMib } = await peakDuring(probe.lab, async () => {
     await api.apply(objects);
     await sleep(SETTLING_MS);
-    const edit = async (i) => {
-      await sleep(restMs);
-      await api.replace(podSlice("large", 0, 0, size - 1 + i % 2));
-    };
+    const edit = (i) => api.replace(podSlice("large", 0, 0, size - 1 + i % 2));
     delays = await probe.timeChanges(LARGE_CHANGES, edit);
   });
   await api.remove(objects);
@@ -85,26 +79,6 @@ async function measureProxy(api, proxy, options) {
   return row;
 }
 
-/** A sticky Service's change takes libnftables, which runs in a child beside another's set. */
-async function measureLibrary(api, options) {
-  await using probe = await startProbe(api, options);
-  const { lab } = probe;
-  await lab.agent.start({ wait: false });
-  await probe.serving();
-  const rows = [];
-  for (const name of ["In the agent", "In a child"]) {
-    const row = { name };
-    const measure = (restMs) => measureLarge(api, probe, options.sticky, STICKY, restMs);
-    [row.loadedMs, row.peakMib] = await measure(0);
-    [row.unloadedMs] = await measure(REST_MS);
-    await sleep(SETTLING_MS);
-    const { mib, anonymousMib } = usageOf(lab.agent.pid);
-    rows.push({ ...row, steadyMib: mib, anonymousMib });
-    await lab.sh("node-a", "nft 'table ip firewall { set blocked { type ipv4_addr; }; }'");
-  }
-  return rows;
-}
-
 export async function measureShapes(options) {
   await using api = await startApiServer();
   await grow(api, 0, SERVICES, options);
@@ -114,5 +88,5 @@ export async function measureShapes(options) {
     console.log(`${proxy.name}, beside large Services and foreign chains`);
     rows.push(await measureProxy(api, proxy, options));
   }
-  return { services: SERVICES, rows, library: await measureLibrary(api, options) };
+  return { services: SERVICES, rows };
 }

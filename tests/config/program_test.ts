@@ -64,17 +64,17 @@ Deno.test("an unknown flag or a bad value is one line and status 2", async () =>
   assert.match(JSON.parse(bad.stderr).msg, /\.conf: clusterCIDR cannot be "10.0.0.0\/33". Give/);
 });
 
-Deno.test("--version names the build, Deno and libnftables, with no privileges too", async () => {
+Deno.test("--version names the build and Deno, with no privileges too", async () => {
   const { stdout } = await run([
     "setpriv",
     "--bounding-set=-all",
     ...edgeproxyCommand(),
     "--version",
   ]);
-  assert.match(stdout, /^edgeproxy \d\S+\ncommit \S+\nDeno \d\S+\nlibnftables \d+\.\d+\S*\n$/);
+  assert.match(stdout, /^edgeproxy \d\S+\ncommit \S+\nDeno \d\S+\n$/);
   const raw = JSON.parse((await edgeproxy("--version=raw")).stdout);
-  assert.deepEqual(Object.keys(raw), ["version", "commit", "deno", "libnftables"]);
-  assert.ok(stdout.endsWith(`libnftables ${raw.libnftables}\n`));
+  assert.deepEqual(Object.keys(raw), ["version", "commit", "deno"]);
+  assert.ok(stdout.endsWith(`Deno ${raw.deno}\n`));
 });
 
 Deno.test("--write-config-to writes the settings, logs only warnings and starts nothing", async () => {

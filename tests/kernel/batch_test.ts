@@ -1,61 +1,54 @@
-/** Transactions that go straight over netlink, against the same JSON through libnftables. */
+/** Transactions as the agent sends them, against the same JSON through nft. */
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { encodeBatch } from "../../mod/kernel/nftables/batch.ts";
-import { Libnftables, Refusal } from "../../mod/kernel/nftables/libnftables.ts";
-import { commandsOf } from "../../rules/nft/edit.ts";
+import { Errno } from "../../mod/kernel/libc.ts";
+import { commandsOf, deleteTable, elementKey } from "../../rules/nft/edit.ts";
 import { leaseCommands } from "../../rules/nft/lease.ts";
+import { encodeBatch, refusedCommand } from "../../rules/nft/netlink/batch.ts";
 import { kernelRules, must, sleep, until } from "../lab/mod.ts";
 import { history, SEED, settings } from "../rules/histories.ts";
 import { NODE, service, slice } from "../rules/model.ts";
+import { assertListingLoads, linesOf, throughNft } from "./nft_oracle.ts";
 import { kernel, runNft, startReconciler } from "./own_kernel.ts";
 
-const library = Libnftables.open();
-const FLUSH = [{ flush: { ruleset: null } }];
+const EINVAL = 22;
 const runs = (numRuns) => ({ seed: SEED, numRuns, endOnFailure: true });
 
-/** For each transaction, whether it was taken, and the ruleset after every `stride` and the last. */
-async function replay(transactions, send, stride = 1) {
-  await library.run(FLUSH);
+/** For each transaction, what was sent and why it was refused; and the ruleset in the end. */
+async function replay(transactions, send) {
+  await runNft("flush ruleset");
   const outcomes = [];
-  for (const [i, commands] of transactions.entries()) {
-    outcomes.push(
-      await send(commands).then(() => "taken", (error) => {
-        assert.ok(error instanceof Refusal, error);
-        return error.message.split(": ").at(-1);
-      }),
-    );
-    if ((transactions.length - 1 - i) % stride === 0) outcomes.push(await kernelRules("own"));
-  }
-  return outcomes;
+  for (const commands of transactions) outcomes.push(await send(commands));
+  return [...outcomes, await kernelRules("own")];
 }
 
-async function assertBothWaysAgree(transactions, stride) {
-  assert.deepEqual(
-    await replay(transactions, (each) => kernel.apply(each), stride),
-    await replay(transactions, (each) => library.run(each), stride),
-  );
+async function assertBothWaysAgree(transactions) {
+  const direct = async (commands) => ({
+    sent: linesOf(encodeBatch(commands)),
+    error: await kernel.apply(commands).catch(({ reason }) => reason),
+  });
+  assert.deepEqual(await replay(transactions, direct), await replay(transactions, throughNft));
 }
 
-Deno.test("any history leaves the same ruleset over netlink as through libnftables", async () => {
-  let direct = 0;
-  await fc.assert(
+Deno.test("any history is sent as nft would send it, and leaves a listing that loads again", () =>
+  fc.assert(
     fc.asyncProperty(history, settings, async (batches, settings) => {
       const sent = [];
       const faults = { apply: (commands) => (sent.push(commands), kernel.apply(commands)) };
       const nodePortAddresses = { primary: true, localhost: true, cidrs: [] };
-      const rig = await startReconciler({ settings: { ...settings, nodePortAddresses }, faults });
+      const rig = await startReconciler({
+        settings: { ...settings, nodePortAddresses, relayPort: 1 },
+        faults,
+      });
       for (const batch of batches) {
         await rig.commit(batch);
         await rig.reconciler.applied.deleteRetired(Infinity);
       }
-      direct += sent.filter(encodeBatch).length;
-      await assertBothWaysAgree(sent, 4);
+      await assertListingLoads();
+      await assertBothWaysAgree([...sent, deleteTable("ip6")]);
     }),
     runs(20),
-  );
-  assert.ok(direct > 50, `Only ${direct} went over netlink`);
-});
+  ));
 
 const KEY = (address) => [address, "inet_proto", "inet_service"];
 const tableOf = (family, address) =>
@@ -101,8 +94,7 @@ Deno.test("any elements are taken or refused alike, and a refused batch changes 
   return fc.assert(
     fc.asyncProperty(fc.array(edits, { minLength: 8 }), async (all) => {
       const transactions = all.map((each) => each.flatMap(commandsOf));
-      assert.ok(transactions.every(encodeBatch));
-      await assertBothWaysAgree([tables, ...transactions], 3);
+      await assertBothWaysAgree([tables, ...transactions.filter(({ length }) => length)]);
     }),
     runs(20),
   );
@@ -111,11 +103,50 @@ Deno.test("any elements are taken or refused alike, and a refused batch changes 
 const nth = (i) => `10.${i >> 16}.${i >> 8 & 255}.${i & 255}`;
 const many = (count) => Array.from({ length: count }, (_, i) => ({ set: "single", key: nth(i) }));
 
+async function startWithTable() {
+  await runNft("flush ruleset");
+  await kernel.apply(tableOf("ip", "ipv4_addr"));
+}
+
+Deno.test("a refusal has the errno, and the command or the one element that was refused", async () => {
+  await startWithTable();
+  const add = many(30_000);
+  add[20_000] = { set: "single", key: "fd00::1" };
+  const elements = commandsOf({ family: "ip", flushSets: ["pairs"], add });
+  const { errno, command } = await kernel.check(elements);
+  assert.deepEqual([errno, command.add.element.elem], [EINVAL, ["fd00::1"]]);
+  // Older kernels give no offset, and then it is one of the message's elements.
+  const inMessage = refusedCommand(elements, 2).add.element.elem.map(elementKey);
+  assert.deepEqual(inMessage, add.slice(0, inMessage.length).map(({ key }) => key));
+  assert.ok(inMessage.length > 1 && inMessage.length < add.length);
+
+  const chains = commandsOf({
+    family: "ip",
+    add: many(9000),
+    deleteChains: ["a", "absent", "too"],
+  });
+  await assert.rejects(kernel.apply(chains), {
+    errno: Errno.ENOENT,
+    command: chains[1],
+    message: "Could not flush chain ip edgeproxy absent: No such file or directory",
+  });
+});
+
+Deno.test("a dry run changes nothing", async () => {
+  await startWithTable();
+  const before = await kernelRules("own");
+  assert.equal(
+    await kernel.check([...deleteTable("ip"), ...tableOf("ip6", "ipv6_addr")]),
+    undefined,
+  );
+  assert.deepEqual(await kernelRules("own"), before);
+});
+
 Deno.test("a batch of many messages is one transaction, however many of them fail", async () => {
   const add = many(30_000);
   const absent = Array.from({ length: 3000 }, (_, i) => ({ set: `absent-${i}`, key: nth(i) }));
   const count = () => kernel.read("ip").sets.get("single").elements.size;
-  await library.run([...FLUSH, ...tableOf("ip", "ipv4_addr")]);
+  await startWithTable();
   const doomed = commandsOf({ family: "ip", add: add.concat(absent) });
   await assert.rejects(kernel.apply(doomed), /No such file/);
   assert.equal(count(), 0);
@@ -141,7 +172,7 @@ async function watching(test) {
   }
 }
 
-Deno.test("own commits are not taken for another's, whichever way they go", async () => {
+Deno.test("own commits are not taken for another's, whatever their size", async () => {
   const rig = await startReconciler({ objects: [NODE, service("web")] });
   await watching(async (heard) => {
     await rig.commit();
@@ -152,12 +183,12 @@ Deno.test("own commits are not taken for another's, whichever way they go", asyn
     await sleep(200);
     assert.deepEqual(heard, []);
     await runNft("flush set ip edgeproxy cluster-ips");
-    await until(() => heard, [{ certain: true, rulesAdded: false }]);
+    await until(() => heard, [{ certain: true }]);
   });
 });
 
 Deno.test("nobody listens during a large transaction, and a commit in that time is not missed", async () => {
-  await library.run([...FLUSH, ...tableOf("ip", "ipv4_addr")]);
+  await startWithTable();
   await watching(async (heard) => {
     assert.equal(listeners(), 1);
     const applying = kernel.apply(commandsOf({ family: "ip", add: many(30_000) }));
@@ -168,24 +199,23 @@ Deno.test("nobody listens during a large transaction, and a commit in that time 
     new Deno.Command("nft", { args: ["add set ip edgeproxy extra { type mark; }"] }).outputSync();
     await applying;
     assert.equal(listeners(), 1);
-    await until(() => heard, [{ certain: false, rulesAdded: false }]);
+    await until(() => heard, [{ certain: false }]);
   });
 });
 
-Deno.test("the lease is renewed and ended over netlink as it is through libnftables", async () => {
+Deno.test("the lease is renewed and ended as nft would do it", async () => {
   const rig = await startReconciler();
   await rig.commit();
   const listing = () => must(["nft", "-s", "list", "ruleset"]);
   for (const [seconds, isStale] of [[55, false], [3, true], [0, false]]) {
     const commands = leaseCommands(["ip", "ip6"], seconds, isStale);
-    assert.ok(encodeBatch(commands));
     await kernel.apply(commands);
     const direct = await listing();
     assert.deepEqual(
       direct.match(/ip6 timeout \d+s/)?.[0],
       seconds ? `ip6 timeout ${seconds}s` : undefined,
     );
-    await library.run(commands);
+    assert.deepEqual(linesOf(encodeBatch(commands)), (await throughNft(commands)).sent);
     assert.equal(direct, await listing());
   }
 });

@@ -17,7 +17,7 @@ Deno.test("any history of changes, sent as diffs, leaves the kernel as one full 
       assert.deepEqual(rig.refusals, []);
       await rig.assertEqualsFullLoad();
 
-      rig.reconciler.applied.invalidate(false);
+      rig.reconciler.applied.invalidate();
       assert.equal((await rig.commit()).changed, false, "what is read back is what was written");
     }),
     runs(40),

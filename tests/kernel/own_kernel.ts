@@ -6,19 +6,18 @@ import { ClusterState } from "../../rules/model/cluster_state.ts";
 import { wholeRuleset } from "../../rules/nft/reconcile.ts";
 import { Ruleset } from "../../rules/nft/ruleset.ts";
 import { kernelRules, loadedRules, must, requireIsolation } from "../lab/mod.ts";
-import { ROOT } from "../lab/shell.ts";
 import { contextOf } from "../rules/model.ts";
 
 requireIsolation();
 await must(["ip", "netns", "attach", "own", String(Deno.pid)]);
 
-export const kernel = new LinuxDataplane([Deno.execPath(), "run", "-A", `${ROOT}/main.ts`]);
+export const kernel = new LinuxDataplane();
 
 export const runNft = (script) => must(["nft", "-f", "-"], { stdin: script });
 
 /** Starts from an empty kernel, unless `keep`. `faults` stands in for its writes and dry runs. */
 export async function startReconciler({ objects = [], settings, faults, keep } = {}) {
-  if (!keep) await kernel.apply([{ flush: { ruleset: null } }]);
+  if (!keep) await runNft("flush ruleset");
   const dataplane = {
     read: kernel.read,
     apply: (all) => (faults ?? kernel).apply(all),

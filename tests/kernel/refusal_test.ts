@@ -1,20 +1,37 @@
 import assert from "node:assert/strict";
 import { UnsuitableKernel } from "../../mod/dataplane/reconciler.ts";
-import { Refusal } from "../../mod/kernel/nftables/libnftables.ts";
+import { Errno } from "../../mod/kernel/libc.ts";
+import { Refusal } from "../../mod/kernel/nftables/refusal.ts";
+import * as nft from "../../rules/nft/json.ts";
 import { kernelRules } from "../lab/mod.ts";
 import { service, slice } from "../rules/model.ts";
 import { kernel, runNft, startReconciler } from "./own_kernel.ts";
 
 const CURSED = "10.244.6.66";
 
-/** No valid Service makes a healthy kernel fail, so a command that must fail is slipped in. */
+/** No valid Service makes a healthy kernel fail, so what matches is sent in a form that must. */
 function failingOn(pattern) {
-  const doomed = { delete: { chain: { family: "ip", table: "absent", name: "absent" } } };
-  const spoil = (commands) => {
-    const added = JSON.stringify(commands.filter(({ add }) => add));
-    return pattern.test(added) ? [...commands, doomed] : commands;
+  const matches = (value) => pattern.test(JSON.stringify(value));
+  const spoilt = ({ rule, element }) =>
+    rule
+      ? { rule: { ...rule, expr: [nft.jump("absent")] } }
+      // A port is too short for the map.
+      : {
+        element: {
+          ...element,
+          elem: element.elem.map((each) =>
+            Array.isArray(each) && matches(each) ? [each[0], 1] : each
+          ),
+        },
+      };
+  const spoil = (commands) =>
+    commands.map((each) => each.add && matches(each) ? { add: spoilt(each.add) } : each);
+  const faults = {
+    dryRuns: 0,
+    apply: (all) => kernel.apply(spoil(all)),
+    check: (all) => (faults.dryRuns++, kernel.check(spoil(all))),
   };
-  return { apply: (all) => kernel.apply(spoil(all)), check: (all) => kernel.check(spoil(all)) };
+  return faults;
 }
 
 const services = (count, fields) =>
@@ -23,15 +40,28 @@ const services = (count, fields) =>
     slice(`s${i}`, ["10.244.2.1"]),
   ]).flat();
 
-Deno.test("Services that the kernel refuses in a first load are found and left out", async () => {
+Deno.test("Services that the kernel refuses in a first load are named, with no search, and left out", async () => {
+  const faults = failingOn(/10\.244\.6\.66/);
   const objects = [...services(450), slice("s7", [CURSED]), slice("s400", [CURSED])];
-  const rig = await startReconciler({ objects, faults: failingOn(/10\.244\.6\.66/) });
+  const rig = await startReconciler({ objects, faults });
   await rig.commit();
+  // For each: one with no Service, one for affinity, and two of the Service alone.
+  assert.equal(faults.dryRuns, 8);
   assert.deepEqual([...rig.reconciler.desired.leftOut.keys()], ["default/s7", "default/s400"]);
   const [problem] = rig.reconciler.desired.ruleset.problemsOf("default/s7");
   assert.equal(problem.reason, "RejectedByKernel");
-  assert.match(problem.message, /No such file/);
+  assert.match(problem.message, /add element ip edgeproxy address-0: Invalid argument/);
   await rig.assertEqualsFullLoad(["default/s7", "default/s400"]);
+});
+
+Deno.test("a refused rule leaves out the Service that needs its chain", async () => {
+  const large = slice("s1", [CURSED, ...Array.from({ length: 200 }, (_, i) => `10.244.3.${i}`)]);
+  const faults = failingOn(/"dnat".*10\.244\.6\.66/);
+  const rig = await startReconciler({ objects: services(3), faults });
+  await rig.commit();
+  await rig.commit([large, slice("s2", ["10.244.2.2"])]);
+  assert.match(rig.reconciler.desired.leftOut.get("default/s1"), /add rule ip edgeproxy pick-for-/);
+  await rig.assertEqualsFullLoad(["default/s1"]);
 });
 
 Deno.test("the rest of a refused change is committed, and the Service returns once mended", async () => {
@@ -60,28 +90,29 @@ Deno.test("a kernel that refuses the affinity rules serves those Services withou
 
 Deno.test("a kernel that refuses everything keeps the last good rules", async () => {
   await (await startReconciler({ objects: services(3) })).commit();
+  await runNft("flush chain ip edgeproxy pick-8");
   const before = await kernelRules("own");
   const rig = await startReconciler({ faults: failingOn(/numgen/), keep: true });
   await assert.rejects(rig.commit(), UnsuitableKernel);
   assert.deepEqual(await kernelRules("own"), before);
 });
 
-/** Fails with `message` while `left` is above zero, whatever is asked. */
-function failingAWhile(message) {
+/** Fails with `errno` while `left` is above zero, whatever is asked. */
+function failingAWhile(errno) {
   const fault = { left: 0 };
-  const refusal = () => fault.left-- > 0 && new Refusal(message);
+  const refusal = (all) => fault.left-- > 0 && new Refusal(errno, all.at(-1));
   fault.apply = async (all) => {
-    const error = refusal();
+    const error = refusal(all);
     if (error) throw error;
     await kernel.apply(all);
   };
-  fault.check = async (all) => refusal() || await kernel.check(all);
+  fault.check = async (all) => refusal(all) || await kernel.check(all);
   return fault;
 }
 
-for (const message of ["Cannot allocate memory", "No buffer space available"]) {
-  Deno.test(`"${message}" costs no Service and no affinity, however long it lasts`, async () => {
-    const faults = failingAWhile(`Could not process rule: ${message}`);
+for (const name of ["ENOMEM", "ENOBUFS"]) {
+  Deno.test(`${name} costs no Service and no affinity, however long it lasts`, async () => {
+    const faults = failingAWhile(Errno[name]);
     const objects = services(3, { affinitySeconds: 60 });
     const rig = await startReconciler({ objects, faults });
     await rig.commit();
@@ -97,19 +128,19 @@ for (const message of ["Cannot allocate memory", "No buffer space available"]) {
 }
 
 /** Fails every write, until and with the dry run that `checksLeft` counts down to. */
-function failingInTheSearch() {
-  const shortage = new Refusal("Could not process rule: Cannot allocate memory");
+function failingUntilADryRun() {
+  const shortage = (all) => new Refusal(Errno.ENOMEM, all.at(-1));
   const fault = {
     checksLeft: 0,
-    apply: (all) => fault.checksLeft > 0 ? Promise.reject(shortage) : kernel.apply(all),
-    check: (all) => --fault.checksLeft === 0 ? Promise.resolve(shortage) : kernel.check(all),
+    apply: (all) => fault.checksLeft > 0 ? Promise.reject(shortage(all)) : kernel.apply(all),
+    check: (all) => --fault.checksLeft === 0 ? Promise.resolve(shortage(all)) : kernel.check(all),
   };
   return fault;
 }
 
 for (const [what, checks] of [["affinity", 2], ["a Service", 3]]) {
   Deno.test(`a shortage that strikes the dry run of ${what} is not held against it`, async () => {
-    const faults = failingInTheSearch();
+    const faults = failingUntilADryRun();
     const objects = services(3, { affinitySeconds: 60 });
     const rig = await startReconciler({ objects, faults });
     await rig.commit();

@@ -1,12 +1,12 @@
 /** What a node did with one packet, by the kernel's own trace of it. Silence proves nothing. */
+import { netfilterHeader, NetlinkSocket } from "../../mod/kernel/netlink/socket.ts";
 import {
   attribute,
   attributeList,
   attributes,
   networkNumber,
   text,
-} from "../../mod/kernel/netlink/message.ts";
-import { netfilterHeader, NetlinkSocket } from "../../mod/kernel/netlink/socket.ts";
+} from "../../rules/netlink/message.ts";
 import { must } from "./shell.ts";
 import { inHost } from "./socket.ts";
 import { enter } from "./topology.ts";

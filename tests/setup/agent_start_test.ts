@@ -2,7 +2,6 @@ import assert from "node:assert/strict";
 import { hasCapability } from "../../mod/kernel/capabilities.ts";
 import { legacyTableNames } from "../../mod/kernel/legacy_iptables.ts";
 import { KernelFiles } from "../../mod/kernel/sysctl.ts";
-import { LinuxDataplane } from "../../mod/dataplane/linux.ts";
 import { prepareForAgent } from "../../mod/setup/agent_start.ts";
 import { service, startLab, until } from "../lab/mod.ts";
 import {
@@ -17,9 +16,7 @@ import {
 
 const WEB = service("web", { endpoints: ["a1"] });
 const CONFINED = [...READ_ONLY_SYSCTLS, ...NET_ADMIN_ONLY];
-const nft = new LinuxDataplane();
-const start = (node, ...flags) =>
-  prepareForAgent(node.settings(...flags), { nft, sysRoot: node.root });
+const start = (node, ...flags) => prepareForAgent(node.settings(...flags), node.root);
 
 Deno.test("a privileged agent loads modules and tunes conntrack, and nothing more", async () => {
   assert.ok(hasCapability("SYS_MODULE"), "This test needs CAP_SYS_MODULE, though it loads nothing");

@@ -1,11 +1,8 @@
-/**
- * Run as a program: adds set `s` to table `ip other`, byte for byte as libnftables 1.1.3 does.
- * With `delete` it deletes that table, which an nft that crashes cannot.
- */
+/** Run as a program: adds set `s` to table `ip other`, byte for byte as nft 1.1.3 does. */
 import { libc } from "../../mod/kernel/libc.ts";
-import { attribute, encodeMessage } from "../../mod/kernel/netlink/message.ts";
+import { attribute, encodeMessage } from "../../rules/netlink/message.ts";
 
-const [BATCH_BEGIN, BATCH_END, NEW_SET, DELETE_TABLE] = [0x10, 0x11, 0xa09, 0xa02];
+const [BATCH_BEGIN, BATCH_END, NEW_SET, NEW_TABLE] = [0x10, 0x11, 0xa09, 0xa00];
 const [REQUEST, CREATE] = [1, 0x400];
 const [AF_NETLINK, SOCK_RAW] = [16, 3];
 const number = (type, value) => attribute(type, Uint8Array.of(0, 0, 0, value));
@@ -20,7 +17,7 @@ const newSet = encodeMessage(NEW_SET, REQUEST | CREATE, [
   number(10, 1),
   attribute(13, Uint8Array.fromHex("00040200000003080004040000000100")),
 ]);
-const request = Deno.args[0] === "delete" ? encodeMessage(DELETE_TABLE, REQUEST, table) : newSet;
-const batch = Uint8Array.of(...edge(BATCH_BEGIN), ...request, ...edge(BATCH_END));
+const newTable = encodeMessage(NEW_TABLE, REQUEST, table);
+const batch = Uint8Array.of(...edge(BATCH_BEGIN), ...newTable, ...newSet, ...edge(BATCH_END));
 const NETFILTER = 12;
 libc().send(libc().socket(AF_NETLINK, SOCK_RAW, NETFILTER), batch, BigInt(batch.length), 0);

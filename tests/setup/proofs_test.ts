@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
-import { Libnftables } from "../../mod/kernel/nftables/libnftables.ts";
+import { Errno } from "../../mod/kernel/libc.ts";
+import { Refusal } from "../../mod/kernel/nftables/refusal.ts";
+import { nftables } from "../../mod/kernel/nftables/writer.ts";
 import { proveFeatures } from "../../mod/setup/checks/proofs.ts";
 import { edgeproxyCommand, requireIsolation, run } from "../lab/mod.ts";
 import { said } from "./stand_in.ts";
@@ -8,26 +10,16 @@ requireIsolation();
 
 /** The real kernel, except that it refuses the commands that match, as one without them does. */
 async function proveWithout(missing, families, needed = families, counters = false) {
-  const nft = Libnftables.open();
   let checks = 0;
   const check = (commands) => {
     checks++;
     if (!commands.some((command) => missing.test(JSON.stringify(command)))) {
-      return nft.check(commands);
+      return nftables.check(commands);
     }
-    return Promise.reject(new Error("Could not process rule: No such file or directory"));
+    return Promise.resolve(new Refusal(Errno.ENOENT));
   };
-  try {
-    const proof = await proveFeatures(
-      { check },
-      families,
-      (family) => needed.includes(family),
-      counters,
-    );
-    return { ...proof, checks };
-  } finally {
-    nft[Symbol.dispose]();
-  }
+  const isNeeded = (family) => needed.includes(family);
+  return { ...await proveFeatures({ check }, families, isNeeded, counters), checks };
 }
 
 Deno.test("a kernel that has every feature is proven by one check-load", async () => {

@@ -55,7 +55,7 @@ Deno.test("a report has every part, with NET_ADMIN alone and no other program", 
   const files = await report(lab, [], { wrapper: [...BARE, ...NET_ADMIN_ONLY] });
   assert.deepEqual(missing(files), ["journal.txt"]);
   const json = (name) => JSON.parse(files[`${name}.json`]);
-  assert.match(json("versions").libnftables, /^\d/);
+  assert.match(json("versions").deno, /^\d/);
   assert.equal(json("settings").manifests, lab.manifests);
   assert.equal(json("status").healthy, false);
   assert.equal(json("diff").same, true);

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { prepareNode } from "../../mod/setup/setup.ts";
 import { isAtLeast } from "../../mod/kernel/version.ts";
-import { checkVersion, requireLinux } from "../../mod/setup/checks/versions.ts";
+import { requireLinux } from "../../mod/setup/checks/versions.ts";
 import { must } from "../lab/mod.ts";
 import { CONNTRACK, HASH_SIZE, NO_BRIDGE_NETFILTER, said, StandIn } from "./stand_in.ts";
 
@@ -196,12 +196,6 @@ Deno.test("versions are compared as versions", () => {
   for (const [version, minimum, wanted] of cases) {
     assert.equal(isAtLeast(version, minimum), wanted, `${version} against ${minimum}`);
   }
-});
-
-Deno.test("libnftables must be 1.0.1 or later, unless the check is skipped", () => {
-  assert.equal(checkVersion("libnftables", "1.0.0", false).status, "error");
-  assert.equal(checkVersion("libnftables", "1.0.0", true).status, "ok");
-  assert.equal(checkVersion("libnftables", "1.0.10", false).status, "ok");
 });
 
 Deno.test("another operating system gets one clear error", () => {

@@ -23,8 +23,6 @@ async function returnToIdle({ lab, clear }, idleRules) {
     what: "The count of chains, rules and sets",
     everyMs: 200,
   });
-  const maps = () => Deno.readTextFileSync(`/proc/${lab.agent.pid}/maps`);
-  await until(() => !maps().includes("libnftables"), true, { everyMs: 200 });
 }
 
 /** A sample after each round. The first round, whose growth no sample shows, warms up. */

@@ -62,8 +62,8 @@ export async function report(own: Settings, options: ReportOptions): Promise<voi
   if (path !== STANDARD_OUTPUT) print([...notes, `Wrote ${escapeControls(path)}`]);
 }
 
-export async function printRules(): Promise<void> {
-  print([(await nftablesText()).trimEnd()]);
+export function printRules(): void {
+  print([nftablesText().trimEnd()]);
 }
 
 async function within<T>(ms: number, work: (signal: AbortSignal) => T | Promise<T>): Promise<T> {

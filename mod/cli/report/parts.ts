@@ -14,8 +14,8 @@ const JOURNAL_LINES = 2000;
 const MOST_WARNINGS = 200;
 
 /**
- * What uses libnftables or the operator's files is a run of its own, with the same `settingFlags`,
- * since nothing else survives a crash or can end a blocked call.
+ * What reads the ruleset or the operator's files is a run of its own, with the same `settingFlags`,
+ * since nothing else can end a call that blocks or takes too long.
  */
 export function partsOf(footing: Footing, settingFlags: readonly string[]): Parts {
   const { settings, agent, lack } = footing;
@@ -38,8 +38,9 @@ export function partsOf(footing: Footing, settingFlags: readonly string[]): Part
   const isSilent = lack?.kind === "silent";
   const standIn = `--source=${settings.manifests ? "manifests" : "saved"}`;
   return {
-    "versions.json": async (signal) => ({
-      ...await run(signal, "--version=raw").then(JSON.parse, () => BUILD),
+    "versions.json": () => ({
+      ...BUILD,
+      deno: Deno.version.deno,
       agent: agent && { ...agent.build as object, upSeconds: agent.upSeconds },
       ...systemVersions(),
     }),

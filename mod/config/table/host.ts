@@ -66,7 +66,7 @@ export const KERNEL_SETTINGS = {
     field: "edgeproxy.skipVersionCheck",
     type: boolean,
     default: false,
-    help: "Accept a kernel or libnftables whose version is below the minimum, as a vendor's " +
+    help: "Accept a kernel whose version is below the minimum, as a vendor's " +
       "with backports may be.",
     everyday: true,
   }),

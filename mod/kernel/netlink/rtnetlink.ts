@@ -1,5 +1,5 @@
 /** Single questions and changes to links, addresses and routes, each on a socket of its own. */
-import type { Message } from "./message.ts";
+import type { Message } from "../../../rules/netlink/message.ts";
 import { DumpInterrupted, NetlinkSocket } from "./socket.ts";
 
 const ATTEMPTS = 3;

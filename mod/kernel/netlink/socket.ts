@@ -1,23 +1,23 @@
-/** Netlink sockets, for what libnftables does not do or does slowly. */
-import type { Family } from "../../../rules/model/mod.ts";
+/** A netlink socket: requests, dumps and notifications. */
+import {
+  decodeMessages,
+  encodeMessage,
+  hostUint32,
+  hostUint32Bytes,
+  type Message,
+} from "../../../rules/netlink/message.ts";
 import { checked, Errno, errno, lastError, libc, SystemError } from "../libc.ts";
 import { attachFilter, Bpf, CLOEXEC, DISCARD, growQueue, KEEP } from "../socket_options.ts";
-import { getOption, MSG_DONTWAIT, openDescriptors, setOption } from "../socket_options.ts";
-import { type Instruction, SOCK_RAW, SOL_SOCKET } from "../socket_options.ts";
-import type { Message } from "./message.ts";
-import { decodeMessages, encodeMessage, hostUint32, hostUint32Bytes } from "./message.ts";
-
-/** AF_INET and AF_INET6, which netfilter numbers alike. */
-export const FAMILY_NUMBERS: Record<Family, number> = { ip: 2, ip6: 10 };
+import { MSG_DONTWAIT, setOption } from "../socket_options.ts";
+import { type Instruction, SOCK_RAW } from "../socket_options.ts";
 
 const AF_NETLINK = 16;
 const PROTOCOLS = { route: 0, netfilter: 12 };
 const POLLIN = 1;
-const SocketOption = { PROTOCOL: 38, DOMAIN: 39 };
 const SOL_NETLINK = 270;
 const Membership = { ADD: 1, DROP: 2 };
+const CAP_ACK = 10, EXTENDED_ACK = 11;
 const Flag = { REQUEST: 1, ACK: 4, DUMP_INTERRUPTED: 0x10, DUMP: 0x300 };
-export const Mode = { REPLACE: 0x100, EXCLUSIVE: 0x200, CREATE: 0x400 };
 const SENDER_OFFSET = 12;
 const Type = { ERROR: 2, DONE: 3 };
 /** The most that the kernel puts in one datagram of a dump. */
@@ -46,8 +46,11 @@ export class NetlinkSocket implements Disposable {
     }
   }
 
+  /** The sender that notifications name for this socket's requests. */
   get portId(): number {
-    return portIdOf(this.#fd);
+    const address = socketAddress(0);
+    checked(libc().getsockname(this.#fd, address, Uint32Array.of(12)), "Cannot name a socket");
+    return address[1];
   }
 
   /** Read it to the end before the socket's next use. */
@@ -110,13 +113,16 @@ export class NetlinkSocket implements Disposable {
     throw lastError("Cannot listen to the kernel");
   }
 
-  /** Has the kernel discard the notifications that these sockets' requests cause. */
-  ignoreSenders(portIds: readonly number[]): void {
-    const discards = portIds.flatMap((portId): Instruction[] => {
-      const inNetworkOrder = new DataView(hostUint32Bytes(portId).buffer).getUint32(0);
-      return [[Bpf.IF_EQUAL, inNetworkOrder, 0, 1], DISCARD];
-    });
-    attachFilter(this.#fd, [[Bpf.LOAD_WORD, SENDER_OFFSET], ...discards, KEEP]);
+  /** Has the kernel discard the notifications that this other socket's requests cause. */
+  ignoreSender(portId: number): void {
+    const inNetworkOrder = new DataView(hostUint32Bytes(portId).buffer).getUint32(0);
+    const isSender: Instruction = [Bpf.IF_EQUAL, inNetworkOrder, 0, 1];
+    attachFilter(this.#fd, [[Bpf.LOAD_WORD, SENDER_OFFSET], isSender, DISCARD, KEEP]);
+  }
+
+  /** An error then says which attribute was at fault, and does not repeat the whole request. */
+  askForExtendedAcks(): void {
+    for (const option of [CAP_ACK, EXTENDED_ACK]) setOption(this.#fd, SOL_NETLINK, option, 1);
   }
 
   /** Yields whenever notifications wait, or on `wake`, and costs nothing in between. */
@@ -199,23 +205,6 @@ export function errorIn({ body }: Message): number {
 /** `struct nfgenmsg`, which starts the body of every netfilter message. */
 export function netfilterHeader(family: number): Uint8Array {
   return Uint8Array.of(family, 0, 0, 0);
-}
-
-/** The descriptors of this process's netfilter sockets, a library's included. */
-export function netfilterDescriptors(): number[] {
-  return openDescriptors().filter((fd) =>
-    getOption(fd, SOL_SOCKET, SocketOption.DOMAIN) === AF_NETLINK &&
-    getOption(fd, SOL_SOCKET, SocketOption.PROTOCOL) === PROTOCOLS.netfilter
-  );
-}
-
-/** The sender that notifications name for this socket's requests. */
-export function portIdOf(fd: number): number {
-  const address = socketAddress(0);
-  // It has none until it is bound; where it already is, this fails and changes nothing.
-  libc().bind(fd, address, 12);
-  checked(libc().getsockname(fd, address, Uint32Array.of(12)), "Cannot name a netlink socket");
-  return address[1];
 }
 
 function socketAddress(groups: number): Uint32Array<ArrayBuffer> {

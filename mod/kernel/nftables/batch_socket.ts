@@ -1,37 +1,54 @@
 /** Hands batches to the kernel, which has judged each by the time that the call returns. */
-import { SystemError } from "../libc.ts";
-import { attributes, networkNumber } from "../netlink/message.ts";
+import {
+  attributes,
+  HEADER_BYTES,
+  hostUint32,
+  type Message,
+} from "../../../rules/netlink/message.ts";
+import { networkNumber } from "../../../rules/netlink/message.ts";
+import type { Command } from "../../../rules/nft/json.ts";
+import { refusedCommand } from "../../../rules/nft/netlink/batch.ts";
+import { Errno, SystemError } from "../libc.ts";
 import { errorIn, netfilterHeader, NetlinkSocket } from "../netlink/socket.ts";
-import { emptyBatch } from "./batch.ts";
-import { Refusal } from "./libnftables.ts";
-import { ThreadChoice } from "./thread_choice.ts";
+import { Refusal } from "./refusal.ts";
 
 const GET_GENERATION = 0xa10;
 const GENERATION_ID = 1;
-const WHAT = "Could not change the ruleset";
+// An error holds the errno, the request's header, and then these attributes.
+const SEQUENCE_AT = 4 + 8, EXTENDED_ACK_AT = 4 + HEADER_BYTES;
+const BAD_ATTRIBUTE_OFFSET = 2;
+const SMALL_BATCH_BYTES = 64 * 1024;
+const QUICK_MS = 10;
 
 /** Call one method at a time. */
 export class BatchSocket {
   readonly #socket = new NetlinkSocket("netfilter");
-  readonly #thread = new ThreadChoice();
+  #lastWasQuick = false;
+
+  constructor() {
+    this.#socket.askForExtendedAcks();
+  }
 
   get portId(): number {
     return this.#socket.portId;
   }
 
-  /** All of it, or with a Refusal none. */
-  async commit(batch: Uint8Array<ArrayBuffer>): Promise<void> {
-    const socket = this.#socket;
+  /** `batch` is `commands`, encoded. All of them are applied, or with a Refusal none. */
+  async send(batch: Uint8Array<ArrayBuffer>, commands: readonly Command[]): Promise<void> {
+    const start = performance.now();
     try {
-      await this.#thread.run(batch.length, () => socket.send(batch), () => socket.sendAside(batch));
+      // Waking another thread takes as long as a small transaction does. But a large one, or one
+      // that waits for another program's, would stall the health checks.
+      if (this.#lastWasQuick && batch.length < SMALL_BATCH_BYTES) this.#socket.send(batch);
+      else await this.#socket.sendAside(batch);
     } catch (error) {
-      throw error instanceof SystemError ? new Refusal(error.message) : error;
+      throw error instanceof SystemError ? new Refusal(error.errno) : error;
     }
-    // Only a failure is answered, once for each message that fails.
-    let code = 0;
-    const complete = socket.drain((message) => code ||= errorIn(message));
-    if (code) throw new Refusal(new SystemError(WHAT, code).message);
-    if (!complete) throw new Refusal(`${WHAT}: No buffer space available`);
+    this.#lastWasQuick = performance.now() - start < QUICK_MS;
+    // Only a failure is answered, once for each message. The later ones may follow from the first.
+    let refusal: Refusal | undefined;
+    const complete = this.#socket.drain((message) => refusal ??= refusalIn(message, commands));
+    if (refusal || !complete) throw refusal ?? new Refusal(Errno.ENOBUFS);
   }
 
   /** Goes up by one with each commit, whoever makes it. */
@@ -39,9 +56,11 @@ export class BatchSocket {
     const [{ body }] = this.#socket.request(GET_GENERATION, netfilterHeader(0));
     return networkNumber(attributes(body, 4)[GENERATION_ID]);
   }
+}
 
-  /** Resolves once a commit that is under way, whoever's, has sent its notifications. */
-  outwaitCommit(): Promise<void> {
-    return this.commit(emptyBatch());
-  }
+function refusalIn(message: Message, commands: readonly Command[]): Refusal {
+  const sequence = hostUint32(message.body, SEQUENCE_AT);
+  const offset = attributes(message.body, EXTENDED_ACK_AT)[BAD_ATTRIBUTE_OFFSET];
+  const command = refusedCommand(commands, sequence, offset && hostUint32(offset));
+  return new Refusal(errorIn(message), command);
 }

@@ -2,23 +2,35 @@
  * Reads as little of other programs' tables as one packet's fate takes, off the main thread, and
  * tells from their notifications when any of that has changed.
  */
+import {
+  attribute,
+  attributeList,
+  type Attributes,
+  attributes,
+  type Message,
+  nested,
+  networkNumber,
+  text,
+} from "../../../rules/netlink/message.ts";
+import {
+  ChainAttr,
+  DORMANT,
+  ElementsAttr,
+  Get,
+  RuleAttr,
+  TABLE_NAME,
+  TableAttr,
+} from "../../../rules/nft/netlink/constants.ts";
 import { Mutex } from "../../async/mod.ts";
 import type { FirewallChain, FirewallRule, Hook, Packet } from "../firewall.ts";
 import { Errno, SystemError } from "../libc.ts";
-import type { Attributes, Message } from "../netlink/message.ts";
-import { attribute, attributeList, attributes, nested } from "../netlink/message.ts";
-import { networkNumber, text } from "../netlink/message.ts";
 import { netfilterHeader, NetlinkSocket } from "../netlink/socket.ts";
-import { ChainAttr, Get, RuleAttr, TABLE_NAME } from "./dump.ts";
 import { judgeRule, type LookUp } from "./foreign_rule.ts";
 import { decodeChain } from "./foreign_tables.ts";
 import type { Overhearer } from "./monitor.ts";
-import { SET_NAME } from "./sets.ts";
 
 // From linux/netfilter/nf_tables.h: each kind's messages for new, delete and destroy.
 const TABLE_NEWS = [0xa00, 0xa02, 0xa1a], CHAIN_NEWS = [0xa03, 0xa05, 0xa1b];
-const TABLE_FLAGS = 2, DORMANT = 1;
-const ELEMENT_LIST = 3;
 const DUMP_INTERRUPTED = 0x10;
 const LISTINGS = 3;
 
@@ -39,7 +51,7 @@ export class FirewallReader implements Overhearer {
   async baseChains(family: number, hook: Hook): Promise<Map<string, FirewallChain[]>> {
     const awake: string[] = [];
     await dump(Get.TABLE, family, [], (table) => {
-      if (!(networkNumber(table[TABLE_FLAGS]) & DORMANT)) awake.push(text(table[TABLE_NAME]));
+      if (!(networkNumber(table[TableAttr.FLAGS]) & DORMANT)) awake.push(text(table[TABLE_NAME]));
     });
     const hooked = this.#hooked.get(family) ?? await this.#listHooked(family);
     for (const table of hooked.keys()) {
@@ -93,7 +105,7 @@ export class FirewallReader implements Overhearer {
     const isChain = CHAIN_NEWS.includes(type);
     const isHooked = isChain && this.#noteHook(body[0], object);
     // Rules name their chain, and elements their set, in the same attribute.
-    const name = object[isChain ? ChainAttr.NAME : SET_NAME];
+    const name = object[isChain ? ChainAttr.NAME : ElementsAttr.SET];
     const isHeeded = this.#heeded.get(text(object[TABLE_NAME]))?.has(text(name));
     if (isHooked || isHeeded || TABLE_NEWS.includes(type)) this.changes++;
   }
@@ -145,16 +157,19 @@ function findElement(
   set: string,
   key: readonly number[],
 ): ReturnType<LookUp> {
-  const element = nested(ELEMENT_LIST, nested(1, nested(1, attribute(1, Uint8Array.from(key)))));
+  const element = nested(
+    ElementsAttr.LIST,
+    nested(1, nested(1, attribute(1, Uint8Array.from(key)))),
+  );
   try {
     const found = ask(
       Get.ELEMENTS,
       family,
       attribute(TABLE_NAME, table),
-      attribute(SET_NAME, set),
+      attribute(ElementsAttr.SET, set),
       element,
     );
-    return found ? attributes(attributeList(found[ELEMENT_LIST])[0]) : false;
+    return found ? attributes(attributeList(found[ElementsAttr.LIST])[0]) : false;
   } catch (error) {
     // A key of several fields is refused, since only the last is given.
     if (error instanceof SystemError) return undefined;

@@ -1,13 +1,24 @@
 /** One rule of another program's: its verdict, and whether its expressions match a packet. */
+import {
+  attributeList,
+  type Attributes,
+  attributes,
+  FAMILY_NUMBERS,
+  hostUint32Bytes,
+  networkNumber,
+  text,
+} from "../../../rules/netlink/message.ts";
 import { PROTOCOL_NUMBERS } from "../../../rules/nft/json.ts";
+import {
+  Base,
+  CtKey,
+  ElementAttr,
+  MetaKey,
+  RuleAttr,
+} from "../../../rules/nft/netlink/constants.ts";
 import type { FirewallRule, Match, Packet } from "../firewall.ts";
 import { allOf, interfaceNameBytes, invertedIf, STATE_NEW, STATUS_DNAT, SYN } from "../firewall.ts";
-import type { Attributes } from "../netlink/message.ts";
-import { attributeList, attributes, networkNumber, text } from "../netlink/message.ts";
-import { hostUint32Bytes } from "../netlink/message.ts";
-import { FAMILY_NUMBERS } from "../netlink/socket.ts";
 import { xtMatches } from "../xt_matches.ts";
-import { RuleAttr } from "./dump.ts";
 
 // From linux/netfilter/nf_tables.h.
 const VERDICTS: Record<number, FirewallRule["verdict"]> = {
@@ -17,13 +28,9 @@ const VERDICTS: Record<number, FirewallRule["verdict"]> = {
   [-4]: "goto",
   [-5]: "return",
 };
-const Meta = { IIF: 4, OIF: 5, IIFNAME: 6, OIFNAME: 7, NFPROTO: 15, L4PROTO: 16 };
-const Ct = { STATE: 0, STATUS: 2 };
-const Base = { NETWORK: 1, TRANSPORT: 2 };
 /** Where the protocol, source and destination are in the network header. */
 const OFFSETS = { ip: [9, 12, 16], ip6: [6, 8, 24] };
 const PORT_AT = 2, TCP_FLAGS_AT = 13;
-const ELEMENT_DATA = 2;
 /** By cmp's operator, the orders that satisfy it. */
 const ORDERS = [[0], [-1, 1], [-1], [-1, 0], [1], [0, 1]];
 /** They do not narrow a rule. */
@@ -63,7 +70,7 @@ export function judgeRule(
   const { match, element } = evaluate(expressions, packet, lookUp, sureOnly);
   if (match === false) return undefined;
   const last = decodeExpression(expressions.at(-1));
-  const known = decodeVerdict(last) ?? verdictIn(element?.[ELEMENT_DATA]);
+  const known = decodeVerdict(last) ?? verdictIn(element?.[ElementAttr.DATA]);
   if (known) return { ...known, matches: () => match };
   return handsOver(last) && !sureOnly ? { verdict: "accept", matches: () => undefined } : undefined;
 }
@@ -128,16 +135,18 @@ function evaluate(
 }
 
 function meta(key: number, packet: Packet): Value {
-  const link = key === Meta.IIF || key === Meta.IIFNAME ? packet.in : packet.out;
-  if (key === Meta.IIF || key === Meta.OIF) return link && [...hostUint32Bytes(link.index)];
-  if (key === Meta.IIFNAME || key === Meta.OIFNAME) return link && interfaceNameBytes(link.name);
-  if (key === Meta.NFPROTO) return [FAMILY_NUMBERS[packet.family]];
-  return key === Meta.L4PROTO && packet.protocol !== undefined ? [packet.protocol] : undefined;
+  const link = key === MetaKey.iif || key === MetaKey.iifname ? packet.in : packet.out;
+  if (key === MetaKey.iif || key === MetaKey.oif) return link && [...hostUint32Bytes(link.index)];
+  if (key === MetaKey.iifname || key === MetaKey.oifname) {
+    return link && interfaceNameBytes(link.name);
+  }
+  if (key === MetaKey.nfproto) return [FAMILY_NUMBERS[packet.family]];
+  return key === MetaKey.l4proto && packet.protocol !== undefined ? [packet.protocol] : undefined;
 }
 
 function ct(key: number, { translated }: Packet): Value {
-  if (key === Ct.STATE) return [...hostUint32Bytes(STATE_NEW)];
-  return key === Ct.STATUS ? [...hostUint32Bytes(translated ? STATUS_DNAT : 0)] : undefined;
+  if (key === CtKey.state) return [...hostUint32Bytes(STATE_NEW)];
+  return key === CtKey.status ? [...hostUint32Bytes(translated ? STATUS_DNAT : 0)] : undefined;
 }
 
 function payload(data: Attributes, packet: Packet): Value {

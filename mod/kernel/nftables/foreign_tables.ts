@@ -1,11 +1,14 @@
-/**
- * Reads other software's nftables tables over netlink. libnftables cannot list what iptables-nft
- * wrote, and neither can an iptables older than the one that wrote it.
- */
+/** Reads other software's nftables tables, whichever nft or iptables-nft wrote them. */
+import {
+  attribute,
+  type Attributes,
+  attributes,
+  networkNumber,
+  text,
+} from "../../../rules/netlink/message.ts";
+import { ChainAttr, Get, RuleAttr, TABLE_NAME } from "../../../rules/nft/netlink/constants.ts";
 import { type FirewallChain, HOOKS } from "../firewall.ts";
-import { attribute, type Attributes, attributes, networkNumber, text } from "../netlink/message.ts";
 import { DumpInterrupted, netfilterHeader, NetlinkSocket } from "../netlink/socket.ts";
-import { ChainAttr, Get, RuleAttr, TABLE_NAME } from "./dump.ts";
 import { decodeRule } from "./foreign_rule.ts";
 
 const ATTEMPTS = 5;

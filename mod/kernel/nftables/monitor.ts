@@ -1,11 +1,10 @@
+import { attributes, FAMILY_NUMBERS, type Message, text } from "../../../rules/netlink/message.ts";
 import { TABLE } from "../../../rules/nft/mod.ts";
+import { TABLE_NAME } from "../../../rules/nft/netlink/constants.ts";
 import { sleep } from "../../async/mod.ts";
-import { attributes, type Message, text } from "../netlink/message.ts";
-import { FAMILY_NUMBERS, NetlinkSocket } from "../netlink/socket.ts";
-import { TABLE_NAME } from "./dump.ts";
+import { NetlinkSocket } from "../netlink/socket.ts";
 
 const NFTABLES_GROUP = 7;
-export const NEW_RULE = 0xa06;
 const NEW_GENERATION = 0xa0f;
 /** Enough for another program's load of some 100,000 rules. */
 const QUEUE_BYTES = 32 << 20;
@@ -16,7 +15,6 @@ const OUR_FAMILIES = Object.values(FAMILY_NUMBERS);
 export interface ForeignChange {
   /** False where notifications were lost, and may all have been about other tables. */
   readonly certain: boolean;
-  readonly rulesAdded: boolean;
 }
 
 /** Hears of each change that another program makes, to any table. */
@@ -29,18 +27,14 @@ export interface Overhearer {
 /** Listens to nftables' notifications. */
 export class Monitor {
   readonly overhearers: Overhearer[] = [];
-  readonly #ownPortIds = new Map<string, number | undefined>();
   #socket?: NetlinkSocket;
   #hasMissed = false;
 
+  /** `ownPortId` names the socket by which this process commits. */
+  constructor(private readonly ownPortId: () => number) {}
+
   get isListening(): boolean {
     return this.#socket !== undefined;
-  }
-
-  /** Names the socket by which one of our own writers commits now. */
-  ignore(writer: string, portId: number | undefined): void {
-    this.#ownPortIds.set(writer, portId);
-    this.#filter();
   }
 
   listen(isOn: boolean): void {
@@ -57,7 +51,7 @@ export class Monitor {
   async *foreignChanges(signal: AbortSignal): AsyncGenerator<ForeignChange> {
     using socket = this.#socket = new NetlinkSocket("netfilter");
     try {
-      this.#filter();
+      socket.ignoreSender(this.ownPortId());
       socket.growQueue(QUEUE_BYTES);
       this.listen(true);
       for await (const _ of socket.wakeUps(signal)) {
@@ -70,12 +64,8 @@ export class Monitor {
     }
   }
 
-  #filter(): void {
-    this.#socket?.ignoreSenders([...this.#ownPortIds.values()].flatMap((id) => id ?? []));
-  }
-
   #drain(socket: NetlinkSocket): ForeignChange | undefined {
-    let [certain, rulesAdded] = [false, false];
+    let certain = false;
     const complete = socket.drain((message) => {
       if (message.type === NEW_GENERATION) return;
       if (!isAboutOurTable(message)) {
@@ -83,11 +73,10 @@ export class Monitor {
         return;
       }
       certain = true;
-      rulesAdded ||= message.type === NEW_RULE;
     }) && !this.#hasMissed;
     this.#hasMissed = false;
     if (!complete) this.overhearers.forEach((each) => each.missed());
-    return certain || !complete ? { certain, rulesAdded } : undefined;
+    return certain || !complete ? { certain } : undefined;
   }
 }
 

@@ -1,10 +1,10 @@
-/** The way of a transaction to the kernel: straight over netlink, or through libnftables. */
+/** The way of every transaction to the kernel. */
 import { type Command, objectsIn } from "../../../rules/nft/json.ts";
+import { encodeBatch } from "../../../rules/nft/netlink/batch.ts";
 import { Mutex } from "../../async/mod.ts";
-import { encodeBatch } from "./batch.ts";
 import { BatchSocket } from "./batch_socket.ts";
-import { Library } from "./library.ts";
 import { Monitor } from "./monitor.ts";
+import { Refusal } from "./refusal.ts";
 
 /**
  * While anyone listens, the kernel holds a buffer of several kilobytes for each element and rule
@@ -12,51 +12,66 @@ import { Monitor } from "./monitor.ts";
  */
 const MOST_NOTIFICATIONS = 500;
 
-export class Writer {
-  readonly monitor = new Monitor();
-  readonly library: Library;
+class Writer {
+  readonly monitor = new Monitor(() => this.#socket.portId);
   readonly #mutex = new Mutex();
-  #socket?: BatchSocket;
+  #opened?: BatchSocket;
+  #ownCommits = 0;
 
-  /** `command` starts edgeproxy, where that is not how this process was started. */
-  constructor(command?: readonly string[]) {
-    this.library = new Library({ command, sendsFrom: (id) => this.monitor.ignore("library", id) });
-  }
-
-  /** All of the commands, atomically, or none. */
+  /** All of the commands, atomically, or with a Refusal none. */
   apply(commands: readonly Command[]): Promise<void> {
-    const batch = encodeBatch(commands);
-    const send = (): Promise<void> =>
-      batch ? this.#batches.commit(batch) : this.library.run(commands);
-    const isLarge = objectsIn(commands) > MOST_NOTIFICATIONS;
-    return this.#mutex.run(isLarge && this.monitor.isListening ? () => this.#unheard(send) : send);
+    return this.prepare(commands)();
   }
 
-  /** For a small batch that is sent again and again. Encoding it would cost more than sending. */
+  /** Returns what applies the commands, which saves encoding them where they are sent often. */
   prepare(commands: readonly Command[]): () => Promise<void> {
     const batch = encodeBatch(commands);
-    if (!batch) throw new Error("Only a transaction that needs no library can be prepared");
-    return () => this.#mutex.run(() => this.#batches.commit(batch));
+    const isLarge = objectsIn(commands) > MOST_NOTIFICATIONS;
+    const commit = async (): Promise<void> => {
+      await this.#socket.send(batch, commands);
+      this.#ownCommits++;
+    };
+    return () =>
+      this.#mutex.run(() => isLarge && this.monitor.isListening ? this.#unheard(commit) : commit());
   }
 
-  get #batches(): BatchSocket {
-    if (this.#socket) return this.#socket;
-    this.#socket = new BatchSocket();
-    this.monitor.ignore("batches", this.#socket.portId);
-    return this.#socket;
+  /** A dry run: the Refusal that `apply` would reject with. */
+  async check(commands: readonly Command[]): Promise<Refusal | undefined> {
+    try {
+      await this.#mutex.run(() => this.#socket.send(encodeBatch(commands, true), commands));
+    } catch (error) {
+      if (error instanceof Refusal) return error;
+      throw error;
+    }
   }
 
-  /** The count of commits then shows whether another program has made one meanwhile. */
-  async #unheard(send: () => Promise<void>): Promise<void> {
-    let expected = this.#batches.generation();
-    await this.#batches.outwaitCommit();
+  /** A number that changes when another program commits, to any table, heard or not. */
+  foreignCommits(): Promise<number> {
+    return this.#mutex.run(() => this.#countForeignCommits());
+  }
+
+  /** Kept open: closing a netfilter socket waits for the kernel's deferred clean-up. */
+  get #socket(): BatchSocket {
+    return this.#opened ??= new BatchSocket();
+  }
+
+  #countForeignCommits(): number {
+    return this.#socket.generation() - this.#ownCommits;
+  }
+
+  async #unheard(commit: () => Promise<void>): Promise<void> {
+    const before = this.#countForeignCommits();
+    // An empty batch waits until a commit that is under way has sent its notifications.
+    await this.#socket.send(encodeBatch([]), []);
     this.monitor.listen(false);
     try {
-      await send();
-      expected++;
+      await commit();
     } finally {
       this.monitor.listen(true);
-      if (this.#batches.generation() !== expected) this.monitor.missed();
+      if (this.#countForeignCommits() !== before) this.monitor.missed();
     }
   }
 }
+
+/** One for the process, so that the monitor knows all of its commits by one socket. */
+export const nftables = new Writer();

@@ -1,5 +1,6 @@
 /** Which of the host's firewalls would drop a new connection. Needs NET_ADMIN, and no program. */
 import { addressBytes, type Family, type Protocol } from "../../../rules/model/mod.ts";
+import { FAMILY_NUMBERS } from "../../../rules/netlink/message.ts";
 import { PROTOCOL_NUMBERS } from "../../../rules/nft/json.ts";
 import { TABLE } from "../../../rules/nft/mod.ts";
 import { sleep } from "../../async/mod.ts";
@@ -10,7 +11,6 @@ import {
   openLegacyTable,
 } from "../../kernel/legacy_iptables.ts";
 import { listLinks } from "../../kernel/links.ts";
-import { FAMILY_NUMBERS } from "../../kernel/netlink/socket.ts";
 import { FirewallReader } from "../../kernel/nftables/firewall_reader.ts";
 import { KernelFiles } from "../../kernel/sysctl.ts";
 import { type Certainty, droppingChains } from "./forward_fate.ts";

@@ -1,10 +1,10 @@
 /** Proves the kernel's features by check-loading rules, which the kernel tries and then undoes. */
 import { type Family, FAMILY_NAMES } from "../../../rules/model/mod.ts";
-import type { Libnftables } from "../../kernel/nftables/libnftables.ts";
-import { type Finding, isError, reasonOf } from "../finding.ts";
+import type { nftables } from "../../kernel/nftables/writer.ts";
+import { type Finding, isError } from "../finding.ts";
 import { type Feature, featuresOf } from "./features.ts";
 
-type RuleChecker = Pick<Libnftables, "check">;
+type RuleChecker = Pick<typeof nftables, "check">;
 
 export interface Proof {
   readonly findings: Finding[];
@@ -61,12 +61,8 @@ async function findFaults(nft: RuleChecker, family: Family, all: Feature[]): Pro
 }
 
 async function refusal(nft: RuleChecker, features: Feature[]): Promise<string | undefined> {
-  try {
-    await nft.check([...new Set(features)].flatMap(({ commands }) => commands));
-    return undefined;
-  } catch (error) {
-    return reasonOf(error).replace("Could not process rule: ", "");
-  }
+  const commands = [...new Set(features)].flatMap(({ commands }) => commands);
+  return (await nft.check(commands))?.reason;
 }
 
 function proven(family: Family, features: Feature[], whole: boolean): Finding {

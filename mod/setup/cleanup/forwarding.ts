@@ -5,7 +5,7 @@ import { forwardFilterCommands } from "../../../rules/nft/forward_filter.ts";
 import { FORWARD_FILTER } from "../../../rules/nft/mod.ts";
 import { FORWARDING, forwardingOf } from "../../kernel/forwarding.ts";
 import { bridgeNames, listLinks } from "../../kernel/links.ts";
-import type { Libnftables } from "../../kernel/nftables/libnftables.ts";
+import { nftables } from "../../kernel/nftables/writer.ts";
 import { KernelFiles } from "../../kernel/sysctl.ts";
 import { failure, type Finding, isTrouble } from "../finding.ts";
 import { tune } from "../prepare/tunables.ts";
@@ -14,7 +14,6 @@ const check = "forwarding";
 
 /** In the families that it returns as `filtered`, forwarding is still on and the table must stay. */
 export async function endForwarding(
-  nft: Libnftables,
   dryRun: boolean,
 ): Promise<{ findings: Finding[]; filtered: Family[] }> {
   const files = new KernelFiles();
@@ -27,16 +26,16 @@ export async function endForwarding(
       dryRun ? "plan" : "apply",
     );
     if (isTrouble(off)) filtered.push(family);
-    findings.push(isTrouble(off) ? await leaveFilter(nft, family, off) : off);
+    findings.push(isTrouble(off) ? await leaveFilter(family, off) : off);
   }
   return { findings, filtered };
 }
 
-async function leaveFilter(nft: Libnftables, family: Family, cause: Finding): Promise<Finding> {
+async function leaveFilter(family: Family, cause: Finding): Promise<Finding> {
   const mend = "Run `edgeproxy cleanup` as root on the host, or in a privileged container";
   try {
     const filter = forwardFilterCommands(family, bridgeNames(listLinks()));
-    await nft.run([...deleteTable(family), ...filter]);
+    await nftables.apply([...deleteTable(family), ...filter]);
   } catch (error) {
     return failure(check, error, mend);
   }

@@ -1,10 +1,10 @@
 /** `edgeproxy cleanup --kube-proxy`. It leaves edgeproxy's own rules, so it suits a live node. */
 import { counted } from "../../../rules/inspect/mod.ts";
 import { FAMILIES, type Family } from "../../../rules/model/mod.ts";
+import { FAMILY_NUMBERS } from "../../../rules/netlink/message.ts";
 import { legacyTableNames, readLegacyTable } from "../../kernel/legacy_iptables.ts";
-import { FAMILY_NUMBERS } from "../../kernel/netlink/socket.ts";
 import { readForeignTable } from "../../kernel/nftables/foreign_tables.ts";
-import { Libnftables } from "../../kernel/nftables/libnftables.ts";
+import { nftables } from "../../kernel/nftables/writer.ts";
 import { runProgram } from "../../kernel/programs.ts";
 import { KernelFiles } from "../../kernel/sysctl.ts";
 import { OperatorError } from "../../log/mod.ts";
@@ -15,13 +15,12 @@ import { planRemoval, type RemovalPlan } from "./plan.ts";
 import { removal, removeTables } from "./tables.ts";
 
 export async function removeKubeProxy(dryRun = false): Promise<Finding[]> {
-  using nft = Libnftables.open();
-  const findings = await removeTables(nft, NFTABLES_TABLE, dryRun);
+  const findings = await removeTables(NFTABLES_TABLE, dryRun);
   for (const family of FAMILIES) {
     const legacyTables = legacyTableNames(new KernelFiles(), family);
     for (const table of IPTABLES_TABLES) {
       if (hasTable(family, table)) {
-        const remove = (): Promise<RemovalPlan> => removeFromNft(nft, family, table, dryRun);
+        const remove = (): Promise<RemovalPlan> => removeFromNft(family, table, dryRun);
         findings.push(...await tryRemoval(`${family}tables-nft`, table, remove, dryRun));
       }
       if (legacyTables.includes(table)) {
@@ -63,7 +62,6 @@ async function tryRemoval(
 }
 
 async function removeFromNft(
-  nft: Libnftables,
   family: Family,
   table: string,
   dryRun: boolean,
@@ -71,9 +69,9 @@ async function removeFromNft(
   const plan = planRemoval(table, readForeignTable(FAMILY_NUMBERS[family], table), family);
   if (dryRun || !plan.chains.length) return plan;
   const chains = plan.chains.map((name) => ({ chain: { family, table, name } }));
-  await nft.run([
+  await nftables.apply([
     ...plan.jumps.map(({ chain, rule: { handle } }) => (
-      { delete: { rule: { family, table, chain, handle } } }
+      { delete: { rule: { family, table, chain, handle: handle! } } }
     )),
     ...chains.map((chain) => ({ flush: chain })),
     ...chains.map((chain) => ({ delete: chain })),

@@ -1,12 +1,12 @@
 /** Finds what kube-proxy has left in the kernel, with NET_ADMIN alone and no other program. */
 import { FAMILIES, type Family } from "../../../rules/model/mod.ts";
+import { FAMILY_NUMBERS } from "../../../rules/netlink/message.ts";
 import {
   legacyTableNames,
   legacyTableSize,
   openLegacyTable,
 } from "../../kernel/legacy_iptables.ts";
 import { IPVS_INTERFACE, listLinks } from "../../kernel/links.ts";
-import { FAMILY_NUMBERS } from "../../kernel/netlink/socket.ts";
 import { listTables } from "../../kernel/nftables/dump.ts";
 import { findChain } from "../../kernel/nftables/firewall_reader.ts";
 import type { KernelFiles } from "../../kernel/sysctl.ts";

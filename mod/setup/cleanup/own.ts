@@ -1,10 +1,9 @@
 /** `edgeproxy cleanup`. Modules and sysctls that the pod network may rely on stay. */
 import { FAMILIES } from "../../../rules/model/mod.ts";
-import { SCRATCH_TABLE, TABLE } from "../../../rules/nft/mod.ts";
+import { TABLE } from "../../../rules/nft/mod.ts";
 import { attempt } from "../../async/mod.ts";
 import { labelledAddresses, removeLabel } from "../../kernel/address_labels.ts";
 import { listLeases, removeLease } from "../../kernel/leases.ts";
-import { Libnftables } from "../../kernel/nftables/libnftables.ts";
 import { OperatorError } from "../../log/mod.ts";
 import { type Finding, reasonOf } from "../finding.ts";
 import { endForwarding } from "./forwarding.ts";
@@ -23,14 +22,12 @@ export async function removeOwn(files: OwnFiles, dryRun = false): Promise<Findin
       mend: "Stop it first. To remove kube-proxy's rules instead, add --kube-proxy",
     });
   }
-  using nft = Libnftables.open();
-  const { findings, filtered } = await endForwarding(nft, dryRun);
+  const { findings, filtered } = await endForwarding(dryRun);
   return [
     ...findings,
     // Before the rules, which keep the node's own ports off them.
     ...removeAnnounced(dryRun),
-    ...await removeTables(nft, TABLE, dryRun, FAMILIES.filter((each) => !filtered.includes(each))),
-    ...await removeTables(nft, SCRATCH_TABLE, dryRun),
+    ...await removeTables(TABLE, dryRun, FAMILIES.filter((each) => !filtered.includes(each))),
     ...[...new Set(files.folders)].flatMap((folder) => emptyFolder(folder, files.isOwn, dryRun)),
   ];
 }

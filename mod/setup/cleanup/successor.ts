@@ -1,9 +1,9 @@
 /** Whether edgeproxy is ready to take over from the kube-proxy rules that are to be removed. */
 import { FAMILIES, type Family, FAMILY_NAMES } from "../../../rules/model/mod.ts";
+import { FAMILY_NUMBERS } from "../../../rules/netlink/message.ts";
 import { CLUSTER_IPS, isLive, SUPERSEDED_IPS } from "../../../rules/nft/mod.ts";
 import type { FirewallChain } from "../../kernel/firewall.ts";
 import { legacyTableNames, readLegacyTable } from "../../kernel/legacy_iptables.ts";
-import { FAMILY_NUMBERS } from "../../kernel/netlink/socket.ts";
 import { hasElements, listChainNames, readTable } from "../../kernel/nftables/dump.ts";
 import { readForeignTable } from "../../kernel/nftables/foreign_tables.ts";
 import { KernelFiles } from "../../kernel/sysctl.ts";

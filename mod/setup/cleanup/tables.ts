@@ -1,11 +1,10 @@
 import { FAMILIES, type Family } from "../../../rules/model/mod.ts";
-import type { Libnftables } from "../../kernel/nftables/libnftables.ts";
+import { nftables } from "../../kernel/nftables/writer.ts";
 import { failure, type Finding } from "../finding.ts";
 import { hasTable } from "./leftovers.ts";
 
 /** The tables of this name, in one transaction. */
 export async function removeTables(
-  nft: Libnftables,
   name: string,
   dryRun = false,
   among: readonly Family[] = FAMILIES,
@@ -14,9 +13,17 @@ export async function removeTables(
   const families = among.filter((family) => hasTable(family, name));
   if (!families.length) return [];
   try {
-    if (!dryRun) await nft.run(families.map((family) => ({ delete: { table: { family, name } } })));
+    if (!dryRun) {
+      await nftables.apply(families.map((family) => ({ delete: { table: { family, name } } })));
+    }
   } catch (error) {
-    return [failure(check, error, `See \`nft list table ${families[0]} ${name}\`, and try again`)];
+    return [
+      failure(
+        check,
+        error,
+        `See table ${name} in \`edgeproxy report --rules-only\`, and try again`,
+      ),
+    ];
   }
   return families.map((family) => removal(check, `the table ${family} ${name}`, dryRun));
 }

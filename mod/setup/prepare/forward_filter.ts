@@ -4,7 +4,7 @@ import { forwardFilter, forwardFilterCommands } from "../../../rules/nft/forward
 import { buildChain, FORWARD_FILTER, sameRules } from "../../../rules/nft/mod.ts";
 import { bridgeNames } from "../../kernel/links.ts";
 import { readTable } from "../../kernel/nftables/dump.ts";
-import { Library } from "../../kernel/nftables/library.ts";
+import { nftables } from "../../kernel/nftables/writer.ts";
 import { type Finding, reasonOf } from "../finding.ts";
 import type { Survey } from "../survey.ts";
 import type { Mode } from "./tunables.ts";
@@ -25,16 +25,14 @@ export async function prepareForwardFilter(
       return { check, status: "ok", message: `The chain ${FORWARD_FILTER} limits ${what}` };
     }
     if (mode === "plan") return { check, status: "planned", message: `Limit ${what}` };
-    // Not `using`: the minifier would inline the variable, and never close it.
-    const nft = new Library();
-    await nft.run(forwardFilterCommands(family, bridges)).finally(() => nft[Symbol.dispose]());
+    await nftables.apply(forwardFilterCommands(family, bridges));
     return { check, status: "changed", message: `Limited ${what}` };
   } catch (error) {
     return {
       check,
       status: "warning",
       message: `Cannot limit ${what}, so it is not turned on (${reasonOf(error)})`,
-      mend: "Check that `nft list ruleset` works here, and run `edgeproxy setup` again",
+      mend: "See what `edgeproxy doctor` says of nftables, and run `edgeproxy setup` again",
     };
   }
 }

@@ -2,7 +2,7 @@ import { NESTED, padded } from "./message.ts";
 
 const REQUEST = 1;
 const FIRST_BYTES = 1024;
-/** More than is written between the starts of two attributes, a text aside. */
+/** More than is written between the starts of two attributes, texts and bytes aside. */
 const MARGIN_BYTES = 128;
 const encoder = new TextEncoder();
 
@@ -16,16 +16,16 @@ export class MessageBuilder {
   }
 
   /** Returns what `endMessage` takes. */
-  beginMessage(type: number, flags = 0): number {
+  beginMessage(type: number, flags: number, sequence: number): number {
     const start = this.#reserve(16);
     this.#putShort(start + 4, type);
     this.#putShort(start + 6, REQUEST | flags);
+    this.#putWord(start + 8, sequence);
     return start;
   }
 
   endMessage(start: number): void {
-    this.#putShort(start, this.length - start);
-    this.#putShort(start + 2, this.length - start >> 16);
+    this.#putWord(start, this.length - start);
   }
 
   /** Starts an attribute, and returns what `end` takes. */
@@ -52,6 +52,22 @@ export class MessageBuilder {
     this.end(start);
   }
 
+  /** A whole attribute, in network order. */
+  numberAttribute(type: number, value: number, bytes: 1 | 4 | 8 = 4): void {
+    const start = this.begin(type);
+    if (bytes === 8) this.number(value / 2 ** 32, 4);
+    this.number(value, bytes === 8 ? 4 : bytes);
+    this.end(start);
+  }
+
+  /** A whole attribute. */
+  bytesAttribute(type: number, bytes: readonly number[]): void {
+    const start = this.begin(type);
+    const at = this.#reserve(bytes.length);
+    this.#buffer.set(bytes, at);
+    this.end(start);
+  }
+
   /** In network order. */
   number(value: number, bytes: 1 | 2 | 4): void {
     for (let shift = 8 * bytes - 8; shift >= 0; shift -= 8) {
@@ -70,6 +86,11 @@ export class MessageBuilder {
       this.#buffer = new Uint8Array(this.#buffer.buffer.transfer(4 * this.length));
     }
     return start;
+  }
+
+  #putWord(at: number, value: number): void {
+    this.#putShort(at, value);
+    this.#putShort(at + 2, value >> 16);
   }
 
   #putShort(at: number, value: number): void {

@@ -1,6 +1,11 @@
 /** Netlink's wire format. Headers are little-endian, as on both supported architectures. */
+import type { Family } from "../model/mod.ts";
 
-const HEADER_BYTES = 16;
+/** AF_INET and AF_INET6, which netfilter numbers alike. */
+export const FAMILY_NUMBERS: Record<Family, number> = { ip: 2, ip6: 10 };
+export const Mode = { REPLACE: 0x100, EXCLUSIVE: 0x200, CREATE: 0x400, APPEND: 0x800 };
+
+export const HEADER_BYTES = 16;
 export const NESTED = 0x8000;
 const TYPE_MASK = 0x3fff;
 const encoder = new TextEncoder();

@@ -1,0 +1,235 @@
+/** A transaction, from its JSON to one netlink batch, which the kernel applies whole or not at all. */
+import { MessageBuilder } from "../../netlink/builder.ts";
+import { FAMILY_NUMBERS, Mode } from "../../netlink/message.ts";
+import * as nft from "../json.ts";
+import { compileRule } from "./compile.ts";
+import { Batch, ChainAttr, Delete, ElementsAttr, HookAttr, HOOKS, New } from "./constants.ts";
+import { RuleAttr, SetAttr, TABLE_NAME, TableAttr, Verdict } from "./constants.ts";
+import { DATATYPES } from "./datatypes.ts";
+import { writeElement, writeInlineElement } from "./elements.ts";
+import { type Expression, writeExpression } from "./expressions.ts";
+import { inlineLayout, layoutOf, type SetLayout, writeLayout } from "./sets.ts";
+import { commentNote } from "./userdata.ts";
+
+const NFTABLES_SUBSYSTEM = 10;
+const LIST_ITEM = 1;
+/** The kernel puts a free number in place of `%d`. */
+const ANONYMOUS_MAP = "__map%d";
+/** An attribute's length has 16 bits, and this leaves room for one more element. */
+const FULL_LIST_BYTES = 60_000;
+
+/** The kernel tries a batch that has no end, and then takes it all back: that is a dry run. */
+export function encodeBatch(
+  commands: readonly nft.Command[],
+  dryRun = false,
+): Uint8Array<ArrayBuffer> {
+  return new BatchWriter(commands).write(dryRun);
+}
+
+/**
+ * The command that the kernel refused, by its message's sequence number. Of many elements it keeps
+ * those in that message, or the one at fault where the kernel gives its offset, as newer ones do.
+ */
+export function refusedCommand(
+  commands: readonly nft.Command[],
+  sequence: number,
+  offset?: number,
+): nft.Command | undefined {
+  let refused: nft.Command | undefined;
+  const elements: nft.ElementItem[] = [];
+  new BatchWriter(commands, (at, command, element) => {
+    if (at.sequence !== sequence) return;
+    refused = command;
+    if (element === undefined) return;
+    if (offset === undefined) elements.push(element);
+    else if (at.offset <= offset) elements[0] = element;
+  }).write(true);
+  return refused && elements.length ? nft.withElements(refused, elements) : refused;
+}
+
+type Witness = (
+  at: { sequence: number; offset: number },
+  command: nft.Command,
+  element?: nft.ElementItem,
+) => void;
+
+class BatchWriter {
+  readonly #out = new MessageBuilder();
+  #command?: nft.Command;
+  #sequence = 0;
+  #messageStart = 0;
+  #lastSetId = 0;
+  #updatedSets?: ReadonlySet<string>;
+
+  /** `witness` is told where each message and each element starts. */
+  constructor(
+    private readonly commands: readonly nft.Command[],
+    private readonly witness?: Witness,
+  ) {}
+
+  write(dryRun: boolean): Uint8Array<ArrayBuffer> {
+    this.#edge(Batch.BEGIN);
+    for (const command of this.commands) {
+      this.#command = command;
+      if ("add" in command) this.#add(command.add);
+      else if ("delete" in command) this.#delete(command.delete);
+      else this.#flush(command.flush);
+    }
+    if (!dryRun) this.#edge(Batch.END);
+    return this.#out.bytes();
+  }
+
+  #add(object: nft.Added): void {
+    if ("element" in object) return this.#elements(New.ELEMENTS, object.element);
+    if ("rule" in object) return this.#addRule(object.rule);
+    if ("chain" in object) return this.#addChain(object.chain);
+    if ("table" in object) {
+      // No flags, which wakes a dormant table.
+      this.#begin(New.TABLE, { ...object.table, table: object.table.name });
+      this.#out.numberAttribute(TableAttr.FLAGS, 0);
+      return this.#end();
+    }
+    const set = "set" in object ? object.set : object.map;
+    this.#updatedSets ??= updatedSets(this.commands);
+    this.#addSet(set, layoutOf(set, this.#updatedSets.has(qualified(set, `@${set.name}`))));
+  }
+
+  #delete(object: nft.Deleted): void {
+    if ("element" in object) return this.#elements(Delete.ELEMENTS, object.element);
+    if ("chain" in object) this.#beginNamed(Delete.CHAIN, ChainAttr.NAME, object.chain);
+    else if ("set" in object) this.#beginNamed(Delete.SET, SetAttr.NAME, object.set);
+    else if ("rule" in object) {
+      this.#beginNamed(Delete.RULE, RuleAttr.CHAIN, { ...object.rule, name: object.rule.chain });
+      this.#out.numberAttribute(RuleAttr.HANDLE, object.rule.handle, 8);
+    } else this.#begin(Delete.TABLE, { ...object.table, table: object.table.name });
+    this.#end();
+  }
+
+  /** To delete rules or elements, and name none, is to delete them all. */
+  #flush(object: nft.Flushed): void {
+    if ("chain" in object) this.#beginNamed(Delete.RULE, RuleAttr.CHAIN, object.chain);
+    else this.#beginNamed(Delete.ELEMENTS, ElementsAttr.SET, object.set);
+    this.#end();
+  }
+
+  #addChain(chain: nft.Named | nft.BaseChain): void {
+    const out = this.#out;
+    this.#beginNamed(New.CHAIN, ChainAttr.NAME, chain, Mode.CREATE);
+    if ("hook" in chain) {
+      out.text(ChainAttr.TYPE, chain.type);
+      out.numberAttribute(ChainAttr.POLICY, Verdict[chain.policy]);
+      const hook = out.beginNest(ChainAttr.HOOK);
+      out.numberAttribute(HookAttr.NUMBER, HOOKS.indexOf(chain.hook));
+      out.numberAttribute(HookAttr.PRIORITY, chain.prio);
+      out.end(hook);
+    }
+    this.#end();
+  }
+
+  #addRule(rule: nft.AddedRule): void {
+    const out = this.#out;
+    const expressions = compileRule(rule.family, rule.expr)
+      .map((each) => each.inline ? this.#withInlineMap(rule, each, each.inline) : each);
+    this.#begin(New.RULE, rule, Mode.CREATE | Mode.APPEND);
+    out.text(RuleAttr.CHAIN, rule.chain);
+    const list = out.beginNest(RuleAttr.EXPRESSIONS);
+    for (const expression of expressions) writeExpression(out, LIST_ITEM, expression);
+    out.end(list);
+    out.bytesAttribute(RuleAttr.USERDATA, commentNote(rule.comment));
+    this.#end();
+  }
+
+  /** Adds the map. It has no name until the kernel gives it one, so the lookup binds it by its id. */
+  #withInlineMap(place: nft.InTable, lookup: Expression, values: readonly string[]): Expression {
+    const map = { family: place.family, table: place.table, name: ANONYMOUS_MAP };
+    const type = DATATYPES[nft.addressType(place.family)];
+    const setId = this.#addSet(map, inlineLayout(type, values.length));
+    const write = (i: number): void => writeInlineElement(this.#out, i, values[i]);
+    this.#list(New.ELEMENTS, map, values.length, write, setId);
+    return { ...lookup, set: ANONYMOUS_MAP, setId } as Expression;
+  }
+
+  #addSet(set: nft.Named, layout: SetLayout): number {
+    this.#beginNamed(New.SET, SetAttr.NAME, set, Mode.CREATE);
+    writeLayout(this.#out, layout, ++this.#lastSetId);
+    this.#end();
+    return this.#lastSetId;
+  }
+
+  #elements(type: number, set: nft.Elements): void {
+    this.#list(type, set, set.elem.length, (i, start) => {
+      this.#tell(start, set.elem[i]);
+      writeElement(this.#out, set.elem[i]);
+    });
+  }
+
+  /** With no element there is no message, since one that deletes would then empty the set. */
+  #list(
+    type: number,
+    set: nft.Named,
+    count: number,
+    write: (index: number, start: number) => void,
+    setId?: number,
+  ): void {
+    const out = this.#out;
+    for (let i = 0; i < count;) {
+      this.#beginNamed(type, ElementsAttr.SET, set, type === New.ELEMENTS ? Mode.CREATE : 0);
+      if (setId) out.numberAttribute(ElementsAttr.SET_ID, setId);
+      const list = out.beginNest(ElementsAttr.LIST);
+      for (let number = 1; i < count && out.length - list < FULL_LIST_BYTES; number++) {
+        const element = out.beginNest(number);
+        write(i++, element);
+        out.end(element);
+      }
+      out.end(list);
+      this.#end();
+    }
+  }
+
+  #edge(type: number): void {
+    this.#messageStart = this.#out.beginMessage(type, 0, this.#sequence++);
+    this.#out.number(NFTABLES_SUBSYSTEM, 4);
+    this.#end();
+  }
+
+  #beginNamed(type: number, nameAttr: number, named: nft.Named, mode = 0): void {
+    this.#begin(type, named, mode);
+    this.#out.text(nameAttr, named.name);
+  }
+
+  #begin(type: number, { family, table }: nft.InTable, mode = 0): void {
+    this.#messageStart = this.#out.beginMessage(type, mode, this.#sequence++);
+    this.#tell(this.#messageStart);
+    this.#out.number(FAMILY_NUMBERS[family], 1);
+    this.#out.pad();
+    this.#out.text(TABLE_NAME, table);
+  }
+
+  #end(): void {
+    this.#out.endMessage(this.#messageStart);
+  }
+
+  #tell(start: number, element?: nft.ElementItem): void {
+    this.witness?.(
+      { sequence: this.#sequence - 1, offset: start - this.#messageStart },
+      this.#command!,
+      element,
+    );
+  }
+}
+
+/** nft marks a set as dynamic if a rule of the same transaction updates it, and has no other way. */
+function updatedSets(commands: readonly nft.Command[]): Set<string> {
+  const rules = commands.flatMap((each) =>
+    "add" in each && "rule" in each.add ? each.add.rule : []
+  );
+  return new Set(
+    rules.flatMap((rule) =>
+      rule.expr.flatMap((each) => "set" in each ? qualified(rule, each.set.set) : [])
+    ),
+  );
+}
+
+function qualified({ family, table }: nft.InTable, set: nft.SetName): string {
+  return `${family} ${table} ${set}`;
+}

@@ -1,0 +1,224 @@
+/**
+ * A rule's JSON to the kernel's expressions, exactly as nft 1.0.6 compiles it. Other programs list
+ * these rules with nft, which may crash on bytecode that it would not have made.
+ */
+import { addressBytes, type Family } from "../../model/mod.ts";
+import { FAMILY_NUMBERS, hostUint32Bytes } from "../../netlink/message.ts";
+import type * as nft from "../json.ts";
+import { Base, CtKey, CtState, CtStatus, HEADER_FIELDS, MetaKey } from "./constants.ts";
+import { OPERATORS, VERDICT_REGISTER } from "./constants.ts";
+import { verdictData } from "./data.ts";
+import type { Expression } from "./expressions.ts";
+
+// From linux/netfilter/nf_tables.h, nf_nat.h and rtnetlink.h.
+const FibFlag = { saddr: 1, daddr: 2 };
+const FIB_ADDRESS_TYPE = 3, ROUTE_TYPE_LOCAL = 2;
+const Direction = { original: 0, reply: 1 };
+const NUMGEN_RANDOM = 1, HOST_TO_NETWORK = 1, LOOKUP_INVERTED = 1, DYNSET_UPDATE = 1;
+const BITWISE_MASK_XOR = 0;
+const DNAT = 1, NAT_HAS_PORT = 2, NAT_FULLY_RANDOM = 16;
+const Reject = { ICMP_UNREACHABLE: 0, TCP_RESET: 1 };
+const PORT_UNREACHABLE: Readonly<Record<Family, number>> = { ip: 3, ip6: 4 };
+/** IPv6 has no header checksum, but in both families TCP's and UDP's covers the addresses. */
+const CHECKSUMS = {
+  ip: { checksumType: 1, checksumOffset: 10, checksumFlags: 1 },
+  ip6: { checksumFlags: 1 },
+};
+const INTERFACE_NAME_BYTES = 16;
+/** Where a statement's value goes, in words of 4 bytes, and where `dnat` has its port. */
+const VALUE = 0, PORT = 4;
+const sreg = register(VALUE), dreg = sreg;
+
+export function compileRule(family: Family, rule: nft.Rule): Expression[] {
+  return rule.flatMap((statement) => {
+    if ("match" in statement) return match(statement.match);
+    if ("vmap" in statement) return vmap(statement.vmap);
+    if ("mangle" in statement) return mangle(statement.mangle);
+    if ("set" in statement) return update(statement.set);
+    if ("dnat" in statement) return dnat(family, statement.dnat);
+    if ("masquerade" in statement) return { name: "masq", flags: NAT_FULLY_RANDOM };
+    if ("reject" in statement) return reject(family, statement.reject);
+    return { name: "immediate", dreg: VERDICT_REGISTER, data: verdictData(statement) };
+  });
+}
+
+/** Each fourth word starts one of the old 16-byte registers, and nft then uses that number. */
+function register(word: number): number {
+  return word % 4 ? 8 + word : 1 + word / 4;
+}
+
+function match({ op, left, right }: nft.Match): Expression[] {
+  if (op === "in") return hasFlag(left, right);
+  if (op === "<") return isBelow(left, right);
+  if (typeof right === "object") return inPrefix(op, left as nft.AddressField, right);
+  if ("&" in left) return [...maskMark(left["&"][1], 0), cmp(op, hostBytes(0))];
+  if ("fib" in left) return [fib(left), cmp(op, hostBytes(ROUTE_TYPE_LOCAL))];
+  if (typeof right === "number") return [...load(left), cmp(op, [right])];
+  if ("meta" in left && left.meta.key.endsWith("name")) {
+    return [...load(left), cmp(op, interfaceName(right))];
+  }
+  if (right === "reply") return [...load(left), cmp(op, [Direction.reply])];
+  if (!right.startsWith("@")) return [...load(left), cmp(op, addressBytes(right))];
+  const flags = op === "!=" ? LOOKUP_INVERTED : undefined;
+  return [...load(left), { name: "lookup", set: right.slice(1), sreg, flags }];
+}
+
+function cmp(op: typeof OPERATORS[number], data: readonly number[]): Expression {
+  return { name: "cmp", sreg, op: OPERATORS.indexOf(op), data };
+}
+
+function bitwise(
+  mask: readonly number[],
+  xor: readonly number[] = mask.map(() => 0),
+): Expression & { name: "bitwise" } {
+  return { name: "bitwise", sreg, dreg, length: mask.length, mask, xor };
+}
+
+function hasFlag(field: nft.Ct<"state" | "status">, flag: "invalid" | "dnat"): Expression[] {
+  const bit = flag === "dnat" ? CtStatus.dnat : CtState.invalid;
+  return [...load(field), bitwise(hostBytes(bit)), cmp("!=", hostBytes(0))];
+}
+
+/** `cmp` orders bytes as memcmp does, so the number has to be big-endian. */
+function isBelow(random: nft.Random, limit: number): Expression[] {
+  return [
+    ...load(random),
+    { name: "byteorder", sreg, dreg, op: HOST_TO_NETWORK, length: 4, size: 4 },
+    cmp("<", hostBytes(limit).reverse()),
+  ];
+}
+
+/** A prefix of whole bytes needs no mask: only those bytes are loaded. */
+function inPrefix(op: "==" | "!=", field: nft.AddressField, { prefix }: nft.Prefix): Expression[] {
+  const [bytes, bits] = [addressBytes(prefix.addr), prefix.len];
+  if (bits && bits % 8 === 0) {
+    return [
+      { name: "payload", dreg, ...placeOf(field), length: bits / 8 },
+      cmp(op, bytes.slice(0, bits / 8)),
+    ];
+  }
+  const mask = bytes.map((_, i) => 0xff00 >> Math.min(8, Math.max(0, bits - 8 * i)) & 0xff);
+  return [...load(field), bitwise(mask), cmp(op, bytes)];
+}
+
+/** With a wildcard only the start is compared, and otherwise the NUL bytes behind it too. */
+function interfaceName(pattern: string): number[] {
+  const isWildcard = /(?<!\\)\*$/.test(pattern);
+  const name = isWildcard ? pattern.slice(0, -1) : pattern.replace(/\\\*$/, "*");
+  const bytes = new Uint8Array(INTERFACE_NAME_BYTES);
+  const { written } = new TextEncoder().encodeInto(name, bytes);
+  return [...isWildcard ? bytes.subarray(0, written) : bytes];
+}
+
+function fib({ fib: { flags: [field] } }: nft.Fib): Expression {
+  return { name: "fib", dreg, result: FIB_ADDRESS_TYPE, flags: FibFlag[field] };
+}
+
+function vmap({ key, data }: nft.NamedMap): Expression[] {
+  return [...load(key), { name: "lookup", set: data.slice(1), sreg, dreg: VERDICT_REGISTER }];
+}
+
+function mangle({ key, value }: nft.Mangle): Expression[] {
+  if ("payload" in key) {
+    const checksum = CHECKSUMS[key.payload.protocol];
+    return [...load(value as nft.Address), { name: "payload", sreg, ...placeOf(key), ...checksum }];
+  }
+  const change = value as nft.MarkChange;
+  const masked = "|" in change
+    ? maskMark(~change["|"][1], change["|"][1])
+    : maskMark(~0, change["^"][1]);
+  return [...masked, { name: "meta", key: MetaKey.mark, sreg }];
+}
+
+/** The kernel has one operation for `&`, `|` and `^`: `(mark & mask) ^ xor`. */
+function maskMark(mask: number, xor: number): Expression[] {
+  const masked = { ...bitwise(hostBytes(mask), hostBytes(xor)), op: BITWISE_MASK_XOR };
+  return [{ name: "meta", dreg, key: MetaKey.mark }, masked];
+}
+
+function update({ elem, set }: nft.Update): Expression[] {
+  const [key, timeout] = "elem" in elem ? [elem.elem.val, elem.elem.timeout * 1000] : [elem];
+  return [...load(key), { name: "dynset", set: set.slice(1), op: DYNSET_UPDATE, sreg, timeout }];
+}
+
+function dnat(family: Family, { addr, port }: nft.Dnat): Expression[] {
+  return [...load(addr), ...load(port, PORT), {
+    name: "nat",
+    type: DNAT,
+    family: FAMILY_NUMBERS[family],
+    addressReg: register(VALUE),
+    portReg: register(PORT),
+    flags: NAT_HAS_PORT,
+  }];
+}
+
+function reject(family: Family, how: { type: "tcp reset" } | null): Expression {
+  return how
+    ? { name: "reject", type: Reject.TCP_RESET, icmpCode: 0 }
+    : { name: "reject", type: Reject.ICMP_UNREACHABLE, icmpCode: PORT_UNREACHABLE[family] };
+}
+
+type Loadable =
+  | nft.Key
+  | nft.Address
+  | nft.Port
+  | nft.Random
+  | nft.InterfaceField
+  | nft.Ct<"state" | "status" | "direction">;
+
+/** Puts a value in the registers, from this word on. A string is an address, a number a port. */
+function load(value: Loadable, word = VALUE): Expression[] {
+  const dreg = register(word);
+  if (typeof value === "string") return [{ name: "immediate", dreg, data: addressBytes(value) }];
+  if (typeof value === "number") {
+    return [{ name: "immediate", dreg, data: [value >> 8, value & 255] }];
+  }
+  if ("payload" in value) return [{ name: "payload", dreg, ...placeOf(value) }];
+  if ("meta" in value) return [{ name: "meta", dreg, key: MetaKey[value.meta.key] }];
+  if ("ct" in value) {
+    const direction = "dir" in value.ct ? Direction.original : undefined;
+    return [{ name: "ct", dreg, key: CtKey[value.ct.key], direction }];
+  }
+  if ("numgen" in value) {
+    return [{ name: "numgen", dreg, modulus: value.numgen.mod, type: NUMGEN_RANDOM, offset: 0 }];
+  }
+  return "concat" in value ? loadAll(value.concat, word) : lookUp(value.map, word);
+}
+
+/** Each field of a concatenation starts a new word. */
+function loadAll(fields: readonly nft.Field[], word: number): Expression[] {
+  return fields.flatMap((field) => {
+    const loaded = load(field, word);
+    const isIpv6 = "payload" in field
+      ? field.payload.protocol === "ip6"
+      : "ct" in field && field.ct.key === "ip6 daddr";
+    word += isIpv6 ? 4 : 1;
+    return loaded;
+  });
+}
+
+/** The value takes the place of the key. */
+function lookUp({ key, data }: nft.NamedMap | nft.InlineMap, word: number): Expression[] {
+  const map = typeof data === "string"
+    ? { set: data.slice(1) }
+    : { inline: data.set.map(([, value]) => value) };
+  return [...load(key, word), {
+    name: "lookup",
+    ...map,
+    sreg: register(word),
+    dreg: register(word),
+  }];
+}
+
+function placeOf(
+  { payload }: nft.AddressField | nft.PortField,
+): { base: number; offset: number; length: number } {
+  const [base, [offset, length]] = payload.protocol === "th"
+    ? [Base.TRANSPORT, HEADER_FIELDS.th[payload.field]]
+    : [Base.NETWORK, HEADER_FIELDS[payload.protocol][payload.field]];
+  return { base, offset, length };
+}
+
+function hostBytes(number: number): number[] {
+  return [...hostUint32Bytes(number)];
+}

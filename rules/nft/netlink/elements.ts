@@ -1,0 +1,85 @@
+/** A set's elements, written from their JSON and read into the words that `rules/` uses. */
+import { addressBytes, ipv4Number } from "../../model/mod.ts";
+import type { MessageBuilder } from "../../netlink/builder.ts";
+import type { Attributes } from "../../netlink/message.ts";
+import { attributeList, attributes, networkNumber } from "../../netlink/message.ts";
+import type { Constant, ElementItem, ElementKey } from "../json.ts";
+import { ElementAttr, ElementsAttr } from "./constants.ts";
+import {
+  DataAttr,
+  readData,
+  type VerdictData,
+  verdictData,
+  verdictText,
+  writeData,
+} from "./data.ts";
+import { readFields } from "./datatypes.ts";
+import type { SetLayout } from "./sets.ts";
+
+export interface HeldElement {
+  readonly key: string;
+  readonly value?: string;
+  readonly packets?: number;
+}
+
+const COUNTER_PACKETS = 2;
+
+export function writeElement(out: MessageBuilder, item: ElementItem): void {
+  if (Array.isArray(item)) {
+    const [key, value] = item;
+    writeConstant(out, ElementAttr.KEY, key);
+    if (typeof value === "object") writeData(out, ElementAttr.DATA, verdictData(value));
+    else writeConstant(out, ElementAttr.DATA, value);
+  } else if (typeof item === "object" && "elem" in item) {
+    writeConstant(out, ElementAttr.KEY, item.elem.val);
+    out.numberAttribute(ElementAttr.TIMEOUT, item.elem.timeout * 1000, 8);
+  } else writeConstant(out, ElementAttr.KEY, item);
+}
+
+/** Its key is what `numgen` gives, a number in host order. */
+export function writeInlineElement(out: MessageBuilder, index: number, address: string): void {
+  writeData(out, ElementAttr.KEY, [index & 255, index >> 8 & 255, index >> 16, 0]);
+  writeConstant(out, ElementAttr.DATA, address);
+}
+
+function writeConstant(out: MessageBuilder, type: number, constant: ElementKey): void {
+  const nest = out.beginNest(type);
+  const value = out.begin(DataAttr.VALUE);
+  if (typeof constant !== "object") writeField(out, constant, true);
+  else {
+    const fields = constant.concat;
+    for (let i = 0; i < fields.length; i++) {
+      writeField(out, fields[i], i === fields.length - 1);
+      out.pad();
+    }
+  }
+  out.end(value);
+  out.end(nest);
+}
+
+/** In our sets a number is a port or an EtherType where it comes last, and else a protocol. */
+function writeField(out: MessageBuilder, field: Constant, isLast: boolean): void {
+  if (typeof field === "number") out.number(field, isLast ? 2 : 1);
+  else if (field.includes(":")) addressBytes(field).forEach((byte) => out.number(byte, 1));
+  else out.number(ipv4Number(field), 4);
+}
+
+export function readElements(message: Attributes, set: SetLayout): HeldElement[] {
+  return attributeList(message[ElementsAttr.LIST]).map((each) =>
+    readElement(attributes(each), set)
+  );
+}
+
+export function readElement(element: Attributes, set: SetLayout): HeldElement {
+  const [, key] = attributes(element[ElementAttr.KEY]);
+  const [, value, verdict] = attributes(element[ElementAttr.DATA]);
+  const [, , counter] = attributes(element[ElementAttr.EXPRESSION]);
+  return {
+    // An element with no key is a catch-all.
+    key: key ? readFields(set.key, key) : "*",
+    value: verdict
+      ? verdictText(readData(element[ElementAttr.DATA]) as VerdictData)
+      : value && readFields(set.value ?? [], value),
+    packets: counter && networkNumber(attributes(counter)[COUNTER_PACKETS]),
+  };
+}

@@ -1,0 +1,133 @@
+/** The kernel's expressions, of which it makes a rule, to netlink attributes and back. */
+import type { MessageBuilder } from "../../netlink/builder.ts";
+import { attributeList, attributes, networkNumber, text } from "../../netlink/message.ts";
+import { type Data, readData, writeData } from "./data.ts";
+
+/** The attributes of those that edgeproxy writes, from linux/netfilter/nf_tables.h. */
+const ATTRIBUTES = {
+  bitwise: { sreg: 1, dreg: 2, length: 3, mask: 4, xor: 5, op: 6 },
+  byteorder: { sreg: 1, dreg: 2, op: 3, length: 4, size: 5 },
+  cmp: { sreg: 1, op: 2, data: 3 },
+  counter: { bytes: 1, packets: 2 },
+  ct: { dreg: 1, key: 2, direction: 3, sreg: 4 },
+  dynset: { set: 1, op: 3, sreg: 4, timeout: 6 },
+  fib: { dreg: 1, result: 2, flags: 3 },
+  immediate: { dreg: 1, data: 2 },
+  lookup: { set: 1, sreg: 2, dreg: 3, setId: 4, flags: 5 },
+  masq: { flags: 1 },
+  meta: { dreg: 1, key: 2, sreg: 3 },
+  nat: { type: 1, family: 2, addressReg: 3, portReg: 5, flags: 7 },
+  numgen: { dreg: 1, modulus: 2, type: 3, offset: 4 },
+  payload: {
+    dreg: 1,
+    base: 2,
+    offset: 3,
+    length: 4,
+    sreg: 5,
+    checksumType: 6,
+    checksumOffset: 7,
+    checksumFlags: 8,
+  },
+  reject: { type: 1, icmpCode: 2 },
+} as const;
+
+/** Every other attribute is a number of 4 bytes. */
+const KINDS = {
+  set: "text",
+  data: "data",
+  mask: "data",
+  xor: "data",
+  direction: 1,
+  icmpCode: 1,
+  timeout: 8,
+  bytes: 8,
+  packets: 8,
+} as const;
+
+type Name = keyof typeof ATTRIBUTES;
+type Value<Attribute> = Attribute extends "set" ? string
+  : Attribute extends "data" | "mask" | "xor" ? Data
+  : number;
+
+export type Expression = {
+  [N in Name]:
+    & { readonly name: N }
+    & { readonly [A in keyof typeof ATTRIBUTES[N]]?: Value<A> }
+    & {
+      /** In place of `set`: the values of an anonymous map, whose keys count up from 0. */
+      readonly inline?: N extends "lookup" ? readonly string[] : never;
+    };
+}[Name];
+
+/** Another program's, or a newer kernel's. */
+export interface OtherExpression {
+  readonly name: "other";
+  readonly kernelName: string;
+  readonly attributes: Uint8Array;
+}
+
+export interface HeldRule {
+  readonly comment: string;
+  readonly expressions: readonly (Expression | OtherExpression)[];
+}
+
+type Fields = Record<string, unknown>;
+type Layout = readonly { key: string; type: number; kind: "text" | "data" | 1 | 4 | 8 }[];
+
+const LAYOUTS = new Map(
+  Object.entries(ATTRIBUTES).map(([name, types]): [string, Layout] => [
+    name,
+    Object.entries(types).map(([key, type]) => (
+      { key, type, kind: KINDS[key as keyof typeof KINDS] ?? 4 }
+    )),
+  ]),
+);
+const ExpressionAttr = { NAME: 1, DATA: 2 };
+
+export function writeExpression(out: MessageBuilder, type: number, expression: Expression): void {
+  const whole = out.beginNest(type);
+  out.text(ExpressionAttr.NAME, expression.name);
+  const nest = out.beginNest(ExpressionAttr.DATA);
+  for (const { key, type, kind } of LAYOUTS.get(expression.name)!) {
+    const value = (expression as Fields)[key];
+    if (value === undefined) continue;
+    if (kind === "text") out.text(type, value as string);
+    else if (kind === "data") writeData(out, type, value as Data);
+    else out.numberAttribute(type, value as number, kind);
+  }
+  out.end(nest);
+  out.end(whole);
+}
+
+/** Attributes that the table above does not name are skipped. */
+export function readExpressions(list: Uint8Array | undefined): (Expression | OtherExpression)[] {
+  return attributeList(list).map((bytes) => {
+    const [, nameBytes, data = new Uint8Array()] = attributes(bytes);
+    const [name, values] = [text(nameBytes), attributes(data)];
+    const layout = LAYOUTS.get(name);
+    if (!layout) return { name: "other", kernelName: name, attributes: data.slice() };
+    const expression: Fields = { name };
+    for (const { key, type, kind } of layout) {
+      const read = kind === "text" ? text : kind === "data" ? readData : networkNumber;
+      if (values[type]) expression[key] = read(values[type]);
+    }
+    return expression as Expression;
+  });
+}
+
+/** The kernel adds these flags to a `nat` that has an address and a port. */
+const IMPLIED_NAT_FLAGS = 1 | 2;
+
+/**
+ * Text that is equal for two rules that do the same. The kernel gives a rule back with its
+ * defaults filled in, and without the attributes that it had no use for.
+ */
+export function bytecodeText(expressions: HeldRule["expressions"]): string {
+  return JSON.stringify(expressions.map((each) => {
+    if (each.name === "other") return each.kernelName;
+    const fields: Fields = each.name === "nat"
+      ? { ...each, flags: (each.flags ?? 0) & ~IMPLIED_NAT_FLAGS }
+      : each;
+    return [each.name, each.inline, ...LAYOUTS.get(each.name)!.map(({ key }) => fields[key] ?? 0)];
+  }));
+}

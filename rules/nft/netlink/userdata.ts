@@ -1,0 +1,21 @@
+/** What nft leaves on an object for its own use: notes of a type, a length and a value each. */
+import { text } from "../../netlink/message.ts";
+
+const COMMENT = 0;
+const encoder = new TextEncoder();
+
+export function note(type: number, value: ArrayLike<number> & Iterable<number>): number[] {
+  return [type, value.length, ...value];
+}
+
+export function commentNote(comment: string): number[] {
+  return note(COMMENT, encoder.encode(`${comment}\0`));
+}
+
+/** Empty where a rule has none. */
+export function commentIn(userdata: Uint8Array = new Uint8Array()): string {
+  for (let at = 0; at + 2 <= userdata.length; at += 2 + userdata[at + 1]) {
+    if (userdata[at] === COMMENT) return text(userdata.subarray(at + 2, at + 2 + userdata[at + 1]));
+  }
+  return "";
+}
