@@ -1,5 +1,5 @@
 /** Every program's rules as text. It takes NET_ADMIN, and neither nft nor iptables. */
-import { tableText } from "../../rules/inspect/listing.ts";
+import { tableLines } from "../../rules/inspect/listing.ts";
 import { FAMILIES, type Family } from "../../rules/model/mod.ts";
 import { requireNetAdmin } from "../kernel/capabilities.ts";
 import { legacyTableNames, openLegacyTable } from "../kernel/legacy_iptables.ts";
@@ -7,9 +7,9 @@ import { readAllTables } from "../kernel/nftables/listing.ts";
 import { runProgram } from "../kernel/programs.ts";
 import { KernelFiles } from "../kernel/sysctl.ts";
 
-export function nftablesText(): string {
+export function nftablesLines(): string[] {
   requireNetAdmin();
-  return Array.from(readAllTables(), tableText).join("");
+  return Array.from(readAllTables(), tableLines).flat();
 }
 
 export async function legacyText(signal?: AbortSignal): Promise<string> {

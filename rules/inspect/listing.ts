@@ -1,4 +1,4 @@
-/** Any program's table as text, laid out as `nft list ruleset` does. It is not for nft to load. */
+/** Any program's table as lines of text, laid out as `nft list ruleset` does. It is not for nft to load. */
 import { type Attributes, attributes, networkNumber } from "../netlink/message.ts";
 import type { HeldChain } from "../nft/mod.ts";
 import { ElementAttr, SetFlag } from "../nft/netlink/constants.ts";
@@ -33,7 +33,7 @@ const FAMILIES: Record<number, string> = {
 };
 const INTERVAL_END = 1;
 
-export function tableText(table: ListedTable): string {
+export function tableLines(table: ListedTable): string[] {
   const isAnonymous = ({ flags }: ListedSet): boolean => (flags & SetFlag.ANONYMOUS) !== 0;
   const anonymous = new Map(table.sets.filter(isAnonymous).map((set) => [set.name, set]));
   const setText = (name: string): string =>
@@ -47,11 +47,11 @@ export function tableText(table: ListedTable): string {
         ...(table.rules.get(name) ?? []).map((rule) => ruleText(rule, setText)),
       ])
     ),
-  ]).join("\n") + "\n";
+  ]);
 }
 
 function block(head: string, lines: readonly string[]): string[] {
-  return [`${head} {`, ...lines.map((line) => `\t${line}`), "}"];
+  return [`${head} {`, ...lines.map((line) => `    ${line}`), "}"];
 }
 
 function hookLine({ type, name, priority, accepts }: NonNullable<HeldChain["hook"]>): string {

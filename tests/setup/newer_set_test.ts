@@ -12,8 +12,11 @@ Deno.test("beside a newer nft's set, a node starts with no rules, serves, report
   await lab.agent.start();
   assert.equal(await lab.connect("a2", "web"), "a1");
   const listing = async () => (await lab.agent.run(["report", "--rules-only"])).stdout;
-  assert.match(await listing(), /table ip other \{\n\tset s \{[^]*table ip edgeproxy/);
+  assert.match(await listing(), /table ip other \{\n +set s \{[^]*table ip edgeproxy/);
   await lab.agent.stop();
   assert.equal((await lab.agent.run(["cleanup", ...lab.agent.args])).code, 0);
-  assert.equal(await listing(), "table ip other {\n\tset s {\n\t\ttype ipv4_addr\n\t}\n}\n");
+  assert.equal(
+    await listing(),
+    "table ip other {\n    set s {\n        type ipv4_addr\n    }\n}\n",
+  );
 });

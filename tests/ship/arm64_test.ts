@@ -31,6 +31,8 @@ import { makeConfigDrives, startVm } from "./vm.ts";
 const { work, deb, imageRoot } = artifacts("aarch64");
 const CONNTRACK_LIMIT = 200_000;
 const NODE_PORT = 30080;
+/** With folders of its own, `cleanup` finds no agent and no state, and takes only the rules. */
+const DELETE_TABLES = "RUNTIME_DIRECTORY=/tmp/none STATE_DIRECTORY=/tmp/none edgeproxy cleanup";
 const SLOWLY = { timeoutMs: 5000 };
 
 const web = (...endpoints) => service("web", { endpoints, nodePort: NODE_PORT });
@@ -67,12 +69,12 @@ const reaches = (who, target = "web", options = {}) =>
 const metrics = async () => (await lab.get("ext", "node-a", 10249, "/metrics", SLOWLY)).body;
 const metric = async (name) => metricIn(await metrics(), name);
 
-test("the .deb installs on arm64, and the program calls libnftables", async () => {
+test("the .deb installs on an arm64 system that has no nftables package", async () => {
   assert.equal(await vm.sh("uname -m"), "aarch64");
+  assert.equal(await vm.sh("find /usr -name nft -type f -o -name 'libnftables*'"), "");
   await vm.sh(`dpkg --install /mnt/${basename(deb)}`);
   const versions = await vm.sh("edgeproxy --version");
   assert.ok(versions.startsWith(`edgeproxy ${VERSION}\n`), versions);
-  assert.match(versions, /^libnftables 1\.0\.6$/m);
 });
 
 test("setup loads modules, sizes conntrack, and mounts a config drive by system call numbers", async () => {
@@ -107,9 +109,10 @@ test("a change goes in over netlink, and conntrack lets a UDP flow follow it", a
 });
 
 test("flushed rules are noticed and restored", async () => {
-  await vm.sh("nft flush ruleset");
+  await vm.sh(DELETE_TABLES);
   await until(() => metric("edgeproxy_repairs_total"), (count) => count > 0, PATIENTLY);
   await reaches("b2");
+  assert.match(await vm.sh("edgeproxy diff"), /holds what it should/);
 });
 
 test("the metrics read the process's limits and the conntrack table", async () => {
@@ -168,9 +171,9 @@ test("after a power cut with no API server it serves its saved state, and probes
   await until(() => lab.reached("ext", "web", { count: 20 }), ["b1"], PATIENTLY);
 });
 
-test("the arm64 image serves a packet with its own libnftables and NET_ADMIN alone", async () => {
+test("the arm64 image serves a packet with NET_ADMIN alone", async () => {
   const manifest = manifestOf(service("shop", { endpoints: ["b1"], families: [4] }));
-  await vm.sh(`systemctl stop edgeproxy; nft flush ruleset
+  await vm.sh(`systemctl stop edgeproxy; ${DELETE_TABLES}
     cd /mnt/image; echo '${manifest}' >shop.json
     for folder in proc sys dev; do mkdir -p $folder; mount --rbind /$folder $folder; done
     systemd-run --unit=edgeproxy-image -p RootDirectory=/mnt/image \\
@@ -179,5 +182,4 @@ test("the arm64 image serves a packet with its own libnftables and NET_ADMIN alo
   await reaches("b1", "shop");
   const process = "/proc/$(systemctl show -P MainPID edgeproxy-image)";
   assert.equal(statusField(await vm.sh(`cat ${process}/status`), "CapEff"), ONLY_NET_ADMIN);
-  assert.match(await vm.sh(`cat ${process}/maps`), /plain_sets\.so/);
 });

@@ -15,8 +15,8 @@ export function formOf(tarball) {
 }
 
 /**
- * `name` is "x86_64", "aarch64", "older" (this commit, dated long ago) or "unpackaged" (a real earlier
- * release, which has only a tarball).
+ * `name` is "x86_64", "aarch64", "older" (this commit, dated long ago), "released" (the last
+ * release) or "unpackaged" (an earlier one, which has only a tarball).
  */
 export function artifacts(name = "x86_64") {
   requireIsolation();

@@ -88,10 +88,6 @@ Deno.test("a builder whose kernel is too old for the agent still builds, and is 
 
 /** Each is a line of shell before the real program, and the step that must find it out. */
 const FAULTS = {
-  "cannot call libnftables": [
-    `[ "$1" != --version ] || { echo edgeproxy ${VERSION}; echo libnftables not installed; exit; }`,
-    /call into libnftables/,
-  ],
   "renders nothing": ['[ "$1" != render ] || exit 0', /render did not print/],
   "runs, and makes no rules": [
     "case $1 in --manifests*) exec sleep 100; esac",
@@ -124,10 +120,10 @@ Deno.test("an unknown target is refused", async () => {
   assert.match(output, /x86_64 or --target aarch64/);
 });
 
-Deno.test(`--version of the ${formOf(tarball)} form names all four versions`, async () => {
+Deno.test(`--version of the ${formOf(tarball)} form names its version, its commit and Deno`, async () => {
   const output = await must([`${release}/edgeproxy`, "--version"]);
   assert.ok(output.includes(`edgeproxy ${VERSION}`), output);
-  assert.match(output, /commit [0-9a-f]{12}.*\nDeno 2\.9\.6\nlibnftables 1\.\d+\.\d+/);
+  assert.match(output, /commit [0-9a-f]{12}.*\nDeno 2\.9\.6/);
 });
 
 Deno.test("the program runs through links, with no environment, beside a broken project", async () => {

@@ -3,7 +3,7 @@ import { must, ROOT, run } from "../lab/mod.ts";
 import { artifacts } from "./artifacts.ts";
 import { bind, scratchRoot } from "./root_filesystems.ts";
 
-Deno.test("the packet tests pass on Debian 13's nftables, with the program that ships", async () => {
+Deno.test("the encoder's and the packet tests pass beside Debian 13's nft, with the program that ships", async () => {
   const { release } = artifacts();
   const { denoDir } = JSON.parse(await must([Deno.execPath(), "info", "--json"]));
   const root = await scratchRoot("debian13");
@@ -22,11 +22,12 @@ Deno.test("the packet tests pass on Debian 13's nftables, with the program that 
       ...["sh", "-ec", script],
     ], { timeoutMs: 540_000 });
 
-  const { output: version } = await inside("$EDGEPROXY_BIN --version");
-  assert.match(version, /libnftables 1\.1\./);
-  const { code, output } = await inside("cd /srv/checkout; deno task test tests/packets --jobs 2");
+  const { output: version } = await inside("nft --version");
+  assert.match(version, / v1\.1\./);
+  const { code, output } = await inside(`cd /srv/checkout
+    deno task test tests/packets tests/kernel/encoder_test.ts tests/kernel/batch_test.ts --jobs 2`);
   assert.equal(code, 0, output);
   assert.match(output, /^[1-9]\d* passed, 0 failed$/m);
   const [, count] = output.match(/^(\d+) passed/m);
-  console.log(`Packet tests on ${version.match(/libnftables .*/)}: ${count}`);
+  console.log(`Tests beside ${version.trim()}: ${count}`);
 });

@@ -58,9 +58,10 @@ export async function startContainer(host) {
   async function traces() {
     const files = await node.sh("find /etc /usr /opt /var/lib /run -iname '*edgeproxy*'");
     const others = await node.sh(`
-    { cat /etc/passwd /etc/group; nft list tables; ps -eo args; systemctl list-units --all; } |
+    { cat /etc/passwd /etc/group; ps -eo args; systemctl list-units --all; } |
       grep '[e]dgeproxy' || true`);
-    return files + others;
+    const tables = await must([...enter(host), "nft", "list", "tables"]);
+    return files + others + (tables.match(/.*edgeproxy.*/g)?.join() ?? "");
   }
 
   /** By the reference policy. systemd gives a service a domain of its own only for a `bin_t`. */

@@ -57,14 +57,16 @@ async function servesAfterReboot() {
   assert.equal(await lab.connect("a1", "web"), "b1");
 }
 
-test("both packages depend on libnftables", async () => {
-  assert.match(
-    await node.sh("dpkg-deb --field /mnt/new.deb Depends"),
-    /libnftables1 \(>= 1\.0\.1\)/,
+/** Kept aside for the earlier release, which needs them. */
+const NFTABLES_FILES = "/usr/sbin/nft /usr/lib/*/libnftables.so.*";
+
+test("neither package asks for nftables, which this node lacks from here on", async () => {
+  await node.sh(`tar -cPf /mnt/nftables.tar ${NFTABLES_FILES}; dpkg --purge nftables libnftables1`);
+  const needs = await node.sh(
+    "dpkg-deb --field /mnt/new.deb Depends; rpm -qp --requires /mnt/new.rpm",
   );
-  const { code, output } = await node.trySh("rpm --install /mnt/new.rpm");
-  assert.equal(code, 1);
-  assert.match(output, /libnftables\.so\.1.* is needed/);
+  assert.match(needs, /libgcc/);
+  assert.doesNotMatch(needs, /nft/);
 });
 
 for (const [format, { install, remove, purge = remove }] of Object.entries(MANAGERS)) {
@@ -134,7 +136,10 @@ for (const [format, { install, remove, purge = remove }] of Object.entries(MANAG
 
   test(`removing the .${format} takes the rules and keeps an edited configuration`, async () => {
     await node.sh(`${remove} edgeproxy`);
-    assert.doesNotMatch(await node.sh("nft list tables; ps -eo args"), /edgeproxy/);
+    assert.doesNotMatch(
+      await node.sh("ps -eo args") + await lab.sh("node-a", "nft list tables"),
+      /edgeproxy/,
+    );
     assert.equal(await node.sh(`cat ${CONFIG}`), configIn("/etc/edgeproxy"));
     await node.sh(format === "rpm" ? "rm -r /etc/edgeproxy" : `${purge} edgeproxy`);
     assert.equal(await node.traces(), "");
@@ -144,6 +149,7 @@ for (const [format, { install, remove, purge = remove }] of Object.entries(MANAG
     test(`the .${format} takes over from install.sh in ${prefix}, offline and under traffic`, async () => {
       const folder = prefix.startsWith("/usr") ? "/etc/edgeproxy" : `${prefix}/etc/edgeproxy`;
       const from = prefix === "/usr/local" ? "unpackaged" : "release";
+      if (from === "unpackaged") await node.sh("tar -xPf /mnt/nftables.tar; ldconfig");
       await node.sh(`/mnt/${from}/install.sh --prefix ${prefix}`);
       await configure(folder);
       await api.whileStopped(async () => {

@@ -22,6 +22,7 @@ export const PARTS = {
   rollout: { releases: ["x86_64"] },
   systemd: { releases: ["x86_64"], roots: ["debian13"], tools: ["nspawn"] },
   tarball: { releases: ["x86_64"], roots: ["bare"] },
+  upgrade: { releases: ["x86_64", "released"] },
   vm: { images: ["x86_64"], roots: ["debian12"], tools: ["vm", "x86"] },
   workflow: { conda: ["actionlint", "shellcheck"] },
 };
@@ -54,14 +55,14 @@ export function needsOf(names) {
   };
 }
 
-/** The last release that had no packages. It must be in the clone's history. */
-const UNPACKAGED_COMMIT = "ec2fc90";
+/** The last release, and the last that had no packages. They must be in the clone's history. */
+const COMMITS = { released: "8a1f2e1", unpackaged: "ec2fc90" };
 
 async function sourceOf(name, work) {
-  if (name !== "unpackaged") return ROOT;
+  if (!COMMITS[name]) return ROOT;
   const cwd = Deno.makeTempDirSync({ dir: work });
   const script = 'git clone --quiet --shared --no-checkout "$0" .; git checkout --quiet "$1"';
-  await must(["sh", "-ec", script, ROOT, UNPACKAGED_COMMIT], { cwd });
+  await must(["sh", "-ec", script, ROOT, COMMITS[name]], { cwd });
   return cwd;
 }
 

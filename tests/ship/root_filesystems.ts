@@ -7,7 +7,7 @@ import { retried } from "./retried.ts";
 
 const CACHE = cacheFolder("roots");
 
-const SYSTEMD = "systemd,systemd-sysv,dbus,nftables,iproute2,kmod,procps,passwd";
+const SYSTEMD = "systemd,systemd-sysv,dbus,iproute2,kmod,procps,passwd";
 const IN_A_VM = `${SYSTEMD},busybox-static,netbase,conntrack,iptables`;
 const UNUSED_MODULES = "sound drivers/gpu drivers/media drivers/net/ethernet drivers/net/wireless";
 
@@ -49,15 +49,15 @@ const ADD_FILE_CONTEXTS = `chroot "$1" sh -ec '
   rm -r /tmp/*'`;
 
 const RECIPES = {
-  // Stands in for the image debian:trixie-slim, and for a node that has no libnftables.
+  // Stands in for the image debian:trixie-slim, and for a node that has no nftables package.
   bare: ["--variant=apt", "trixie"],
   debian13: [
-    `--include=${SYSTEMD},netbase,${Object.values(TEST_PACKAGES)}`,
+    `--include=${SYSTEMD},nftables,netbase,${Object.values(TEST_PACKAGES)}`,
     "--include=rpm,selinux-utils,semodule-utils,bzip2",
     ...[`--customize-hook=${ADD_FILE_CONTEXTS}`, "--variant=apt", "trixie"],
   ],
   debian12: [
-    `--include=${IN_A_VM},ipvsadm,ipset`,
+    `--include=${IN_A_VM},nftables,ipvsadm,ipset`,
     ...[`--customize-hook=${ADD_KERNEL}`, "--variant=apt", "bookworm"],
   ],
   arm64: [

@@ -74,9 +74,9 @@ Deno.test("a damaged release or a bad prefix is refused before anything is writt
   assert.deepEqual([...Deno.readDirSync(cwd)].map(({ name }) => name), ["damaged"]);
 });
 
-Deno.test("on a read-only node with no libnftables, only running fails, and names the package", async () => {
+Deno.test("on a read-only node with no nftables package, it installs and serves", async () => {
   const root = await scratchRoot("bare");
-  for (const folder of ["/proc", "/dev"]) await bind(root, folder);
+  for (const folder of ["/proc", "/sys", "/dev"]) await bind(root, folder);
   await bind(root, release, "/mnt");
   const node = machine((script) =>
     run([
@@ -90,17 +90,18 @@ Deno.test("on a read-only node with no libnftables, only running fails, and name
       script,
     ])
   );
-  assert.match(await node.sh("/mnt/install.sh"), /libnftables not installed/);
+  await node.sh("/mnt/install.sh");
   Deno.writeTextFileSync(
     `${root}/web.json`,
-    manifestOf(service("web", { clusterIP: "10.96.0.7" })),
+    manifestOf(service("web", { clusterIP: "10.96.0.7", endpoints: ["b1"], families: [4] })),
   );
   await must(["mount", "-o", "remount,bind,ro", root]);
 
   assert.match(await node.sh("edgeproxy --help"), /Usage/);
   assert.match(await node.sh("edgeproxy --version"), /^edgeproxy \d/);
   assert.match(await node.sh("edgeproxy render --manifests /web.json"), /10\.96\.0\.7/);
-  const agent = await node.trySh("exec edgeproxy --manifests /web.json --conntrack-max-per-core=0");
-  assert.notEqual(agent.code, 0);
-  assert.match(agent.output, /libnftables1/);
+  await using lab = await startLab([], { start: false });
+  const command = ["chroot", root, "/usr/local/bin/edgeproxy"];
+  await lab.agent.start({ command, args: ["--manifests=/web.json", "--oom-score-adj=0"] });
+  assert.equal(await lab.connect("a1", "10.96.0.7"), "b1");
 });

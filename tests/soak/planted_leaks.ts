@@ -1,6 +1,6 @@
 /** Preloaded into the agent: one small leak of each kind that the leak check must find. */
 import { Queue } from "../../mod/agent/queue.ts";
-import { Writer } from "../../mod/kernel/nftables/writer.ts";
+import { nftables } from "../../mod/kernel/nftables/writer.ts";
 import { HAIRPINS } from "../../rules/nft/names.ts";
 
 const { symbols: libc } = Deno.dlopen("libc.so.6", {
@@ -18,7 +18,7 @@ Queue.prototype.change = function (arrived) {
   change.call(this, arrived);
 };
 
-const { apply } = Writer.prototype;
-Writer.prototype.apply = function (commands) {
+const { apply } = nftables;
+nftables.apply = function (commands) {
   return apply.call(this, commands.filter((command) => command.delete?.element?.name !== HAIRPINS));
 };

@@ -4,7 +4,7 @@ import { formatDuration } from "../../config/duration.ts";
 import type { Given } from "../../config/given.ts";
 import type { Settings } from "../../config/settings.ts";
 import { describeError, escapeControls, escapeLines } from "../../log/mod.ts";
-import { nftablesText } from "../../setup/rule_listing.ts";
+import { nftablesLines } from "../../setup/rule_listing.ts";
 import { findFooting } from "../agent_settings.ts";
 import { print } from "../output.ts";
 import { openDestination, STANDARD_OUTPUT } from "../report/destination.ts";
@@ -63,7 +63,7 @@ export async function report(own: Settings, options: ReportOptions): Promise<voi
 }
 
 export function printRules(): void {
-  print([nftablesText().trimEnd()]);
+  print(nftablesLines());
 }
 
 async function within<T>(ms: number, work: (signal: AbortSignal) => T | Promise<T>): Promise<T> {

@@ -19,8 +19,8 @@ class Writer {
   #ownCommits = 0;
 
   /** All of the commands, atomically, or with a Refusal none. */
-  apply(commands: readonly Command[]): Promise<void> {
-    return this.prepare(commands)();
+  async apply(commands: readonly Command[]): Promise<void> {
+    await this.prepare(commands)();
   }
 
   /** Returns what applies the commands, which saves encoding them where they are sent often. */
