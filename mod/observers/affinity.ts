@@ -1,5 +1,11 @@
 import { type Family, inFamily } from "../../rules/model/mod.ts";
-import { AFFINITY_SET, affinityTokens, commandsOf, type Ruleset } from "../../rules/nft/mod.ts";
+import {
+  AFFINITY_SET,
+  affinityTokens,
+  commandsOf,
+  departedTokens,
+  type Ruleset,
+} from "../../rules/nft/mod.ts";
 import { FIELD_SEPARATOR } from "../../rules/select/mod.ts";
 import { restAfter } from "../async/mod.ts";
 import { describeError, log } from "../log/mod.ts";
@@ -26,8 +32,8 @@ export class AffinitySweeper implements Observer {
     if (scope === "full") this.#checkAll = true;
     const former = changes.flatMap(({ before }) => before?.affinitySeconds ? before : []);
     for (const [service, frontends] of Map.groupBy(former, ({ service }) => service.key)) {
-      const inUse = affinityTokens(ruleset.tables.flatMap(({ claims }) => claims.of(service)));
-      for (const token of affinityTokens(frontends).difference(inUse)) this.#departed.add(token);
+      const now = ruleset.tables.flatMap(({ claims }) => claims.of(service));
+      for (const token of departedTokens(frontends, now)) this.#departed.add(token);
     }
     if (!this.#isSweeping) this.#sweepAll();
   }

@@ -36,6 +36,7 @@ export class Rankings<T extends object> {
 
   /** It must have been added. */
   delete(key: string, item: T): void {
+    if (this.#queues.get(key) === item) return void this.#queues.delete(key);
     const runs = this.#runs(key);
     let [i, at] = placeAfter(runs, (other) => this.compare(other, item) < 0);
     while ((at = runs[i].indexOf(item, at)) < 0) [i, at] = [i + 1, 0];

@@ -1,100 +1,97 @@
-import { NESTED, padded } from "./message.ts";
+import { HEADER_BYTES, NESTED, padded } from "./message.ts";
 
 const REQUEST = 1;
 const FIRST_BYTES = 1024;
-/** More than is written between the starts of two attributes, texts and bytes aside. */
+/** More than is written between the starts of two nests, texts and bytes aside. */
 const MARGIN_BYTES = 128;
 const encoder = new TextEncoder();
 
-/** Writes requests into one buffer. A load has too many attributes for an array each. */
+/**
+ * Writes requests into one buffer. A load has too many attributes for an array each, and each
+ * call here is made for all of them, so headers are written as whole words.
+ */
 export class MessageBuilder {
+  /** A multiple of 4 between attributes. */
   length = 0;
-  #buffer = new Uint8Array(FIRST_BYTES);
+  #bytes = new Uint8Array(FIRST_BYTES);
+  #words = new Int32Array(this.#bytes.buffer);
 
   bytes(): Uint8Array<ArrayBuffer> {
-    return this.#buffer.subarray(0, this.length);
+    return this.#bytes.subarray(0, this.length);
   }
 
-  /** Returns what `endMessage` takes. */
-  beginMessage(type: number, flags: number, sequence: number): number {
-    const start = this.#reserve(16);
-    this.#putShort(start + 4, type);
-    this.#putShort(start + 6, REQUEST | flags);
-    this.#putWord(start + 8, sequence);
+  /** `header` is the first word of the body, in network order. Returns what `endMessage` takes. */
+  beginMessage(type: number, flags: number, sequence: number, header: number): number {
+    const start = this.#reserve(HEADER_BYTES + 4);
+    this.#words[start / 4 + 1] = type | (REQUEST | flags) << 16;
+    this.#words[start / 4 + 2] = sequence;
+    this.#words[start / 4 + 4] = swapBytes(header);
     return start;
   }
 
   endMessage(start: number): void {
-    this.#putWord(start, this.length - start);
+    this.#words[start / 4] = this.length - start;
   }
 
-  /** Starts an attribute, and returns what `end` takes. */
-  begin(type: number): number {
-    const start = this.#reserve(4);
-    this.#putShort(start + 2, type);
-    return start;
-  }
-
+  /** Starts an attribute that holds others, and returns what `end` takes. */
   beginNest(type: number): number {
     return this.begin(type | NESTED);
   }
 
+  begin(type: number): number {
+    const start = this.#reserve(4);
+    this.#words[start >> 2] = type << 16;
+    return start;
+  }
+
   end(start: number): void {
-    this.#putShort(start, this.length - start);
-    this.pad();
+    this.#words[start >> 2] |= this.length - start;
+    this.length = this.length + 3 & ~3;
+  }
+
+  /** Into an attribute that has begun: the first `bytes` of a word in network order. */
+  word(value: number, bytes = 4): void {
+    this.#words[this.length >> 2] = swapBytes(value);
+    this.length += bytes;
+  }
+
+  /** A whole attribute, in network order. */
+  number(type: number, value: number, bytes: 1 | 4 | 8 = 4): void {
+    const start = this.begin(type);
+    if (bytes === 8) this.word(value / 2 ** 32);
+    if (bytes === 1) this.word(value << 24, 1);
+    else this.word(value);
+    this.end(start);
   }
 
   /** A whole attribute. */
   text(type: number, text: string): void {
     const start = this.begin(type);
     const at = this.#reserve(3 * text.length);
-    this.length = at + encoder.encodeInto(text, this.#buffer.subarray(at)).written + 1;
-    this.end(start);
-  }
-
-  /** A whole attribute, in network order. */
-  numberAttribute(type: number, value: number, bytes: 1 | 4 | 8 = 4): void {
-    const start = this.begin(type);
-    if (bytes === 8) this.number(value / 2 ** 32, 4);
-    this.number(value, bytes === 8 ? 4 : bytes);
+    this.length = at + encoder.encodeInto(text, this.#bytes.subarray(at)).written + 1;
     this.end(start);
   }
 
   /** A whole attribute. */
-  bytesAttribute(type: number, bytes: readonly number[]): void {
+  raw(type: number, bytes: readonly number[]): void {
     const start = this.begin(type);
     const at = this.#reserve(bytes.length);
-    this.#buffer.set(bytes, at);
+    this.#bytes.set(bytes, at);
     this.end(start);
-  }
-
-  /** In network order. */
-  number(value: number, bytes: 1 | 2 | 4): void {
-    for (let shift = 8 * bytes - 8; shift >= 0; shift -= 8) {
-      this.#buffer[this.length++] = value >> shift;
-    }
-  }
-
-  pad(): void {
-    this.length = padded(this.length);
   }
 
   #reserve(bytes: number): number {
     const start = this.length;
     this.length += bytes;
-    if (this.length + MARGIN_BYTES > this.#buffer.length) {
-      this.#buffer = new Uint8Array(this.#buffer.buffer.transfer(4 * this.length));
+    if (this.length + MARGIN_BYTES > this.#bytes.length) {
+      this.#bytes = new Uint8Array(this.#bytes.buffer.transfer(4 * padded(this.length)));
+      this.#words = new Int32Array(this.#bytes.buffer);
     }
     return start;
   }
+}
 
-  #putWord(at: number, value: number): void {
-    this.#putShort(at, value);
-    this.#putShort(at + 2, value >> 16);
-  }
-
-  #putShort(at: number, value: number): void {
-    this.#buffer[at] = value;
-    this.#buffer[at + 1] = value >> 8;
-  }
+/** Between host and network order. */
+export function swapBytes(word: number): number {
+  return word << 24 | (word & 0xff00) << 8 | word >> 8 & 0xff00 | word >>> 24;
 }

@@ -4,8 +4,14 @@
  * the token is held in the packet's destination address for the length of the lookup.
  */
 import { addressFromBytes, type Family } from "../model/mod.ts";
-import { type Backend, backendsInUse, type Frontend, withOwnBackends } from "../select/mod.ts";
-import { hashWords } from "./hash.ts";
+import {
+  type Backend,
+  backendsInUse,
+  backendsMissing,
+  type Frontend,
+  withOwnBackends,
+} from "../select/mod.ts";
+import { hashStart, hashWords } from "./hash.ts";
 import * as nft from "./json.ts";
 import { AFFINITY_SET } from "./names.ts";
 import type { ChainBody, ChainSpec, SetSpec } from "./parts.ts";
@@ -25,19 +31,42 @@ export function affinitySet(family: Family): SetSpec {
   return { name: AFFINITY_SET, key: [address, address], dynamicSize: MAX_CLIENTS };
 }
 
-/** The same for all of a port's addresses, and from one run of the agent to the next. */
-export function affinityToken(frontend: Frontend, { address, port }: Backend): string {
+/**
+ * Gives the token of each of a port's endpoints. It is the same for all of the port's addresses,
+ * and from one run or release of the agent to the next.
+ */
+export function tokenMaker(frontend: Frontend): (backend: Backend) => string {
   const { service, servicePort: { name, protocol }, family } = frontend;
-  const bytes = hashWords(`${service.key} ${name} ${protocol} ${address} ${port}`)
-    .flatMap((word) => [24, 16, 8, 0].map((shift) => word >>> shift & 0xff));
-  return addressFromBytes(family === "ip" ? bytes.slice(0, 4) : [...IPV6_TOKEN_PREFIX, ...bytes]);
+  const start = hashStart(`${service.key} ${name} ${protocol} `);
+  return ({ address, port }) => {
+    const words = hashWords(`${address} ${port}`, start);
+    if (family === "ip") return addressFromBytes(bytesOf(words[0]));
+    return addressFromBytes([...IPV6_TOKEN_PREFIX, ...words.flatMap(bytesOf)]);
+  };
+}
+
+function bytesOf(word: number): number[] {
+  return [word >>> 24, word >>> 16 & 0xff, word >>> 8 & 0xff, word & 0xff];
 }
 
 export function affinityTokens(frontends: Iterable<Frontend>): Set<string> {
   return new Set(
     withOwnBackends(frontends).filter(({ affinitySeconds }) => affinitySeconds)
-      .flatMap((frontend) => backendsInUse(frontend).map((each) => affinityToken(frontend, each))),
+      .flatMap((frontend) => backendsInUse(frontend).map(tokenMaker(frontend))),
   );
+}
+
+/** The tokens that `before` had and `now` has not. Both are one Service's frontends. */
+export function departedTokens(before: readonly Frontend[], now: readonly Frontend[]): string[] {
+  const sticky = withOwnBackends(now).filter(({ affinitySeconds }) => affinitySeconds);
+  return withOwnBackends(before).flatMap((former) => {
+    const { family, servicePort: { name, protocol } } = former;
+    const successors = sticky.filter(({ servicePort: port, ...each }) =>
+      each.family === family && port.name === name && port.protocol === protocol
+    );
+    return successors.map(backendsInUse).reduce(backendsMissing, backendsInUse(former))
+      .map(tokenMaker(former));
+  });
 }
 
 interface AffinityStatements {

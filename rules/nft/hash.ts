@@ -1,13 +1,24 @@
+type Words = readonly [number, number];
+
+const SEED: Words = [0x811c9dc5 | 0, 0x9e3779b9 | 0];
+
 /** 64 well-mixed bits of a text, as two words. It tells texts apart; it keeps no secret. */
-export function hashWords(text: string): [number, number] {
-  let [high, low] = [0x811c9dc5, 0x9e3779b9];
+export function hashWords(text: string, start = SEED): Words {
+  const state = hashStart(text, start);
+  return [avalanche(state[0] + state[1]), avalanche(state[1])];
+}
+
+/** For `hashWords` to go on from, where many texts start alike. */
+export function hashStart(text: string, start = SEED): Words {
+  let high = start[0];
+  let low = start[1];
   for (let i = 0; i < text.length; i++) {
     const code = text.charCodeAt(i);
     high = Math.imul(high ^ code, 0x01000193);
     low = Math.imul(low ^ code, 0x85ebca6b);
     low ^= low >>> 15;
   }
-  return [avalanche(high + low), avalanche(low)];
+  return [high, low];
 }
 
 export function hashHex(text: string): string {

@@ -1,7 +1,7 @@
 /** A list of endpoints that is too large for the slots, as chains that a port's addresses share. */
 import { inFamily, type NodeContext } from "../model/mod.ts";
-import type { Backend, Frontend, Selection } from "../select/mod.ts";
-import { affinitySet, affinityStatements, affinityToken } from "./affinity.ts";
+import { type Backend, backendName, type Frontend, type Selection } from "../select/mod.ts";
+import { affinitySet, affinityStatements, tokenMaker } from "./affinity.ts";
 import { hairpinsOf } from "./hairpins.ts";
 import { hashHex, hashWords } from "./hash.ts";
 import * as nft from "./json.ts";
@@ -31,7 +31,15 @@ export function portName({ family, service, servicePort }: Frontend): string {
   return `${clusterIP.replaceAll(":", "_")}-${servicePort.protocol}-${servicePort.port}-${owner}`;
 }
 
+/** A port's addresses share their selections, and a load balancer may have hundreds. */
+const picks = new WeakMap<Selection, ChainSpec>();
+
 export function ownPick(frontend: Frontend, selection: Selection, context: NodeContext): ChainSpec {
+  if (!picks.has(selection)) picks.set(selection, newPick(frontend, selection, context));
+  return picks.get(selection)!;
+}
+
+function newPick(frontend: Frontend, selection: Selection, context: NodeContext): ChainSpec {
   const { backends, policy } = selection;
   const plain: ChainSpec = {
     name: `${policy === "Local" ? "local-" : ""}pick-for-${portName(frontend)}`,
@@ -58,19 +66,20 @@ function stickyPick(frontend: Frontend, backends: readonly Backend[], plain: Cha
     name: `${plain.name}-sticky`,
     build() {
       const { load, remember, restore, recall } = affinityStatements(family, affinitySeconds!);
-      const slots = backends.map((backend) => ({
-        token: affinityToken(frontend, backend),
-        translate: nft.dnat(backend.address, backend.port),
-      }));
-      const buckets = [...Map.groupBy(slots, ({ token }) => hashWords(token)[0] % BUCKETS)]
-        .sort(([a], [b]) => a - b)
-        .map(([number, bucket]): ChainSpec => ({
-          name: `${plain.name}-known-${number}`,
-          build: () => ({
-            rules: bucket.map((slot) => [ofProtocol(frontend), ...recall(slot)]),
-            sets: [affinitySet(family)],
+      const tokens = backends.map(tokenMaker(frontend));
+      const members: number[][] = [];
+      tokens.forEach((token, i) => (members[bucketOf(token)] ??= []).push(i));
+      const buckets = members.flatMap((indexes, number): ChainSpec => ({
+        name: `${plain.name}-known-${number}`,
+        inputs: `${affinitySeconds} ${indexes.map((i) => backendName(backends[i]))}`,
+        build: () => ({
+          rules: indexes.map((i) => {
+            const translate = nft.dnat(backends[i].address, backends[i].port);
+            return [ofProtocol(frontend), ...recall({ token: tokens[i], translate })];
           }),
-        }));
+          sets: [affinitySet(family)],
+        }),
+      }));
       const known: ChainSpec = {
         name: `${plain.name}-known`,
         build: () => ({ rules: buckets.map(({ name }) => [nft.jump(name)]), chains: buckets }),
@@ -82,9 +91,9 @@ function stickyPick(frontend: Frontend, backends: readonly Backend[], plain: Cha
       return {
         rules: [
           [nft.jump(known.name)],
-          assign(nft.anyOf(slots.map(({ token }) => token))),
+          assign(nft.anyOf(tokens)),
           // As in the plain chain, for a packet that finds the map empty.
-          assign(slots[0].token),
+          assign(tokens[0]),
           [restore, nft.goto(plain.name)],
         ],
         chains: [known, plain],
@@ -92,6 +101,10 @@ function stickyPick(frontend: Frontend, backends: readonly Backend[], plain: Cha
       };
     },
   };
+}
+
+function bucketOf(token: string): number {
+  return hashWords(token)[0] % BUCKETS;
 }
 
 /** nft wants a protocol named before it takes a port to translate to. */

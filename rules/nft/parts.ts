@@ -45,22 +45,26 @@ export interface ChainBody {
 export interface ChainSpec {
   /** Says all that the body depends on, unless the chain is one Service port's alone. */
   readonly name: string;
+  /** If given, all else that it depends on. While that is the same, a change does not build it again. */
+  readonly inputs?: string;
   build(): ChainBody;
 }
 
-export interface Chain extends ChainBody {
-  readonly name: string;
+export interface Chain extends ChainBody, Omit<ChainSpec, "build"> {
   /** A hash of each rule. It is the rule's comment, by which the kernel's copy is recognised. */
   readonly fingerprints: readonly string[];
 }
 
-export function buildChain({ name, build }: ChainSpec): Chain {
+export function buildChain({ name, inputs, build }: ChainSpec): Chain {
   const body = build();
-  return { ...body, name, fingerprints: body.rules.map((rule) => hashHex(JSON.stringify(rule))) };
+  const fingerprints = body.rules.map((rule) => hashHex(JSON.stringify(rule)));
+  return { ...body, name, inputs, fingerprints };
 }
 
 /** Both are one frontend's, so the set's name identifies an element. */
 export function missingFrom(these: readonly Element[], those: readonly Element[]): Element[] {
+  const isSame = (a: Element, b: Element): boolean => a.set === b.set && a.value === b.value;
+  if (these.length === those.length && these.every((each, i) => isSame(each, those[i]))) return [];
   const values = new Map(these.map(({ set, value }) => [set, value]));
   return those.filter(({ set, value }) => !values.has(set) || values.get(set) !== value);
 }

@@ -8,7 +8,7 @@
  */
 import type { Family } from "../model/mod.ts";
 import type { Backend, Frontend } from "../select/mod.ts";
-import { affinityToken, stickyBody, type StickySlot } from "./affinity.ts";
+import { stickyBody, type StickySlot, tokenMaker } from "./affinity.ts";
 import * as nft from "./json.ts";
 import { frontendKey, keyedByFrontend, type Scope } from "./keys.ts";
 import type { ChainSpec, Element, SetSpec } from "./parts.ts";
@@ -47,12 +47,11 @@ export function pick(
   const names = mapNames(shape);
   const elements: Element[] = [];
   if (!portsDiffer) elements.push({ set: names.onePort, key, value: String(backends[0].port) });
+  const tokenOf = affinitySeconds && tokenMaker(frontend);
   backends.forEach((backend, i) => {
     elements.push({ set: names.address[i], key, value: backend.address });
     if (portsDiffer) elements.push({ set: names.port[i], key, value: String(backend.port) });
-    if (affinitySeconds) {
-      elements.push({ set: names.token[i], key, value: affinityToken(frontend, backend) });
-    }
+    if (tokenOf) elements.push({ set: names.token[i], key, value: tokenOf(backend) });
   });
   const chain = affinitySeconds ? sharedStickyPick(shape, affinitySeconds) : sharedPick(shape);
   return { chain, elements };
@@ -61,6 +60,7 @@ export function pick(
 export function sharedPick(shape: Shape): ChainSpec {
   return {
     name: `${mapNames(shape).prefix}pick-${shape.slots}${shape.portsDiffer ? "-ports" : ""}`,
+    inputs: "",
     build() {
       const slots = slotsOf(shape);
       // numgen random mod 3 < 1  dnat to KEY map @address-2 : KEY map @port
@@ -79,6 +79,7 @@ function sharedStickyPick(shape: Shape, seconds: number): ChainSpec {
   const plain = sharedPick(shape);
   return {
     name: `${plain.name}-sticky-${seconds}s`,
+    inputs: "",
     build() {
       const key = frontendKey(family, scope, nft.originalDaddr(family));
       const tokenMaps = mapNames(shape).token.slice(0, shape.slots)

@@ -83,8 +83,10 @@ export class Ruleset {
     );
     this.overrides = overrides;
     const affected = new Set(services);
+    // A change of endpoints alone wins or loses no address.
+    const reranked = [...services].filter((key) => !this.#isInRules(key));
     const addRivals = ({ claims }: Table): void => {
-      for (const key of services) {
+      for (const key of reranked) {
         for (const rival of claims.frontRunnersOf(key)) affected.add(rival);
       }
     };
@@ -149,6 +151,12 @@ export class Ruleset {
       );
     }
     return problems;
+  }
+
+  /** Whether the claims are those of the Service as it is now. */
+  #isInRules(key: string): boolean {
+    const service = this.leftOut.has(key) ? undefined : this.state.services.get(key);
+    return this.tables.some(({ claims }) => service && claims.of(key)[0]?.service === service);
   }
 
   *#claims(family: Family, keys: Iterable<string>): Generator<[string, Frontend[]]> {

@@ -20,15 +20,15 @@ export class SharedParts<Part> {
     for (const { part } of this.#entries.values()) yield part;
   }
 
-  /** `make` is called for the first user only. */
-  hold(name: string, make: () => Part): void {
+  /** `make` is called for the first user only, with the part as it was when recording began. */
+  hold(name: string, make: (former?: Part) => Part): void {
     const entry = this.#entries.get(name);
     if (entry) {
       entry.users++;
       return;
     }
     this.#note(name, undefined);
-    this.#entries.set(name, { part: make(), users: 1 });
+    this.#entries.set(name, { part: make(this.#before?.get(name)), users: 1 });
   }
 
   /** The part, if that was its last user. */

@@ -1,7 +1,7 @@
 /** Which tracked flows the rules would no longer send where they go. */
 import { familyOf, type Protocol } from "../model/mod.ts";
 import type { Frontend, FrontendChange } from "../select/mod.ts";
-import { backendName, flowKeepers, frontendId, shareBackends } from "../select/mod.ts";
+import { backendsMissing, flowKeepers, frontendId, shareBackends } from "../select/mod.ts";
 import type { IsOwn, Ruleset } from "./ruleset.ts";
 
 export interface Flow {
@@ -25,8 +25,7 @@ export type FlowTest = (flow: Flow) => boolean;
  */
 export function mayStrandFlows({ before, after }: FrontendChange): boolean {
   if (!before || !after) return true;
-  const remaining = new Set(flowKeepers(after).map(backendName));
-  return flowKeepers(before).some((each) => !remaining.has(backendName(each)));
+  return backendsMissing(flowKeepers(before), flowKeepers(after)).length > 0;
 }
 
 /** Those for which `mayStrandFlows` holds, which is asked once for all of a port's addresses. */

@@ -97,7 +97,7 @@ export class Table {
       remove.push(...missingFrom(now, was));
       add.push(...missingFrom(was, now));
     }
-    const chains = this.#chains.finishRecording((a, b) => sameRules(a, b.fingerprints));
+    const chains = this.#chains.finishRecording((a, b) => a === b || sameRules(a, b.fingerprints));
     const sets = this.#sets.finishRecording();
     const shared = this.#sharedElements.finishRecording();
     const edit: TableEdit = {
@@ -128,8 +128,9 @@ export class Table {
   }
 
   #holdChain(spec: ChainSpec): void {
-    this.#chains.hold(spec.name, () => {
-      const chain = buildChain(spec);
+    this.#chains.hold(spec.name, (former) => {
+      const isSame = spec.inputs !== undefined && spec.inputs === former?.inputs;
+      const chain = isSame ? former! : buildChain(spec);
       for (const next of chain.chains ?? []) this.#holdChain(next);
       for (const set of chain.sets ?? []) this.#sets.hold(set.name, () => set);
       this.#holdElements(chain.elements);

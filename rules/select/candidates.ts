@@ -45,6 +45,7 @@ export interface Candidates {
   readonly nearness?: Nearness;
 }
 
+const FEW = 4;
 const STATE_RANK = { ready: 0, terminating: 1, unready: 3 } as const;
 const [HELD_RANK, HELD_BACK_RANK] = [2, 4];
 
@@ -95,6 +96,24 @@ export function backendOf(
 
 export function backendName({ address, port }: Pick<Backend, "address" | "port">): string {
   return joinHostPort(address, port);
+}
+
+/** Those of `these` whose address and port are not among `those`. */
+export function backendsMissing(
+  these: readonly Backend[],
+  those: readonly Backend[],
+): readonly Backend[] {
+  // The lists are mostly sorted and nearly the same, so one pass leaves few to look up.
+  let at = 0;
+  const unmatched = these.filter((each) => {
+    while (at < those.length && those[at].address < each.address) at++;
+    return at === those.length || compareBackends(those[at], each) !== 0;
+  });
+  if (unmatched.length < FEW) {
+    return unmatched.filter((each) => !those.some((other) => compareBackends(other, each) === 0));
+  }
+  const names = new Set(those.map(backendName));
+  return unmatched.filter((each) => !names.has(backendName(each)));
 }
 
 export function compareBackends(a: Backend, b: Backend): number {

@@ -79,10 +79,10 @@ export class Claims {
   ): void {
     const former = this.of(service);
     if (before) {
-      for (const claim of [...former, ...claims]) {
-        for (const { id } of [claim, ...this.#overlapping(claim)]) {
-          if (!before.has(id)) before.set(id, this.winner(id));
-        }
+      const note = ({ id }: Frontend): unknown => before.has(id) || before.set(id, this.winner(id));
+      for (const claim of former.concat(claims)) {
+        note(claim);
+        this.#overlapping(claim).forEach(note);
       }
     }
     for (const claim of former) this.#byId.delete(claim.id, claim);

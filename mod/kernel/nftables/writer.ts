@@ -10,7 +10,7 @@ import { Refusal } from "./refusal.ts";
  * While anyone listens, the kernel holds a buffer of several kilobytes for each element and rule
  * until the commit ends, although our filter then discards them. Past this many, we do not listen.
  */
-const MOST_NOTIFICATIONS = 500;
+const MOST_NOTIFICATIONS = 200;
 
 class Writer {
   readonly monitor = new Monitor(() => this.#socket.portId);

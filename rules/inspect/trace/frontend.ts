@@ -1,6 +1,6 @@
 /** The part of a trace that frontend_rules.ts renders: source ranges, policy, then the endpoints. */
 import { cidrContains, distinct, FAMILY_NAMES, type NodeContext } from "../../model/mod.ts";
-import { admitsOwnAddresses, affinityToken, type Ruleset } from "../../nft/mod.ts";
+import { admitsOwnAddresses, type Ruleset, tokenMaker } from "../../nft/mod.ts";
 import type { Frontend, FrontendType, Selection } from "../../select/mod.ts";
 import { describeNearness, describeOverrides, DOUBT_WORDS } from "../overridden.ts";
 import { type EndpointUse, endpointUses } from "../service_reports.ts";
@@ -34,7 +34,7 @@ export function throughFrontend(
   if (!chosen.length) return { service, steps, ...withNoEndpoint(ruleset, frontend, uses) };
 
   const { tokens } = machine;
-  const stuck = chosen.findIndex((backend) => tokens?.includes(affinityToken(frontend, backend)));
+  const stuck = chosen.findIndex((backend) => tokens?.includes(tokenMaker(frontend)(backend)));
   const masquerade = masqueradeOf(frontend, client, context);
   const endpoints = uses.map((use, i): TracedEndpoint => {
     if (!use.inUse) return { ...use, share: 0 };

@@ -86,7 +86,7 @@ class BatchWriter {
     if ("table" in object) {
       // No flags, which wakes a dormant table.
       this.#begin(New.TABLE, { ...object.table, table: object.table.name });
-      this.#out.numberAttribute(TableAttr.FLAGS, 0);
+      this.#out.number(TableAttr.FLAGS, 0);
       return this.#end();
     }
     const set = "set" in object ? object.set : object.map;
@@ -100,7 +100,7 @@ class BatchWriter {
     else if ("set" in object) this.#beginNamed(Delete.SET, SetAttr.NAME, object.set);
     else if ("rule" in object) {
       this.#beginNamed(Delete.RULE, RuleAttr.CHAIN, { ...object.rule, name: object.rule.chain });
-      this.#out.numberAttribute(RuleAttr.HANDLE, object.rule.handle, 8);
+      this.#out.number(RuleAttr.HANDLE, object.rule.handle, 8);
     } else this.#begin(Delete.TABLE, { ...object.table, table: object.table.name });
     this.#end();
   }
@@ -117,10 +117,10 @@ class BatchWriter {
     this.#beginNamed(New.CHAIN, ChainAttr.NAME, chain, Mode.CREATE);
     if ("hook" in chain) {
       out.text(ChainAttr.TYPE, chain.type);
-      out.numberAttribute(ChainAttr.POLICY, Verdict[chain.policy]);
+      out.number(ChainAttr.POLICY, Verdict[chain.policy]);
       const hook = out.beginNest(ChainAttr.HOOK);
-      out.numberAttribute(HookAttr.NUMBER, HOOKS.indexOf(chain.hook));
-      out.numberAttribute(HookAttr.PRIORITY, chain.prio);
+      out.number(HookAttr.NUMBER, HOOKS.indexOf(chain.hook));
+      out.number(HookAttr.PRIORITY, chain.prio);
       out.end(hook);
     }
     this.#end();
@@ -135,7 +135,7 @@ class BatchWriter {
     const list = out.beginNest(RuleAttr.EXPRESSIONS);
     for (const expression of expressions) writeExpression(out, LIST_ITEM, expression);
     out.end(list);
-    out.bytesAttribute(RuleAttr.USERDATA, commentNote(rule.comment));
+    out.raw(RuleAttr.USERDATA, commentNote(rule.comment));
     this.#end();
   }
 
@@ -158,7 +158,7 @@ class BatchWriter {
 
   #elements(type: number, set: nft.Elements): void {
     this.#list(type, set, set.elem.length, (i, start) => {
-      this.#tell(start, set.elem[i]);
+      if (this.witness) this.#tell(start, set.elem[i]);
       writeElement(this.#out, set.elem[i]);
     });
   }
@@ -174,7 +174,7 @@ class BatchWriter {
     const out = this.#out;
     for (let i = 0; i < count;) {
       this.#beginNamed(type, ElementsAttr.SET, set, type === New.ELEMENTS ? Mode.CREATE : 0);
-      if (setId) out.numberAttribute(ElementsAttr.SET_ID, setId);
+      if (setId) out.number(ElementsAttr.SET_ID, setId);
       const list = out.beginNest(ElementsAttr.LIST);
       for (let number = 1; i < count && out.length - list < FULL_LIST_BYTES; number++) {
         const element = out.beginNest(number);
@@ -187,8 +187,7 @@ class BatchWriter {
   }
 
   #edge(type: number): void {
-    this.#messageStart = this.#out.beginMessage(type, 0, this.#sequence++);
-    this.#out.number(NFTABLES_SUBSYSTEM, 4);
+    this.#messageStart = this.#out.beginMessage(type, 0, this.#sequence++, NFTABLES_SUBSYSTEM);
     this.#end();
   }
 
@@ -198,10 +197,9 @@ class BatchWriter {
   }
 
   #begin(type: number, { family, table }: nft.InTable, mode = 0): void {
-    this.#messageStart = this.#out.beginMessage(type, mode, this.#sequence++);
+    const header = FAMILY_NUMBERS[family] << 24;
+    this.#messageStart = this.#out.beginMessage(type, mode, this.#sequence++, header);
     this.#tell(this.#messageStart);
-    this.#out.number(FAMILY_NUMBERS[family], 1);
-    this.#out.pad();
     this.#out.text(TABLE_NAME, table);
   }
 

@@ -31,10 +31,10 @@ export function writeData(out: MessageBuilder, type: number, data: Data): void {
   const nest = out.beginNest(type);
   if ("code" in data) {
     const verdict = out.beginNest(DataAttr.VERDICT);
-    out.numberAttribute(VerdictAttr.CODE, data.code);
+    out.number(VerdictAttr.CODE, data.code);
     if (data.chain) out.text(VerdictAttr.CHAIN, data.chain);
     out.end(verdict);
-  } else out.bytesAttribute(DataAttr.VALUE, data);
+  } else out.raw(DataAttr.VALUE, data);
   out.end(nest);
 }
 

@@ -1,6 +1,6 @@
 /** A set's elements, written from their JSON and read into the words that `rules/` uses. */
 import { addressBytes, ipv4Number } from "../../model/mod.ts";
-import type { MessageBuilder } from "../../netlink/builder.ts";
+import { type MessageBuilder, swapBytes } from "../../netlink/builder.ts";
 import type { Attributes } from "../../netlink/message.ts";
 import { attributeList, attributes, networkNumber } from "../../netlink/message.ts";
 import type { Constant, ElementItem, ElementKey } from "../json.ts";
@@ -32,36 +32,39 @@ export function writeElement(out: MessageBuilder, item: ElementItem): void {
     else writeConstant(out, ElementAttr.DATA, value);
   } else if (typeof item === "object" && "elem" in item) {
     writeConstant(out, ElementAttr.KEY, item.elem.val);
-    out.numberAttribute(ElementAttr.TIMEOUT, item.elem.timeout * 1000, 8);
+    out.number(ElementAttr.TIMEOUT, item.elem.timeout * 1000, 8);
   } else writeConstant(out, ElementAttr.KEY, item);
 }
 
 /** Its key is what `numgen` gives, a number in host order. */
 export function writeInlineElement(out: MessageBuilder, index: number, address: string): void {
-  writeData(out, ElementAttr.KEY, [index & 255, index >> 8 & 255, index >> 16, 0]);
+  const key = out.beginNest(ElementAttr.KEY);
+  out.number(DataAttr.VALUE, swapBytes(index));
+  out.end(key);
   writeConstant(out, ElementAttr.DATA, address);
 }
 
 function writeConstant(out: MessageBuilder, type: number, constant: ElementKey): void {
   const nest = out.beginNest(type);
   const value = out.begin(DataAttr.VALUE);
-  if (typeof constant !== "object") writeField(out, constant, true);
+  if (typeof constant !== "object") writeField(out, constant, 16, 2);
   else {
     const fields = constant.concat;
+    // In our sets a number is a port or an EtherType where it comes last, and else a protocol.
     for (let i = 0; i < fields.length; i++) {
-      writeField(out, fields[i], i === fields.length - 1);
-      out.pad();
+      writeField(out, fields[i], i === fields.length - 1 ? 16 : 8, 4);
     }
   }
   out.end(value);
   out.end(nest);
 }
 
-/** In our sets a number is a port or an EtherType where it comes last, and else a protocol. */
-function writeField(out: MessageBuilder, field: Constant, isLast: boolean): void {
-  if (typeof field === "number") out.number(field, isLast ? 2 : 1);
-  else if (field.includes(":")) addressBytes(field).forEach((byte) => out.number(byte, 1));
-  else out.number(ipv4Number(field), 4);
+/** A number has `bits`, and takes up `bytes` with the padding that a concatenation gives it. */
+function writeField(out: MessageBuilder, field: Constant, bits: number, bytes: number): void {
+  if (typeof field === "number") return out.word(field << 32 - bits, bytes);
+  if (!field.includes(":")) return out.word(ipv4Number(field));
+  const address = new DataView(Uint8Array.from(addressBytes(field)).buffer);
+  for (let at = 0; at < address.byteLength; at += 4) out.word(address.getUint32(at));
 }
 
 export function readElements(message: Attributes, set: SetLayout): HeldElement[] {

@@ -93,7 +93,7 @@ export function writeExpression(out: MessageBuilder, type: number, expression: E
     if (value === undefined) continue;
     if (kind === "text") out.text(type, value as string);
     else if (kind === "data") writeData(out, type, value as Data);
-    else out.numberAttribute(type, value as number, kind);
+    else out.number(type, value as number, kind);
   }
   out.end(nest);
   out.end(whole);

@@ -48,21 +48,21 @@ export function inlineLayout(value: Datatype, size: number): SetLayout {
 
 /** `id` is what later messages of the batch may call the set by. */
 export function writeLayout(out: MessageBuilder, set: SetLayout, id: number): void {
-  out.numberAttribute(SetAttr.FLAGS, set.flags);
-  out.numberAttribute(SetAttr.KEY_TYPE, typeNumber(set.key));
-  out.numberAttribute(SetAttr.KEY_LENGTH, lengthOf(set.key));
+  out.number(SetAttr.FLAGS, set.flags);
+  out.number(SetAttr.KEY_TYPE, typeNumber(set.key));
+  out.number(SetAttr.KEY_LENGTH, lengthOf(set.key));
   if (set.value) {
-    out.numberAttribute(SetAttr.DATA_TYPE, typeNumber(set.value));
-    out.numberAttribute(SetAttr.DATA_LENGTH, lengthOf(set.value));
+    out.number(SetAttr.DATA_TYPE, typeNumber(set.value));
+    out.number(SetAttr.DATA_LENGTH, lengthOf(set.value));
   }
-  out.numberAttribute(SetAttr.ID, id);
+  out.number(SetAttr.ID, id);
   if (set.size) {
     const description = out.beginNest(SetAttr.DESCRIPTION);
-    out.numberAttribute(DESCRIPTION_SIZE, set.size);
+    out.number(DESCRIPTION_SIZE, set.size);
     out.end(description);
   }
-  if (set.gcSeconds) out.numberAttribute(SetAttr.GC_INTERVAL, set.gcSeconds * 1000);
-  out.bytesAttribute(SetAttr.USERDATA, notesFor(set));
+  if (set.gcSeconds) out.number(SetAttr.GC_INTERVAL, set.gcSeconds * 1000);
+  out.raw(SetAttr.USERDATA, notesFor(set));
   if (set.counted) writeExpression(out, SetAttr.EXPRESSION, { name: "counter" });
 }
 
