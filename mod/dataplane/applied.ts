@@ -95,6 +95,8 @@ export class Applied {
     for (const commands of stagedLoad([...switches, ...leases], idle)) {
       await running;
       running = this.#run(commands);
+      // It reaches the other thread only once this one has let go.
+      await Promise.race([running, new Promise((resolve) => setImmediate(resolve))]);
       changed = true;
     }
     await running;

@@ -39,7 +39,8 @@ export class OfflineProbes implements Overrider {
 
   tick(): void {
     const [first, { settings, source, basis }] = [this.#first, this.agent.view()];
-    if (!first) return;
+    // While the first lists are coming there is nothing to probe, and no outage to pay for.
+    if (!first || basis === "none") return;
     if (settings.manifests || !source?.connected || basis !== "source") {
       first.pause();
       if (!this.#running) this.#run(first);

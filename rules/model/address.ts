@@ -52,12 +52,18 @@ export function edgesOf(cidr: string): [first: string, last: string] {
 }
 
 export function cidrContains(cidr: string, address: string): boolean {
-  const family = familyOf(cidr);
-  if (family !== familyOf(address)) return false;
-  if (family === "ip6") return ipaddr.parse(address).match(ipaddr.parseCIDR(cidr));
+  return rangeTest(cidr)(address);
+}
+
+function rangeTest(cidr: string): (address: string) => boolean {
+  if (familyOf(cidr) === "ip6") {
+    const range = ipaddr.parseCIDR(cidr);
+    return (address) => familyOf(address) === "ip6" && ipaddr.parse(address).match(range);
+  }
   // Asked of every endpoint, for which a parser would take a tenth of a load's time.
-  const length = Number(cidr.slice(cidr.indexOf("/") + 1));
-  return length === 0 || (ipv4Number(cidr) ^ ipv4Number(address)) >>> 32 - length === 0;
+  const [network, { length }] = [ipv4Number(cidr), splitCidr(cidr)];
+  const mask = length && -1 << 32 - length;
+  return (address) => !((network ^ ipv4Number(address)) & mask) && familyOf(address) === "ip";
 }
 
 /** Of a canonical address or range, as a signed word. */
@@ -73,8 +79,14 @@ export function ipv4Number(text: string): number {
   return word | octet;
 }
 
+/** The node's pod ranges are asked about every endpoint, and are parsed only once. */
+const rangeTests = new WeakMap<readonly string[], ReturnType<typeof rangeTest>[]>();
+
 export function anyContains(cidrs: readonly string[], address: string): boolean {
-  return cidrs.some((cidr) => cidrContains(cidr, address));
+  let tests = rangeTests.get(cidrs);
+  if (!tests) rangeTests.set(cidrs, tests = cidrs.map(rangeTest));
+  for (const test of tests) if (test(address)) return true;
+  return false;
 }
 
 export function isLoopback(address: string): boolean {

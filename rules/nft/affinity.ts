@@ -100,7 +100,7 @@ export function stickyBody(
   return {
     rules: [
       ...slots.map(recall),
-      // numgen random mod 3 < 1  ip daddr set TOKEN  update @affinity  RESTORE  dnat to …
+      // numgen random mod 3 0  ip daddr set TOKEN  update @affinity  RESTORE  dnat to …
       ...slots.map(({ token, translate }, i) => [
         ...nft.withChance(1, i + 1),
         load(token),

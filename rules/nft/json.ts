@@ -31,6 +31,7 @@ export type Comparison =
   | { left: Meta<"l4proto">; right: number }
   | { left: InterfaceField; right: string }
   | { left: Key; right: SetName }
+  | { left: Random; right: 0 }
   | { left: Fib; right: "local" }
   | { left: Ct<"direction">; right: "reply" }
   | { left: { "&": [Meta<"mark">, number] }; right: 0 };
@@ -209,7 +210,13 @@ export function isOwn(field: "saddr" | "daddr"): Statement {
 
 /** No statement where the chance is a certainty. */
 export function withChance(wins: number, outOf: number): Statement[] {
-  return wins === outOf ? [] : [{ match: { op: "<", left: random(outOf), right: wins } }];
+  if (wins === outOf) return [];
+  // The kernel tests equality inline, where `<` takes it two calls.
+  return [
+    wins === 1
+      ? equals(random(outOf), 0)
+      : { match: { op: "<", left: random(outOf), right: wins } },
+  ];
 }
 
 export function setAddress(key: AddressField, value: Address): Statement {

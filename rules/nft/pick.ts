@@ -63,7 +63,7 @@ export function sharedPick(shape: Shape): ChainSpec {
     inputs: "",
     build() {
       const slots = slotsOf(shape);
-      // numgen random mod 3 < 1  dnat to KEY map @address-2 : KEY map @port
+      // numgen random mod 3 0  dnat to KEY map @address-2 : KEY map @port
       const tries = slots.map(({ translate }, i) => [...nft.withChance(1, i + 1), translate]);
       return {
         // Slot 0 twice: before Linux 6.17, a lookup can miss an element as it is being replaced.

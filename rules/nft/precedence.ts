@@ -62,9 +62,9 @@ export function detectTakeover(family: Family): Rules {
   const flow = flowKey(family);
   return {
     rules: [[
+      nft.wasTranslated,
       nft.isIn(flow, names.YIELDED_FLOWS),
       nft.isNotIn(flow, names.RETURNED_FLOWS),
-      nft.wasTranslated,
       nft.update(names.SUPERSEDED_IPS, nft.originalDaddr(family)),
       // Leftovers translate too, but say nothing of the Services that were made after them.
       nft.isNotIn(nft.etherType, names.STALE_KUBE_PROXY),

@@ -22,7 +22,7 @@ export interface HeldSet {
   readonly key: readonly string[];
   readonly value?: string;
   readonly dynamic: boolean;
-  /** It has intervals, a limit or the like, which no set of ours has. */
+  /** It has intervals, a limit, a catch-all or the like, which no set of ours has. */
   readonly unusual: boolean;
   /** Key to value. Not read for a dynamic set. */
   readonly elements: ReadonlyMap<string, string | undefined>;

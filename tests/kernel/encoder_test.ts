@@ -107,7 +107,11 @@ function shapesOf(family) {
       [nft.equals({ ct: { key: "direction" } }, "reply")],
     ),
     "a bit of the mark": compare(bit.map((bit) => ({ "&": [nft.mark, bit] })), constant(0)),
-    "a chance": made((wins, more) => nft.withChance(wins, wins + more), port, port),
+    "a chance": made(
+      (wins, more) => nft.withChance(wins, wins + more),
+      oneof(constant(1), port),
+      port,
+    ),
     "a new mark": made(
       (op, bit) => [nft.setMark({ [op]: [nft.mark, bit] })],
       constantFrom("|", "^"),

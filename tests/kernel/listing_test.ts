@@ -21,7 +21,7 @@ Deno.test("edgeproxy's own rules read as nft would list them", async () => {
     "type nat hook prerouting priority -101; policy accept;",
     "type ipv4_addr . inet_proto . inet_service : verdict",
     `${key} vmap @frontends`,
-    `numgen random mod 8 < 1 dnat to ${key} map @address-7 : ${key} map @port`,
+    `numgen random mod 8 0 dnat to ${key} map @address-7 : ${key} map @port`,
     "ip6 daddr @cluster-ips fib daddr type local accept",
     "ip6 daddr @cluster-ips update @yielded-flows { ip6 saddr . th sport timeout 1s }",
     "ip daddr set ct original ip daddr goto pick-8",

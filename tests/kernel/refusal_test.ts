@@ -188,7 +188,7 @@ for (const [what, content] of Object.entries(STRANGE_TABLES)) {
     const rig = await startReconciler({ objects: services(3) });
     await runNft(`table ip edgeproxy {\n${content}\n}`);
     await rig.commit();
-    assert.equal(rig.reconciler.desired.leftOut.size, 0);
+    assert.deepEqual(rig.refusals, []);
     await rig.assertEqualsFullLoad();
   });
 }

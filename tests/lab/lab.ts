@@ -254,11 +254,14 @@ class Lab {
     await this.agent.stop("SIGKILL");
     for (const host of HOSTS) this.stopEchoes(host);
     await this.#removeNetwork?.();
+    const log = this.agent.log({ all: true });
     Deno.removeSync(this.directory, { recursive: true });
     if (this.api?.running) {
       this.api.thaw();
       await this.api.remove(this.objects);
     }
+    // That last resort ends in the right rules, and so would hide a transaction that is wrong.
+    if (log.includes("tables are replaced whole")) throw new Error(`A change was refused:\n${log}`);
   }
 
   [Symbol.asyncDispose]() {

@@ -17,7 +17,7 @@ const GENERATION_ID = 1;
 // An error holds the errno, the request's header, and then these attributes.
 const SEQUENCE_AT = 4 + 8, EXTENDED_ACK_AT = 4 + HEADER_BYTES;
 const BAD_ATTRIBUTE_OFFSET = 2;
-const SMALL_BATCH_BYTES = 64 * 1024;
+const SMALL_BATCH_BYTES = 16 * 1024;
 const QUICK_MS = 10;
 
 /** Call one method at a time. */

@@ -52,6 +52,7 @@ function match({ op, left, right }: nft.Match): Expression[] {
   if (op === "<") return isBelow(left, right);
   if (typeof right === "object") return inPrefix(op, left as nft.AddressField, right);
   if ("&" in left) return [...maskMark(left["&"][1], 0), cmp(op, hostBytes(0))];
+  if ("numgen" in left) return [...load(left), cmp(op, hostBytes(0))];
   if ("fib" in left) return [fib(left), cmp(op, hostBytes(ROUTE_TYPE_LOCAL))];
   if (typeof right === "number") return [...load(left), cmp(op, [right])];
   if ("meta" in left && left.meta.key.endsWith("name")) {

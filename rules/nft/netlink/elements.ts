@@ -22,6 +22,8 @@ export interface HeldElement {
   readonly packets?: number;
 }
 
+/** The element that has no key, and matches where no other does. */
+export const CATCH_ALL = "*";
 const COUNTER_PACKETS = 2;
 
 export function writeElement(out: MessageBuilder, item: ElementItem): void {
@@ -78,8 +80,7 @@ export function readElement(element: Attributes, set: SetLayout): HeldElement {
   const [, value, verdict] = attributes(element[ElementAttr.DATA]);
   const [, , counter] = attributes(element[ElementAttr.EXPRESSION]);
   return {
-    // An element with no key is a catch-all.
-    key: key ? readFields(set.key, key) : "*",
+    key: key ? readFields(set.key, key) : CATCH_ALL,
     value: verdict
       ? verdictText(readData(element[ElementAttr.DATA]) as VerdictData)
       : value && readFields(set.value ?? [], value),
