@@ -14,7 +14,8 @@ import {
 } from "./names.ts";
 import { needsOwnPick, ownPick, portName } from "./own_pick.ts";
 import type { ChainSpec, Element } from "./parts.ts";
-import { FEWEST_SLOTS, pick, scopeOf, sharedPick } from "./pick.ts";
+import { pick, scopeOf, sharedPick } from "./pick.ts";
+import { FEWEST_SLOTS } from "./slot_maps.ts";
 
 /** With two picks' names after it, a name still fits the kernel's 255 bytes. */
 const LONGEST_RANGE_LIST = 64;
@@ -40,8 +41,8 @@ export const refuse: ChainSpec = {
 
 /** What most cluster IPs need. The rules go there by default, which saves each an element. */
 export function ordinaryChain(family: Family, context: NodeContext): ChainSpec {
-  const shape = { family, local: false, slots: FEWEST_SLOTS, portsDiffer: false };
-  return clusterIpChain(family, sharedPick({ ...shape, scope: "address" }), context);
+  const ordinary = sharedPick({ family, scope: "address", slots: FEWEST_SLOTS });
+  return clusterIpChain(family, ordinary, context);
 }
 
 const ORDINARY_CHAIN = `cluster-ip/pick-${FEWEST_SLOTS}`;

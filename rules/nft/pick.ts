@@ -12,15 +12,12 @@ import { stickyBody, type StickySlot, tokenMaker } from "./affinity.ts";
 import * as nft from "./json.ts";
 import { frontendKey, keyedByFrontend, type Scope } from "./keys.ts";
 import type { ChainSpec, Element, SetSpec } from "./parts.ts";
-import { type EndpointList, mapNames } from "./slot_maps.ts";
-
-export const FEWEST_SLOTS = 8;
+import { type EndpointList, FEWEST_SLOTS, mapNames, slotsFor } from "./slot_maps.ts";
 
 /** What tells one shared chain from another. */
 export interface Shape extends EndpointList {
   readonly family: Family;
   readonly slots: number;
-  readonly portsDiffer: boolean;
 }
 
 export interface Pick {
@@ -40,34 +37,47 @@ export function pick(
   spare = false,
 ): Pick {
   const { id: key, family, affinitySeconds } = frontend;
-  const slots = Math.max(FEWEST_SLOTS, 2 ** Math.ceil(Math.log2(backends.length)));
-  const portsDiffer = backends.some(({ port }) => port !== backends[0].port);
-  const shape: Shape = { family, scope: scopeOf(frontend), local, spare, slots, portsDiffer };
-
+  const shape: Shape = {
+    family,
+    scope: scopeOf(frontend),
+    local,
+    spare,
+    sticky: Boolean(affinitySeconds),
+    mixed: backends.some(({ port }) => port !== backends[0].port),
+    slots: slotsFor(backends.length),
+  };
   const names = mapNames(shape);
   const elements: Element[] = [];
-  if (!portsDiffer) elements.push({ set: names.onePort, key, value: String(backends[0].port) });
   const tokenOf = affinitySeconds && tokenMaker(frontend);
   backends.forEach((backend, i) => {
+    if (i === 0 || names.port[i] !== names.port[i - 1]) {
+      elements.push({ set: names.port[i], key, value: String(backend.port) });
+    }
     elements.push({ set: names.address[i], key, value: backend.address });
-    if (portsDiffer) elements.push({ set: names.port[i], key, value: String(backend.port) });
     if (tokenOf) elements.push({ set: names.token[i], key, value: tokenOf(backend) });
   });
   const chain = affinitySeconds ? sharedStickyPick(shape, affinitySeconds) : sharedPick(shape);
   return { chain, elements };
 }
 
+/** A chain of over 8 slots tries the upper half, and leaves the rest to the next smaller one. */
 export function sharedPick(shape: Shape): ChainSpec {
   return {
-    name: `${mapNames(shape).prefix}pick-${shape.slots}${shape.portsDiffer ? "-ports" : ""}`,
+    name: `${mapNames(shape).prefix}pick-${shape.slots}`,
     inputs: "",
     build() {
-      const slots = slotsOf(shape);
+      const first = shape.slots > FEWEST_SLOTS ? shape.slots / 2 : 0;
+      const slots = slotsOf(shape, first);
       // numgen random mod 3 0  dnat to KEY map @address-2 : KEY map @port
-      const tries = slots.map(({ translate }, i) => [...nft.withChance(1, i + 1), translate]);
+      const tries = slots.map((
+        { translate },
+        i,
+      ) => [...nft.withChance(1, first + i + 1), translate]);
+      const smaller = first ? [sharedPick({ ...shape, slots: first })] : [];
       return {
         // Slot 0 twice: before Linux 6.17, a lookup can miss an element as it is being replaced.
-        rules: [...tries.toReversed(), tries[0]],
+        rules: [...tries.toReversed(), first ? [nft.goto(smaller[0].name)] : tries[0]],
+        chains: smaller,
         sets: slots.flatMap(({ maps }) => maps),
       };
     },
@@ -78,7 +88,7 @@ function sharedStickyPick(shape: Shape, seconds: number): ChainSpec {
   const { family, scope } = shape;
   const plain = sharedPick(shape);
   return {
-    name: `${plain.name}-sticky-${seconds}s`,
+    name: `${plain.name}-${seconds}s`,
     inputs: "",
     build() {
       const key = frontendKey(family, scope, nft.originalDaddr(family));
@@ -94,12 +104,12 @@ function sharedStickyPick(shape: Shape, seconds: number): ChainSpec {
   };
 }
 
-function slotsOf(shape: Shape): { translate: nft.Statement; maps: SetSpec[] }[] {
+function slotsOf(shape: Shape, first = 0): { translate: nft.Statement; maps: SetSpec[] }[] {
   const { family, scope } = shape;
   const key = frontendKey(family, scope);
   const names = mapNames(shape);
-  return names.address.slice(0, shape.slots).map((address, i) => {
-    const port = shape.portsDiffer ? names.port[i] : names.onePort;
+  return names.address.slice(first, shape.slots).map((address, i) => {
+    const port = names.port[first + i];
     return {
       translate: nft.dnat(nft.lookUp(key, address), nft.lookUp(key, port)),
       maps: [

@@ -24,7 +24,7 @@ Deno.test("edgeproxy's own rules read as nft would list them", async () => {
     `numgen random mod 8 0 dnat to ${key} map @address-7 : ${key} map @port`,
     "ip6 daddr @cluster-ips fib daddr type local accept",
     "ip6 daddr @cluster-ips update @yielded-flows { ip6 saddr . th sport timeout 1s }",
-    "ip daddr set ct original ip daddr goto pick-8",
+    "ip daddr set ct original ip daddr goto sticky-pick-8",
     "meta l4proto tcp reject with tcp reset",
   ]);
   assert.doesNotMatch(lines().join(), /[[?]/, "Every expression of ours is known");
