@@ -11,7 +11,7 @@ import { MOST_SLOTS } from "./slot_maps.ts";
 /** In the slots a list is repeated for each address. */
 const MOST_SLOTS_OF_ALL_ADDRESSES = 4 * MOST_SLOTS;
 /** Affinity takes a rule for each endpoint, and a change rewrites only those of its bucket. */
-const BUCKETS = 16;
+const BUCKETS = 64;
 
 export function needsOwnPick({ service }: Frontend, { backends: { length } }: Selection): boolean {
   const { loadBalancerIPs, externalIPs } = service;
