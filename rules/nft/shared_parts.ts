@@ -21,20 +21,20 @@ export class SharedParts<Part> {
   }
 
   /** `make` is called for the first user only, with the part as it was when recording began. */
-  hold(name: string, make: (former?: Part) => Part): void {
+  hold(name: string, make: (former?: Part) => Part, users = 1): void {
     const entry = this.#entries.get(name);
     if (entry) {
-      entry.users++;
+      entry.users += users;
       return;
     }
     this.#note(name, undefined);
-    this.#entries.set(name, { part: make(this.#before?.get(name)), users: 1 });
+    this.#entries.set(name, { part: make(this.#before?.get(name)), users });
   }
 
-  /** The part, if that was its last user. */
-  release(name: string): Part | undefined {
+  /** The part, if those were its last users. */
+  release(name: string, users = 1): Part | undefined {
     const entry = this.#entries.get(name);
-    if (!entry || --entry.users) return undefined;
+    if (!entry || (entry.users -= users)) return undefined;
     this.#note(name, entry.part);
     this.#entries.delete(name);
     return entry.part;

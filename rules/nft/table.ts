@@ -1,9 +1,10 @@
 import { type Family, inFamily, type NodeContext } from "../model/mod.ts";
-import { Claims, type Frontend, type FrontendChange } from "../select/mod.ts";
+import { Claims, type Frontend, type FrontendChange, shareBackends } from "../select/mod.ts";
 import type { TableEdit } from "./edit.ts";
 import { type FrontendRules, renderFrontend, sharedElementsOf } from "./frontend_rules.ts";
 import { hookChains } from "./hooks.ts";
 import { ANNOUNCED, FORWARD_FILTER, NODE_PORT_ADDRESSES } from "./names.ts";
+import { needsOwnPick } from "./own_pick.ts";
 import {
   buildChain,
   type Chain,
@@ -90,10 +91,13 @@ export class Table {
     const remove: Element[] = [];
     const add: Element[] = [];
     // All are released first, so that a chain that a port's addresses share is built anew.
-    const released = changes.map(({ before }) => before ? this.#release(before).elements : []);
-    for (const [i, { after }] of changes.entries()) {
+    const groups = grouped(changes);
+    const released = groups.map(({ before, users }) =>
+      before ? this.#release(before, users).elements : []
+    );
+    for (const [i, { after, users }] of groups.entries()) {
       const was = released[i];
-      const now = after ? this.#hold(after).elements : [];
+      const now = after ? this.#hold(after, users).elements : [];
       remove.push(...missingFrom(now, was));
       add.push(...missingFrom(was, now));
     }
@@ -113,21 +117,21 @@ export class Table {
     return { edit, changes };
   }
 
-  #hold(frontend: Frontend): FrontendRules {
+  #hold(frontend: Frontend, users = 1): FrontendRules {
     const rules = renderFrontend(frontend, this.context);
-    if (rules.chain) this.#holdChain(rules.chain);
+    if (rules.chain) this.#holdChain(rules.chain, users);
     this.#holdElements(sharedElementsOf(frontend, this.context));
     return rules;
   }
 
-  #release(frontend: Frontend): FrontendRules {
+  #release(frontend: Frontend, users: number): FrontendRules {
     const rules = renderFrontend(frontend, this.context);
-    if (rules.chain) this.#releaseChain(rules.chain);
+    if (rules.chain) this.#releaseChain(rules.chain, users);
     this.#releaseElements(sharedElementsOf(frontend, this.context));
     return rules;
   }
 
-  #holdChain(spec: ChainSpec): void {
+  #holdChain(spec: ChainSpec, users = 1): void {
     this.#chains.hold(spec.name, (former) => {
       const isSame = spec.inputs !== undefined && spec.inputs === former?.inputs;
       const chain = isSame ? former! : buildChain(spec);
@@ -135,11 +139,11 @@ export class Table {
       for (const set of chain.sets ?? []) this.#sets.hold(set.name, () => set);
       this.#holdElements(chain.elements);
       return chain;
-    });
+    }, users);
   }
 
-  #releaseChain({ name }: ChainSpec): void {
-    const unused = this.#chains.release(name);
+  #releaseChain({ name }: ChainSpec, users = 1): void {
+    const unused = this.#chains.release(name, users);
     for (const chain of unused?.chains ?? []) this.#releaseChain(chain);
     for (const set of unused?.sets ?? []) this.#sets.release(set.name);
     this.#releaseElements(unused?.elements);
@@ -152,6 +156,28 @@ export class Table {
   #releaseElements(elements: readonly Element[] = []): void {
     for (const element of elements) this.#sharedElements.release(sharedName(element));
   }
+}
+
+/**
+ * When only the endpoints of a large Service change, its addresses keep their elements and all lead
+ * to one chain. So the first stands for the others, and is counted as that many of the chain's users.
+ */
+function grouped(changes: readonly FrontendChange[]): (FrontendChange & { users: number })[] {
+  const isLarge = (frontend: Frontend): boolean =>
+    needsOwnPick(frontend, frontend.selection) &&
+    needsOwnPick(frontend, frontend.outsiderSelection ?? frontend.selection);
+  const groups: (FrontendChange & { users: number })[] = [];
+  for (const { before, after } of changes) {
+    const first = groups.at(-1);
+    const follows = before && after && before.service === after.service &&
+      before.type === after.type && after.type === first?.after?.type &&
+      before.type === first.before?.type && shareBackends(before, first.before) &&
+      shareBackends(after, first.after) &&
+      isLarge(before) && isLarge(after);
+    if (follows) first.users++;
+    else groups.push({ before, after, users: 1 });
+  }
+  return groups;
 }
 
 export function sameRules(chain: Chain, fingerprints: readonly string[]): boolean {

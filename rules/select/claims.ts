@@ -54,9 +54,8 @@ export class Claims {
 
   conflictsOf(service: string): Conflict[] {
     return this.of(service).flatMap((loser) => {
-      const [winner] = [this.#byId.first(loser.id)!, ...this.#overlapping(loser)].sort(
-        compareClaims,
-      );
+      const winner = this.#overlapping(loser)
+        .reduce((a, b) => compareClaims(a, b) <= 0 ? a : b, this.#byId.first(loser.id)!);
       return winner.service.key === service ? [] : [{ loser, winner }];
     });
   }

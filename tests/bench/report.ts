@@ -73,9 +73,11 @@ const idleLines = ({ services, rows }) =>
   table(`With ${services} Services:`, [["name", "Program"]], IDLE_COLUMNS, rows);
 
 const SHAPE_COLUMNS = [
-  ["connect", "Connect, over no proxy"],
+  ["connect", "Connect, over one DNAT rule"],
   ["changeMs", "Change (ms)"],
   ["besideChainsMs", "Beside chains (ms)"],
+  ["newMs", "A new Service (ms)"],
+  ["firstMs", "The first of its kind (ms)"],
   ["stickyMs", "Sticky (ms)"],
   ["wideMs", "Wide (ms)"],
   ["widePeakMib", "Wide, peak with the kernel (MiB)"],

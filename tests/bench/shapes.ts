@@ -7,7 +7,7 @@ import { peakDuring } from "./memory.ts";
 import { median, startProbe } from "./probe.ts";
 import { proxies } from "./proxies.ts";
 
-const [SERVICES, CONNECTIONS, SLICE_SIZE] = [1000, 3000, 100];
+const [SERVICES, CONNECTIONS, SLICE_SIZE] = [1000, 10_000, 100];
 const [LARGE_CHANGES, SETTLING_MS] = [6, 10_000];
 const STICKY = { sessionAffinity: "ClientIP" };
 
@@ -20,15 +20,24 @@ function connectMs(host, ip, port) {
   return performance.now() - start;
 }
 
-/** node-b has no rules, so b1 to b2 is the same path without a proxy. */
-async function connectRatio() {
+/**
+ * Against the same path through node-b, with the least that any proxy needs: one DNAT rule. The two
+ * are taken in turns, since the machine's speed drifts by more than proxies differ.
+ */
+async function connectRatio(lab) {
+  const rule = `ip daddr ${clusterIp("probe")} tcp dport 80 dnat to ${address("b2")}:8080`;
+  await lab.sh(
+    "node-b",
+    `nft 'table ip least { chain pre { type nat hook prerouting priority dstnat; ${rule}; }; }'`,
+  );
   const [through, plain] = [[], []];
   for (const _ of range(CONNECTIONS)) {
     through.push(connectMs("a3", clusterIp("probe"), 80));
-    plain.push(connectMs("b1", address("b2"), 8080));
+    plain.push(connectMs("b1", clusterIp("probe"), 80));
     // The servers are in this process, and must accept.
     await sleep(0);
   }
+  await lab.sh("node-b", "nft delete table ip least");
   return median(through) / median(plain);
 }
 
@@ -57,6 +66,19 @@ async function measureLarge(api, probe, endpoints, spec) {
   return [median(delays), withKernelMib];
 }
 
+/** A new Service, of each of these kinds in turn, while no other is of that kind. */
+async function measureFirsts(api, probe, kinds) {
+  const delays = [];
+  for (const [spec, endpoints] of [...kinds, ...kinds, ...kinds]) {
+    const objects = [tcpService("first", spec), podSlice("first", 0, 0, endpoints)];
+    delays.push(...await probe.timeChanges(1, () => api.apply(objects)));
+    await api.remove(objects);
+    // Until its chains have been deleted.
+    await sleep(1500);
+  }
+  return median(delays);
+}
+
 async function measureProxy(api, proxy, options) {
   const { changes, foreign, sticky, wide } = options;
   await using probe = await startProbe(api, options);
@@ -64,9 +86,11 @@ async function measureProxy(api, proxy, options) {
   await probe.serving();
   // An even number, so that the endpoint is on the client's node again.
   await probe.timeChanges(2);
-  const row = { name: proxy.name, connect: await connectRatio() };
+  const row = { name: proxy.name, connect: await connectRatio(probe.lab) };
   await probe.lab.sh("node-a", "conntrack -F");
   row.changeMs = median(await probe.timeChanges(changes));
+  row.newMs = await measureFirsts(api, probe, [[{}, 2], [{}, 2], [{}, 2]]);
+  row.firstMs = await measureFirsts(api, probe, [[STICKY, 2], [{ type: "NodePort" }, 2], [{}, 9]]);
 
   [row.stickyMs] = await measureLarge(api, probe, sticky, STICKY);
   const ingress = range(wide).map((n) => nth(121, n + 1));

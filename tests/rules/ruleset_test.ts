@@ -1,11 +1,13 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { ClusterState } from "../../rules/model/cluster_state.ts";
+import { affinityTokens } from "../../rules/nft/affinity.ts";
 import { commandsOf } from "../../rules/nft/edit.ts";
 import { reconcile, wholeRuleset } from "../../rules/nft/reconcile.ts";
 import { Ruleset } from "../../rules/nft/ruleset.ts";
 import { stagedLoad } from "../../rules/nft/staged_load.ts";
 import { mayStrandFlows } from "../../rules/nft/stale_flows.ts";
+import { backendsMissing, compareBackends } from "../../rules/select/mod.ts";
 import { history, overrideHistory, SEED } from "./histories.ts";
 import {
   addressesOf,
@@ -192,4 +194,46 @@ Deno.test("a first load is sent in pieces, and only the last one hooks the table
   assert.deepEqual(hooks, stages.map((_, i) => i === stages.length - 1));
   const withRules = stages.at(-1).map(({ add }) => add?.set?.name);
   assert(withRules.includes("yielded-flows"), "A set comes with the rule that updates it");
+});
+
+Deno.test("the first Service of a kind binds no map that ordinary Services fill", () => {
+  const ordinary = [service("plain", { clusterIPs: ["10.96.1.1"] }), slice("plain", pods(8))];
+  const filled = [...rulesetOf(ordinary).table("ip").elements()].filter(({ value }) => value);
+  const otherPort = { name: "other", ports: [{ name: "", protocol: "tcp", port: 8081 }] };
+  const KINDS = [
+    [service("web"), slice("web", pods(9))],
+    [service("web"), slice("web", pods(100))],
+    [service("web", { affinitySeconds: 60 }), slice("web", pods(2))],
+    [service("web"), slice("web", pods(1)), slice("web", ["10.244.9.9"], otherPort)],
+    [service("web", { externalIPs: [SHARED], externalLocal: true }), slice("web", pods(2))],
+  ];
+  for (const objects of KINDS) {
+    const rules = commandsFor(rulesetOf(ordinary), ...objects).filter(({ add }) => add?.rule);
+    assert.notDeepEqual(rules, []);
+    assert.deepEqual(filled.filter(({ set }) => JSON.stringify(rules).includes(`"@${set}"`)), []);
+  }
+});
+
+Deno.test("an affinity token is what the last release made, so that an upgrade keeps clients", () => {
+  const sticky = service("web", { clusterIPs: ["10.96.0.1", "fd00:96::1"], affinitySeconds: 60 });
+  const slices = [slice("web", ["10.244.2.1"]), slice("web", ["fd00:244::1"], { name: "web-6" })];
+  assert.deepEqual([...affinityTokens(rulesetOf([sticky, ...slices]).frontends())], [
+    "107.129.207.144",
+    "100::a74c:7160:fa47:1e5c",
+  ]);
+});
+
+Deno.test("the backends that a list lacks are found, whatever the order of either", () => {
+  const backend = fc.record({
+    address: fc.constantFrom(...pods(12)),
+    port: fc.constantFrom(80, 81),
+  });
+  return fc.assert(
+    fc.property(fc.array(backend), fc.array(backend), fc.boolean(), (these, those, isSorted) => {
+      if (isSorted) [these, those] = [these, those].map((each) => each.toSorted(compareBackends));
+      const isMissing = (each) => those.every((other) => compareBackends(each, other) !== 0);
+      assert.deepEqual(backendsMissing(these, those), these.filter(isMissing));
+    }),
+    { seed: SEED, numRuns: 500 },
+  );
 });

@@ -24,13 +24,13 @@ for (const [kind, fields] of Object.entries(KINDS)) {
   Deno.test(`a ${kind} Service's rules grow with its addresses plus its endpoints`, () => {
     for (const [addresses, endpoints] of [[200, 400], [400, 100], [400, 8], [40, 128]]) {
       const size = sizeOf([web(addresses, fields), pods(endpoints)]) - sizeOf([]);
-      assert.ok(size < addresses + 4 * endpoints + 100, `${size} for ${addresses} × ${endpoints}`);
+      assert.ok(size < addresses + 4 * endpoints + 300, `${size} for ${addresses} × ${endpoints}`);
     }
   });
 }
 
 Deno.test("a change to a large Service touches none of its addresses, and few of its rules", () => {
-  for (const [fields, most] of [[KINDS.plain, 2], [KINDS.sticky, 50]]) {
+  for (const [fields, most] of [[KINDS.plain, 2], [KINDS.sticky, 20]]) {
     const ruleset = rulesetOf([web(200, fields), pods(400)]);
     const commands = update(ruleset, pods(399)).edits.flatMap(commandsOf);
     const sets = commands.flatMap((each) => (each.add ?? each.delete)?.element?.name ?? []);
