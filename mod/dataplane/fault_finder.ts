@@ -1,13 +1,15 @@
 /** Whose rules the kernel refuses. The refused command says, and a dry run of those alone confirms. */
 import { Users } from "../../rules/inspect/users.ts";
-import {
-  type ClusterObject,
-  ClusterState,
-  distinct,
-  type NodeContext,
-} from "../../rules/model/mod.ts";
+import { type ClusterObject, ClusterState, type NodeContext } from "../../rules/model/mod.ts";
 import type { Command } from "../../rules/nft/json.ts";
-import { elementKey, Ruleset, wholeRuleset } from "../../rules/nft/mod.ts";
+import {
+  commandsOf,
+  deleteTable,
+  elementKey,
+  reconcile,
+  Ruleset,
+  wholeRuleset,
+} from "../../rules/nft/mod.ts";
 import type { Refusal } from "../kernel/nftables/refusal.ts";
 import type { Dataplane } from "./dataplane.ts";
 
@@ -46,7 +48,7 @@ export async function findFault(
   if (context.affinity && await refusal(SMALLEST_STICKY_SERVICE)) return { in: "affinity" };
 
   const messages = new Map<string, string>();
-  for (const key of command ? servicesNeeding(command, ruleset) : []) {
+  for (const key of await servicesNeeding(command, ruleset, dataplane)) {
     const error = await refusal(objectsOf(key, state));
     if (error) messages.set(key, error.message);
   }
@@ -54,15 +56,23 @@ export async function findFault(
 }
 
 /** None for what every packet needs, or for a command that takes something away. */
-function servicesNeeding(command: Command, ruleset: Ruleset): readonly string[] {
-  if (!("add" in command)) return [];
-  const { add } = command;
-  const table = ruleset.table(Object.values(add)[0].family);
+async function servicesNeeding(
+  command: Command | undefined,
+  ruleset: Ruleset,
+  dataplane: Dataplane,
+): Promise<readonly string[]> {
+  const add = command && "add" in command && command.add;
+  const table = add && ruleset.table(Object.values(add)[0].family);
   if (!table || "table" in add) return [];
   const users = new Users(table, ruleset.context);
   if ("element" in add) {
-    const { name: set, elem } = add.element;
-    return distinct(elem.flatMap((item) => users.ofElement({ set, key: elementKey(item) })));
+    // One command has many Services' elements. With a command each, the refusal names the one.
+    const { elem, ...set } = add.element;
+    const singles = elem.map((each) => ({ add: { element: { ...set, elem: [each] } } }));
+    const empty = commandsOf({ ...reconcile(table, undefined), add: [] });
+    const refusal = await dataplane.check([...deleteTable(table.family), ...empty, ...singles]);
+    const refused = singles.findIndex((each) => each === refusal?.command);
+    return refused < 0 ? [] : users.ofElement({ set: set.name, key: elementKey(elem[refused]) });
   }
   const services = "rule" in add
     ? users.ofChain(add.rule.chain)

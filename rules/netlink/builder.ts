@@ -13,24 +13,22 @@ const encoder = new TextEncoder();
 export class MessageBuilder {
   /** A multiple of 4 between attributes. */
   length = 0;
+  #messageStart = 0;
   #bytes = new Uint8Array(FIRST_BYTES);
   #words = new Int32Array(this.#bytes.buffer);
 
   bytes(): Uint8Array<ArrayBuffer> {
+    this.#endMessage();
     return this.#bytes.subarray(0, this.length);
   }
 
-  /** `header` is the first word of the body, in network order. Returns what `endMessage` takes. */
-  beginMessage(type: number, flags: number, sequence: number, header: number): number {
-    const start = this.#reserve(HEADER_BYTES + 4);
+  /** Starts the next message. `header` is the first word of its body, in network order. */
+  message(type: number, flags: number, sequence: number, header: number): void {
+    this.#endMessage();
+    const start = this.#messageStart = this.#reserve(HEADER_BYTES + 4);
     this.#words[start / 4 + 1] = type | (REQUEST | flags) << 16;
     this.#words[start / 4 + 2] = sequence;
     this.#words[start / 4 + 4] = swapBytes(header);
-    return start;
-  }
-
-  endMessage(start: number): void {
-    this.#words[start / 4] = this.length - start;
   }
 
   /** Starts an attribute that holds others, and returns what `end` takes. */
@@ -78,6 +76,10 @@ export class MessageBuilder {
     const at = this.#reserve(bytes.length);
     this.#bytes.set(bytes, at);
     this.end(start);
+  }
+
+  #endMessage(): void {
+    this.#words[this.#messageStart / 4] = this.length - this.#messageStart;
   }
 
   #reserve(bytes: number): number {

@@ -257,12 +257,6 @@ export function objectOf(command: Command): Added | Deleted {
   return "add" in command ? command.add : "flush" in command ? command.flush : command.delete;
 }
 
-/** A command that adds or deletes elements, for these alone. */
-export function withElements(command: Command, elem: ElementItem[]): Command {
-  const element = { ...(objectOf(command) as { element: Elements }).element, elem };
-  return "add" in command ? { add: { element } } : { delete: { element } };
-}
-
 /** How many rules, elements and the like the commands name. */
 export function objectsIn(commands: readonly Command[]): number {
   let count = 0;

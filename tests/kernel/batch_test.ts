@@ -2,9 +2,9 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { Errno } from "../../mod/kernel/libc.ts";
-import { commandsOf, deleteTable, elementKey } from "../../rules/nft/edit.ts";
+import { commandsOf, deleteTable } from "../../rules/nft/edit.ts";
 import { leaseCommands } from "../../rules/nft/lease.ts";
-import { encodeBatch, refusedCommand } from "../../rules/nft/netlink/batch.ts";
+import { encodeBatch } from "../../rules/nft/netlink/batch.ts";
 import { kernelRules, must, sleep, until } from "../lab/mod.ts";
 import { history, SEED, settings } from "../rules/histories.ts";
 import { NODE, service, slice } from "../rules/model.ts";
@@ -108,17 +108,13 @@ async function startWithTable() {
   await kernel.apply(tableOf("ip", "ipv4_addr"));
 }
 
-Deno.test("a refusal has the errno, and the command or the one element that was refused", async () => {
+Deno.test("a refusal has the errno, and the first command that was refused", async () => {
   await startWithTable();
   const add = many(30_000);
   add[20_000] = { set: "single", key: "fd00::1" };
   const elements = commandsOf({ family: "ip", flushSets: ["pairs"], add });
   const { errno, command } = await kernel.check(elements);
-  assert.deepEqual([errno, command.add.element.elem], [EINVAL, ["fd00::1"]]);
-  // Older kernels give no offset, and then it is one of the message's elements.
-  const inMessage = refusedCommand(elements, 2).add.element.elem.map(elementKey);
-  assert.deepEqual(inMessage, add.slice(0, inMessage.length).map(({ key }) => key));
-  assert.ok(inMessage.length > 1 && inMessage.length < add.length);
+  assert.deepEqual([errno, elements.indexOf(command)], [EINVAL, 1]);
 
   const chains = commandsOf({
     family: "ip",

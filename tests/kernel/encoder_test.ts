@@ -65,9 +65,9 @@ function shapesOf(family) {
       left,
       right,
     );
-  const lookUp = (value, suffix = value) =>
+  const lookUp = (value) =>
     made(
-      (scope, field) => ({ key: frontendKey(family, scope, field), name: `${scope}-to-${suffix}` }),
+      (scope, field) => ({ key: frontendKey(family, scope, field), name: `${scope}-to-${value}` }),
       constantFrom("address", "nodePort"),
       constantFrom(daddr, original),
     );

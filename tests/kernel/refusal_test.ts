@@ -29,7 +29,12 @@ function failingOn(pattern) {
   const faults = {
     dryRuns: 0,
     apply: (all) => kernel.apply(spoil(all)),
-    check: (all) => (faults.dryRuns++, kernel.check(spoil(all))),
+    async check(all) {
+      faults.dryRuns++;
+      const sent = spoil(all);
+      const refusal = await kernel.check(sent);
+      return refusal && new Refusal(refusal.errno, all[sent.indexOf(refusal.command)]);
+    },
   };
   return faults;
 }
@@ -45,8 +50,8 @@ Deno.test("Services that the kernel refuses in a first load are named, with no s
   const objects = [...services(450), slice("s7", [CURSED]), slice("s400", [CURSED])];
   const rig = await startReconciler({ objects, faults });
   await rig.commit();
-  // For each: one with no Service, one for affinity, and two of the Service alone.
-  assert.equal(faults.dryRuns, 8);
+  // For each: one with no Service, one for affinity, one for the element, and two for its Service.
+  assert.equal(faults.dryRuns, 10);
   assert.deepEqual([...rig.reconciler.desired.leftOut.keys()], ["default/s7", "default/s400"]);
   const [problem] = rig.reconciler.desired.ruleset.problemsOf("default/s7");
   assert.equal(problem.reason, "RejectedByKernel");
@@ -177,6 +182,8 @@ const STRANGE_TABLES = {
   "a map with a size limit": `map address-0 { type ${KEY} : ipv4_addr; size 1; }`,
   "a set of intervals":
     "set cluster-ips { type ipv4_addr; flags interval; elements = { 10.0.0.0/8 } }",
+  "sets of no use, whose keys are of other types": `set a { type mark; elements = { 1 } }
+    set b { type inet_service . inet_proto; elements = { 8080 . tcp } }`,
   "a catch-all verdict": `map frontends { type ${KEY} : verdict; elements = { * : drop } }`,
   "a chain on another hook": "chain output { type filter hook input priority 0; policy drop; }",
   "a hooked chain that we have unhooked": "chain services { type filter hook input priority 0; }",

@@ -100,8 +100,8 @@ export const MODE_SETTINGS = {
     type: period,
     default: 30_000,
     zeroIsDefault: true,
-    help: "A change that has waited twice this long fails /healthz. There is no routine sync: " +
-      "damage to the rules is noticed as it happens.",
+    help: "A change that has waited twice this long fails /healthz. Damage to the rules is " +
+      "noticed as it happens, and they are compared with the kernel's every 60 of these periods.",
   }),
   iptablesMinSyncPeriod: setting({
     flag: "iptables-min-sync-period",

@@ -16,7 +16,6 @@ const PROTOCOLS = { route: 0, netfilter: 12 };
 const POLLIN = 1;
 const SOL_NETLINK = 270;
 const Membership = { ADD: 1, DROP: 2 };
-const CAP_ACK = 10, EXTENDED_ACK = 11;
 const Flag = { REQUEST: 1, ACK: 4, DUMP_INTERRUPTED: 0x10, DUMP: 0x300 };
 const SENDER_OFFSET = 12;
 const Type = { ERROR: 2, DONE: 3 };
@@ -118,11 +117,6 @@ export class NetlinkSocket implements Disposable {
     const inNetworkOrder = new DataView(hostUint32Bytes(portId).buffer).getUint32(0);
     const isSender: Instruction = [Bpf.IF_EQUAL, inNetworkOrder, 0, 1];
     attachFilter(this.#fd, [[Bpf.LOAD_WORD, SENDER_OFFSET], isSender, DISCARD, KEEP]);
-  }
-
-  /** An error then says which attribute was at fault, and does not repeat the whole request. */
-  askForExtendedAcks(): void {
-    for (const option of [CAP_ACK, EXTENDED_ACK]) setOption(this.#fd, SOL_NETLINK, option, 1);
   }
 
   /** Yields whenever notifications wait, or on `wake`, and costs nothing in between. */

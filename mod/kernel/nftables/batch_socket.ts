@@ -1,22 +1,14 @@
 /** Hands batches to the kernel, which has judged each by the time that the call returns. */
-import {
-  attributes,
-  HEADER_BYTES,
-  hostUint32,
-  type Message,
-} from "../../../rules/netlink/message.ts";
-import { networkNumber } from "../../../rules/netlink/message.ts";
+import { attributes, hostUint32, networkNumber } from "../../../rules/netlink/message.ts";
 import type { Command } from "../../../rules/nft/json.ts";
-import { refusedCommand } from "../../../rules/nft/netlink/batch.ts";
 import { Errno, SystemError } from "../libc.ts";
 import { errorIn, netfilterHeader, NetlinkSocket } from "../netlink/socket.ts";
 import { Refusal } from "./refusal.ts";
 
 const GET_GENERATION = 0xa10;
 const GENERATION_ID = 1;
-// An error holds the errno, the request's header, and then these attributes.
-const SEQUENCE_AT = 4 + 8, EXTENDED_ACK_AT = 4 + HEADER_BYTES;
-const BAD_ATTRIBUTE_OFFSET = 2;
+/** An error holds the errno, and then the header of the request. */
+const SEQUENCE_AT = 4 + 8;
 const SMALL_BATCH_BYTES = 16 * 1024;
 const QUICK_MS = 10;
 
@@ -24,10 +16,6 @@ const QUICK_MS = 10;
 export class BatchSocket {
   readonly #socket = new NetlinkSocket("netfilter");
   #lastWasQuick = false;
-
-  constructor() {
-    this.#socket.askForExtendedAcks();
-  }
 
   get portId(): number {
     return this.#socket.portId;
@@ -47,7 +35,12 @@ export class BatchSocket {
     this.#lastWasQuick = performance.now() - start < QUICK_MS;
     // Only a failure is answered, once for each message. The later ones may follow from the first.
     let refusal: Refusal | undefined;
-    const complete = this.#socket.drain((message) => refusal ??= refusalIn(message, commands));
+    const complete = this.#socket.drain((message) => {
+      refusal ??= new Refusal(
+        errorIn(message),
+        commands[hostUint32(message.body, SEQUENCE_AT) - 1],
+      );
+    });
     if (refusal || !complete) throw refusal ?? new Refusal(Errno.ENOBUFS);
   }
 
@@ -56,11 +49,4 @@ export class BatchSocket {
     const [{ body }] = this.#socket.request(GET_GENERATION, netfilterHeader(0));
     return networkNumber(attributes(body, 4)[GENERATION_ID]);
   }
-}
-
-function refusalIn(message: Message, commands: readonly Command[]): Refusal {
-  const sequence = hostUint32(message.body, SEQUENCE_AT);
-  const offset = attributes(message.body, EXTENDED_ACK_AT)[BAD_ATTRIBUTE_OFFSET];
-  const command = refusedCommand(commands, sequence, offset && hostUint32(offset));
-  return new Refusal(errorIn(message), command);
 }

@@ -7,8 +7,8 @@ import { type HeldChain, type HeldSet, type HeldTable, TABLE } from "../../../ru
 import { ChainAttr, DORMANT, ElementsAttr, Get } from "../../../rules/nft/netlink/constants.ts";
 import { HOOKS, RuleAttr, SetFlag, TABLE_NAME } from "../../../rules/nft/netlink/constants.ts";
 import { TableAttr, Verdict } from "../../../rules/nft/netlink/constants.ts";
-import { OTHER_TYPE } from "../../../rules/nft/netlink/datatypes.ts";
-import { CATCH_ALL, type HeldElement, readElements } from "../../../rules/nft/netlink/elements.ts";
+import { canWriteKey, CATCH_ALL } from "../../../rules/nft/netlink/elements.ts";
+import { type HeldElement, readElements } from "../../../rules/nft/netlink/elements.ts";
 import { bytecodeText, type HeldRule } from "../../../rules/nft/netlink/expressions.ts";
 import { readExpressions } from "../../../rules/nft/netlink/expressions.ts";
 import { type NamedLayout, readLayout } from "../../../rules/nft/netlink/sets.ts";
@@ -71,7 +71,7 @@ export function readTable(family: Family, withElements = true): HeldTable | unde
 function heldSet(family: Family, set: NamedLayout, withElements: boolean): HeldSet {
   const dynamic = (set.flags & SetFlag.TIMEOUT) !== 0;
   const isOdd = (set.flags & ~USUAL_FLAGS) !== 0 || (!dynamic && Boolean(set.size)) ||
-    !set.key.length || set.key.includes(OTHER_TYPE);
+    !canWriteKey(set.key);
   const elements = withElements && !dynamic && !isOdd ? dumpElements(family, set) : new Map();
   return {
     key: set.key.map(({ name }) => name),

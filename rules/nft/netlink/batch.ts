@@ -18,7 +18,10 @@ const ANONYMOUS_MAP = "__map%d";
 /** An attribute's length has 16 bits, and this leaves room for one more element. */
 const FULL_LIST_BYTES = 60_000;
 
-/** The kernel tries a batch that has no end, and then takes it all back: that is a dry run. */
+/**
+ * The messages of the nth command all have n as their sequence number, which an error gives back.
+ * The kernel tries a batch that has no end, and then takes it all back: that is a dry run.
+ */
 export function encodeBatch(
   commands: readonly nft.Command[],
   dryRun = false,
@@ -26,56 +29,23 @@ export function encodeBatch(
   return new BatchWriter(commands).write(dryRun);
 }
 
-/**
- * The command that the kernel refused, by its message's sequence number. Of many elements it keeps
- * those in that message, or the one at fault where the kernel gives its offset, as newer ones do.
- */
-export function refusedCommand(
-  commands: readonly nft.Command[],
-  sequence: number,
-  offset?: number,
-): nft.Command | undefined {
-  let refused: nft.Command | undefined;
-  const elements: nft.ElementItem[] = [];
-  new BatchWriter(commands, (at, command, element) => {
-    if (at.sequence !== sequence) return;
-    refused = command;
-    if (element === undefined) return;
-    if (offset === undefined) elements.push(element);
-    else if (at.offset <= offset) elements[0] = element;
-  }).write(true);
-  return refused && elements.length ? nft.withElements(refused, elements) : refused;
-}
-
-type Witness = (
-  at: { sequence: number; offset: number },
-  command: nft.Command,
-  element?: nft.ElementItem,
-) => void;
-
 class BatchWriter {
   readonly #out = new MessageBuilder();
-  #command?: nft.Command;
   #sequence = 0;
-  #messageStart = 0;
   #lastSetId = 0;
   #updatedSets?: ReadonlySet<string>;
 
-  /** `witness` is told where each message and each element starts. */
-  constructor(
-    private readonly commands: readonly nft.Command[],
-    private readonly witness?: Witness,
-  ) {}
+  constructor(private readonly commands: readonly nft.Command[]) {}
 
   write(dryRun: boolean): Uint8Array<ArrayBuffer> {
-    this.#edge(Batch.BEGIN);
+    this.#out.message(Batch.BEGIN, 0, 0, NFTABLES_SUBSYSTEM);
     for (const command of this.commands) {
-      this.#command = command;
+      this.#sequence++;
       if ("add" in command) this.#add(command.add);
       else if ("delete" in command) this.#delete(command.delete);
       else this.#flush(command.flush);
     }
-    if (!dryRun) this.#edge(Batch.END);
+    if (!dryRun) this.#out.message(Batch.END, 0, 0, NFTABLES_SUBSYSTEM);
     return this.#out.bytes();
   }
 
@@ -86,8 +56,7 @@ class BatchWriter {
     if ("table" in object) {
       // No flags, which wakes a dormant table.
       this.#begin(New.TABLE, { ...object.table, table: object.table.name });
-      this.#out.number(TableAttr.FLAGS, 0);
-      return this.#end();
+      return this.#out.number(TableAttr.FLAGS, 0);
     }
     const set = "set" in object ? object.set : object.map;
     this.#updatedSets ??= updatedSets(this.commands);
@@ -102,28 +71,24 @@ class BatchWriter {
       this.#beginNamed(Delete.RULE, RuleAttr.CHAIN, { ...object.rule, name: object.rule.chain });
       this.#out.number(RuleAttr.HANDLE, object.rule.handle, 8);
     } else this.#begin(Delete.TABLE, { ...object.table, table: object.table.name });
-    this.#end();
   }
 
   /** To delete rules or elements, and name none, is to delete them all. */
   #flush(object: nft.Flushed): void {
     if ("chain" in object) this.#beginNamed(Delete.RULE, RuleAttr.CHAIN, object.chain);
     else this.#beginNamed(Delete.ELEMENTS, ElementsAttr.SET, object.set);
-    this.#end();
   }
 
   #addChain(chain: nft.Named | nft.BaseChain): void {
     const out = this.#out;
     this.#beginNamed(New.CHAIN, ChainAttr.NAME, chain, Mode.CREATE);
-    if ("hook" in chain) {
-      out.text(ChainAttr.TYPE, chain.type);
-      out.number(ChainAttr.POLICY, Verdict[chain.policy]);
-      const hook = out.beginNest(ChainAttr.HOOK);
-      out.number(HookAttr.NUMBER, HOOKS.indexOf(chain.hook));
-      out.number(HookAttr.PRIORITY, chain.prio);
-      out.end(hook);
-    }
-    this.#end();
+    if (!("hook" in chain)) return;
+    out.text(ChainAttr.TYPE, chain.type);
+    out.number(ChainAttr.POLICY, Verdict[chain.policy]);
+    const hook = out.beginNest(ChainAttr.HOOK);
+    out.number(HookAttr.NUMBER, HOOKS.indexOf(chain.hook));
+    out.number(HookAttr.PRIORITY, chain.prio);
+    out.end(hook);
   }
 
   #addRule(rule: nft.AddedRule): void {
@@ -136,7 +101,6 @@ class BatchWriter {
     for (const expression of expressions) writeExpression(out, LIST_ITEM, expression);
     out.end(list);
     out.raw(RuleAttr.USERDATA, commentNote(rule.comment));
-    this.#end();
   }
 
   /** Adds the map. It has no name until the kernel gives it one, so the lookup binds it by its id. */
@@ -152,15 +116,11 @@ class BatchWriter {
   #addSet(set: nft.Named, layout: SetLayout): number {
     this.#beginNamed(New.SET, SetAttr.NAME, set, Mode.CREATE);
     writeLayout(this.#out, layout, ++this.#lastSetId);
-    this.#end();
     return this.#lastSetId;
   }
 
   #elements(type: number, set: nft.Elements): void {
-    this.#list(type, set, set.elem.length, (i, start) => {
-      if (this.witness) this.#tell(start, set.elem[i]);
-      writeElement(this.#out, set.elem[i]);
-    });
+    this.#list(type, set, set.elem.length, (i) => writeElement(this.#out, set.elem[i]));
   }
 
   /** With no element there is no message, since one that deletes would then empty the set. */
@@ -168,7 +128,7 @@ class BatchWriter {
     type: number,
     set: nft.Named,
     count: number,
-    write: (index: number, start: number) => void,
+    write: (index: number) => void,
     setId?: number,
   ): void {
     const out = this.#out;
@@ -178,17 +138,11 @@ class BatchWriter {
       const list = out.beginNest(ElementsAttr.LIST);
       for (let number = 1; i < count && out.length - list < FULL_LIST_BYTES; number++) {
         const element = out.beginNest(number);
-        write(i++, element);
+        write(i++);
         out.end(element);
       }
       out.end(list);
-      this.#end();
     }
-  }
-
-  #edge(type: number): void {
-    this.#messageStart = this.#out.beginMessage(type, 0, this.#sequence++, NFTABLES_SUBSYSTEM);
-    this.#end();
   }
 
   #beginNamed(type: number, nameAttr: number, named: nft.Named, mode = 0): void {
@@ -197,22 +151,8 @@ class BatchWriter {
   }
 
   #begin(type: number, { family, table }: nft.InTable, mode = 0): void {
-    const header = FAMILY_NUMBERS[family] << 24;
-    this.#messageStart = this.#out.beginMessage(type, mode, this.#sequence++, header);
-    this.#tell(this.#messageStart);
+    this.#out.message(type, mode, this.#sequence, FAMILY_NUMBERS[family] << 24);
     this.#out.text(TABLE_NAME, table);
-  }
-
-  #end(): void {
-    this.#out.endMessage(this.#messageStart);
-  }
-
-  #tell(start: number, element?: nft.ElementItem): void {
-    this.witness?.(
-      { sequence: this.#sequence - 1, offset: start - this.#messageStart },
-      this.#command!,
-      element,
-    );
   }
 }
 

@@ -13,7 +13,7 @@ import {
   verdictText,
   writeData,
 } from "./data.ts";
-import { readFields } from "./datatypes.ts";
+import { type Datatype, DATATYPES, readFields } from "./datatypes.ts";
 import type { SetLayout } from "./sets.ts";
 
 export interface HeldElement {
@@ -25,6 +25,19 @@ export interface HeldElement {
 /** The element that has no key, and matches where no other does. */
 export const CATCH_ALL = "*";
 const COUNTER_PACKETS = 2;
+
+/** JSON gives no type, so a number is a port or an EtherType where it comes last, and else a protocol. */
+export function canWriteKey(fields: readonly Datatype[]): boolean {
+  const { ipv4_addr, ipv6_addr, inet_proto, inet_service, ether_type } = DATATYPES;
+  const typesAt = (
+    i: number,
+  ): Datatype[] => [
+    ipv4_addr,
+    ipv6_addr,
+    ...i === fields.length - 1 ? [inet_service, ether_type] : [inet_proto],
+  ];
+  return fields.length > 0 && fields.every((each, i) => typesAt(i).includes(each));
+}
 
 export function writeElement(out: MessageBuilder, item: ElementItem): void {
   if (Array.isArray(item)) {
@@ -52,7 +65,6 @@ function writeConstant(out: MessageBuilder, type: number, constant: ElementKey):
   if (typeof constant !== "object") writeField(out, constant, 16, 2);
   else {
     const fields = constant.concat;
-    // In our sets a number is a port or an EtherType where it comes last, and else a protocol.
     for (let i = 0; i < fields.length; i++) {
       writeField(out, fields[i], i === fields.length - 1 ? 16 : 8, 4);
     }
