@@ -10,6 +10,7 @@ import {
   Ruleset,
   wholeRuleset,
 } from "../../rules/nft/mod.ts";
+import { needsOwnPick } from "../../rules/nft/own_pick.ts";
 import type { Refusal } from "../kernel/nftables/refusal.ts";
 import type { Dataplane } from "./dataplane.ts";
 
@@ -61,7 +62,12 @@ async function servicesNeeding(
   ruleset: Ruleset,
   dataplane: Dataplane,
 ): Promise<readonly string[]> {
-  const add = command && "add" in command && command.add;
+  // The batch failed as a whole, as it does for its size, and only a large list makes a large one.
+  if (!command) {
+    const large = ruleset.frontends().filter((each) => needsOwnPick(each, each.selection));
+    return [...new Set(large.map(({ service }) => service.key))];
+  }
+  const add = "add" in command && command.add;
   const table = add && ruleset.table(Object.values(add)[0].family);
   if (!table || "table" in add) return [];
   const users = new Users(table, ruleset.context);

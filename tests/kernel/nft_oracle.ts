@@ -4,6 +4,7 @@ import { decodeMessages, hostUint32, padded, text } from "../../rules/netlink/me
 import { kernelRules, loadedRules, must, run } from "../lab/mod.ts";
 
 const [BEGIN, END, NEW_SET, NEW_ELEMENTS] = [0x10, 0x11, 0xa09, 0xa0c];
+const DELETE_ELEMENTS = 0xa0e;
 const NESTED = 0x8000;
 const littleEndian = (number, bytes) =>
   Array.from({ length: bytes }, (_, i) => number >> 8 * i & 255);
@@ -38,8 +39,9 @@ export async function throughNft(commands, wrapper = []) {
 }
 
 /**
- * A line for each message of a batch. It leaves out what differs between two runs of nft, or means
- * nothing to netlink: the ids of named sets, and the order of an object's attributes.
+ * A line for each message of a batch, or for each element. It leaves out what differs between two
+ * runs or versions of nft, and means nothing: the ids of named sets, the order of an object's
+ * attributes, and how elements are divided among messages.
  */
 export function linesOf(bytes) {
   const messages = [...decodeMessages(bytes)];
@@ -63,11 +65,16 @@ export function linesOf(bytes) {
       isNested ? `${type}{${show(split(value), name)}}` : `${type}=${value.toHex()}`
     ).join(" ");
   };
-  return batch.filter(({ type }) => type !== END).map(({ type, body }) => {
+  return batch.filter(({ type }) => type !== END).flatMap(({ type, body }) => {
     let list = split(body.subarray(4));
-    if (type === NEW_SET) list = withIds(list, 2, 10).map(withoutNewerNotes);
+    if (type === NEW_SET) list = withIds(list, 2, 10).flatMap(asOlderNft);
     if (type === NEW_ELEMENTS) list = withIds(list, 2, 4);
-    return `${type.toString(16)} ${body.subarray(0, 4).toHex()} ${show(list)}`;
+    const head = `${type.toString(16)} ${body.subarray(0, 4).toHex()}`;
+    const elements = [NEW_ELEMENTS, DELETE_ELEMENTS].includes(type) &&
+      list.find((each) => each.isNested);
+    if (!elements) return `${head} ${show(list)}`;
+    const set = show(list.filter((each) => each !== elements));
+    return split(elements.value).map(({ value }) => `${head} ${set} ${show(split(value))}`);
   });
 }
 
@@ -92,10 +99,15 @@ function split(bytes) {
 const { stdout: version } = await run(["nft", "--version"]);
 const NFT_VERSION = /v([\d.]+)/.exec(version)[1];
 
-/** From 1.1.2 nft writes "typeof" notes that crash older ones, so there those are not compared. */
-function withoutNewerNotes(attribute) {
-  const [USERDATA, TYPEOF_NOTES] = [13, [3, 4]];
-  const isOlder = NFT_VERSION.localeCompare("1.1.2", "en", { numeric: true }) < 0;
+/**
+ * A newer nft writes "typeof" notes that crash older ones, and gives an anonymous map no size. So
+ * there those are not compared.
+ */
+function asOlderNft(attribute, _, all) {
+  const [SIZE, USERDATA, TYPEOF_NOTES] = [9, 13, [3, 4]];
+  const isAnonymous = all.some(({ value }) => text(value) === "__map%d");
+  const isOlder = NFT_VERSION.localeCompare("1.0.7", "en", { numeric: true }) < 0;
+  if (!isOlder && isAnonymous && attribute.type === SIZE) return [];
   if (isOlder || attribute.type !== USERDATA) return attribute;
   const [{ value }, kept] = [attribute, []];
   for (let at = 0; at < value.length; at += 2 + value[at + 1]) {
