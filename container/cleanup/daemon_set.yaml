@@ -27,7 +27,7 @@ spec:
         - operator: Exists
       initContainers:
         - name: cleanup
-          image: localhost/edgeproxy:0.2.0
+          image: localhost/edgeproxy:0.3.0
           imagePullPolicy: IfNotPresent
           args: [cleanup]
           securityContext:
@@ -45,7 +45,7 @@ spec:
       containers:
         # A DaemonSet's pod may not exit.
         - name: done
-          image: localhost/edgeproxy:0.2.0
+          image: localhost/edgeproxy:0.3.0
           imagePullPolicy: IfNotPresent
           command: [sleep, infinity]
           securityContext:
