@@ -95,7 +95,7 @@ export class Applied {
     for (const commands of stagedLoad([...switches, ...leases], idle)) {
       await running;
       running = this.#run(commands);
-      // It reaches the other thread only once this one has let go.
+      // Lets the write reach the worker thread before rendering takes this one again.
       await Promise.race([running, new Promise((resolve) => setImmediate(resolve))]);
       changed = true;
     }

@@ -1,4 +1,7 @@
-/** Whose rules the kernel refuses. The refused command says, and a dry run of those alone confirms. */
+/**
+ * Finds the Service whose rules the kernel refuses. The refused command points to it, and a dry run
+ * of that Service alone confirms it.
+ */
 import { Users } from "../../rules/inspect/users.ts";
 import { type ClusterObject, ClusterState, type NodeContext } from "../../rules/model/mod.ts";
 import type { Command } from "../../rules/nft/json.ts";
@@ -62,7 +65,7 @@ async function servicesNeeding(
   ruleset: Ruleset,
   dataplane: Dataplane,
 ): Promise<readonly string[]> {
-  // The batch failed as a whole, as it does for its size, and only a large list makes a large one.
+  // No command is named when the batch is too large, so the large Services are the suspects.
   if (!command) {
     const large = ruleset.frontends().filter((each) => needsOwnPick(each, each.selection));
     return [...new Set(large.map(({ service }) => service.key))];

@@ -6,8 +6,8 @@ import type { Committed, Observed, Observer } from "./observer.ts";
 const SYNC_PERIODS = 60;
 
 /**
- * Compares the kernel with the desired rules now and then, as `edgeproxy diff` does. Repair depends
- * on notifications and each change on the one before it, so nothing else would find a slip in either.
+ * Compares the kernel with the desired rules now and then, as `edgeproxy diff` does. Without it,
+ * a lost notification or a wrong incremental change would stay in the kernel until a restart.
  */
 export class Resync implements Observer {
   #timer?: ReturnType<typeof setTimeout>;

@@ -1,4 +1,4 @@
-/** Any program's table as lines of text, laid out as `nft list ruleset` does. It is not for nft to load. */
+/** Any program's table, laid out as `nft list ruleset` would. It is for reading, not loading. */
 import { type Attributes, attributes, networkNumber } from "../netlink/message.ts";
 import type { HeldChain } from "../nft/mod.ts";
 import { ElementAttr, SetFlag } from "../nft/netlink/constants.ts";

@@ -62,7 +62,7 @@ class Registers {
   readonly #operands: Operand[] = [];
 
   set(register = 0, operand: Operand): undefined {
-    // What follows was part of an earlier key.
+    // Later registers are forgotten, or an earlier key's fields would be shown as part of this one.
     this.#operands.length = wordOf(register);
     this.#operands.push(operand);
   }

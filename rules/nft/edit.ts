@@ -108,7 +108,7 @@ function keyAsJson(key: string): nft.ElementKey {
   return fields.length > 1 ? { concat: fields } : fields[0];
 }
 
-/** The way back, from an element's JSON to its key in nft's words. */
+/** An element's key as nft writes it, from the element's JSON. */
 export function elementKey(item: nft.ElementItem): string {
   if (Array.isArray(item)) return elementKey(item[0]);
   if (typeof item !== "object") return String(item);

@@ -45,7 +45,7 @@ export interface ChainBody {
 export interface ChainSpec {
   /** Says all that the body depends on, unless the chain is one Service port's alone. */
   readonly name: string;
-  /** If given, all else that it depends on. While that is the same, a change does not build it again. */
+  /** All else that the body depends on. If given, the chain is rebuilt only when this changes. */
   readonly inputs?: string;
   build(): ChainBody;
 }

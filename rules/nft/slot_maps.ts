@@ -67,8 +67,8 @@ export interface SlotMap {
 }
 
 /**
- * Undefined for a set that holds neither endpoints' addresses nor their ports, and for `port-from-8`
- * and the like, which only repeat `port`.
+ * Undefined for a set that holds neither endpoints' addresses nor their ports, and for
+ * `port-from-8` and the like, which only repeat `port`.
  */
 export function slotMapOf(name: string): SlotMap | undefined {
   const match = /^(.*)(address|port)(?:-(\d+))?$/.exec(name);

@@ -2,7 +2,7 @@ import { commandsOf, type TableEdit } from "./edit.ts";
 import type { Command } from "./json.ts";
 import type { Element, SetSpec } from "./parts.ts";
 
-/** It bounds the memory that a load takes, and a user namespace may allow only 400 KB a transaction. */
+/** It bounds the memory that a load takes, and a user namespace limits the size of a transaction. */
 const ELEMENTS_A_STAGE = 1000;
 
 /**

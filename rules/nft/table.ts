@@ -160,7 +160,7 @@ export class Table {
 
 /**
  * When only the endpoints of a large Service change, its addresses keep their elements and all lead
- * to one chain. So the first stands for the others, and is counted as that many of the chain's users.
+ * to one chain. So only the first is rendered, and it counts for them all as the chain's users.
  */
 function grouped(changes: readonly FrontendChange[]): (FrontendChange & { users: number })[] {
   const isLarge = (frontend: Frontend): boolean =>

@@ -33,7 +33,7 @@ export class BatchSocket {
       throw error instanceof SystemError ? new Refusal(error.errno) : error;
     }
     this.#lastWasQuick = performance.now() - start < QUICK_MS;
-    // Only a failure is answered, once for each message. The later ones may follow from the first.
+    // The kernel answers only the messages that fail. The first is kept, as it may cause the rest.
     let refusal: Refusal | undefined;
     const complete = this.#socket.drain((message) => {
       refusal ??= new Refusal(

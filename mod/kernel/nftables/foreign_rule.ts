@@ -15,19 +15,14 @@ import {
   ElementAttr,
   MetaKey,
   RuleAttr,
+  Verdict,
 } from "../../../rules/nft/netlink/constants.ts";
+import { readData } from "../../../rules/nft/netlink/data.ts";
 import type { FirewallRule, Match, Packet } from "../firewall.ts";
 import { allOf, interfaceNameBytes, invertedIf, STATE_NEW, STATUS_DNAT, SYN } from "../firewall.ts";
 import { xtMatches } from "../xt_matches.ts";
 
-// From linux/netfilter/nf_tables.h.
-const VERDICTS: Record<number, FirewallRule["verdict"]> = {
-  0: "drop",
-  1: "accept",
-  [-3]: "jump",
-  [-4]: "goto",
-  [-5]: "return",
-};
+const VERDICTS = ["drop", "accept", "jump", "goto", "return"] as const;
 /** Where the protocol, source and destination are in the network header. */
 const OFFSETS = { ip: [9, 12, 16], ip6: [6, 8, 24] };
 const PORT_AT = 2, TCP_FLAGS_AT = 13;
@@ -86,8 +81,9 @@ function decodeVerdict(last?: Expression): Ending | undefined {
 }
 
 function verdictIn(data?: Uint8Array): Ending | undefined {
-  const [, code, chain] = attributes(attributes(data)[2]);
-  return code && { verdict: VERDICTS[networkNumber(code) | 0], target: chain && text(chain) };
+  const ending = readData(data);
+  if (!("code" in ending)) return undefined;
+  return { verdict: VERDICTS.find((each) => Verdict[each] === ending.code), target: ending.chain };
 }
 
 /** To a verdict map, or to a program. */

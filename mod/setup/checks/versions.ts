@@ -21,7 +21,7 @@ export function checkKernelVersion(version: string, skip: boolean): Finding {
   return { check, status: "error", message, mend };
 }
 
-/** Any question will do, and has the kernel load the module if it can. */
+/** Sends nftables one request, which also makes the kernel load its module. */
 export async function requireNftables(): Promise<void> {
   try {
     await nftables.foreignCommits();

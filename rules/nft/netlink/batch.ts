@@ -1,4 +1,4 @@
-/** A transaction, from its JSON to one netlink batch, which the kernel applies whole or not at all. */
+/** Encodes a transaction as one netlink batch, which the kernel applies whole or not at all. */
 import { MessageBuilder } from "../../netlink/builder.ts";
 import { FAMILY_NUMBERS, Mode } from "../../netlink/message.ts";
 import * as nft from "../json.ts";
@@ -13,7 +13,7 @@ import { commentNote } from "./userdata.ts";
 
 const NFTABLES_SUBSYSTEM = 10;
 const LIST_ITEM = 1;
-/** The kernel puts a free number in place of `%d`. */
+/** The name of an anonymous map. The kernel replaces `%d` with an unused number. */
 const ANONYMOUS_MAP = "__map%d";
 /** An attribute's length has 16 bits, and this leaves room for one more element. */
 const FULL_LIST_BYTES = 60_000;
@@ -103,7 +103,7 @@ class BatchWriter {
     out.raw(RuleAttr.USERDATA, commentNote(rule.comment));
   }
 
-  /** Adds the map. It has no name until the kernel gives it one, so the lookup binds it by its id. */
+  /** Adds the map. The kernel has yet to name it, so the lookup refers to it by its id. */
   #withInlineMap(place: nft.InTable, lookup: Expression, values: readonly string[]): Expression {
     const map = { family: place.family, table: place.table, name: ANONYMOUS_MAP };
     const type = DATATYPES[nft.addressType(place.family)];
@@ -156,7 +156,7 @@ class BatchWriter {
   }
 }
 
-/** nft marks a set as dynamic if a rule of the same transaction updates it, and has no other way. */
+/** nft 1.0.6's JSON has no `dynamic` flag. nft gives it to the sets that these rules update. */
 function updatedSets(commands: readonly nft.Command[]): Set<string> {
   const rules = commands.flatMap((each) =>
     "add" in each && "rule" in each.add ? each.add.rule : []

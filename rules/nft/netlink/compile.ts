@@ -42,7 +42,7 @@ export function compileRule(family: Family, rule: nft.Rule): Expression[] {
   });
 }
 
-/** Each fourth word starts one of the old 16-byte registers, and nft then uses that number. */
+/** A register's number. Where one of the four 16-byte registers starts, nft uses that one's. */
 function register(word: number): number {
   return word % 4 ? 8 + word : 1 + word / 4;
 }

@@ -1,4 +1,4 @@
-/** nft's types of keys and values. The kernel keeps only their numbers, for nft to list a set by. */
+/** nft's types of keys and values. The kernel only stores their numbers, which nft reads back. */
 import { addressFromBytes } from "../../model/mod.ts";
 import { hostUint32, networkNumber, padded, text } from "../../netlink/message.ts";
 import { FIELD_SEPARATOR } from "../../select/mod.ts";

@@ -26,7 +26,10 @@ export interface HeldElement {
 export const CATCH_ALL = "*";
 const COUNTER_PACKETS = 2;
 
-/** JSON gives no type, so a number is a port or an EtherType where it comes last, and else a protocol. */
+/**
+ * An element's JSON does not give its type. So a number is taken for a port or an EtherType in the
+ * last field, and for a protocol in any other.
+ */
 export function canWriteKey(fields: readonly Datatype[]): boolean {
   const { ipv4_addr, ipv6_addr, inet_proto, inet_service, ether_type } = DATATYPES;
   const typesAt = (

@@ -40,7 +40,7 @@ export function layoutOf(set: SetProperties, isUpdated: boolean): SetLayout {
   };
 }
 
-/** Of the anonymous map in `numgen random mod 3 map { 0 : 10.244.0.2, … }`. */
+/** The layout of the anonymous map in `numgen random mod 3 map { 0 : 10.244.0.2, … }`. */
 export function inlineLayout(value: Datatype, size: number): SetLayout {
   const flags = SetFlag.ANONYMOUS | SetFlag.CONSTANT | SetFlag.MAP;
   return { flags, key: [DATATYPES.integer], value: [value], size };
