@@ -32,10 +32,11 @@ async function connectRatio(lab) {
   );
   const [through, plain] = [[], []];
   for (const _ of range(CONNECTIONS)) {
-    through.push(connectMs("a3", clusterIp("probe"), 80));
-    plain.push(connectMs("b1", clusterIp("probe"), 80));
-    // The servers are in this process, and must accept.
-    await sleep(0);
+    for (const [host, times] of [["a3", through], ["b1", plain]]) {
+      times.push(connectMs(host, clusterIp("probe"), 80));
+      // The servers are in this process, and must accept. Both paths then start with cold caches.
+      await sleep(0);
+    }
   }
   await lab.sh("node-b", "nft delete table ip least");
   return median(through) / median(plain);
