@@ -166,7 +166,7 @@ export class Agent implements Observed {
     if (changed((each) => [each.healthzAddress, each.metricsAddress])) {
       this.#listeners = this.#listeners?.then((old) => old.close()).then(() => this.#listen(false));
     }
-    if (changed((each) => [each.conntrack, each.oomScoreAdj, each.rules.serviceCounters])) {
+    if (changed((each) => [each.conntrack, each.oomScoreAdj])) {
       await prepareForAgent(settings).catch((error) => log.warn(describeError(error)));
     }
   }

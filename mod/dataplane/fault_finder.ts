@@ -59,7 +59,10 @@ export async function findFault(
   return messages.size ? { in: "services", messages } : undefined;
 }
 
-/** None for what every packet needs, or for a command that takes something away. */
+/**
+ * The Services that need what the refused command adds. There are none for a command that deletes
+ * or flushes, or that adds a part which all packets pass, such as a base chain.
+ */
 async function servicesNeeding(
   command: Command | undefined,
   ruleset: Ruleset,

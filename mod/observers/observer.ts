@@ -54,7 +54,7 @@ export interface Observed extends Inspectable {
   readonly health: Health;
   readonly metrics: Metrics;
   requestCommit(): void;
-  /** Has a commit read the kernel's tables, and put right what it finds. */
+  /** Asks for a commit that reads the kernel's tables and corrects what differs. */
   requestRepair(): void;
   /** Logs it, counts it, and tells the Service's owner. */
   report(problem: Problem): void;

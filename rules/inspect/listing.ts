@@ -5,7 +5,7 @@ import { ElementAttr, SetFlag } from "../nft/netlink/constants.ts";
 import { type Datatype, readFields } from "../nft/netlink/datatypes.ts";
 import { readElement } from "../nft/netlink/elements.ts";
 import type { HeldRule } from "../nft/netlink/expressions.ts";
-import type { NamedLayout } from "../nft/netlink/sets.ts";
+import { isAnonymous, type NamedLayout } from "../nft/netlink/sets.ts";
 import { FIELD_SEPARATOR } from "../select/mod.ts";
 import { ruleText } from "./rule_text.ts";
 
@@ -34,7 +34,6 @@ const FAMILIES: Record<number, string> = {
 const INTERVAL_END = 1;
 
 export function tableLines(table: ListedTable): string[] {
-  const isAnonymous = ({ flags }: ListedSet): boolean => (flags & SetFlag.ANONYMOUS) !== 0;
   const anonymous = new Map(table.sets.filter(isAnonymous).map((set) => [set.name, set]));
   const setText = (name: string): string =>
     anonymous.has(name) ? `{ ${elementTexts(anonymous.get(name)!).join(", ")} }` : `@${name}`;

@@ -36,8 +36,13 @@ export function parseCidr(text: string): string | undefined {
   const mappedPrefix = familyOf(host) === familyOf(address) ? 0 : 96;
   const length = Number(digits) - mappedPrefix;
   if (length < 0 || length > bytes.length * 8) return undefined;
-  const network = bytes.map((byte, i) => byte & 0xff00 >> Math.min(8, Math.max(0, length - i * 8)));
+  const network = bytes.map((byte, i) => byte & netmaskByte(length, i));
   return `${addressFromBytes(network)}/${length}`;
+}
+
+/** Byte `index` of the netmask that a prefix of this length has. */
+export function netmaskByte(length: number, index: number): number {
+  return 0xff00 >> Math.min(8, Math.max(0, length - 8 * index)) & 0xff;
 }
 
 export function splitCidr(cidr: string): { address: string; length: number } {

@@ -56,7 +56,7 @@ export function affinityTokens(frontends: Iterable<Frontend>): Set<string> {
   );
 }
 
-/** The tokens that `before` had and `now` has not. Both are one Service's frontends. */
+/** The tokens of the endpoints that have left a Service, given its frontends before and now. */
 export function departedTokens(before: readonly Frontend[], now: readonly Frontend[]): string[] {
   const sticky = withOwnBackends(now).filter(({ affinitySeconds }) => affinitySeconds);
   return withOwnBackends(before).flatMap((former) => {

@@ -248,7 +248,7 @@ export function anyOf(values: readonly string[]): Address {
   return { map: { key: random(values.length), data: { set: values.map((each, i) => [i, each]) } } };
 }
 
-/** A name as it is, where a last `*` would be a wildcard. */
+/** Escapes an interface's name, since nft would take a `*` at its end for a wildcard. */
 export function exactName(name: string): string {
   return name.replace(/\*$/, "\\*");
 }

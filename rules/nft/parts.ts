@@ -45,7 +45,10 @@ export interface ChainBody {
 export interface ChainSpec {
   /** Says all that the body depends on, unless the chain is one Service port's alone. */
   readonly name: string;
-  /** All else that the body depends on. If given, the chain is rebuilt only when this changes. */
+  /**
+   * What the rules depend on besides the name, as text. While it stays the same, a change reuses
+   * the chain as it was built. Without it, the chain is built anew when all of its users change.
+   */
   readonly inputs?: string;
   build(): ChainBody;
 }

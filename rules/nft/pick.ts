@@ -68,6 +68,7 @@ export function sharedPick(shape: Shape): ChainSpec {
     build() {
       const first = shape.slots > FEWEST_SLOTS ? shape.slots / 2 : 0;
       const slots = slotsOf(shape, first);
+      // Slot 2, for example, is tried one time in three, when the random number is 0:
       // numgen random mod 3 0  dnat to KEY map @address-2 : KEY map @port
       const tries = slots.map((
         { translate },

@@ -25,8 +25,9 @@ export class BatchSocket {
   async send(batch: Uint8Array<ArrayBuffer>, commands: readonly Command[]): Promise<void> {
     const start = performance.now();
     try {
-      // Waking another thread takes as long as a small transaction does. But a large one, or one
-      // that waits for another program's, would stall the health checks.
+      // A small batch is sent from this thread, since waking a worker would double its time. A
+      // large one goes to a worker, so that health checks are still answered. So does any batch
+      // after a slow one, as the kernel may be busy with another program's transaction.
       if (this.#lastWasQuick && batch.length < SMALL_BATCH_BYTES) this.#socket.send(batch);
       else await this.#socket.sendAside(batch);
     } catch (error) {

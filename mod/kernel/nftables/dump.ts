@@ -11,7 +11,7 @@ import { canWriteKey, CATCH_ALL } from "../../../rules/nft/netlink/elements.ts";
 import { type HeldElement, readElements } from "../../../rules/nft/netlink/elements.ts";
 import { bytecodeText, type HeldRule } from "../../../rules/nft/netlink/expressions.ts";
 import { readExpressions } from "../../../rules/nft/netlink/expressions.ts";
-import { type NamedLayout, readLayout } from "../../../rules/nft/netlink/sets.ts";
+import { isAnonymous, type NamedLayout, readLayout } from "../../../rules/nft/netlink/sets.ts";
 import { commentIn } from "../../../rules/nft/netlink/userdata.ts";
 import { Mutex } from "../../async/mod.ts";
 import { Errno, SystemError } from "../libc.ts";
@@ -47,7 +47,6 @@ export function readTable(family: Family, withElements = true): HeldTable | unde
   if (!table) return undefined;
 
   const layouts = new Map(dumpSets(family).map((set) => [set.name, set]));
-  const isAnonymous = ({ flags }: NamedLayout): boolean => (flags & SetFlag.ANONYMOUS) !== 0;
   // The kernel numbers anonymous maps as they come, so their values stand in for their names.
   const bytecodeOf = ({ expressions }: HeldRule): string =>
     bytecodeText(expressions.map((each) => {

@@ -35,7 +35,7 @@ class Writer {
       this.#mutex.run(() => isLarge && this.monitor.isListening ? this.#unheard(commit) : commit());
   }
 
-  /** A dry run: the Refusal that `apply` would reject with. */
+  /** Has the kernel try the commands and undo them. Returns its Refusal, if it would refuse. */
   async check(commands: readonly Command[]): Promise<Refusal | undefined> {
     try {
       await this.#mutex.run(() => this.#socket.send(encodeBatch(commands, true), commands));

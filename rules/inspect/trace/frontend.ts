@@ -34,7 +34,8 @@ export function throughFrontend(
   if (!chosen.length) return { service, steps, ...withNoEndpoint(ruleset, frontend, uses) };
 
   const { tokens } = machine;
-  const stuck = chosen.findIndex((backend) => tokens?.includes(tokenMaker(frontend)(backend)));
+  const tokenOf = tokenMaker(frontend);
+  const stuck = chosen.findIndex((backend) => tokens?.includes(tokenOf(backend)));
   const masquerade = masqueradeOf(frontend, client, context);
   const endpoints = uses.map((use, i): TracedEndpoint => {
     if (!use.inUse) return { ...use, share: 0 };

@@ -2,7 +2,7 @@
  * A rule's JSON to the kernel's expressions, exactly as nft 1.0.6 compiles it. Other programs list
  * these rules with nft, which may crash on bytecode that it would not have made.
  */
-import { addressBytes, type Family } from "../../model/mod.ts";
+import { addressBytes, type Family, netmaskByte } from "../../model/mod.ts";
 import { FAMILY_NUMBERS, hostUint32Bytes } from "../../netlink/message.ts";
 import type * as nft from "../json.ts";
 import { Base, CtKey, CtState, CtStatus, HEADER_FIELDS, MetaKey } from "./constants.ts";
@@ -98,7 +98,7 @@ function inPrefix(op: "==" | "!=", field: nft.AddressField, { prefix }: nft.Pref
       cmp(op, bytes.slice(0, bits / 8)),
     ];
   }
-  const mask = bytes.map((_, i) => 0xff00 >> Math.min(8, Math.max(0, bits - 8 * i)) & 0xff);
+  const mask = bytes.map((_, i) => netmaskByte(bits, i));
   return [...load(field), bitwise(mask), cmp(op, bytes)];
 }
 

@@ -66,7 +66,7 @@ export function lengthOf(fields: readonly Datatype[]): number {
     : fields.reduce((sum, { length }) => sum + padded(length), 0);
 }
 
-/** In hexadecimal where the bytes do not fit the fields. */
+/** A key or value as text. One of an unknown type or the wrong length is in hexadecimal. */
 export function readFields(fields: readonly Datatype[], bytes: Uint8Array): string {
   if (bytes.length !== lengthOf(fields) || fields.includes(OTHER_TYPE)) return hex(bytes);
   let at = 0;

@@ -8,7 +8,8 @@ import { type Datatype, DATATYPES, fieldsOf, lengthOf, typeNumber } from "./data
 import { writeExpression } from "./expressions.ts";
 import { note } from "./userdata.ts";
 
-// From libnftnl's udata.h, and nftables' datatype.h and expression.h.
+// These number the notes that nft keeps in a set's user data. They are from libnftnl's udata.h,
+// and from nftables' datatype.h and expression.h.
 const Note = { KEY_BYTE_ORDER: 0, DATA_BYTE_ORDER: 1, KEY_TYPEOF: 3, DATA_IS_INTERVAL: 6 };
 const TypeofNote = { KIND: 0, DATA: 1 };
 const ByteOrder = { NONE: 0, HOST: 1, NETWORK: 2 };
@@ -26,6 +27,11 @@ export interface SetLayout {
 }
 
 export type NamedLayout = SetLayout & { readonly name: string };
+
+/** An anonymous set is part of one rule, and goes with it. */
+export function isAnonymous({ flags }: SetLayout): boolean {
+  return (flags & SetFlag.ANONYMOUS) !== 0;
+}
 
 /** `isUpdated`: a rule adds to it, for which the kernel has to pick a backend that allows that. */
 export function layoutOf(set: SetProperties, isUpdated: boolean): SetLayout {
