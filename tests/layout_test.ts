@@ -2,20 +2,26 @@ import assert from "node:assert/strict";
 import { dirname, join } from "node:path";
 import { ROOT } from "./lab/shell.ts";
 
+const FEATURES = ["mod/site", "mod/vip"];
 const LAYERS = [
   ["main.ts", "mod/build"],
   ["mod/cli"],
   ["mod/agent"],
-  ["mod/observers", "mod/overrides"],
-  ["mod/inspect", "mod/announce", "mod/controller"],
-  ["mod/dataplane", "mod/sources", "mod/state", "mod/serve", "mod/setup"],
-  ["mod/kernel"],
+  ["mod/diagnose"],
+  ["mod/features.ts"],
+  FEATURES,
+  ["mod/feature", "mod/kube_proxy", "mod/relay"],
+  ["mod/http", "mod/state", "mod/setup"],
+  ["mod/dataplane", "mod/sources"],
+  ["mod/kube", "mod/metrics"],
+  ["mod/linux"],
   ["mod/config"],
   ["mod/files"],
   ["mod/log", "mod/async"],
-  ["rules/inspect", "rules/lan", "rules/pools"],
+  ["rules/diagnose"],
+  ["rules/vip", "rules/site"],
   ["rules/nft"],
-  ["rules/select", "rules/netlink"],
+  ["rules/select", "rules/netlink", "rules/packet"],
   ["rules/model"],
 ];
 const TOP_LEVEL = [
@@ -79,11 +85,25 @@ Deno.test("no file imports itself by way of others, not even for a type", () => 
   for (const { path } of sources) visit(path, []);
 });
 
-Deno.test("above the dataplane, nothing knows nftables' sockets, netlink or conntrack", () => {
+Deno.test("only the list of features imports a feature", () => {
+  const outside = imports.filter(({ path, place, name }) => {
+    const to = placeOf(join(dirname(path), name));
+    return FEATURES.includes(to) && to !== place;
+  });
+  assert.deepEqual(placesOf(outside), ["mod/features.ts"]);
+});
+
+Deno.test("nftables' sockets, netlink and conntrack are known to few", () => {
   const users = imports.filter(({ path, name }) =>
-    /^mod\/kernel\/(nftables|netlink|conntrack)/.test(join(dirname(path), name))
+    /^mod\/linux\/(nftables|netlink|net\/conntrack)/.test(join(dirname(path), name))
   );
-  assert.deepEqual(placesOf(users).sort(), ["mod/dataplane", "mod/kernel", "mod/setup"]);
+  assert.deepEqual(placesOf(users).sort(), [
+    "mod/dataplane",
+    "mod/diagnose",
+    "mod/kube_proxy",
+    "mod/linux",
+    "mod/setup",
+  ]);
 });
 
 Deno.test("rules/ has no I/O, clock, chance or log", () => {
@@ -98,12 +118,11 @@ Deno.test("rules/ has no I/O, clock, chance or log", () => {
   assert.deepEqual(pathsOf(foreign), []);
 });
 
-Deno.test("FFI, the file watcher and the logger each stay in one folder", () => {
+Deno.test("FFI and the file watcher each stay in one place", () => {
   const usesFfi = ({ code }) => /Deno\.(dlopen|Unsafe)/.test(code);
-  assert.deepEqual(placesOf(sources.filter(usesFfi)), ["mod/kernel"]);
+  assert.deepEqual(placesOf(sources.filter(usesFfi)), ["mod/linux"]);
   const watches = ({ code }) => code.includes("Deno.watchFs");
   assert.deepEqual(pathsOf(sources.filter(watches)), ["mod/files/watch.ts"]);
-  assert.deepEqual(placesOf(imports.filter(({ name }) => name.includes("logtape"))), ["mod/log"]);
 });
 
 Deno.test("the source needs nothing beside it, so that it runs the same when compiled", () => {

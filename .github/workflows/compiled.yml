@@ -43,7 +43,7 @@ jobs:
           mkdir "$RUNNER_TEMP/release"
           tar -xzf dist/*-compiled.tar.gz --strip-components=1 -C "$RUNNER_TEMP/release"
           sudo env "PATH=$PATH" "EDGEPROXY_BIN=$RUNNER_TEMP/release/edgeproxy" \
-            deno task test tests/packets
+            deno task test tests/dataplane/packets
       - uses: actions/upload-artifact@v4
         with:
           name: edgeproxy-${{ matrix.target }}

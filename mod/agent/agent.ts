@@ -1,28 +1,37 @@
-import { type Problem, sameJson } from "../../rules/model/mod.ts";
-import { isLive } from "../../rules/nft/mod.ts";
+import { type Problem, PROBLEM_REASONS, sameJson } from "../../rules/model/mod.ts";
+import { isLive, type Ruleset } from "../../rules/nft/mod.ts";
 import { atMost } from "../async/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
 import { LinuxDataplane } from "../dataplane/linux.ts";
-import { Reconciler, UnsuitableKernel } from "../dataplane/reconciler.ts";
-import type { AgentView } from "../inspect/view.ts";
+import { type CommitLoop, Reconciler, UnsuitableKernel } from "../dataplane/reconciler.ts";
+import { HostMonitor } from "../diagnose/host_monitor.ts";
+import { snapshotOf } from "../diagnose/status/concerns.ts";
+import type { AgentContext } from "../feature/feature.ts";
+import type { Observer } from "../feature/observer.ts";
+import type { AgentView, Snapshot } from "../feature/view.ts";
+import { FEATURES } from "../features.ts";
+import { addListenerMetrics } from "../http/connection_limit.ts";
+import { serveControl } from "../http/control_socket.ts";
+import { Health } from "../http/health.ts";
+import type { Handler } from "../http/http.ts";
+import { type Listeners, startListeners } from "../http/listeners.ts";
+import type { Lifetimes } from "../kube/credentials/credentials.ts";
 import { configureLog, describeError, log } from "../log/mod.ts";
-import { readingsOf } from "../observers/metrics.ts";
-import { OBSERVERS } from "../observers/mod.ts";
-import type { Observed, Observer } from "../observers/observer.ts";
-import { OverrideStage } from "../overrides/mod.ts";
-import { serveControl } from "../serve/control_socket.ts";
-import { Health } from "../serve/health.ts";
-import { type Listeners, startListeners } from "../serve/listeners.ts";
-import { Metrics } from "../serve/metrics.ts";
+import { KubeProxyMetrics } from "../metrics/kube_proxy.ts";
+import { addProcessMetrics } from "../metrics/process.ts";
+import { Registry } from "../metrics/registry.ts";
 import { prepareForAgent } from "../setup/agent_start.ts";
 import { openSource } from "../sources/open.ts";
 import type { NodesByName } from "../sources/source.ts";
-import type { Checkpoint } from "../state/checkpoint.ts";
 import { Families } from "./families.ts";
 import type { Informer } from "./informer.ts";
+import { addAgentMetrics } from "./metrics.ts";
+import { startObservers } from "./observers.ts";
+import { OverrideStage } from "./overrides.ts";
 import { Store } from "./store.ts";
 import { SyncLoop } from "./sync_loop.ts";
+import { SystemdReporter } from "./systemd.ts";
 import { Ticker } from "./ticker.ts";
 
 /** How long a question waits for the observers to look again. */
@@ -32,65 +41,69 @@ const AGE_WHEN_ASKED_MS = 15_000;
 const BASIS = { waiting: "none", adopted: "kernel", restored: "saved", synced: "source" } as const;
 
 /** Puts the parts together, from start to stop. */
-export class Agent implements Observed {
+export class Agent implements AgentContext, CommitLoop {
   readonly dataplane: Dataplane = new LinuxDataplane();
-  readonly metrics = new Metrics(() =>
-    this.#asked().then(() => readingsOf(this.view(), this.dataplane))
-  );
-  readonly health: Health;
+  readonly metrics = new Registry<Snapshot>();
+  readonly healthRoutes: Record<string, Handler> = {};
   readonly reconciler = new Reconciler(this.dataplane, (error) => {
     log.debug("The kernel refused a transaction", { error });
-    this.metrics.failed("syncFailures");
-  }, (ruleset) => this.#observers.forEach((each) => each.committing?.(ruleset)));
+    this.#kubeProxyMetrics.failed("syncFailures");
+  });
+  observers: readonly Observer[] = [];
+  readonly #kubeProxyMetrics = new KubeProxyMetrics(this.metrics);
+  readonly #problems = this.metrics.counter(
+    "edgeproxy_problems_total",
+    "Problems found with Services, by reason.",
+    "reason",
+    PROBLEM_REASONS,
+  );
+  readonly #health: Health;
   readonly #store: Store;
   readonly #loop: SyncLoop;
-  readonly #overrides: OverrideStage;
+  readonly #overrides = new OverrideStage();
   readonly #families: Families;
   readonly #ticker = new Ticker(() => this.#tick());
   readonly #started = Promise.withResolvers<void>();
   readonly #ended = Promise.withResolvers<void>();
   /** Settles once the informer may be replaced: it has been started, and the former closed. */
   #informerIsOpen = this.#started.promise;
-  #observers: readonly Observer[] = [];
+  #systemd?: SystemdReporter;
+  #hostMonitor?: HostMonitor;
   #listeners?: Promise<Listeners>;
 
   /** Throws for bad settings, and touches nothing. */
   constructor(settings: Settings) {
-    const changed = (): void => this.requestCommit();
-    this.health = new Health(settings.syncPeriodMs);
+    this.#health = new Health(settings.syncPeriodMs);
     this.#store = new Store(
       settings,
-      changed,
-      (kind, count) => this.metrics.queued(kind, count),
-      () => this.#ticker.stir(),
+      () => this.requestCommit(),
+      (kind, count) => this.#kubeProxyMetrics.queued(kind, count),
+      () => this.#ticker.wake(),
     );
     this.#families = new Families(
       this.#store,
-      [this.health, this.metrics],
-      () => this.#observers.forEach((each) => each.hostChanged?.()),
+      [this.#health, this.#kubeProxyMetrics],
+      () => this.#hostMonitor?.hostChanged(),
     );
-    this.#overrides = new OverrideStage(this, changed);
     this.#loop = new SyncLoop({
       store: this.#store,
       reconciler: this.reconciler,
-      health: this.health,
+      health: this.#health,
       overrides: this.#overrides,
       committed: (commit) => {
-        this.#observers.forEach((each) => each.committed(commit));
-        this.#overrides.committed(commit.scope === "partial" ? commit.affected : undefined);
-        this.#ticker.stir();
+        this.observers.forEach((each) => each.committed?.(commit));
+        this.#ticker.wake();
       },
       failed: async (error) => {
-        this.#ticker.stir();
+        this.#ticker.wake();
         if (!(error instanceof UnsuitableKernel) || this.#loop.commits.last) return;
         await this.#families.narrowAfter(error).catch(this.#ended.reject);
       },
     });
     this.#loop.runner.minPeriodMs = settings.minSyncPeriodMs;
-  }
-
-  get checkpoint(): Checkpoint {
-    return this.#store.informer.checkpoint;
+    addAgentMetrics(this.metrics, this);
+    addListenerMetrics(this.metrics);
+    addProcessMetrics(this.metrics);
   }
 
   get nodes(): NodesByName {
@@ -101,6 +114,9 @@ export class Agent implements Observed {
   async run(signal: AbortSignal): Promise<void> {
     const { settings } = this.#store;
     signal.addEventListener("abort", () => this.#ended.resolve());
+    const parts = await Promise.all(FEATURES.map((each) => each.loadAgent()));
+    const features = parts.flatMap((each) => each.start(this));
+    this.#overrides.use(features);
     const { families } = await prepareForAgent(settings);
     if (signal.aborted) return;
     // Both listen before anything is read, so that no change falls in between.
@@ -114,11 +130,19 @@ export class Agent implements Observed {
       settings.runtimeDirectory,
       async (request) => {
         await this.#asked();
-        return (await import("../inspect/replies.ts")).replyTo(request, this);
+        return (await import("../diagnose/replies.ts")).replyTo(request, this);
       },
       ending.signal,
     );
-    this.#observers = OBSERVERS.map((Each) => new Each(this));
+    this.observers = startObservers({
+      agent: this,
+      store: this.#store,
+      health: this.#health,
+      kubeProxyMetrics: this.#kubeProxyMetrics,
+      features,
+      systemd: this.#systemd = new SystemdReporter(this),
+      hostMonitor: this.#hostMonitor = new HostMonitor(this),
+    });
     this.#ticker.start();
     try {
       this.#orEnd(this.#start());
@@ -128,9 +152,8 @@ export class Agent implements Observed {
       this.#ticker.stop();
       await this.#loop.runner.stop();
       await Promise.all([
-        ...this.#observers.map((each) => each.close?.()),
+        ...this.observers.map((each) => each.close?.()),
         this.#store.close(),
-        this.#overrides.close(),
         control,
       ]);
     }
@@ -138,11 +161,7 @@ export class Agent implements Observed {
 
   /** The operator has asked for a reload, which ends with `done`. */
   reloading(done: Promise<void>): void {
-    for (const observer of this.#observers) observer.reloading?.(done);
-  }
-
-  handOver(): void {
-    for (const observer of this.#observers) observer.handOver?.();
+    this.#systemd?.reloading(done);
   }
 
   /** Rejects to refuse the settings, and then nothing has changed. */
@@ -155,10 +174,10 @@ export class Agent implements Observed {
       !sameJson(pick(settings), pick(before));
 
     configureLog(settings.log);
-    this.health.syncPeriodMs = settings.syncPeriodMs;
+    this.#health.syncPeriodMs = settings.syncPeriodMs;
     this.#loop.runner.minPeriodMs = settings.minSyncPeriodMs;
     this.#store.configure(settings, informer);
-    this.#ticker.stir();
+    this.#ticker.wake();
     if (informer !== former) {
       this.#informerIsOpen = former.close();
       this.#orEnd(this.#informerIsOpen.then(() => this.#follow(informer)));
@@ -172,24 +191,18 @@ export class Agent implements Observed {
   }
 
   view(): AgentView {
-    const { settings, phase, currentAt, informer: { status, checkpoint: { file } } } = this.#store;
-    return {
-      settings,
-      ruleset: this.reconciler.desired.ruleset,
-      basis: BASIS[phase],
-      source: status,
-      currentAt,
-      commits: this.#loop.commits,
-      commitIsOverdue: () => this.health.livez().status !== 200,
-      stateWriteFailures: file.writeFailures,
-      stateWritesFailing: file.isFailing,
-      overrideConcerns: () => this.#overrides.concerns(),
-      podSearch: () => this.#overrides.podSearch(),
-      observedConcerns: () => this.#observers.flatMap((each) => each.concerns?.() ?? []),
-      announced: () => this.#observers.find((each) => each.announced)?.announced?.(),
-      outages: () => this.#observers.find((each) => each.outages)?.outages?.(),
-      lifetimes: () => this.#store.informer.lifetimes(),
-    };
+    const { settings, phase, currentAt, informer: { status: source } } = this.#store;
+    const commits = { ...this.#loop.commits, isOverdue: !this.#health.isLive };
+    const { ruleset } = this.reconciler.desired;
+    return { settings, ruleset, basis: BASIS[phase], source, currentAt, commits };
+  }
+
+  lifetimes(): Lifetimes | undefined {
+    return this.#store.informer.lifetimes();
+  }
+
+  beforeCommit(listener: (ruleset: Ruleset) => void): void {
+    this.reconciler.beforeCommit.push(listener);
   }
 
   betweenCommits<T>(look: () => T | Promise<T>): Promise<T> {
@@ -211,21 +224,20 @@ export class Agent implements Observed {
   report(problem: Problem): void {
     const { service, reason, message } = problem;
     log.warn(message, { service, reason });
-    this.metrics.table.problems.add(1, reason);
+    this.#problems.add(1, reason);
     this.#store.informer.report(problem, this.#store.state.services.get(service)?.uid);
   }
 
   /** Returns whether nothing needs looking after. */
   #tick(): boolean {
-    for (const each of this.#observers) each.tick?.();
-    this.#overrides.tick();
+    for (const each of this.observers) each.tick?.();
     const { source, commits, settings } = this.view();
     return source?.connected === true && !source.error && !commits.error &&
       !settings.rules.announce;
   }
 
   #asked(): Promise<void> {
-    const looks = this.#observers.map((each) => each.asked?.());
+    const looks = [this.#hostMonitor?.asked()];
     if (!this.#store.settings.cluster.metered) looks.push(this.confirmSource(AGE_WHEN_ASKED_MS));
     return atMost(CATCH_UP_MS, Promise.all(looks));
   }
@@ -252,7 +264,7 @@ export class Agent implements Observed {
 
   async #repairDamage(signal: AbortSignal): Promise<void> {
     for await (const change of this.dataplane.watch(signal)) {
-      if (change.certain) this.metrics.queued();
+      if (change.certain) this.#kubeProxyMetrics.queued();
       this.#loop.repair(change);
     }
   }
@@ -260,13 +272,10 @@ export class Agent implements Observed {
   #listen(bindAddressHardFail: boolean): Listeners {
     const settings = { ...this.#store.settings, bindAddressHardFail };
     const configz = (): Settings["configz"] => this.#store.settings.configz;
-    return startListeners(
-      settings,
-      this.health,
-      this.metrics,
-      configz,
-      () => this.#overrides.answerPods,
-    );
+    const scrape = (): Promise<string> =>
+      this.#asked().then(() => this.metrics.scrape(snapshotOf(this.view())));
+    const metrics = { kubeProxy: this.#kubeProxyMetrics, scrape };
+    return startListeners(settings, this.#health, metrics, configz, this.healthRoutes);
   }
 
   /** A part that fails for good ends the agent, so that its supervisor starts a whole one. */

@@ -1,10 +1,10 @@
 import type { Family } from "../../rules/model/mod.ts";
 import type { UnsuitableKernel } from "../dataplane/reconciler.ts";
-import { readHost, watchAddresses } from "../kernel/host_addresses.ts";
-import { KernelFiles } from "../kernel/sysctl.ts";
+import { readHost, watchAddresses } from "../linux/net/host_addresses.ts";
+import { KernelFiles } from "../linux/sysctl.ts";
 import { describeError, log, OperatorError } from "../log/mod.ts";
 import { tryFamilies } from "../setup/agent_start.ts";
-import { hostFamilies } from "../setup/families.ts";
+import { hostFamilies } from "../setup/host_facts.ts";
 import type { Store } from "./store.ts";
 
 const RETRY_MS = 1000;
@@ -65,7 +65,7 @@ export class Families {
     const { usable, reason } = await tryFamilies(this.store.settings);
     if (!usable.length || usable.length === this.#served.length) {
       throw new OperatorError(`The kernel refuses edgeproxy's rules: ${refusal.message}`, {
-        mend: reason ?? "Run `edgeproxy doctor` to find what it lacks",
+        fix: reason ?? "Run `edgeproxy doctor` to find what it lacks",
       });
     }
     log.warn(`Only one address family is served. ${reason}`);

@@ -1,6 +1,13 @@
-import type { ClusterObject, ClusterState, Delivery, Kind } from "../../rules/model/mod.ts";
-import { KINDS, type ObjectChange, type Spares } from "../../rules/model/mod.ts";
-import type { Sink } from "../sources/source.ts";
+import {
+  type ClusterObject,
+  type ClusterState,
+  type Delivery,
+  type Kind,
+  KINDS,
+  type ObjectChange,
+  type Spares,
+} from "../../rules/model/mod.ts";
+import type { Sink } from "../kube/watch/resource.ts";
 
 /** With no kind, what had arrived before may now be taken. */
 export type Arrived = (kind?: Kind, count?: number) => void;

@@ -1,4 +1,4 @@
-import { Mutex } from "../async/mod.ts";
+import { Mutex, retryDelayMs } from "../async/mod.ts";
 
 const FIRST_RETRY_MS = 200;
 const LONGEST_RETRY_MS = 10_000;
@@ -20,7 +20,7 @@ export class Runner {
   #lastStart = -Infinity;
   #repairAt = 0;
   #retryAt = 0;
-  #retryMs = FIRST_RETRY_MS;
+  #failures = 0;
 
   /** `step` resolves to whether it succeeded, and never rejects. */
   constructor(private readonly step: () => Promise<boolean>) {}
@@ -66,10 +66,10 @@ export class Runner {
     this.#lastStart = performance.now();
     if (this.#wanted === "repair") this.#repairAt = this.#lastStart + REPAIR_GAP_MS;
     this.#wanted = undefined;
-    if (await this.step()) this.#retryMs = FIRST_RETRY_MS;
+    if (await this.step()) this.#failures = 0;
     else {
-      this.#retryAt = performance.now() + this.#retryMs;
-      this.#retryMs = Math.min(2 * this.#retryMs, LONGEST_RETRY_MS);
+      this.#retryAt = performance.now() +
+        retryDelayMs(this.#failures++, FIRST_RETRY_MS, LONGEST_RETRY_MS);
       this.#wanted ??= "change";
     }
     this.#isBusy = false;

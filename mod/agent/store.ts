@@ -1,9 +1,20 @@
-import type { AppliedChange, Delivery, Host } from "../../rules/model/mod.ts";
-import { ClusterState, NO_NEWS, nodeContext, sameJson } from "../../rules/model/mod.ts";
+import {
+  type AppliedChange,
+  ClusterState,
+  type Delivery,
+  type Host,
+  NO_NEWS,
+  type Node,
+  nodeContext,
+  type NodeHistory,
+  sameJson,
+  type SeenAddresses,
+  seenAddressesOf,
+} from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
-import type { NodeFacts } from "../overrides/overrider.ts";
+import type { NodeFacts } from "../feature/observer.ts";
+import { NodeAddressesFile } from "../state/node_addresses_file.ts";
 import { Informer } from "./informer.ts";
-import { OwnNode } from "./own_node.ts";
 import type { Arrived } from "./queue.ts";
 
 /**
@@ -115,7 +126,7 @@ export class Store {
       ? all
       : [...new Map(all.map((change) => [`${change.kind} ${change.key}`, change])).values()];
     if (former === this.state) return { changes, wasMissed, isRestart };
-    // An operator who mends the way to the cluster ends an outage too.
+    // An operator who fixes the way to the cluster ends an outage too.
     const sinceFormer = changes.map((each) => ({
       ...each,
       before: former.get(each.kind, each.key),
@@ -145,5 +156,39 @@ export class Store {
   #factsChanged(): void {
     this.#facts = undefined;
     this.changed();
+  }
+}
+
+/** What one source has said of this node, kept past the Node's deletion and a change of address. */
+export class OwnNode {
+  /** Its last version, once it has been deleted from a cluster. */
+  node?: Node;
+  /** Whether the source has listed Nodes, so that a missing one means something. */
+  isListed = false;
+  readonly file: NodeAddressesFile;
+  #seenAddresses?: SeenAddresses;
+
+  constructor(readonly settings: Settings) {
+    this.file = new NodeAddressesFile(settings.savedState.directory);
+  }
+
+  update(state: ClusterState): void {
+    const { rules, manifests } = this.settings;
+    this.node = state.nodes.get(rules.nodeName) ?? (manifests ? undefined : this.node);
+  }
+
+  /** Notes where the host has the Node's addresses now, and returns all that is known. */
+  history(host: Host, hasSavedState: boolean): NodeHistory {
+    if (this.#seenAddresses === undefined) {
+      const kept = this.file.read();
+      this.#seenAddresses = kept === undefined && hasSavedState ? [] : kept ?? null;
+    }
+    // Manifests that name no Node mean it; a cluster's Node may only have been deleted.
+    if (this.settings.manifests && !this.node?.addresses.length) this.#seenAddresses = [];
+    else if (this.#seenAddresses || this.node || this.isListed) {
+      this.#seenAddresses = seenAddressesOf(this.node, host, this.#seenAddresses ?? []);
+    }
+    this.file.save(this.#seenAddresses);
+    return { formerNode: this.node, seenAddresses: this.#seenAddresses };
   }
 }

@@ -1,13 +1,12 @@
 import { type Delivery, NO_NEWS, sameJson } from "../../rules/model/mod.ts";
 import { changedAddresses } from "../../rules/select/mod.ts";
-import type { Inputs } from "../dataplane/desired.ts";
-import { type Commit, isEmpty, type Reconciler } from "../dataplane/reconciler.ts";
-import type { CommitRecord } from "../inspect/view.ts";
 import type { ForeignChange } from "../dataplane/dataplane.ts";
+import type { Inputs } from "../dataplane/desired.ts";
+import { type Commit, type Committed, isEmpty, type Reconciler } from "../dataplane/reconciler.ts";
+import type { CommitRecord } from "../feature/view.ts";
+import type { Health } from "../http/health.ts";
 import { describeError, log } from "../log/mod.ts";
-import type { Committed } from "../observers/observer.ts";
-import type { OverrideStage } from "../overrides/mod.ts";
-import type { Health } from "../serve/health.ts";
+import type { OverrideStage } from "./overrides.ts";
 import { Runner } from "./runner.ts";
 import type { Store } from "./store.ts";
 
@@ -38,7 +37,7 @@ export class SyncLoop {
     const isSameBoot = !store.saved.rebooted || store.informer.checkpoint.wasConfirmedInThisBoot;
     // A pod may have restarted while no agent ran, and the kernel's rules would never hear of it.
     const podsMoved = inputs.overrides.values()
-      .some(({ address, heldBack }) => address || heldBack && heldBack !== "reboot");
+      .some(({ address, unconfirmed }) => address || unconfirmed && unconfirmed !== "reboot");
     const stand = isSameBoot && !podsMoved && applied.holds(desired.ruleset!);
     store.phase = stand ? "adopted" : "restored";
     if (store.phase === "restored") return await this.runner.runNow();

@@ -14,7 +14,7 @@ export class Ticker {
   }
 
   /** Has the next tick come within a second. */
-  stir(): void {
+  wake(): void {
     if (this.#isSlow) this.#plan(false);
   }
 

@@ -26,7 +26,7 @@ export class LazyRetry {
   }
 
   /** The agent has other work. */
-  stir(): void {
+  wake(): void {
     if (performance.now() >= this.#dueAt) this.#run();
   }
 

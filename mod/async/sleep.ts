@@ -1,11 +1,3 @@
-const REST_FACTOR = 4;
-const LONGEST_REST_MS = 5000;
-
-/** A sweep reads a whole table, so under churn sweeps get about a fifth of the time. */
-export function restAfter(start: number): Promise<void> {
-  return sleep(Math.min((performance.now() - start) * REST_FACTOR, LONGEST_REST_MS));
-}
-
 /** `firstMs` before any retry has been made, and twice as long after each, up to a cap. */
 export function retryDelayMs(retries: number, firstMs: number, longestMs: number): number {
   return Math.min(longestMs, firstMs * 2 ** retries);

@@ -22,7 +22,7 @@ async function foldersIn(scratch: string, input: readonly string[]): Promise<str
   const folders = sources.flatMap((source) => resolve(scratch, source).match(PACKAGE_FOLDER) ?? []);
   if (folders.length > 0) return folders;
   throw new OperatorError("Found no npm package in the bundle's source map", {
-    mend: "Build from Deno's own cache, with no node_modules or vendor folder",
+    fix: "Build from Deno's own cache, with no node_modules or vendor folder",
   });
 }
 

@@ -11,7 +11,7 @@ export async function findImageBuilder(): Promise<string> {
     if (await isInstalled(tool)) return tool;
   }
   throw new OperatorError("--image needs buildah or podman, and neither is installed", {
-    mend: "Install one, or build container/Containerfile in the unpacked tarball with another tool",
+    fix: "Install one, or build container/Containerfile in the unpacked tarball with another tool",
   });
 }
 

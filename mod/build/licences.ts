@@ -32,7 +32,7 @@ async function packageSection({ folder, name, version, license }: NpmPackage): P
     .filter((entry) => entry.isFile && /^(licen[cs]e|copying|notice)/i.test(entry.name))
     .map((entry) => entry.name).sort();
   if (files.length === 0 && !license) {
-    throw new OperatorError(`${name} states no licence`, { mend: "Do without that package" });
+    throw new OperatorError(`${name} states no licence`, { fix: "Do without that package" });
   }
   const texts = await Promise.all(files.map((file) => Deno.readTextFile(`${folder}/${file}`)));
   return section(

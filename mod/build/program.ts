@@ -18,17 +18,20 @@ export interface BuildOptions {
 
 export const VERSION: string = project.version;
 
-/** As for a browser, or the logger would load node:util at every start. */
+/** As for a browser, so that no package's Node build loads `node:` modules at every start. */
 export const BUNDLE_FLAGS: readonly string[] = [
   "--minify",
   "--format=cjs",
   "--platform=browser",
-  "--external=*/controller/controller.ts",
+  "--external=*/controller.ts",
 ];
 
 /** Bundled apart, since its informer is twice the size of all the rest, and an agent has no use for it. */
-export const CONTROLLER_BUNDLE: readonly string[] = ["--minify", "mod/controller/controller.ts"];
-const CONTROLLER_IMPORT = /import\("[./]+controller\/controller\.ts"\)/;
+export const CONTROLLER_BUNDLE: readonly string[] = [
+  "--minify",
+  "mod/vip/controller/controller.ts",
+];
+const CONTROLLER_IMPORT = /import\("\.\/controller\.ts"\)/;
 /** The launcher evaluates the main bundle as text, which has no place to be relative to. */
 const LOAD_CONTROLLER = '(Deno.build.standalone ? import("./controller.js") : import(' +
   'new URL("controller.js", require("node:url").pathToFileURL(Deno.env.get("EDGEPROXY_JS"))).href))';
@@ -86,7 +89,7 @@ async function compile(folder: string, options: BuildOptions): Promise<string | 
     if (signal?.aborted) return "the download of its runtime, denort, timed out";
     if (stderr.includes("base binary")) return "its runtime, denort, could not be downloaded";
   }
-  throw new OperatorError("deno compile failed", { mend: `It said:\n${stderr.trim()}` });
+  throw new OperatorError("deno compile failed", { fix: `It said:\n${stderr.trim()}` });
 }
 
 async function writePortable(folder: string, architecture: Architecture): Promise<void> {
@@ -100,7 +103,7 @@ async function writeEitherForm(folder: string, options: BuildOptions): Promise<F
     if (obstacle === undefined) return "compiled";
     if (options.form === "compiled") {
       throw new OperatorError(`Cannot use deno compile: ${obstacle}`, {
-        mend: `Use Deno ${DENO_VERSION}, with internet access or DENORT_BIN set to its denort`,
+        fix: `Use Deno ${DENO_VERSION}, with internet access or DENORT_BIN set to its denort`,
       });
     }
     console.log(`Cannot use deno compile: ${obstacle}. Falling back to the portable form.`);

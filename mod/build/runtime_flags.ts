@@ -6,7 +6,7 @@ const V8_FLAGS: readonly string[] = [
   "--expose-gc",
   // The young generation would grow to many times this during a list, and stay so.
   "--max-semi-space-size=1",
-  // It would collect again what mod/observers/memory.ts has just collected, for 100 ms.
+  // It would collect again what mod/agent/memory.ts has just collected, for 100 ms.
   "--no-memory-reducer",
   // The top compiler takes 3 MB, and makes neither a load nor a change measurably faster.
   "--no-turbofan",

@@ -42,7 +42,7 @@ export async function run(
   const { success, stdout, stderr } = await tryRun(program, args, options);
   if (success) return stdout;
   throw new OperatorError(`${[program, ...args].join(" ")} failed`, {
-    mend: `It said:\n${stderr.trim()}`,
+    fix: `It said:\n${stderr.trim()}`,
   });
 }
 

@@ -1,7 +1,7 @@
 /** Runs a program that has just been built, as far as this machine allows. */
 import { tmpdir } from "node:os";
 import { OperatorError } from "../log/mod.ts";
-import { checkKernelVersion } from "../setup/checks/versions.ts";
+import { checkKernelVersion } from "../setup/versions.ts";
 import type { Architecture } from "./target.ts";
 import { CHECKOUT, type Outcome, stagingFolder, tryRun } from "./tools.ts";
 
@@ -66,7 +66,7 @@ function demand(step: string, { success, stdout, stderr }: Outcome, wanted = "")
   const what = success ? `did not print "${wanted}"` : "failed";
   const hint = Deno.env.get("DENORT_BIN") ? "Check that DENORT_BIN is denort, and not deno. " : "";
   throw new OperatorError(`The built program is not kept, since its ${step} ${what}`, {
-    mend: `${hint}It said:\n${(stdout + stderr).trim()}`,
+    fix: `${hint}It said:\n${(stdout + stderr).trim()}`,
   });
 }
 

@@ -1,10 +1,10 @@
 /** What a command line asks for. Every flag's value is checked here. */
 import { type Given, parseOrRefuse } from "../config/given.ts";
 import { closest } from "../config/suggest.ts";
-import { ALL_SETTINGS } from "../config/table/table.ts";
+import type { Command, Flag } from "../feature/command.ts";
+import { SCHEMA } from "../features.ts";
 import { configError } from "../log/mod.ts";
-import type { Command, Flag } from "./command.ts";
-import { COMMANDS } from "./commands/mod.ts";
+import { COMMANDS } from "./commands.ts";
 import { SEE_HELP, splitArguments } from "./flags.ts";
 import { CLEANUP, HELP, INIT_ONLY, PROGRAM_FLAGS } from "./program_flags.ts";
 import { settingFlagsOf } from "./setting_flags.ts";
@@ -23,7 +23,7 @@ export interface CommandLine {
 export function parseCommandLine(args: readonly string[]): CommandLine {
   // A flag may come before the command, so those of every command are known here.
   const ownFlags = COMMANDS.flatMap((command) => command.flags ?? []);
-  const { flags, words } = splitArguments(args, [...PROGRAM_FLAGS, ...ALL_SETTINGS, ...ownFlags]);
+  const { flags, words } = splitArguments(args, [...PROGRAM_FLAGS, ...SCHEMA.all, ...ownFlags]);
   const option = <T>({ flag, type, default: byDefault }: Flag<T>): T =>
     flags.has(flag) ? parseOrRefuse(type, flags.get(flag), { name: `--${flag}` }) : byDefault;
 

@@ -1,14 +1,20 @@
 /** The program: from arguments to an exit status. */
 import { type LoadedSettings, loadSettings } from "../config/load.ts";
 import { TABLE } from "../config/table/table.ts";
-import type { LogSettings } from "../log/mod.ts";
-import { configureLog, describeError, escapeControls, log, OperatorError } from "../log/mod.ts";
-import { flushLog, neverWaitForLog, writeErrorLine } from "../log/mod.ts";
+import { SCHEMA } from "../features.ts";
+import {
+  configureLog,
+  describeError,
+  escapeControls,
+  flushLog,
+  log,
+  type LogSettings,
+  neverWaitForLog,
+  OperatorError,
+  writeErrorLine,
+} from "../log/mod.ts";
 import { checkUsage, type CommandLine, knownCommand, parseCommandLine } from "./command_line.ts";
 import { VERSION, WRITE_CONFIG_TO } from "./program_flags.ts";
-
-/** The others wait for their reader, as a pager expects. */
-const LONG_RUNNING = ["run", "controller", "handover-pods"];
 
 export async function main(args: readonly string[]): Promise<number> {
   let logFormat: LogSettings["format"] = "text";
@@ -23,12 +29,12 @@ export async function main(args: readonly string[]): Promise<number> {
   try {
     const line = parseCommandLine(args);
     if (await answeredAboutItself(line)) return 0;
-    if (LONG_RUNNING.includes(line.commandName ?? "run")) neverWaitForLog();
+    if (knownCommand(line.commandName ?? "run").isDaemon) neverWaitForLog();
     // So that a bad file is reported in the format that the flag asked for.
     if (line.settingFlags.value(TABLE.loggingFormat) === "json") {
       useLog({ format: "json", verbosity: 0 });
     }
-    const loaded = loadSettings(line.settingFlags);
+    const loaded = loadSettings(SCHEMA, line.settingFlags);
     useLog(loaded.settings.log);
     return await runCommand(line, loaded) ?? Deno.exitCode;
   } catch (error) {
@@ -47,10 +53,10 @@ function onUncaught(end: (error: unknown) => void): void {
 async function answeredAboutItself(line: CommandLine): Promise<boolean> {
   const version = line.option(VERSION);
   if (line.wantsHelp) {
-    const { helpText } = await import("./commands/help.ts");
+    const { helpText } = await import("./help.ts");
     console.log(helpText(line.commandName ? knownCommand(line.commandName) : undefined));
   } else if (version === true || version === "raw") {
-    const { versionText } = await import("./commands/version.ts");
+    const { versionText } = await import("./version.ts");
     console.log(versionText(version === "raw"));
   } else return false;
   return true;
@@ -62,7 +68,7 @@ async function runCommand(line: CommandLine, loaded: LoadedSettings): Promise<nu
   const configTarget = line.option(WRITE_CONFIG_TO);
   if (command.needsLinux && !configTarget && Deno.build.os !== "linux") {
     throw new OperatorError(`edgeproxy ${command.name} needs Linux, and this is ${Deno.build.os}`, {
-      mend: "Run it on a Linux node; render works anywhere",
+      fix: "Run it on a Linux node; render works anywhere",
     });
   }
   const logsAll = command.logsSettings && !configTarget;
@@ -71,7 +77,7 @@ async function runCommand(line: CommandLine, loaded: LoadedSettings): Promise<nu
   }
   if (logsAll && line.option(VERSION)) log.info("No effect in edgeproxy: --version with a value");
   if (configTarget) {
-    const { writeConfig } = await import("./commands/write_config.ts");
+    const { writeConfig } = await import("./write_config.ts");
     return writeConfig(configTarget, loaded.settings);
   }
   return await command.start({ loaded, operand: line.operands[0], option: line.option });

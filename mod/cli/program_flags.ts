@@ -1,6 +1,6 @@
 /** The flags that choose what the program does, as against how it is set. */
 import { boolean, scalar, text } from "../config/value_types.ts";
-import { type Flag, toggle } from "./command.ts";
+import { type Flag, toggle } from "../feature/command.ts";
 
 export const HELP: Flag<boolean> = { ...toggle("help", "Show this help."), short: "h" };
 

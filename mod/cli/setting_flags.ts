@@ -1,13 +1,13 @@
 /** The settings that a command line gives. */
 import { Given } from "../config/given.ts";
-import { ALL_SETTINGS } from "../config/table/table.ts";
-import type { Invocation } from "./command.ts";
+import type { Invocation } from "../feature/command.ts";
+import { SCHEMA } from "../features.ts";
 
 type Option = Invocation["option"];
 
 export function settingFlagsOf(option: Option): Given {
   const given = new Given();
-  for (const setting of ALL_SETTINGS) {
+  for (const setting of SCHEMA.all) {
     const { flag } = setting;
     const typed = flag && asTyped(option, flag);
     if (!flag || typed === undefined) continue;
@@ -21,7 +21,7 @@ export function settingFlagsOf(option: Option): Given {
 
 /** For passing on to another run of the program. */
 export function settingArguments(option: Option): string[] {
-  return ALL_SETTINGS.flatMap(({ flag }) => {
+  return SCHEMA.all.flatMap(({ flag }) => {
     const typed = flag && asTyped(option, flag);
     return typed === undefined ? [] : [`--${flag}=${typed}`];
   });

@@ -3,7 +3,7 @@ import { FAILSAFE_SCHEMA, mergeTag, nullCoreTag } from "js-yaml";
 import { readTextFileOrPipe } from "../files/text_file.ts";
 import { YamlFault } from "../files/yaml/fault.ts";
 import { YamlReader } from "../files/yaml/reader.ts";
-import { configError, OperatorError } from "../log/mod.ts";
+import { configError, type OperatorError } from "../log/mod.ts";
 import { badValue, type Note } from "./given.ts";
 
 export const API_VERSION = "kubeproxy.config.k8s.io/v1alpha1";
@@ -35,7 +35,7 @@ export function readConfigFile(path: string, notes: Note[]): Mapping {
 }
 
 const BEGINNING = `Begin it with "apiVersion: ${API_VERSION}" and "kind: ${KIND}"`;
-const MEND_FOR_KIND: ReadonlyMap<unknown, string> = new Map([
+const FIX_FOR_KIND: ReadonlyMap<unknown, string> = new Map([
   ["ConfigMap", "Give the file inside the ConfigMap, which kubeadm names config.conf"],
   ["Config", "Give a kubeconfig with --kubeconfig"],
   ["Service", "Give Services with --manifests"],
@@ -43,7 +43,7 @@ const MEND_FOR_KIND: ReadonlyMap<unknown, string> = new Map([
 
 function wrongKind(path: string, kind: unknown): OperatorError {
   if (typeof kind !== "string") return configError(`${path} holds no ${KIND}`, BEGINNING);
-  return badValue({ file: path, name: "kind" }, kind, MEND_FOR_KIND.get(kind) ?? `Give ${KIND}`);
+  return badValue({ file: path, name: "kind" }, kind, FIX_FOR_KIND.get(kind) ?? `Give ${KIND}`);
 }
 
 function parseYaml(path: string, text: string, notes: Note[], lastKeyWins = false): unknown[] {
@@ -55,7 +55,7 @@ function parseYaml(path: string, text: string, notes: Note[], lastKeyWins = fals
     if (lastKeyWins || !error.message.startsWith("duplicated mapping key")) {
       throw configError(
         `${where}: ${error.message}`,
-        error.mend ?? "Correct the YAML or JSON there",
+        error.fix ?? "Correct the YAML or JSON there",
       );
     }
     // kube-proxy runs on such a file, so a swap must too.

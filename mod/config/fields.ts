@@ -3,29 +3,28 @@ import { excerpt } from "../files/excerpt.ts";
 import { API_VERSION, isMapping, KIND, type Mapping } from "./config_file.ts";
 import { badValue, Given, type Note, parseOrRefuse } from "./given.ts";
 import { closest } from "./suggest.ts";
-import { IGNORED_SETTINGS } from "./table/ignored.ts";
-import type { Setting } from "./table/setting.ts";
-import { ALL_SETTINGS } from "./table/table.ts";
+import type { Schema } from "./table/table.ts";
 
-const BY_FIELD: ReadonlyMap<string, Setting> = new Map(
-  ALL_SETTINGS.flatMap((setting) => setting.field ? [[setting.field, setting]] : []),
-);
-const SECTIONS: ReadonlySet<string> = new Set(
-  [...BY_FIELD.keys()].flatMap((field) =>
-    [...field.matchAll(/\./g)].map((dot) => field.slice(0, dot.index))
-  ),
-);
 const MAX_UNKNOWN_TOLD = 50;
 
-export function readFields(file: string, document: Mapping, notes: Note[]): Given {
+export function readFields(schema: Schema, file: string, document: Mapping, notes: Note[]): Given {
+  const byField = new Map(schema.all.flatMap((each) => each.field ? [[each.field, each]] : []));
+  const sections = new Set(
+    [...byField.keys()].flatMap((field) =>
+      [...field.matchAll(/\./g)].map((dot) => field.slice(0, dot.index))
+    ),
+  );
+  const known = [...byField.keys(), ...sections];
   const given = new Given();
   let unknown = 0;
   const readSection = (prefix: string, section: Mapping): void => {
     for (const [key, raw] of Object.entries(section)) {
       const name = prefix + key;
-      const setting = BY_FIELD.get(name);
-      if (!setting && !SECTIONS.has(name)) {
-        if (unknown++ < MAX_UNKNOWN_TOLD) notes.push(unknownField(file, prefix, excerpt(key)));
+      const setting = byField.get(name);
+      if (!setting && !sections.has(name)) {
+        if (unknown++ < MAX_UNKNOWN_TOLD) {
+          notes.push(unknownField(file, prefix, excerpt(key), known));
+        }
       } else if (raw === null || raw === "" && !setting?.emptyIsOff) continue;
       else if (setting) {
         given.set(setting, { file, name, value: parseOrRefuse(setting.type, raw, { file, name }) });
@@ -41,8 +40,7 @@ export function readFields(file: string, document: Mapping, notes: Note[]): Give
   return given;
 }
 
-function unknownField(file: string, prefix: string, key: string): Note {
-  const known = [...BY_FIELD.keys(), ...SECTIONS];
+function unknownField(file: string, prefix: string, key: string, known: readonly string[]): Note {
   const siblings = known.filter((name) => name === prefix + lastPart(name)).map(lastPart);
   const sibling = closest(key, siblings);
   // Else it may be in the wrong section, and then perhaps several have such a field.
@@ -59,10 +57,11 @@ function lastPart(field: string): string {
 }
 
 /** A document that reads back as the same settings, with the defaults spelt out. */
-export function writeFields(given: Given): Record<string, unknown> {
+export function writeFields(schema: Schema, given: Given): Record<string, unknown> {
   const document: Record<string, unknown> = { apiVersion: API_VERSION, kind: KIND };
-  for (const [field, setting] of BY_FIELD) {
-    if (IGNORED_SETTINGS.includes(setting)) continue;
+  for (const setting of schema.effective) {
+    const { field } = setting;
+    if (!field) continue;
     let section = document;
     for (const part of field.split(".").slice(0, -1)) {
       section = (section[part] ??= {}) as Record<string, unknown>;

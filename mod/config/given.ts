@@ -35,10 +35,10 @@ export class Given extends Map<Setting, GivenValue> {
   }
 }
 
-export function badValue({ name, file }: Place, raw: unknown, mend: string): OperatorError {
+export function badValue({ name, file }: Place, raw: unknown, fix: string): OperatorError {
   const shown = excerpt(JSON.stringify(raw) ?? "");
   return new OperatorError(`${file ? `${file}: ` : ""}${name} cannot be ${shown}`, {
-    mend,
+    fix,
     exitStatus: 2,
   });
 }

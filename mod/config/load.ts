@@ -5,7 +5,7 @@ import { Given, type Note } from "./given.ts";
 import { moveFlagsToModeSection } from "./proxy_mode.ts";
 import { type Environment, resolveSettings } from "./resolve.ts";
 import type { Settings } from "./settings.ts";
-import { TABLE } from "./table/table.ts";
+import { type Schema, TABLE } from "./table/table.ts";
 import { settingsWithoutEffect } from "./without_effect.ts";
 
 export interface LoadedSettings {
@@ -17,16 +17,17 @@ export interface LoadedSettings {
 }
 
 export function loadSettings(
+  schema: Schema,
   flags: Given,
   environment: Environment = (name) => Deno.env.get(name),
 ): LoadedSettings {
   const notes: Note[] = [];
   const path = flags.value(TABLE.config);
-  const fields = path ? readFields(path, readConfigFile(path, notes), notes) : new Given();
+  const fields = path ? readFields(schema, path, readConfigFile(path, notes), notes) : new Given();
   const given = merge(fields, flags);
-  const settings = resolveSettings(given, environment, notes);
-  notes.push(...settingsWithoutEffect(given));
-  return { settings, notes, reload: () => loadSettings(flags, environment) };
+  const settings = resolveSettings(schema, given, environment, notes);
+  notes.push(...settingsWithoutEffect(schema, given));
+  return { settings, notes, reload: () => loadSettings(schema, flags, environment) };
 }
 
 function merge(fields: Given, flags: Given): Given {

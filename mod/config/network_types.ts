@@ -1,11 +1,5 @@
 /** The value types that hold addresses, ranges and interface names. */
-import {
-  familyOf,
-  joinHostPort,
-  parseAddress,
-  parseCidr,
-  parsePool,
-} from "../../rules/model/mod.ts";
+import { familyOf, joinHostPort, parseAddress, parseCidr } from "../../rules/model/mod.ts";
 import type { ListenAddress } from "./settings.ts";
 import { integer, listOf, MAX_TEXT_LENGTH, scalar, type ValueType } from "./value_types.ts";
 
@@ -59,21 +53,6 @@ export const interfacePattern: ValueType<string> = scalar(
   "NAME",
   "an interface's name, or its start and a *, such as eth0 or en*",
   (name) => interfaceName.parse(name.replace(/\*$/, "")) === undefined ? undefined : name,
-);
-
-export const routerIdRange: ValueType<readonly [first: number, last: number]> = {
-  ...scalar("FIRST-LAST", "two numbers from 1 to 255, such as 200-220", (text) => {
-    const [, from, to = from] = /^(\d+)(?: *- *(\d+))?$/.exec(text) ?? [];
-    const [first, last] = [Number(from), Number(to)];
-    return first >= 1 && first <= last && last <= 255 ? [first, last] as const : undefined;
-  }),
-  format: (range) => range.join("-"),
-};
-
-export const addressPool: ValueType<string> = scalar(
-  "POOL",
-  "a range of unicast addresses, such as 192.168.1.200-192.168.1.220 or 192.168.1.224/28",
-  parsePool,
 );
 
 export const serverUrl: ValueType<string> = scalar(

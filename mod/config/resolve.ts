@@ -1,5 +1,5 @@
 /** From what was given to the Settings that the program runs on. */
-import { familyOf, isLoopback, type PodDetection } from "../../rules/model/mod.ts";
+import { familyOf, type PodDetection } from "../../rules/model/mod.ts";
 import { formatDuration } from "./duration.ts";
 import { isEnabled } from "./feature_gates.ts";
 import { writeFields } from "./fields.ts";
@@ -8,11 +8,16 @@ import { findNodeName, recordedNodeNamePaths } from "./node_name.ts";
 import { describeMode, dropsInvalid, modeSection, nodePortAddresses } from "./proxy_mode.ts";
 import type { ConntrackSettings, ListenAddress, Settings } from "./settings.ts";
 import type { Setting } from "./table/setting.ts";
-import { TABLE } from "./table/table.ts";
+import { type Schema, TABLE } from "./table/table.ts";
 
 export type Environment = (name: string) => string | undefined;
 
-export function resolveSettings(given: Given, environment: Environment, notes: Note[]): Settings {
+export function resolveSettings(
+  schema: Schema,
+  given: Given,
+  environment: Environment,
+  notes: Note[],
+): Settings {
   // systemd joins several directories with colons.
   const directory = (name: string): string | undefined => environment(name)?.split(":")[0];
   const stateDirectory = given.value(TABLE.stateDir) || directory("STATE_DIRECTORY") ||
@@ -25,22 +30,12 @@ export function resolveSettings(given: Given, environment: Environment, notes: N
   const bindAddress = given.value(TABLE.bindAddress);
   const healthzAddress = listener(given, TABLE.healthzBindAddress, TABLE.healthzPort, "::");
   const metricsAddress = listener(given, TABLE.metricsBindAddress, TABLE.metricsPort, "::1");
-  const siteLabel = siteLabelOf(given);
-  const podAddresses = given.value(TABLE.podAddresses);
-  const takesClassless = given.value(TABLE.announceClassless);
-  const hasPeers = podAddresses && (siteLabel || !given.value(TABLE.manifests));
-  if (hasPeers && (!healthzAddress || isLoopback(healthzAddress.hostname))) {
-    notes.push({
-      level: "warn",
-      message: "The site's agents find each other's pods over the health port, which is closed " +
-        "to them here. Set healthzBindAddress to 0.0.0.0:10256",
-    });
-  }
   notes.push(
     { level: "info", message: `The node's name is ${node.name}, from ${node.origin}` },
     ...describeMode(given, nodePorts),
   );
-  return {
+  // The cast stands for the fields that the groups are about to add.
+  const core = {
     configFile: given.value(TABLE.config) || undefined,
     manifests: given.value(TABLE.manifests) || undefined,
     cluster: {
@@ -49,7 +44,6 @@ export function resolveSettings(given: Given, environment: Environment, notes: N
       apiServers: given.value(TABLE.apiServers),
       auditPeriodMs: given.value(TABLE.configSyncPeriod),
       metered: given.value(TABLE.meteredUplink) || undefined,
-      siteLabel,
       serviceSelector: given.value(TABLE.serviceSelector) || undefined,
     },
     rules: {
@@ -65,11 +59,6 @@ export function resolveSettings(given: Given, environment: Environment, notes: N
       ignoresExternalIps: !isEnabled(given, "AllowServiceExternalIPs"),
       ignoresNodeHints: !isEnabled(given, "PreferSameTrafficDistribution"),
       serviceCounters: given.value(TABLE.serviceCounters),
-      siteLabel,
-      staysOnSite: given.value(TABLE.stayOnSite),
-      announce: given.value(TABLE.announce)
-        ? { takesClassless, interfaces: given.value(TABLE.announceInterfaces) }
-        : undefined,
     },
     clusterCidrs: given.value(TABLE.clusterCidr),
     ...syncPeriods(given),
@@ -81,40 +70,18 @@ export function resolveSettings(given: Given, environment: Environment, notes: N
     savedState: {
       directory: stateDirectory,
       maxAgeMs: given.value(TABLE.stateMaxAge),
-      trustPodAddresses: given.value(TABLE.trustSavedPodAddresses),
     },
     runtimeDirectory,
-    offlineProbes: given.value(TABLE.offlineProbes),
-    reconnectGraceMs: given.value(TABLE.reconnectGrace),
-    podAddresses: podAddresses
-      ? { directory: podAddresses, copy: given.value(TABLE.podAddressesCopy) || undefined }
-      : undefined,
-    election: {
-      graceMs: given.value(TABLE.announceGrace),
-      routerIds: given.value(TABLE.announceRouterIds),
-    },
-    controller: {
-      pools: given.value(TABLE.addressPools),
-      takesClassless,
-      namespace: given.value(TABLE.controllerNamespace),
-    },
     skipVersionCheck: given.value(TABLE.skipVersionCheck),
     log: { format: given.value(TABLE.loggingFormat), verbosity: given.value(TABLE.verbosity) },
     configz: {
-      ...writeFields(given),
+      ...writeFields(schema, given),
       hostnameOverride: node.overridden ? node.name : "",
       healthzBindAddress: TABLE.healthzBindAddress.type.format?.(healthzAddress ?? null),
       metricsBindAddress: TABLE.metricsBindAddress.type.format?.(metricsAddress ?? null),
     },
-  };
-}
-
-/** Running on without one would send to other sites what was meant to stay. */
-function siteLabelOf(given: Given): string | undefined {
-  const label = given.value(TABLE.siteLabel);
-  if (label || !given.value(TABLE.stayOnSite)) return label || undefined;
-  const mend = "Name the site with edgeproxy.siteLabel or --site-label too";
-  throw badValue(given.place(TABLE.stayOnSite), "true", mend);
+  } as unknown as Settings;
+  return schema.groups.reduce((settings, group) => group.resolve(settings, given, notes), core);
 }
 
 function listener(
@@ -135,8 +102,8 @@ function podDetection(given: Given): PodDetection {
   const mode = given.value(TABLE.detectLocalMode);
   const required = (setting: Setting<string>): string => {
     if (given.value(setting)) return given.value(setting);
-    const mend = `Set ${setting.field} or --${setting.flag} too, or choose another mode`;
-    throw badValue(given.place(TABLE.detectLocalMode), mode, mend);
+    const fix = `Set ${setting.field} or --${setting.flag} too, or choose another mode`;
+    throw badValue(given.place(TABLE.detectLocalMode), mode, fix);
   };
   switch (mode) {
     case "ClusterCIDR":
@@ -155,8 +122,8 @@ function syncPeriods(given: Given): Pick<Settings, "syncPeriodMs" | "minSyncPeri
   const [syncPeriodMs, minSyncPeriodMs] = [given.value(syncPeriod), given.value(minSyncPeriod)];
   if (minSyncPeriodMs > syncPeriodMs) {
     const longest = formatDuration(syncPeriodMs);
-    const mend = `Keep it within ${given.place(syncPeriod).name}, which is ${longest}`;
-    throw badValue(given.place(minSyncPeriod), formatDuration(minSyncPeriodMs), mend);
+    const fix = `Keep it within ${given.place(syncPeriod).name}, which is ${longest}`;
+    throw badValue(given.place(minSyncPeriod), formatDuration(minSyncPeriodMs), fix);
   }
   return { syncPeriodMs, minSyncPeriodMs };
 }

@@ -38,31 +38,12 @@ export interface SavedStateSettings {
   readonly directory: string;
   /** Zero sets no bound. */
   readonly maxAgeMs: number;
-  /** Serve this node's saved pod addresses after a reboot, before the cluster confirms them. */
-  readonly trustPodAddresses: boolean;
 }
 
-export interface PodAddressSettings {
-  /** The container runtime's CNI result cache. */
-  readonly directory: string;
-  /** What `edgeproxy handover-pods` makes of it, for an agent that may not read it. */
-  readonly copy?: string;
-}
-
-export interface ElectionSettings {
-  /** How long the node keeps its addresses after the agent stops. */
-  readonly graceMs: number;
-  readonly routerIds: readonly [first: number, last: number];
-}
-
-export interface ControllerSettings {
-  /** Each as `parsePool` writes it. */
-  readonly pools: readonly string[];
-  readonly takesClassless: boolean;
-  readonly namespace: string;
-}
-
-/** Flags, environment, file and defaults, merged and checked. Plain JSON. */
+/**
+ * Flags, environment, file and defaults, merged and checked. It is plain JSON. Each feature adds
+ * its own fields by declaration merging, in its `settings.ts`.
+ */
 export interface Settings {
   readonly configFile?: string;
   /** A file or folder that stands in for the cluster. */
@@ -82,13 +63,6 @@ export interface Settings {
   readonly oomScoreAdj: number;
   readonly savedState: SavedStateSettings;
   readonly runtimeDirectory: string;
-  readonly offlineProbes: boolean;
-  /** Zero holds no endpoint. */
-  readonly reconnectGraceMs: number;
-  /** Absent while it is off. */
-  readonly podAddresses?: PodAddressSettings;
-  readonly election: ElectionSettings;
-  readonly controller: ControllerSettings;
   /** Accept a kernel whose version number is below the minimum. */
   readonly skipVersionCheck: boolean;
   readonly log: LogSettings;

@@ -4,7 +4,7 @@ import { formatDuration, parseDuration } from "./duration.ts";
 export interface ValueType<T> {
   /** Stands for the value in help. A type without one is a switch, as in `--bool`. */
   readonly placeholder?: string;
-  /** Completes the mend "Give …". */
+  /** Completes the fix "Give …". */
   readonly expected: string;
   /** Whether a flag given twice adds to its value, instead of replacing it. */
   readonly repeats?: boolean;

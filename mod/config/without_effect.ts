@@ -6,9 +6,9 @@ import type { Given, Note } from "./given.ts";
 import { settingsOfOtherModes } from "./proxy_mode.ts";
 import { IGNORED_SETTINGS } from "./table/ignored.ts";
 import type { Setting } from "./table/setting.ts";
-import { TABLE } from "./table/table.ts";
+import { type Schema, TABLE } from "./table/table.ts";
 
-export function settingsWithoutEffect(given: Given): Note[] {
+export function settingsWithoutEffect(schema: Schema, given: Given): Note[] {
   const note = (level: Note["level"], where: string, settings: readonly Setting[]): Note[] => {
     const names = settings.filter((each) => isSet(given, each)).map((each) =>
       given.place(each).name
@@ -30,13 +30,7 @@ export function settingsWithoutEffect(given: Given): Note[] {
       ...detection === "InterfaceNamePrefix" ? [] : [TABLE.interfaceNamePrefix],
     ]),
     ...given.value(TABLE.manifests)
-      ? note("info", "with manifests", [
-        TABLE.kubeconfig,
-        TABLE.master,
-        TABLE.apiServers,
-        TABLE.serviceSelector,
-        TABLE.reconnectGrace,
-      ])
+      ? note("info", "with manifests", schema.effective.filter((each) => each.needsCluster))
       : note("warn", "beside --api-servers", outranked),
   ];
 }

@@ -1,14 +1,14 @@
 import { FAMILIES, type Family } from "../../rules/model/mod.ts";
 import { addTable, commandsOf, deleteTable } from "../../rules/nft/edit.ts";
+import type { Element, Ruleset, TableEdit } from "../../rules/nft/mod.ts";
 import { LEASE } from "../../rules/nft/names.ts";
 import { leaseElement } from "../../rules/nft/precedence.ts";
-import type { Element, Ruleset, TableEdit } from "../../rules/nft/mod.ts";
 import { isLive, isWhole, reconcile, wholeRuleset } from "../../rules/nft/reconcile.ts";
 import { stagedLoad } from "../../rules/nft/staged_load.ts";
 import { type Transition, transitionOf } from "../../rules/nft/transition.ts";
 import { sleep } from "../async/mod.ts";
-import { Errno } from "../kernel/libc.ts";
-import { Refusal } from "../kernel/nftables/refusal.ts";
+import { Errno } from "../linux/libc.ts";
+import { Refusal } from "../linux/nftables/refusal.ts";
 import { log } from "../log/mod.ts";
 import type { Dataplane, Transaction } from "./dataplane.ts";
 
@@ -37,7 +37,7 @@ export class Applied {
     return this.#isKnown;
   }
 
-  /** Has the next commit read the kernel, and mend what it finds. */
+  /** Has the next commit read the kernel, and fix what it finds. */
   invalidate(): void {
     this.#isKnown = false;
   }

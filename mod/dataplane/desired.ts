@@ -1,7 +1,7 @@
 import { type NodeContext, sameJson } from "../../rules/model/mod.ts";
 import { Ruleset, type RulesetUpdate } from "../../rules/nft/mod.ts";
 import type { Dataplane } from "./dataplane.ts";
-import { type Fault, findMended, takesAffinity } from "./fault_finder.ts";
+import { type Fault, findFixed, takesAffinity } from "./fault_finder.ts";
 
 /** All that a ruleset is made from. */
 export type Inputs = Pick<Ruleset, "state" | "context" | "overrides">;
@@ -42,7 +42,7 @@ export class Desired {
 
   /** Asks the kernel again, by dry runs. True if the next commit has something to put back. */
   async reconsider(dataplane: Dataplane): Promise<boolean> {
-    this.#readmitted = await findMended(dataplane, this.ruleset!);
+    this.#readmitted = await findFixed(dataplane, this.ruleset!);
     const affinityIsBack = this.#affinityRefused && await takesAffinity(dataplane, this.ruleset!);
     if (affinityIsBack) this.#affinityRefused = false;
     return affinityIsBack || this.#readmitted.length > 0;

@@ -2,7 +2,7 @@
  * Finds the Service whose rules the kernel refuses. The refused command points to it, and a dry run
  * of that Service alone confirms it.
  */
-import { Users } from "../../rules/inspect/users.ts";
+import { Users } from "../../rules/diagnose/users.ts";
 import { type ClusterObject, ClusterState, type NodeContext } from "../../rules/model/mod.ts";
 import type { Command } from "../../rules/nft/json.ts";
 import {
@@ -14,7 +14,7 @@ import {
   wholeRuleset,
 } from "../../rules/nft/mod.ts";
 import { needsOwnPick } from "../../rules/nft/own_pick.ts";
-import type { Refusal } from "../kernel/nftables/refusal.ts";
+import type { Refusal } from "../linux/nftables/refusal.ts";
 import type { Dataplane } from "./dataplane.ts";
 
 const ports = [{ name: "", protocol: "tcp", port: 80 }] as const;
@@ -95,15 +95,15 @@ async function servicesNeeding(
 }
 
 /** Those of the left-out Services that the kernel would take now. */
-export async function findMended(
+export async function findFixed(
   dataplane: Dataplane,
   { state, context, leftOut }: Ruleset,
 ): Promise<string[]> {
-  const mended: string[] = [];
+  const fixed: string[] = [];
   for (const key of leftOut.keys()) {
-    if (!await repeatedRefusal(dataplane, objectsOf(key, state), context)) mended.push(key);
+    if (!await repeatedRefusal(dataplane, objectsOf(key, state), context)) fixed.push(key);
   }
-  return mended;
+  return fixed;
 }
 
 export async function takesAffinity(dataplane: Dataplane, { context }: Ruleset): Promise<boolean> {

@@ -1,7 +1,7 @@
 /** What conntrack has seen of single connections, for a command. All of it takes NET_ADMIN. */
 import type { Family, Protocol } from "../../rules/model/mod.ts";
 import { attempt } from "../async/mod.ts";
-import { Conntrack, type TrackedFlow, type Tuple } from "../kernel/conntrack.ts";
+import { Conntrack, type TrackedFlow, type Tuple } from "../linux/net/conntrack.ts";
 
 export type { TrackedFlow };
 

@@ -1,9 +1,9 @@
 import type { Family, Protocol } from "../../rules/model/mod.ts";
 import type { FlowTest } from "../../rules/nft/mod.ts";
-import { Conntrack } from "../kernel/conntrack.ts";
-import { readTable, searchElements } from "../kernel/nftables/dump.ts";
-import type { ForeignChange, Overhearer } from "../kernel/nftables/monitor.ts";
-import { nftables } from "../kernel/nftables/writer.ts";
+import { Conntrack } from "../linux/net/conntrack.ts";
+import { readTable, searchElements } from "../linux/nftables/dump.ts";
+import type { ForeignChange, RulesetListener } from "../linux/nftables/monitor.ts";
+import { nftables } from "../linux/nftables/writer.ts";
 import type { Dataplane } from "./dataplane.ts";
 
 /** Each socket is opened when first used. */
@@ -21,8 +21,8 @@ export class LinuxDataplane implements Dataplane {
     return nftables.monitor.foreignChanges(signal);
   }
 
-  overhear(overhearer: Overhearer): void {
-    nftables.monitor.overhearers.push(overhearer);
+  addListener(listener: RulesetListener): void {
+    nftables.monitor.overhearers.push(listener);
   }
 
   deleteFlows(family: Family, protocol: Protocol, isStale: FlowTest): Promise<number> {

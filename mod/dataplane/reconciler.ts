@@ -1,6 +1,7 @@
+import type { AppliedChange } from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
 import type { FrontendChange } from "../../rules/select/mod.ts";
-import { Refusal } from "../kernel/nftables/refusal.ts";
+import { Refusal } from "../linux/nftables/refusal.ts";
 import { log } from "../log/mod.ts";
 import { Applied, type Reconciled } from "./applied.ts";
 import type { Dataplane } from "./dataplane.ts";
@@ -23,6 +24,21 @@ export type Commit =
     | { readonly scope: "full" } & Reconciled
   );
 
+interface Synced {
+  readonly seconds: number;
+  /** It undid another program's change. */
+  readonly isRepair: boolean;
+  /** The cluster has listed its Nodes, so ours should be among them. */
+  readonly expectsNode: boolean;
+  /** What the source has said since the last commit. Absent while the state is not its own. */
+  readonly confirmed?: readonly AppliedChange[];
+}
+
+/** The kernel has the ruleset's rules: by a commit, or `adopted` as the last run left them. */
+export type Committed =
+  & { readonly ruleset: Ruleset }
+  & (Commit & Synced | { readonly scope: "adopted"; readonly changes: readonly never[] });
+
 /** Nothing in what changed concerns this node's packets, so the kernel was not called. */
 export function isEmpty({ scope, changed }: Commit): boolean {
   return scope === "partial" && !changed;
@@ -35,12 +51,13 @@ export class UnsuitableKernel extends Error {}
 export class Reconciler {
   readonly desired = new Desired();
   readonly applied: Applied;
+  /** Called with each ruleset just before the kernel gets it. */
+  readonly beforeCommit: ((ruleset: Ruleset) => void)[] = [];
   #shortages = 0;
 
   constructor(
     private readonly dataplane: Dataplane,
     private readonly refused: (message: string) => void,
-    private readonly committing: (ruleset: Ruleset) => void = () => {},
   ) {
     this.applied = new Applied(dataplane);
   }
@@ -87,7 +104,7 @@ export class Reconciler {
 
   async #attempt<Result>(write: () => Promise<Result>): Promise<Result | Refusal> {
     try {
-      this.committing(this.desired.ruleset!);
+      for (const listener of this.beforeCommit) listener(this.desired.ruleset!);
       const result = await write();
       this.#shortages = 0;
       return result;
@@ -98,4 +115,15 @@ export class Reconciler {
       return error;
     }
   }
+}
+
+/** The agent's loop, as seen by work that must take turns with the commits. */
+export interface CommitLoop {
+  readonly dataplane: Dataplane;
+  readonly reconciler: Reconciler;
+  /** Runs `job` while no commit is under way. */
+  betweenCommits<T>(job: () => T | Promise<T>): Promise<T>;
+  requestCommit(): void;
+  /** Asks for a commit that reads the kernel's tables and corrects what differs. */
+  requestRepair(): void;
 }

@@ -1,9 +1,10 @@
 /** Opening a FIFO waits for its other end, and no signal handler can run meanwhile. */
 import { attempt } from "../async/mod.ts";
+import { describeError, OperatorError } from "../log/mod.ts";
 
 /** The message follows "it". */
 export class UnfitFile extends Error {
-  constructor(message: string, readonly mend: string) {
+  constructor(message: string, readonly fix: string) {
     super(message);
   }
 }
@@ -45,4 +46,20 @@ export function overLimit(maxBytes: number): UnfitFile {
 export function writeNewFile(path: string, text: string, mode: number): void {
   attempt(() => Deno.removeSync(path));
   Deno.writeTextFileSync(path, text, { createNew: true, mode });
+}
+
+/** For a file that root keeps for the agent's group, which never sees half of it. */
+export function replaceForGroup(path: string, text: string, fix: string): void {
+  try {
+    writeNewFile(`${path}.new`, text, 0o640);
+    Deno.renameSync(`${path}.new`, path);
+  } catch (cause) {
+    throw new OperatorError(`Cannot write ${path}: ${describeError(cause)}`, { fix, cause });
+  }
+}
+
+/** Puts a file on the disk or, of a folder, the names in it. */
+export async function syncPath(path: string): Promise<void> {
+  const file = await Deno.open(path);
+  await file.sync().finally(() => file.close());
 }

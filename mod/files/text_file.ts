@@ -114,12 +114,12 @@ function readOpened(path: string, maxBytes: number, open: () => Deno.FsFile): st
 }
 
 function unreadable(path: string, cause: unknown): OperatorError {
-  const [reason, mend] = explain(cause);
-  return configError(`Cannot read ${path}: ${reason}`, mend, cause);
+  const [reason, fix] = explain(cause);
+  return configError(`Cannot read ${path}: ${reason}`, fix, cause);
 }
 
-function explain(error: unknown): [reason: string, mend: string] {
-  if (error instanceof UnfitFile) return [`it ${error.message}`, error.mend];
+function explain(error: unknown): [reason: string, fix: string] {
+  if (error instanceof UnfitFile) return [`it ${error.message}`, error.fix];
   if (error instanceof Deno.errors.NotFound) {
     return ["there is no such file", "Check the path and, in a container, that it is mounted"];
   }

@@ -30,7 +30,7 @@ export async function* watchFiles(watched: Watched, signal: AbortSignal): AsyncG
   let listening: Promise<void> | undefined;
   let hasWarned = false;
   let stirred = new AbortController();
-  const stir = (): void => stirred.abort();
+  const wake = (): void => stirred.abort();
 
   async function listen(paths: string[], names: ReadonlySet<string>): Promise<void> {
     // A ConfigMap changes by the swap of a link named "..data".
@@ -39,7 +39,7 @@ export async function* watchFiles(watched: Watched, signal: AbortSignal): AsyncG
     try {
       watcher = Deno.watchFs(paths.filter(isReadable), { recursive: false });
       for await (const { kind, paths, flag } of watcher) {
-        if (flag || kind !== "access" && paths.map(nameOf).some(matters)) stir();
+        if (flag || kind !== "access" && paths.map(nameOf).some(matters)) wake();
       }
     } catch (error) {
       if (hasWarned) return;
@@ -57,7 +57,7 @@ export async function* watchFiles(watched: Watched, signal: AbortSignal): AsyncG
     } while (!hasWarned && !stirred.signal.aborted && watched.isUnchanged?.());
   }
 
-  signal.addEventListener("abort", stir);
+  signal.addEventListener("abort", wake);
   try {
     while (!signal.aborted) {
       const { root } = watched;

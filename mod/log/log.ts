@@ -1,5 +1,4 @@
 /** The program's log: one line a record on standard error, as text or JSON. */
-import { configureSync, getLogger, type LogLevel, type LogRecord } from "@logtape/logtape";
 import { Backlog } from "./backlog.ts";
 import { escapeControls } from "./escape.ts";
 import { remember } from "./recent.ts";
@@ -12,36 +11,34 @@ export interface LogSettings {
 
 export type LogFields = Record<string, unknown>;
 
-type Entry = Pick<LogRecord, "timestamp" | "level" | "message" | "properties">;
+const LEVELS = ["trace", "debug", "info", "warning", "error"] as const;
 
-const logger = getLogger("edgeproxy");
+interface Entry {
+  readonly timestamp: number;
+  readonly level: typeof LEVELS[number];
+  readonly message: string;
+  readonly fields: LogFields;
+}
+
 const encoder = new TextEncoder();
+/** Nothing is logged until the format is known. */
+let lowestLevel = Infinity;
 let formatRecord = asText;
 let backlog: Backlog | undefined;
 
 export function configureLog({ format, verbosity }: LogSettings): void {
   formatRecord = format === "json" ? asJson : asText;
-  const lowestLevel = verbosity >= 5 ? "trace" : verbosity >= 3 ? "debug" : "info";
-  configureSync({
-    reset: true,
-    sinks: { stderr: (record: LogRecord): void => writeErrorLine(formatRecord(record)), remember },
-    loggers: [
-      { category: "edgeproxy", sinks: ["stderr", "remember"], lowestLevel },
-      { category: ["logtape", "meta"], sinks: ["stderr"], lowestLevel: "warning" },
-    ],
-  });
+  lowestLevel = LEVELS.indexOf(verbosity >= 5 ? "trace" : verbosity >= 3 ? "debug" : "info");
 }
 
-function atLevel(level: LogLevel): (message: string, fields?: LogFields) => void {
-  // Emitted whole, so that braces in a name are never read as a placeholder.
-  return (message, properties = {}) =>
-    logger.emit({
-      level,
-      message: [message],
-      rawMessage: message,
-      properties,
-      timestamp: Date.now(),
-    });
+function atLevel(level: Entry["level"]): (message: string, fields?: LogFields) => void {
+  const rank = LEVELS.indexOf(level);
+  return (message, fields = {}) => {
+    if (rank < lowestLevel) return;
+    const timestamp = Date.now();
+    writeErrorLine(formatRecord({ timestamp, level, message, fields }));
+    if (level === "warning" || level === "error") remember(level, message, fields, timestamp);
+  };
 }
 
 export const log = {
@@ -52,14 +49,19 @@ export const log = {
   error: atLevel("error"),
 } as const;
 
+/** For a second bundle, whose copy of this module must write through the main bundle's. */
+export function logThrough(main: typeof log): void {
+  Object.assign(log, main);
+}
+
 /** For a program that has more to do than to be read. It must call `flushLog` before it exits. */
 export function neverWaitForLog(): void {
   backlog ??= new Backlog(Deno.stderr, (lines) =>
     formatRecord({
       timestamp: Date.now(),
       level: "warning",
-      message: ["The log could not take more, so lines were dropped here"],
-      properties: { dropped: lines },
+      message: "The log could not take more, so lines were dropped here",
+      fields: { dropped: lines },
     }));
 }
 
@@ -83,14 +85,14 @@ export function writeErrorLine(text: string): void {
   }
 }
 
-function asJson({ timestamp, level, message, properties }: Entry): string {
-  return JSON.stringify({ ts: timestamp, level, msg: message.join(""), ...properties });
+function asJson({ timestamp, level, message, fields }: Entry): string {
+  return JSON.stringify({ ts: timestamp, level, msg: message, ...fields });
 }
 
-function asText({ timestamp, level, message, properties }: Entry): string {
-  const fields = Object.entries(properties)
+function asText({ timestamp, level, message, fields }: Entry): string {
+  const pairs = Object.entries(fields)
     .filter(([, value]) => value !== undefined)
     .map(([name, value]) => ` ${name}=${JSON.stringify(value)}`);
-  const line = `${level.toUpperCase().padEnd(7)} ${message.join("")}${fields.join("")}`;
+  const line = `${level.toUpperCase().padEnd(7)} ${message}${pairs.join("")}`;
   return `${new Date(timestamp).toISOString()} ${line}`;
 }

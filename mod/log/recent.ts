@@ -1,5 +1,4 @@
 /** The last warnings and errors, for `edgeproxy report` on a node whose log is out of reach. */
-import type { LogRecord } from "@logtape/logtape";
 
 export interface RecentWarning {
   readonly level: string;
@@ -15,10 +14,9 @@ const MOST_CHARACTERS = 2000;
 /** By text, so that one warning that repeats pushes no other out. */
 const warnings = new Map<string, RecentWarning>();
 
-export function remember({ level, message, properties, timestamp }: LogRecord): void {
-  if (level !== "warning" && level !== "error") return;
-  const fields = JSON.stringify(properties);
-  const text = shortened(message.join("") + (fields === "{}" ? "" : ` ${fields}`));
+export function remember(level: string, message: string, fields: object, timestamp: number): void {
+  const json = JSON.stringify(fields);
+  const text = shortened(json === "{}" ? message : `${message} ${json}`);
   const last = new Date(timestamp).toISOString();
   const { count, first } = warnings.get(text) ?? { count: 0, first: last };
   warnings.delete(text);

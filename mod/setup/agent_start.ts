@@ -1,23 +1,23 @@
 /** What the agent does about the kernel as it starts, with whatever privileges it has. */
 import type { Family } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
-import { hasCapability, requireNetAdmin } from "../kernel/capabilities.ts";
-import { absentModules, kernelRelease } from "../kernel/modules.ts";
-import { KernelFiles } from "../kernel/sysctl.ts";
+import { hasCapability, requireNetAdmin } from "../linux/capabilities.ts";
+import { absentModules, kernelRelease } from "../linux/modules.ts";
+import { KernelFiles } from "../linux/sysctl.ts";
+import { describeFinding, type Finding, isError, needsAttention } from "../log/finding.ts";
 import { log, OperatorError } from "../log/mod.ts";
-import { checkKernelVersion, requireNftables } from "./checks/versions.ts";
-import { describeFinding, type Finding, isError, isTrouble } from "./finding.ts";
-import { tuneConntrack } from "./prepare/conntrack.ts";
-import { NETFILTER_MODULES, prepareModules } from "./prepare/modules.ts";
-import { RUN_SETUP } from "./prepare/tunables.ts";
-import { type Survey, surveyHost } from "./survey.ts";
+import { tuneConntrack } from "./conntrack.ts";
+import { type HostFacts, readHostFacts } from "./host_facts.ts";
+import { NETFILTER_MODULES, prepareModules } from "./modules.ts";
+import { RUN_SETUP } from "./tunables.ts";
+import { checkKernelVersion, requireNftables } from "./versions.ts";
 
 /** Throws an OperatorError on an unsuitable node, before anything is changed. */
 export async function prepareForAgent(
   settings: Settings,
   sysRoot?: string,
 ): Promise<{ families: Family[] }> {
-  const host = surveyHost(settings, sysRoot);
+  const host = readHostFacts(settings, sysRoot);
   const { files, families } = host;
   requireNetAdmin();
   insist(checkKernelVersion(kernelRelease(files), settings.skipVersionCheck));
@@ -31,21 +31,23 @@ export async function prepareForAgent(
   return { families };
 }
 
-/** A kernel may have a family, yet lack its nftables modules. `reason` says which, and the mend. */
+/** A kernel may have a family, yet lack its nftables modules. `reason` says which, and the fix. */
 export async function tryFamilies(
   settings: Settings,
 ): Promise<{ usable: Family[]; reason?: string }> {
-  const { checkNftables } = await import("./checks/kernel.ts");
-  const { findings, usable } = await checkNftables(surveyHost(settings));
-  const faults = findings.filter(usable.length ? isTrouble : isError);
+  const { checkNftables } = await import("./kernel.ts");
+  const { findings, usable } = await checkNftables(readHostFacts(settings));
+  const faults = findings.filter(usable.length ? needsAttention : isError);
   return { usable, reason: faults.map(describeFinding).join(". ") || undefined };
 }
 
-function prepareConntrack({ files, settings }: Survey): Finding[] {
+function prepareConntrack({ files, settings }: HostFacts): Finding[] {
   const findings = tuneConntrack(files, settings.conntrack, "apply");
-  if (!findings.some(isTrouble) || !absentModules(files, ["nf_conntrack"]).length) return findings;
+  if (!findings.some(needsAttention) || !absentModules(files, ["nf_conntrack"]).length) {
+    return findings;
+  }
   const message = "nf_conntrack is not loaded yet, so its limit and timeouts are not set";
-  return [{ check: "conntrack", status: "warning", message, mend: RUN_SETUP }];
+  return [{ check: "conntrack", status: "warning", message, fix: RUN_SETUP }];
 }
 
 function adjustOomScore(score: number): void {
@@ -59,12 +61,12 @@ function adjustOomScore(score: number): void {
 }
 
 function insist(finding: Finding): void {
-  if (isError(finding)) throw new OperatorError(finding.message, { mend: finding.mend ?? "" });
+  if (isError(finding)) throw new OperatorError(finding.message, { fix: finding.fix ?? "" });
 }
 
 function report(findings: readonly Finding[]): void {
   for (const finding of findings) {
-    if (isTrouble(finding)) log.warn(describeFinding(finding));
+    if (needsAttention(finding)) log.warn(describeFinding(finding));
     else if (finding.status === "changed") log.info(finding.message);
   }
 }

@@ -1,12 +1,12 @@
 /** `edgeproxy setup`: prepares the kernel once, so that the agent needs only NET_ADMIN. */
 import type { Settings } from "../config/settings.ts";
-import { checkKernel } from "./checks/kernel.ts";
-import { type Finding, isError } from "./finding.ts";
-import { surveyHost } from "./survey.ts";
-import { recordNameFromConfigDrive } from "./prepare/config_drive.ts";
-import { tuneConntrack } from "./prepare/conntrack.ts";
-import { prepareForwarding } from "./prepare/forwarding.ts";
-import { checkBridgeNetfilter } from "./prepare/modules.ts";
+import { type Finding, isError } from "../log/finding.ts";
+import { recordNameFromConfigDrive } from "./config_drive.ts";
+import { tuneConntrack } from "./conntrack.ts";
+import { prepareForwarding } from "./forwarding.ts";
+import { readHostFacts } from "./host_facts.ts";
+import { checkKernel } from "./kernel.ts";
+import { checkBridgeNetfilter } from "./modules.ts";
 
 export interface SetupOptions {
   readonly dryRun?: boolean;
@@ -17,7 +17,7 @@ export interface SetupOptions {
 
 /** A finding for each step. An unsuitable node's settings are left as they were. */
 export async function prepareNode(settings: Settings, options: SetupOptions): Promise<Finding[]> {
-  const host = surveyHost(settings, options.sysRoot);
+  const host = readHostFacts(settings, options.sysRoot);
   const mode = options.dryRun ? "plan" : "apply";
   const kernel = await checkKernel(host, mode);
   const modulesAreIn = !kernel.some(({ status }) => status === "planned");

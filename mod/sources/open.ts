@@ -8,9 +8,9 @@ export async function openSource(
   lastRun?: () => Iterable<ClusterObject> | undefined,
 ): Promise<Source> {
   if (manifests) {
-    const { openManifests } = await import("./manifests/manifest_source.ts");
+    const { openManifests } = await import("./manifests/source.ts");
     return openManifests(manifests, nodeName, lastRun);
   }
-  const { openCluster } = await import("./cluster/cluster_source.ts");
+  const { openCluster } = await import("./cluster/source.ts");
   return openCluster(cluster, nodeName);
 }

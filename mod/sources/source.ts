@@ -1,20 +1,6 @@
-import type { ClusterObject, Kind, Node, ObjectChange } from "../../rules/model/mod.ts";
-import type { Problem, Spares } from "../../rules/model/mod.ts";
-
-/** Where a source delivers. The calls are synchronous, and cheap for what has not changed. */
-export interface Sink {
-  /** A full list: whatever else of this kind was known is gone. Each kind starts with one. */
-  replace(kind: Kind, objects: readonly ClusterObject[], spares?: Spares): void;
-  change(change: ObjectChange): void;
-  /** This kind's first list is not to be waited for: what is known of it stands until then. */
-  goOnWithout?(kind: Kind): void;
-  /** What is delivered makes sense only with what is to come. Returns the call that ends this. */
-  pause?(): () => void;
-  /** What is about to be delivered happened while we were out of contact. */
-  missed?(): void;
-  /** The source's status may be worse than it was. */
-  statusChanged?(): void;
-}
+import type { ClusterObject, Kind, Node, Problem } from "../../rules/model/mod.ts";
+import type { Lifetimes } from "../kube/credentials/credentials.ts";
+import type { Sink } from "../kube/watch/resource.ts";
 
 export interface SourceStatus {
   readonly type: "cluster" | "manifests";
@@ -32,17 +18,9 @@ export interface SourceStatus {
   readonly currentAt?: number;
   /** How long `currentAt` may stand still on a link that keeps up, where pings set the pace. */
   readonly proofPeriodMs?: number;
-  /** What is wrong now, with its mend. */
+  /** What is wrong now, with its fix. */
   readonly error?: string;
 }
-
-/** In milliseconds since 1970. */
-export interface Lifetime {
-  readonly from?: number;
-  readonly until: number;
-}
-
-export type Lifetimes = Partial<Record<"client_certificate" | "token" | "authority", Lifetime>>;
 
 /** Single Nodes of a cluster, whose whole list may be a fleet's. */
 export interface NodesByName {

@@ -1,6 +1,10 @@
 /** How the state differs from its file. However long the disk fails, that is all that is kept. */
-import type { ClusterObject, ObjectChange } from "../../rules/model/mod.ts";
-import { changeTo, sameJson } from "../../rules/model/mod.ts";
+import {
+  changeTo,
+  type ClusterObject,
+  type ObjectChange,
+  sameJson,
+} from "../../rules/model/mod.ts";
 import { ObjectIndex } from "./object_index.ts";
 import { weightOf } from "./write_state.ts";
 

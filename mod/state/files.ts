@@ -4,7 +4,7 @@ export const NEXT_FILE = "state.next";
 /** The last state that could not be used, kept for whoever wants to know why. */
 export const SET_ASIDE_FILE = "state.set-aside";
 /** Which interface had each of the Node's addresses. */
-export const SIGHTINGS_FILE = "node-addresses";
+export const NODE_ADDRESSES_FILE = "node-addresses";
 /** The endpoints that are in use although the cluster has written them off. */
 export const HOLDS_FILE = "holds";
 /** The other nodes of the site, and whose pod addresses are in doubt. */
@@ -28,5 +28,7 @@ export const STATE_FILE_NAMES: readonly string[] = [
   STATE_FILE,
   NEXT_FILE,
   SET_ASIDE_FILE,
-  ...[SIGHTINGS_FILE, HOLDS_FILE, PEERS_FILE, OUTAGE_FILE].flatMap((name) => [name, nextOf(name)]),
+  ...[NODE_ADDRESSES_FILE, HOLDS_FILE, PEERS_FILE, OUTAGE_FILE].flatMap((
+    name,
+  ) => [name, nextOf(name)]),
 ];

@@ -1,7 +1,13 @@
 /** Reads a state file, a piece at a time, up to its last whole batch. */
 import type { ClusterObject } from "../../rules/model/mod.ts";
-import type { Stamp, StateRecord } from "./format.ts";
-import { decodeRecord, decodeVersion, NEWLINE, VERSION } from "./format.ts";
+import {
+  decodeRecord,
+  decodeVersion,
+  NEWLINE,
+  type Stamp,
+  type StateRecord,
+  VERSION,
+} from "./format.ts";
 import { ObjectIndex } from "./object_index.ts";
 import { isRecord } from "./validate.ts";
 

@@ -1,6 +1,6 @@
 /** Making do on a disk that is nearly full. */
 import { attempt } from "../async/mod.ts";
-import { freeSpace } from "../kernel/free_space.ts";
+import { freeSpace } from "../linux/free_space.ts";
 import { log } from "../log/mod.ts";
 import { SET_ASIDE_FILE, STATE_FILE_NAMES } from "./files.ts";
 import type { Extent } from "./replay.ts";

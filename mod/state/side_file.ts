@@ -1,7 +1,6 @@
 /** A small JSON file beside the state, replaced whole. */
 import { attempt, retryDelayMs } from "../async/mod.ts";
-import { UnfitFile } from "../files/regular_file.ts";
-import { syncPath } from "../files/sync.ts";
+import { syncPath, UnfitFile } from "../files/regular_file.ts";
 import { readTextFile } from "../files/text_file.ts";
 import { describeError, log } from "../log/mod.ts";
 import { nextOf } from "./files.ts";

@@ -1,6 +1,6 @@
 /** Brings the state file up to date by whichever way the disk has room for. */
 import type { ClusterObject, ObjectChange } from "../../rules/model/mod.ts";
-import { syncPath } from "../files/sync.ts";
+import { syncPath } from "../files/regular_file.ts";
 import { describeError, log } from "../log/mod.ts";
 import { Backlog } from "./backlog.ts";
 import type { Stamp } from "./format.ts";

@@ -1,6 +1,10 @@
 /** The two ways to write a state file. After a power cut each has happened wholly or not at all. */
-import type { ClusterObject, Kind, ObjectChange } from "../../rules/model/mod.ts";
-import { changeTo } from "../../rules/model/mod.ts";
+import {
+  changeTo,
+  type ClusterObject,
+  type Kind,
+  type ObjectChange,
+} from "../../rules/model/mod.ts";
 import { NEXT_FILE, STATE_FILE } from "./files.ts";
 import { encodeHeader, RecordEncoder, type Stamp } from "./format.ts";
 import type { Extent } from "./replay.ts";

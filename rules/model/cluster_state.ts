@@ -1,14 +1,14 @@
-import type {
-  ClusterObject,
-  EndpointSlice,
-  Kind,
-  Node,
-  ObjectChange,
-  Service,
-  ServiceCidr,
-} from "./objects.ts";
 import { Multimap } from "./multimap.ts";
-import { changeTo } from "./objects.ts";
+import {
+  changeTo,
+  type ClusterObject,
+  type EndpointSlice,
+  type Kind,
+  type Node,
+  type ObjectChange,
+  type Service,
+  type ServiceCidr,
+} from "./objects.ts";
 import { sameJson, sortedBy } from "./values.ts";
 
 export interface AppliedChange extends ObjectChange {

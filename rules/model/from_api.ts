@@ -6,18 +6,19 @@ import type * as k8s from "@kubernetes/client-node";
 import { familyOf, isUnicast, parseAddress, parseCidr } from "./address.ts";
 import { balancerOf } from "./balancer.ts";
 import { parseTopologyKeys, TOPOLOGY_ANNOTATION, ZONE_LABEL } from "./labels.ts";
-import type {
-  Endpoint,
-  EndpointSlice,
-  Family,
-  Node,
-  Port,
-  Protocol,
-  Service,
-  ServiceCidr,
-  ServicePort,
+import {
+  type Endpoint,
+  type EndpointSlice,
+  type Family,
+  FAMILY_NAMES,
+  isPodName,
+  type Node,
+  type Port,
+  type Protocol,
+  type Service,
+  type ServiceCidr,
+  type ServicePort,
 } from "./objects.ts";
-import { FAMILY_NAMES, isPodName } from "./objects.ts";
 import { isWithin } from "./values.ts";
 
 export const PROXY_NAME_LABEL = "service.kubernetes.io/service-proxy-name";

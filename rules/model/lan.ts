@@ -50,7 +50,7 @@ export function subnetsWith(address: string, lan: Lan): Subnet[] {
 }
 
 /** The Service's addresses that are this LAN's, whether or not a node may take them. */
-export function lanAddressesOf(service: Service, lan: Lan | undefined): string[] {
+export function vipsOf(service: Service, lan: Lan | undefined): string[] {
   if (!lan || !isOurBalancer(service.balancer, lan.takesClassless)) return [];
   return service.loadBalancerIPs?.filter((each) => subnetsWith(each, lan).length) ?? [];
 }

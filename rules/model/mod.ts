@@ -6,7 +6,6 @@ export * from "./labels.ts";
 export * from "./lan.ts";
 export * from "./node_context.ts";
 export * from "./objects.ts";
-export * from "./pools.ts";
 export * from "./primary_address.ts";
 export * from "./site.ts";
 export * from "./values.ts";

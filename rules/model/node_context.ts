@@ -2,14 +2,14 @@ import { anyContains, familyOf } from "./address.ts";
 import type { ClusterState } from "./cluster_state.ts";
 import { type Lan, lanOf } from "./lan.ts";
 import type { Endpoint, Family, Labels, Node, RuleSettings } from "./objects.ts";
-import { type Host, type Primary, primaryOf, type Sightings } from "./primary_address.ts";
+import { type Host, type Primary, primaryOf, type SeenAddresses } from "./primary_address.ts";
 import { distinct } from "./values.ts";
 
 /** What is remembered of the Node, beyond what the cluster says now. */
 export interface NodeHistory {
   /** Stands in for a Node that has been deleted: its pods and addresses are still there. */
   readonly formerNode?: Node;
-  readonly sightings?: Sightings;
+  readonly seenAddresses?: SeenAddresses;
 }
 
 /** All that the rules depend on besides Services, slices and overrides. A change rebuilds them. */
@@ -42,14 +42,14 @@ export function nodeContext(
   settings: RuleSettings,
   state: ClusterState,
   host: Host,
-  { formerNode, sightings = [] }: NodeHistory = {},
+  { formerNode, seenAddresses = [] }: NodeHistory = {},
 ): NodeContext {
   const node = state.nodes.get(settings.nodeName) ?? formerNode;
   const { bindAddress, nodePortAddresses: { primary, cidrs } } = settings;
   const primaries = host.families.map((family): Primary =>
     bindAddress && familyOf(bindAddress) === family
       ? { addresses: [bindAddress] }
-      : primaryOf(family, node, host, sightings)
+      : primaryOf(family, node, host, seenAddresses)
   );
   const primaryAddresses = primaries.flatMap(({ addresses }) => addresses);
   return {

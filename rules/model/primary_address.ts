@@ -31,7 +31,7 @@ export interface Placement {
 }
 
 /** An address of the Node, and where the host was last seen to have it. */
-export interface Sighting {
+export interface SeenAddress {
   readonly address: string;
   readonly interface?: string;
   /** What the interface had besides. None of these is a successor: one may be public. */
@@ -39,7 +39,7 @@ export interface Sighting {
 }
 
 /** Null until the cluster has said whether there is a Node. */
-export type Sightings = readonly Sighting[] | null;
+export type SeenAddresses = readonly SeenAddress[] | null;
 
 export interface Primary {
   readonly addresses: readonly string[];
@@ -48,11 +48,11 @@ export interface Primary {
 }
 
 /** With no Node, or one whose kubelet has yet to report, the `former` ones stand. */
-export function sightingsOf(
+export function seenAddressesOf(
   node: Node | undefined,
   { placements = [] }: Host,
-  former: readonly Sighting[],
-): Sighting[] {
+  former: readonly SeenAddress[],
+): SeenAddress[] {
   return claimedBy(node, former).map((address) => {
     const known = former.find((each) => each.address === address);
     const name = placements.find((each) => each.address === address)?.interface;
@@ -68,7 +68,7 @@ export function primaryOf(
   family: Family,
   node: Node | undefined,
   host: Host,
-  sightings: Sightings,
+  seenAddresses: SeenAddresses,
 ): Primary {
   const version = FAMILY_NAMES[family];
   const none = (why: string): Primary => ({
@@ -76,10 +76,10 @@ export function primaryOf(
     remark: `No primary address serves ${version} NodePorts: ${why}, ` +
       "or list a range in nodePortAddresses",
   });
-  const everyClaim = claimedBy(node, sightings ?? []);
+  const everyClaim = claimedBy(node, seenAddresses ?? []);
   if (!everyClaim.length) {
     const guess = inFamily(family, host.defaultAddresses);
-    return node || sightings || !guess.length
+    return node || seenAddresses || !guess.length
       ? { addresses: guess }
       : none("the Node has not been read. Let edgeproxy read it");
   }
@@ -88,7 +88,7 @@ export function primaryOf(
   if (held.length || !claimed.length) return { addresses: held };
 
   // Offline, a new DHCP lease never reaches the Node, and the old address may be a neighbour's.
-  const seen = sightings?.find((each) => claimed.includes(each.address) && each.interface);
+  const seen = seenAddresses?.find((each) => claimed.includes(each.address) && each.interface);
   if (!seen) return none(`this host does not have the Node's ${claimed[0]}. Correct the Node`);
   const successor = host.placements?.find(({ address, interface: name, lasting }) =>
     name === seen.interface && lasting && familyOf(address) === family &&
@@ -100,6 +100,9 @@ export function primaryOf(
     : none(`the ${gone}. Bring it back`);
 }
 
-function claimedBy(node: Node | undefined, sightings: readonly Sighting[]): readonly string[] {
-  return node?.addresses.length ? node.addresses : sightings.map(({ address }) => address);
+function claimedBy(
+  node: Node | undefined,
+  seenAddresses: readonly SeenAddress[],
+): readonly string[] {
+  return node?.addresses.length ? node.addresses : seenAddresses.map(({ address }) => address);
 }

@@ -10,7 +10,7 @@ export interface Site {
   /** Absent where this node lacks the label. */
   readonly value?: string;
   /** Its other Nodes, by name. */
-  readonly neighbours: readonly Node[];
+  readonly peers: readonly Node[];
 }
 
 export function ownLabels(state: ClusterState, context: NodeContext): Labels | undefined {
@@ -21,8 +21,8 @@ export function siteOf(state: ClusterState, context: NodeContext): Site | undefi
   const { siteLabel: label, nodeName } = context.settings;
   if (!label) return undefined;
   const value = labelValue(ownLabels(state, context), label);
-  const neighbours = state.nodes.values().filter(({ key, labels }) =>
+  const peers = state.nodes.values().filter(({ key, labels }) =>
     key !== nodeName && value !== undefined && labelValue(labels, label) === value
   );
-  return { label, value, neighbours: sortedBy(neighbours, ({ key }) => key) };
+  return { label, value, peers: sortedBy(peers, ({ key }) => key) };
 }

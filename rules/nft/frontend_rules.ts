@@ -1,6 +1,6 @@
 /** The way from a frontend to its endpoints: source ranges, traffic policy and masquerade. */
 import { anyContains, type Family, type NodeContext } from "../model/mod.ts";
-import { type Frontend, isAnnouncedFrontend, type Selection } from "../select/mod.ts";
+import { type Frontend, isVipFrontend, type Selection } from "../select/mod.ts";
 import { markForMasquerade, podSigns } from "./clients.ts";
 import { hairpinsOf } from "./hairpins.ts";
 import * as nft from "./json.ts";
@@ -81,7 +81,7 @@ export function isRelayed(
 export function sharedElementsOf(frontend: Frontend, context: NodeContext): Element[] {
   const elements: Element[] = [];
   if (frontend.type === "clusterIP") elements.push({ set: CLUSTER_IPS, key: frontend.address! });
-  if (isAnnouncedFrontend(frontend, context)) {
+  if (isVipFrontend(frontend, context)) {
     elements.push({ set: ANNOUNCED, key: frontend.address! });
   }
   for (const selection of [frontend.selection, frontend.outsiderSelection]) {

@@ -2,9 +2,13 @@
  * The chains that the kernel calls. Those at `input` and `forward` are filters. The others are NAT
  * chains, which see only the first packet of a connection.
  */
-import type { Family, NodeContext } from "../model/mod.ts";
-import { hasNodePortsEverywhere, inFamily, LOOPBACK } from "../model/mod.ts";
-import { announcedSet, inputChain, isForHeldAddress, isHeld } from "./announced.ts";
+import {
+  type Family,
+  hasNodePortsEverywhere,
+  inFamily,
+  LOOPBACK,
+  type NodeContext,
+} from "../model/mod.ts";
 import { masqueradeMark } from "./clients.ts";
 import { forwardFilter } from "./forward_filter.ts";
 import { ordinaryChain, refuse } from "./frontend_rules.ts";
@@ -13,6 +17,7 @@ import { frontendKey, keyedByFrontend, type Scope } from "./keys.ts";
 import * as names from "./names.ts";
 import type { ChainSpec, Hook, SetSpec } from "./parts.ts";
 import { detectTakeover, noteYielded, unlessSuperseded, whileLeased } from "./precedence.ts";
+import { announcedSet, inputChain, isForHeldAddress, isHeld } from "./vips.ts";
 
 /** One ahead of kube-proxy: the first NAT chain to translate a connection has the last word. */
 const DNAT_PRIORITY = -101;

@@ -1,6 +1,14 @@
 import type { Family } from "../model/mod.ts";
-import type { DataType, Field, Key } from "./json.ts";
-import { addressType, concat, daddr, dport, l4proto } from "./json.ts";
+import {
+  addressType,
+  concat,
+  daddr,
+  type DataType,
+  dport,
+  type Field,
+  type Key,
+  l4proto,
+} from "./json.ts";
 import type { SetSpec } from "./parts.ts";
 
 /** NodePorts have maps of their own, keyed without the address, so that it can change freely. */

@@ -9,7 +9,7 @@ import { type Chain, type ChainSpec, chainType, type Element, type SetSpec } fro
 import type { Ruleset } from "./ruleset.ts";
 import { sameRules, type Table } from "./table.ts";
 
-export interface HeldChain {
+export interface KernelChain {
   readonly hook?: { name: string; priority: number; type: string; accepts: boolean };
   /** Each rule's comment. */
   readonly fingerprints: readonly string[];
@@ -17,7 +17,7 @@ export interface HeldChain {
   readonly bytecode?: readonly string[];
 }
 
-export interface HeldSet {
+export interface KernelSet {
   /** A type that edgeproxy never uses is "other". */
   readonly key: readonly string[];
   readonly value?: string;
@@ -29,14 +29,14 @@ export interface HeldSet {
 }
 
 /** One of edgeproxy's tables, as the kernel has it. */
-export interface HeldTable {
+export interface KernelTable {
   readonly dormant: boolean;
-  readonly chains: ReadonlyMap<string, HeldChain>;
-  readonly sets: ReadonlyMap<string, HeldSet>;
+  readonly chains: ReadonlyMap<string, KernelChain>;
+  readonly sets: ReadonlyMap<string, KernelSet>;
 }
 
 /** Whether it translates packets. The filter that setup adds does not count. */
-export function isLive(held: HeldTable | undefined): boolean {
+export function isLive(held: KernelTable | undefined): boolean {
   return held !== undefined && [...held.chains.values()].some(({ hook }) => hook?.type === "nat");
 }
 
@@ -45,7 +45,7 @@ export function isLive(held: HeldTable | undefined): boolean {
  * nothing that every ruleset has was emptied, it has the host's present addresses, and it guards
  * those that may be announced.
  */
-export function isWhole(table: Table, held: HeldTable | undefined): boolean {
+export function isWhole(table: Table, held: KernelTable | undefined): boolean {
   const hasRules = ({ name }: ChainSpec | Chain): boolean =>
     Boolean(held?.chains.get(name)?.fingerprints.length) &&
     (table.chain(name)?.chains ?? []).every(hasRules);
@@ -64,7 +64,7 @@ export function isWhole(table: Table, held: HeldTable | undefined): boolean {
  * The least edit, which keeps the affinity and counters that are there. Where `held` is absent,
  * `add` is rendered as it is read, once, and the table must not change meanwhile.
  */
-export function reconcile(table: Table, held: HeldTable | undefined): TableEdit {
+export function reconcile(table: Table, held: KernelTable | undefined): TableEdit {
   const { family } = table;
   const chains = sortedBy(table.chains(), ({ name }) => name);
   const sets = sortedBy(table.sets(), ({ name }) => name);
@@ -121,7 +121,7 @@ export function wholeRuleset(ruleset: Ruleset): Command[] {
 
 function elementDifference(
   table: Table,
-  held: ReadonlyMap<string, HeldSet>,
+  held: ReadonlyMap<string, KernelSet>,
 ): { remove: Element[]; add: Element[] } {
   const add: Element[] = [];
   const unmatched = new Map([...held].map(([name, { elements }]) => [name, new Map(elements)]));
@@ -134,17 +134,17 @@ function elementDifference(
   return { remove: [...unmatched].flatMap(([name, elements]) => heldIn(name, { elements })), add };
 }
 
-function heldIn(set: string, { elements }: Pick<HeldSet, "elements">): Element[] {
+function heldIn(set: string, { elements }: Pick<KernelSet, "elements">): Element[] {
   return [...elements].map(([key, value]) => ({ set, key, value }));
 }
 
-function sameKind(wanted: SetSpec | undefined, held: HeldSet): boolean {
+function sameKind(wanted: SetSpec | undefined, held: KernelSet): boolean {
   return wanted !== undefined && wanted.key.join() === held.key.join() && !held.unusual &&
     wanted.value === held.value && (wanted.dynamicSize !== undefined) === held.dynamic;
 }
 
 /** True of a missing chain too, which is in nobody's way. */
-function sameHook({ hook }: Chain, held: HeldChain | undefined): boolean {
+function sameHook({ hook }: Chain, held: KernelChain | undefined): boolean {
   if (!held) return true;
   if (!hook || !held.hook) return !hook && !held.hook;
   return held.hook.type === chainType(hook) && hook.name === held.hook.name &&

@@ -2,15 +2,19 @@ import { familyOf, isLoopback, joinHostPort } from "../model/address.ts";
 import type { ClusterState, Family, NodeContext, Problem, Protocol } from "../model/mod.ts";
 import { hasNodePortsEverywhere } from "../model/node_context.ts";
 import { FAMILY_NAMES } from "../model/objects.ts";
-import type { Candidates, Conflict, Frontend, FrontendChange, Overrides } from "../select/mod.ts";
+import { HealthClaims } from "../select/health_claims.ts";
 import {
+  type Candidates,
   changedAddresses,
+  type Conflict,
+  type Frontend,
+  type FrontendChange,
   frontendId,
   frontendsOf,
   nearnessOf,
   NO_OVERRIDES,
+  type Overrides,
 } from "../select/mod.ts";
-import { HealthClaims } from "../select/health_claims.ts";
 import type { TableEdit } from "./edit.ts";
 import { Table } from "./table.ts";
 

@@ -1,7 +1,13 @@
 /** Which tracked flows the rules would no longer send where they go. */
 import { familyOf, type Protocol } from "../model/mod.ts";
-import type { Frontend, FrontendChange } from "../select/mod.ts";
-import { backendsMissing, flowKeepers, frontendId, shareBackends } from "../select/mod.ts";
+import {
+  backendsMissing,
+  flowKeepers,
+  type Frontend,
+  type FrontendChange,
+  frontendId,
+  shareBackends,
+} from "../select/mod.ts";
 import type { IsOwn, Ruleset } from "./ruleset.ts";
 
 export interface Flow {

@@ -1,9 +1,14 @@
 /** The one answer to "why does this endpoint get traffic, or not?" */
 
-import type { Port } from "../model/mod.ts";
-import { distinct, isLocal } from "../model/mod.ts";
-import type { Backend, Candidates, Reason } from "./candidates.ts";
-import { backendOf, compareBackends, listBackends } from "./candidates.ts";
+import { distinct, isLocal, type Port } from "../model/mod.ts";
+import {
+  type Backend,
+  backendOf,
+  type Candidates,
+  compareBackends,
+  listBackends,
+  type Reason,
+} from "./candidates.ts";
 import type { Nearness } from "./nearness.ts";
 
 export type Policy = "Cluster" | "Local";

@@ -1,6 +1,15 @@
 /** A Service's endpoints as the node knows them, before any is chosen. */
-import type { Endpoint, EndpointSlice, Family, NodeContext, Port, Protocol } from "../model/mod.ts";
-import { compareText, isLocal, joinHostPort } from "../model/mod.ts";
+import {
+  compareText,
+  type Endpoint,
+  type EndpointSlice,
+  type Family,
+  isLocal,
+  joinHostPort,
+  type NodeContext,
+  type Port,
+  type Protocol,
+} from "../model/mod.ts";
 import type { Nearness } from "./nearness.ts";
 import { type Doubt, type Overrides, podKey, type Verdict } from "./overrides.ts";
 
@@ -87,7 +96,7 @@ export function backendOf(
   const isSilent = protocol === "tcp" ? pod?.silentPorts?.includes(port) : pod?.isSilent;
   const isHeld = endpoint.state === "unready" && pod?.heldFor?.includes(service);
   const backend = { endpoint, address, port, isHeld };
-  if (pod?.heldBack) return { ...backend, override: "held back", doubt: pod.heldBack };
+  if (pod?.unconfirmed) return { ...backend, override: "held back", doubt: pod.unconfirmed };
   if (isSilent) return { ...backend, override: "not listening" };
   return isDeadBy(verdict) || isHeld && isDeadBy(pod?.asHeld)
     ? { ...backend, override: "probe failed", neverAnswered: verdict?.neverAnswered }

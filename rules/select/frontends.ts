@@ -1,6 +1,13 @@
 /** A Service as the addresses and ports that it claims, each with its endpoints. */
-import type { Family, NodeContext, Protocol, Service, ServicePort } from "../model/mod.ts";
-import { inFamily, isAnnounced } from "../model/mod.ts";
+import {
+  type Family,
+  inFamily,
+  isAnnounced,
+  type NodeContext,
+  type Protocol,
+  type Service,
+  type ServicePort,
+} from "../model/mod.ts";
 import { selectBackends, type Selection } from "./backends.ts";
 import { type Backend, backendName, type Candidates } from "./candidates.ts";
 
@@ -69,7 +76,7 @@ export function frontendsOf(service: Service, candidates: Candidates): Frontend[
   }).slice(); // to its exact size, since it is kept
 }
 
-export function isAnnouncedFrontend(
+export function isVipFrontend(
   { type, service, address }: Frontend,
   { lan }: NodeContext,
 ): boolean {

@@ -1,7 +1,16 @@
 /** How near each endpoint is, for a Service that keeps its traffic close. */
-import type { ClusterState, Endpoint, NodeContext, Service } from "../model/mod.ts";
-import { ANYWHERE, HOSTNAME_LABEL, isLocal, labelValue } from "../model/mod.ts";
-import { ownLabels, ZONE_LABEL } from "../model/mod.ts";
+import {
+  ANYWHERE,
+  type ClusterState,
+  type Endpoint,
+  HOSTNAME_LABEL,
+  isLocal,
+  labelValue,
+  type NodeContext,
+  ownLabels,
+  type Service,
+  ZONE_LABEL,
+} from "../model/mod.ts";
 
 export interface Nearness {
   /** The tiers, the nearest first: node labels, and perhaps `*`. */

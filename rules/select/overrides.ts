@@ -1,7 +1,14 @@
 /** What the node knows better than the cluster, about some pods and some addresses. */
 
-import type { ClusterState, Endpoint, Host, NodeContext } from "../model/mod.ts";
-import { distinct, runsHere, sameJson } from "../model/mod.ts";
+import {
+  type ClusterState,
+  distinct,
+  type Endpoint,
+  type Host,
+  type NodeContext,
+  runsHere,
+  sameJson,
+} from "../model/mod.ts";
 
 /** Why a pod's listed address may lead to another pod, or to none. */
 export type Doubt = "reboot" | "no sandbox" | "address taken" | "node silent" | "peer rebooted";
@@ -11,7 +18,7 @@ export interface PodOverride {
   /** Where it is now. */
   readonly address?: string;
   /** It gets nothing, even as a last resort. False lifts an earlier override's doubt. */
-  readonly heldBack?: Doubt | false;
+  readonly unconfirmed?: Doubt | false;
   /** TCP ports on which it has not begun to listen since its restart. */
   readonly silentPorts?: readonly number[];
   /** None of them has, which is taken to hold for UDP and SCTP too. */
@@ -71,7 +78,7 @@ export function changedAddresses(before: Overrides, after: Overrides): string[] 
  * After a reboot this node's pods may have swapped addresses. Those on its own network have not.
  * `among` narrows it to the endpoints whose addresses nobody has confirmed since.
  */
-export function holdLocalPods(
+export function unconfirmedLocalPods(
   state: ClusterState,
   context: NodeContext,
   host: Host,
@@ -79,5 +86,5 @@ export function holdLocalPods(
 ): Overrides {
   const held = Iterator.from(among)
     .filter((each) => runsHere(each, context) && !host.addresses.includes(each.address));
-  return new Map(held.map((each) => [podKey(each), { heldBack: "reboot" }]));
+  return new Map(held.map((each) => [podKey(each), { unconfirmed: "reboot" }]));
 }

@@ -1,8 +1,16 @@
 /** How long a LAN goes without a Service's address when its holder dies, with no API server. */
 import { sleep, startApiServer, startLab, until } from "../lab/mod.ts";
 import { usageOf } from "../lab/usage.ts";
-import { agentOn, balancer, holders, NODES, plug, startKeepalived } from "../announce/lan.ts";
-import { unplug, VIP } from "../announce/lan.ts";
+import {
+  agentOn,
+  balancer,
+  holders,
+  NODES,
+  plug,
+  startKeepalived,
+  unplug,
+  VIP,
+} from "../vip/lan.ts";
 import { median } from "./probe.ts";
 
 const ATTEMPT_MS = 5;

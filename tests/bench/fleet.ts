@@ -1,7 +1,7 @@
 /** What one node pays for a fleet of sites: in the kernel, in memory and on its uplink. */
+import { range } from "../dataplane/packets/expect.ts";
 import { API_ADDRESS, node, sleep, startApiServer, startLab, until } from "../lab/mod.ts";
 import { usageOf } from "../lab/usage.ts";
-import { range } from "../packets/expect.ts";
 import { ON_SITE, SHOP, shops, uidOf, uplinkOf } from "../site/shop.ts";
 import { inParallel, nth, tcpService, tcpSlice } from "./cluster.ts";
 

@@ -1,7 +1,7 @@
 /** Among 1,000 Services: connecting, one large Service, and another program's chains. */
+import { range } from "../dataplane/packets/expect.ts";
 import { address, clusterIp, sleep, startApiServer } from "../lab/mod.ts";
 import { Socket } from "../lab/socket.ts";
-import { range } from "../packets/expect.ts";
 import { grow, nth, podSlice, tcpService } from "./cluster.ts";
 import { peakDuring } from "./memory.ts";
 import { median, startProbe } from "./probe.ts";

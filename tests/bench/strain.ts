@@ -1,9 +1,9 @@
 /** Whether the agent goes on committing and answering under what is legal, but heavy. */
 import { dump } from "js-yaml";
+import { range } from "../dataplane/packets/expect.ts";
 import { httpGet, sleep, startApiServer, startLab } from "../lab/mod.ts";
 import { writeAtomically } from "../lab/shell.ts";
 import { usageOf } from "../lab/usage.ts";
-import { range } from "../packets/expect.ts";
 import { fillerService, fillerSlice, grow, tcpService, tcpSlice } from "./cluster.ts";
 import { median, timeUntilServed } from "./probe.ts";
 

@@ -4,7 +4,7 @@
  */
 import { LinuxDataplane } from "../../mod/dataplane/linux.ts";
 import { Reconciler } from "../../mod/dataplane/reconciler.ts";
-import { DEFAULT_PACE, ProbeSchedule } from "../../mod/overrides/probe_schedule.ts";
+import { DEFAULT_PACE, ProbeSchedule } from "../../mod/site/probes/schedule.ts";
 import { ClusterState } from "../../rules/model/cluster_state.ts";
 import { serviceFromApi, sliceFromApi } from "../../rules/model/from_api.ts";
 import { deleteTable } from "../../rules/nft/edit.ts";

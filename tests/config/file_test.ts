@@ -53,7 +53,7 @@ oomScoreAdj: 0`));
   assert.equal(unset.conntrack.tcpEstablishedSeconds, 86400);
 });
 
-Deno.test("a bad value is refused with the file, the field, the value and the mend", () => {
+Deno.test("a bad value is refused with the file, the field, the value and the fix", () => {
   const cases = [
     ["clusterCIDR: 10.244.0.0/33", 'clusterCIDR cannot be "10.244.0.0/33". Give a range'],
     ["clusterCIDR: 10.0.0.0/8,11.0.0.0/8", "clusterCIDR cannot be .* one of each family"],

@@ -1,9 +1,9 @@
 /** Holds the table to the real kube-proxy and kubeadm. */
 import assert from "node:assert/strict";
 import { load as parseYaml } from "js-yaml";
-import { writeConfig } from "../../mod/cli/commands/write_config.ts";
 import { PROGRAM_FLAGS } from "../../mod/cli/program_flags.ts";
-import { ALL_SETTINGS } from "../../mod/config/table/table.ts";
+import { writeConfig } from "../../mod/cli/write_config.ts";
+import { SCHEMA } from "../../mod/features.ts";
 import { kubeBinary, must } from "../lab/mod.ts";
 import { folder, load, notes, settings, write } from "./support.ts";
 
@@ -19,7 +19,7 @@ Deno.test("every flag of kube-proxy --help is known, with its kind and default",
   ];
   assert.ok(listed.length > 50, `found only ${listed.length} flags`);
   for (const [, short, name, type, help] of listed) {
-    const ours = [...ALL_SETTINGS, ...PROGRAM_FLAGS].find(({ flag }) => flag === name);
+    const ours = [...SCHEMA.all, ...PROGRAM_FLAGS].find(({ flag }) => flag === name);
     assert.ok(ours, `--${name} is missing`);
     assert.equal(ours.short, short, name);
     assert.equal(

@@ -1,11 +1,10 @@
 /** The tables of docs/configuration.md. Run this file to write them again. */
-import { ANNOUNCE_SETTINGS } from "../../mod/config/table/announce.ts";
 import { KERNEL_SETTINGS, MONITORING_SETTINGS } from "../../mod/config/table/host.ts";
 import { IGNORED_SETTINGS } from "../../mod/config/table/ignored.ts";
 import { describeDefault } from "../../mod/config/table/setting.ts";
-import { SITE_SETTINGS } from "../../mod/config/table/site.ts";
 import { OFFLINE_SETTINGS, SOURCE_SETTINGS } from "../../mod/config/table/sources.ts";
 import { MODE_SETTINGS, TRAFFIC_SETTINGS } from "../../mod/config/table/traffic.ts";
+import { FEATURES } from "../../mod/features.ts";
 
 export const PAGE = new URL("../../docs/configuration.md", import.meta.url);
 const MARK = "<!-- From here on, written by: deno run -A tests/config/reference.ts -->";
@@ -38,8 +37,7 @@ export function withFreshTables(page) {
     topic("Traffic", TRAFFIC_SETTINGS),
     topic("The modes' sections", MODE_SETTINGS),
     topic("Running offline", OFFLINE_SETTINGS),
-    topic("The site", SITE_SETTINGS),
-    topic("LoadBalancer addresses", ANNOUNCE_SETTINGS),
+    ...FEATURES.map(({ title, table }) => topic(title, table)),
     topic("Health, metrics and the log", MONITORING_SETTINGS),
     topic("The kernel", KERNEL_SETTINGS),
     table(

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { ALL_SETTINGS } from "../../mod/config/table/table.ts";
+import { SCHEMA } from "../../mod/features.ts";
 import { PAGE, withFreshTables } from "./reference.ts";
 import { notes, write } from "./support.ts";
 
@@ -12,7 +12,7 @@ Deno.test("the reference page is in step with the table", () => {
     unpadded(withFreshTables(page)),
     "run: deno run -A tests/config/reference.ts",
   );
-  for (const { flag, field } of ALL_SETTINGS) {
+  for (const { flag, field } of SCHEMA.all) {
     assert.ok(page.includes(field ? `\`${field}\`` : `\`--${flag}`), field ?? flag);
   }
 });
@@ -24,7 +24,7 @@ Deno.test("the page's example reads with no warning", () => {
 
 Deno.test("no two settings share a flag or a field", () => {
   for (const key of ["flag", "field"]) {
-    const names = ALL_SETTINGS.flatMap((setting) => setting[key] ?? []);
+    const names = SCHEMA.all.flatMap((setting) => setting[key] ?? []);
     assert.equal(new Set(names).size, names.length);
   }
 });

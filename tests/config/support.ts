@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { parseCommandLine } from "../../mod/cli/command_line.ts";
 import { loadSettings } from "../../mod/config/load.ts";
+import { SCHEMA } from "../../mod/features.ts";
 import { describeError, OperatorError } from "../../mod/log/operator_error.ts";
 
 export const HEADER =
@@ -30,7 +31,7 @@ export function load(args, env = {}) {
     RUNTIME_DIRECTORY: `${folder}/none`,
     ...env,
   };
-  return loadSettings(parseCommandLine(args).settingFlags, (name) => environment[name]);
+  return loadSettings(SCHEMA, parseCommandLine(args).settingFlags, (name) => environment[name]);
 }
 
 export function settings(...args) {

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { log } from "../../mod/log/log.ts";
 import { watchConfig } from "../../mod/config/watch.ts";
+import { log } from "../../mod/log/log.ts";
 import { until } from "../lab/mod.ts";
 import { folder, HEADER, load } from "./support.ts";
 
@@ -60,7 +60,7 @@ Deno.test("a ConfigMap's symlink swaps are followed", async () => {
   }
 });
 
-Deno.test("a bad, empty or missing file is refused and logged, until it is mended", async () => {
+Deno.test("a bad, empty or missing file is refused and logged, until it is fixed", async () => {
   const path = newFile(0);
   using watch = follow(path);
   Deno.writeTextFileSync(path, scored(5000));

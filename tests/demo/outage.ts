@@ -1,7 +1,7 @@
 import { styleText } from "node:util";
 import { address, node, service, sleep, startLab, until } from "../lab/mod.ts";
-import { anotherBoot } from "../saved/reboot.ts";
 import { isConnected, listenAs, peersOf, pod, Runtime, UNREADY } from "../site/shop.ts";
+import { anotherBoot } from "../state/reboot.ts";
 import { ControlPlane } from "./control_plane.ts";
 
 const REQUESTS = 90;

@@ -1,5 +1,5 @@
 /** What a node did with one packet, by the kernel's own trace of it. Silence proves nothing. */
-import { netfilterHeader, NetlinkSocket } from "../../mod/kernel/netlink/socket.ts";
+import { netfilterHeader, NetlinkSocket } from "../../mod/linux/netlink/socket.ts";
 import {
   attribute,
   attributeList,

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { both, CLIENTS, expectPackets, EXTERNAL } from "../packets/expect.ts";
+import { both, CLIENTS, expectPackets, EXTERNAL } from "../dataplane/packets/expect.ts";
 import { FAMILIES, service, startLab } from "./mod.ts";
 
 const PROTOCOLS = ["tcp", "udp", "sctp"];

@@ -1,5 +1,5 @@
 /** A long-running command in the real program, which logs or fails as its input says. */
-import { COMMANDS } from "../../mod/cli/commands/mod.ts";
+import { COMMANDS } from "../../mod/cli/commands.ts";
 import { main } from "../../mod/cli/program.ts";
 import { droppedLogLines, log } from "../../mod/log/mod.ts";
 

@@ -98,7 +98,7 @@ const overrides = fc.array(
       fc.constant(address),
       fc.record({
         address: rarely(fc.constantFrom("1", "7").map((digit) => address.slice(0, -1) + digit)),
-        heldBack: rarely(fc.constant("reboot")),
+        unconfirmed: rarely(fc.constant("reboot")),
         deadPorts: fc.subarray([8080, 8081]),
         isDead: fc.boolean(),
       }),

@@ -3,7 +3,7 @@ import { familyOf } from "../../rules/model/address.ts";
 import { ClusterState } from "../../rules/model/cluster_state.ts";
 import { nodeContext } from "../../rules/model/node_context.ts";
 import { Ruleset } from "../../rules/nft/ruleset.ts";
-import { holdLocalPods } from "../../rules/select/overrides.ts";
+import { unconfirmedLocalPods } from "../../rules/select/overrides.ts";
 
 export const SETTINGS = {
   nodeName: "here",
@@ -65,7 +65,7 @@ export function rulesetOf(objects, options) {
   const state = new ClusterState([NODE, ...objects]);
   state.takeChangedServices();
   const context = contextOf(state, options);
-  const held = options?.rebooted ? holdLocalPods(state, context, HOST) : undefined;
+  const held = options?.rebooted ? unconfirmedLocalPods(state, context, HOST) : undefined;
   return new Ruleset(state, context, held ?? options?.overrides);
 }
 

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
-import { hasCapability } from "../../mod/kernel/capabilities.ts";
-import { legacyTableNames } from "../../mod/kernel/legacy_iptables.ts";
-import { KernelFiles } from "../../mod/kernel/sysctl.ts";
+import { hasCapability } from "../../mod/linux/capabilities.ts";
+import { legacyTableNames } from "../../mod/linux/firewall/legacy_iptables.ts";
+import { KernelFiles } from "../../mod/linux/sysctl.ts";
 import { prepareForAgent } from "../../mod/setup/agent_start.ts";
 import { service, startLab, until } from "../lab/mod.ts";
 import {
@@ -42,7 +42,7 @@ Deno.test("a privileged agent loads modules and tunes conntrack, and nothing mor
 Deno.test("an agent on too old a kernel ends with an error, having changed nothing", async () => {
   using node = new StandIn({ "proc/sys/kernel/osrelease": "5.10.0" });
   const before = node.snapshot();
-  await assert.rejects(start(node), { message: /older than 5\.13/, mend: /skip-version-check/ });
+  await assert.rejects(start(node), { message: /older than 5\.13/, fix: /skip-version-check/ });
   assert.deepEqual(node.snapshot(), before);
 });
 
@@ -56,7 +56,7 @@ Deno.test("after setup, an agent with NET_ADMIN alone serves and warns of nothin
   assert.doesNotMatch(lab.agent.log(), /WARNING|ERROR/);
 });
 
-Deno.test("without setup, that agent still serves, and says what setup would mend", async () => {
+Deno.test("without setup, that agent still serves, and says what setup would fix", async () => {
   await using lab = await startLab([WEB], { start: false, bridged: true });
   await lab.sh("node-a", "sysctl -w net.ipv4.ip_forward=0 net.bridge.bridge-nf-call-iptables=0");
   await lab.sh("node-a", "iptables-legacy -t nat -N KUBE-SERVICES");

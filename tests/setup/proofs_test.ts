@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
-import { Errno } from "../../mod/kernel/libc.ts";
-import { Refusal } from "../../mod/kernel/nftables/refusal.ts";
-import { nftables } from "../../mod/kernel/nftables/writer.ts";
-import { proveFeatures } from "../../mod/setup/checks/proofs.ts";
+import { Errno } from "../../mod/linux/libc.ts";
+import { Refusal } from "../../mod/linux/nftables/refusal.ts";
+import { nftables } from "../../mod/linux/nftables/writer.ts";
+import { proveFeatures } from "../../mod/setup/nft_proofs.ts";
 import { edgeproxyCommand, requireIsolation, run } from "../lab/mod.ts";
 import { said } from "./stand_in.ts";
 

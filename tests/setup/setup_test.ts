@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
+import { isAtLeast } from "../../mod/linux/modules.ts";
 import { prepareNode } from "../../mod/setup/setup.ts";
-import { isAtLeast } from "../../mod/kernel/version.ts";
-import { requireLinux } from "../../mod/setup/checks/versions.ts";
+import { requireLinux } from "../../mod/setup/versions.ts";
 import { must } from "../lab/mod.ts";
 import { CONNTRACK, HASH_SIZE, NO_BRIDGE_NETFILTER, said, StandIn } from "./stand_in.ts";
 

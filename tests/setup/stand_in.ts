@@ -1,6 +1,7 @@
 /** A folder that stands in for /proc and /sys, since some of their settings are machine-wide. */
 import { parseCommandLine } from "../../mod/cli/command_line.ts";
 import { loadSettings } from "../../mod/config/load.ts";
+import { SCHEMA } from "../../mod/features.ts";
 import { requireIsolation } from "../lab/mod.ts";
 
 export const CONNTRACK = "proc/sys/net/netfilter/nf_conntrack_";
@@ -76,7 +77,7 @@ export class StandIn {
 
   settings(...flags) {
     const args = [`--state-dir=${this.root}/state`, "--oom-score-adj=0", ...flags];
-    return loadSettings(parseCommandLine(args).settingFlags, () => undefined).settings;
+    return loadSettings(SCHEMA, parseCommandLine(args).settingFlags, () => undefined).settings;
   }
 
   [Symbol.dispose]() {
@@ -88,7 +89,7 @@ export class StandIn {
 /** The findings of one status, as text. */
 export function said(findings, status) {
   return findings.filter((each) => each.status === status)
-    .map(({ message, mend = "" }) => `${message} ${mend}`).join("\n");
+    .map(({ message, fix = "" }) => `${message} ${fix}`).join("\n");
 }
 
 /** A wrapper that runs a command after `mounts`, in a mount namespace of its own. */

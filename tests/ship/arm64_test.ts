@@ -1,7 +1,6 @@
 /** The aarch64 release on an arm64 kernel. Each step goes through another C structure or call. */
 import assert from "node:assert/strict";
 import { basename } from "node:path";
-import { balancer, VIP } from "../announce/lan.ts";
 import {
   address,
   CLUSTER_CIDRS,
@@ -13,6 +12,7 @@ import {
   startLab,
   until,
 } from "../lab/mod.ts";
+import { balancer, VIP } from "../vip/lan.ts";
 import { artifacts, VERSION } from "./artifacts.ts";
 import {
   addKubeconfig,

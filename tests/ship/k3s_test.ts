@@ -1,8 +1,8 @@
 /** The two files for k3s's folders, on a kubelet and containerd that are laid out as k3s's are. */
 import assert from "node:assert/strict";
 import { load, loadAll } from "js-yaml";
-import { balancer, VIP } from "../announce/lan.ts";
 import { API_ADDRESS, inHost, must, service, until } from "../lab/mod.ts";
+import { balancer, VIP } from "../vip/lan.ts";
 import { artifacts, IMAGE } from "./artifacts.ts";
 import { startCluster } from "./cluster.ts";
 import { overlay, rendered } from "./kustomize.ts";

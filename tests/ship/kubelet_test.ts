@@ -2,10 +2,10 @@
 import assert from "node:assert/strict";
 import { load } from "js-yaml";
 import { STATE_FILE } from "../../mod/state/files.ts";
-import { balancer, heldBy, holders, VIP } from "../announce/lan.ts";
 import { address, must, service, until } from "../lab/mod.ts";
 import { writeAtomically } from "../lab/shell.ts";
-import { anotherBoot } from "../saved/reboot.ts";
+import { anotherBoot } from "../state/reboot.ts";
+import { balancer, heldBy, holders, VIP } from "../vip/lan.ts";
 import { startApp } from "./app.ts";
 import { artifacts, IMAGE } from "./artifacts.ts";
 import { startCluster } from "./cluster.ts";

@@ -1,9 +1,9 @@
 /** The alerts under promtool, and the scrape settings and the dashboard on a real Prometheus. */
 import assert from "node:assert/strict";
 import { load } from "js-yaml";
-import { balancer } from "../announce/lan.ts";
 import { address, node, run, service, startApiServer, startLab, until } from "../lab/mod.ts";
 import { spawnLogged } from "../lab/shell.ts";
+import { balancer } from "../vip/lan.ts";
 import { ALERT_CASES } from "./alerts.ts";
 import { artifacts, VERSION } from "./artifacts.ts";
 import { CHART, templated } from "./helm.ts";

@@ -2,8 +2,8 @@
 import assert from "node:assert/strict";
 import { PEERS_FILE, STATE_FILE } from "../../mod/state/files.ts";
 import { address, ports, service, sleep, slice, until } from "../lab/mod.ts";
-import { anotherBoot } from "../saved/reboot.ts";
 import { pod, Runtime } from "../site/shop.ts";
+import { anotherBoot } from "../state/reboot.ts";
 import { artifacts } from "./artifacts.ts";
 import { PATIENTLY } from "./machine.ts";
 

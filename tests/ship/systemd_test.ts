@@ -1,6 +1,5 @@
 /** One node's life under real systemd: each test goes on from where the last one ended. */
 import assert from "node:assert/strict";
-import { balancer, heldBy, holders, VIP } from "../announce/lan.ts";
 import {
   address,
   CLUSTER_CIDRS,
@@ -11,6 +10,7 @@ import {
   until,
 } from "../lab/mod.ts";
 import { pod, uidOf } from "../site/shop.ts";
+import { balancer, heldBy, holders, VIP } from "../vip/lan.ts";
 import { artifacts } from "./artifacts.ts";
 import {
   configuration,

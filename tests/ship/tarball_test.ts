@@ -33,7 +33,7 @@ Deno.test("the tarball has its form in its name, checksums, and all that a node 
     assert.ok(checked.split("\n").includes(`${file}: OK`), file);
   }
   const licences = Deno.readTextFileSync(`${release}/THIRD-PARTY-LICENSES`);
-  for (const name of ["Deno", "socks", "js-yaml", "zod", "@logtape/logtape"]) {
+  for (const name of ["Deno", "socks", "js-yaml", "zod"]) {
     assert.match(licences, new RegExp(`^${name} \\d[^]*?Copyright`, "m"));
   }
 });

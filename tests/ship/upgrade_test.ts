@@ -1,9 +1,9 @@
 /** From the last release, whose rules libnftables compiled, to this one and back, under traffic. */
 import assert from "node:assert/strict";
+import { range } from "../dataplane/packets/expect.ts";
+import { STICKY, stickyClients } from "../dataplane/packets/sticky.ts";
+import { VARIETY } from "../dataplane/packets/variety.ts";
 import { FAMILIES, matchesRender, service, startLab } from "../lab/mod.ts";
-import { range } from "../packets/expect.ts";
-import { STICKY, stickyClients } from "../packets/sticky.ts";
-import { VARIETY } from "../packets/variety.ts";
 import { artifacts } from "./artifacts.ts";
 
 const [former, present] = ["released", "x86_64"]

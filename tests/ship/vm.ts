@@ -1,9 +1,9 @@
 /** Debian 12 and its modular kernel in qemu. Scripts go in by a serial port. */
 import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
-import { MACS } from "../announce/lan.ts";
 import { must, signal } from "../lab/shell.ts";
 import { address, API_ADDRESS, FAMILIES, ipBatch, podCidr } from "../lab/topology.ts";
+import { MACS } from "../vip/lan.ts";
 import { machine } from "./machine.ts";
 
 const ANSWER_WITHIN_MS = 240_000;

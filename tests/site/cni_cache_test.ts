@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { CniCache } from "../../mod/sources/sandboxes/cni_cache.ts";
+import { CniCache } from "../../mod/site/pods/cni_cache.ts";
 import { Runtime, uidOf } from "./shop.ts";
 
 const LONG_AGO = new Date("2020-01-01");

@@ -21,7 +21,7 @@ export function startControllers(api) {
 
 export class Kubelet {
   /** Whether its heartbeats arrive. */
-  isHeard = true;
+  isSourceConnected = true;
   boot = bootId();
   #isRunning = true;
   #beating;
@@ -33,7 +33,7 @@ export class Kubelet {
 
   async #beat() {
     for (; this.#isRunning; await sleep(HEARTBEAT_MS)) {
-      if (!this.isHeard) continue;
+      if (!this.isSourceConnected) continue;
       const conditions = [{ type: "Ready", status: "True", lastHeartbeatTime: new Date() }];
       const status = { conditions, nodeInfo: { bootID: this.boot } };
       await this.api.call("PATCH", `/api/v1/nodes/${this.name}/status`, { status });

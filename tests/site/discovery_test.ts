@@ -1,10 +1,18 @@
 /** A site with no label finds itself, and does not pay for the fleet. */
 import assert from "node:assert/strict";
-import { ask, command } from "../inspect/helpers.ts";
-import { address, inHost, node, service, sleep, startApiServer, startLab } from "../lab/mod.ts";
-import { until } from "../lab/mod.ts";
-import { range } from "../packets/expect.ts";
-import { anotherBoot } from "../saved/reboot.ts";
+import { range } from "../dataplane/packets/expect.ts";
+import { ask, command } from "../diagnose/helpers.ts";
+import {
+  address,
+  inHost,
+  node,
+  service,
+  sleep,
+  startApiServer,
+  startLab,
+  until,
+} from "../lab/mod.ts";
+import { anotherBoot } from "../state/reboot.ts";
 import { countSent, hasSaved, ON_SITE, peersOf, pod, shops, uplinkOf } from "./shop.ts";
 
 const folder = Deno.makeTempDirSync();

@@ -1,6 +1,7 @@
 /** What the cluster wrote off unheard stays in use, and what is really sick does not. */
 import assert from "node:assert/strict";
-import { ask, command } from "../inspect/helpers.ts";
+import { range } from "../dataplane/packets/expect.ts";
+import { ask, command } from "../diagnose/helpers.ts";
 import {
   address,
   must,
@@ -12,10 +13,21 @@ import {
   startLab,
   until,
 } from "../lab/mod.ts";
-import { range } from "../packets/expect.ts";
-import { anotherBoot } from "../saved/reboot.ts";
-import { EVICTED, hasSaved, heartbeat, ON_SITE, pod, reaches, setReady } from "./shop.ts";
-import { shops, slices, unplugged, UNREADY, uplinkOf } from "./shop.ts";
+import { anotherBoot } from "../state/reboot.ts";
+import {
+  EVICTED,
+  hasSaved,
+  heartbeat,
+  ON_SITE,
+  pod,
+  reaches,
+  setReady,
+  shops,
+  slices,
+  unplugged,
+  UNREADY,
+  uplinkOf,
+} from "./shop.ts";
 
 const api = await sharedApiServer();
 const pods = (conditions) => [pod("one", "a1", conditions), pod("two", "b1", conditions)];
@@ -28,7 +40,7 @@ async function outage(lab, ...steps) {
   await using uplink = uplinkOf(api);
   await uplink.cut([lab.agent]);
   for (const step of steps) await (typeof step === "function" ? step() : lab.apply(step));
-  await uplink.mend([lab.agent]);
+  await uplink.restore([lab.agent]);
   await lab.settle();
 }
 
@@ -128,7 +140,7 @@ Deno.test("a hold outlives a flap, a restart and a reboot", async () => {
   assert.match(saved.text, /last resort: held/);
   await lab.agent.start({ flags, wrapper: anotherBoot(lab) });
   assert.deepEqual(await lab.reached("a3", "web"), ["b1"]);
-  await lab.unbroken("a3", "web", () => uplink.mend([lab.agent]));
+  await lab.unbroken("a3", "web", () => uplink.restore([lab.agent]));
   assert.deepEqual(await lab.reached("a3", "web"), ["b1"], "a1's address is from the last boot");
 });
 
@@ -189,7 +201,7 @@ Deno.test("a pod that was withdrawn as the link returned gets nothing, and is he
   await reaches(lab, "web", ["a1"]);
   await lab.apply(slice("web", pods(UNREADY)));
   await lab.unbroken("a3", "web", async () => {
-    await uplink.mend([lab.agent]);
+    await uplink.restore([lab.agent]);
     await sleep(1500);
     lab.startEchoes("b1");
     await reaches(lab, "web", ["a1", "b1"]);

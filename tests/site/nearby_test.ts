@@ -1,6 +1,7 @@
 /** Traffic stays on the site: real packets, and a real API server with kube-proxy's rights. */
 import assert from "node:assert/strict";
-import { ask, command } from "../inspect/helpers.ts";
+import { range } from "../dataplane/packets/expect.ts";
+import { ask, command } from "../diagnose/helpers.ts";
 import {
   address,
   clusterIp,
@@ -12,8 +13,7 @@ import {
   startLab,
   until,
 } from "../lab/mod.ts";
-import { range } from "../packets/expect.ts";
-import { anotherBoot } from "../saved/reboot.ts";
+import { anotherBoot } from "../state/reboot.ts";
 import {
   countSent,
   hasSaved,
@@ -78,7 +78,7 @@ Deno.test("PreferClose means the site, which is still known after a reboot offli
   await uplink.cut([]);
   await lab.agent.start({ flags: [ON_SITE], wrapper: anotherBoot(lab) });
   assert.deepEqual(await lab.reached("a3", "web"), ["b1"]);
-  await lab.unbroken("a3", "web", () => uplink.mend([lab.agent]));
+  await lab.unbroken("a3", "web", () => uplink.restore([lab.agent]));
 
   await lab.apply(slices("web", [FAR]));
   await reaches(lab, "web", ["b2"]);

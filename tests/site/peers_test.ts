@@ -1,12 +1,12 @@
 /** What takes too long, or too many pods, to show with two whole agents. */
 import assert from "node:assert/strict";
-import { Doubts } from "../../mod/overrides/pods/doubts.ts";
-import { Peer } from "../../mod/overrides/pods/peer.ts";
-import { askForPods, PodsEndpoint } from "../../mod/overrides/pods/protocol.ts";
-import { serveHttp } from "../../mod/serve/http.ts";
+import { serveHttp } from "../../mod/http/http.ts";
+import { Peer } from "../../mod/site/peers/peer.ts";
+import { askForPods, PodsEndpoint } from "../../mod/site/peers/protocol.ts";
+import { Doubts } from "../../mod/site/pods/unconfirmed.ts";
 import { ClusterState, NO_NEWS } from "../../rules/model/mod.ts";
+import { range } from "../dataplane/packets/expect.ts";
 import { requireIsolation, sleep, until } from "../lab/mod.ts";
-import { range } from "../packets/expect.ts";
 import { uidOf } from "./shop.ts";
 
 requireIsolation();

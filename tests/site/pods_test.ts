@@ -1,8 +1,8 @@
 /** Pods are found again after a power failure. */
 import assert from "node:assert/strict";
-import { ask, command } from "../inspect/helpers.ts";
+import { ask, command } from "../diagnose/helpers.ts";
 import { address, inHost, service, sharedApiServer, sleep, startLab, until } from "../lab/mod.ts";
-import { anotherBoot } from "../saved/reboot.ts";
+import { anotherBoot } from "../state/reboot.ts";
 import {
   hasSaved,
   listenAs,
@@ -32,7 +32,7 @@ async function afterPowerFailure(objects, runtime, flags, whileDown) {
   const options = { flags: [runtime.flag, ...flags], wrapper: anotherBoot(lab) };
   await lab.agent.start({ ...options, env: { HTTP_PROXY: "http://127.0.0.1:9" } });
   const close = lab.close.bind(lab);
-  return Object.assign(lab, { options, uplink, close: () => uplink.mend().then(close) });
+  return Object.assign(lab, { options, uplink, close: () => uplink.restore().then(close) });
 }
 
 /** Stands in for node-b's agent. `answer` gets the UIDs that were asked about. */
@@ -68,7 +68,7 @@ Deno.test("pods that swap addresses are served where they are, in both families"
   assert.equal(await lab.connect("a1", "db"), "a1", "it reaches itself at its new address");
   await lab.unbroken("a3", "db", async () => {
     await lab.agent.start(lab.options);
-    await lab.uplink.mend([lab.agent]);
+    await lab.uplink.restore([lab.agent]);
   });
   assert.deepEqual(await lab.reached("a3", "web"), ["a2"], "the cluster's word is the older");
 });

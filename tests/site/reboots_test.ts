@@ -2,11 +2,20 @@
 import assert from "node:assert/strict";
 import { encodeHeader, RecordEncoder } from "../../mod/state/format.ts";
 import { loadState } from "../../mod/state/read_state.ts";
-import { ask } from "../inspect/helpers.ts";
+import { ask } from "../diagnose/helpers.ts";
 import { FAMILIES, service, sharedApiServer, sleep, startLab, until } from "../lab/mod.ts";
-import { anotherBoot } from "../saved/reboot.ts";
-import { hasSaved, heartbeat, peersOf, pod, reaches, Runtime, slices } from "./shop.ts";
-import { unplugged, uplinkOf } from "./shop.ts";
+import { anotherBoot } from "../state/reboot.ts";
+import {
+  hasSaved,
+  heartbeat,
+  peersOf,
+  pod,
+  reaches,
+  Runtime,
+  slices,
+  unplugged,
+  uplinkOf,
+} from "./shop.ts";
 
 const api = await sharedApiServer();
 const PODS = { till: "a1", stock: "a2", web: "b1", db: "b2" };

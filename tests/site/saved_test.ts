@@ -1,10 +1,23 @@
 /** The site's additions to the saved state, against what 0.1.0 wrote and can read. */
 import assert from "node:assert/strict";
 import { STATE_FILE_NAMES } from "../../mod/state/files.ts";
-import { command } from "../inspect/helpers.ts";
+import { command } from "../diagnose/helpers.ts";
 import { service, sharedApiServer, startLab, until } from "../lab/mod.ts";
-import { hasSaved, ON_SITE, pod, reaches, Runtime, setReady, SHOP, shops } from "./shop.ts";
-import { slices, topology, uidOf, UNREADY, uplinkOf } from "./shop.ts";
+import {
+  hasSaved,
+  ON_SITE,
+  pod,
+  reaches,
+  Runtime,
+  setReady,
+  SHOP,
+  shops,
+  slices,
+  topology,
+  uidOf,
+  UNREADY,
+  uplinkOf,
+} from "./shop.ts";
 
 const api = await sharedApiServer();
 

@@ -2,9 +2,9 @@
 import { createHash } from "node:crypto";
 import { bootId } from "../../mod/state/clock.ts";
 import { loadState } from "../../mod/state/read_state.ts";
-import { plug, unplug } from "../announce/lan.ts";
-import { ask } from "../inspect/helpers.ts";
+import { ask } from "../diagnose/helpers.ts";
 import { address, API_ADDRESS, FAMILIES, must, node, slice, until } from "../lab/mod.ts";
+import { plug, unplug } from "../vip/lan.ts";
 
 export const SHOP = "example.com/shop";
 export const ON_SITE = `--site-label=${SHOP}`;
@@ -97,11 +97,11 @@ export function uplinkOf(api) {
           must(["nsenter", `--net=/run/netns/${host}`, "ss", "-K", "dst", API_ADDRESS])
         ),
       ),
-    async mend(agents = []) {
+    async restore(agents = []) {
       await must(["nft", "add table ip uplink; delete table ip uplink"]);
       for (const agent of agents) await isConnected(agent, true);
     },
-    [Symbol.asyncDispose]: () => uplink.mend(),
+    [Symbol.asyncDispose]: () => uplink.restore(),
   };
   return uplink;
 }

@@ -1,8 +1,8 @@
 /** A slow node that stands still for seconds must not take those it waits for as silent. */
 import assert from "node:assert/strict";
-import { Listening } from "../../mod/overrides/pods/listening.ts";
-import { presenceOf } from "../../mod/overrides/pods/presence.ts";
-import { askForPods } from "../../mod/overrides/pods/protocol.ts";
+import { presenceOf } from "../../mod/site/peers/link.ts";
+import { askForPods } from "../../mod/site/peers/protocol.ts";
+import { Listening } from "../../mod/site/pods/listening.ts";
 import { requireIsolation, stall } from "../lab/mod.ts";
 
 requireIsolation();

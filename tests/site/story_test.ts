@@ -1,8 +1,8 @@
 /** A shop's outage under traffic, with two agents that have no settings, and the real controller manager. */
 import assert from "node:assert/strict";
-import { ask } from "../inspect/helpers.ts";
+import { ask } from "../diagnose/helpers.ts";
 import { FAMILIES, node, service, sleep, startApiServer, startLab, until } from "../lab/mod.ts";
-import { anotherBoot } from "../saved/reboot.ts";
+import { anotherBoot } from "../state/reboot.ts";
 import { Kubelet, podStates, startControllers } from "./control_plane.ts";
 import { hasSaved, listenAs, ON_SITE, peersOf, Runtime, SHOP, shops, uplinkOf } from "./shop.ts";
 
@@ -47,7 +47,7 @@ async function openShop(stack, { evictAfter, isLabelled } = {}) {
       const wrapper = [...boot, ...runtime.inUsualPlace];
       return agent.start({ flags: isLabelled ? [ON_SITE] : [], wrapper });
     },
-    setHeard: (isHeard) => a.isHeard = b.isHeard = isHeard,
+    setHeard: (isSourceConnected) => a.isSourceConnected = b.isSourceConnected = isSourceConnected,
     allAre: (state) =>
       until(() => podStates(api), {
         ...Object.fromEntries(Object.keys(uids).map((name) => [name, state])),
@@ -159,7 +159,7 @@ Deno.test("the cut, a dead pod, a power failure with swapped addresses, and the 
   await allReach(lab, EVERY_POD);
 
   traffic.chapter = "the link returns";
-  await uplink.mend(agents);
+  await uplink.restore(agents);
   for (const agent of agents) await until(() => heldOn(agent), APPS.length);
   await allReach(lab, EVERY_POD);
 
@@ -206,12 +206,12 @@ async function loseHeartbeats(isLabelled) {
   await uplink.cut(agents);
   await shop.allAre("evicted");
   traffic.chapter = "the link returns for a moment";
-  await uplink.mend(agents);
+  await uplink.restore(agents);
   await uplink.cut(agents, { silent: true });
   await allReach(lab, EVERY_POD);
 
   traffic.chapter = "the pods are replaced";
-  await uplink.mend(agents);
+  await uplink.restore(agents);
   shop.setHeard(true);
   const { kubelet, runtime } = nodes.a;
   for (const [app, host] of [["till", "a1"], ["stock", "a2"]]) {

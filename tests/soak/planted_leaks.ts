@@ -1,6 +1,6 @@
 /** Preloaded into the agent: one small leak of each kind that the leak check must find. */
 import { Queue } from "../../mod/agent/queue.ts";
-import { nftables } from "../../mod/kernel/nftables/writer.ts";
+import { nftables } from "../../mod/linux/nftables/writer.ts";
 import { HAIRPINS } from "../../rules/nft/names.ts";
 
 const { symbols: libc } = Deno.dlopen("libc.so.6", {

@@ -2,7 +2,7 @@
  * Preloaded into the agent. Resident memory swings by tens of MiB with the collector's moods, so on
  * SIGUSR2 this logs what is really in use after a collection: V8's heap and the C heap.
  */
-import { TIMING } from "../../mod/sources/cluster/timing.ts";
+import { TIMING } from "../../mod/kube/timing.ts";
 
 // Events would wait their turn for minutes, and a queue on its way to its limit looks like a leak.
 TIMING.eventMs = 0;

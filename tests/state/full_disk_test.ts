@@ -1,12 +1,12 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { freeSpace } from "../../mod/kernel/free_space.ts";
-import { HoldsFile } from "../../mod/state/holds_file.ts";
+import { freeSpace } from "../../mod/linux/free_space.ts";
+import { HoldsFile } from "../../mod/site/holds/file.ts";
 import { StateFile } from "../../mod/state/state_file.ts";
 import { must, requireIsolation, until } from "../lab/mod.ts";
+import { captureLog } from "../log/captured_log.ts";
 import { slice } from "../rules/model.ts";
-import { disk, IDENTITY, service, services, sorted } from "../saved/samples.ts";
-import { captureLog } from "../serve/captured_log.ts";
+import { disk, IDENTITY, service, services, sorted } from "./samples.ts";
 
 const KIB = 1024;
 /** A snapshot of them takes some 290 KiB. */

@@ -1,14 +1,14 @@
 /** Whatever stands in place of a file, no read or write waits for ever or takes much memory. */
 import assert from "node:assert/strict";
-import { replaceForGroup } from "../../mod/files/replace.ts";
+import { replaceForGroup } from "../../mod/files/regular_file.ts";
 import { readTextFile } from "../../mod/files/text_file.ts";
-import { KernelFiles } from "../../mod/kernel/sysctl.ts";
-import { Credentials } from "../../mod/sources/cluster/credentials.ts";
+import { Credentials } from "../../mod/kube/credentials/credentials.ts";
+import { KernelFiles } from "../../mod/linux/sysctl.ts";
+import { HoldsFile } from "../../mod/site/holds/file.ts";
 import { BOOT_MARK_FILE, STATE_FILE_NAMES } from "../../mod/state/files.ts";
-import { HoldsFile } from "../../mod/state/holds_file.ts";
 import { must, service as apiService, sharedApiServer, startLab, until } from "../lab/mod.ts";
-import { disk, service, services } from "../saved/samples.ts";
-import { captureLog } from "../serve/captured_log.ts";
+import { captureLog } from "../log/captured_log.ts";
+import { disk, service, services } from "./samples.ts";
 
 const MIB = 1024 * 1024;
 const fifo = (path) => must(["sh", "-ec", 'rm -f "$0"; mkfifo "$0"', path]);

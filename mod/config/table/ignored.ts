@@ -1,7 +1,15 @@
 /** kube-proxy's settings that mean nothing here. They are checked, and named in the log if set. */
 import { cidr } from "../network_types.ts";
-import type { ValueType } from "../value_types.ts";
-import { boolean, duration, integer, listOf, number, text, unchecked } from "../value_types.ts";
+import {
+  boolean,
+  duration,
+  integer,
+  listOf,
+  number,
+  text,
+  unchecked,
+  type ValueType,
+} from "../value_types.ts";
 import type { Setting } from "./setting.ts";
 
 type Row = [flag: string, field: string, type: ValueType<unknown>, byDefault: unknown];

@@ -15,6 +15,10 @@ export interface Setting<T = unknown> {
   readonly zeroIsDefault?: true;
   /** In a file an empty value is the default, as it is to kube-proxy, unless this is set. */
   readonly emptyIsOff?: true;
+  /** A file or folder. A command resolves it against the folder that the agent runs in. */
+  readonly isPath?: true;
+  /** It has no effect with manifests, and the log says so. */
+  readonly needsCluster?: true;
   readonly help: string;
   /** Listed first in `--help`. */
   readonly everyday?: true;

@@ -1,4 +1,5 @@
 /** Where Services come from, which node this is, and what holds while the cluster is away. */
+import { labelSelector } from "../label_types.ts";
 import { address, serverUrl } from "../network_types.ts";
 import { boolean, duration, listOf, text } from "../value_types.ts";
 import { setting } from "./setting.ts";
@@ -17,6 +18,8 @@ export const SOURCE_SETTINGS = {
     type: text("PATH"),
     default: "",
     defaultText: "the pod's service account",
+    isPath: true,
+    needsCluster: true,
     help: "The cluster's address and credentials.",
     everyday: true,
   }),
@@ -24,6 +27,7 @@ export const SOURCE_SETTINGS = {
     flag: "master",
     type: serverUrl,
     default: "",
+    needsCluster: true,
     help: "The API server, in place of the one that the credentials name.",
   }),
   apiServers: setting({
@@ -31,6 +35,7 @@ export const SOURCE_SETTINGS = {
     field: "edgeproxy.apiServers",
     type: listOf(serverUrl),
     default: [],
+    needsCluster: true,
     help: "Several addresses of the API server, to fail over among.",
     everyday: true,
   }),
@@ -50,11 +55,21 @@ export const SOURCE_SETTINGS = {
     default: false,
     help: "Send fewer bytes while idle, and notice a dead uplink within 45 s in place of 13 s.",
   }),
+  serviceSelector: setting({
+    flag: "service-selector",
+    field: "edgeproxy.serviceSelector",
+    type: labelSelector,
+    default: "",
+    needsCluster: true,
+    help: "Follow only the Services and EndpointSlices that have these labels.",
+    everyday: true,
+  }),
   manifests: setting({
     flag: "manifests",
     field: "edgeproxy.manifests",
     type: text("PATH"),
     default: "",
+    isPath: true,
     help: "Run with no cluster, from a file or folder of Services and EndpointSlices.",
     everyday: true,
   }),
@@ -83,6 +98,7 @@ export const OFFLINE_SETTINGS = {
     type: text("PATH"),
     default: "",
     defaultText: "$STATE_DIRECTORY, else /var/lib/edgeproxy",
+    isPath: true,
     help: "Where the last committed state is saved, for a start with no cluster.",
     everyday: true,
   }),
@@ -92,24 +108,6 @@ export const OFFLINE_SETTINGS = {
     type: duration,
     default: 0,
     help: "Saved state older than this is not used. 0 sets no bound.",
-    everyday: true,
-  }),
-  trustSavedPodAddresses: setting({
-    flag: "trust-saved-pod-addresses",
-    field: "edgeproxy.trustSavedPodAddresses",
-    type: boolean,
-    default: false,
-    help: "After a reboot, serve the site's saved pod addresses before anyone confirms them. " +
-      "Only for networks that keep pod addresses.",
-    everyday: true,
-  }),
-  offlineProbes: setting({
-    flag: "offline-probes",
-    field: "edgeproxy.offlineProbes",
-    type: boolean,
-    default: true,
-    help:
-      "While the cluster is out of reach, or with manifests, withdraw endpoints that do not answer TCP.",
     everyday: true,
   }),
 };

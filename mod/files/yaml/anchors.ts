@@ -3,8 +3,15 @@
  * so a piece is put in a list: after empty nodes, whose tags yield the earlier values, and before
  * an alias of each of its own anchors.
  */
-import type { ConstructorOptions, Event, Schema } from "js-yaml";
-import { constructFromEvents, mapTag, parseEvents, seqTag } from "js-yaml";
+import {
+  constructFromEvents,
+  type ConstructorOptions,
+  type Event,
+  mapTag,
+  parseEvents,
+  type Schema,
+  seqTag,
+} from "js-yaml";
 import { type AnchorUse, MAX_ADDED_VALUES, type Size } from "./expansion.ts";
 import { FEWER_ALIASES, YamlFault } from "./fault.ts";
 

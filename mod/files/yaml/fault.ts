@@ -2,8 +2,8 @@ import { YAMLException } from "js-yaml";
 import { excerpt } from "../excerpt.ts";
 
 export class YamlFault extends Error {
-  /** `line` counts from 0. With no `mend`, it is the syntax that is wrong. */
-  constructor(reason: string, readonly line = 0, readonly mend?: string) {
+  /** `line` counts from 0. With no `fix`, it is the syntax that is wrong. */
+  constructor(reason: string, readonly line = 0, readonly fix?: string) {
     super(reason);
   }
 }

@@ -1,8 +1,8 @@
 /** The state's age, from the ends of watches and the answers to pings. Only a busy collection costs a request. */
-import type { Connection } from "./connection.ts";
-import type { Freshness, Horizon } from "./freshness.ts";
-import { listAll } from "./list.ts";
-import type { Resource } from "./resources.ts";
+import type { Connection } from "../../kube/connection.ts";
+import type { Freshness, Horizon } from "../../kube/watch/freshness.ts";
+import { listAll } from "../../kube/watch/list.ts";
+import type { Resource } from "../../kube/watch/resource.ts";
 
 export class StateAge {
   #isAsking = false;

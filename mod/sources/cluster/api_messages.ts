@@ -2,25 +2,7 @@
  * The fields that `rules/model/from_api.ts` reads, by their numbers in the API's `generated.proto` files.
  * A test fails if it reads one that is not here.
  */
-import { message } from "./protobuf.ts";
-
-export const PROTOBUF = "application/vnd.kubernetes.protobuf";
-export const ACCEPT_PROTOBUF = `${PROTOBUF}, application/json`;
-/** What precedes the envelope that every answer comes in. */
-export const MAGIC_BYTES = "k8s\0".length;
-
-export const STATUS = message({
-  3: ["message", "string"],
-  5: ["details", message({ 5: ["retryAfterSeconds", "integer"] })],
-  6: ["code", "integer"],
-});
-
-export const STATUS_ENVELOPE = message({ 2: ["status", STATUS] });
-
-export const LIST_METADATA = message({
-  2: ["resourceVersion", "string"],
-  3: ["continue", "string"],
-});
+import { message } from "../../kube/protobuf.ts";
 
 const IDENTITY = { 1: ["name", "string"], 6: ["resourceVersion", "string"] } as const;
 const LABELLED = { ...IDENTITY, 11: ["labels", "map"] } as const;

@@ -1,15 +1,16 @@
 /** Everything that an agent would follow, for a command that asks once and does not retry. */
 import type { ClusterObject, Node } from "../../../rules/model/mod.ts";
 import type { ClusterSettings } from "../../config/settings.ts";
+import type { Connection } from "../../kube/connection.ts";
+import type { Credentials } from "../../kube/credentials/credentials.ts";
+import { Dialer } from "../../kube/dialer.ts";
+import { LinkError, SilenceError } from "../../kube/failure.ts";
+import type { Timing } from "../../kube/timing.ts";
+import { listAll } from "../../kube/watch/list.ts";
+import { isAbsent, type Resource } from "../../kube/watch/resource.ts";
 import { describeError, log } from "../../log/mod.ts";
-import type { Connection } from "./connection.ts";
-import type { Credentials } from "./credentials.ts";
-import { Dialer } from "./dialer.ts";
-import { LinkError, SilenceError } from "./failure.ts";
-import { listAll } from "./list.ts";
-import { labelsToFollow } from "./neighbours.ts";
-import { isAbsent, neighboursWith, type Resource, resourcesOf } from "./resources.ts";
-import type { Timing } from "./timing.ts";
+import { labelsToFollow } from "./peer_nodes.ts";
+import { peersWith, resourcesOf } from "./resources.ts";
 
 /** How many times it calls a server that stays silent. */
 const ROUNDS = 3;
@@ -55,7 +56,7 @@ async function listOn(
   const own = objects.find((each): each is Node => each.kind === "Node");
   const keys = objects.flatMap((each) => each.kind === "Service" && each.topologyKeys || []);
   const labels = labelsToFollow(own, siteLabel, keys);
-  return objects.concat(await listEach(labels.map((each) => neighboursWith(each, nodeName))));
+  return objects.concat(await listEach(labels.map((each) => peersWith(each, nodeName))));
 }
 
 async function listOrGoWithout(

@@ -3,39 +3,15 @@ import type { KubernetesObject, V1EndpointSlice, V1Node } from "@kubernetes/clie
 import {
   HEADLESS_LABEL,
   heartbeatOf,
-  namespacedKey,
   nodeFromApi,
   PROXY_NAME_LABEL,
   serviceCidrFromApi,
   serviceFromApi,
   sliceFromApi,
 } from "../../../rules/model/from_api.ts";
-import type { ClusterObject, Kind, Node } from "../../../rules/model/mod.ts";
-import { describeError, log } from "../../log/mod.ts";
+import type { Node } from "../../../rules/model/mod.ts";
+import type { Resource } from "../../kube/watch/resource.ts";
 import { ENDPOINT_SLICE, NODE, SERVICE, SERVICE_CIDR } from "./api_messages.ts";
-import { StatusError } from "./failure.ts";
-import type { Message } from "./protobuf.ts";
-
-export type Query = Readonly<Record<string, string | number | undefined>>;
-
-export interface Resource {
-  readonly kind: Kind;
-  /** As RBAC names it. */
-  readonly name: string;
-  readonly path: string;
-  readonly selectors: Query;
-  readonly namespaced?: true;
-  /** No rules are made until it is listed. The other kinds only refine them. */
-  readonly essential?: true;
-  /** Older clusters lack it, and older roles do not grant it. */
-  readonly optional?: true;
-  /** It is cheaper to list again now and then than to wake for a bookmark each minute. */
-  readonly noBookmarks?: true;
-  /** A peer's Node. Its watch is always long, since the others show that the link lives. */
-  readonly isPeer?: true;
-  readonly message: Message;
-  fromApi(api: KubernetesObject): ClusterObject | undefined;
-}
 
 export interface ReportedNode extends Node {
   readonly heartbeat: number;
@@ -92,38 +68,11 @@ export function nodeNamed(name: string): Resource {
 }
 
 /** The other Nodes that have a label, given as `key=value`. */
-export function neighboursWith(label: string, nodeName: string): Resource {
+export function peersWith(label: string, nodeName: string): Resource {
   const fieldSelector = `metadata.name!=${asFieldValue(nodeName)}`;
   return { ...NODES, selectors: { labelSelector: label, fieldSelector } };
 }
 
 function asFieldValue(text: string): string {
   return text.replace(/[\\,=]/g, "\\$&");
-}
-
-export function pathOf({ path, selectors }: Resource, query: Query): string {
-  const pairs = Object.entries({ ...selectors, ...query })
-    .filter(([, value]) => value !== undefined)
-    .map(([name, value]) => `${name}=${encodeURIComponent(value!)}`);
-  return pairs.length ? `${path}?${pairs.join("&")}` : path;
-}
-
-export function keyOf({ namespaced }: Resource, { metadata }: KubernetesObject): string {
-  return namespaced ? namespacedKey(metadata) : metadata?.name ?? "";
-}
-
-/** Undefined for an object that is not a proxy's business, or that cannot be read. */
-export function modelOf(resource: Resource, api: KubernetesObject): ClusterObject | undefined {
-  try {
-    return resource.fromApi(api);
-  } catch (error) {
-    log.warn(`A malformed ${resource.kind} is left out`, {
-      name: keyOf(resource, api ?? {}),
-      error: describeError(error),
-    });
-  }
-}
-
-export function isAbsent({ optional }: Resource, error: unknown): boolean {
-  return !!optional && error instanceof StatusError && (error.code === 403 || error.code === 404);
 }

@@ -1,6 +1,5 @@
 /** Without a cluster there is no controller, so a LoadBalancer has the addresses that it asks for. */
 import type { V1Service } from "@kubernetes/client-node";
-import type { Service } from "../../../rules/model/mod.ts";
 import {
   addressRequestOf,
   balancerOf,
@@ -9,6 +8,7 @@ import {
   inFamily,
   LAN_CLASS,
   parseAddress,
+  type Service,
 } from "../../../rules/model/mod.ts";
 
 export function withRequestedIngress(api: V1Service): V1Service {

@@ -25,12 +25,12 @@ export type Document = DocumentText & { readonly value: unknown };
 
 export class Unreadable extends Error {
   readonly line: number;
-  readonly mend: string;
+  readonly fix: string;
 
-  constructor({ message, line, mend }: YamlFault, document: DocumentText) {
+  constructor({ message, line, fix }: YamlFault, document: DocumentText) {
     super(message);
     this.line = lineInFile(document, line);
-    this.mend = mend ?? "Mend the YAML or JSON at that line, or just above it";
+    this.fix = fix ?? "Fix the YAML or JSON at that line, or just above it";
   }
 }
 

@@ -107,7 +107,7 @@ export class ManifestFile {
       }
     } catch (error) {
       if (!(error instanceof Unreadable)) throw error;
-      this.#fault(() => error.line, error.message, error.mend);
+      this.#fault(() => error.line, error.message, error.fix);
     }
     this.#taken = [];
     this.documentCount++;
@@ -144,13 +144,13 @@ export class ManifestFile {
       // Its labels are all that is wanted of it, which is no reason to refuse the file.
       if (isOtherNode) {
         this.#warn(
-          `${subject} in ${this.path} is left out: it ${error.message}. ${error.mend}`,
+          `${subject} in ${this.path} is left out: it ${error.message}. ${error.fix}`,
         );
         return;
       }
       // An object that is misnamed now may be any of those that were there before.
       const knownAs = error.path[0] === "metadata" ? undefined : id;
-      this.#fault(line, `${subject} ${error.message}`, error.mend, knownAs);
+      this.#fault(line, `${subject} ${error.message}`, error.fix, knownAs);
     }
   }
 
@@ -187,12 +187,12 @@ export class ManifestFile {
     if (this.warnings.length < MAX_TOLD) this.warnings.push(warning);
   }
 
-  #fault(line: () => number, reason: string, mend: string, id?: string): void {
+  #fault(line: () => number, reason: string, fix: string, id?: string): void {
     if (id) this.#faulty.add(id);
     else this.#unknownParts++;
     if (this.faults.length >= MAX_TOLD) return;
     const message = `Cannot read ${this.path}:${line()}: ${reason}`;
-    this.faults.push(configError(message, mend));
+    this.faults.push(configError(message, fix));
   }
 }
 

@@ -56,7 +56,7 @@ export class ManifestSet {
       );
   }
 
-  /** Serves these too, until each file that was broken at the start is mended or deleted. */
+  /** Serves these too, until each file that was broken at the start is fixed or deleted. */
   *inherit(objects: Iterable<ClusterObject>): Steps {
     for (const object of [...objects]) {
       this.#inherited.set(idOf(object), object);

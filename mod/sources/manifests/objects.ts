@@ -20,7 +20,7 @@ import { nodeSchema, serviceCidrSchema, serviceSchema, sliceSchema } from "./sch
 const FIRST_FAULT_ONLY: z.core.ParseContextInternal<z.core.$ZodIssue> = { abortEarly: true };
 
 export class FieldError extends Error {
-  constructor(readonly path: FieldPath, complaint: string, readonly mend: string) {
+  constructor(readonly path: FieldPath, complaint: string, readonly fix: string) {
     super(complaint);
   }
 }
@@ -54,12 +54,12 @@ function checked<T extends Pick<V1Service, "metadata">>(
   return api;
 }
 
-export function badField(path: FieldPath, value: unknown, mend: string): FieldError {
+export function badField(path: FieldPath, value: unknown, fix: string): FieldError {
   const field = excerpt(toDotPath([...path]));
   const complaint = value === undefined || value === null
     ? `has no ${field}`
     : `has ${field}: ${JSON.stringify(value).slice(0, 80)}`;
-  return new FieldError(path, complaint, mend);
+  return new FieldError(path, complaint, fix);
 }
 
 export function valueAt(value: unknown, path: FieldPath): unknown {
@@ -73,12 +73,12 @@ function serviceFromManifest(api: V1Service): Service | undefined {
   }
   spec.clusterIP ||= spec.clusterIPs?.[0];
   if (!spec.clusterIP) {
-    const mend = "Set one: without a cluster nothing assigns addresses";
-    throw badField(["spec", "clusterIP"], undefined, mend);
+    const fix = "Set one: without a cluster nothing assigns addresses";
+    throw badField(["spec", "clusterIP"], undefined, fix);
   }
   if (spec.clusterIPs?.length && spec.clusterIPs[0] !== spec.clusterIP) {
-    const mend = `Put spec.clusterIP, ${spec.clusterIP}, first in it`;
-    throw badField(["spec", "clusterIPs"], spec.clusterIPs, mend);
+    const fix = `Put spec.clusterIP, ${spec.clusterIP}, first in it`;
+    throw badField(["spec", "clusterIPs"], spec.clusterIPs, fix);
   }
   const service = serviceFromApi(withRequestedIngress(api));
   if (!service) return;
@@ -93,13 +93,13 @@ function checkPorts({ type, ports }: NonNullable<V1Service["spec"]>): string[] {
   const names = new Set<string>();
   return ports.flatMap(({ name, port, nodePort }, i) => {
     if (names.has(name ?? "")) {
-      const mend = "Give each port a name of its own, as in the EndpointSlice";
-      throw badField(["spec", "ports", i, "name"], name, mend);
+      const fix = "Give each port a name of its own, as in the EndpointSlice";
+      throw badField(["spec", "ports", i, "name"], name, fix);
     }
     names.add(name ?? "");
     if (nodePort && type !== "NodePort" && type !== "LoadBalancer") {
-      const mend = "Set spec.type to NodePort or LoadBalancer, or remove it";
-      throw badField(["spec", "ports", i, "nodePort"], nodePort, mend);
+      const fix = "Set spec.type to NodePort or LoadBalancer, or remove it";
+      throw badField(["spec", "ports", i, "nodePort"], nodePort, fix);
     }
     return type === "NodePort" && !nodePort
       ? [`Port ${port} has no nodePort: set one, since without a cluster nothing assigns it`]

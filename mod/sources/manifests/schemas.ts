@@ -1,4 +1,4 @@
-/** The fields that a proxy reads, checked as an API server would. Each message is the mend. */
+/** The fields that a proxy reads, checked as an API server would. Each message is the fix. */
 import * as z from "zod/mini";
 import {
   ADDRESS_ANNOTATIONS,
@@ -26,19 +26,19 @@ function oneOf(...values: string[]): Schema {
 }
 
 function integer(min: number, max: number): Schema {
-  const mend = `Give a whole number from ${Math.max(min, 1)} to ${max}, without quotes`;
-  return z.int(mend).check(z.gte(min, mend), z.lte(max, mend));
+  const fix = `Give a whole number from ${Math.max(min, 1)} to ${max}, without quotes`;
+  return z.int(fix).check(z.gte(min, fix), z.lte(max, fix));
 }
 
-function textWhere(isValid: (text: string) => boolean, mend: string): Schema {
-  return z.string(mend).check(z.refine(isValid, mend));
+function textWhere(isValid: (text: string) => boolean, fix: string): Schema {
+  return z.string(fix).check(z.refine(isValid, fix));
 }
 
 function isName(text: string): boolean {
   return /^[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?$/.test(text);
 }
 
-const NAME_MEND = "Give up to 253 lower-case letters, digits, dashes and dots";
+const NAME_FIX = "Give up to 253 lower-case letters, digits, dashes and dots";
 const text = z.string("Give text, in quotes if it looks like a number");
 /** kubectl reads YAML 1.1's words. Taking them here alone leaves a namespace called "no" a name. */
 const flag = z.union(
@@ -74,13 +74,13 @@ const KNOWN_LABELS = {
 };
 
 const metadata = fields({
-  namespace: textWhere((value) => value === "" || isName(value), NAME_MEND),
+  namespace: textWhere((value) => value === "" || isName(value), NAME_FIX),
   uid: text,
   creationTimestamp: timestamp,
   deletionTimestamp: timestamp,
   labels: z.catchall(z.object(KNOWN_LABELS, "Give a mapping of fields"), z.nullable(anyText)),
   annotations: orAbsent(fields(Object.fromEntries(ANNOTATIONS.map((name) => [name, anyText])))),
-}, { name: textWhere(isName, NAME_MEND) });
+}, { name: textWhere(isName, NAME_FIX) });
 
 export const serviceSchema: Schema = fields({
   status: fields({

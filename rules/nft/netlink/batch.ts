@@ -3,8 +3,20 @@ import { MessageBuilder } from "../../netlink/builder.ts";
 import { FAMILY_NUMBERS, Mode } from "../../netlink/message.ts";
 import * as nft from "../json.ts";
 import { compileRule } from "./compile.ts";
-import { Batch, ChainAttr, Delete, ElementsAttr, HookAttr, HOOKS, New } from "./constants.ts";
-import { RuleAttr, SetAttr, TABLE_NAME, TableAttr, Verdict } from "./constants.ts";
+import {
+  Batch,
+  ChainAttr,
+  Delete,
+  ElementsAttr,
+  HookAttr,
+  HOOKS,
+  New,
+  RuleAttr,
+  SetAttr,
+  TABLE_NAME,
+  TableAttr,
+  Verdict,
+} from "./constants.ts";
 import { DATATYPES } from "./datatypes.ts";
 import { writeElement, writeInlineElement } from "./elements.ts";
 import { type Expression, writeExpression } from "./expressions.ts";

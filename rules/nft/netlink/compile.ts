@@ -5,8 +5,16 @@
 import { addressBytes, type Family, netmaskByte } from "../../model/mod.ts";
 import { FAMILY_NUMBERS, hostUint32Bytes } from "../../netlink/message.ts";
 import type * as nft from "../json.ts";
-import { Base, CtKey, CtState, CtStatus, HEADER_FIELDS, MetaKey } from "./constants.ts";
-import { OPERATORS, VERDICT_REGISTER } from "./constants.ts";
+import {
+  Base,
+  CtKey,
+  CtState,
+  CtStatus,
+  HEADER_FIELDS,
+  MetaKey,
+  OPERATORS,
+  VERDICT_REGISTER,
+} from "./constants.ts";
 import { verdictData } from "./data.ts";
 import type { Expression } from "./expressions.ts";
 

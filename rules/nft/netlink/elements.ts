@@ -1,8 +1,12 @@
 /** A set's elements, written from their JSON and read into the words that `rules/` uses. */
 import { addressBytes, ipv4Number } from "../../model/mod.ts";
 import { type MessageBuilder, swapBytes } from "../../netlink/builder.ts";
-import type { Attributes } from "../../netlink/message.ts";
-import { attributeList, attributes, networkNumber } from "../../netlink/message.ts";
+import {
+  attributeList,
+  type Attributes,
+  attributes,
+  networkNumber,
+} from "../../netlink/message.ts";
 import type { Constant, ElementItem, ElementKey } from "../json.ts";
 import { ElementAttr, ElementsAttr } from "./constants.ts";
 import {
@@ -16,7 +20,7 @@ import {
 import { type Datatype, DATATYPES, readFields } from "./datatypes.ts";
 import type { SetLayout } from "./sets.ts";
 
-export interface HeldElement {
+export interface KernelElement {
   readonly key: string;
   readonly value?: string;
   readonly packets?: number;
@@ -84,13 +88,13 @@ function writeField(out: MessageBuilder, field: Constant, bits: number, bytes: n
   for (let at = 0; at < address.byteLength; at += 4) out.word(address.getUint32(at));
 }
 
-export function readElements(message: Attributes, set: SetLayout): HeldElement[] {
+export function readElements(message: Attributes, set: SetLayout): KernelElement[] {
   return attributeList(message[ElementsAttr.LIST]).map((each) =>
     readElement(attributes(each), set)
   );
 }
 
-export function readElement(element: Attributes, set: SetLayout): HeldElement {
+export function readElement(element: Attributes, set: SetLayout): KernelElement {
   const [, key] = attributes(element[ElementAttr.KEY]);
   const [, value, verdict] = attributes(element[ElementAttr.DATA]);
   const [, , counter] = attributes(element[ElementAttr.EXPRESSION]);

@@ -66,7 +66,7 @@ export interface OtherExpression {
   readonly attributes: Uint8Array;
 }
 
-export interface HeldRule {
+export interface KernelRule {
   readonly comment: string;
   readonly expressions: readonly (Expression | OtherExpression)[];
 }
@@ -122,7 +122,7 @@ const IMPLIED_NAT_FLAGS = 1 | 2;
  * Text that is equal for two rules that do the same. The kernel gives a rule back with its
  * defaults filled in, and without the attributes that it had no use for.
  */
-export function bytecodeText(expressions: HeldRule["expressions"]): string {
+export function bytecodeText(expressions: KernelRule["expressions"]): string {
   return JSON.stringify(expressions.map((each) => {
     if (each.name === "other") return each.kernelName;
     const fields: Fields = each.name === "nat"

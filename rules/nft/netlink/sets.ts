@@ -1,7 +1,12 @@
 /** The attributes that declare a set or a map, written and read. */
 import type { MessageBuilder } from "../../netlink/builder.ts";
-import type { Attributes } from "../../netlink/message.ts";
-import { attributes, hostUint32Bytes, networkNumber, text } from "../../netlink/message.ts";
+import {
+  type Attributes,
+  attributes,
+  hostUint32Bytes,
+  networkNumber,
+  text,
+} from "../../netlink/message.ts";
 import type { SetProperties } from "../json.ts";
 import { SetAttr, SetFlag } from "./constants.ts";
 import { type Datatype, DATATYPES, fieldsOf, lengthOf, typeNumber } from "./datatypes.ts";

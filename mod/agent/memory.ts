@@ -1,0 +1,36 @@
+import { collectGarbage } from "../async/mod.ts";
+import type { Observer } from "../feature/observer.ts";
+import { trimHeap } from "../linux/libc.ts";
+
+/** Long enough for the saved state to be written, which makes garbage of its own. */
+const QUIET_MS = 3000;
+const GROWTH_WORTH_A_PAUSE = 1.15;
+
+/**
+ * Gives back what a list, a load or a storm has left behind. V8 collects only under pressure, and
+ * an idle agent would keep that garbage for days. Collecting stops the loop, so it waits for a lull.
+ */
+export class MemoryRelease implements Observer {
+  #timer?: ReturnType<typeof setTimeout>;
+  #lastBusy = 0;
+  #residentAfterLast = 0;
+
+  committed(): void {
+    this.#lastBusy = performance.now();
+    this.#timer ??= setTimeout(() => this.#releaseIfQuiet(), QUIET_MS);
+  }
+
+  /** Pings and scrapes leave garbage too. */
+  tick(): void {
+    if (this.#timer === undefined && this.#residentAfterLast) this.#releaseIfQuiet();
+  }
+
+  #releaseIfQuiet(): void {
+    const left = this.#lastBusy + QUIET_MS - performance.now();
+    this.#timer = left > 0 ? setTimeout(() => this.#releaseIfQuiet(), left) : undefined;
+    if (left > 0 || Deno.memoryUsage().rss < this.#residentAfterLast * GROWTH_WORTH_A_PAUSE) return;
+    collectGarbage("last-resort");
+    trimHeap();
+    this.#residentAfterLast = Deno.memoryUsage().rss;
+  }
+}

@@ -1,0 +1,38 @@
+import { type Delivery, NO_NEWS } from "../../rules/model/mod.ts";
+import { mergeOverrides, NO_OVERRIDES, type Overrides } from "../../rules/select/mod.ts";
+import type { Settings } from "../config/settings.ts";
+import type { NodeFacts, Observer, Overrider } from "../feature/observer.ts";
+
+interface Merge {
+  readonly earlier: Overrides;
+  readonly own: Overrides;
+  readonly merged: Overrides;
+}
+
+/** All the overriders, as one. */
+export class OverrideStage {
+  #overriders: readonly Overrider[] = [];
+  /** Each one's last, so that a commit with no news of theirs costs nothing. */
+  readonly #merges: Merge[] = [];
+
+  use(observers: readonly (Observer | Overrider)[]): void {
+    this.#overriders = observers.filter((each) => "overrides" in each);
+  }
+
+  /** `saved` gives the facts if the first commit will be from saved state. */
+  async prepare(settings: Settings, saved: () => NodeFacts | undefined): Promise<void> {
+    for (const each of this.#overriders) each.prepare?.(settings);
+    const facts = saved();
+    if (!facts) return;
+    this.current(facts, NO_NEWS);
+    await Promise.all(this.#overriders.map((each) => each.settle?.()));
+  }
+
+  current(facts: NodeFacts, news: Delivery): Overrides {
+    return this.#overriders.reduce((earlier, overrider, i) => {
+      const [own, last] = [overrider.overrides(facts, news, earlier), this.#merges[i]];
+      if (last?.earlier === earlier && last.own === own) return last.merged;
+      return (this.#merges[i] = { earlier, own, merged: mergeOverrides([earlier, own]) }).merged;
+    }, NO_OVERRIDES);
+  }
+}

@@ -1,0 +1,136 @@
+import type { Family, Protocol } from "../../rules/model/mod.ts";
+import {
+  type Flow,
+  isStale,
+  isTranslated,
+  NODE_PORT_ADDRESSES,
+  type Ruleset,
+  strandingChanges,
+} from "../../rules/nft/mod.ts";
+import { restAfter, sleep } from "../async/mod.ts";
+import { hostRoutes } from "../linux/net/routes.ts";
+import { describeError, log } from "../log/mod.ts";
+import type { KubeProxyMetrics } from "../metrics/kube_proxy.ts";
+import type { Dataplane } from "./dataplane.ts";
+import type { Committed } from "./reconciler.ts";
+
+const RETRY_MS = 5000;
+/** Between sweeps of TCP or SCTP. A client repeats its first packet no sooner. */
+const CONNECTION_GAP_MS = 1000;
+
+/** Deletes stale flows after each commit that may have left some, beside the commits that follow. */
+export class FlowSweeper {
+  readonly #sweepers: Readonly<Record<Protocol, ProtocolSweeper>>;
+  #ruleset?: Ruleset;
+
+  constructor(dataplane: Dataplane, metrics: KubeProxyMetrics) {
+    const sweeper = (protocol: Protocol): ProtocolSweeper =>
+      new ProtocolSweeper(protocol, () => this.#ruleset!, dataplane, metrics);
+    this.#sweepers = { udp: sweeper("udp"), tcp: sweeper("tcp"), sctp: sweeper("sctp") };
+  }
+
+  committed(commit: Committed): void {
+    if (commit.scope === "adopted") return;
+    const [earlier, ruleset] = [this.#ruleset, commit.ruleset];
+    this.#ruleset = ruleset;
+    for (const { before, after } of strandingChanges(commit.changes)) {
+      const { family, servicePort, id } = (after ?? before)!;
+      this.#sweepers[servicePort.protocol].plan([family], after ? [] : [id]);
+    }
+    if (commit.scope === "partial") return;
+    // The kernel's leftovers are all that is known of what went while we were away.
+    const former = commit.removed
+      .filter(({ set, key }) => set === NODE_PORT_ADDRESSES || /(?:tcp|udp|sctp) /.test(key))
+      .map(({ key }) => key)
+      .concat(earlier && earlier !== ruleset ? [...goneSince(earlier, ruleset)] : []);
+    for (const sweeper of Object.values(this.#sweepers)) {
+      sweeper.plan(ruleset.context.families, former);
+    }
+  }
+}
+
+/** For when the kernel's tables were flushed or replaced, and so left nothing over. */
+function* goneSince(earlier: Ruleset, ruleset: Ruleset): Generator<string> {
+  yield* earlier.context.nodePortAddresses;
+  for (const { family, id } of earlier.frontends()) {
+    if (!ruleset.table(family)?.claims.winner(id)) yield id;
+  }
+}
+
+class ProtocolSweeper {
+  readonly #due = new Set<Family>();
+  #former = new Set<string>();
+  /** Connections that the last sweep found unanswered by an endpoint that has gone. */
+  #suspects = new Set<number>();
+  #isSweeping = false;
+  #lastError?: string;
+
+  constructor(
+    private readonly protocol: Protocol,
+    private readonly ruleset: () => Ruleset,
+    private readonly dataplane: Dataplane,
+    private readonly metrics: KubeProxyMetrics,
+  ) {}
+
+  plan(families: readonly Family[], former: Iterable<string>): void {
+    for (const family of families) this.#due.add(family);
+    for (const each of former) this.#former.add(each);
+    if (this.#isSweeping) return;
+    this.#isSweeping = true;
+    // After the rest of the commit's changes.
+    queueMicrotask(() => this.#sweepAll());
+  }
+
+  async #sweepAll(): Promise<void> {
+    while (this.#due.size) {
+      const [due, former, suspects] = [[...this.#due], this.#former, this.#suspects];
+      this.#due.clear();
+      this.#former = new Set();
+      this.#suspects = new Set();
+      const start = performance.now();
+      try {
+        for (const family of due) await this.#sweep(family, former, suspects);
+        this.#lastError = undefined;
+        if (this.#suspects.size) this.#repeat(due, former);
+        await restAfter(start);
+        if (this.protocol !== "udp") await sleep(CONNECTION_GAP_MS);
+      } catch (error) {
+        this.#failed(describeError(error));
+        this.#repeat(due, former);
+        await sleep(RETRY_MS);
+      }
+    }
+    this.#isSweeping = false;
+  }
+
+  #repeat(families: readonly Family[], former: ReadonlySet<string>): void {
+    for (const family of families) this.#due.add(family);
+    // Bounded, for a kernel on which no sweep will ever work.
+    this.#former = new Set([...former, ...this.#former].slice(-10_000));
+  }
+
+  async #sweep(family: Family, former: Set<string>, suspects: Set<number>): Promise<void> {
+    let routeTo: ReturnType<typeof hostRoutes> | undefined;
+    const isOwn = (address: string): boolean => (routeTo ??= hostRoutes())(address)?.own === true;
+    const mustGo = (flow: Flow): boolean => {
+      if (!isStale(flow, this.ruleset(), former, isOwn)) return false;
+      if (flow.protocol === "udp" || !isTranslated(flow) || suspects.has(flow.id)) return true;
+      // The answer may be on its way, and then the connection is to go on.
+      this.#suspects.add(flow.id);
+      return false;
+    };
+    const start = performance.now();
+    const deleted = await this.dataplane.deleteFlows(family, this.protocol, mustGo);
+    this.metrics.sweptFlows(family, (performance.now() - start) / 1000, deleted);
+    if (deleted) log.debug("Deleted stale flows", { family, protocol: this.protocol, deleted });
+  }
+
+  #failed(error: string): void {
+    if (error === this.#lastError) return;
+    this.#lastError = error;
+    log.warn(
+      `Cannot delete stale flows, so ${this.protocol.toUpperCase()} clients may stay with a dead ` +
+        `endpoint: ${error}. Load the nf_conntrack_netlink module, as \`edgeproxy setup\` does`,
+    );
+  }
+}

@@ -1,0 +1,72 @@
+/** Puts a question to a ruleset and to this host's kernel. */
+import { differences } from "../../rules/diagnose/differences.ts";
+import { explain } from "../../rules/diagnose/explain/explain.ts";
+import type { NoAnswer, Trace, TraceQuestion } from "../../rules/diagnose/mod.ts";
+import { reportServices } from "../../rules/diagnose/service_reports.ts";
+import { familyOf } from "../../rules/model/mod.ts";
+import { AFFINITY_SET, type Ruleset } from "../../rules/nft/mod.ts";
+import { FIELD_SEPARATOR } from "../../rules/select/mod.ts";
+import { byService, type VipStatus } from "../../rules/vip/status.ts";
+import type { Dataplane } from "../dataplane/dataplane.ts";
+import { LinuxDataplane } from "../dataplane/linux.ts";
+import { hostRoutes } from "../linux/net/routes.ts";
+import { OperatorError } from "../log/mod.ts";
+import type { Origin, Report, RulesetQuestion } from "./protocol.ts";
+
+const dataplane: Dataplane = new LinuxDataplane();
+
+export interface Subject {
+  readonly ruleset: Ruleset;
+  readonly origin: Origin;
+  /** Whether this host's routes are the node's. */
+  readonly usesRoutes: boolean;
+  /** Only a running agent knows. */
+  readonly announced?: readonly VipStatus[];
+}
+
+export async function answer(question: RulesetQuestion, subject: Subject): Promise<Report> {
+  const { ruleset, origin } = subject;
+  switch (question.command) {
+    case "services": {
+      const services = reportServices(ruleset, question.name, byService(subject.announced));
+      if ("error" in services) throw refused(services);
+      return { origin, services };
+    }
+    case "explain":
+      return { origin, ...await trace(question, subject) };
+    case "diff": {
+      const found = differences(ruleset, dataplane.read);
+      return { origin, same: !found.length, differences: found };
+    }
+  }
+}
+
+async function trace(
+  question: TraceQuestion,
+  { ruleset, origin, usesRoutes, announced }: Subject,
+): Promise<Trace> {
+  const routeTo = usesRoutes ? hostRoutes() : undefined;
+  const traceWith = (tokens?: string[]): Trace => {
+    const result = explain(ruleset, question, { routeTo, tokens, announced });
+    if ("error" in result) throw refused(result);
+    return result;
+  };
+  const plain = traceWith();
+  // The set may be large, so it is read only for a Service that uses it.
+  const sticks = plain.outcome === "forwarded" &&
+    plain.steps.some(({ topic }) => topic === "affinity");
+  return sticks && plain.source && origin.type === "agent"
+    ? traceWith(await tokensOf(plain.source))
+    : plain;
+}
+
+async function tokensOf(client: string): Promise<string[]> {
+  const prefix = client + FIELD_SEPARATOR;
+  const isTheirs = ({ key }: { key: string }): boolean => key.startsWith(prefix);
+  const entries = await dataplane.readElements(familyOf(client), AFFINITY_SET, isTheirs);
+  return entries.map(({ key }) => key.slice(prefix.length));
+}
+
+function refused({ error, fix }: NoAnswer): OperatorError {
+  return new OperatorError(error, { fix });
+}

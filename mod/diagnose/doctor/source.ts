@@ -1,0 +1,113 @@
+/** The part of `edgeproxy doctor` that looks at where the Services come from. */
+import { type ClusterObject, ClusterState, FAMILIES } from "../../../rules/model/mod.ts";
+import { CLUSTER_IPS } from "../../../rules/nft/mod.ts";
+import { attempt } from "../../async/mod.ts";
+import type { Given } from "../../config/given.ts";
+import type { Settings } from "../../config/settings.ts";
+import { TABLE } from "../../config/table/table.ts";
+import { LinuxDataplane } from "../../dataplane/linux.ts";
+import { hasCapability } from "../../linux/capabilities.ts";
+import { readHost } from "../../linux/net/host_addresses.ts";
+import { failure, type Finding, isError } from "../../log/finding.ts";
+import { type ClusterFacts, factsOf } from "../../setup/cluster_facts.ts";
+import { checkCluster } from "../../sources/cluster/check.ts";
+import { openCluster } from "../../sources/cluster/source.ts";
+import { openManifests } from "../../sources/manifests/source.ts";
+import { loadState } from "../../state/read_state.ts";
+import type { EffectiveSettings } from "../effective_settings.ts";
+import { fromAgent } from "../inquire.ts";
+
+export interface SourceReport {
+  readonly findings: readonly Finding[];
+  readonly clusterIps: readonly string[];
+  readonly facts: ClusterFacts;
+}
+
+interface Reading {
+  readonly findings: readonly Finding[];
+  readonly objects?: readonly ClusterObject[];
+}
+
+export async function examineSource(
+  effective: EffectiveSettings,
+  flags: Given,
+): Promise<SourceReport> {
+  const { settings } = effective;
+  const programmed = await programmedIps();
+  // What the node already holds costs the uplink nothing, and is there offline too.
+  const known = knownFacts(effective);
+  const { findings, objects } = await read(effective, flags, !known || !programmed.length);
+  const clusterIps = objects?.flatMap((each) => each.kind === "Service" ? each.clusterIPs : []);
+  const facts = objects ? factsIn(objects, settings) : known ?? factsIn([], settings);
+  return { findings, clusterIps: clusterIps ?? programmed, facts };
+}
+
+/** From the agent, or else from saved state. */
+export function knownFacts({ agent, settings }: EffectiveSettings): ClusterFacts | undefined {
+  if (agent?.facts) return agent.facts;
+  const { savedState, rules } = settings;
+  const saved = attempt(() => loadState({ ...savedState, maxAgeMs: 0 }, { node: rules.nodeName }));
+  return saved && factsIn(saved.state.objects, settings);
+}
+
+async function read(
+  { settings, isAdopted, lack }: EffectiveSettings,
+  flags: Given,
+  wantsObjects: boolean,
+): Promise<Reading> {
+  const { manifests, cluster: { kubeconfig, master, apiServers }, rules } = settings;
+  if (isAdopted && !flags.value(TABLE.manifests) && !flags.value(TABLE.kubeconfig)) {
+    const servers = manifests ? { apiServers: [] } : { master, apiServers: [...apiServers] };
+    const question = { command: "source", node: rules.nodeName, ...servers } as const;
+    return {
+      findings: await fromAgent(settings, question)
+        .then(
+          ({ findings }) => findings,
+          (error) => [failure("agent", error, "Try again")],
+        ),
+    };
+  }
+  if (manifests) return await readManifests(manifests, rules.nodeName);
+  const isNamed = kubeconfig || master || apiServers.length ||
+    Deno.env.get("KUBERNETES_SERVICE_HOST");
+  // An agent that cannot be asked has a source all the same, and is a finding of its own.
+  if (!isNamed && lack && lack.kind !== "absent") return { findings: [] };
+
+  const findings = await checkCluster(settings.cluster, rules.nodeName);
+  if (!wantsObjects || findings.some(isError)) return { findings };
+  try {
+    return { findings, objects: await openCluster(settings.cluster, rules.nodeName).list() };
+  } catch (error) {
+    return { findings: [...findings, failure("api-server", error, "Try again")] };
+  }
+}
+
+async function readManifests(path: string, nodeName: string): Promise<Reading> {
+  const check = "manifests";
+  try {
+    const objects = await openManifests(path, nodeName).list();
+    return { findings: [{ check, status: "ok", message: `${path} is valid` }], objects };
+  } catch (error) {
+    return { findings: [failure(check, error, "Correct it")] };
+  }
+}
+
+function factsIn(objects: Iterable<ClusterObject>, { rules }: Settings): ClusterFacts {
+  return factsOf(new ClusterState(objects), rules.nodeName, readHost().addresses);
+}
+
+async function programmedIps(): Promise<string[]> {
+  if (!hasCapability("NET_ADMIN")) return [];
+  try {
+    const addresses: string[] = [];
+    for (const family of FAMILIES) {
+      for (const { key } of await new LinuxDataplane().readElements(family, CLUSTER_IPS)) {
+        addresses.push(key);
+      }
+    }
+    return addresses;
+  } catch {
+    // A kernel without nftables is a finding of its own.
+    return [];
+  }
+}

@@ -1,0 +1,55 @@
+/** `explain --connect`: tries a traced path for real, from the command's own process. */
+import type { Settings } from "../../../config/settings.ts";
+import { OperatorError } from "../../../log/mod.ts";
+import { NOT_THE_NODE } from "../../offline.ts";
+import type { Reports } from "../../protocol.ts";
+import { Host } from "./host.ts";
+import { type Ask, pathOf } from "./path.ts";
+import { type Check, type ConnectReport, STEPS } from "./report.ts";
+import { checkAddresses } from "./steps/address.ts";
+import { checkClient } from "./steps/client.ts";
+import { checkEndpoints } from "./steps/endpoints.ts";
+import { checkFirewall } from "./steps/firewall.ts";
+import { checkNeighbours } from "./steps/neighbour.ts";
+import { checkReplies } from "./steps/replies.ts";
+import { checkForwarding, checkRoutes } from "./steps/routing.ts";
+import { checkRules } from "./steps/rules.ts";
+import { checkService } from "./steps/service.ts";
+import { tryPath } from "./trial.ts";
+
+export async function connect(
+  settings: Settings,
+  target: string,
+  trace: Reports["explain"],
+  ask: Ask,
+): Promise<ConnectReport> {
+  if (Deno.build.os !== "linux" || trace.origin.caveats.includes(NOT_THE_NODE)) {
+    throw new OperatorError(`This machine is not ${trace.origin.node}, so it cannot try its path`, {
+      fix: "Run the command on that node, or leave out --connect",
+    });
+  }
+  const host = new Host();
+  try {
+    const path = await pathOf(host, settings, target, trace, ask);
+    const [addresses, trial] = await Promise.all([checkAddresses(path), tryPath(path)]);
+    const isHeldElsewhere = path.doors[0]?.address === trace.connection.address &&
+      addresses[0].result === "passed" && addresses[0].evidence === "seen";
+    const checks: Check[] = [
+      ...checkClient(trial),
+      ...addresses,
+      ...await checkRules(trial, ask, isHeldElsewhere),
+      ...checkRoutes(trial),
+      ...checkForwarding(trial),
+      ...await checkFirewall(trial),
+      ...checkNeighbours(trial),
+    ];
+    checks.push(...await checkEndpoints(trial, checks), ...await checkReplies(trial));
+    checks.push(checkService(trial, checks));
+    checks.sort((a, b) => STEPS.indexOf(a.step) - STEPS.indexOf(b.step));
+    const failedStep = checks.find(({ result }) => result === "failed")?.step;
+    const attempts = [...trial.toService, ...trial.toEndpoints];
+    return { ok: !failedStep, failedStep, checks, attempts };
+  } finally {
+    host.close();
+  }
+}

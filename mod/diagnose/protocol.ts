@@ -1,0 +1,62 @@
+/** What the commands ask, and what they get: from the agent, or worked out without one. */
+import * as z from "zod/mini";
+import type { Difference, ServiceReport, Trace } from "../../rules/diagnose/mod.ts";
+import { parseAddress } from "../../rules/model/mod.ts";
+import type { Finding } from "../log/finding.ts";
+import type { SelfReport } from "./self.ts";
+import type { StatusReport } from "./status/report.ts";
+
+/** Raised when a report changes shape: after an upgrade, a new command may meet an old agent. */
+export const PROTOCOL_VERSION = 2;
+
+export const QUESTION = z.discriminatedUnion("command", [
+  z.object({ command: z.literal("status") }),
+  z.object({ command: z.literal("services"), name: z.optional(z.string()) }),
+  z.object({
+    command: z.literal("explain"),
+    target: z.string(),
+    from: z.string().check(z.refine((from) => from === "node" || parseAddress(from) === from)),
+    protocol: z.optional(z.enum(["tcp", "udp", "sctp"])),
+  }),
+  z.object({ command: z.literal("diff") }),
+  z.object({ command: z.literal("self") }),
+  z.object({
+    command: z.literal("source"),
+    node: z.string(),
+    master: z.optional(z.string()),
+    apiServers: z.array(z.string()),
+  }),
+]);
+
+export type Question = z.infer<typeof QUESTION>;
+/** Those that a ruleset can answer, with or without an agent. */
+export type RulesetQuestion = Exclude<Question, { command: "status" | "self" | "source" }>;
+
+/** Whose idea of the Services an answer is. */
+export interface Origin {
+  readonly type: "agent" | "manifests" | "saved" | "cluster";
+  readonly location: string;
+  readonly node: string;
+  /** Why the answer may not be what packets meet. */
+  readonly caveats: readonly string[];
+}
+
+export interface Reports {
+  readonly status: StatusReport;
+  readonly self: SelfReport;
+  readonly source: { readonly findings: readonly Finding[] };
+  readonly services: { readonly origin: Origin; readonly services: readonly ServiceReport[] };
+  readonly explain: { readonly origin: Origin } & Trace;
+  readonly diff: {
+    readonly origin: Origin;
+    readonly same: boolean;
+    readonly differences: readonly Difference[];
+  };
+}
+
+export type Report = Reports[keyof Reports];
+
+export type Reply =
+  | { readonly report: Report }
+  // This shape never changes, since it is how an agent of another version refuses.
+  | { readonly error: string; readonly mend: string };

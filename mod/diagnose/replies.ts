@@ -1,0 +1,77 @@
+/** The running agent's replies. */
+import type { Observer } from "../feature/observer.ts";
+import type { AgentView } from "../feature/view.ts";
+import { controlSocketPath } from "../http/control_socket.ts";
+import { describeError, OperatorError } from "../log/mod.ts";
+import { answer } from "./answers.ts";
+import {
+  PROTOCOL_VERSION,
+  QUESTION,
+  type Question,
+  type Reply,
+  type Report,
+  type RulesetQuestion,
+} from "./protocol.ts";
+import { selfOf, trySource } from "./self.ts";
+import { caveatsOf } from "./status/concerns.ts";
+import { featureStatusOf, statusOf } from "./status/report.ts";
+
+const MISMATCH =
+  "Use the edgeproxy that the agent runs from, or restart the agent after an upgrade";
+
+export interface Inspectable {
+  view(): AgentView;
+  readonly observers: readonly Observer[];
+  /** Runs `look` while no commit is under way, so that the kernel and the ruleset stand still. */
+  betweenCommits<T>(look: () => T | Promise<T>): Promise<T>;
+}
+
+export async function replyTo(request: string, agent: Inspectable): Promise<Reply> {
+  try {
+    const question = readQuestion(request);
+    if (question.command === "status") {
+      return { report: statusOf(agent.view(), agent.observers, Date.now()) };
+    }
+    if (question.command === "self") {
+      return { report: selfOf(agent.view(), featureStatusOf(agent.observers)) };
+    }
+    if (question.command === "source") {
+      return { report: { findings: await trySource(agent.view(), question) } };
+    }
+    const look = (): Promise<Report> => answerFrom(agent, question);
+    // Only diff waits its turn: the others must answer even while a commit hangs.
+    return { report: await (question.command === "diff" ? agent.betweenCommits(look) : look()) };
+  } catch (error) {
+    if (error instanceof OperatorError) return { error: error.message, mend: error.fix };
+    return { error: `The agent could not answer: ${describeError(error)}`, mend: "Try again" };
+  }
+}
+
+function readQuestion(request: string): Question {
+  const json = JSON.parse(request);
+  const question = QUESTION.safeParse(json).data;
+  if (question && json.version === PROTOCOL_VERSION) return question;
+  throw new OperatorError("The agent does not understand the request", { fix: MISMATCH });
+}
+
+function answerFrom(agent: Inspectable, question: RulesetQuestion): Promise<Report> {
+  const view = agent.view();
+  const { ruleset, settings, source } = view;
+  if (!ruleset) {
+    throw new OperatorError("The agent has no Services yet, from its source or from saved state", {
+      fix: source?.error ?? "Wait for its first list, and see edgeproxy status",
+    });
+  }
+  const origin = {
+    type: "agent",
+    location: controlSocketPath(settings.runtimeDirectory),
+    node: ruleset.context.settings.nodeName,
+    caveats: caveatsOf(view),
+  } as const;
+  return answer(question, {
+    ruleset,
+    origin,
+    usesRoutes: true,
+    announced: featureStatusOf(agent.observers).announced,
+  });
+}

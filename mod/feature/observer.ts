@@ -1,0 +1,45 @@
+/** The two ways to take part in a commit: after it, or by changing what goes into it. */
+import type { ClusterState, Delivery, Host, NodeContext } from "../../rules/model/mod.ts";
+import type { Overrides } from "../../rules/select/mod.ts";
+import type { Settings } from "../config/settings.ts";
+import type { Committed } from "../dataplane/reconciler.ts";
+import type { Finding } from "../log/finding.ts";
+import type { FeatureStatus, Snapshot } from "./view.ts";
+
+/** Work that follows commits. The next commit waits for these calls, but not for what they start. */
+export interface Observer {
+  committed?(commit: Committed): void;
+  /** Called each second while the agent is busy or in trouble, and every five minutes otherwise. */
+  tick?(): void;
+  /** What is wrong now, for `status` and the alerts. A finding's `check` is its metric label. */
+  concerns?(snapshot: Snapshot): Iterable<Finding>;
+  /** Fields for the JSON of `status`. */
+  status?(): FeatureStatus;
+  /** Called after the last commit. */
+  close?(): void | Promise<void>;
+}
+
+/** An observer that may know better than the cluster where a pod is, or whether it is ready. */
+export interface Overrider extends Observer {
+  /**
+   * Called before each commit, with what the state has just taken in and the result of the
+   * overriders before this one. It must return the same map for as long as nothing in it changes.
+   */
+  overrides(facts: NodeFacts, news: Delivery, earlier: Overrides): Overrides;
+  /** Called once at the start, to begin reading what the first commit needs. */
+  prepare?(settings: Settings): void;
+  /** The first commit from saved state waits for this, after one call of `overrides`. */
+  settle?(): Promise<void>;
+}
+
+/** A new object stands for any change in it, other than to the state's Services and slices. */
+export interface NodeFacts {
+  readonly settings: Settings;
+  readonly state: ClusterState;
+  readonly context: NodeContext;
+  readonly host: Host;
+  /** The state is what the last run saved, and the source has not confirmed it. */
+  readonly isSaved: boolean;
+  /** The state was saved before a reboot. */
+  readonly rebooted: boolean;
+}

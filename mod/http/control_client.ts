@@ -1,0 +1,58 @@
+/** The commands' end of the agent's socket. */
+import { once } from "node:events";
+import http from "node:http";
+import { json } from "node:stream/consumers";
+import { describeError, OperatorError } from "../log/mod.ts";
+import { controlSocketPath } from "./control_socket.ts";
+
+const OUT_OF_REACH = ["ECONNREFUSED", "ENOTDIR", "ENOENT", "EACCES", "EPERM"];
+
+/** Nothing was asked, so the caller may look elsewhere. */
+export class AgentOutOfReach extends OperatorError {
+  constructor(path: string, readonly isForbidden: boolean, cause: unknown) {
+    super(
+      isForbidden
+        ? `This user may not open ${path}`
+        : `No agent is running: nothing answers on ${path}`,
+      {
+        fix: isForbidden
+          ? "Run the command as root, or as the agent's user"
+          : "Start it (systemctl start edgeproxy). If it runs in a pod, run the command there with " +
+            "kubectl exec; if with another runtime directory, set RUNTIME_DIRECTORY",
+        cause,
+      },
+    );
+  }
+}
+
+/** Not by `fetch`, which leaves the socket for the network wherever NO_PROXY matches. */
+export async function askAgent(
+  runtimeDirectory: string,
+  request: unknown,
+  timeoutMs = 60_000,
+): Promise<unknown> {
+  const path = controlSocketPath(runtimeDirectory);
+  const signal = AbortSignal.timeout(timeoutMs);
+  try {
+    const call = http.request({ socketPath: path, method: "POST", agent: false, signal });
+    const [reply] = await once(call.on("error", () => {}).end(JSON.stringify(request)), "response");
+    return await json(reply);
+  } catch (cause) {
+    const { code = "", syscall } = cause as { code?: string; syscall?: string };
+    if (OUT_OF_REACH.includes(code)) {
+      throw new AgentOutOfReach(path, code === "EACCES" || code === "EPERM", cause);
+    }
+    if (syscall === "connect") {
+      throw new OperatorError(`Cannot open ${path}: ${describeError(cause)}`, {
+        fix: "Set RUNTIME_DIRECTORY to the agent's runtime directory",
+      });
+    }
+    const what = signal.aborted
+      ? `gave no answer in ${timeoutMs / 1000}s`
+      : "hung up without an answer";
+    throw new OperatorError(`The agent on ${path} ${what}`, {
+      fix: "After an upgrade, restart the agent. Otherwise try again, and read its log",
+      cause,
+    });
+  }
+}

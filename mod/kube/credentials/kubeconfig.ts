@@ -1,0 +1,240 @@
+/** Reads a kubeconfig. No message quotes the file's text, since it holds secrets. */
+import { boolYaml11Tag, CORE_SCHEMA, mergeTag } from "js-yaml";
+import { excerpt } from "../../files/excerpt.ts";
+import { decodeText, readTextFileOrPipe } from "../../files/text_file.ts";
+import { YamlFault } from "../../files/yaml/fault.ts";
+import { YamlReader } from "../../files/yaml/reader.ts";
+import { configError } from "../../log/mod.ts";
+import type { Access, ExecPlugin, Material } from "./access.ts";
+import {
+  type ClusterEntry,
+  type ExecEntry,
+  type Kubeconfig,
+  kubeconfigSchema,
+  type UserEntry,
+} from "./kubeconfig_schema.ts";
+import { fromBase64, pemBlocks } from "./pem.ts";
+
+const EXEC_VERSIONS = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
+const PROXY_SCHEMES = ["http:", "https:", "socks5:", "socks5h:"];
+/** As kubectl reads it: `yes` is true, and of a repeated key the last counts. */
+export const KUBECONFIG_YAML = {
+  schema: CORE_SCHEMA.withTags(boolYaml11Tag, mergeTag),
+  json: true,
+  maxAliases: 100,
+  maxDepth: 100,
+};
+
+/** An entry of the file: `name` is for messages, and relative paths start from `folder`. */
+interface Place {
+  readonly name: string;
+  readonly folder: string;
+}
+
+export function readKubeconfig(path: string, servers: readonly string[] | undefined): Access {
+  const config = parseKubeconfig(path);
+  const file = `Kubeconfig ${path}:`;
+  const folder = path.includes("/") ? path.slice(0, path.lastIndexOf("/")) : ".";
+
+  const context = pick(config.contexts, config["current-context"], `${file} current-context`);
+  const { cluster: clusterName, user: userName } = context.context ?? {};
+  const inContext = `${file} contexts[${context.name}].context`;
+  const cluster = !clusterName && servers
+    ? {}
+    : pick(config.clusters, clusterName, `${inContext}.cluster`).cluster ?? {};
+  const user = userName ? pick(config.users, userName, `${inContext}.user`).user ?? {} : {};
+  const place = { name: `${file} clusters[${clusterName}].cluster`, folder };
+  return {
+    servers: servers ??
+      [serverUrl(cluster.server ?? "", `${place.name}.server`, impliedScheme(cluster, user))],
+    ...ofCluster(cluster, place),
+    ...ofUser(user, { name: `${file} users[${userName}].user`, folder }, cluster),
+  };
+}
+
+/** `scheme` is that of a bare host and port. */
+export function serverUrl(text: string, field: string, scheme: string = "https"): string {
+  const url = URL.parse(text.includes("://") ? text.trim() : `${scheme}://${text.trim()}`);
+  if (url?.protocol !== "https:" && url?.protocol !== "http:") {
+    throw configError(
+      `${field} is ${JSON.stringify(excerpt(text))}`,
+      "Give a URL such as https://192.0.2.1:6443",
+    );
+  }
+  return url.origin + url.pathname.replace(/\/+$/, "");
+}
+
+export function parseKubeconfig(path: string): Kubeconfig {
+  const result = kubeconfigSchema.safeParse(loadDocument(path));
+  if (result.success) return result.data;
+  const [issue] = result.error.issues;
+  const wanted = issue.code === "invalid_type" ? issue.expected : "value";
+  if (!issue.path.length) {
+    throw configError(
+      `Kubeconfig ${path} has no clusters, users or contexts`,
+      "Check that it is a kubeconfig",
+    );
+  }
+  if (issue.code === "too_big") {
+    throw configError(
+      `Kubeconfig ${path}: ${issue.path.join(".")} is over ${issue.maximum} characters long`,
+      "Check that the right value is in that field",
+    );
+  }
+  const kind = { object: "a mapping", array: "a list", boolean: "true or false" }[wanted as string];
+  throw configError(
+    `Kubeconfig ${path}: ${issue.path.join(".")} has the wrong type`,
+    `Make it ${kind ?? "a string, in quotes"}`,
+  );
+}
+
+function loadDocument(path: string): unknown {
+  const text = readTextFileOrPipe(path);
+  try {
+    return new YamlReader(KUBECONFIG_YAML).all(text).find((document) => document !== null);
+  } catch (error) {
+    if (!(error instanceof YamlFault)) throw error;
+    throw configError(
+      `Kubeconfig ${path}, line ${error.line + 1}: ${error.message}`,
+      error.fix ?? "Make it valid YAML or JSON",
+    );
+  }
+}
+
+/** Where no name is given and there is one entry, that entry is meant. */
+function pick<Entry extends { name?: string | null }>(
+  entries: readonly Entry[] | null | undefined,
+  name: string | null | undefined,
+  field: string,
+): Entry {
+  const found = !name && entries?.length === 1
+    ? entries[0]
+    : entries?.findLast((entry) => entry.name === name);
+  if (found) return found;
+  const names = entries?.map((entry) => JSON.stringify(entry.name)).join(", ");
+  throw configError(
+    name ? `${field} is ${JSON.stringify(name)}, which is not defined` : `${field} is not set`,
+    names ? `Name one of ${excerpt(names, 1000)}` : "Define one, with `kubectl config`",
+  );
+}
+
+/** kubectl takes a bare address for plain HTTP. So do we, unless anything speaks of TLS. */
+function impliedScheme(cluster: ClusterEntry, user: UserEntry): string {
+  const hasTlsField = Object.entries({ ...cluster, ...user })
+    .some(([name, value]) => value && /certificate|tls/.test(name));
+  return hasTlsField || !/:(?!6?443\b)\d+(?:\/|\s*$)/.test(cluster.server ?? "") ? "https" : "http";
+}
+
+function ofCluster(cluster: ClusterEntry, place: Place): Omit<Access, "servers"> {
+  const authority = material(cluster, "certificate-authority", "CERTIFICATE", place);
+  const insecure = cluster["insecure-skip-tls-verify"] ?? false;
+  if (authority && insecure) {
+    throw configError(
+      `${place.name} has both a certificate-authority and insecure-skip-tls-verify`,
+      "Remove one of them",
+    );
+  }
+  const proxyUrl = cluster["proxy-url"] || undefined;
+  if (proxyUrl && !PROXY_SCHEMES.includes(URL.parse(proxyUrl)?.protocol ?? "")) {
+    throw configError(`${place.name}.proxy-url is not usable`, "Give an http, https or socks5 URL");
+  }
+  return {
+    authority,
+    serverName: cluster["tls-server-name"] || undefined,
+    insecure,
+    proxyUrl,
+    uncompressed: cluster["disable-compression"] ?? false,
+  };
+}
+
+function ofUser(user: UserEntry, place: Place, cluster: ClusterEntry): Omit<Access, "servers"> {
+  if (user["auth-provider"]) {
+    throw configError(
+      `${place.name}.auth-provider is not supported`,
+      "Use the provider's exec plugin",
+    );
+  }
+  const certificate = material(user, "client-certificate", "CERTIFICATE", place);
+  const key = material(user, "client-key", "PRIVATE KEY", place);
+  if (certificate && !key) {
+    throw configError(`${place.name} has a client-certificate but no client-key`, "Add the key");
+  }
+  const token = user.token?.trim() || undefined;
+  return {
+    certificate,
+    key: certificate && key,
+    token: user.tokenFile
+      ? { path: resolve(user.tokenFile, place) }
+      : token === undefined
+      ? undefined
+      : { text: token },
+    spareToken: token,
+    plugin: user.exec ? execPlugin(user.exec, place, cluster) : undefined,
+    headers: identityHeaders(user, place),
+  };
+}
+
+function identityHeaders(user: UserEntry, place: Place): Record<string, string> {
+  const headers: Record<string, string> = {};
+  if (user.username) {
+    const pair = new TextEncoder().encode(`${user.username}:${user.password ?? ""}`);
+    headers.authorization = `Basic ${pair.toBase64()}`;
+  }
+  if (user.as) headers["impersonate-user"] = user.as;
+  if (user["as-uid"]) headers["impersonate-uid"] = user["as-uid"];
+  const [group, ...others] = user["as-groups"] ?? [];
+  // fetch would join several into one header, which the server reads as one group.
+  if (others.length) throw configError(`${place.name}.as-groups has several groups`, "Keep one");
+  if (group) headers["impersonate-group"] = group;
+  return headers;
+}
+
+function execPlugin(exec: ExecEntry, place: Place, cluster: ClusterEntry): ExecPlugin {
+  const { apiVersion, command } = exec;
+  if (!command) {
+    throw configError(`${place.name}.exec.command is not set`, "Name the plugin's program");
+  }
+  if (!apiVersion || !EXEC_VERSIONS.includes(apiVersion)) {
+    throw configError(
+      `${place.name}.exec.apiVersion is ${JSON.stringify(apiVersion ?? "")}`,
+      `Give ${EXEC_VERSIONS.join(" or ")}`,
+    );
+  }
+  if (exec.interactiveMode === "Always") {
+    throw configError(
+      `${place.name}.exec.interactiveMode is "Always", but an agent has no terminal`,
+      "Set it to Never or IfAvailable",
+    );
+  }
+  const { extensions, "certificate-authority": _path, ...details } = cluster;
+  const config = extensions?.find(({ name }) => name === "client.authentication.k8s.io/exec");
+  return {
+    apiVersion,
+    command: command.includes("/") ? resolve(command, place) : command,
+    args: exec.args ?? [],
+    env: Object.fromEntries(exec.env?.map(({ name, value }) => [name, value ?? ""]) ?? []),
+    installHint: exec.installHint ?? undefined,
+    clusterInfo: exec.provideClusterInfo ? { ...details, config: config?.extension } : undefined,
+  };
+}
+
+/** The PEM in `FIELD-data`, or else the file that `FIELD` names. */
+function material<Field extends string>(
+  entry: { [Name in Field | `${Field}-data`]?: string | null },
+  field: Field,
+  label: string,
+  place: Place,
+): Material | undefined {
+  const [data, path] = [entry[`${field}-data`], entry[field]];
+  if (!data) return path ? { path: resolve(path, place) } : undefined;
+  const text = decodeText(fromBase64(data) ?? new Uint8Array());
+  if (pemBlocks(text, label).length) return { text };
+  throw configError(
+    `${place.name}.${field}-data holds no ${label.toLowerCase()}`,
+    "Give the whole PEM file, unencrypted, in base64",
+  );
+}
+
+function resolve(path: string, { folder }: Place): string {
+  return path.startsWith("/") ? path : `${folder}/${path}`;
+}

@@ -1,0 +1,114 @@
+/** Posts problems as Events on their Services: slowly, and only while there is a connection. */
+import type { Problem } from "../../rules/model/mod.ts";
+import { sleep, TokenBucket } from "../async/mod.ts";
+import { describeError, log } from "../log/mod.ts";
+import type { Connection } from "./connection.ts";
+import { StatusError } from "./failure.ts";
+import type { Timing } from "./timing.ts";
+
+export const MAX_WAITING_EVENTS = 256;
+export const EVENT_BURST = 25;
+/** The API's limits. */
+const MAX_NOTE_BYTES = 1024;
+const MAX_INSTANCE_CHARS = 128;
+
+type Notice = Omit<Problem, "reason"> & { readonly reason: string };
+
+interface Waiting {
+  readonly namespace: string;
+  readonly event: object;
+}
+
+export class EventPoster {
+  readonly #waiting = new Map<string, Waiting>();
+  #connection?: Connection;
+  #posting = false;
+  readonly #bucket: TokenBucket;
+  #warned = false;
+
+  constructor(
+    private readonly nodeName: string,
+    private readonly timing: Timing,
+    private readonly action: string = "ProgramRules",
+  ) {
+    // One more than the burst goes at once, since the last one puts the bucket in debt.
+    this.#bucket = new TokenBucket({ msPerToken: timing.eventMs, burst: EVENT_BURST - 1 });
+  }
+
+  /** When the queue is full, the oldest goes. */
+  add(problem: Notice, uid: string | undefined): void {
+    const key = JSON.stringify([problem.service, uid, problem.reason, problem.message]);
+    if (this.#waiting.has(key)) return;
+    if (this.#waiting.size >= MAX_WAITING_EVENTS) {
+      this.#waiting.delete(this.#waiting.keys().next().value!);
+    }
+    this.#waiting.set(key, eventOf(problem, uid, this.nodeName, this.action));
+    void this.#drain();
+  }
+
+  /** Posts through `connection` until it is closed. */
+  use(connection: Connection): void {
+    this.#connection = connection;
+    void this.#drain();
+  }
+
+  async #drain(): Promise<void> {
+    if (this.#posting) return;
+    this.#posting = true;
+    while (this.#waiting.size && this.#connection?.signal.aborted === false) {
+      const connection = this.#connection;
+      await sleep(this.#bucket.waitMs, connection.signal);
+      if (connection.signal.aborted) continue;
+      this.#bucket.take();
+      await this.#postOldest(connection);
+    }
+    this.#posting = false;
+  }
+
+  async #postOldest(connection: Connection): Promise<void> {
+    const [[key, { namespace, event }]] = this.#waiting;
+    try {
+      await connection.request({
+        what: "create events.events.k8s.io",
+        path: `/apis/events.k8s.io/v1/namespaces/${encodeURIComponent(namespace)}/events`,
+        body: event,
+      });
+    } catch (error) {
+      const refusal = error instanceof StatusError ? error : undefined;
+      if (!refusal || refusal.code >= 429) {
+        return sleep(this.timing.eventMs + (refusal?.retryAfterMs ?? 0), connection.signal);
+      }
+      // 409: an earlier attempt arrived after all. 404: the namespace is gone.
+      if (refusal.code !== 409 && refusal.code !== 404 && !this.#warned) {
+        log.warn(describeError(error));
+        this.#warned = true;
+      }
+    }
+    this.#waiting.delete(key);
+  }
+}
+
+function eventOf(
+  { service, reason, message }: Notice,
+  uid: string | undefined,
+  node: string,
+  action: string,
+): Waiting {
+  const [namespace, name] = service.split("/");
+  const { read } = new TextEncoder().encodeInto(message, new Uint8Array(MAX_NOTE_BYTES));
+  const event = {
+    apiVersion: "events.k8s.io/v1",
+    kind: "Event",
+    metadata: { namespace, name: `${name}.${crypto.randomUUID().slice(-12)}` },
+    // The API wants microseconds.
+    eventTime: new Date().toISOString().replace("Z", "000Z"),
+    type: "Warning",
+    action,
+    reason,
+    note: message.slice(0, read),
+    regarding: { apiVersion: "v1", kind: "Service", namespace, name, uid },
+    reportingController: "edgeproxy",
+    reportingInstance: node.slice(0, MAX_INSTANCE_CHARS),
+  };
+  return { namespace, event };
+}

@@ -1,0 +1,45 @@
+/** Whether edgeproxy is ready to take over from the kube-proxy rules that are to be removed. */
+import { FAMILIES, type Family, FAMILY_NAMES } from "../../rules/model/mod.ts";
+import { FAMILY_NUMBERS } from "../../rules/netlink/message.ts";
+import { CLUSTER_IPS, isLive, SUPERSEDED_IPS } from "../../rules/nft/mod.ts";
+import { legacyTableNames, readLegacyTable } from "../linux/firewall/legacy_iptables.ts";
+import type { FirewallChain } from "../linux/firewall/model.ts";
+import { readForeignTable } from "../linux/firewall/nft_tables.ts";
+import { hasElements, hasTable, listChainNames, readTable } from "../linux/nftables/dump.ts";
+import { KernelFiles } from "../linux/sysctl.ts";
+import type { Finding } from "../log/finding.ts";
+import { NFTABLES_TABLE } from "./names.ts";
+
+/** An error where the removal would leave Services unserved. Mere debris may always go. */
+export function checkSuccessor(agentRuns: boolean): Finding | undefined {
+  const working = FAMILIES.filter((family) => {
+    const table = readTable(family);
+    // A stopped agent's rules do not take back what kube-proxy has served since.
+    return isLive(table) && !table?.dormant && table?.sets.get(CLUSTER_IPS)?.elements.size &&
+      !hasElements(family, SUPERSEDED_IPS);
+  });
+  const orphaned = FAMILIES.filter((family) => !working.includes(family) && isServing(family));
+  if (!orphaned.length && (working.length || !agentRuns)) return undefined;
+  const families = orphaned.map((family) => `${FAMILY_NAMES[family]} `).join("or ");
+  return {
+    check: "cleanup",
+    status: "error",
+    message: `edgeproxy serves no ${families}Service on this node yet, so kube-proxy's rules ` +
+      "are the only ones that work, and they stay",
+    fix: "Start the agent, and wait until `edgeproxy status` shows its rules. Or add --force",
+  };
+}
+
+function isServing(family: Family): boolean {
+  const number = FAMILY_NUMBERS[family];
+  return listChainNames(number, NFTABLES_TABLE).some((name) => name.startsWith("service-")) ||
+    hasTable(family, "nat") && readForeignTable(number, "nat").some(leadsToEndpoint) ||
+    legacyTableNames(new KernelFiles(), family).includes("nat") &&
+      readLegacyTable(family, "nat").some(leadsToEndpoint);
+}
+
+/** DNAT is no verdict. In IPVS mode the servers would stay, but not the masquerade they need. */
+function leadsToEndpoint({ name, rules }: FirewallChain): boolean {
+  return name === "KUBE-NODE-PORT" ||
+    name.startsWith("KUBE-SEP-") && rules.some(({ verdict }) => !verdict);
+}

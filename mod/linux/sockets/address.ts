@@ -1,0 +1,30 @@
+/** The addresses of a socket's two ends. */
+import { addressFromBytes } from "../../../rules/model/mod.ts";
+import { FAMILY_NUMBERS, networkNumber } from "../../../rules/netlink/message.ts";
+import { libc } from "../libc.ts";
+
+/** The size of `struct sockaddr_in6`, which is the larger of the two. */
+const SOCKADDR_BYTES = 28;
+
+export interface SocketAddress {
+  readonly address: string;
+  readonly port: number;
+}
+
+/** Undefined for anything but IPv4 and IPv6. */
+export function decodeSocketAddress(bytes: Uint8Array): SocketAddress | undefined {
+  const { ip, ip6 } = FAMILY_NUMBERS;
+  if (bytes[0] !== ip && bytes[0] !== ip6) return undefined;
+  const address = addressFromBytes(bytes[0] === ip ? bytes.subarray(4, 8) : bytes.subarray(8, 24));
+  return { address, port: networkNumber(bytes.subarray(2, 4)) };
+}
+
+const name = new Uint8Array(SOCKADDR_BYTES);
+const nameLength = new Uint32Array(1);
+
+/** Undefined unless `fd` is an IP socket that has such an end. Then `errno` may say why. */
+export function addressOf(fd: number, end: "local" | "peer"): SocketAddress | undefined {
+  const ask = end === "local" ? libc().getsockname : libc().getpeername;
+  nameLength[0] = SOCKADDR_BYTES;
+  return ask(fd, name, nameLength) ? undefined : decodeSocketAddress(name);
+}

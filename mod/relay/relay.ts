@@ -1,0 +1,174 @@
+/**
+ * TCP NodePorts on 127.0.0.1 and ::1. The kernel could translate these only with route_localnet,
+ * which would open every loopback service to the neighbours, and never for IPv6. So a rule sends
+ * them all to one port, and conntrack says which each client asked for.
+ */
+import { type Family, LOOPBACK } from "../../rules/model/mod.ts";
+import { Binding } from "../http/binding.ts";
+import type { Client, Phase } from "../http/client.ts";
+import { ConnectionLimit, type Listener } from "../http/connection_limit.ts";
+import { relayedLimit, takePair } from "../linux/descriptors.ts";
+import { connect, type Destination } from "../linux/sockets/connect.ts";
+import { describeError, log } from "../log/mod.ts";
+import { RelayedConnection, splice } from "./connection.ts";
+
+const MAX_CONNECTIONS = 1024;
+const CONNECT_TIMEOUT_MS = 5000;
+const MAX_ATTEMPTS = 3;
+const PLACE_WITHIN_MS = 2000;
+const WARNING_INTERVAL_MS = 60_000;
+/** The client has sent nothing, though it may have been greeted. */
+const UNUSED: Phase = { safeMs: 0, limitMs: 3_600_000, ending: "idle" };
+const USED: Phase = { ...UNUSED, safeMs: 5000 };
+
+export interface RelayedPort {
+  readonly endpoints: readonly Destination[];
+  readonly affinitySeconds?: number;
+}
+
+interface Balancer {
+  relayed: RelayedPort;
+  /** Every client is this host, so affinity has one choice to remember. */
+  chosen?: { readonly endpoint: Destination; readonly at: number };
+}
+
+export class LocalhostRelay {
+  readonly #balancers = { ip: new Map<number, Balancer>(), ip6: new Map<number, Balancer>() };
+  readonly #bindings = new Map<Family, Binding>();
+  #port = 0;
+  readonly #crowd: ConnectionLimit;
+  #warnedAt = -Infinity;
+
+  constructor(
+    /** The port that a client dialled, unless it has gone already. */
+    private readonly dialledPort: (client: Deno.TcpConn) => number | undefined,
+    maxConnections = MAX_CONNECTIONS,
+  ) {
+    this.#crowd = new ConnectionLimit("relay", {
+      limit: () => Math.min(maxConnections, relayedLimit()),
+      patienceMs: PLACE_WITHIN_MS,
+      fix: "Idle connections to localhost NodePorts are reset, or else new ones. " +
+        "Point busy clients at the ClusterIP or the node's address",
+    });
+  }
+
+  /** Where the rules send the connections. It is held only while there is something to relay. */
+  listenOn(port: number): void {
+    this.#port = port;
+    for (const family of this.#bindings.keys()) this.#rebind(family);
+  }
+
+  /** Open connections are left alone. */
+  set(family: Family, port: number, relayed: RelayedPort | undefined): void {
+    const balancers = this.#balancers[family];
+    const current = balancers.get(port);
+    if (!relayed?.endpoints.length) balancers.delete(port);
+    else if (current) current.relayed = relayed;
+    else balancers.set(port, { relayed });
+    this.#rebind(family);
+  }
+
+  /** Resets open connections too. */
+  close(): void {
+    for (const binding of this.#bindings.values()) binding.close();
+    this.#bindings.clear();
+    this.#crowd.endClients();
+  }
+
+  #rebind(family: Family): void {
+    const current = this.#bindings.get(family);
+    const port = this.#balancers[family].size ? this.#port : undefined;
+    if (current?.address.port === port) return;
+    current?.close();
+    if (port === undefined) return void this.#bindings.delete(family);
+    const address = { hostname: LOOPBACK[family], port };
+    const purpose = "localhost NodePorts (--localhost-relay-port)";
+    const binding = new Binding(
+      purpose,
+      address,
+      (at) => this.#crowd.accept(listen(at), (client) => this.#relay(client, family)),
+    );
+    this.#bindings.set(family, binding);
+  }
+
+  /** Both sides are closed when it ends, which resets each that has not been sent a FIN. */
+  async #relay(client: Client<RelayedConnection>, family: Family): Promise<void> {
+    const { connection } = client;
+    const ended = new AbortController();
+    let backend: RelayedConnection | undefined;
+    client.enter(UNUSED);
+    client.onEnd = () => {
+      ended.abort();
+      backend?.close();
+    };
+    const giveBack = takePair("relayed");
+    try {
+      const balancer = this.#balancerOf(connection.tcp, family);
+      backend = balancer && await this.#connect(balancer, ended.signal);
+      if (!backend) return;
+      await splice(
+        connection,
+        backend,
+        (from) => client.enter(from === connection ? USED : client.phase!),
+      );
+    } finally {
+      backend?.close();
+      giveBack();
+    }
+  }
+
+  #balancerOf(client: Deno.TcpConn, family: Family): Balancer | undefined {
+    try {
+      const port = this.dialledPort(client);
+      return port === undefined ? undefined : this.#balancers[family].get(port);
+    } catch (error) {
+      this.#warn(
+        `Cannot tell which localhost NodePort a client wants: ${describeError(error)}. ` +
+          "Load the nf_conntrack_netlink module, as `edgeproxy setup` does",
+      );
+    }
+  }
+
+  /** The client's handshake is over, so it cannot try again by itself: try other endpoints. */
+  async #connect(balancer: Balancer, stop: AbortSignal): Promise<RelayedConnection | undefined> {
+    const failed: Destination[] = [];
+    while (failed.length < MAX_ATTEMPTS && !stop.aborted) {
+      const endpoint = choose(balancer, failed);
+      if (!endpoint) return;
+      try {
+        return new RelayedConnection(await connect(endpoint, CONNECT_TIMEOUT_MS, stop));
+      } catch {
+        failed.push(endpoint);
+      }
+    }
+  }
+
+  #warn(message: string): void {
+    if (performance.now() - this.#warnedAt < WARNING_INTERVAL_MS) return;
+    this.#warnedAt = performance.now();
+    log.warn(message);
+  }
+}
+
+function listen(address: Deno.TcpListenOptions): Listener<RelayedConnection> {
+  const listener = Deno.listen(address);
+  return {
+    accept: async () => new RelayedConnection(await listener.accept()),
+    close: () => listener.close(),
+  };
+}
+
+function choose(balancer: Balancer, failed: readonly Destination[]): Destination | undefined {
+  const { relayed: { endpoints, affinitySeconds = 0 }, chosen } = balancer;
+  const usable = endpoints.filter((each) => !failed.some((other) => isSame(each, other)));
+  const now = performance.now();
+  const sticks = chosen && now - chosen.at < affinitySeconds * 1000 &&
+    usable.some((each) => isSame(each, chosen.endpoint));
+  const endpoint = sticks ? chosen.endpoint : usable[Math.floor(Math.random() * usable.length)];
+  balancer.chosen = endpoint && { endpoint, at: now };
+  return endpoint;
+}
+
+function isSame(one: Destination, other: Destination): boolean {
+  return one.address === other.address && one.port === other.port;
+}

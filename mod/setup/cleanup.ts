@@ -1,0 +1,142 @@
+/** `edgeproxy cleanup`. Modules and sysctls that the pod network may rely on stay. */
+import { FAMILIES, type Family } from "../../rules/model/mod.ts";
+import { deleteTable } from "../../rules/nft/edit.ts";
+import { forwardFilterCommands } from "../../rules/nft/forward_filter.ts";
+import { FORWARD_FILTER, TABLE } from "../../rules/nft/mod.ts";
+import { attempt } from "../async/mod.ts";
+import { FORWARDING, forwardingOf } from "../linux/net/forwarding.ts";
+import { bridgeNames, listLinks } from "../linux/net/links.ts";
+import { labelledAddresses, listVips, removeLabel, removeVip } from "../linux/net/vip_addresses.ts";
+import { hasTable } from "../linux/nftables/dump.ts";
+import { nftables } from "../linux/nftables/writer.ts";
+import { KernelFiles } from "../linux/sysctl.ts";
+import { failure, type Finding, needsAttention, reasonOf } from "../log/finding.ts";
+import { OperatorError } from "../log/mod.ts";
+import { tune } from "./tunables.ts";
+
+export interface OwnFiles {
+  readonly socket: string;
+  /** They may be shared with other software, so only what `isOwn` accepts is removed. */
+  readonly folders: readonly string[];
+  isOwn(name: string): boolean;
+}
+
+export async function removeOwn(files: OwnFiles, dryRun = false): Promise<Finding[]> {
+  if (await answers(files.socket)) {
+    throw new OperatorError(`An agent answers on ${files.socket}, and would restore its rules`, {
+      fix: "Stop it first. To remove kube-proxy's rules instead, add --kube-proxy",
+    });
+  }
+  const { findings, filtered } = await endForwarding(dryRun);
+  return [
+    ...findings,
+    // Before the rules, which keep the node's own ports off them.
+    ...removeAnnounced(dryRun),
+    ...await removeTables(TABLE, dryRun, FAMILIES.filter((each) => !filtered.includes(each))),
+    ...[...new Set(files.folders)].flatMap((folder) => emptyFolder(folder, files.isOwn, dryRun)),
+  ];
+}
+
+function removeAnnounced(dryRun: boolean): Finding[] {
+  const leases = listVips();
+  if (!dryRun) {
+    leases.forEach(removeVip);
+    labelledAddresses().forEach(removeLabel);
+  }
+  return leases.map(({ address }) =>
+    removal("announce", `the announced address ${address}`, dryRun)
+  );
+}
+
+export async function answers(path: string): Promise<boolean> {
+  const connection = await Deno.connect({ transport: "unix", path }).catch(() => undefined);
+  connection?.close();
+  return connection !== undefined;
+}
+
+function emptyFolder(folder: string, isOwn: OwnFiles["isOwn"], dryRun: boolean): Finding[] {
+  const check = "files";
+  try {
+    const names = [...Deno.readDirSync(folder)].map(({ name }) => name).filter(isOwn).sort();
+    if (!dryRun) {
+      for (const name of names) Deno.removeSync(`${folder}/${name}`);
+      if (/\/edgeproxy\/*$/.test(folder)) removeIfEmpty(folder);
+    }
+    return names.length ? [removal(check, `from ${folder}: ${names.join(", ")}`, dryRun)] : [];
+  } catch (error) {
+    if (error instanceof Deno.errors.NotFound) return [];
+    const message = `Cannot remove edgeproxy's files from ${folder} (${reasonOf(error)})`;
+    return [{ check, status: "error", message, fix: "Run as root, with that folder writable" }];
+  }
+}
+
+function removeIfEmpty(folder: string): void {
+  // It may hold someone else's files, or be a mount point.
+  attempt(() => Deno.lstatSync(folder).isDirectory && Deno.removeSync(folder));
+}
+
+/** Turns off the forwarding that setup turned on for Services alone, before its filter goes. */
+
+const check = "forwarding";
+
+/** In the families that it returns as `filtered`, forwarding is still on and the table must stay. */
+export async function endForwarding(
+  dryRun: boolean,
+): Promise<{ findings: Finding[]; filtered: Family[] }> {
+  const files = new KernelFiles();
+  const findings: Finding[] = [];
+  const filtered: Family[] = [];
+  for (const family of FAMILIES.filter((each) => forwardingOf(files, each) === "services")) {
+    const off = tune(
+      files,
+      { check, name: FORWARDING[family], value: 0 },
+      dryRun ? "plan" : "apply",
+    );
+    if (needsAttention(off)) filtered.push(family);
+    findings.push(needsAttention(off) ? await leaveFilter(family, off) : off);
+  }
+  return { findings, filtered };
+}
+
+async function leaveFilter(family: Family, cause: Finding): Promise<Finding> {
+  const fix = "Run `edgeproxy cleanup` as root on the host, or in a privileged container";
+  try {
+    const filter = forwardFilterCommands(family, bridgeNames(listLinks()));
+    await nftables.apply([...deleteTable(family), ...filter]);
+  } catch (error) {
+    return failure(check, error, fix);
+  }
+  const message = `${cause.message}, so the chain ${FORWARD_FILTER} stays, alone in its table`;
+  return { check, status: "warning", message, fix };
+}
+
+/** The tables of this name, in one transaction. */
+export async function removeTables(
+  name: string,
+  dryRun = false,
+  among: readonly Family[] = FAMILIES,
+): Promise<Finding[]> {
+  const check = "nftables";
+  const families = among.filter((family) => hasTable(family, name));
+  if (!families.length) return [];
+  try {
+    if (!dryRun) {
+      await nftables.apply(families.map((family) => ({ delete: { table: { family, name } } })));
+    }
+  } catch (error) {
+    return [
+      failure(
+        check,
+        error,
+        `See table ${name} in \`edgeproxy report --rules-only\`, and try again`,
+      ),
+    ];
+  }
+  return families.map((family) => removal(check, `the table ${family} ${name}`, dryRun));
+}
+
+export function removal(check: string, what: string, dryRun: boolean): Finding {
+  return dryRun
+    ? { check, status: "planned", message: `Remove ${what}` }
+    : { check, status: "changed", message: `Removed ${what}` };
+}

@@ -1,0 +1,35 @@
+import { isAtLeast } from "../linux/modules.ts";
+import { nftables } from "../linux/nftables/writer.ts";
+import { type Finding, reasonOf } from "../log/finding.ts";
+import { OperatorError } from "../log/mod.ts";
+
+const OLDEST_KERNEL = "5.13";
+
+export function requireLinux(os: string = Deno.build.os): void {
+  if (os === "linux") return;
+  throw new OperatorError(`edgeproxy programs Linux's nftables, and this system is ${os}`, {
+    fix: "Run it on a Linux node",
+  });
+}
+
+export function checkKernelVersion(version: string, skip: boolean): Finding {
+  const [check, found] = ["kernel", `Linux ${version}`];
+  if (isAtLeast(version, OLDEST_KERNEL)) return { check, status: "ok", message: found };
+  const message = `${found} is older than ${OLDEST_KERNEL}`;
+  if (skip) return { check, status: "ok", message: `${message}; accepted by --skip-version-check` };
+  const fix = "Upgrade it, or pass --skip-version-check if its vendor has backported nftables";
+  return { check, status: "error", message, fix };
+}
+
+/** Sends nftables one request, which also makes the kernel load its module. */
+export async function requireNftables(): Promise<void> {
+  try {
+    await nftables.foreignCommits();
+  } catch (cause) {
+    throw new OperatorError(`nftables does not answer (${reasonOf(cause)})`, {
+      fix:
+        "It needs the modules nf_tables and nfnetlink (CONFIG_NF_TABLES), and AF_NETLINK sockets",
+      cause,
+    });
+  }
+}

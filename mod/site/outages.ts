@@ -1,0 +1,96 @@
+/** Times the spells without the cluster. Nobody can scrape a site during one, so it is told after. */
+import type { AgentContext } from "../feature/feature.ts";
+import type { Observer } from "../feature/observer.ts";
+import type { Snapshot } from "../feature/view.ts";
+import type { Registry } from "../metrics/registry.ts";
+import { ageOf, currentMoment, earlierBy, type Moment } from "../state/clock.ts";
+import { OUTAGE_FILE } from "../state/files.ts";
+import { SideFile } from "../state/side_file.ts";
+
+/** A connection that is replaced sooner was a routine break. */
+const SHORTEST_MS = 3000;
+
+export class Outages implements Observer {
+  readonly #file: OutageFile;
+  #saved: SavedOutages;
+  #count = 0;
+  #seconds = 0;
+  /** When the present trouble was first seen, by `performance.now()`. */
+  #seenAt?: number;
+
+  constructor(private readonly agent: Pick<AgentContext, "view" | "metrics">) {
+    this.#file = new OutageFile(agent.view().settings.savedState.directory);
+    this.#saved = this.#file.read() ?? {};
+    this.#addMetrics(agent.metrics);
+  }
+
+  tick(): void {
+    const { source, currentAt } = this.agent.view();
+    if (source?.type !== "cluster") return;
+    if (source.connected) return this.#end();
+    if (source.error) this.#seenAt ??= performance.now();
+    const hasLasted = performance.now() - (this.#seenAt ?? Infinity) >= SHORTEST_MS;
+    if (this.#saved.since || !hasLasted) return;
+    const lostAt = source.lostAt ?? source.lastContact ?? currentAt;
+    // Saved state is as old as its last change, which says nothing of when contact ended.
+    const ms = Math.min(lostAt ? Date.now() - lostAt : Infinity, performance.now());
+    this.#save({ ...this.#saved, since: earlierBy(Math.max(ms, SHORTEST_MS), currentMoment()) });
+  }
+
+  close(): Promise<void> {
+    return this.#file.flush();
+  }
+
+  // deno-fmt-ignore
+  #addMetrics(metrics: Registry<Snapshot>): void {
+    // The first scrape after an outage may come before the next tick.
+    const current = (read: () => number) => (): number => (this.tick(), read());
+    metrics.read("gauge", "edgeproxy_last_outage_duration_seconds",
+      "Length of the last outage that has ended, or 0.", current(() => this.#saved.last?.seconds ?? 0));
+    metrics.read("gauge", "edgeproxy_last_outage_end_timestamp_seconds",
+      "When it ended, or 0.", current(() => (this.#saved.last?.endedAt ?? 0) / 1000));
+    metrics.read("counter", "edgeproxy_outages_total",
+      "Spells without the cluster that have ended.", current(() => this.#count));
+    metrics.read("counter", "edgeproxy_outage_seconds_total",
+      "Their total length.", current(() => this.#seconds));
+  }
+
+  #end(): void {
+    this.#seenAt = undefined;
+    if (!this.#saved.since) return;
+    const now = currentMoment();
+    const seconds = ageOf(this.#saved.since, now) / 1000;
+    this.#count++;
+    this.#seconds += seconds;
+    this.#save({ last: { seconds, endedAt: now.time } });
+  }
+
+  #save(outages: SavedOutages): void {
+    this.#file.save(this.#saved = outages);
+  }
+}
+
+/** Keeps an outage that is under way, and the last one, over a restart or a power cut. */
+
+export interface Outage {
+  readonly seconds: number;
+  /** Milliseconds since 1970. */
+  readonly endedAt: number;
+}
+
+export interface SavedOutages {
+  readonly since?: Moment;
+  readonly last?: Outage;
+}
+
+export class OutageFile extends SideFile<SavedOutages> {
+  constructor(directory: string) {
+    super(
+      directory,
+      OUTAGE_FILE,
+      ({ since, last }) =>
+        [...since ? [since.time, since.uptime] : [], ...last ? [last.seconds, last.endedAt] : []]
+          .every(Number.isFinite),
+    );
+  }
+}

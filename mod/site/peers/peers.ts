@@ -1,0 +1,130 @@
+/** Which nodes are this one's peers: those of its site label, or else those that it has found. */
+import { type Delivery, type Node, sameJson, siteOf } from "../../../rules/model/mod.ts";
+import type { AgentContext } from "../../feature/feature.ts";
+import type { NodeFacts } from "../../feature/observer.ts";
+import { log } from "../../log/mod.ts";
+import { Discovery, MAX_PEERS } from "./discovery.ts";
+import type { SavedNode } from "./file.ts";
+import { Peer, type PeerContext } from "./peer.ts";
+
+export class Peers {
+  readonly #byName = new Map<string, Peer>();
+  #facts?: NodeFacts;
+  #discovery?: Discovery;
+
+  /** `saved` is what the last run knew of them. */
+  constructor(
+    private readonly agent: Pick<AgentContext, "view" | "nodes">,
+    private readonly site: PeerContext,
+    private saved: readonly SavedNode[],
+  ) {
+    this.#follow(saved);
+  }
+
+  get isFull(): boolean {
+    return this.#discovery !== undefined && this.#byName.size >= MAX_PEERS;
+  }
+
+  get(name: string): Peer | undefined {
+    return this.#byName.get(name);
+  }
+
+  all(): Peer[] {
+    return [...this.#byName.values()];
+  }
+
+  /** `isAfterReboot` where this node has been off the network, and so has missed their reboots. */
+  update(facts: NodeFacts, news: Delivery, isAfterReboot: boolean): void {
+    this.#discovery?.note(news);
+    const former = this.#facts;
+    if (facts === former) return;
+    const { settings, state, context, host, isSaved } = this.#facts = facts;
+    const labelled = siteOf(state, context)?.peers.map(({ key }) => key);
+    const discovers = settings.podAddresses && !settings.manifests && !labelled;
+    if (!discovers) this.#endDiscovery();
+    else this.#discovery ??= this.#newDiscovery();
+    if (former?.host !== host) this.#discovery?.startOver();
+
+    const known = [...this.saved, ...this.all().map((peer) => peer.saved())];
+    const found = known.flatMap(({ name, isFound }) => isFound ? name : []).slice(0, MAX_PEERS);
+    const wanted = discovers ? found : settings.podAddresses && labelled || [];
+    for (const peer of this.all()) if (!wanted.includes(peer.name)) this.#remove(peer);
+    for (const name of wanted.filter((each) => !this.#byName.has(each))) {
+      const [saved, node] = [known.find((each) => each.name === name), state.nodes.get(name)];
+      this.#byName.set(name, new Peer(saved ?? { name }, node, this.site));
+      if (isAfterReboot || saved?.inDoubt) this.site.doubts.raise(name, "absence", node);
+    }
+    this.saved = [];
+
+    for (const peer of this.all()) {
+      const isDeleted = news.changes.some(({ kind, key }) => kind === "Node" && key === peer.name);
+      const node = state.nodes.get(peer.name) ?? (isDeleted ? undefined : peer.node);
+      if (!sameJson(node?.addresses, peer.node?.addresses)) peer.link.askAgain();
+      peer.node = node;
+      // A cache that is offline may lack the Node, and its pods stay in doubt even so.
+      if (!node && !isSaved && !(peer.isInDoubt && peer.pods().length)) this.#remove(peer);
+    }
+    this.#follow(this.all());
+  }
+
+  /** A node that was found by its agent is no peer once that has gone for good. */
+  dropIfAgentless(peer: Peer): void {
+    if (!this.#discovery || peer.address) return;
+    log.info(`${peer.name} has no agent any more, and is no longer a peer`);
+    this.#remove(peer);
+    this.#follow(this.all());
+  }
+
+  calledBy(name: string): void {
+    const peer = this.#byName.get(name);
+    if (peer?.failure) peer.link.askAgain();
+    if (!peer && !this.isFull) this.#discovery?.calledBy(name);
+  }
+
+  tick(): void {
+    this.#discovery?.tick();
+  }
+
+  close(): void {
+    this.#endDiscovery();
+    for (const peer of this.all()) peer.link.close();
+  }
+
+  #newDiscovery(): Discovery {
+    return new Discovery(this.agent, {
+      facts: () => this.#facts!,
+      has: (name) => this.#byName.has(name),
+      isFull: () => this.isFull,
+      add: (node, address) => this.#add(node, address),
+    });
+  }
+
+  #endDiscovery(): void {
+    this.#discovery?.close();
+    this.#discovery = undefined;
+  }
+
+  #add(node: Node, address: string): void {
+    const peer = new Peer({ name: node.key, isFound: true, address }, node, this.site);
+    this.#byName.set(peer.name, peer);
+    log.info(`Found a peer, ${peer.name}`, { address });
+    if (this.isFull) {
+      log.info(`No more than ${MAX_PEERS} peers are looked for. --site-label names a larger site`);
+    }
+    this.#follow(this.all());
+    this.site.changed(peer);
+  }
+
+  #remove(peer: Peer): void {
+    peer.link.close();
+    this.#byName.delete(peer.name);
+    this.site.doubts.lift(peer.name);
+    this.#discovery?.startOver();
+  }
+
+  /** Those of a label are followed by that. */
+  #follow(peers: readonly Pick<SavedNode, "name" | "isFound">[]): void {
+    const isByName = !this.agent.view().settings.rules.siteLabel;
+    this.agent.nodes.follow(peers.flatMap(({ name, isFound }) => isByName && isFound ? name : []));
+  }
+}

@@ -1,0 +1,74 @@
+/** The endpoints on the site's nodes, kept up so that no change has to read the whole cluster. */
+import { type Delivery, distinct, type EndpointSlice, runsHere } from "../../../rules/model/mod.ts";
+import { podKey } from "../../../rules/select/mod.ts";
+import type { PlacedPod } from "../../../rules/site/mod.ts";
+import type { NodeFacts } from "../../feature/observer.ts";
+
+interface OnNode {
+  readonly bySlice: Map<string, readonly PlacedPod[]>;
+  /** Absent until it is next asked for. */
+  pods?: readonly PlacedPod[];
+}
+
+export class PlacedPods {
+  /** Only the nodes that have been asked about. */
+  readonly #nodes = new Map<string, OnNode>();
+
+  /** `addressesOf` gives a peer's addresses, since the state may not have its Node yet. */
+  constructor(
+    private readonly facts: NodeFacts,
+    private readonly addressesOf: (name: string) => readonly string[] | undefined,
+  ) {}
+
+  /** Returns the nodes whose pods may have changed. */
+  update({ changes }: Delivery): Set<string> {
+    const changed = new Set<string>();
+    for (const { kind, key } of changes) {
+      if (kind !== "EndpointSlice") continue;
+      const slice = this.facts.state.slices.get(key);
+      for (const [name, onNode] of this.#nodes) {
+        const hadPods = onNode.bySlice.delete(key);
+        if (!(slice && this.#index(name, onNode, slice)) && !hadPods) continue;
+        onNode.pods = undefined;
+        changed.add(name);
+      }
+    }
+    return changed;
+  }
+
+  on(name: string): readonly PlacedPod[] {
+    let onNode = this.#nodes.get(name);
+    if (!onNode) {
+      this.#nodes.set(name, onNode = { bySlice: new Map() });
+      for (const slice of this.facts.state.slices.values()) this.#index(name, onNode, slice);
+    }
+    return onNode.pods ??= merged([...onNode.bySlice.values()].flat());
+  }
+
+  /** Returns whether it has any pod there. */
+  #index(name: string, { bySlice }: OnNode, { key, ports, endpoints }: EndpointSlice): boolean {
+    const { context, host } = this.facts;
+    const isOwn = name === context.settings.nodeName;
+    // A pod on its node's own network has no sandbox, and keeps its address.
+    const pods = endpoints.filter((each) =>
+      isOwn
+        ? runsHere(each, context) && !host.addresses.includes(each.address)
+        : each.node === name && !this.addressesOf(name)?.includes(each.address)
+    );
+    if (!pods.length) return false;
+    const tcpPorts = ports.flatMap(({ protocol, port }) => protocol === "tcp" ? port : []);
+    const namespace = key.slice(0, key.indexOf("/"));
+    bySlice.set(key, pods.map((endpoint) => ({ endpoint, namespace, tcpPorts })));
+    return true;
+  }
+}
+
+/** A pod may be in several Services. It is ready if any calls it so. */
+function merged(listings: readonly PlacedPod[]): PlacedPod[] {
+  const byPod = Map.groupBy(listings, ({ endpoint }) => podKey(endpoint));
+  return Array.from(byPod.values(), (all) =>
+    all.length === 1 ? all[0] : {
+      ...all.find(({ endpoint }) => endpoint.state === "ready") ?? all[0],
+      tcpPorts: distinct(all.flatMap(({ tcpPorts }) => tcpPorts)).sort((a, b) => a - b),
+    });
+}

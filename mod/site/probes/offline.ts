@@ -1,0 +1,121 @@
+/** Withdraws dead endpoints while no cluster is there to mark them unready. */
+import { joinHostPort } from "../../../rules/model/mod.ts";
+import {
+  backendsInUse,
+  NO_OVERRIDES,
+  type Overrides,
+  withdrawnFrom,
+  withOwnBackends,
+} from "../../../rules/select/mod.ts";
+import type { Committed } from "../../dataplane/reconciler.ts";
+import type { AgentContext } from "../../feature/feature.ts";
+import type { NodeFacts, Overrider } from "../../feature/observer.ts";
+import { log } from "../../log/mod.ts";
+import { FirstProbes } from "./first.ts";
+import type { ProbeTarget } from "./schedule.ts";
+
+export class OfflineProbes implements Overrider {
+  /** Absent with `--offline-probes=false`. */
+  #first?: FirstProbes;
+  /** Only while the cluster is out of reach. */
+  #running?: { readonly stop: AbortController; verdicts: Overrides };
+
+  constructor(private readonly agent: Pick<AgentContext, "view" | "requestCommit">) {}
+
+  overrides({ settings }: NodeFacts): Overrides {
+    if (!settings.offlineProbes) this.close();
+    else if (!this.#first) {
+      this.#first = new FirstProbes({
+        services: () => this.#services(),
+        targetsOf: (service) => this.#targetsOf(service),
+      });
+      this.#first.changed(this.#services().keys());
+    }
+    return this.#running?.verdicts ?? NO_OVERRIDES;
+  }
+
+  committed(commit: Committed): void {
+    const services = commit.scope === "partial" ? commit.affected : undefined;
+    if (!this.#running) this.#first?.changed(services ?? this.#services().keys());
+  }
+
+  tick(): void {
+    const [first, { settings, source, basis }] = [this.#first, this.agent.view()];
+    // While the first lists are coming there is nothing to probe, and no outage to pay for.
+    if (!first || basis === "none") return;
+    if (settings.manifests || !source?.connected || basis !== "source") {
+      first.pause();
+      if (!this.#running) this.#run(first);
+      return;
+    }
+    if (this.#running) {
+      const { stop, verdicts } = this.#running;
+      stop.abort();
+      this.#running = undefined;
+      logNews(verdicts, NO_OVERRIDES);
+      if (verdicts.size) this.agent.requestCommit();
+      first.changed(this.#services().keys());
+    }
+    first.resume();
+  }
+
+  close(): void {
+    this.#first?.pause();
+    this.#running?.stop.abort();
+    this.#first = this.#running = undefined;
+  }
+
+  /** Most agents never lose the cluster, and should not carry the code. */
+  async #run({ answered }: FirstProbes): Promise<void> {
+    const running = this.#running = { stop: new AbortController(), verdicts: NO_OVERRIDES };
+    const { Prober } = await import("./prober.ts");
+    await new Prober({
+      endpoints: () => {
+        this.agent.view().ruleset?.state.indexAddresses();
+        return this.#services().keys().flatMap((service) => this.#targetsOf(service))
+          .map((target) => ({ ...target, hasAnswered: answered.has(target) }));
+      },
+      onChange: (verdicts) => {
+        logNews(running.verdicts, verdicts);
+        running.verdicts = verdicts;
+        this.agent.requestCommit();
+      },
+      // With manifests there is no later outage to remember it for.
+      onFirstAnswer: (target) => this.agent.view().settings.manifests || answered.add(target),
+    }).run(running.stop.signal);
+  }
+
+  #services(): ReadonlyMap<string, unknown> {
+    return this.agent.view().ruleset?.state.services ?? new Map();
+  }
+
+  /** Its TCP endpoints that are in use, and those that an answer would put back in use. */
+  #targetsOf(service: string): ProbeTarget[] {
+    const { ruleset, settings } = this.agent.view();
+    const frontends = ruleset?.tables.flatMap(({ claims }) => claims.of(service)) ?? [];
+    return withOwnBackends(frontends).flatMap((frontend) => {
+      if (frontend.servicePort.protocol !== "tcp") return [];
+      const withdrawn = withdrawnFrom(frontend);
+      // One that stands in for a dead tier has had no chance to answer, and may be as dead.
+      const mustAnswer = settings.manifests !== undefined || withdrawn.length > 0;
+      return [...backendsInUse(frontend), ...withdrawn].filter(({ isHeld }) => !isHeld)
+        .map(({ address, port, endpoint: { uid } }) => ({ address, port, uid, mustAnswer }));
+    });
+  }
+}
+
+function logNews(before: Overrides, after: Overrides): void {
+  const [was, is] = [before, after].map((verdicts) =>
+    new Set(
+      verdicts.entries().flatMap(([address, { deadPorts = [] }]) =>
+        deadPorts.map((port) => joinHostPort(address, port))
+      ),
+    )
+  );
+  const [news, restored] = [[...is.difference(was)], was.difference(is).size];
+  if (news.length) {
+    const fields = { count: news.length, endpoints: news.slice(0, 10) };
+    log.warn("Withdrawing endpoints that have stopped answering", fields);
+  }
+  if (restored) log.info("Withdrawn endpoints are restored", { count: restored });
+}

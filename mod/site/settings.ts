@@ -1,0 +1,141 @@
+/** The site: which nodes it has, what stays on it, and how it gets through an outage. */
+import { isLoopback } from "../../rules/model/mod.ts";
+import { badValue, type Given, type Note } from "../config/given.ts";
+import { labelKey } from "../config/label_types.ts";
+import type { Settings } from "../config/settings.ts";
+import { DEFAULT_HEALTH_PORT } from "../config/table/host.ts";
+import { setting } from "../config/table/setting.ts";
+import type { SettingsGroup } from "../config/table/table.ts";
+import { boolean, duration, text } from "../config/value_types.ts";
+
+declare module "../config/settings.ts" {
+  interface Settings {
+    readonly offlineProbes: boolean;
+    /** How long a hold may last once the cluster is reachable again. Zero turns holds off. */
+    readonly reconnectGraceMs: number;
+    /** Absent while `--pod-addresses` is empty. */
+    readonly podAddresses?: PodAddressSettings;
+  }
+  interface SavedStateSettings {
+    /** Serve this node's saved pod addresses after a reboot, before the cluster confirms them. */
+    readonly trustPodAddresses: boolean;
+  }
+}
+
+export interface PodAddressSettings {
+  /** The container runtime's CNI result cache. */
+  readonly directory: string;
+  /** What `edgeproxy handover-pods` makes of it, for an agent that may not read it. */
+  readonly copy?: string;
+}
+
+const ROWS = {
+  siteLabel: setting({
+    flag: "site-label",
+    field: "edgeproxy.siteLabel",
+    type: labelKey,
+    default: "",
+    help: "The site is the Nodes that have this node's value of this label, in place of those " +
+      "found on its subnets. PreferClose and PreferSameZone then mean the site first.",
+    everyday: true,
+  }),
+  stayOnSite: setting({
+    flag: "stay-on-site",
+    field: "edgeproxy.stayOnSite",
+    type: boolean,
+    default: false,
+    help: "Refuse connections to a PreferClose or PreferSameZone Service that has no endpoint " +
+      "on the site.",
+    everyday: true,
+  }),
+  trustSavedPodAddresses: setting({
+    flag: "trust-saved-pod-addresses",
+    field: "edgeproxy.trustSavedPodAddresses",
+    type: boolean,
+    default: false,
+    help: "After a reboot, serve the site's saved pod addresses before anyone confirms them. " +
+      "Only for networks that keep pod addresses.",
+    everyday: true,
+  }),
+  offlineProbes: setting({
+    flag: "offline-probes",
+    field: "edgeproxy.offlineProbes",
+    type: boolean,
+    default: true,
+    help:
+      "While the cluster is out of reach, or with manifests, withdraw endpoints that do not answer TCP.",
+    everyday: true,
+  }),
+  reconnectGrace: setting({
+    flag: "reconnect-grace",
+    field: "edgeproxy.reconnectGrace",
+    type: duration,
+    default: 60_000,
+    needsCluster: true,
+    help: "How long to keep using pods that the cluster wrote off during an outage, once it " +
+      "is heard again. 0 takes its word at once.",
+    everyday: true,
+  }),
+  podAddresses: setting({
+    flag: "pod-addresses",
+    field: "edgeproxy.podAddresses",
+    type: text("DIR"),
+    default: "/var/lib/cni/results",
+    isPath: true,
+    help: "Find restarted pods in this CNI result cache of the runtime's, and ask the site's " +
+      "agents for theirs. Empty turns both off.",
+    emptyIsOff: true,
+    everyday: true,
+  }),
+  podAddressesCopy: setting({
+    flag: "pod-addresses-copy",
+    type: text("PATH"),
+    default: "",
+    help: "Read that cache from the file that the handover-pods command keeps. The systemd " +
+      "units set it.",
+  }),
+};
+
+export const SITE_SETTINGS: SettingsGroup = { title: "The site", table: ROWS, resolve };
+
+function resolve(settings: Settings, given: Given, notes: Note[]): Settings {
+  const { cluster, rules, savedState, healthzAddress, manifests } = settings;
+  const [siteLabel, directory] = [siteLabelOf(given), given.value(ROWS.podAddresses)];
+  const hasPeers = directory && (siteLabel || !manifests);
+  if (hasPeers && (!healthzAddress || isLoopback(healthzAddress.hostname))) {
+    notes.push({
+      level: "warn",
+      message: "The site's agents find each other's pods over the health port, which is closed " +
+        "to them here. Set healthzBindAddress to 0.0.0.0:10256",
+    });
+  }
+  return {
+    ...settings,
+    cluster: { ...cluster, siteLabel },
+    rules: { ...rules, siteLabel, staysOnSite: given.value(ROWS.stayOnSite) },
+    savedState: { ...savedState, trustPodAddresses: given.value(ROWS.trustSavedPodAddresses) },
+    offlineProbes: given.value(ROWS.offlineProbes),
+    reconnectGraceMs: given.value(ROWS.reconnectGrace),
+    podAddresses: directory
+      ? { directory, copy: given.value(ROWS.podAddressesCopy) || undefined }
+      : undefined,
+  };
+}
+
+/** Running on without one would send to other sites what was meant to stay. */
+function siteLabelOf(given: Given): string | undefined {
+  const label = given.value(ROWS.siteLabel);
+  if (label || !given.value(ROWS.stayOnSite)) return label || undefined;
+  const fix = "Name the site with edgeproxy.siteLabel or --site-label too";
+  throw badValue(given.place(ROWS.stayOnSite), "true", fix);
+}
+
+/** Manifests have no kubelet to wait for. */
+export function trustsAddresses({ savedState, manifests }: Settings): boolean {
+  return savedState.trustPodAddresses || manifests !== undefined;
+}
+
+/** A site's agents all have the same. */
+export function healthPortOf({ healthzAddress }: Settings): number {
+  return healthzAddress?.port ?? DEFAULT_HEALTH_PORT;
+}

@@ -1,0 +1,116 @@
+/** What the agent reports about its site: the fields and concerns of `status`, and the metrics. */
+import {
+  counted,
+  describeDoubts,
+  everyBackendOf,
+  OVERRIDE_KINDS,
+  type OverrideKind,
+} from "../../rules/diagnose/mod.ts";
+import { siteOf } from "../../rules/model/mod.ts";
+import { withOwnBackends } from "../../rules/select/mod.ts";
+import type { AgentContext } from "../feature/feature.ts";
+import type { Observer } from "../feature/observer.ts";
+import type { FeatureStatus, Snapshot } from "../feature/view.ts";
+import { type Finding, warning } from "../log/finding.ts";
+import type { Registry, Sample } from "../metrics/registry.ts";
+
+declare module "../feature/view.ts" {
+  interface FeatureStatus {
+    /** Absent without `--site-label`. Its `value` is absent where this node lacks the label. */
+    readonly site?: {
+      readonly label: string;
+      readonly value?: string;
+      readonly nodes: readonly string[];
+    };
+    // These three are absent while `--pod-addresses` is empty.
+    readonly cache?: { readonly directory: string; readonly sandboxes: number };
+    readonly peers?: readonly PeerStatus[];
+    /** So many peers have been found that no more are looked for. */
+    readonly peersAreCapped?: boolean;
+  }
+}
+
+export interface PeerStatus {
+  readonly name: string;
+  readonly address?: string;
+  /** Why its agent did not answer the last question. */
+  readonly error?: string;
+  /** It has rebooted, or may have, and its kubelet has not reported since. */
+  readonly unconfirmed: boolean;
+}
+
+const REASON_LABELS: Readonly<Record<OverrideKind, string>> = {
+  withdrawn: "probe_failed",
+  heldBack: "held_back",
+  held: "held",
+  moved: "moved",
+  notListening: "not_listening",
+};
+
+export class SiteStatus implements Observer {
+  constructor(private readonly agent: Pick<AgentContext, "view" | "metrics">) {
+    addMetrics(agent.metrics);
+  }
+
+  status(): FeatureStatus {
+    const { ruleset, settings } = this.agent.view();
+    const site = ruleset && siteOf(ruleset.state, ruleset.context);
+    if (!site) return {};
+    const nodes = [settings.rules.nodeName, ...site.peers.map(({ key }) => key)].sort();
+    return { site: { label: site.label, value: site.value, nodes } };
+  }
+
+  *concerns({ ruleset, troubles }: Snapshot): Generator<Finding> {
+    if (!ruleset) return;
+    const site = siteOf(ruleset.state, ruleset.context);
+    if (site && site.value === undefined) {
+      yield warning(
+        "NoSiteLabel",
+        `This node has no label ${site.label}, so it is on no site. Label its Node`,
+      );
+    }
+    for (
+      const [reason, { length }, what] of [
+        ["ProbesFailing", troubles.withdrawn, "fail their probes"],
+        [
+          "EndpointsHeld",
+          troubles.held,
+          "are held: the cluster wrote them off while it could not hear the site",
+        ],
+        ["EndpointsStarting", troubles.notListening, "have restarted, and do not listen yet"],
+      ] as const
+    ) if (length) yield warning(reason, `Endpoints of ${counted(length, "Service")} ${what}`);
+    if (!troubles.heldBack.length) return;
+    for (
+      const doubt of describeDoubts(withOwnBackends(ruleset.frontends()).flatMap(everyBackendOf))
+    ) {
+      yield warning("EndpointsHeldBack", doubt);
+    }
+  }
+}
+
+// deno-fmt-ignore
+function addMetrics(metrics: Registry<Snapshot>): void {
+  metrics.read("gauge", "edgeproxy_endpoints_withdrawn",
+    "Endpoints withdrawn by offline probes.",
+    ({ ruleset }) => [...ruleset?.overrides.values() ?? []].flatMap((each) => each.deadPorts ?? []).length);
+  metrics.read("gauge", "edgeproxy_endpoints_overridden",
+    "Endpoints about which the node knows better than the cluster, by reason.", overriddenByReason);
+  metrics.read("gauge", "edgeproxy_services_off_site",
+    "Services that prefer the site, and are sent to another.", ({ troubles }) => troubles.offSite.length);
+  metrics.read("gauge", "edgeproxy_site_nodes",
+    "Nodes of this site; 0 if this node lacks the site label.", siteSize);
+}
+
+/** An endpoint counts once for each Service that lists it. */
+function overriddenByReason({ troubles }: Snapshot): Sample[] {
+  return OVERRIDE_KINDS.map((kind) => ({
+    labels: { reason: REASON_LABELS[kind] },
+    value: troubles[kind].reduce((sum, { endpoints }) => sum + endpoints.length, 0),
+  }));
+}
+
+function siteSize({ ruleset }: Snapshot): number | undefined {
+  const site = ruleset && siteOf(ruleset.state, ruleset.context);
+  return site && (site.value === undefined ? 0 : site.peers.length + 1);
+}

@@ -1,0 +1,239 @@
+/**
+ * Follows the other Nodes that matter here: its peers, and those that share with it the site's
+ * label or a label that a Service's topology keys name. It stands between the reflectors and the
+ * sink, to learn which those are.
+ */
+import {
+  type ClusterObject,
+  distinct,
+  type Kind,
+  labelValue,
+  needsNodes,
+  type Node,
+  type ObjectChange,
+  sameJson,
+} from "../../../rules/model/mod.ts";
+import type { Reflector } from "../../kube/watch/reflector.ts";
+import type { Resource, Sink } from "../../kube/watch/resource.ts";
+import { nodeNamed, peersWith, type ReportedNode } from "./resources.ts";
+
+export interface PeerNodeOptions {
+  readonly sink: Sink;
+  readonly nodeName: string;
+  readonly siteLabel?: string;
+  readonly patienceMs: number;
+  /** Makes a reflector and sets it going. `onFailure` is told of each failed request. */
+  start(resource: Resource, sink: Sink, onFailure: () => void): Reflector;
+}
+
+/** The Nodes that one watch covers. */
+interface Selection {
+  readonly resource: Resource;
+  includes(node: Node): boolean;
+}
+
+interface Group extends Selection {
+  readonly reflector: Reflector;
+  readonly resume: () => void;
+  /** Absent until listed. */
+  nodes?: Map<string, ClusterObject>;
+}
+
+/** As `key=value`. A label that this node lacks matches no Node. */
+export function labelsToFollow(
+  own: Node | undefined,
+  siteLabel: string | undefined,
+  topologyKeys: readonly string[],
+): string[] {
+  return distinct([...siteLabel ? [siteLabel] : [], ...topologyKeys.filter(needsNodes)])
+    .flatMap((key) => {
+      const value = labelValue(own?.labels, key);
+      return value === undefined ? [] : [`${key}=${value}`];
+    });
+}
+
+export class PeerNodes implements Sink {
+  readonly #groups = new Map<string, Group>();
+  /** Of the Services that have any. */
+  readonly #topologyKeys = new Map<string, readonly string[]>();
+  /** How many Services name each key. */
+  readonly #keyCounts = new Map<string, number>();
+  #own?: Node;
+  /** A deleted Node's labels stay in force. */
+  #lastOwn?: Node;
+  #peers: readonly string[] = [];
+  #hasListedOwn = false;
+  readonly #heartbeats = new Map<string, number>();
+
+  constructor(private readonly options: PeerNodeOptions) {}
+
+  get reflectors(): Reflector[] {
+    return Array.from(this.#groups.values(), ({ reflector }) => reflector);
+  }
+
+  followPeers(names: readonly string[]): void {
+    this.#peers = names;
+    if (this.#hasListedOwn && this.#regroup()) this.#replaceNodes();
+  }
+
+  heartbeat(name: string): number | undefined {
+    return this.#heartbeats.get(name);
+  }
+
+  replace(kind: Kind, objects: readonly ClusterObject[]): void {
+    if (kind === "Node") {
+      this.#setOwn(this.#lessHeartbeat(objects[0]));
+      this.#hasListedOwn = true;
+      return this.#replaceNodes();
+    }
+    if (kind === "Service") {
+      this.#topologyKeys.clear();
+      this.#keyCounts.clear();
+      for (const object of objects) this.#noteKeys(object.key, object);
+      if (this.#regroup()) this.#replaceNodes();
+    }
+    this.options.sink.replace(kind, objects);
+  }
+
+  change(change: ObjectChange): void {
+    if (change.kind === "Node") change = { ...change, object: this.#lessHeartbeat(change.object) };
+    const { kind, key, object } = change;
+    const hasDroppedGroup = kind === "Node"
+      ? this.#setOwn(object as Node | undefined)
+      : kind === "Service" && this.#noteKeys(key, object) && this.#regroup();
+    if (hasDroppedGroup) this.#replaceNodes();
+    this.options.sink.change(change);
+  }
+
+  goOnWithout(kind: Kind): void {
+    this.options.sink.goOnWithout?.(kind);
+  }
+
+  pause(): () => void {
+    return this.options.sink.pause?.() ?? ((): void => {});
+  }
+
+  missed(): void {
+    this.options.sink.missed?.();
+  }
+
+  close(): void {
+    for (const { resume } of this.#groups.values()) resume();
+  }
+
+  /** A Node that changed with each heartbeat would be written to the disk each time. */
+  #lessHeartbeat(object: ClusterObject | undefined): Node | undefined {
+    if (!object) return undefined;
+    const { heartbeat, ...node } = object as ReportedNode;
+    this.#heartbeats.set(node.key, heartbeat);
+    return node;
+  }
+
+  #setOwn(node: Node | undefined): boolean {
+    this.#own = node;
+    this.#lastOwn = node ?? this.#lastOwn;
+    return this.#regroup();
+  }
+
+  /** Returns whether they have changed. */
+  #noteKeys(service: string, object?: ClusterObject): boolean {
+    const keys = object?.kind === "Service" ? object.topologyKeys : undefined;
+    const former = this.#topologyKeys.get(service);
+    if (sameJson(keys, former)) return false;
+    for (const key of former ?? []) this.#count(key, -1);
+    for (const key of keys ?? []) this.#count(key, 1);
+    if (keys) this.#topologyKeys.set(service, keys);
+    else this.#topologyKeys.delete(service);
+    return true;
+  }
+
+  #count(key: string, change: number): void {
+    const count = (this.#keyCounts.get(key) ?? 0) + change;
+    if (count) this.#keyCounts.set(key, count);
+    else this.#keyCounts.delete(key);
+  }
+
+  /** Returns whether a group has been dropped. */
+  #regroup(): boolean {
+    const keys = Object.keys(this.#lastOwn?.labels ?? {}).filter((key) => this.#keyCounts.has(key));
+    const { siteLabel, nodeName } = this.options;
+    const wanted = new Map<string, Selection>([
+      ...labelsToFollow(this.#lastOwn, siteLabel, keys)
+        .map((label) => [label, withLabel(label, nodeName)] as const),
+      ...this.#peers.map((name) => [name, withName(name)] as const),
+    ]);
+    for (const [id, selection] of wanted) if (!this.#groups.has(id)) this.#addGroup(id, selection);
+    const dropped = [...this.#groups].filter(([id]) => !wanted.has(id));
+    for (const [id, { reflector, resume }] of dropped) {
+      this.#groups.delete(id);
+      reflector.stop();
+      resume();
+    }
+    return dropped.length > 0;
+  }
+
+  #addGroup(id: string, selection: Selection): void {
+    const { patienceMs, sink, start } = this.options;
+    // Until its list is in, a Service would seem to have no endpoint nearby. A peer that has just
+    // been found bears on no rule yet.
+    const endPause = selection.resource.isPeer && this.#hasListedOwn ? undefined : this.pause();
+    const timer = setTimeout(() => resume(), patienceMs);
+    const resume = (): void => {
+      clearTimeout(timer);
+      endPause?.();
+    };
+    const isFollowed = (): boolean => this.#groups.get(id) === group;
+    const groupSink: Sink = {
+      replace: (_, nodes) => {
+        if (!isFollowed()) return;
+        group.nodes = new Map(nodes.map((node) => [node.key, this.#lessHeartbeat(node)!]));
+        this.#replaceNodes();
+        resume();
+      },
+      change: (change) => {
+        if (!isFollowed()) return;
+        const object = this.#lessHeartbeat(change.object);
+        if (object) group.nodes!.set(change.key, object);
+        else group.nodes!.delete(change.key);
+        sink.change({ ...change, object: object ?? this.#find(change.key) });
+      },
+      pause: () => this.pause(),
+    };
+    const reflector = start(selection.resource, groupSink, resume);
+    const group: Group = { ...selection, reflector, resume };
+    this.#groups.set(id, group);
+  }
+
+  #find(name: string): ClusterObject | undefined {
+    return this.#groups.values().map(({ nodes }) => nodes?.get(name)).find(Boolean);
+  }
+
+  #replaceNodes(): void {
+    const others = this.#groups.values().flatMap(({ nodes }) => nodes?.values() ?? []);
+    const nodes = [...this.#own ? [this.#own] : [], ...others];
+    const names = new Set(nodes.map(({ key }) => key));
+    for (const name of this.#heartbeats.keys()) if (!names.has(name)) this.#heartbeats.delete(name);
+    this.options.sink.replace("Node", nodes, (known) => this.#isYetToBeListed(known as Node));
+  }
+
+  /** What was saved of a group stands until its list is in. */
+  #isYetToBeListed(node: Node): boolean {
+    return node.key !== this.options.nodeName &&
+      this.#groups.values().some((group) => !group.nodes && group.includes(node));
+  }
+}
+
+function withLabel(label: string, nodeName: string): Selection {
+  const [key, value] = label.split("=");
+  return {
+    resource: peersWith(label, nodeName),
+    includes: ({ labels }) => labelValue(labels, key) === value,
+  };
+}
+
+function withName(name: string): Selection {
+  return {
+    resource: { ...nodeNamed(name), isPeer: true, noBookmarks: true },
+    includes: ({ key }) => key === name,
+  };
+}

@@ -1,0 +1,142 @@
+import { distinct } from "../../rules/model/mod.ts";
+import { ANNOUNCED, type Ruleset } from "../../rules/nft/mod.ts";
+import { VIP_STATES, type VipStatus } from "../../rules/vip/status.ts";
+import type { Committed } from "../dataplane/reconciler.ts";
+import type { AgentContext } from "../feature/feature.ts";
+import type { Observer } from "../feature/observer.ts";
+import type { FeatureStatus } from "../feature/view.ts";
+import { listVips, removeVip } from "../linux/net/vip_addresses.ts";
+import { type Finding, firstWarnings } from "../log/finding.ts";
+import { describeError, log } from "../log/mod.ts";
+import { tally } from "../metrics/registry.ts";
+import type { Announcer } from "./announcer.ts";
+import type { Counts } from "./segment.ts";
+
+type Agent = Pick<AgentContext, "view" | "beforeCommit" | "report" | "dataplane" | "metrics">;
+
+export function start(agent: Agent): Observer[] {
+  const vips = new VipObserver(agent);
+  Deno.addSignalListener("SIGUSR2", () => vips.handOver());
+  return [vips];
+}
+
+/**
+ * Keeps the announced addresses in step with the rules. The node has an address only while they
+ * keep its own ports off it: it is taken after a commit, and given up before one.
+ */
+export class VipObserver implements Observer {
+  #announcer?: Announcer;
+  #loading?: Promise<void>;
+  /** What the kernel has, while no commit is under way. */
+  #committed?: Ruleset;
+  /** The last run's addresses are yet to be adopted or removed. */
+  #mayHaveLeftovers = true;
+  #told = new Set<string>();
+
+  readonly #counts: Counts;
+
+  // deno-fmt-ignore
+  constructor(private readonly agent: Agent) {
+    const { metrics } = agent;
+    agent.beforeCommit((ruleset) => this.#committing(ruleset));
+    metrics.read("gauge", "edgeproxy_announced_addresses",
+      "LoadBalancer addresses on this node's LANs, by state.", () => {
+        const states = this.status().announced?.map(({ state }) => state);
+        return states && tally("state", VIP_STATES, states);
+      });
+    this.#counts = {
+      takeovers: metrics.counter("edgeproxy_address_takeovers_total",
+        "Times this node took an address over from another."),
+      malformedFrames: metrics.counter("edgeproxy_malformed_frames_total",
+        "VRRP, ARP and NDP frames from the LAN that were not valid."),
+    };
+  }
+
+  status(): FeatureStatus {
+    return this.agent.view().ruleset?.context.lan
+      ? { announced: this.#announcer?.report() ?? [] }
+      : {};
+  }
+
+  concerns(): Finding[] {
+    const messages = distinct(
+      this.status().announced?.flatMap(({ problem }) => problem?.message ?? []) ?? [],
+    );
+    return firstWarnings(
+      "NotAnnounced",
+      messages,
+      "addresses have problems: see edgeproxy services",
+    );
+  }
+
+  #committing(ruleset: Ruleset): void {
+    this.#committed = undefined;
+    this.#announcer?.keepOnly((each) => ruleset.announces(each), "it is no longer to be announced");
+    if (!this.#mayHaveLeftovers) return;
+    for (const lease of listVips()) if (!ruleset.announces(lease.address)) removeVip(lease);
+    this.#mayHaveLeftovers = ruleset.context.lan !== undefined;
+  }
+
+  committed(commit: Committed): void {
+    if (commit.scope === "adopted") this.#committing(commit.ruleset);
+    this.#committed = commit.ruleset;
+    if (this.#announcer) this.#update(commit.scope === "partial" ? commit.affected : undefined);
+    else if (commit.ruleset.context.lan) this.#loading ??= this.#load();
+  }
+
+  tick(): void {
+    if (!this.#announcer) return;
+    this.#tell(this.#announcer.report());
+    if (this.agent.view().commits.error) this.#keepOnlyGuarded();
+  }
+
+  handOver(): void {
+    this.#announcer?.handOver();
+  }
+
+  async close(): Promise<void> {
+    await this.#loading;
+    this.#announcer?.close();
+  }
+
+  async #load(): Promise<void> {
+    const { Announcer } = await import("./announcer.ts");
+    const { agent } = this;
+    this.#announcer = new Announcer(() => agent.view().settings.election, this.#counts);
+    this.#update();
+  }
+
+  #update(services?: Iterable<string>): void {
+    if (!this.#committed) return;
+    this.#announcer!.update(this.#committed, services);
+    this.#mayHaveLeftovers = false;
+  }
+
+  /** The rules may have been flushed, and cannot be put back. */
+  async #keepOnlyGuarded(): Promise<void> {
+    const { dataplane } = this.agent;
+    const guarded = new Set<string>();
+    for (const family of this.agent.view().ruleset!.context.families) {
+      const elements = await dataplane.readElements(family, ANNOUNCED).catch((error) => {
+        log.debug("Cannot read the announced addresses", { error: describeError(error) });
+      });
+      if (!elements) return;
+      for (const { key } of elements) guarded.add(key);
+    }
+    if (this.#committed) return;
+    this.#announcer!.keepOnly((each) => guarded.has(each), "the kernel has lost its rules");
+  }
+
+  /** Each problem once, for as long as it lasts. */
+  #tell(announcements: readonly VipStatus[]): void {
+    const told = this.#told;
+    this.#told = new Set();
+    for (const { services, problem } of announcements) {
+      for (const service of problem ? services : []) {
+        const key = `${service} ${problem!.message}`;
+        this.#told.add(key);
+        if (!told.has(key)) this.agent.report({ service, ...problem! });
+      }
+    }
+  }
+}

@@ -1,0 +1,147 @@
+/** `edgeproxy controller`. The build puts this, with all that it imports, in a file of its own. */
+import type { V1Service, Watch } from "@kubernetes/client-node";
+import { ListWatch } from "@kubernetes/client-node/dist/cache.js";
+import { mattersToPools, type Plan } from "../../../rules/vip/pools/mod.ts";
+import { sleep } from "../../async/mod.ts";
+import type { Access } from "../../kube/credentials/access.ts";
+import { Credentials } from "../../kube/credentials/credentials.ts";
+import { Dialer } from "../../kube/dialer.ts";
+import { EventPoster } from "../../kube/events.ts";
+import { backoffMs, TIMING } from "../../kube/timing.ts";
+import { streamEvents } from "../../kube/watch/watch.ts";
+import { describeError, log } from "../../log/mod.ts";
+import type { ControllerSettings } from "../settings.ts";
+import { Api, SERVICES_PATH, withOwnFix } from "./api.ts";
+import { runRound } from "./round.ts";
+
+export { logThrough } from "../../log/mod.ts";
+
+/** Nothing tells of a ledger that was deleted, and Events expire after an hour. */
+const RESYNC_MS = 60_000;
+const RETELL_MS = 1_800_000;
+
+/** Gives LoadBalancer Services their addresses, until `signal` aborts. It retries for ever. */
+export async function runController(
+  access: Access,
+  settings: ControllerSettings,
+  instance: string,
+  signal: AbortSignal,
+): Promise<void> {
+  const [credentials, dialer] = [new Credentials(access), new Dialer(TIMING)];
+  const controller = new Controller(settings, instance);
+  for (let attempt = 0; !signal.aborted; attempt++) {
+    const server = access.servers[attempt % access.servers.length];
+    try {
+      const connection = await dialer.connect(server, credentials, signal);
+      const close = (): void => connection.close();
+      signal.addEventListener("abort", close);
+      await controller.serve(new Api(connection, settings.namespace)).finally(() => {
+        signal.removeEventListener("abort", close);
+        close();
+      });
+    } catch (error) {
+      if (!signal.aborted) await sleep(controller.failed(error), signal);
+    }
+  }
+  dialer.close();
+}
+
+class Controller {
+  readonly #events: EventPoster;
+  /** When each denial was last posted. */
+  #told = new Map<string, number>();
+  #failures = 0;
+  #lastFailure?: string;
+
+  constructor(private readonly settings: ControllerSettings, instance: string) {
+    this.#events = new EventPoster(instance, TIMING, "AssignAddress");
+  }
+
+  /** Until the informer or the connection fails. */
+  async serve(api: Api): Promise<never> {
+    const informer = serviceInformer(api);
+    const broken = new AbortController();
+    let news = new AbortController();
+    const wake = (): void => news.abort();
+    /** A Service that has ceased to be a LoadBalancer has an address to give back. */
+    let followed = new Set<string | undefined>();
+    informer.on("change", (service: V1Service) => {
+      if (mattersToPools(service) || followed.has(service.metadata?.uid)) wake();
+    });
+    informer.on("error", (error) => broken.abort(error));
+    broken.signal.addEventListener("abort", wake);
+    await informer.start();
+    broken.signal.throwIfAborted();
+    this.#events.use(api.connection);
+    log.info("Giving addresses", { server: api.connection.server, pools: this.settings.pools });
+
+    const cached = (): V1Service[] => {
+      const services = informer.list().filter(mattersToPools);
+      followed = new Set(services.map(({ metadata }) => metadata?.uid));
+      return services;
+    };
+    while (true) {
+      news = new AbortController();
+      const { denials, failure } = await runRound(api, cached, this.settings);
+      this.#tell(denials);
+      if (!failure) [this.#failures, this.#lastFailure] = [0, undefined];
+      await sleep(failure ? this.failed(failure) : RESYNC_MS, news.signal);
+      broken.signal.throwIfAborted();
+    }
+  }
+
+  /** Returns how long to wait. */
+  failed(error: unknown): number {
+    const message = describeError(error);
+    if (message !== this.#lastFailure) {
+      log.error(`${message}. Addresses stay as they are meanwhile`);
+    }
+    this.#lastFailure = message;
+    return backoffMs(++this.#failures, TIMING.firstRetryMs, TIMING.longestRetryMs);
+  }
+
+  #tell(denials: Plan["denials"]): void {
+    const [told, now] = [this.#told, performance.now()];
+    this.#told = new Map();
+    for (const [{ key: service, uid }, { reason, message }] of denials) {
+      const id = `${uid} ${message}`;
+      const isDue = now - (told.get(id) ?? -Infinity) >= RETELL_MS;
+      this.#told.set(id, isDue ? now : told.get(id)!);
+      if (!isDue) continue;
+      log.warn(message, { service, reason });
+      this.#events.add({ service, reason, message }, uid);
+    }
+  }
+}
+
+/**
+ * The Kubernetes client's informer, over our own connection. The client's own goes through
+ * node:tls, which alone does not verify a server: see `verified_tls.ts`.
+ */
+
+/** The informer would wait up to 30 s after watches in which nothing happened. */
+const LONGEST_PAUSE_MS = 1000;
+
+export type ServiceInformer = ListWatch<V1Service>;
+
+/** It is yet to be started, and reports an error when the connection is closed. */
+export function serviceInformer(api: Api): ServiceInformer {
+  const watch: Watch["watch"] = (path, { resourceVersion }, onEvent, done) => {
+    const query = new URLSearchParams({
+      watch: "true",
+      allowWatchBookmarks: "true",
+      resourceVersion: String(resourceVersion),
+      timeoutSeconds: String(TIMING.watchMs / 1000),
+    });
+    const request = { what: "watch services", path: `${path}?${query}`, lastsMs: TIMING.watchMs };
+    streamEvents(api.connection, request, onEvent)
+      .then(() => done(null), (error) => done(withOwnFix(error)));
+    // The informer aborts only a watch that has ended.
+    return Promise.resolve(new AbortController());
+  };
+  const delayFn = (ms: number): Promise<void> => sleep(Math.min(ms, LONGEST_PAUSE_MS));
+  const list = (): ReturnType<Api["listServices"]> => api.listServices();
+  return new ListWatch(SERVICES_PATH, { watch } as Watch, list, false, undefined, undefined, {
+    delayFn,
+  });
+}

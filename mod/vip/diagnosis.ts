@@ -1,0 +1,95 @@
+/** What `--announce` needs of the node. */
+import { distinct, familyOf, lanOf } from "../../rules/model/mod.ts";
+import { describeVip, type VipStatus } from "../../rules/vip/status.ts";
+import type { StatusField } from "../feature/feature.ts";
+import type { FeatureStatus } from "../feature/view.ts";
+import { hasCapability } from "../linux/capabilities.ts";
+import { readHost } from "../linux/net/host_addresses.ts";
+import { PacketSocket } from "../linux/sockets/packet.ts";
+import { interfaceSysctl, IPV6_FORWARDING, type KernelFiles, sysctlPath } from "../linux/sysctl.ts";
+import { failure, type Finding } from "../log/finding.ts";
+import type { HostFacts } from "../setup/host_facts.ts";
+import { GRANT_NET_RAW } from "./obstacles.ts";
+
+const check = "announce";
+const NEVER_ANSWER = 8;
+
+export function statusFields({ announced }: FeatureStatus): StatusField[] {
+  return [["Announced", announced?.map(describeVip)]];
+}
+
+/** Only the agent knows its own privileges, and what it hears on the LAN. */
+export function checkNode(host: HostFacts, { announced = [] }: FeatureStatus): Finding[] {
+  return [...checkAnnouncing(host), ...checkAnnounced(announced, host.files)];
+}
+
+function checkAnnouncing(host: HostFacts): Finding[] {
+  const { announce } = host.settings.rules;
+  if (!announce) return [];
+  const { subnets } = lanOf(announce, readHost(host.families));
+  const names = new Set(subnets.map((subnet) => subnet.interface));
+  const links = host.links.filter(({ name }) => names.has(name));
+  if (!links.length) {
+    const [other] = lanOf({ ...announce, interfaces: [] }, readHost(host.families)).subnets;
+    return [{
+      check,
+      status: "error",
+      message: "No interface that may announce is an Ethernet one with an address in a subnet",
+      fix: other
+        ? `Add the LAN's to announceInterfaces, such as ${other.interface}`
+        : "Give the node an address on the LAN, with the subnet's prefix length",
+    }];
+  }
+  const where = subnets.map(({ cidr, interface: name }) => `${cidr} on ${name}`).join(", ");
+  return [
+    { check, status: "ok", message: `Addresses can be announced in ${where}` },
+    checkSockets(links[0].index),
+    ...links.flatMap(({ name }) => checkArp(host, name)),
+  ];
+}
+
+/** Of the addresses that a running agent reports. */
+function checkAnnounced(announced: readonly VipStatus[], files: KernelFiles): Finding[] {
+  const problems = distinct(announced.flatMap(({ problem }) => problem?.message ?? []));
+  const findings = problems.map((message): Finding => ({ check, status: "error", message }));
+  const hasIpv6 = announced.some(({ address }) => familyOf(address) === "ip6");
+  if (!hasIpv6 || files.readNumber(sysctlPath(IPV6_FORWARDING))) return findings;
+  return [...findings, {
+    check,
+    status: "warning",
+    message: "IPv6 forwarding is off, so an IPv6 address reaches only endpoints on the host itself",
+    fix: "Put the endpoints' IPv6 range in clusterCIDR, and run `edgeproxy setup`",
+  }];
+}
+
+function checkSockets(index: number): Finding {
+  if (!hasCapability("NET_RAW")) {
+    const message = "Announcing takes CAP_NET_RAW, which this process lacks";
+    return {
+      check,
+      status: "error",
+      message,
+      fix: `Run as root. For the agent: ${GRANT_NET_RAW}`,
+    };
+  }
+  try {
+    new PacketSocket(index, "claims")[Symbol.dispose]();
+    return { check, status: "ok", message: "The kernel has packet sockets" };
+  } catch (error) {
+    return failure(check, error, `Load the module af_packet (CONFIG_PACKET). ${GRANT_NET_RAW}`);
+  }
+}
+
+function checkArp({ files }: HostFacts, link: string): Finding[] {
+  const names = ["all", link].map((each) => interfaceSysctl("ipv4", each, "arp_ignore"))
+    .filter((name) => files.readNumber(sysctlPath(name)) === NEVER_ANSWER);
+  return names.length
+    ? [{
+      check,
+      status: "error",
+      message: `The kernel answers no ARP request on ${link}`,
+      fix: "Let it, and keep that in /etc/sysctl.d",
+      commands: names.map((name) => `sysctl -w ${name}=1`),
+    }]
+    : [];
+}

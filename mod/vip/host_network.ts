@@ -1,0 +1,47 @@
+import { cidrContains, type Family, familyOf, parseCidr } from "../../rules/model/mod.ts";
+import { type InterfaceAddress, isLinkLocal, listAddresses } from "../linux/net/addresses.ts";
+import { type Link, listLinks } from "../linux/net/links.ts";
+import { listGatewayRoutes } from "../linux/net/routes.ts";
+import type { Vip } from "../linux/net/vip_addresses.ts";
+
+/** The host's interfaces, addresses and routers at one moment. */
+export class Surroundings {
+  readonly links: ReadonlyMap<string, Link>;
+  readonly macs: ReadonlySet<string | undefined>;
+  /** By address. */
+  readonly leases: ReadonlyMap<string, Vip>;
+  /** Each next hop of a route, with its interface's index. */
+  readonly routers: ReadonlyMap<string, number>;
+  /** IPv4 leases that come before every address of their interface's own, as after a renewal by DHCP. */
+  readonly leading = new Set<string>();
+  readonly #own: readonly InterfaceAddress[];
+  readonly #sources = new Map<string, string | undefined>();
+
+  constructor(families: readonly Family[]) {
+    const [links, addresses] = [listLinks(), listAddresses()];
+    this.links = new Map(links.map((link) => [link.name, link]));
+    this.macs = new Set(links.map(({ mac }) => mac));
+    this.leases = new Map(addresses.filter((each) => each.isVip).map((e) => [e.address, e]));
+    this.routers = new Map(
+      families.flatMap(listGatewayRoutes).map(({ gateway, index = 0 }) => [gateway!, index]),
+    );
+    this.#own = addresses.filter(({ isVip }) => !isVip);
+    const ipv4 = addresses.filter(({ address }) => familyOf(address) === "ip");
+    for (const inOrder of Map.groupBy(ipv4, ({ index }) => index).values()) {
+      const firstOwn = inOrder.findIndex(({ isVip }) => !isVip);
+      for (const { address } of inOrder.slice(0, Math.max(firstOwn, 0))) this.leading.add(address);
+    }
+  }
+
+  /** The interface's own address from which to speak of another: for IPv6, the link-local one. */
+  sourceFor(index: number, address: string): string | undefined {
+    const key = `${index} ${address}`;
+    if (this.#sources.has(key)) return this.#sources.get(key);
+    const own = this.#own
+      .filter((each) => each.index === index && familyOf(each.address) === familyOf(address));
+    const source = own.find((each) => isLinkLocal(each.address)) ??
+      own.find((each) => cidrContains(parseCidr(`${each.address}/${each.prefixLength}`)!, address));
+    this.#sources.set(key, source?.address);
+    return source?.address;
+  }
+}

@@ -1,0 +1,131 @@
+/** LoadBalancer addresses on the site's own network: the agent's part, and the controller's. */
+import { parsePool } from "../../rules/vip/pools/mod.ts";
+import type { Given } from "../config/given.ts";
+import { interfacePattern } from "../config/network_types.ts";
+import type { Settings } from "../config/settings.ts";
+import { setting } from "../config/table/setting.ts";
+import type { SettingsGroup } from "../config/table/table.ts";
+import { boolean, listOf, period, scalar, type ValueType } from "../config/value_types.ts";
+
+declare module "../config/settings.ts" {
+  interface Settings {
+    readonly election: ElectionSettings;
+    readonly controller: ControllerSettings;
+  }
+}
+
+export interface ElectionSettings {
+  /** How long the node keeps its addresses after the agent stops. */
+  readonly graceMs: number;
+  readonly routerIds: readonly [first: number, last: number];
+}
+
+export interface ControllerSettings {
+  /** Each as `parsePool` writes it. */
+  readonly pools: readonly string[];
+  readonly takesClassless: boolean;
+  readonly namespace: string;
+}
+
+const namespace = scalar(
+  "NAME",
+  "the name of a namespace",
+  (name) => /^[a-z\d](?:[-a-z\d]{0,61}[a-z\d])?$/.test(name) ? name : undefined,
+);
+
+const routerIdRange: ValueType<readonly [first: number, last: number]> = {
+  ...scalar("FIRST-LAST", "two numbers from 1 to 255, such as 200-220", (text) => {
+    const [, from, to = from] = /^(\d+)(?: *- *(\d+))?$/.exec(text) ?? [];
+    const [first, last] = [Number(from), Number(to)];
+    return first >= 1 && first <= last && last <= 255 ? [first, last] as const : undefined;
+  }),
+  format: (range) => range.join("-"),
+};
+
+const addressPool: ValueType<string> = scalar(
+  "POOL",
+  "a range of unicast addresses, such as 192.168.1.200-192.168.1.220 or 192.168.1.224/28",
+  parsePool,
+);
+
+const ROWS = {
+  announce: setting({
+    flag: "announce",
+    field: "edgeproxy.announce",
+    type: boolean,
+    default: false,
+    help: "Answer on the LAN for the addresses of LoadBalancer Services of the class " +
+      "edgeproxy/lan. It needs NET_RAW.",
+    everyday: true,
+  }),
+  announceClassless: setting({
+    flag: "announce-classless",
+    field: "edgeproxy.announceClassless",
+    type: boolean,
+    default: false,
+    help: "Have the agent and the controller take LoadBalancer Services with no class too.",
+  }),
+  announceInterfaces: setting({
+    flag: "announce-interfaces",
+    field: "edgeproxy.announceInterfaces",
+    type: listOf(interfacePattern),
+    default: [],
+    defaultText: "every Ethernet interface",
+    help: "Announce only on these. A name may end in *.",
+  }),
+  announceGrace: setting({
+    flag: "announce-grace",
+    field: "edgeproxy.announceGrace",
+    type: period,
+    default: 60_000,
+    help: "How long a node keeps its addresses once its agent is stopped, so that a restart " +
+      "moves nothing. 0 hands them over at once.",
+  }),
+  announceRouterIds: setting({
+    flag: "announce-router-ids",
+    field: "edgeproxy.announceRouterIds",
+    type: routerIdRange,
+    default: [192, 255],
+    help: "The VRRP router IDs to choose from. Those that other hosts use are avoided.",
+  }),
+  addressPools: setting({
+    flag: "address-pools",
+    field: "edgeproxy.addressPools",
+    type: listOf(addressPool),
+    default: [],
+    help: "For the controller: the addresses that it may give, as FIRST-LAST or CIDRs.",
+  }),
+  controllerNamespace: setting({
+    flag: "controller-namespace",
+    field: "edgeproxy.controllerNamespace",
+    type: namespace,
+    default: "kube-system",
+    help: "For the controller: where its ConfigMap edgeproxy-addresses is.",
+  }),
+};
+
+export const VIP_SETTINGS: SettingsGroup = {
+  title: "LoadBalancer addresses",
+  table: ROWS,
+  resolve,
+};
+
+function resolve(settings: Settings, given: Given): Settings {
+  const takesClassless = given.value(ROWS.announceClassless);
+  const announce = given.value(ROWS.announce)
+    ? { takesClassless, interfaces: given.value(ROWS.announceInterfaces) }
+    : undefined;
+  return {
+    ...settings,
+    rules: { ...settings.rules, announce },
+    election: {
+      graceMs: given.value(ROWS.announceGrace),
+      routerIds: given.value(ROWS.announceRouterIds),
+    },
+    controller: {
+      pools: given.value(ROWS.addressPools),
+      takesClassless,
+      namespace: given.value(ROWS.controllerNamespace),
+    },
+  };
+}

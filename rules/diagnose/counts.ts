@@ -1,0 +1,109 @@
+/** A ruleset in numbers, and what in it needs a person's attention. */
+import { type Problem, sortedBy } from "../model/mod.ts";
+import type { Ruleset } from "../nft/mod.ts";
+import { backendsInUse, type Frontend, withOwnBackends } from "../select/mod.ts";
+import {
+  leavesSite,
+  overriddenIn,
+  overriddenPods,
+  OVERRIDE_KINDS,
+  type OverrideKind,
+} from "./overridden.ts";
+
+export interface ServiceEndpoints {
+  readonly service: string;
+  readonly endpoints: readonly string[];
+  /** By endpoint, where known. */
+  readonly pods?: Readonly<Record<string, string>>;
+}
+
+export interface Troubles {
+  readonly problems: readonly Problem[];
+  /** The Services that have an address in the rules, and no endpoint in use. */
+  readonly withoutEndpoints: readonly string[];
+  /** Dead to probes. */
+  readonly withdrawn: readonly ServiceEndpoints[];
+  /** Pods whose addresses may have become others'. */
+  readonly heldBack: readonly ServiceEndpoints[];
+  /** In use, although the cluster has written them off. */
+  readonly held: readonly ServiceEndpoints[];
+  /** Each as `listed -> found`. */
+  readonly moved: readonly ServiceEndpoints[];
+  /** Restarted, and not yet answering. */
+  readonly notListening: readonly ServiceEndpoints[];
+  /** The Services that would keep to the site, and send to another. */
+  readonly offSite: readonly string[];
+}
+
+export interface RulesetSummary extends Troubles {
+  readonly counts: {
+    readonly services: number;
+    /** Addresses and ports in the rules. */
+    readonly frontends: number;
+    /** An address counts once for each Service that lists it. */
+    readonly endpoints: number;
+    readonly endpointsInUse: number;
+    readonly servicesWithoutEndpoints: number;
+  };
+}
+
+export function summaryOf(ruleset: Ruleset | undefined): RulesetSummary {
+  const counts = {
+    services: 0,
+    frontends: 0,
+    endpoints: 0,
+    endpointsInUse: 0,
+    servicesWithoutEndpoints: 0,
+  };
+  for (const service of ruleset?.state.services.keys() ?? []) {
+    const frontends = servedFrontends(ruleset!, service);
+    const listed = ruleset!.state.slicesOf(service).flatMap(({ endpoints }) => endpoints);
+    const inUse = new Set(
+      withOwnBackends(frontends).flatMap(backendsInUse).map(({ address }) => address),
+    );
+    counts.services++;
+    counts.frontends += frontends.length;
+    counts.endpoints += new Set(listed.map(({ address }) => address)).size;
+    counts.endpointsInUse += inUse.size;
+    if (!inUse.size) counts.servicesWithoutEndpoints++;
+  }
+  return { counts, ...troublesOf(ruleset) };
+}
+
+/** Each list is sorted by Service. */
+export function troublesOf(ruleset: Ruleset | undefined): Troubles {
+  const problems: Problem[] = [];
+  const withoutEndpoints: string[] = [];
+  const offSite: string[] = [];
+  const lists: Record<OverrideKind, ServiceEndpoints[]> = {
+    withdrawn: [],
+    heldBack: [],
+    held: [],
+    moved: [],
+    notListening: [],
+  };
+  const troubles = { problems, withoutEndpoints, ...lists, offSite };
+  if (!ruleset) return troubles;
+
+  for (const service of sortedBy(ruleset.state.services.keys(), (key) => key)) {
+    const frontends = withOwnBackends(servedFrontends(ruleset, service));
+    for (const problem of ruleset.problemsOf(service)) problems.push(problem);
+    if (frontends.length && !frontends.some((each) => backendsInUse(each).length)) {
+      withoutEndpoints.push(service);
+    }
+    if (frontends.some((each) => leavesSite(ruleset, each))) offSite.push(service);
+    for (const kind of ruleset.overrides.size ? OVERRIDE_KINDS : []) {
+      const endpoints = overriddenIn(frontends, kind);
+      if (!endpoints.length) continue;
+      const pods = overriddenPods(frontends, kind);
+      lists[kind].push({ service, endpoints, ...pods && { pods } });
+    }
+  }
+  return troubles;
+}
+
+function servedFrontends({ tables }: Ruleset, service: string): Frontend[] {
+  return tables.flatMap(({ claims }) =>
+    claims.of(service).filter((each) => claims.winner(each.id) === each)
+  );
+}

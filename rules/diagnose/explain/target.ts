@@ -1,0 +1,134 @@
+/** From what a person types to one connection. */
+import {
+  distinct,
+  FAMILY_NAMES,
+  familyOf,
+  inFamily,
+  parseAddress,
+  type Protocol,
+  type Service,
+  type ServicePort,
+} from "../../model/mod.ts";
+import type { Ruleset } from "../../nft/mod.ts";
+import type { Frontend } from "../../select/mod.ts";
+import { noSuchService, servicesNamed, wantedFrontends } from "../service_reports.ts";
+import { FRONTEND_NAMES, listed, type NoAnswer, spell } from "../words.ts";
+import type { Connection, Step } from "./types.ts";
+
+type Destination =
+  | { readonly address: string; readonly port: number }
+  | { readonly service: string; readonly port?: number | string };
+
+export interface TraceQuestion {
+  readonly target: string;
+  /** An address, or `node`. */
+  readonly from: string;
+  /** Where absent it is TCP, unless the Service's port says otherwise. */
+  readonly protocol?: Protocol;
+}
+
+export interface Aim {
+  readonly connection: Connection;
+  readonly steps: readonly Step[];
+}
+
+const FORMS = "Give namespace/name[:port], name.namespace[:port], 10.96.0.10:53 or [fd00:96::a]:53";
+
+export function parseTarget(text: string, from = "node"): Destination | NoAnswer {
+  if (parseAddress(text)) return { error: `The target ${text} has no port`, fix: FORMS };
+  const [, host, portText] = /^(\[[^\]]*\]|[^:\s]+)(?::([^:\s]+))?$/.exec(text) ?? [];
+  const port = /^\d+$/.test(portText ?? "") ? Number(portText) : portText;
+  if (typeof port === "number" && (port < 1 || port > 65_535)) {
+    return { error: `${portText} is no port`, fix: "Give one from 1 to 65535" };
+  }
+  const unreadable = { error: `Cannot read the target "${text}"`, fix: FORMS };
+  if (!host) return unreadable;
+  if (host !== "localhost" && !/^\[|^[\d.]+$/.test(host)) return { service: host, port };
+
+  const address = parseAddress(host.replace(/^localhost$/, "127.0.0.1").replace(/^\[|\]$/g, ""));
+  if (!address || typeof port !== "number") return unreadable;
+  if (from === "node" || familyOf(from) === familyOf(address)) return { address, port };
+  return {
+    error: `${from} cannot connect to ${address}, which is of the other family`,
+    fix: `Give --from an ${FAMILY_NAMES[familyOf(address)]} address`,
+  };
+}
+
+export function aim(ruleset: Ruleset, question: TraceQuestion): Aim | NoAnswer {
+  const { from, protocol = "tcp" } = question;
+  const target = parseTarget(question.target, from);
+  if ("error" in target) return target;
+  if ("address" in target) return { connection: { ...target, protocol, from }, steps: [] };
+
+  const services = servicesNamed(ruleset, target.service);
+  if (!services.length) return noSuchService(target.service, ruleset);
+  if (services.length === 1) return aimAtService(ruleset, services[0], target.port, question);
+  return {
+    error: `${target.service} could be ${listed(services.map(({ key }) => key))}`,
+    fix: "Give its namespace too",
+  };
+}
+
+/** A name stands for the cluster IP, as it does in DNS, unless the port is its NodePort. */
+function aimAtService(
+  ruleset: Ruleset,
+  service: Service,
+  given: number | string | undefined,
+  { from, protocol: asked }: TraceQuestion,
+): Aim | NoAnswer {
+  const { key, clusterIPs } = service;
+  const families = from === "node" ? ruleset.context.families : [familyOf(from)];
+  const clusterIP = clusterIPs.find((each) => families.includes(familyOf(each)));
+  if (!clusterIP) {
+    const names = families.map((family) => FAMILY_NAMES[family]).join(" or ");
+    return {
+      error: `${key} has no ${names} cluster IP`,
+      fix: from === "node" ? "Give it one" : "Give --from an address of the other family",
+    };
+  }
+
+  const servicePort = choosePort(service.ports, given, asked);
+  const wantedPort = typeof given === "number" ? given : servicePort?.port;
+  if (wantedPort === undefined) {
+    const ports = service.ports.map(({ name, port, protocol }) =>
+      `${port}/${protocol}${name && ` (${name})`}`
+    );
+    return {
+      error: `${key} has no port ${given ?? "at all"}`,
+      fix: `It has ${listed(ports) || "none"}`,
+    };
+  }
+  const protocol = asked ?? (typeof given === "number" ? "tcp" : servicePort?.protocol ?? "tcp");
+  const [nodeAddress] = inFamily(familyOf(clusterIP), ruleset.context.nodePortAddresses);
+  const isNodePort = nodeAddress !== undefined &&
+    !service.ports.some(({ port }) => port === wantedPort) &&
+    service.ports.some(({ nodePort }) => nodePort === wantedPort);
+  const address = isNodePort ? nodeAddress : clusterIP;
+  const connection = { address, port: wantedPort, protocol, from };
+
+  const isTraced = (each: Frontend): boolean =>
+    each.port === wantedPort && each.servicePort.protocol === protocol &&
+    each.address === (isNodePort ? undefined : clusterIP);
+  const others = wantedFrontends(ruleset, service)
+    .filter((each) => each.family === familyOf(clusterIP) && !isTraced(each))
+    .map((each) =>
+      spell(each.family, each.address ?? nodeAddress, each.port, each.servicePort.protocol)
+    );
+  const text =
+    `${key} is taken to mean its ${FRONTEND_NAMES[isNodePort ? "nodePort" : "clusterIP"]}.` +
+    (others.length
+      ? ` It also has ${listed(distinct(others))}, which can be asked about by address.`
+      : "");
+  return { connection, steps: [{ topic: "target", text }] };
+}
+
+function choosePort(
+  ports: readonly ServicePort[],
+  given: number | string | undefined,
+  asked: Protocol | undefined,
+): ServicePort | undefined {
+  if (typeof given === "string") {
+    return ports.find(({ name }) => name === given || name === given.toLowerCase());
+  }
+  return ports.find(({ protocol }) => protocol === (asked ?? "tcp")) ?? ports[0];
+}

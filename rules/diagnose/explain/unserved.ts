@@ -1,0 +1,173 @@
+/** What becomes of a packet that no frontend takes, and what its sender may have meant. */
+import { cidrContains, familyOf, inFamily, LOOPBACK } from "../../model/address.ts";
+import type { Service } from "../../model/mod.ts";
+import { FAMILY_NAMES } from "../../model/objects.ts";
+import { distinct } from "../../model/values.ts";
+import type { Ruleset } from "../../nft/mod.ts";
+import { type Frontend, frontendId } from "../../select/mod.ts";
+import { listed, TIMES_OUT } from "../words.ts";
+import { type Client, isOwnAddress } from "./client.ts";
+import type { Connection, Machine, Outcome, Verdict } from "./types.ts";
+
+interface Clue {
+  readonly service?: string;
+  readonly text: string;
+  readonly fix?: string;
+}
+
+const ROUTED = "edgeproxy leaves it alone, and it is routed like any other.";
+const DELIVERED = "edgeproxy leaves it to whatever listens on the node itself.";
+
+/** The Service for which the address is in the set of cluster IPs. */
+export function clusterIpOwner(ruleset: Ruleset, address: string): Service | undefined {
+  for (const frontend of ruleset.table(familyOf(address))?.claims.winners() ?? []) {
+    if (frontend.type === "clusterIP" && frontend.address === address) return frontend.service;
+  }
+}
+
+export function unserved(ruleset: Ruleset, connection: Connection, machine: Machine): Verdict {
+  const { address } = connection;
+  const { context } = ruleset;
+  const family = familyOf(address);
+  const isOwn = isOwnAddress(address, context, machine);
+  const untouched = isOwn ? DELIVERED : ROUTED;
+  if (!ruleset.table(family)) {
+    const text = `edgeproxy serves no ${FAMILY_NAMES[family]} on this node.`;
+    return verdict("untouched", untouched, { text, fix: "edgeproxy doctor says why." });
+  }
+
+  const clue = claimantClue(ruleset, connection) ??
+    (isOwn ? nodeClue(ruleset, connection) : undefined);
+  if (isOwn && clue && ruleset.announces(address)) {
+    return verdict(
+      "refused",
+      "An announced address refuses every port that its Service lacks.",
+      clue,
+    );
+  }
+  const range = context.serviceCIDRs.find((cidr) => cidrContains(cidr, address));
+  if (isOwn || !(range || clusterIpOwner(ruleset, address))) {
+    const fallback = { text: "No Service has this address and port." };
+    return verdict("untouched", untouched, clue ?? endpointClue(ruleset, address) ?? fallback);
+  }
+  const unallocated = {
+    text: `${address} is in the Service range ${range}, but no Service has it.`,
+    fix:
+      "The client may hold the address of a Service that was deleted or made anew: see edgeproxy services.",
+  };
+  const [outcome, summary]: [Outcome, string] = clusterIpOwner(ruleset, address)
+    ? ["refused", "A cluster IP refuses every port that its Service lacks."]
+    : ["dropped", `It would otherwise leave by the default route. ${TIMES_OUT}`];
+  return verdict(outcome, summary, clue ?? unallocated);
+}
+
+export function unservedLoopback(
+  { address, protocol, port }: Connection,
+  client: Client,
+  nodePort: Frontend | undefined,
+): Verdict {
+  if (!client.isNode) {
+    return verdict("untouched", "It never leaves the client.", {
+      text: `${address} is the client's own loopback address.`,
+      fix: "Use one of the node's addresses.",
+    });
+  }
+  if (!nodePort) {
+    return verdict("untouched", DELIVERED, {
+      text: `No Service has the NodePort ${port}/${protocol}.`,
+    });
+  }
+  const { key } = nodePort.service;
+  const couldBeRelayed = protocol === "tcp" && address === LOOPBACK[familyOf(address)];
+  const otherwise = couldBeRelayed ? ", or add localhost to nodePortAddresses" : "";
+  return verdict("untouched", DELIVERED, {
+    service: key,
+    text: `${port}/${protocol} is a NodePort of ${key}, but ` +
+      (couldBeRelayed
+        ? "NodePorts are not served on localhost."
+        : "on loopback only TCP to 127.0.0.1 and ::1 can be served."),
+    fix: `Use one of the node's addresses${otherwise}.`,
+  });
+}
+
+function verdict(outcome: Outcome, summary: string, { service, text, fix }: Clue): Verdict {
+  return { service, steps: [{ topic: "service", text }], endpoints: [], outcome, summary, fix };
+}
+
+/** A Service has the address, so the port is wrong or the Service is left out. */
+function claimantClue(ruleset: Ruleset, { address, port, protocol }: Connection): Clue | undefined {
+  const claimants = [...ruleset.state.services.values()].filter((each) =>
+    [each.clusterIPs, each.externalIPs, each.loadBalancerIPs].some((ips) => ips?.includes(address))
+  );
+  if (!claimants.length) return;
+  const exact = claimants.find(({ ports }) =>
+    ports.some((each) => each.port === port && each.protocol === protocol)
+  );
+  if (exact) return leftOutClue(ruleset, exact, address);
+
+  const ports = claimants.flatMap((each) => each.ports);
+  const other = ports.find((each) => each.port === port)?.protocol;
+  const names = distinct(ports.map((each) => `${each.port}/${each.protocol}`));
+  const owners = listed(claimants.map(({ key }) => key));
+  const choice = `${names.length > 1 ? "one of " : ""}${listed(names) || "another Service"}`;
+  const flag = other === "tcp" ? `leave out --${protocol}` : `add --${other}`;
+  const hint = other ? ` To ask about ${other.toUpperCase()}, ${flag}.` : "";
+  return {
+    service: claimants[0].key,
+    text: `${address} belongs to ${owners}, with no port ${port}/${protocol}.`,
+    fix: `Use ${choice}, or add the port to the Service.${hint}`,
+  };
+}
+
+function leftOutClue(
+  ruleset: Ruleset,
+  { key, clusterIPs, externalIPs }: Service,
+  address: string,
+): Clue {
+  const family = familyOf(address);
+  const fix = ruleset.context.settings.ignoresExternalIps && externalIPs?.includes(address)
+    ? "The feature gate AllowServiceExternalIPs is off. Use a load balancer IP, or turn it on."
+    : inFamily(family, clusterIPs).length
+    ? ruleset.problemsOf(key).map(({ message }) => `${message}.`).join(" ")
+    : `Give it an ${FAMILY_NAMES[family]} cluster IP: it is served only in the families of those.`;
+  return {
+    service: key,
+    text: `${key} asks for this address and port, but is not served there.`,
+    fix: fix || undefined,
+  };
+}
+
+function nodeClue(ruleset: Ruleset, { address, port, protocol }: Connection): Clue {
+  const family = familyOf(address);
+  const key = ruleset.table(family)?.claims.winner(frontendId(undefined, protocol, port))?.service
+    .key;
+  if (key) {
+    const served = inFamily(family, ruleset.context.nodePortAddresses);
+    const add = served.length ? `Use ${listed(served)}, or add` : "Add";
+    return {
+      service: key,
+      text: `${port}/${protocol} is a NodePort of ${key}, but ${address} does not serve NodePorts.`,
+      fix: `${add} a range with ${address} to nodePortAddresses.`,
+    };
+  }
+  for (const service of ruleset.state.services.values()) {
+    if (service.healthCheckNodePort === port && protocol === "tcp") {
+      const text =
+        `${port} is the health check port of ${service.key}, which the agent answers on the addresses that serve NodePorts.`;
+      return { service: service.key, text };
+    }
+    if (service.ports.some((each) => each.nodePort === port && each.protocol === protocol)) {
+      return leftOutClue(ruleset, service, address);
+    }
+  }
+  return {
+    text: `${address} is this node's, and no Service has the NodePort ${port}/${protocol}.`,
+  };
+}
+
+function endpointClue({ state }: Ruleset, address: string): Clue | undefined {
+  const services = listed([...state.servicesWith([address])]);
+  if (services) {
+    return { text: `${address} is no Service's address, but an endpoint of ${services}.` };
+  }
+}

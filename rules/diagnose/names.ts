@@ -1,0 +1,57 @@
+/** The names that people call a Service by: `default/web`, `web`, and those of the cluster's DNS. */
+import { compareText, type Service } from "../model/mod.ts";
+import type { Ruleset } from "../nft/mod.ts";
+import { listed, type NoAnswer } from "./words.ts";
+
+const DNS_ALONE = "A headless or ExternalName Service is served by DNS alone";
+const BY_ADDRESS = "resolve the name, and give explain the address and port";
+
+/** Those called `namespace/name`, `name` in any namespace, or a DNS name; all with no name. */
+export function servicesNamed({ state }: Ruleset, name?: string): Service[] {
+  const matching = (wanted?: string): Service[] =>
+    [...state.services.values()]
+      .filter(({ key }) => wanted === undefined || key === wanted || key.endsWith(`/${wanted}`))
+      .sort((a, b) => compareText(a.key, b.key));
+  // As written first, since a manifest may put dots in a name.
+  const found = matching(name);
+  return found.length || name === undefined ? found : matching(keyOf(name) ?? name);
+}
+
+/** With `ruleset`, it points to Services of that name in other namespaces. */
+export function noSuchService(name: string, ruleset?: Ruleset): NoAnswer {
+  const key = keyOf(name);
+  if (key === undefined) return notAServiceName(name);
+  const namesakes = ruleset && servicesNamed(ruleset, key.slice(key.indexOf("/") + 1));
+  return {
+    error: `This node knows no Service ${key}`,
+    fix: (namesakes?.length ? `It knows ${listed(namesakes.map(({ key }) => key))}. ` : "") +
+      `See edgeproxy services. ${DNS_ALONE}, ` +
+      "and one with a service-proxy-name label by another proxy",
+  };
+}
+
+function labelsOf(name: string): string[] {
+  return name.toLowerCase().replace(/\.$/, "").split(".");
+}
+
+/** The cluster's domain is the kubelet's business, so any is taken. */
+function keyOf(name: string): string | undefined {
+  if (name.includes("/")) return name.toLowerCase();
+  const labels = labelsOf(name);
+  const [service, namespace, zone = "svc"] = labels;
+  if (labels.length === 1) return service;
+  return zone === "svc" && !labels.includes("") ? `${namespace}/${service}` : undefined;
+}
+
+function notAServiceName(name: string): NoAnswer {
+  const [, service, namespace, zone] = labelsOf(name);
+  return zone === "svc"
+    ? {
+      error: `${name} names one pod of ${namespace}/${service}, and not a Service`,
+      fix: `${DNS_ALONE}, so no rule is on the way: ${BY_ADDRESS}`,
+    }
+    : {
+      error: `${name} is not the name of a Service`,
+      fix: `Give NAME.NAMESPACE, or NAME.NAMESPACE.svc with any domain. Otherwise ${BY_ADDRESS}`,
+    };
+}

@@ -1,0 +1,115 @@
+/** Where the node has not simply taken the cluster's word, in lists and in words. */
+import { ANYWHERE, distinct, TOPOLOGY_ANNOTATION } from "../model/mod.ts";
+import type { Ruleset } from "../nft/mod.ts";
+import {
+  type Backend,
+  backendName,
+  type Doubt,
+  type Frontend,
+  nearnessOf,
+  type Selection,
+} from "../select/mod.ts";
+import { listed, withPod } from "./words.ts";
+
+const NAMES = {
+  withdrawn: (each: Backend) => each.override === "probe failed" && backendName(each),
+  heldBack: (each: Backend) => each.reason === "held back" && each.address,
+  held: (each: Backend) => each.reason === "held" && each.address,
+  moved: ({ address, endpoint }: Backend) =>
+    address !== endpoint.address && `${endpoint.address} -> ${address}`,
+  notListening: (each: Backend) => each.reason === "not listening" && backendName(each),
+} satisfies Record<string, (backend: Backend) => string | false>;
+
+export type OverrideKind = keyof typeof NAMES;
+export const OVERRIDE_KINDS = Object.keys(NAMES) as OverrideKind[];
+
+/** The cause, and then the fix. */
+export const DOUBT_WORDS: Readonly<Record<Doubt, string>> = {
+  "reboot": "This node's pods are held back since its reboot, until its CNI cache lists them or " +
+    "its kubelet has reported. Check that --pod-addresses names the runtime's cache, or set " +
+    "--trust-saved-pod-addresses if pods keep their addresses.",
+  "no sandbox": "Pods are held back that their node does not find running, at an address in the " +
+    "pod ranges. They are served as soon as it does.",
+  "address taken": "Pods are held back whose listed addresses are now other pods'. They are " +
+    "served as soon as they run again.",
+  "node silent": "A peer's pods are held back until it says where they are, or its kubelet has " +
+    "reported. Check that it is up, and that its agent runs.",
+  "peer rebooted": "A peer has rebooted, and its pods are held back until its CNI cache lists " +
+    "them or its kubelet has reported. `edgeproxy status` on that node says more.",
+};
+
+export function everyBackendOf({ selection, outsiderSelection }: Frontend): Backend[] {
+  return [selection, ...outsiderSelection ? [outsiderSelection] : []]
+    .flatMap(({ backends, unused }) => [...backends, ...unused]);
+}
+
+export function overriddenIn(frontends: readonly Frontend[], kind: OverrideKind): string[] {
+  return distinct(frontends.flatMap(everyBackendOf).flatMap((each) => NAMES[kind](each) || []));
+}
+
+/** The pods' names, keyed by what `overriddenIn` gives. Undefined where none is known. */
+export function overriddenPods(
+  frontends: readonly Frontend[],
+  kind: OverrideKind,
+): Record<string, string> | undefined {
+  const pairs = frontends.flatMap(everyBackendOf).flatMap((each) => {
+    const [name, { pod }] = [NAMES[kind](each), each.endpoint];
+    return name && pod ? [[name, pod]] : [];
+  });
+  return pairs.length ? Object.fromEntries(pairs) : undefined;
+}
+
+export function leavesSite({ state, context }: Ruleset, { service, selection }: Frontend): boolean {
+  const nearness = nearnessOf(service, state, context);
+  return !!nearness && selection.backends.some(({ endpoint }) => !nearness.isOnSite(endpoint));
+}
+
+/** Undefined where nearness plays no part. */
+export function describeNearness(
+  { state, context }: Ruleset,
+  { service }: Frontend,
+  { policy, backends }: Selection,
+): string | undefined {
+  const nearness = nearnessOf(service, state, context);
+  if (!nearness || policy === "Local") return undefined;
+  const { keys, tierOf } = nearness;
+  const origin = service.topologyKeys
+    ? `The annotation ${TOPOLOGY_ANNOTATION}`
+    : "Its trafficDistribution, with --site-label,";
+  const winner = backends.length ? keys[tierOf(backends[0].endpoint)] : undefined;
+  const outcome = winner === ANYWHERE
+    ? "Nothing nearer can serve, so it goes anywhere."
+    : winner
+    ? `It goes to nodes with this node's ${winner}.`
+    : "No endpoint there can serve.";
+  return `${origin} says ${keys.join(", then ")}. ${outcome}`;
+}
+
+/** A sentence or two for each kind of override that bears on a selection. */
+export function describeOverrides({ backends, unused }: Selection): string[] {
+  const all = [...backends, ...unused];
+  const some = (kind: OverrideKind, sentence: (names: string) => string): string[] => {
+    const names = all.flatMap((each) => {
+      const name = NAMES[kind](each);
+      return name ? withPod(name, each.endpoint.pod) : [];
+    });
+    return names.length ? [sentence(listed(names))] : [];
+  };
+  return [
+    ...some(
+      "held",
+      (names) =>
+        `The cluster wrote off ${names} while it could not hear the site. Held, and probed, ` +
+        "until a kubelet reports or --reconnect-grace runs out.",
+    ),
+    ...some("moved", (names) => `Found at another address than the cluster lists: ${names}.`),
+    ...some("notListening", (names) => `Restarted, and not yet listening: ${names}.`),
+    ...some("withdrawn", (names) => `Not answering probes: ${names}.`),
+    ...describeDoubts(all),
+  ];
+}
+
+export function describeDoubts(backends: readonly Backend[]): string[] {
+  const doubts = backends.flatMap(({ reason, doubt }) => reason === "held back" && doubt || []);
+  return distinct(doubts).map((doubt) => DOUBT_WORDS[doubt]);
+}

@@ -1,0 +1,152 @@
+/** Each Service as this node serves it. */
+import type { Family, Problem, Protocol, Service } from "../model/mod.ts";
+import type { Ruleset } from "../nft/mod.ts";
+import {
+  type Backend,
+  backendName,
+  type Frontend,
+  frontendsOf,
+  type FrontendType,
+  nearnessOf,
+  type Policy,
+  type Selection,
+} from "../select/mod.ts";
+import { type VipStatus, whyUnannounced } from "../vip/status.ts";
+import { noSuchService, servicesNamed } from "./names.ts";
+import type { NoAnswer } from "./words.ts";
+
+export { noSuchService, servicesNamed };
+
+export interface EndpointUse extends Pick<Backend, "address" | "port" | "reason" | "doubt"> {
+  readonly node?: string;
+  readonly pod?: string;
+  /** Where the cluster has it, if the pod has been found elsewhere. */
+  readonly listedAddress?: string;
+  readonly inUse: boolean;
+}
+
+export interface ReportedEndpoint extends EndpointUse {
+  /** Closed to outside clients by the policy, and still used for pods and the node. */
+  readonly insideOnly?: true;
+}
+
+export interface FrontendReport {
+  readonly type: FrontendType;
+  readonly family: Family;
+  /** Absent for a NodePort. */
+  readonly address?: string;
+  readonly port: number;
+  readonly protocol: Protocol;
+  readonly portName: string;
+  readonly policy: Policy;
+  /** False where it is left out of the rules; the Service's problems say why. */
+  readonly served: boolean;
+  readonly endpoints: readonly ReportedEndpoint[];
+}
+
+export interface ServiceReport {
+  readonly name: string;
+  readonly affinitySeconds?: number;
+  readonly sourceRanges?: readonly string[];
+  readonly healthCheckNodePort?: number;
+  /** Those in force, whether from its annotation or from its trafficDistribution. */
+  readonly topologyKeys?: readonly string[];
+  /** Its addresses on this node's LANs. Only a running agent knows their holders. */
+  readonly announced?: readonly VipStatus[];
+  /** Why it has none, although its class is edgeproxy's. */
+  readonly unannounced?: string;
+  readonly frontends: readonly FrontendReport[];
+  readonly problems: readonly Omit<Problem, "service">[];
+}
+
+/** All that a Service asks for, whether or not it is in the rules. */
+export function wantedFrontends(ruleset: Ruleset, service: Service): Frontend[] {
+  return ruleset.context.families
+    .flatMap((family) => frontendsOf(service, ruleset.candidates(service.key, family)));
+}
+
+/** Those in use come first, in the selection's order. */
+export function endpointUses({ backends, unused }: Selection): EndpointUse[] {
+  return [...backends, ...unused].map(({ address, port, endpoint, reason, doubt }, i) => ({
+    address,
+    port,
+    node: endpoint.node,
+    ...endpoint.pod && { pod: endpoint.pod },
+    inUse: i < backends.length,
+    reason,
+    ...reason === "held back" && { doubt },
+    ...address !== endpoint.address && { listedAddress: endpoint.address },
+  }));
+}
+
+export function reportService(
+  ruleset: Ruleset,
+  service: Service,
+  announced?: readonly VipStatus[],
+): ServiceReport {
+  const { key, affinitySeconds, sourceRanges, healthCheckNodePort } = service;
+  return {
+    name: key,
+    affinitySeconds,
+    sourceRanges,
+    healthCheckNodePort,
+    topologyKeys: nearnessOf(service, ruleset.state, ruleset.context)?.keys,
+    announced,
+    unannounced: whyUnannounced(service, ruleset.context),
+    frontends: wantedFrontends(ruleset, service).map((each) => reportFrontend(ruleset, each)),
+    problems: ruleset.problemsOf(key).map(({ reason, message }) => ({ reason, message })),
+  };
+}
+
+/** What `services` shows. A `:port` after the name, by number or name, leaves out the others. */
+export function reportServices(
+  ruleset: Ruleset,
+  given: string | undefined,
+  announced: ReadonlyMap<string, readonly VipStatus[]>,
+): ServiceReport[] | NoAnswer {
+  const [, name = given, port] = /^([^:]+):([^:]+)$/.exec(given ?? "") ?? [];
+  const reports = servicesNamed(ruleset, name)
+    .map((each) => reportService(ruleset, each, announced.get(each.key)));
+  if (name !== undefined && !reports.length) return noSuchService(name, ruleset);
+  if (port === undefined) return reports;
+  const isAsked = (each: FrontendReport): boolean =>
+    each.port === Number(port) || each.portName === port.toLowerCase();
+  const narrowed = reports
+    .map((each) => ({ ...each, frontends: each.frontends.filter(isAsked) }))
+    .filter(({ frontends }) => frontends.length);
+  return narrowed.length ? narrowed : {
+    error: `${name} has no port ${port}`,
+    fix: "Leave the port out, to see those that it has",
+  };
+}
+
+function reportFrontend(ruleset: Ruleset, frontend: Frontend): FrontendReport {
+  const { id, type, family, address, port, service, servicePort, selection } = frontend;
+  const shown = frontend.outsiderSelection ?? selection;
+  const served = ruleset.table(family)?.claims.winner(id)?.service.key === service.key;
+  const forInsiders = new Set(selection.backends.map(backendName));
+  const endpoints = (served ? endpointUses(shown) : []).map((use): ReportedEndpoint =>
+    !use.inUse && forInsiders.has(backendName(use)) ? { ...use, insideOnly: true } : use
+  );
+  const { protocol, name: portName } = servicePort;
+  return {
+    type,
+    family,
+    address,
+    port,
+    protocol,
+    portName,
+    policy: shown.policy,
+    served,
+    endpoints,
+  };
+}
+
+/** A fleet's endpoints would bury the site's, so over a few they become one line. */
+export function foldOtherSites<T extends EndpointUse>(
+  uses: readonly T[],
+): [readonly T[], rest?: string] {
+  const near = uses.filter(({ reason }) => reason !== "other site");
+  const far = uses.length - near.length;
+  return far > 5 ? [near, `${far} unused on other sites`] : [uses];
+}

@@ -1,0 +1,46 @@
+/** The wording that the reports share. */
+import { type Family, joinHostPort, type Protocol } from "../model/mod.ts";
+import type { FrontendType } from "../select/mod.ts";
+
+export const FRONTEND_NAMES: Readonly<Record<FrontendType, string>> = {
+  clusterIP: "cluster IP",
+  loadBalancer: "load balancer IP",
+  externalIP: "external IP",
+  nodePort: "NodePort",
+};
+
+/** A question that the state cannot answer. */
+export interface NoAnswer {
+  readonly error: string;
+  readonly fix: string;
+}
+
+/** `10.96.0.1:443/tcp`. A NodePort, having no address, is `*:30080/tcp` or `[*]:30080/tcp`. */
+export function spell(
+  family: Family,
+  address: string | undefined,
+  port: number,
+  protocol: Protocol,
+): string {
+  const anyAddress = family === "ip" ? "*" : "[*]";
+  return `${address ? joinHostPort(address, port) : `${anyAddress}:${port}`}/${protocol}`;
+}
+
+/** `10.244.1.5:8080 (web-0)`, where the pod is known. */
+export function withPod(endpoint: string, pod: string | undefined): string {
+  return pod ? `${endpoint} (${pod})` : endpoint;
+}
+
+export function counted(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** `a, b and c`, or `a, b and 7 more`. */
+export function listed(items: readonly string[], most = 6): string {
+  const shown = items.length > most
+    ? [...items.slice(0, most - 1), `${items.length - most + 1} more`]
+    : items;
+  return shown.length > 1 ? `${shown.slice(0, -1).join(", ")} and ${shown.at(-1)}` : shown.join("");
+}
+
+export const TIMES_OUT = "The client waits until it times out.";

@@ -1,3 +1,0 @@
-export * from "./applicant.ts";
-export * from "./ledger.ts";
-export * from "./plan.ts";

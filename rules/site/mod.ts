@@ -1,0 +1,3 @@
+export * from "./holds.ts";
+export * from "./marked_unready.ts";
+export * from "./pod_addresses.ts";

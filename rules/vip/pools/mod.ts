@@ -1,0 +1,3 @@
+export * from "./allocations.ts";
+export * from "./plan.ts";
+export * from "./range.ts";

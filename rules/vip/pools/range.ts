@@ -1,0 +1,45 @@
+/** Pools of addresses. Each is written as a CIDR, or as `first-last`. */
+import {
+  addressBytes,
+  addressFromBytes,
+  edgesOf,
+  familyOf,
+  isUnicast,
+  parseAddress,
+  parseCidr,
+} from "../../model/address.ts";
+
+/** The canonical form, or undefined for what is no pool. One address is a pool too. */
+export function parsePool(text: string): string | undefined {
+  const ends = text.split(/[-\u2013]/).map(parseAddress);
+  const range = ends.length <= 2 && ends.every(Boolean) ? `${ends[0]}-${ends.at(-1)}` : undefined;
+  const pool = parseCidr(text) ?? range;
+  if (!pool) return undefined;
+  const [first, last] = endsOf(pool);
+  const isUsable = isUnicast(first) && isUnicast(last) && familyOf(first) === familyOf(last);
+  return isUsable && numberOf(first) <= numberOf(last) ? pool : undefined;
+}
+
+export function poolContains(pool: string, address: string): boolean {
+  const [first, last] = endsOf(pool);
+  const number = numberOf(address);
+  return familyOf(pool) === familyOf(address) && numberOf(first) <= number &&
+    number <= numberOf(last);
+}
+
+/** In order, and made only as they are read: an IPv6 pool has no practical end. */
+export function* addressesIn(pool: string): Generator<string> {
+  const [first, last] = endsOf(pool);
+  const digits = familyOf(pool) === "ip" ? 8 : 32;
+  for (let number = numberOf(first), end = numberOf(last); number <= end; number++) {
+    yield addressFromBytes(Uint8Array.fromHex(number.toString(16).padStart(digits, "0")));
+  }
+}
+
+function endsOf(pool: string): string[] {
+  return pool.includes("/") ? edgesOf(pool) : pool.split("-");
+}
+
+function numberOf(address: string): bigint {
+  return BigInt(`0x${Uint8Array.from(addressBytes(address)).toHex()}`);
+}

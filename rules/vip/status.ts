@@ -1,0 +1,68 @@
+/** Who holds each of the LAN's addresses. */
+import {
+  isOurBalancer,
+  type NodeContext,
+  type Problem,
+  type Service,
+  vipsOf,
+} from "../model/mod.ts";
+
+export interface ActiveNode {
+  readonly mac: string;
+  /** Absent for a host that does not advertise. */
+  readonly address?: string;
+  readonly node?: string;
+}
+
+/**
+ * - `held`: by this node. `standby`: by another.
+ * - `electing`: by none for a moment. `unheld`: by none, for want of an endpoint.
+ * - `blocked`: this node may not or cannot take it.
+ */
+export const VIP_STATES = ["held", "standby", "electing", "unheld", "blocked"] as const;
+
+export interface VipStatus {
+  readonly address: string;
+  readonly services: readonly string[];
+  readonly interface?: string;
+  readonly state: typeof VIP_STATES[number];
+  readonly holder?: ActiveNode;
+  /** What is wrong, with its fix. */
+  readonly problem?: Omit<Problem, "service">;
+}
+
+export function nameOf({ node, address, mac }: ActiveNode): string {
+  return node && address ? `${node} (${address})` : address ?? mac;
+}
+
+/** `192.168.1.200 on eth0 is held by shop-17-b (192.168.1.11)` */
+export function describeVip(announcement: VipStatus): string {
+  const { address, interface: link, state, holder } = announcement;
+  const other = holder && nameOf(holder);
+  const words = {
+    held: `is held by this node, ${holder?.node}`,
+    standby: `is held by ${other}`,
+    electing: "has no holder yet",
+    unheld: "has no holder: no node has a usable endpoint",
+    blocked: other ? `is in use by ${other}` : "is not announced by this node",
+  };
+  return `${link ? `${address} on ${link}` : address} ${words[state]}`;
+}
+
+export function byService(all: readonly VipStatus[] = []): Map<string, VipStatus[]> {
+  const found = new Map<string, VipStatus[]>();
+  for (const each of all) {
+    for (const key of each.services) found.set(key, [...found.get(key) ?? [], each]);
+  }
+  return found;
+}
+
+/** Why this node takes no part for a Service that is edgeproxy's to announce, if that is so. */
+export function whyUnannounced(service: Service, { lan }: NodeContext): string | undefined {
+  if (!isOurBalancer(service.balancer, lan?.takesClassless ?? false)) return undefined;
+  if (!service.loadBalancerIPs?.length) return "it has no address yet: see its Events";
+  if (!lan) return "this node runs without --announce";
+  return vipsOf(service, lan).length
+    ? undefined
+    : "none of its addresses is in a subnet that this node may announce in";
+}

@@ -1,0 +1,89 @@
+/** VRRP advertisements, as in RFC 5798 and RFC 9568. */
+import { addressBytes, addressFromBytes, type Family, familyOf } from "../model/mod.ts";
+import {
+  checksum,
+  checksumOf,
+  encodePacket,
+  parsePacket,
+  senderOf,
+  word,
+  wordAt,
+} from "../packet/ethernet.ts";
+
+export const VRRP_PROTOCOL = 112;
+export const VRRP_GROUPS: Readonly<Record<Family, string>> = { ip: "224.0.0.18", ip6: "ff02::12" };
+/** The priority with which a holder says that it has let go. */
+export const RESIGNED = 0;
+/** With the longest name after them, they fit IPv6's least MTU. */
+export const ADDRESSES_PER_ADVERT = 56;
+
+const HEADER_BYTES = 8;
+const CHECKSUM_AT = 6;
+const VersionAndType = { V2: 0x21, V3: 0x31 };
+/**
+ * VRRP has no field for a name, and no node could look one up offline. So it follows the IP packet
+ * in the frame, where every other receiver takes it for padding.
+ */
+const NAME_TAG = "edgeproxy=";
+const NAMED = new RegExp(`^${NAME_TAG}([-a-z0-9.]{1,253})$`);
+const [encoder, decoder] = [new TextEncoder(), new TextDecoder()];
+
+export interface Advert {
+  readonly mac: string;
+  /** The sender's own address. */
+  readonly source: string;
+  readonly node?: string;
+  readonly routerId: number;
+  readonly priority: number;
+  readonly intervalMs: number;
+  /** Of the source's family. In IPv6 the first is link-local. */
+  readonly addresses: readonly string[];
+}
+
+export function encodeAdvert(advert: Advert): Uint8Array {
+  const { mac, source, node = "", routerId, priority, intervalMs, addresses } = advert;
+  const family = familyOf(source);
+  const header = [
+    VersionAndType.V3,
+    routerId,
+    priority,
+    addresses.length,
+    ...word(intervalMs / 10),
+  ];
+  const packet = {
+    family,
+    protocol: VRRP_PROTOCOL,
+    source: addressBytes(source),
+    destination: addressBytes(VRRP_GROUPS[family]),
+    payload: [...header, ...word(0), ...addresses.flatMap(addressBytes)],
+  };
+  const trailer = NAMED.test(NAME_TAG + node) ? encoder.encode(NAME_TAG + node) : [];
+  return encodePacket(packet, CHECKSUM_AT, { from: mac, trailer });
+}
+
+/** Of version 2, whose layout CARP varies, only the router ID is of use: it lists no address. */
+export function parseAdvert(frame: Uint8Array): Advert | undefined {
+  const [mac, packet] = [senderOf(frame), parsePacket(frame)];
+  if (!mac || packet?.protocol !== VRRP_PROTOCOL) return undefined;
+  const { family, source, payload, trailer } = packet;
+  const [version, routerId, priority, count] = payload;
+  const isV3 = version === VersionAndType.V3;
+  if (payload.length < HEADER_BYTES || !isV3 && version !== VersionAndType.V2) return undefined;
+  if (isV3 && payload.length < HEADER_BYTES + count * source.length) return undefined;
+  // Implementations differ on whether IPv4's checksum covers a pseudo-header.
+  if (checksumOf(packet) && (family === "ip6" || checksum(payload))) return undefined;
+
+  const addressAt = (at: number): string => addressFromBytes(payload.slice(at, at + source.length));
+  return {
+    mac,
+    source: addressFromBytes(source),
+    node: NAMED.exec(decoder.decode(trailer))?.[1],
+    routerId,
+    priority,
+    intervalMs: isV3 ? (wordAt(payload, 4) & 0xfff) * 10 : payload[5] * 1000,
+    addresses: Array.from(
+      { length: isV3 ? count : 0 },
+      (_, i) => addressAt(HEADER_BYTES + i * source.length),
+    ),
+  };
+}

@@ -1,0 +1,362 @@
+import assert from "node:assert/strict";
+import { differenceLines } from "../../mod/diagnose/diff.ts";
+import { traceLines } from "../../mod/diagnose/explain/command.ts";
+import { servicesTable } from "../../mod/diagnose/services.ts";
+import { differences } from "../../rules/diagnose/differences.ts";
+import { explain } from "../../rules/diagnose/explain/explain.ts";
+import { parseTarget } from "../../rules/diagnose/explain/target.ts";
+import { overriddenPods } from "../../rules/diagnose/overridden.ts";
+import { reportService, reportServices } from "../../rules/diagnose/service_reports.ts";
+import { ClusterState } from "../../rules/model/cluster_state.ts";
+import { nodeContext } from "../../rules/model/node_context.ts";
+import { Ruleset } from "../../rules/nft/ruleset.ts";
+import { unconfirmedLocalPods } from "../../rules/select/overrides.ts";
+import { deadAt } from "../rules/model.ts";
+import { assertFits } from "./helpers.ts";
+import { reportersOn } from "./reporters.ts";
+
+const RULES = {
+  nodeName: "here",
+  masqueradeAll: false,
+  masqueradeBit: 14,
+  podDetection: { mode: "ClusterCIDR", cidrs: ["10.244.0.0/16"] },
+  nodePortAddresses: { primary: true, localhost: false, cidrs: [] },
+  serviceCounters: false,
+};
+const NODE = {
+  kind: "Node",
+  key: "here",
+  addresses: ["192.168.0.2"],
+  podCIDRs: ["10.244.1.0/24"],
+  zone: "a",
+};
+const HOST = {
+  families: ["ip", "ip6"],
+  addresses: ["192.168.0.2", "172.16.0.2"],
+  defaultAddresses: [],
+};
+const HTTP = { name: "http", protocol: "tcp", port: 80, nodePort: 30_080 };
+
+const pod = (n, more) => ({ address: `10.244.1.${n}`, state: "ready", node: "here", ...more });
+
+function objects(key, endpoints, spec = {}) {
+  const service = {
+    kind: "Service",
+    key,
+    created: 0,
+    clusterIPs: ["10.96.0.1"],
+    ports: [HTTP],
+    ...spec,
+  };
+  const family = service.clusterIPs[0].includes(":") ? "ip6" : "ip";
+  return [service, {
+    kind: "EndpointSlice",
+    key,
+    service: key,
+    family,
+    ports: service.ports,
+    endpoints,
+  }];
+}
+
+function rulesetOf(all, { rules, overrides, rebooted, leftOut } = {}) {
+  const state = new ClusterState([
+    NODE,
+    { kind: "ServiceCIDR", key: "x", cidrs: ["10.96.0.0/16"] },
+    ...all,
+  ]);
+  const context = nodeContext({ ...RULES, ...rules }, state, HOST);
+  return new Ruleset(
+    state,
+    context,
+    rebooted ? unconfirmedLocalPods(state, context, HOST) : overrides,
+    leftOut,
+  );
+}
+
+const traceOf = (ruleset, target, more) => explain(ruleset, { target, from: "node", ...more });
+const story = (trace) => traceLines(trace).join(" ").replace(/\s+/g, " ");
+
+Deno.test("each unused endpoint has the reason that ruled it out", () => {
+  const reasons = (endpoints, spec, options) => {
+    const all = objects("a/web", endpoints, spec);
+    const { frontends } = reportService(rulesetOf(all, options), all[0]);
+    return frontends[0].endpoints.map(({ inUse, reason }) =>
+      inUse ? ["used", reason].join(" ").trim() : reason
+    );
+  };
+  const away = { address: "10.244.2.1", node: "there" };
+  const overrides = deadAt(80, "10.244.1.2");
+  assert.deepEqual(
+    reasons([pod(1), pod(2, { state: "unready" }), pod(3, { state: "terminating" })]),
+    ["used", "not ready", "terminating"],
+  );
+  assert.deepEqual(reasons([pod(1, { state: "terminating" })]), ["used terminating"]);
+  assert.deepEqual(reasons([pod(1), pod(2, away)], { internalLocal: true }), ["used", "not local"]);
+  assert.deepEqual(reasons([pod(1, { forZones: ["a"] }), pod(2, { forZones: ["b"] })]), [
+    "used",
+    "other zone",
+  ]);
+  assert.deepEqual(reasons([pod(1, { forNodes: ["here"] }), pod(2, { forNodes: ["there"] })]), [
+    "used",
+    "other node",
+  ]);
+  assert.deepEqual(reasons([pod(1), pod(2)], {}, { overrides }), ["used", "probe failed"]);
+  assert.deepEqual(reasons([pod(2)], {}, { overrides }), ["used probe failed"]);
+  assert.deepEqual(reasons([pod(1), pod(2, away)], {}, { rebooted: true }), [
+    "used",
+    "held back",
+  ]);
+});
+
+Deno.test("an endpoint that the node overrides is named with its pod", () => {
+  const all = objects("a/web", [pod(1, { pod: "web-0" }), pod(2, { pod: "web-1" }), pod(3)]);
+  const ruleset = rulesetOf(all, { overrides: deadAt(80, "10.244.1.2", "10.244.1.3") });
+  const frontends = [...ruleset.frontends()];
+  assert.deepEqual(overriddenPods(frontends, "withdrawn"), { "10.244.1.2:80": "web-1" });
+  assert.equal(overriddenPods(frontends, "held"), undefined);
+  assert.match(story(traceOf(ruleset, "web")), /probes: 10.244.1.2:80 \(web-1\) and 10.244.1.3:80/);
+});
+
+Deno.test("a name stands for the cluster IP, and the port says which protocol", () => {
+  const ports = [{ name: "dns", protocol: "udp", port: 53 }, HTTP];
+  const ruleset = rulesetOf(
+    objects("a/web", [pod(1)], { clusterIPs: ["10.96.0.1", "fd00::1"], ports }),
+  );
+  const aimed = (target, more) =>
+    Object.values(traceOf(ruleset, target, more).connection).slice(0, 3).join(" ");
+  assert.equal(aimed("web"), "10.96.0.1 80 tcp");
+  assert.equal(aimed("a/web", { protocol: "udp" }), "10.96.0.1 53 udp");
+  assert.equal(aimed("a/web:dns"), "10.96.0.1 53 udp");
+  assert.equal(aimed("a/web:30080"), "192.168.0.2 30080 tcp");
+  assert.equal(aimed("a/web:80", { from: "fd00:1::1" }), "fd00::1 80 tcp");
+  assert.match(traceOf(ruleset, "a/web:https").fix, /53\/udp \(dns\) and 80\/tcp \(http\)/);
+  assert.match(story(traceOf(ruleset, "a/web:53")), /Refused .* add --udp/);
+});
+
+Deno.test("a Service is found by its DNS names, and any other name gets the reason", () => {
+  const ports = [HTTP, { name: "dns", protocol: "udp", port: 53 }];
+  const ruleset = rulesetOf([
+    ...objects("shop/web", [], { ports }),
+    ...objects("svc/web", [], { clusterIPs: ["10.96.0.2"] }),
+    ...objects("a/dotted.name", [], { clusterIPs: ["10.96.0.3"] }),
+  ]);
+  const shown = (name) => reportServices(ruleset, name, new Map());
+  for (
+    const end of ["", ".", ".svc", ".svc.cluster.local", ".SVC.Cluster.Local.", ".svc.k8s.a.b"]
+  ) {
+    for (const port of ["", ":80", ":HTTP"]) {
+      const name = `Web.shop${end}${port}`;
+      const { address, port: number } = traceOf(ruleset, name).connection;
+      assert.deepEqual([address, number], ["10.96.0.1", 80], name);
+      assert.deepEqual(shown(name).map(({ name }) => name), ["shop/web"], name);
+    }
+  }
+  assert.equal(traceOf(ruleset, "web.svc.svc.cluster.local").service, "svc/web");
+  assert.equal(traceOf(ruleset, "dotted.name").service, "a/dotted.name");
+  assert.deepEqual(shown("web.shop:53")[0].frontends.map(({ portName }) => portName), ["dns"]);
+  const refusals = {
+    "db.shop.svc.cluster.local": /no Service shop\/db .* headless or ExternalName/,
+    "web.default:80": /no Service default\/web It knows shop\/web and svc\/web/,
+    "db-0.db.shop.svc.cluster.local:5432": /one pod of shop\/db.* headless/,
+    "web.shop.example.com": /not the name of a Service .* resolve/,
+    "web..svc": /not the name of a Service/,
+    "web.shop:https": /has no port https/,
+  };
+  for (const [name, wanted] of Object.entries(refusals)) {
+    for (const { error, fix } of [traceOf(ruleset, name), shown(name)]) {
+      assert.match(`${error} ${fix}`, wanted);
+    }
+  }
+});
+
+Deno.test("a target that cannot be one connection is refused with the reason", () => {
+  for (
+    const target of [
+      "",
+      "10.0.0.1",
+      "fd00::1",
+      "10.0.0.256:80",
+      "[x]:80",
+      "10.0.0.1:http",
+      "a/b:0",
+      "a/b:65536",
+      "a:b:c",
+    ]
+  ) {
+    assert.ok(parseTarget(target).fix, target);
+  }
+  assert.match(parseTarget("10.0.0.1:80", "fd00::1").error, /other family/);
+  const twins = rulesetOf([
+    ...objects("a/web", []),
+    ...objects("b/web", [], { clusterIPs: ["10.96.0.2"] }),
+  ]);
+  assert.match(traceOf(twins, "web").error, /could be a\/web and b\/web/);
+  assert.match(traceOf(twins, "a/web", { from: "fd00::1" }).error, /no IPv6 cluster IP/);
+});
+
+Deno.test("a connection that no Service takes is told what it may have meant", () => {
+  const ruleset = rulesetOf([
+    ...objects("a/web", [pod(1)], {
+      externalIPs: ["192.0.2.1", "2001:db8::1"],
+      healthCheckNodePort: 31_000,
+    }),
+    ...objects("a/late", [pod(2)], {
+      clusterIPs: ["10.96.0.2"],
+      externalIPs: ["192.0.2.1"],
+      created: 1,
+      ports: [{ ...HTTP, nodePort: undefined }],
+    }),
+    ...objects("a/odd", [pod(3)], {
+      clusterIPs: ["10.96.0.3"],
+      ports: [{ ...HTTP, nodePort: 30_081 }],
+    }),
+  ], { leftOut: new Map([["a/odd", "no"]]) });
+  const machine = {
+    routeTo: (address) => ({ own: HOST.addresses.includes(address), source: "192.168.0.2" }),
+  };
+  const cases = {
+    "192.0.2.1:80": /a\/web.* Also claimed by a\/late, but the oldest/,
+    "192.0.2.1:81": /no port 81\/tcp. Untouched/,
+    "[2001:db8::1]:80": /Give it an IPv6 cluster IP/,
+    "10.96.9.9:80": /in the Service range 10.96.0.0\/16, but no Service has it. Dropped/,
+    "a/odd": /Dropped .* the kernel said "no"/,
+    "172.16.0.2:30080": /does not serve NodePorts.* Use 192.168.0.2, or add/,
+    "localhost:30080": /add localhost to nodePortAddresses/,
+    "192.168.0.2:31000": /health check port of a\/web/,
+    "10.244.1.1:80": /an endpoint of a\/web/,
+    "198.51.100.1:80": /No Service has this address and port. Untouched/,
+  };
+  for (const [target, wanted] of Object.entries(cases)) {
+    assert.match(story(explain(ruleset, { target, from: "node" }, machine)), wanted);
+  }
+});
+
+Deno.test("with no routes to ask, a pod's interface is assumed from the Node's range", () => {
+  const rules = { podDetection: { mode: "BridgeInterface", name: "cni0" } };
+  const ruleset = rulesetOf(objects("a/web", [pod(1)]), { rules });
+  assert.match(
+    story(traceOf(ruleset, "web", { from: "10.244.1.9" })),
+    /is a pod: .* assumed .* Not masqueraded/,
+  );
+  assert.match(
+    story(traceOf(ruleset, "web", { from: "10.244.2.9" })),
+    /outside client: .* assumed .* Masqueraded/,
+  );
+});
+
+Deno.test("status is healthy only while nothing needs attention", () => {
+  const all = objects("a/web", [pod(1), pod(2)]);
+  const sound = rulesetOf(all);
+  assert.deepEqual(
+    reportersOn(sound, { commits: { repairs: 3, lastRepair: 0 } }).status().concerns,
+    [],
+  );
+  const troubles = [
+    [
+      reportersOn(sound, { source: { location: "there", connected: false } }),
+      /not connected to there/,
+    ],
+    [reportersOn(sound, { source: { connected: true, error: "Cannot read x.yaml" } }), /x.yaml/],
+    [reportersOn(sound, { basis: "saved" }), /saved state/],
+    [
+      reportersOn(sound, { commits: { repairs: 0, error: "No memory" } }),
+      /Commits fail.*No memory/,
+    ],
+    [
+      reportersOn(sound, { stateFile: { writeFailures: 2, isFailing: true } }),
+      /Free space in \/state/,
+    ],
+    [reportersOn(rulesetOf(all, { rules: { nodeName: "typo" } })), /No Node is called typo/],
+    [
+      reportersOn(rulesetOf(all, { leftOut: new Map([["a/web", "no"]]) })),
+      /1 Service cannot be served/,
+    ],
+    [
+      reportersOn(rulesetOf(all, { overrides: deadAt(80, "10.244.1.1") })),
+      /fail their probes/,
+    ],
+    [reportersOn(rulesetOf(all, { rebooted: true })), /held back/],
+  ];
+  for (const [agent, wanted] of troubles) {
+    const { healthy, concerns } = agent.status();
+    assert.equal(healthy, false);
+    assert.match(concerns.join(" "), wanted);
+  }
+});
+
+Deno.test("a set of the wrong type is one difference, not one for every chain", () => {
+  const ruleset = rulesetOf(objects("a/web", [pod(1)]));
+  const read = (family) => {
+    const table = ruleset.table(family);
+    const sets = new Map(
+      [...table.sets()].map((
+        set,
+      ) => [set.name, { ...set, dynamic: Boolean(set.dynamicSize), elements: new Map() }]),
+    );
+    for (const { set, key, value } of table.elements()) sets.get(set).elements.set(key, value);
+    if (family === "ip") sets.get("node-port-address-7").unusual = true;
+    const chains = [...table.chains()].map((
+      { name, hook, fingerprints },
+    ) => [name, { hook: hook && { ...hook, type: "nat", accepts: true }, fingerprints }]);
+    return { dormant: false, chains: new Map(chains), sets };
+  };
+  assert.deepEqual(differences(ruleset, read), [
+    {
+      family: "ip",
+      change: "changed",
+      object: "set",
+      name: "node-port-address-7",
+      services: ["a/web"],
+    },
+  ]);
+  assert.deepEqual(
+    differences(ruleset, () => undefined).map(({ object, services }) => [object, services]),
+    [["table", "all"], ["table", "all"]],
+  );
+});
+
+Deno.test("the longest names and addresses fit 80 columns, and control characters are only text", () => {
+  const long = (n) => `2001:1db8:aaaa:bbbb:cccc:dddd:eeee:${n}fff`;
+  const key = `${"n".repeat(63)}/${"s".repeat(58)}\x1b[2J\n`;
+  const node = `${"x".repeat(252)}\x07`;
+  const port = { name: "p".repeat(63), protocol: "sctp", port: 65_535, nodePort: 32_767 };
+  const endpoints = ["ready", "ready", "terminating", "unready"].map((state, i) => ({
+    address: long(i + 3),
+    state,
+    node,
+    pod: "p".repeat(253 >> i),
+  }));
+  const spec = {
+    clusterIPs: [long(1)],
+    loadBalancerIPs: [long(2)],
+    ports: [port],
+    externalLocal: true,
+    affinitySeconds: 86_400,
+    sourceRanges: [`${long(9)}/128`],
+    flaws: [node],
+  };
+  const all = objects(key, endpoints, spec);
+
+  for (const withdrawn of [[], [long(3)], [long(3), long(4), long(5)]]) {
+    const ruleset = rulesetOf(all, { overrides: deadAt(80, ...withdrawn) });
+    const table = servicesTable([reportService(ruleset, all[0])]);
+    const empty = { dormant: true, chains: new Map(), sets: new Map() };
+    const traces = [1, 2].flatMap((to) =>
+      [3, 9].map((from) =>
+        traceOf(ruleset, `[${long(to)}]:65535`, { protocol: "sctp", from: long(from) })
+      )
+    );
+    assertFits(
+      [
+        ...table,
+        ...traces.flatMap(traceLines),
+        ...reportersOn(ruleset).lines(),
+        ...differenceLines(differences(ruleset, () => empty)),
+      ].map((line) => line.replaceAll("\n", "\0")).join("\n"),
+    );
+    for (let n = 1; n <= 6; n++) {
+      assert.ok(table.some((line) => line.includes(`[${long(n)}]:65535`)));
+    }
+  }
+});

@@ -1,4 +1,0 @@
-/** Preloaded: the agent never joins the group to which nftables sends its notifications. */
-import { Monitor } from "../../mod/kernel/nftables/monitor.ts";
-
-Monitor.prototype.listen = () => {};

@@ -1,0 +1,90 @@
+import assert from "node:assert/strict";
+import {
+  address,
+  inHost,
+  ports,
+  service,
+  sleep,
+  startApiServer,
+  startLab,
+  until,
+} from "../lab/mod.ts";
+import { countSent, isConnected } from "./shop.ts";
+
+Deno.test("offline, a dead pod gets no traffic unless it is the last or never answered", async () => {
+  await using api = await startApiServer();
+  await using lab = await startLab([
+    service("web", { endpoints: ["a1", "b1", "b2"], families: [4] }),
+    service("lonely", { endpoints: ["b1"], families: [4] }),
+  ], { api, start: false });
+  const ignoreNode = (pod) =>
+    lab.sh(
+      pod,
+      `nft 'table ip guard { chain in { type filter hook input priority 0;
+        ip saddr ${address("node-a")} meta l4proto tcp drop; }; }'`,
+    );
+  const withdrawn = (count) =>
+    until(() => lab.agent.metric("edgeproxy_endpoints_withdrawn"), count, { withinMs: 40_000 });
+  await ignoreNode("b2");
+  await lab.sh(
+    "b1",
+    "nft 'table ip seen { chain out { type filter hook output priority 0; " +
+      "tcp sport 8080 counter; }; }'",
+  );
+  await lab.agent.start();
+  await until(() => lab.sh("b1", "nft list table ip seen"), /packets [1-9]/);
+
+  const fullCommits = () =>
+    lab.agent.metric('kubeproxy_sync_full_proxy_rules_duration_seconds_count{ip_family="IPv4"}');
+  const atFirst = await fullCommits();
+  assert.ok(atFirst > 0);
+
+  await api.stop();
+  await ignoreNode("b1");
+  await withdrawn(1);
+  for (const protocol of ["tcp", "udp"]) {
+    await until(() => lab.reached("a3", "web", { protocol }), ["a1", "b2"]);
+  }
+  assert.equal(await lab.connect("a3", "lonely"), "b1");
+  assert.equal(await fullCommits(), atFirst, "a verdict is committed as a difference");
+
+  await api.start();
+  await withdrawn(0);
+  await until(() => lab.reached("a3", "web"), ["a1", "b1", "b2"]);
+});
+
+Deno.test("an endpoint is probed once while the cluster is heard, and never accepts a probe", async () => {
+  await using api = await startApiServer();
+  const spec = { endpoints: ["b1"], ports: ports({ port: 80, targetPort: 3306 }, ["TCP"]) };
+  await using lab = await startLab([service("db", spec), service("twin", spec)], {
+    api,
+    start: false,
+  });
+  using server = inHost("b1", () => Deno.listen({ hostname: "::", port: 3306 }));
+  let accepted = 0;
+  server.accept().then(() => accepted++, () => {});
+  const sent = await countSent(lab, `${address("b1")} tcp flags syn`);
+
+  await lab.agent.start();
+  await until(sent, [1]);
+  await lab.settle(service("db", { ...spec, endpoints: ["b1", "b2"] }));
+  await sleep(6000);
+  assert.deepEqual(await sent(), [1]);
+
+  await api.stop();
+  await until(sent, ([count]) => count >= 3);
+  assert.equal(accepted, 0);
+
+  await lab.agent.start({ flags: ["--offline-probes=false"] });
+  await isConnected(lab.agent, false);
+  const before = await sent();
+  await sleep(3000);
+  assert.deepEqual(await sent(), before);
+});
+
+Deno.test("with manifests and no setting, an endpoint that is dead from the start gets nothing", async () => {
+  await using lab = await startLab(service("web", { endpoints: ["a1", "b1"] }), { start: false });
+  lab.stopEchoes("b1");
+  await lab.agent.start({ config: { edgeproxy: { offlineProbes: undefined } } });
+  await until(() => lab.reached("a3", "web"), ["a1"]);
+});

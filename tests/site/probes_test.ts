@@ -1,0 +1,235 @@
+import assert from "node:assert/strict";
+import { FirstProbes } from "../../mod/site/probes/first.ts";
+import { Prober } from "../../mod/site/probes/prober.ts";
+import { DEFAULT_PACE } from "../../mod/site/probes/schedule.ts";
+import { synProbe } from "../../mod/site/probes/syn.ts";
+import { joinHostPort } from "../../rules/model/address.ts";
+import { must, requireIsolation, sleep, stall, until } from "../lab/mod.ts";
+
+requireIsolation();
+
+const QUICK = {
+  ...DEFAULT_PACE,
+  timeoutMs: 300,
+  retryMs: 10,
+  restMs: 50,
+  relistMs: 10,
+};
+
+const serve = (address, port) => {
+  const listener = Deno.listen({ hostname: address, port });
+  return { address, port, listener, close: () => listener.close() };
+};
+
+let tallies = 0;
+
+/** Counts the SYNs that go to each of these. Resolves to the reader. */
+async function countProbes(...matches) {
+  const table = `inet tally${tallies++}`;
+  const rules = matches.map((match) => `${match} tcp flags syn counter;`).join(" ");
+  await must([
+    "nft",
+    `table ${table} { chain out { type filter hook output priority 0; ${rules} }; }`,
+  ]);
+  return async () =>
+    Array.from(
+      (await must(["nft", `list table ${table}`])).matchAll(/packets (\d+)/g),
+      ([, n]) => +n,
+    );
+}
+
+const whatIsDead = ([address, { deadPorts, isDead }]) => [
+  ...isDead ? [address] : [],
+  ...deadPorts.map((port) => joinHostPort(address, port)),
+];
+
+function probe(endpoints, { pace = QUICK } = {}) {
+  const stop = new AbortController();
+  const site = {
+    endpoints,
+    answered: new Set(),
+    changes: [],
+    withdraws: (expected) => until(() => site.changes.at(-1), expected),
+    [Symbol.asyncDispose]: () => (stop.abort(), done),
+  };
+  const done = new Prober({
+    endpoints: () => site.endpoints,
+    onFirstAnswer: ({ address, port }) => site.answered.add(joinHostPort(address, port)),
+    onChange: (overrides) => site.changes.push([...overrides].flatMap(whatIsDead).sort()),
+    pace,
+  }).run(stop.signal);
+  return site;
+}
+
+Deno.test("a probe tells open from closed and silent, and the application never sees it", async () => {
+  await must([
+    "nft",
+    "table inet mute { chain in { type filter hook input priority 0; tcp dport 72 drop; }; }",
+  ]);
+  const { signal } = new AbortController();
+  for (const address of ["127.0.0.2", "::1"]) {
+    const server = serve(address, 70);
+    const outcomes = [70, 71, 72].map((port) => synProbe({ address, port }, 100, signal));
+    // For longer than any ACK is delayed.
+    stall(600);
+    assert.deepEqual(await Promise.all(outcomes), ["answered", "refused", "silent"]);
+    const accepted = server.listener.accept().then(() => "a connection", () => {});
+    assert.equal(await Promise.race([accepted, sleep(100)]), undefined);
+    await until(() => must(["ss", "-Htn", "state", "syn-recv"]), "");
+    server.close();
+  }
+});
+
+Deno.test("a port that stops answering is withdrawn, and its address with the last", async () => {
+  const servers = [serve("127.0.0.2", 80), serve("127.0.0.2", 81), serve("::1", 80)];
+  const neverAnswers = [{ address: "127.0.0.2", port: 82 }, { address: "127.0.0.3", port: 80 }];
+  await using site = probe([...servers, ...servers, ...neverAnswers]);
+  await until(() => site.answered.size, servers.length);
+  servers[0].close();
+  await site.withdraws(["127.0.0.2:80"]);
+  servers[1].close();
+  servers[2].close();
+  await site.withdraws(["127.0.0.2", "127.0.0.2:80", "127.0.0.2:81", "::1", "[::1]:80"]);
+
+  const back = serve("127.0.0.2", 81);
+  await site.withdraws(["127.0.0.2:80", "::1", "[::1]:80"]);
+  site.endpoints = [back];
+  await site.withdraws([]);
+  back.close();
+});
+
+Deno.test("an answer counts though the agent was held up until after the timeout", async () => {
+  const [live, dying] = [serve("127.0.0.2", 80), serve("127.0.0.3", 80)];
+  const sent = await countProbes("ip daddr 127.0.0.3");
+  await using site = probe([]);
+  // It is read just before a round of probes starts.
+  Object.defineProperty(site, "endpoints", {
+    get() {
+      queueMicrotask(() => stall(QUICK.timeoutMs + 50));
+      return [{ ...live, mustAnswer: true }, dying];
+    },
+  });
+  await until(sent, ([count]) => count > 4);
+  assert.deepEqual(site.changes, []);
+  dying.close();
+  await site.withdraws(["127.0.0.3", "127.0.0.3:80"]);
+  live.close();
+});
+
+Deno.test("what earlier probes found counts from the start", async () => {
+  const server = serve("127.0.0.4", 80);
+  await using site = probe([
+    { address: "127.0.0.2", port: 80, hasAnswered: true },
+    { address: "127.0.0.3", port: 80 },
+    { ...server, mustAnswer: true, isWithdrawn: true },
+  ]);
+  await site.withdraws(["127.0.0.2", "127.0.0.2:80"]);
+  assert.deepEqual(site.changes[0], ["127.0.0.4", "127.0.0.4:80"]);
+  server.close();
+});
+
+Deno.test("while online each pod is probed until it answers, and one stands for the silent", async () => {
+  const at = (n, uid) => ({ address: `127.3.0.${n}`, port: 92, uid });
+  const sent = await countProbes("tcp dport 92");
+  const servers = [serve("127.3.0.1", 92)];
+  const targets = { web: [at(1, "one")], late: [2, 3, 4].map((n) => at(n)) };
+  const probes = new FirstProbes({
+    services: () => new Map(Object.entries(targets)),
+    targetsOf: (key) => targets[key],
+  });
+  const look = () => (probes.changed(Object.keys(targets)), probes.resume());
+  for (const _ of [1, 2]) await look();
+  const answered = () => Object.values(targets).flat().filter((each) => probes.answered.has(each));
+  assert.deepEqual([await sent(), answered()], [[4], targets.web]);
+
+  targets.web = [at(1, "another pod")];
+  await look();
+  await until(sent, [5]);
+  await until(sent, [6]);
+  await sleep(200);
+  assert.deepEqual(await sent(), [6]);
+
+  servers.push(...targets.late.map(({ address }) => serve(address, 92)));
+  await until(() => answered().length, 4);
+  assert.deepEqual(await sent(), [9]);
+
+  const departed = targets.late.pop();
+  for (const _ of [1, 2]) await look();
+  assert.deepEqual([probes.answered.has(departed), answered().length], [false, 3]);
+  probes.pause();
+  for (const server of servers) server.close();
+});
+
+Deno.test("while online a Service that churns is probed only once it has settled", async () => {
+  const sent = await countProbes("tcp dport 93");
+  const server = serve("0.0.0.0", 93);
+  let target;
+  const probes = new FirstProbes({
+    services: () => new Map([["web"]]),
+    targetsOf: () => [target],
+  });
+  for (let n = 1; n <= 100; n++) {
+    target = { address: `127.4.0.${n}`, port: 93 };
+    probes.changed(Array(5).fill("web"));
+    probes.resume();
+    await sleep(15);
+  }
+  await until(() => probes.answered.has(target), true);
+  assert.deepEqual(await sent(), [1]);
+  probes.pause();
+  server.close();
+});
+
+Deno.test("500 endpoints that go silent are withdrawn, at a bounded rate and cost", async () => {
+  const server = serve("0.0.0.0", 90);
+  const endpoints = Array.from(
+    { length: 500 },
+    (_, i) => ({ address: `127.1.${i >> 7}.${i % 128 + 1}`, port: 90 }),
+  );
+  const descriptors = () => [...Deno.readDirSync("/proc/self/fd")].length;
+  const idle = descriptors();
+  const pace = { ...QUICK, perSecond: 1000, maxInFlight: 200, timeoutMs: 200 };
+  {
+    const sent = await countProbes("tcp dport 90");
+    const started = performance.now();
+    await using site = probe(endpoints, { pace });
+    const [probes] = await until(sent, ([count]) => count > 600);
+    assert.ok(probes <= (performance.now() - started + 100) / 1000 * pace.perSecond);
+
+    const hole = "chain in { type filter hook input priority 0; tcp dport 90 drop; }";
+    await must(["nft", `table inet hole { ${hole}; }`]);
+    let most = 0;
+    await until(() => {
+      most = Math.max(most, descriptors() - idle);
+      return site.changes.at(-1)?.length;
+    }, 1000);
+    assert.ok(most <= pace.maxInFlight + 10, `${most} descriptors`);
+  }
+  assert.equal(await must(["ss", "-Htn", "state", "syn-sent"]), "");
+  server.close();
+});
+
+Deno.test("under a low limit on open files, probes leave the agent descriptors of its own", async () => {
+  const limitTo = (soft) => must(["prlimit", `--pid=${Deno.pid}`, `--nofile=${soft}:`]);
+  const endpoints = Array.from(
+    { length: 100 },
+    (_, i) => ({ address: `127.2.0.${i + 1}`, port: 91 }),
+  );
+  await must([
+    "nft",
+    "table inet low { chain in { type filter hook input priority 0; tcp dport 91 drop; }; }",
+  ]);
+  const calling = async () =>
+    (await must(["ss", "-Htn", "state", "syn-sent"])).split("\n").length - 1;
+  await limitTo(256);
+  try {
+    await using _site = probe(endpoints, {
+      pace: { ...QUICK, perSecond: 10_000, maxInFlight: 300, timeoutMs: 60_000 },
+    });
+    await until(calling, (count) => count > 0);
+    await sleep(300);
+    assert.equal(await calling(), 16);
+  } finally {
+    await limitTo(1024);
+  }
+});

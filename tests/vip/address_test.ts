@@ -1,0 +1,223 @@
+/** What an announced address is, and is not, to the node that holds it. */
+import assert from "node:assert/strict";
+import { address, FAMILIES, matchesRender, podCidr, service, startLab, until } from "../lab/mod.ts";
+import {
+  ANNOUNCE,
+  answerers,
+  balancer,
+  concernsOf,
+  heldBy,
+  holders,
+  serves,
+  startLan,
+  statusOf,
+  staysWith,
+  VIP,
+} from "./lan.ts";
+
+const OWN_PORT = 2222;
+const ANY = { 4: "0.0.0.0", 6: "::" };
+const v4 = (n) => `10.250.0.${n}`;
+const one = (name, ip, options) => balancer(["a1"], { name, ingress: [ip], ...options });
+
+async function startHolder(objects = balancer(["a1"]), options = ANNOUNCE) {
+  const lab = await startLab(objects, options);
+  await heldBy(lab, ["node-a"]);
+  return lab;
+}
+
+Deno.test("one node answers ARP, NDP and ping, and everyone reaches the Service", async () => {
+  await using lab = await startLan(balancer(["b1"]));
+  for (const family of FAMILIES) {
+    assert.deepEqual(await answerers(lab, VIP[family]), ["node-a"]);
+    for (const from of ["ext", "node-a", "node-b", "a2", "b1"]) {
+      await lab.sh(from, `ping -c 1 -W 5 ${VIP[family]}`);
+      for (const protocol of ["tcp", "udp"]) {
+        assert.equal(await lab.connect(from, VIP, { family, protocol }), "b1", from);
+      }
+    }
+  }
+});
+
+Deno.test("the node's listeners, host ports and NodePorts are not on the address", async () => {
+  const objects = [balancer(["a1"]), service("port", { endpoints: ["a2"], nodePort: 30080 })];
+  await using lab = await startHolder(objects, {
+    flags: ["--announce", "--nodeport-addresses=all"],
+  });
+  for (const family of FAMILIES) lab.listen("node-a", ANY[family], OWN_PORT + family);
+  await lab.sh("node-a", "nft -f -", {
+    stdin: `table inet other {
+      chain hostports {
+        type nat hook prerouting priority -100
+        fib daddr type local tcp dport 8443 dnat ip to ${address("a3")}:8080
+        fib daddr type local tcp dport 8443 dnat ip6 to [${address("a3", 6)}]:8080
+      }
+      chain untracked { type filter hook prerouting priority -300; udp dport 2200-2299 notrack; }
+    }\n`,
+  });
+  for (const family of FAMILIES) {
+    for (const [port, who] of [[OWN_PORT + family, "node-a"], [8443, "a3"], [30080, "a2"]]) {
+      assert.equal(await lab.connect("ext", "node-a", { family, port }), who);
+      assert.equal(await lab.connect("ext", VIP, { family, port }), "refused");
+      assert.equal(await lab.connect("a1", VIP, { family, port }), "refused");
+    }
+    const untracked = { family, port: OWN_PORT + family, protocol: "udp" };
+    assert.equal(await lab.connect("ext", "node-a", untracked), "node-a");
+    assert.equal(await lab.fate("ext", VIP, untracked), "dropped");
+  }
+  assert.equal((await lab.get("ext", VIP, 10256, "/healthz")).status, 0);
+  assert.doesNotMatch(
+    await lab.sh("node-a", "nft list set ip edgeproxy node-port-addresses"),
+    /\.200/,
+  );
+  const { stdout } = await lab.agent.run(["explain", `${VIP[4]}:30080`, "--from", address("ext")]);
+  assert.match(stdout, /Refused +An announced address refuses every port/);
+});
+
+Deno.test("the node never sends from the address, even once its own is deprecated", async () => {
+  await using lab = await startHolder(balancer(["b1"]));
+  const sendsFromItsOwn = async () => {
+    for (const family of FAMILIES) {
+      const own = address("node-a", family);
+      assert.equal((await lab.probe("node-a", "ext", { family, port: 8080 })).source, own);
+      assert.equal((await lab.probe("ext", VIP, { family })).source, own);
+      assert.equal((await lab.probe("node-a", VIP, { family })).source, own);
+    }
+  };
+  await sendsFromItsOwn();
+  // As when the router that advertised the prefix has been away for hours.
+  await lab.sh(
+    "node-a",
+    `ip addr change ${address("node-a")}/24 dev eth0 preferred_lft 0
+    ip addr change ${address("node-a", 6)}/64 dev eth0 nodad preferred_lft 0
+    ip -6 addr flush to ${podCidr("node-a", 6)}`,
+  );
+  await staysWith(lab, ["node-a"], undefined, 500);
+  await sendsFromItsOwn();
+});
+
+Deno.test("only its class is announced, and of its addresses only those in a subnet", async () => {
+  const shops = Array.from({ length: 400 }, (_, n) => `10.${100 + (n >> 8)}.${n & 0xff}.200`);
+  const objects = [
+    balancer(["a1"], { ingress: [...shops, ...Object.values(VIP)] }),
+    one("theirs", v4(201), { loadBalancerClass: "example.com/other" }),
+    one("classless", v4(202), { loadBalancerClass: undefined }),
+    one("elsewhere", "10.9.9.9"),
+  ];
+  await using lab = await startHolder(objects);
+  const announced = async () => (await statusOf(lab.agent)).announced.map((each) => each.address);
+  assert.deepEqual(await announced(), Object.values(VIP));
+  assert.match(
+    (await lab.agent.run(["services", "elsewhere"])).stdout,
+    /Not announced: none of its/,
+  );
+
+  await lab.agent.start({
+    flags: ["--announce", "--announce-classless", "--announce-interfaces=et*"],
+  });
+  await heldBy(lab, ["node-a"], [v4(202)]);
+  assert.deepEqual(await announced(), [v4(202), ...Object.values(VIP)]);
+
+  await lab.agent.start({ flags: ["--announce", "--announce-interfaces=wlan0"] });
+  assert.deepEqual(await holders(lab), []);
+  assert.deepEqual(await announced(), []);
+});
+
+Deno.test("the address goes with its Service, and before the rules that guard it", async () => {
+  await using lab = await startHolder();
+  lab.listen("node-a", "0.0.0.0", OWN_PORT);
+  let isGone = false;
+  const removing = lab.remove("web").then(() => heldBy(lab, [])).finally(() => isGone = true);
+  while (!isGone) {
+    assert.notEqual(await lab.connect("ext", VIP, { port: OWN_PORT, timeoutMs: 5 }), "node-a");
+  }
+  await removing;
+  assert.deepEqual(await answerers(lab), []);
+  await matchesRender(lab, ANNOUNCE.flags);
+});
+
+Deno.test("cleanup, a start without --announce and a reload each remove it", async () => {
+  await using lab = await startHolder();
+  await lab.agent.stop();
+  assert.match(
+    (await lab.agent.run(["cleanup", "--dry-run"])).output,
+    /Remove the announced address/,
+  );
+  assert.deepEqual(await holders(lab), ["node-a"]);
+  assert.equal((await lab.agent.run(["cleanup"])).code, 0);
+  for (const each of Object.values(VIP)) assert.deepEqual(await holders(lab, each), []);
+  assert.doesNotMatch(await lab.sh("node-a", "ip addrlabel"), /fd00:250/);
+
+  await lab.agent.start(ANNOUNCE);
+  await heldBy(lab, ["node-a"]);
+  await lab.agent.stop();
+  await lab.agent.start();
+  for (const each of Object.values(VIP)) assert.deepEqual(await holders(lab, each), []);
+  await matchesRender(lab);
+  assert.doesNotMatch(await lab.sh("node-a", "nft list ruleset"), /announced|hook input/);
+  assert.equal(await lab.sh("node-a", "ss -H --packet"), "");
+
+  lab.agent.writeConfig({ edgeproxy: { announce: true } });
+  await heldBy(lab, ["node-a"]);
+  lab.agent.writeConfig();
+  await heldBy(lab, []);
+  await until(() => lab.sh("node-a", "ss -H --packet"), "");
+});
+
+Deno.test("it is put back if a network manager removes it, and follows the subnet", async () => {
+  await using lab = await startHolder();
+  await lab.sh("node-a", `ip addr del ${VIP[4]}/32 dev eth0; ip addr del ${VIP[6]}/128 dev eth0`);
+  await heldBy(lab, ["node-a"]);
+  assert.doesNotMatch(lab.agent.log(), /Gave up/);
+
+  const own = `${address("node-a")}/24 dev eth0`;
+  await lab.sh("node-a", "ip -batch -", { stdin: `addr del ${own}\naddr add ${own}\n` });
+  await until(() => lab.sh("node-a", "ip -4 -br addr show eth0"), /0\.10\/24 +10\.250\.0\.200\/32/);
+
+  await lab.sh("node-a", `ip addr del ${own}`);
+  await heldBy(lab, [], [VIP[4]]);
+  await lab.sh("node-a", `ip addr add ${own}`);
+  await heldBy(lab, ["node-a"]);
+  await serves(lab, "a1");
+});
+
+Deno.test("300 addresses are held at once, and one past the limit is refused by name", async () => {
+  const many = (count) =>
+    Array.from({ length: count }, (_, n) => `fd00:250::1:${(n + 1).toString(16)}`);
+  await using lab = await startLan(balancer(["a1"], { ingress: many(300) }));
+  const counts = (agent, state) => agent.metric(`edgeproxy_announced_addresses{state="${state}"`);
+  assert.deepEqual([await counts(lab.agent, "held"), await counts(lab.neighbour, "standby")], [
+    300,
+    300,
+  ]);
+  await lab.sh("node-a", "ip link set eth0 down");
+  await until(() => counts(lab.neighbour, "held"), 300);
+
+  await lab.apply(balancer(["b1"], { ingress: many(1025) }));
+  await until(() => counts(lab.neighbour, "held"), 1024);
+  assert.match(
+    await concernsOf(lab.neighbour),
+    /::1:401 is not announced here.*all 1024 addresses/,
+  );
+  await serves(lab, "b1", { 6: many(1024).at(-1) });
+});
+
+Deno.test("without NET_RAW Services are still proxied, and status and doctor give the fix", async () => {
+  const wrapper = ["setpriv", "--bounding-set=-net_raw", "--inh-caps=-net_raw"];
+  await using lab = await startLab(balancer(["a1"]), { ...ANNOUNCE, wrapper });
+  await until(() => concernsOf(lab.agent), /lacks NET_RAW.*announce\.conf/);
+  assert.equal(await lab.connect("a2", "web"), "a1");
+  const doctor = async (...flags) => {
+    const { stdout } = await lab.agent.run(["doctor", "-o", "json", ...lab.agent.args, ...flags]);
+    return JSON.parse(stdout).findings.filter(({ check }) => check === "announce")
+      .map(({ status, message, mend = "" }) => `${status}: ${message} ${mend}`).join("\n");
+  };
+  assert.match(await doctor("--announce"), /^error: .*lacks NET_RAW/m);
+
+  await lab.agent.stop();
+  assert.equal(await doctor(), "");
+  assert.match(await doctor("--announce"), /^ok: .*10\.250\.0\.0\/24 on eth0.*\nok: [^\n]*$/);
+  assert.match(await doctor("--announce", "--announce-interfaces=wlan0"), /^error: .*such as eth0/);
+  await lab.sh("node-a", "sysctl -w net.ipv4.conf.eth0.arp_ignore=8");
+  assert.match(await doctor("--announce"), /^error: The kernel answers no ARP request on eth0/m);
+});

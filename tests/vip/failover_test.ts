@@ -1,0 +1,253 @@
+/** When an address moves, and when it must not. How fast it moves is the benchmark's to say. */
+import assert from "node:assert/strict";
+import { encodeAdvert } from "../../rules/vip/mod.ts";
+import { Agent } from "../lab/agent.ts";
+import { address, FAMILIES, must, sleep, startLab, until } from "../lab/mod.ts";
+import {
+  agentOn,
+  ANNOUNCE,
+  answerers,
+  balancer,
+  concernsOf,
+  filterVrrp,
+  heldBy,
+  holders,
+  MACS,
+  NODES,
+  otherThan,
+  plug,
+  podOn,
+  portOf,
+  serves,
+  startLan,
+  staysWith,
+  takeoversOf,
+  unplug,
+  VIP,
+  wireOf,
+} from "./lan.ts";
+
+const LOCAL = { externalTrafficPolicy: "Local" };
+const cached = (lab, family) => lab.sh("ext", `ip neigh show ${VIP[family]}`);
+
+// Both ways round, since a tie would go to the higher address.
+for (const first of NODES) {
+  const second = otherThan(first);
+
+  Deno.test(`${second} takes over from a silent ${first}, which does not take it back`, async () => {
+    await using lab = await startLan(balancer([podOn(second)]), { first });
+    await serves(lab, podOn(second));
+    await unplug(lab, first);
+    // The till sends nothing meanwhile, so only an announcement can have told it.
+    for (const family of FAMILIES) await until(() => cached(lab, family), RegExp(MACS[second]));
+    await serves(lab, podOn(second));
+    assert.equal(await takeoversOf(agentOn(lab, second)), 2);
+
+    await plug(lab, first);
+    await heldBy(lab, [second]);
+    await staysWith(lab, [second]);
+    for (const family of FAMILIES) assert.match(await cached(lab, family), RegExp(MACS[second]));
+  });
+
+  Deno.test(`${second} takes the addresses while it is cut off, and yields to ${first}`, async () => {
+    await using lab = await startLan(balancer([podOn(first)]), { first });
+    await serves(lab, podOn(first));
+    await lab.unbroken("ext", VIP, async () => {
+      await unplug(lab, second);
+      await heldBy(lab, NODES);
+      await plug(lab, second);
+      await heldBy(lab, [first]);
+    });
+    assert.doesNotMatch(agentOn(lab, first).log(), /Gave up/);
+  });
+}
+
+Deno.test("a node that loses its link lets go, says so, and stands by when it is back", async () => {
+  await using lab = await startLan(balancer(["b1"]));
+  const port = await portOf(lab, "node-a");
+  await must(["ip", "link", "set", port, "down"]);
+  await heldBy(lab, ["node-b"]);
+  await serves(lab, "b1");
+  assert.match(await concernsOf(lab.agent), /eth0 has no link/);
+  await must(["ip", "link", "set", port, "up"]);
+  await until(() => concernsOf(lab.agent), "");
+  await staysWith(lab, ["node-b"]);
+});
+
+Deno.test("of nodes that start at once, one remains", async () => {
+  await using lab = await startLan(balancer(["a1"]));
+  await Promise.all(NODES.map((node) => lab.reboot(node)));
+  await heldBy(lab, []);
+  await Promise.all(NODES.map((node) => agentOn(lab, node).start(ANNOUNCE)));
+  await serves(lab, "a1");
+  for (const each of Object.values(VIP)) {
+    await until(() => answerers(lab, each), ({ length }) => length === 1);
+    await staysWith(lab, await holders(lab, each), [each], 1000);
+  }
+});
+
+Deno.test("of three nodes, one takes over, and the last when that one dies too", async () => {
+  await using lab = await startLan(balancer(["a1"]));
+  const third = new Agent("ext", `${lab.directory}/third`, { manifests: lab.manifests });
+  await using _ = { [Symbol.asyncDispose]: () => third.stop("SIGKILL") };
+  await third.start(ANNOUNCE);
+  await until(() => third.metric('edgeproxy_announced_addresses{state="standby"'), 2);
+
+  const takeovers = () => Promise.all([lab.neighbour, third].map(takeoversOf));
+  await unplug(lab, "node-a");
+  await until(takeovers, ([b, c]) => b + c >= 2);
+  await sleep(1500);
+  const [b, c] = await takeovers();
+  assert.equal(b + c, 2);
+  const [dying, last] = b ? ["node-b", third] : ["ext", lab.neighbour];
+  await unplug(lab, dying);
+  await until(() => takeoversOf(last), 2);
+});
+
+Deno.test("a node waits while a higher one bids for the address, and takes it if that one does not", async () => {
+  await using lab = await startLab([], ANNOUNCE);
+  using wire = wireOf("ext");
+  const bid = {
+    mac: MACS.ext,
+    source: address("ext"),
+    routerId: 200,
+    priority: 2,
+    intervalMs: 100,
+  };
+  const bidder = setInterval(() => wire.send(encodeAdvert({ ...bid, addresses: [VIP[4]] })), 20);
+  try {
+    await lab.settle(balancer(["a1"]));
+    await heldBy(lab, ["node-a"], [VIP[6]]);
+    await staysWith(lab, [], [VIP[4]], 500);
+  } finally {
+    clearInterval(bidder);
+  }
+  await heldBy(lab, ["node-a"]);
+});
+
+Deno.test("the holder's agent restarts, crashes and stalls, and nothing moves or fails", async () => {
+  await using lab = await startLan(balancer(["b1"]));
+  const { agent } = lab;
+  await lab.unbroken("ext", VIP, async () => {
+    for (const how of ["SIGTERM", "SIGKILL"]) {
+      await agent.stop(how);
+      // A till that has just been switched on knows no hardware address yet.
+      await lab.sh("ext", "ip neigh flush all");
+      await sleep(1000);
+      await agent.start(ANNOUNCE);
+      await until(() => agent.log(), /Keeping an address/);
+    }
+    agent.signal("SIGSTOP");
+    await sleep(3000);
+    agent.signal("SIGCONT");
+    await staysWith(lab, ["node-a"], undefined, 1000);
+  }, { timeoutMs: 950 });
+  assert.equal(await takeoversOf(lab.neighbour), 0);
+});
+
+Deno.test("a node that dies while its agent is stopped is not waited for", async () => {
+  await using lab = await startLan(balancer(["b1"]), { flags: ["--announce-grace=1h"] });
+  await lab.agent.stop();
+  await staysWith(lab, ["node-a"]);
+  await unplug(lab, "node-a");
+  await serves(lab, "b1");
+  // It comes back with no agent to give the address up, so the other one does.
+  await plug(lab, "node-a");
+  await heldBy(lab, ["node-a"]);
+  await serves(lab, "b1");
+});
+
+Deno.test("an agent that stays away loses its addresses, at once with no grace", async () => {
+  await using lab = await startLan(balancer(["b1"]), { flags: ["--announce-grace=0s"] });
+  await lab.agent.stop();
+  assert.ok(!(await holders(lab)).includes("node-a"));
+  await heldBy(lab, ["node-b"]);
+
+  await lab.agent.start(ANNOUNCE);
+  lab.neighbour.signal("SIGSTOP");
+  await heldBy(lab, ["node-a"]);
+  lab.neighbour.signal("SIGCONT");
+  await staysWith(lab, ["node-a"]);
+  assert.doesNotMatch(lab.agent.log(), /Gave up/);
+});
+
+Deno.test("SIGUSR2 hands the addresses over, and a node that is alone takes them back", async () => {
+  await using lab = await startLan(balancer(["b1"]));
+  lab.agent.signal("SIGUSR2");
+  await heldBy(lab, ["node-b"]);
+  await staysWith(lab, ["node-b"]);
+  await lab.agent.stop();
+  lab.neighbour.signal("SIGUSR2");
+  await until(() => lab.neighbour.log(), /handed over[^]*Took an address/);
+  await serves(lab, "b1");
+});
+
+Deno.test("behind a switch that filters VRRP only one answers, and status says why", async () => {
+  await using _ = await filterVrrp();
+  await using lab = await startLan(balancer(["b1"]));
+  await staysWith(lab, ["node-a"]);
+  assert.match(
+    await concernsOf(lab.neighbour),
+    /00:10, already answers.*multicast, to 224\.0\.0\.18/,
+  );
+
+  await unplug(lab, "node-a");
+  await heldBy(lab, NODES);
+  await plug(lab, "node-a");
+  await heldBy(lab, ["node-b"]);
+  await staysWith(lab, ["node-b"]);
+  await serves(lab, "b1");
+});
+
+Deno.test("under Local the address follows the endpoint, and keeps the client's address", async () => {
+  await using lab = await startLan(balancer(["b1"], LOCAL));
+  for (const node of ["node-b", "node-a"]) {
+    await lab.apply(balancer([podOn(node)], LOCAL));
+    await heldBy(lab, [node]);
+    await serves(lab, podOn(node));
+    for (const family of FAMILIES) {
+      assert.equal((await lab.probe("ext", VIP, { family })).source, address("ext", family));
+    }
+  }
+  await lab.apply(balancer(["a1", "b1"], LOCAL));
+  await staysWith(lab, ["node-a"]);
+
+  const draining = { host: "a1", ready: false, serving: true, terminating: true };
+  await lab.apply(balancer([draining], LOCAL));
+  await staysWith(lab, ["node-a"]);
+  await lab.apply(balancer([draining, "b1"], LOCAL));
+  await heldBy(lab, ["node-b"]);
+
+  await lab.apply(balancer([{ host: "b1", ready: false }], LOCAL));
+  await heldBy(lab, []);
+  await staysWith(lab, []);
+  assert.match((await lab.agent.run(["services"])).stdout, /no holder: no node has a usable/);
+});
+
+Deno.test("under Local it leaves a node whose pod fails its probes", async () => {
+  const flags = ["--offline-probes"];
+  await using lab = await startLan(balancer(["a1", "b1"], LOCAL), { flags });
+  await serves(lab, "a1");
+  lab.stopEchoes("a1");
+  await heldBy(lab, ["node-b"]);
+  await serves(lab, "b1");
+});
+
+Deno.test("status, services and explain name the holder, on either node", async () => {
+  await using lab = await startLan(balancer(["a1"]));
+  for (const [agent, holder] of [[lab.agent, "this node, node-a"], [lab.neighbour, "node-a"]]) {
+    for (const command of [["status"], ["services"], ["explain", `${VIP[4]}:80`]]) {
+      const { stdout, code } = await agent.run(command);
+      assert.equal(code, 0, stdout);
+      assert.ok(stdout.includes(`${VIP[4]} on eth0 is held by ${holder}`), stdout);
+    }
+  }
+  const { stdout } = await lab.neighbour.run(["services", "-o", "json"]);
+  assert.deepEqual(JSON.parse(stdout).services[0].announced[0], {
+    address: VIP[4],
+    services: ["default/web"],
+    interface: "eth0",
+    state: "standby",
+    holder: { node: "node-a", address: address("node-a"), mac: MACS["node-a"] },
+  });
+});
