@@ -1,6 +1,6 @@
 /**
  * Keeps a site's Services working while the cluster is unreachable, and just after it returns.
- * The manual's page is docs/offline.md.
+ * The manual's page is docs/reference/site.md.
  */
 import type { Command } from "../feature/command.ts";
 import type { Feature } from "../feature/feature.ts";

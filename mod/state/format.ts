@@ -1,6 +1,6 @@
 /**
  * The state file: a header line, then batches of records, one record a line. The first batch is
- * the snapshot and the others are the journal. docs/state.md describes it for other readers.
+ * the snapshot and the others are the journal. docs/reference/state.md describes it for other readers.
  */
 // Importing node:zlib for its own would take longer than loading the state.
 import crc32 from "crc-32";

@@ -1,6 +1,6 @@
 /**
  * LoadBalancer addresses on the LAN. The controller allocates each VIP, and the agents elect the
- * node that answers ARP and NDP for it. The manual's page is docs/announce.md.
+ * node that answers ARP and NDP for it. The manual's page is docs/reference/vips.md.
  */
 import type { Command } from "../feature/command.ts";
 import type { Feature } from "../feature/feature.ts";

@@ -1,4 +1,4 @@
-/** The tables of docs/configuration.md. Run this file to write them again. */
+/** The tables of docs/reference/configuration.md. Run this file to write them again. */
 import { KERNEL_SETTINGS, MONITORING_SETTINGS } from "../../mod/config/table/host.ts";
 import { IGNORED_SETTINGS } from "../../mod/config/table/ignored.ts";
 import { describeDefault } from "../../mod/config/table/setting.ts";
@@ -6,7 +6,7 @@ import { OFFLINE_SETTINGS, SOURCE_SETTINGS } from "../../mod/config/table/source
 import { MODE_SETTINGS, TRAFFIC_SETTINGS } from "../../mod/config/table/traffic.ts";
 import { FEATURES } from "../../mod/features.ts";
 
-export const PAGE = new URL("../../docs/configuration.md", import.meta.url);
+export const PAGE = new URL("../../docs/reference/configuration.md", import.meta.url);
 const MARK = "<!-- From here on, written by: deno run -A tests/config/reference.ts -->";
 
 const code = (text) => text ? `\`${text}\`` : "";

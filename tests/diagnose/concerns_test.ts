@@ -72,7 +72,7 @@ for (const reason of CONCERN_REASONS) {
     const { healthy, reasons } = agent.status();
     assert.deepEqual([healthy, reasons, raised(await agent.scrape())], [false, [reason], [reason]]);
     assert.match(textOf(agent), /Not all is well: - \S/);
-    const manual = Deno.readTextFileSync(`${lab.ROOT}/docs/monitoring.md`);
+    const manual = Deno.readTextFileSync(`${lab.ROOT}/docs/reference/monitoring.md`);
     assert.ok(manual.includes(`\`${reason}\``));
   });
 }

@@ -21,7 +21,7 @@ Deno.test("the manual's examples are what explain prints", async () => {
       ports: ports({ port: 80, targetPort: 8000 }, ["TCP"]),
     }),
   ]);
-  const manual = Deno.readTextFileSync(`${ROOT}/docs/explain.md`);
+  const manual = Deno.readTextFileSync(`${ROOT}/docs/reference/explain.md`);
   const examples = [...manual.matchAll(/^# edgeproxy (.*)\n(\.\.\.\n)?([^`]*)/gm)];
   assert.ok(examples.length >= 3);
   for (const [, line, isCut, shown] of examples) {

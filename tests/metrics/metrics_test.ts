@@ -111,7 +111,7 @@ Deno.test("a running agent has every metric, and the manual lists them all", asy
 
   const text = await agent.metrics();
   const names = Array.from(text.matchAll(/^# TYPE (\S+)/gm), ([, name]) => name);
-  const manual = Deno.readTextFileSync(`${lab.ROOT}/docs/monitoring.md`);
+  const manual = Deno.readTextFileSync(`${lab.ROOT}/docs/reference/monitoring.md`);
   const listed = Array.from(
     manual.matchAll(/`((?:edgeproxy|kubeproxy|process)_\w+)`/g),
     ([, name]) => name,

@@ -18,7 +18,7 @@ const site = await overlay({
   components: ["canary"],
   data: { "api-servers": api.url, "config.yaml": configuration({ mode: "iptables" }) },
 });
-const [section] = Deno.readTextFileSync(`${release}/docs/migration.md`)
+const [section] = Deno.readTextFileSync(`${release}/docs/reference/migration.md`)
   .match(/^## One node first[^]*?^## /m);
 const [start, removeKubeProxysRules, goBack, removeOurRules] = Array.from(
   section.matchAll(/^```sh\n([^]*?)^```/gm),

@@ -63,7 +63,7 @@ async function allReach(who) {
 
 const underTraffic = (action) => lab.unbrokenOnAll(PATHS, action, SLOWLY);
 
-const manual = Deno.readTextFileSync(`${release}/docs/migration.md`);
+const manual = Deno.readTextFileSync(`${release}/docs/reference/migration.md`);
 const [stillCarried] = manual.match(/^ipvsadm --list.*/m);
 let removal;
 

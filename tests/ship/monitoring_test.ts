@@ -37,7 +37,7 @@ for (const { alert, labels } of alerts) {
     const file = writeJson({ rule_files: [ALERTS], tests });
     const { code, output } = await run(["promtool", "test", "rules", file]);
     assert.equal(code, 0, output);
-    const manual = Deno.readTextFileSync(`${release}/docs/troubleshooting.md`);
+    const manual = Deno.readTextFileSync(`${release}/docs/reference/troubleshooting.md`);
     assert.ok(manual.includes(`\n### ${alert}\n`), "troubleshooting.md has no section for it");
   });
 }

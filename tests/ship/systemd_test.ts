@@ -287,7 +287,7 @@ test("announcing names the drop-in that it lacks, and with it outlasts a restart
     PATIENTLY,
   );
 
-  const manual = Deno.readTextFileSync(`${artifacts().release}/docs/announce.md`);
+  const manual = Deno.readTextFileSync(`${artifacts().release}/docs/reference/vips.md`);
   await node.sh(manual.match(/^sudo install[^`]*/m)[0].replaceAll("sudo ", ""));
   await heldBy(lab, ["node-a"]);
   const status = await node.sh(`cat /proc/${await show("MainPID")}/status`);

@@ -9,7 +9,7 @@ import { hasSaved, listenAs, ON_SITE, peersOf, Runtime, SHOP, shops, uplinkOf } 
 const APPS = ["till", "stock"];
 /** Behind node-a, and node-b itself. */
 const CLIENTS = ["a3", "node-b"];
-/** As docs/offline.md states it. */
+/** As docs/reference/site.md states it. */
 const WITHDRAWAL_MS = 15_000;
 const PATIENTLY = { withinMs: 90_000, everyMs: 200 };
 

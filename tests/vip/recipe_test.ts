@@ -4,7 +4,7 @@ import { objectFromManifest } from "../../mod/sources/manifests/objects.ts";
 import { must, ROOT, startLab, until } from "../lab/mod.ts";
 import { agentOn, heldBy, holders, NODES, unplug, VIP } from "./lan.ts";
 
-const page = Deno.readTextFileSync(`${ROOT}/docs/announce.md`);
+const page = Deno.readTextFileSync(`${ROOT}/docs/reference/vips.md`);
 const BACK_ENDS = { one: "10.250.0.21", two: "10.250.0.22" };
 
 Deno.test("back ends on the LAN are served, through the loss of one of them and of a node", async () => {

@@ -1,4 +1,4 @@
-# Each alert has a section of its name in docs/troubleshooting.md.
+# Each alert has a section of its name in docs/reference/troubleshooting.md.
 groups:
   # These belong on the central Prometheus: a site that is cut off cannot raise an alert.
   - name: edgeproxy.presence

@@ -1,5 +1,5 @@
 /** The collections that a proxy follows. */
-import type { KubernetesObject, V1EndpointSlice, V1Node } from "@kubernetes/client-node";
+import type { V1EndpointSlice, V1Node } from "@kubernetes/client-node";
 import {
   HEADLESS_LABEL,
   heartbeatOf,
