@@ -34,13 +34,16 @@ import { SyncLoop } from "./sync_loop.ts";
 import { SystemdReporter } from "./systemd.ts";
 import { Ticker } from "./ticker.ts";
 
-/** How long a question waits for the observers to look again. */
-const CATCH_UP_MS = 250;
-/** An agent that nobody asks lets its state's age run from one ping to the next. */
-const AGE_WHEN_ASKED_MS = 15_000;
+/** A command or a scrape waits this long for fresh readings, and then takes the last ones. */
+const REFRESH_MS = 250;
+/**
+ * A command or a scrape pings the API server, unless a ping was sent this recently. Otherwise the
+ * age of the state would grow until the next routine ping.
+ */
+const PING_ON_DEMAND_MS = 15_000;
 const BASIS = { waiting: "none", adopted: "kernel", restored: "saved", synced: "source" } as const;
 
-/** Puts the parts together, from start to stop. */
+/** The agent: it wires the store, the sync loop, the features and the listeners together. */
 export class Agent implements AgentContext, CommitLoop {
   readonly dataplane: Dataplane = new LinuxDataplane();
   readonly metrics = new Registry<Snapshot>();
@@ -65,13 +68,15 @@ export class Agent implements AgentContext, CommitLoop {
   readonly #ticker = new Ticker(() => this.#tick());
   readonly #started = Promise.withResolvers<void>();
   readonly #ended = Promise.withResolvers<void>();
-  /** Settles once the informer may be replaced: it has been started, and the former closed. */
+  /**
+   * Resolves once the informer has started and the one before it has closed, so it can be replaced.
+   */
   #informerIsOpen = this.#started.promise;
   #systemd?: SystemdReporter;
   #hostMonitor?: HostMonitor;
   #listeners?: Promise<Listeners>;
 
-  /** Throws for bad settings, and touches nothing. */
+  /** Throws for bad settings. Nothing on the host changes until `run`. */
   constructor(settings: Settings) {
     this.#health = new Health(settings.syncPeriodMs);
     this.#store = new Store(
@@ -110,7 +115,7 @@ export class Agent implements AgentContext, CommitLoop {
     return this.#store.informer.nodes;
   }
 
-  /** Until `signal` aborts. However it ends, the rules stay. */
+  /** Runs until `signal` aborts. However it ends, the rules stay in the kernel. */
   async run(signal: AbortSignal): Promise<void> {
     const { settings } = this.#store;
     signal.addEventListener("abort", () => this.#ended.resolve());
@@ -119,17 +124,17 @@ export class Agent implements AgentContext, CommitLoop {
     this.#overrides.use(features);
     const { families } = await prepareForAgent(settings);
     if (signal.aborted) return;
-    // Both listen before anything is read, so that no change falls in between.
-    this.#orEnd(this.#repairDamage(signal));
-    this.#orEnd(this.#families.follow(signal));
+    // Subscribe to notifications before anything is read, so that no change falls in between.
+    this.#endOnFailure(this.#repairForeignChanges(signal));
+    this.#endOnFailure(this.#families.follow(signal));
     this.#families.serve(families);
     this.#listeners = Promise.resolve(this.#listen(settings.bindAddressHardFail));
     const ending = new AbortController();
-    // Most agents are never asked, and should not carry the code.
+    // Most agents never get a command, so the code that answers is loaded on first use.
     const control = serveControl(
       settings.runtimeDirectory,
       async (request) => {
-        await this.#asked();
+        await this.#refresh();
         return (await import("../diagnose/replies.ts")).replyTo(request, this);
       },
       ending.signal,
@@ -145,7 +150,7 @@ export class Agent implements AgentContext, CommitLoop {
     });
     this.#ticker.start();
     try {
-      this.#orEnd(this.#start());
+      this.#endOnFailure(this.#start());
       await this.#ended.promise;
     } finally {
       ending.abort();
@@ -159,12 +164,12 @@ export class Agent implements AgentContext, CommitLoop {
     }
   }
 
-  /** The operator has asked for a reload, which ends with `done`. */
+  /** Tells systemd of a reload, which is over when `done` resolves. */
   reloading(done: Promise<void>): void {
     this.#systemd?.reloading(done);
   }
 
-  /** Rejects to refuse the settings, and then nothing has changed. */
+  /** Applies new settings. If it rejects, the old ones are still wholly in effect. */
   async reconfigure(settings: Settings): Promise<void> {
     await this.#informerIsOpen;
     const { informer: former, settings: before } = this.#store;
@@ -180,7 +185,7 @@ export class Agent implements AgentContext, CommitLoop {
     this.#ticker.wake();
     if (informer !== former) {
       this.#informerIsOpen = former.close();
-      this.#orEnd(this.#informerIsOpen.then(() => this.#follow(informer)));
+      this.#endOnFailure(this.#informerIsOpen.then(() => this.#follow(informer)));
     }
     if (changed((each) => [each.healthzAddress, each.metricsAddress])) {
       this.#listeners = this.#listeners?.then((old) => old.close()).then(() => this.#listen(false));
@@ -205,8 +210,8 @@ export class Agent implements AgentContext, CommitLoop {
     this.reconciler.beforeCommit.push(listener);
   }
 
-  betweenCommits<T>(look: () => T | Promise<T>): Promise<T> {
-    return this.#loop.runner.mutex.run(look);
+  betweenCommits<T>(job: () => T | Promise<T>): Promise<T> {
+    return this.#loop.runner.mutex.run(job);
   }
 
   confirmSource(ms: number): Promise<void> {
@@ -228,7 +233,7 @@ export class Agent implements AgentContext, CommitLoop {
     this.#store.informer.report(problem, this.#store.state.services.get(service)?.uid);
   }
 
-  /** Returns whether nothing needs looking after. */
+  /** Returns whether the agent is idle, so that the ticks can slow down. */
   #tick(): boolean {
     for (const each of this.observers) each.tick?.();
     const { source, commits, settings } = this.view();
@@ -236,10 +241,10 @@ export class Agent implements AgentContext, CommitLoop {
       !settings.rules.announce;
   }
 
-  #asked(): Promise<void> {
-    const looks = [this.#hostMonitor?.asked()];
-    if (!this.#store.settings.cluster.metered) looks.push(this.confirmSource(AGE_WHEN_ASKED_MS));
-    return atMost(CATCH_UP_MS, Promise.all(looks));
+  #refresh(): Promise<void> {
+    const readings = [this.#hostMonitor?.asked()];
+    if (!this.#store.settings.cluster.metered) readings.push(this.confirmSource(PING_ON_DEMAND_MS));
+    return atMost(REFRESH_MS, Promise.all(readings));
   }
 
   async #start(): Promise<void> {
@@ -254,6 +259,7 @@ export class Agent implements AgentContext, CommitLoop {
   }
 
   #follow(informer: Informer): Promise<void> {
+    // A manifest source asks what the last run served, so that a broken file loses no Service.
     return informer.run(() => {
       const { saved, state, own, host } = this.#store;
       if (saved && own.settings === informer.settings) return state.objects();
@@ -262,7 +268,7 @@ export class Agent implements AgentContext, CommitLoop {
     });
   }
 
-  async #repairDamage(signal: AbortSignal): Promise<void> {
+  async #repairForeignChanges(signal: AbortSignal): Promise<void> {
     for await (const change of this.dataplane.watch(signal)) {
       if (change.certain) this.#kubeProxyMetrics.queued();
       this.#loop.repair(change);
@@ -273,13 +279,13 @@ export class Agent implements AgentContext, CommitLoop {
     const settings = { ...this.#store.settings, bindAddressHardFail };
     const configz = (): Settings["configz"] => this.#store.settings.configz;
     const scrape = (): Promise<string> =>
-      this.#asked().then(() => this.metrics.scrape(snapshotOf(this.view())));
+      this.#refresh().then(() => this.metrics.scrape(snapshotOf(this.view())));
     const metrics = { kubeProxy: this.#kubeProxyMetrics, scrape };
     return startListeners(settings, this.#health, metrics, configz, this.healthRoutes);
   }
 
-  /** A part that fails for good ends the agent, so that its supervisor starts a whole one. */
-  #orEnd(task: Promise<unknown>): void {
+  /** A part that fails for good ends the agent, so that its supervisor restarts all of it. */
+  #endOnFailure(task: Promise<unknown>): void {
     task.catch(this.#ended.reject);
   }
 }

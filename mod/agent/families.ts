@@ -9,7 +9,7 @@ import type { Store } from "./store.ts";
 
 const RETRY_MS = 1000;
 
-/** Which address families are served: those that the host has and its kernel takes rules for. */
+/** Decides which address families are served: those that the host has, and nftables supports. */
 export class Families {
   #served: readonly Family[] = [];
   #hasTriedIpv6 = false;
@@ -28,10 +28,10 @@ export class Families {
     this.store.setHost(readHost(families));
   }
 
-  /** Listens from the moment of the call. */
+  /** Reads the host again whenever its addresses change. It subscribes before it returns. */
   follow(signal: AbortSignal): Promise<void> {
     let retry: ReturnType<typeof setTimeout> | undefined;
-    const look = (): void => {
+    const refresh = (): void => {
       clearTimeout(retry);
       if (signal.aborted) return;
       this.hostChanged?.();
@@ -41,17 +41,18 @@ export class Families {
           log.warn(`Cannot read the host's addresses, and will keep trying: ${failure}`);
         }
         this.#failure = failure;
-        Deno.unrefTimer(retry = setTimeout(look, RETRY_MS));
+        Deno.unrefTimer(retry = setTimeout(refresh, RETRY_MS));
       });
     };
-    return watchAddresses(look, signal);
+    return watchAddresses(refresh, signal);
   }
 
   async #readHost(): Promise<void> {
     this.serve(this.#served);
     if (this.#hasTriedIpv6 || !hostFamilies(new KernelFiles()).includes("ip6")) return;
     this.#hasTriedIpv6 = true;
-    // Tried first, since a table that the kernel refuses would hold up IPv4's commits too.
+    // Test IPv6 before using it. Both families share a transaction, so a table that the kernel
+    // refuses would block the commits of IPv4 too.
     const { usable, reason } = await tryFamilies(this.store.settings);
     if (usable.length <= this.#served.length) {
       return log.warn(`This host has IPv6 now, but it cannot be served. ${reason}`);
@@ -60,7 +61,7 @@ export class Families {
     this.serve(usable);
   }
 
-  /** A kernel that has never taken our rules will not take them on another try. */
+  /** Drops the family that made the first commit fail, since a retry would fail the same way. */
   async narrowAfter(refusal: UnsuitableKernel): Promise<void> {
     const { usable, reason } = await tryFamilies(this.store.settings);
     if (!usable.length || usable.length === this.#served.length) {

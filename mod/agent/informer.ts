@@ -7,7 +7,7 @@ import type { NodesByName, Source, SourceStatus } from "../sources/source.ts";
 import { Checkpoint, type CheckpointOwner } from "../state/checkpoint.ts";
 import { type Arrived, Queue } from "./queue.ts";
 
-/** One source, the queue that it fills, and the checkpoint of what it has said. */
+/** Ties one source to the queue that it fills, and to the file in which its objects are saved. */
 export class Informer {
   readonly queue: Queue;
   readonly checkpoint: Checkpoint;
@@ -22,10 +22,10 @@ export class Informer {
   #followed: readonly string[] = [];
   readonly #closing = new AbortController();
   #source?: Source;
-  /** Found in saved state, before there was a source to tell. */
+  /** Problems that were found in saved state before the source was open to post them as Events. */
   readonly #unreported: Parameters<Source["report"]>[] = [];
 
-  /** Throws for a bad kubeconfig, and touches nothing. */
+  /** Throws for a bad kubeconfig. Nothing is opened until `run`. */
   constructor(
     readonly settings: Settings,
     owner: Omit<CheckpointOwner, "identify">,
@@ -46,7 +46,7 @@ export class Informer {
     return this.#source?.lifetimes?.();
   }
 
-  /** False where these settings need another informer. */
+  /** Whether this informer can go on under the new settings, or must be replaced. */
   suits(settings: Settings): boolean {
     const essentials = (
       { manifests, cluster, rules, savedState }: Settings,
@@ -54,7 +54,7 @@ export class Informer {
     return sameJson(essentials(settings), essentials(this.settings));
   }
 
-  /** Ends on `close`. */
+  /** Opens the source and follows it until `close`. */
   async run(lastRun: () => Iterable<ClusterObject> | undefined): Promise<void> {
     this.#source = await openSource(this.settings, lastRun);
     this.#source.nodes?.follow(this.#followed);

@@ -2,13 +2,14 @@ import { collectGarbage } from "../async/mod.ts";
 import type { Observer } from "../feature/observer.ts";
 import { trimHeap } from "../linux/libc.ts";
 
-/** Long enough for the saved state to be written, which makes garbage of its own. */
+/** This is long enough for the saved state to be written, which makes garbage of its own. */
 const QUIET_MS = 3000;
 const GROWTH_WORTH_A_PAUSE = 1.15;
 
 /**
- * Gives back what a list, a load or a storm has left behind. V8 collects only under pressure, and
- * an idle agent would keep that garbage for days. Collecting stops the loop, so it waits for a lull.
+ * Returns to the system the memory that a list, a start or a burst of changes has left behind. V8
+ * collects only under pressure, so an idle agent would keep that garbage for days. A collection
+ * blocks the event loop, so it waits for a quiet moment.
  */
 export class MemoryRelease implements Observer {
   #timer?: ReturnType<typeof setTimeout>;
@@ -20,7 +21,7 @@ export class MemoryRelease implements Observer {
     this.#timer ??= setTimeout(() => this.#releaseIfQuiet(), QUIET_MS);
   }
 
-  /** Pings and scrapes leave garbage too. */
+  /** Pings and scrapes leave garbage too, although they cause no commit. */
   tick(): void {
     if (this.#timer === undefined && this.#residentAfterLast) this.#releaseIfQuiet();
   }

@@ -51,7 +51,7 @@ export function addAgentMetrics(metrics: Registry<Snapshot>, agent: Measured): v
   metrics.read("gauge", "edgeproxy_info",
     "1, with the node, its site and the build.", identity);
   metrics.read("gauge", "edgeproxy_concerns",
-    "What status finds not well, by reason.",
+    "The concerns that status lists, by reason.",
     (now) => tally("reason", CONCERN_REASONS, concernsOf(now, agent.observers).map(({ check }) => check)));
   metrics.read("gauge", "edgeproxy_state_age_seconds",
     "Time since the source last confirmed the state.", stateAge);
@@ -63,7 +63,7 @@ export function addAgentMetrics(metrics: Registry<Snapshot>, agent: Measured): v
   metrics.read("gauge", "edgeproxy_credential_expiry_timestamp_seconds",
     "When each credential expires.", () => byCredential(agent, ({ until }) => until));
   metrics.read("gauge", "edgeproxy_credential_lifetime_seconds",
-    "For how long it was issued.", () => byCredential(agent, ({ from = NaN, until }) => until - from));
+    "The length of each credential's validity.", () => byCredential(agent, ({ from = NaN, until }) => until - from));
   metrics.read("gauge", "edgeproxy_services_left_out",
     "Services that are left out of the rules, wholly or in part.",
     ({ troubles }) => new Set(troubles.problems.map(({ service }) => service)).size);
@@ -134,7 +134,7 @@ async function connectionCounts(
     for (const set of Object.values(COUNTER_SETS)) {
       for (const { key: id, packets } of await dataplane.readElements(family, set)) {
         const service = claims.winner(id)?.service.key;
-        // With no counter, no figure is truer than 0.
+        // The kernel gave no counter, and no sample is better than a false 0.
         if (service && packets !== undefined) {
           counts.set(service, (counts.get(service) ?? 0) + packets);
         }

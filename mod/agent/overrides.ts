@@ -9,17 +9,19 @@ interface Merge {
   readonly merged: Overrides;
 }
 
-/** All the overriders, as one. */
+/** Runs the overriders in order, and merges their results. */
 export class OverrideStage {
   #overriders: readonly Overrider[] = [];
-  /** Each one's last, so that a commit with no news of theirs costs nothing. */
+  /**
+   * The last merge for each overrider, so that a commit in which none has changed costs nothing.
+   */
   readonly #merges: Merge[] = [];
 
   use(observers: readonly (Observer | Overrider)[]): void {
     this.#overriders = observers.filter((each) => "overrides" in each);
   }
 
-  /** `saved` gives the facts if the first commit will be from saved state. */
+  /** `saved` returns the facts if the first commit will be from saved state. */
   async prepare(settings: Settings, saved: () => NodeFacts | undefined): Promise<void> {
     for (const each of this.#overriders) each.prepare?.(settings);
     const facts = saved();
@@ -28,9 +30,9 @@ export class OverrideStage {
     await Promise.all(this.#overriders.map((each) => each.settle?.()));
   }
 
-  current(facts: NodeFacts, news: Delivery): Overrides {
+  current(facts: NodeFacts, delivery: Delivery): Overrides {
     return this.#overriders.reduce((earlier, overrider, i) => {
-      const [own, last] = [overrider.overrides(facts, news, earlier), this.#merges[i]];
+      const [own, last] = [overrider.overrides(facts, delivery, earlier), this.#merges[i]];
       if (last?.earlier === earlier && last.own === own) return last.merged;
       return (this.#merges[i] = { earlier, own, merged: mergeOverrides([earlier, own]) }).merged;
     }, NO_OVERRIDES);

@@ -4,9 +4,9 @@ import type { AgentContext } from "../feature/feature.ts";
 import type { Observer } from "../feature/observer.ts";
 import { log } from "../log/mod.ts";
 
-/** Tells of each problem once, for as long as it lasts. */
+/** Reports each problem with a Service or the Node once, and again only if it goes and returns. */
 export class ProblemLog implements Observer {
-  /** The messages, by Service. */
+  /** The messages that have been reported, by Service. */
   readonly #known = new Map<string, ReadonlySet<string>>();
   #nodeIsMissing = false;
   #remarks: readonly string[] = [];
@@ -35,9 +35,9 @@ export class ProblemLog implements Observer {
 
   #checkPrimaries({ context: { strayPrimaries } }: Ruleset): void {
     if (!strayPrimaries.length && !this.#remarks.length) return;
-    const told = this.#remarks;
+    const logged = this.#remarks;
     this.#remarks = strayPrimaries.map(({ remark }) => remark!);
-    for (const remark of this.#remarks) if (!told.includes(remark)) log.warn(remark);
+    for (const remark of this.#remarks) if (!logged.includes(remark)) log.warn(remark);
     if (!strayPrimaries.length) log.info("The primary address is as it should be again");
   }
 

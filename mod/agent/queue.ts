@@ -9,17 +9,19 @@ import {
 } from "../../rules/model/mod.ts";
 import type { Sink } from "../kube/watch/resource.ts";
 
-/** With no kind, what had arrived before may now be taken. */
+/** Called when objects arrive. With no kind, it means that a pause of the queue has ended. */
 export type Arrived = (kind?: Kind, count?: number) => void;
 
 interface Waiting {
   list?: readonly ClusterObject[];
   spares?: Spares;
-  /** Only an object's latest version matters. */
+  /** Keyed by object, since only the latest version of each matters. */
   readonly changes: Map<string, ObjectChange>;
 }
 
-/** Holds what a source delivers until the next commit, so that state never moves under one. */
+/**
+ * Buffers what a source delivers until the next commit, so that the state never changes during one.
+ */
 export class Queue implements Sink {
   readonly #waiting = new Map<Kind, Waiting>();
   readonly #unlisted = new Set(KINDS);
@@ -30,7 +32,10 @@ export class Queue implements Sink {
 
   constructor(private readonly arrived: Arrived, readonly statusChanged?: () => void) {}
 
-  /** Until then, a Service might seem to have lost its endpoints. */
+  /**
+   * Whether the first lists are in and no pause is on. Before that, a Service could seem to have
+   * lost its endpoints.
+   */
   get isComplete(): boolean {
     return this.#awaited.size === 0 && this.#pauses.size === 0;
   }
@@ -71,13 +76,14 @@ export class Queue implements Sink {
     this.#wasMissed = true;
   }
 
-  /** Call once complete. */
+  /** Applies all that waits to `state`. Call it only while the queue is complete. */
   deliverTo(state: ClusterState): Delivery {
     const changes = [...this.#waiting].flatMap(([kind, { list, spares, changes }]) =>
       (list ? state.replace(kind, list, spares) : [])
         .concat([...changes.values()].flatMap((change) => state.apply(change) ?? []))
     );
-    // The first lists tell what happened before this source was followed.
+    // The first lists count as missed changes, since they show what happened before the watch
+    // began.
     const wasMissed = this.#wasMissed || this.#isFirst;
     const isRestart = this.#isFirst && !this.#wasMissed && this.hasListed("Node");
     this.#waiting.clear();

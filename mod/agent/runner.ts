@@ -2,7 +2,7 @@ import { Mutex, retryDelayMs } from "../async/mod.ts";
 
 const FIRST_RETRY_MS = 200;
 const LONGEST_RETRY_MS = 10_000;
-/** Two programs that each undo the other's work must not spin. */
+/** The least time between repairs, so that two programs that undo each other do not spin. */
 const REPAIR_GAP_MS = 200;
 
 /**
@@ -10,7 +10,7 @@ const REPAIR_GAP_MS = 200;
  * served together by the next run.
  */
 export class Runner {
-  /** The least time from the start of one step to the next, repairs aside. */
+  /** The least time from the start of one step to the next. Repairs do not wait for it. */
   minPeriodMs = 0;
   readonly mutex = new Mutex();
   #wanted?: "change" | "repair";
@@ -35,7 +35,7 @@ export class Runner {
     return this.#wanted !== undefined;
   }
 
-  /** Resolves once it has run, whatever the pace. */
+  /** Runs the step without waiting for `minPeriodMs` or a back-off. */
   runNow(): Promise<void> {
     this.#isBusy = true;
     return this.mutex.run(() => this.#run());
@@ -58,7 +58,7 @@ export class Runner {
       return;
     }
     this.#isBusy = true;
-    // After the rest of the events that came in the same read.
+    // A microtask lets the other events of the same network read join this step.
     queueMicrotask(() => this.runNow());
   }
 

@@ -20,12 +20,50 @@ import type { Arrived } from "./queue.ts";
 /**
  * Where the kernel's rules come from. It only moves down this list.
  *
- * - `waiting`: nowhere yet. Whatever the kernel holds is left alone.
+ * - `waiting`: nowhere yet. Whatever is in the kernel is left alone.
  * - `adopted`: the last run, in this boot. They may be newer than the saved state, so they stay.
  * - `restored`: the saved state.
  * - `synced`: the source.
  */
 export type Phase = "waiting" | "adopted" | "restored" | "synced";
+
+/**
+ * Remembers this node's Node and where the host had its addresses, so that NodePorts keep working
+ * after the Node is deleted or its address changes.
+ */
+export class OwnNode {
+  /** The Node, or its last version if it has been deleted from the cluster. */
+  node?: Node;
+  /** Whether the source has listed Nodes. Until it has, a missing Node means nothing. */
+  isListed = false;
+  readonly file: NodeAddressesFile;
+  #seenAddresses?: SeenAddresses;
+
+  constructor(readonly settings: Settings) {
+    this.file = new NodeAddressesFile(settings.savedState.directory);
+  }
+
+  update(state: ClusterState): void {
+    const { rules, manifests } = this.settings;
+    this.node = state.nodes.get(rules.nodeName) ?? (manifests ? undefined : this.node);
+  }
+
+  /** Records which interface has each of the Node's addresses, and returns the whole history. */
+  history(host: Host, hasSavedState: boolean): NodeHistory {
+    if (this.#seenAddresses === undefined) {
+      const kept = this.file.read();
+      this.#seenAddresses = kept === undefined && hasSavedState ? [] : kept ?? null;
+    }
+    // Manifests without a Node are deliberate, so the history is dropped. In a cluster the Node may
+    // only have been deleted by mistake, so it is kept.
+    if (this.settings.manifests && !this.node?.addresses.length) this.#seenAddresses = [];
+    else if (this.#seenAddresses || this.node || this.isListed) {
+      this.#seenAddresses = seenAddressesOf(this.node, host, this.#seenAddresses ?? []);
+    }
+    this.file.save(this.#seenAddresses);
+    return { formerNode: this.node, seenAddresses: this.#seenAddresses };
+  }
+}
 
 /** The one owner of state: the cluster's objects, the host's addresses and the settings. */
 export class Store {
@@ -36,14 +74,14 @@ export class Store {
   own: OwnNode;
   /** Set while the state is what the last run saved. */
   saved?: { readonly rebooted: boolean };
-  /** When the state was last current, by an earlier run or an earlier source. */
+  /** When the state was last known to be current, according to an earlier run or source. */
   #inheritedAt?: number;
-  /** Absent once something that it is made from has changed. */
+  /** A cache, which is cleared when any of its inputs changes. */
   #facts?: NodeFacts;
-  /** Delivered to the state, but not yet in the kernel. */
+  /** The changes that are in the state but not yet in the kernel. */
   #uncommitted: AppliedChange[] = [];
 
-  /** Throws for a bad kubeconfig, and touches nothing. */
+  /** Throws for a bad kubeconfig. Nothing on the host changes. */
   constructor(
     public settings: Settings,
     private readonly changed: () => void,
@@ -90,7 +128,7 @@ export class Store {
     this.own.update(this.state);
   }
 
-  /** With another `informer`, the present state is served until that one has its full lists. */
+  /** With a new `informer`, the present state is served until that one has its full lists. */
   configure(settings: Settings, informer: Informer): void {
     if (informer !== this.informer) this.#inheritedAt = this.currentAt;
     [this.settings, this.informer] = [settings, informer];
@@ -114,19 +152,22 @@ export class Store {
       this.#uncommitted = [];
     }
     const { changes, wasMissed, isRestart } = queue.deliverTo(this.state);
-    // A list that lacks the Node changes nothing, and is news even so.
-    const isNews = this.saved || this.own.isListed !== queue.hasListed("Node") ||
+    // The first list of Nodes changes the facts even if it is empty, since it shows that ours is
+    // missing.
+    const factsDiffer = this.saved || this.own.isListed !== queue.hasListed("Node") ||
       changes.some(({ kind }) => kind === "Node" || kind === "ServiceCIDR");
-    if (isNews) this.#facts = this.saved = undefined;
+    if (factsDiffer) this.#facts = this.saved = undefined;
     this.own.isListed = queue.hasListed("Node");
     this.own.update(this.state);
-    // Left over only while commits fail, and then an object's latest version is enough.
+    // Changes pile up only while commits fail. Keep the latest for each object, to bound the
+    // memory.
     const all = this.#uncommitted.concat(changes);
     this.#uncommitted = all.length === changes.length
       ? all
       : [...new Map(all.map((change) => [`${change.kind} ${change.key}`, change])).values()];
     if (former === this.state) return { changes, wasMissed, isRestart };
-    // An operator who fixes the way to the cluster ends an outage too.
+    // The source was replaced, perhaps to end an outage. Describe the changes against the old
+    // source's state, so that the overriders treat this like any other reconnection.
     const sinceFormer = changes.map((each) => ({
       ...each,
       before: former.get(each.kind, each.key),
@@ -134,7 +175,10 @@ export class Store {
     return { changes: sinceFormer, wasMissed };
   }
 
-  /** The kernel holds the state. Returns what is new to it, if the state is the informer's. */
+  /**
+   * Call once the kernel has the state. Returns the changes since the last commit, or undefined if
+   * the state is not yet that of the current source.
+   */
   committed(): AppliedChange[] | undefined {
     this.phase = this.saved ? "restored" : "synced";
     if (this.saved || this.own.settings !== this.informer.settings) return undefined;
@@ -147,7 +191,7 @@ export class Store {
 
   #dropSaved(): void {
     if (!this.saved) return;
-    // Loaded again, the file is set aside, with the reason.
+    // Loading the file again finds that it is another cluster's, sets it aside and logs why.
     this.informer.checkpoint.load();
     [this.state, this.own.node] = [new ClusterState(), undefined];
     this.#factsChanged();
@@ -156,39 +200,5 @@ export class Store {
   #factsChanged(): void {
     this.#facts = undefined;
     this.changed();
-  }
-}
-
-/** What one source has said of this node, kept past the Node's deletion and a change of address. */
-export class OwnNode {
-  /** Its last version, once it has been deleted from a cluster. */
-  node?: Node;
-  /** Whether the source has listed Nodes, so that a missing one means something. */
-  isListed = false;
-  readonly file: NodeAddressesFile;
-  #seenAddresses?: SeenAddresses;
-
-  constructor(readonly settings: Settings) {
-    this.file = new NodeAddressesFile(settings.savedState.directory);
-  }
-
-  update(state: ClusterState): void {
-    const { rules, manifests } = this.settings;
-    this.node = state.nodes.get(rules.nodeName) ?? (manifests ? undefined : this.node);
-  }
-
-  /** Notes where the host has the Node's addresses now, and returns all that is known. */
-  history(host: Host, hasSavedState: boolean): NodeHistory {
-    if (this.#seenAddresses === undefined) {
-      const kept = this.file.read();
-      this.#seenAddresses = kept === undefined && hasSavedState ? [] : kept ?? null;
-    }
-    // Manifests that name no Node mean it; a cluster's Node may only have been deleted.
-    if (this.settings.manifests && !this.node?.addresses.length) this.#seenAddresses = [];
-    else if (this.#seenAddresses || this.node || this.isListed) {
-      this.#seenAddresses = seenAddressesOf(this.node, host, this.#seenAddresses ?? []);
-    }
-    this.file.save(this.#seenAddresses);
-    return { formerNode: this.node, seenAddresses: this.#seenAddresses };
   }
 }

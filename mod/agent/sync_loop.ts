@@ -19,11 +19,11 @@ export interface LoopParts {
   failed(error: unknown): Promise<void>;
 }
 
-/** Takes what has changed, commits it, and repairs what others have damaged. */
+/** Commits what has changed, and repairs our tables when another program has changed them. */
 export class SyncLoop {
   readonly runner = new Runner(() => this.#sync());
   commits: CommitRecord = { repairs: 0 };
-  /** Whether others have changed our tables; `perhaps` where notifications were lost. */
+  /** Whether another program has changed our tables. It is `perhaps` if notifications were lost. */
   #damaged?: "surely" | "perhaps";
 
   constructor(private readonly parts: LoopParts) {}
@@ -35,11 +35,12 @@ export class SyncLoop {
     const inputs = this.#inputs(NO_NEWS);
     desired.update(inputs);
     const isSameBoot = !store.saved.rebooted || store.informer.checkpoint.wasConfirmedInThisBoot;
-    // A pod may have restarted while no agent ran, and the kernel's rules would never hear of it.
+    // A pod may have moved while no agent ran. The rules in the kernel would then be wrong, however
+    // recent they are.
     const podsMoved = inputs.overrides.values()
       .some(({ address, unconfirmed }) => address || unconfirmed && unconfirmed !== "reboot");
-    const stand = isSameBoot && !podsMoved && applied.holds(desired.ruleset!);
-    store.phase = stand ? "adopted" : "restored";
+    const canAdopt = isSameBoot && !podsMoved && applied.holds(desired.ruleset!);
+    store.phase = canAdopt ? "adopted" : "restored";
     if (store.phase === "restored") return await this.runner.runNow();
     log.info("The last run's rules stay as they are until the cluster answers");
     this.#upToDate();
@@ -58,21 +59,21 @@ export class SyncLoop {
     this.request("repair");
   }
 
-  #inputs(news: Delivery): Inputs {
+  #inputs(delivery: Delivery): Inputs {
     const { facts } = this.parts.store;
-    const overrides = this.parts.overrides.current(facts, news);
+    const overrides = this.parts.overrides.current(facts, delivery);
     return { state: facts.state, context: facts.context, overrides };
   }
 
   async #sync(): Promise<boolean> {
-    // The source may have paused since the request, and asks again when it goes on.
+    // The source may have paused the queue since the request. It asks again when it resumes.
     if (!this.parts.store.isReady) return true;
     const start = performance.now();
     const damaged = this.#damaged;
     this.#damaged = undefined;
     try {
       const inputs = this.#inputs(this.parts.store.catchUp());
-      if (damaged === "surely" || !this.#adoptedRulesStand(inputs, damaged !== undefined)) {
+      if (damaged === "surely" || !this.#canKeepAdoptedRules(inputs, damaged !== undefined)) {
         const commit = await this.parts.reconciler.commit(inputs);
         this.#committed(commit, damaged !== undefined, (performance.now() - start) / 1000);
       }
@@ -90,7 +91,7 @@ export class SyncLoop {
     }
   }
 
-  #adoptedRulesStand({ state, context, overrides }: Inputs, mayBeDamaged: boolean): boolean {
+  #canKeepAdoptedRules({ state, context, overrides }: Inputs, mayBeDamaged: boolean): boolean {
     const { store, reconciler: { desired: { ruleset }, applied } } = this.parts;
     if (store.phase !== "adopted" || !store.saved || ruleset?.state !== state) return false;
     return sameJson(context, ruleset.context) &&

@@ -4,7 +4,7 @@ import type { Observer } from "../feature/observer.ts";
 import type { AgentView } from "../feature/view.ts";
 import { SystemdNotifier } from "../linux/sd_notify.ts";
 
-/** Tells systemd how the agent is. */
+/** Reports readiness, reloads and a status line to systemd, and feeds its watchdog. */
 export class SystemdReporter implements Observer {
   readonly #notifier = new SystemdNotifier();
   readonly #watchdog?: ReturnType<typeof setInterval>;
@@ -15,9 +15,9 @@ export class SystemdReporter implements Observer {
   ) {
     this.tick();
     const { watchdogIntervalMs } = this.#notifier;
-    // It takes its turn among the commits, so one that hangs silences it.
-    const reassure = (): unknown => agent.betweenCommits(() => void this.#notifier.watchdog());
-    if (watchdogIntervalMs) this.#watchdog = setInterval(reassure, watchdogIntervalMs);
+    // The ping queues behind the commits, so that a hung commit stops it and systemd restarts us.
+    const ping = (): unknown => agent.betweenCommits(() => void this.#notifier.watchdog());
+    if (watchdogIntervalMs) this.#watchdog = setInterval(ping, watchdogIntervalMs);
   }
 
   committed(): void {
@@ -48,11 +48,11 @@ export class SystemdReporter implements Observer {
 
 function statusLine({ basis, ruleset, source, commits }: AgentView): string {
   const where = source?.location ?? "the cluster";
-  const trouble = source?.error ? `: ${source.error}` : "";
+  const error = source?.error ? `: ${source.error}` : "";
   if (commits.error) return `Cannot commit: ${commits.error}`;
-  if (basis === "none") return `Waiting for ${where}${trouble}`;
+  if (basis === "none") return `Waiting for ${where}${error}`;
   const count = ruleset?.state.services.size;
   const serving = `Serving ${count} Service${count === 1 ? "" : "s"}`;
-  if (basis !== "source") return `${serving} from saved state; waiting for ${where}${trouble}`;
-  return `${serving}${source?.connected ? " from" : "; cut off from"} ${where}${trouble}`;
+  if (basis !== "source") return `${serving} from saved state; waiting for ${where}${error}`;
+  return `${serving}${source?.connected ? " from" : "; cut off from"} ${where}${error}`;
 }

@@ -1,19 +1,19 @@
 const BUSY_MS = 1000;
-const CALM_MS = 300_000;
+const IDLE_MS = 300_000;
 
-/** Ticks each second while something is going on, and otherwise hardly wakes the process. */
+/** Ticks each second while the agent is busy, and every five minutes while it is idle. */
 export class Ticker {
   #timer?: ReturnType<typeof setTimeout>;
   #isSlow = false;
 
-  /** `tick` returns whether all is calm. */
+  /** `tick` returns whether the agent is idle. */
   constructor(private readonly tick: () => boolean) {}
 
   start(): void {
     this.#plan(false);
   }
 
-  /** Has the next tick come within a second. */
+  /** Makes sure that the next tick comes within a second. */
   wake(): void {
     if (this.#isSlow) this.#plan(false);
   }
@@ -26,6 +26,6 @@ export class Ticker {
   #plan(isSlow: boolean): void {
     this.stop();
     this.#isSlow = isSlow;
-    this.#timer = setTimeout(() => this.#plan(this.tick()), isSlow ? CALM_MS : BUSY_MS);
+    this.#timer = setTimeout(() => this.#plan(this.tick()), isSlow ? IDLE_MS : BUSY_MS);
   }
 }

@@ -1,4 +1,4 @@
-/** Undefined where `action` throws, for failures whose cause makes no difference. */
+/** Returns undefined if `action` throws. Use it only where the cause makes no difference. */
 export function attempt<Result>(action: () => Result): Result | undefined {
   try {
     return action();

@@ -1,9 +1,9 @@
 const SLICES = 4;
 
 /**
- * Calls `expire` once a peer has had `ms` to answer, unless it is disposed of first. After this
- * thread has stood still, a plain timer fires before the answer that is waiting has been read. So
- * the time runs in slices, and a stall of any length uses up only one.
+ * Calls `expire` once the other side has had `ms` to answer, unless it is disposed of first. After
+ * a stall of this process, a plain timer would fire before the waiting answer is read, and blame
+ * the other side. So the time runs in slices, and a stall of any length uses up only one.
  */
 export function deadline(ms: number, expire: () => void): Disposable {
   let slicesLeft = SLICES;

@@ -16,7 +16,7 @@ export class LazyRetry {
 
   constructor(private readonly retry: () => void) {}
 
-  /** Plans a retry, unless one is planned. */
+  /** Schedules a retry, unless one is scheduled already. */
   failed(): void {
     if (this.#timer !== undefined) return;
     const delayMs = retryDelayMs(this.#failures, FIRST_MS, LONGEST_MS);
@@ -25,12 +25,12 @@ export class LazyRetry {
     this.#timer = setTimeout(() => this.#run(), waitMs);
   }
 
-  /** The agent has other work. */
+  /** Call when the agent is awake for other work. It runs the retry if that is due. */
   wake(): void {
     if (performance.now() >= this.#dueAt) this.#run();
   }
 
-  /** Calls off the planned retry. The next failure counts as the first. */
+  /** Cancels the scheduled retry. The next failure counts as the first. */
   reset(): void {
     this.#cancel();
     this.#failures = 0;

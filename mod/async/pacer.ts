@@ -1,9 +1,9 @@
 import { sleep } from "./sleep.ts";
 
-/** Well under the 50 ms between two steps of the announcer. */
+/** Work yields this often, which is well within the 50 ms between two steps of the VIP election. */
 const TURN_MS = 10;
 
-/** Work that yields wherever it may be interrupted. */
+/** Long work, written as a generator that yields wherever it may be interrupted. */
 export type Steps<Result = void> = Generator<undefined, Result>;
 
 /** Lets long work share the event loop. Short work never waits. */

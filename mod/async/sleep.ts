@@ -1,4 +1,4 @@
-/** `firstMs` before any retry has been made, and twice as long after each, up to a cap. */
+/** Exponential back-off: `firstMs` for the first retry, doubling for each after it, up to a cap. */
 export function retryDelayMs(retries: number, firstMs: number, longestMs: number): number {
   return Math.min(longestMs, firstMs * 2 ** retries);
 }

@@ -33,7 +33,9 @@ export class TokenBucket {
   }
 }
 
-/** Background work and clients each get a fifth of the time, so that commits are not kept waiting. */
+/**
+ * Background work and clients each get a fifth of the time, so that commits are not kept waiting.
+ */
 const MS_PER_MS_OF_WORK = 5;
 /** This covers the system calls around a job, which are not timed. */
 const LEAST_COST_MS = 0.1;

@@ -30,12 +30,16 @@ export interface FeatureAgent {
   start(agent: AgentContext): readonly (Observer | Overrider)[];
 }
 
-/** What a feature may use of the agent. Each of its classes picks only the members that it needs. */
+/**
+ * What a feature may use of the agent. Each of its classes picks only the members that it needs.
+ */
 export interface AgentContext {
   view(): AgentView;
-  /** Asks for a commit, because an overrider has news. */
+  /** Asks for a commit, because an overrider's result has changed. */
   requestCommit(): void;
-  /** Calls `listener` with each ruleset just before the kernel gets it. The kernel may refuse it. */
+  /**
+   * Calls `listener` with each ruleset just before the kernel gets it. The kernel may refuse it.
+   */
   beforeCommit(listener: (ruleset: Ruleset) => void): void;
   /** Logs a Service's problem, counts it, and posts it as an Event. */
   report(problem: Problem): void;

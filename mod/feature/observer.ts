@@ -6,10 +6,14 @@ import type { Committed } from "../dataplane/reconciler.ts";
 import type { Finding } from "../log/finding.ts";
 import type { FeatureStatus, Snapshot } from "./view.ts";
 
-/** Work that follows commits. The next commit waits for these calls, but not for what they start. */
+/**
+ * Work that follows commits. The next commit waits for these calls, but not for what they start.
+ */
 export interface Observer {
   committed?(commit: Committed): void;
-  /** Called each second while the agent is busy or in trouble, and every five minutes otherwise. */
+  /**
+   * Called each second while the agent is busy or disconnected, and every five minutes otherwise.
+   */
   tick?(): void;
   /** What is wrong now, for `status` and the alerts. A finding's `check` is its metric label. */
   concerns?(snapshot: Snapshot): Iterable<Finding>;
@@ -25,7 +29,7 @@ export interface Overrider extends Observer {
    * Called before each commit, with what the state has just taken in and the result of the
    * overriders before this one. It must return the same map for as long as nothing in it changes.
    */
-  overrides(facts: NodeFacts, news: Delivery, earlier: Overrides): Overrides;
+  overrides(facts: NodeFacts, delivery: Delivery, earlier: Overrides): Overrides;
   /** Called once at the start, to begin reading what the first commit needs. */
   prepare?(settings: Settings): void;
   /** The first commit from saved state waits for this, after one call of `overrides`. */

@@ -7,7 +7,7 @@ import type { SourceStatus } from "../sources/source.ts";
 /** How the agent's commits have gone. Times are milliseconds since 1970. */
 export interface CommitRecord {
   readonly last?: { readonly at: number; readonly seconds: number };
-  /** Why the kernel is behind, while it is. */
+  /** Why the last commit failed, for as long as commits fail. */
   readonly error?: string;
   /** A change has waited for so long that the health checks fail. */
   readonly isOverdue?: boolean;
@@ -15,7 +15,7 @@ export interface CommitRecord {
   readonly lastRepair?: number;
 }
 
-/** The agent at one moment, for those who only look. */
+/** A read-only view of the agent at one moment. It is cheap to make. */
 export interface AgentView {
   readonly settings: Settings;
   /** Absent until there is saved state or a first full list. */
@@ -32,7 +32,10 @@ export interface AgentView {
   readonly commits: CommitRecord;
 }
 
-/** The view, and what takes a pass over every Service to find. One is made for each question. */
+/**
+ * The view, with the problems that take a pass over every Service to find. One is made for each
+ * command or scrape.
+ */
 export interface Snapshot extends AgentView {
   /** In milliseconds since 1970. */
   readonly now: number;

@@ -1,6 +1,9 @@
-/** Lines that wait for a log, whose reader may be slow or may have stopped. */
+/** Buffers log lines, so that a slow or stopped reader of the log never blocks the agent. */
 
-/** One commit may log megabytes before the loop turns, and a log that moves must get them all. */
+/**
+ * One commit may log megabytes before the event loop turns. A reader that keeps up must lose none
+ * of it.
+ */
 const MOVING_BYTES = 8 << 20;
 const STALLED_BYTES = 256 << 10;
 const STALLED_AFTER_MS = 1000;
@@ -9,11 +12,11 @@ const RETRY_MS = 100;
 
 const encoder = new TextEncoder();
 
-/** Past a bound the oldest lines go, since the last ones tell why a program ended. */
+/** When the buffer is full the oldest lines go, since the last ones show why a program ended. */
 export class Backlog {
   dropped = 0;
-  #untold = 0;
-  /** Those before `#first` have gone: `shift` would copy a long array each time. */
+  #unreported = 0;
+  /** The lines before `#first` have been taken. `shift` would copy a long array each time. */
   #lines: (Uint8Array | undefined)[] = [];
   #first = 0;
   #bytes = 0;
@@ -22,7 +25,7 @@ export class Backlog {
   #writing?: Promise<void>;
 
   constructor(
-    /** Writes on another thread, since a file or a shared descriptor cannot be made not to block. */
+    /** It must write on another thread, since a file or a shared descriptor can always block. */
     private readonly output: { write(bytes: Uint8Array): Promise<number> },
     private readonly describeGap: (lines: number) => string,
   ) {}
@@ -36,7 +39,9 @@ export class Backlog {
     this.#watchForStall();
   }
 
-  /** Before an exit. A slow reader gets the last lines, and none is waited for long. */
+  /**
+   * Call before an exit. It waits two seconds at most, and a slow reader gets only the last lines.
+   */
   async flush(): Promise<void> {
     await this.#writtenOrStalled();
     this.#keepLast(BATCH_BYTES / 4);
@@ -53,7 +58,8 @@ export class Backlog {
   #watchForStall(): void {
     if (this.#bytes <= STALLED_BYTES) return;
     const cut = (): void => this.#keepLast(this.#limit = STALLED_BYTES);
-    // In two halves, since it may be this thread that stood still, with the write long done.
+    // Wait in two halves. If it was this process that stalled, the finished write is noticed in
+    // between.
     this.#stallTimer ??= setTimeout(() => {
       this.#stallTimer = setTimeout(cut, STALLED_AFTER_MS / 2);
     }, STALLED_AFTER_MS / 2);
@@ -63,7 +69,7 @@ export class Backlog {
     while (this.#bytes > bytes && this.#first < this.#lines.length - 1) {
       this.#take();
       this.dropped++;
-      this.#untold++;
+      this.#unreported++;
     }
   }
 
@@ -79,8 +85,8 @@ export class Backlog {
 
   async #writeAll(): Promise<void> {
     while (this.#bytes) {
-      const gap = this.#untold;
-      this.#untold = 0;
+      const gap = this.#unreported;
+      this.#unreported = 0;
       const batch: Uint8Array[] = [];
       const rest = Math.max(0, this.#bytes - BATCH_BYTES);
       while (this.#bytes > rest) batch.push(this.#take());
@@ -89,7 +95,7 @@ export class Backlog {
       } catch {
         // A closed or full log must not stop the proxy.
         this.dropped += batch.length;
-        this.#untold += gap + batch.length;
+        this.#unreported += gap + batch.length;
       }
       clearTimeout(this.#stallTimer);
       [this.#stallTimer, this.#limit] = [undefined, MOVING_BYTES];

@@ -1,12 +1,15 @@
+/** The one result type for a check of the host, whichever command or part of the agent makes it. */
 import { OperatorError } from "./mod.ts";
 
 const MOST_OF_A_KIND = 5;
 
 /** A step of `setup` or `cleanup`, a check by `doctor`, or a concern of the running agent. */
 export interface Finding {
-  /** A fixed name for scripts, such as `forwarding`. */
+  /**
+   * A stable name for scripts, such as `forwarding`. For a concern it is the label of the metric.
+   */
   readonly check: string;
-  /** `planned` is a change that a dry run held back. */
+  /** `planned` is a change that a dry run would have made. */
   readonly status: "ok" | "changed" | "planned" | "warning" | "error";
   readonly message: string;
   readonly fix?: string;
@@ -22,7 +25,7 @@ export function needsAttention({ status }: Finding): boolean {
   return status === "error" || status === "warning";
 }
 
-/** The system's words for a failure, without the call and path that Deno adds to them. */
+/** The system's text for a failure, without the call and path that Deno adds to it. */
 export function reasonOf(error: unknown): string {
   return (error instanceof Error ? error.message : String(error)).replace(/ \(os error.*/s, "");
 }
@@ -37,7 +40,7 @@ export function describeWithCommands(finding: Finding): string {
     (finding.commands?.map((each) => `: \`${each}\``).join("") ?? "");
 }
 
-/** `fix` is for an error that brings none of its own. */
+/** The finding for a thrown error. `fix` is used if the error brings none of its own. */
 export function failure(check: string, error: unknown, fix: string): Finding {
   const own = error instanceof OperatorError ? error.fix : undefined;
   return { check, status: "error", message: reasonOf(error), fix: own ?? fix };

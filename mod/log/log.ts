@@ -5,7 +5,7 @@ import { remember } from "./recent.ts";
 
 export interface LogSettings {
   readonly format: "text" | "json";
-  /** klog's `-v`: 3 adds each commit, and 5 the transactions themselves. */
+  /** As klog's `-v`: 3 logs each commit, and 5 the transactions themselves. */
   readonly verbosity: number;
 }
 
@@ -54,7 +54,7 @@ export function logThrough(main: typeof log): void {
   Object.assign(log, main);
 }
 
-/** For a program that has more to do than to be read. It must call `flushLog` before it exits. */
+/** Buffers the log from now on, for a daemon. The daemon must call `flushLog` before it exits. */
 export function neverWaitForLog(): void {
   backlog ??= new Backlog(Deno.stderr, (lines) =>
     formatRecord({
@@ -73,7 +73,7 @@ export function droppedLogLines(): number {
   return backlog?.dropped ?? 0;
 }
 
-/** The one way to standard error. */
+/** All output to standard error goes through here, so that it is escaped and stays in order. */
 export function writeErrorLine(text: string): void {
   const line = escapeControls(text);
   if (backlog) return backlog.add(line);

@@ -11,7 +11,7 @@ export class OperatorError extends Error {
   }
 }
 
-/** For what the operator gave: flags, files and manifests. */
+/** An error in what the operator gave: flags, files or manifests. */
 export function configError(message: string, fix: string, cause?: unknown): OperatorError {
   return new OperatorError(message, { fix, exitStatus: 2, cause });
 }

@@ -1,3 +1,4 @@
+/** Prints findings, for `doctor`, `setup` and `cleanup`. */
 import { describeFinding, type Finding, isError } from "./finding.ts";
 import { log, type LogSettings } from "./mod.ts";
 import { hang, print, shellCommand, type Style, withJsonKeys } from "./terminal.ts";
@@ -19,7 +20,7 @@ export function printFindings(findings: readonly Finding[]): void {
   ]));
 }
 
-/** For a journal or a container's log, where a record is a line however long. */
+/** One line for each finding, since a journal or a container's log makes a record of every line. */
 function printFindingsUnwrapped(findings: readonly Finding[]): void {
   print(findings.flatMap((finding) => [
     LABELS[finding.status][0].padEnd(INDENT) + describeFinding(finding),

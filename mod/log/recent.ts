@@ -11,7 +11,7 @@ export interface RecentWarning {
 const MOST_WARNINGS = 100;
 const MOST_CHARACTERS = 2000;
 
-/** By text, so that one warning that repeats pushes no other out. */
+/** Keyed by text, so that a warning that repeats pushes no other out. */
 const warnings = new Map<string, RecentWarning>();
 
 export function remember(level: string, message: string, fields: object, timestamp: number): void {
@@ -29,7 +29,7 @@ export function recentWarnings(): RecentWarning[] {
   return [...warnings.values()];
 }
 
-/** Cut between words, since half a secret could not be found and struck out later. */
+/** Cuts between words, since the report could not recognise half a secret in order to redact it. */
 function shortened(text: string): string {
   if (text.length <= MOST_CHARACTERS) return text;
   const words = text.slice(0, MOST_CHARACTERS).split(" ").slice(0, -1);

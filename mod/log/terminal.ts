@@ -6,7 +6,10 @@ export const WIDTH = 80;
 const STYLES = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33, cyan: 36 } as const;
 export type Style = keyof typeof STYLES;
 
-/** Stands for ESC until `print`. Text from outside cannot guess it, and so cannot forge a colour. */
+/**
+ * A placeholder for ESC until `print`. Text from outside cannot guess it, and so cannot forge a
+ * colour.
+ */
 const OWN_ESCAPE = `\x1b${Math.random()}`;
 
 /** Apply it last, and only for `print`: `wrap` and `table` would escape the colour codes. */
@@ -28,14 +31,14 @@ export function wrap(text: string, width = WIDTH): string[] {
   return [...lines, rest];
 }
 
-/** `label`, then `text` wrapped in the columns to the right of it. */
+/** Returns `label`, and `text` wrapped in the columns to the right of it. */
 export function hang(label: string, text: string, style?: Style): string[] {
   const [first, ...rest] = wrap(text, WIDTH - label.length);
   const indent = " ".repeat(label.length);
   return [(style ? paint(style, label) : label) + first, ...rest.map((line) => indent + line)];
 }
 
-/** A shell command over as many lines as it needs, so that it can still be pasted. */
+/** Wraps a shell command with backslashes, so that it can still be pasted. */
 export function shellCommand(command: string, indent: number): string[] {
   const lines = wrap(command, WIDTH - indent - 4);
   return lines.map((line, i) => {
@@ -44,7 +47,9 @@ export function shellCommand(command: string, indent: number): string[] {
   });
 }
 
-/** Aligned columns. The widest give way, and their cells wrap, until the table fits. */
+/**
+ * Lays out aligned columns. The widest are narrowed, and their cells wrapped, until the table fits.
+ */
 export function table(header: readonly string[], rows: readonly (readonly string[])[]): string[] {
   const gap = "  ";
   const widths = header.map((title, column) =>
@@ -67,14 +72,16 @@ export function table(header: readonly string[], rows: readonly (readonly string
   return [...layOut(header).map((line) => paint("bold", line)), ...rows.flatMap(layOut)];
 }
 
-/** Each is one line: a newline within it is escaped like any other control character. */
+/**
+ * Prints each string as one line. A newline within it is escaped like any other control character.
+ */
 export function print(lines: readonly string[]): void {
   const safe = lines.map((line) => `${line.split(OWN_ESCAPE).map(escapeControls).join("\x1b")}\n`);
   let bytes = new TextEncoder().encode(safe.join(""));
   try {
     while (bytes.length) bytes = bytes.subarray(Deno.stdout.writeSync(bytes));
   } catch (error) {
-    // `| head` has seen enough.
+    // The reader has closed the pipe, as `head` does. That is no error.
     if (!(error instanceof Deno.errors.BrokenPipe)) throw error;
   }
 }

@@ -16,71 +16,75 @@ const SLOW_BUCKETS = [
 ];
 
 // deno-fmt-ignore
-function addTable(metrics: MetricSink): Table {
-  return {
-    sync: metrics.histogram(`${SYNC}_duration_seconds`,
-      "Time taken by each commit.", SYNC_BUCKETS),
-    full: metrics.histogram("kubeproxy_sync_full_proxy_rules_duration_seconds",
-      "Time taken by each commit of the whole ruleset.", SYNC_BUCKETS),
-    partial: metrics.histogram("kubeproxy_sync_partial_proxy_rules_duration_seconds",
-      "Time taken by each commit of a difference.", SYNC_BUCKETS),
-    programming: metrics.histogram("kubeproxy_network_programming_duration_seconds",
-      "Time from a pod's or Service's change to its commit.", SLOW_BUCKETS),
-    sweep: metrics.histogram("kubeproxy_conntrack_reconciler_sync_duration_seconds",
-      "Time taken by each search for stale flows.", SYNC_BUCKETS),
-    sweptFlows: metrics.counter("kubeproxy_conntrack_reconciler_deleted_entries_total",
-      "Stale flows deleted.", FAMILY, BOTH),
-    lastSynced: metrics.gauge(`${SYNC}_last_timestamp_seconds`,
-      "When the last commit ended.", FAMILY),
-    lastQueued: metrics.gauge(`${SYNC}_last_queued_timestamp_seconds`,
-      "When a commit was last asked for.", FAMILY),
-    serviceChanges: metrics.counter(`${SYNC}_service_changes_total`,
-      "Changes to Services."),
-    servicesPending: metrics.gauge(`${SYNC}_service_changes_pending`,
-      "Changes to Services that wait for a commit."),
-    sliceChanges: metrics.counter(`${SYNC}_endpoint_changes_total`,
-      "Changes to EndpointSlices."),
-    slicesPending: metrics.gauge(`${SYNC}_endpoint_changes_pending`,
-      "Changes to EndpointSlices that wait for a commit."),
-    syncFailures: metrics.counter(`${SYNC}_nftables_sync_failures_total`,
-      "Transactions that the kernel refused.", FAMILY, BOTH),
-    cleanupFailures: metrics.counter(`${SYNC}_nftables_cleanup_failures_total`,
-      "Failures to delete unused chains and maps.", FAMILY, BOTH),
-    healthz: metrics.counter("kubeproxy_proxy_healthz_total",
-      "Answers to /healthz, by status.", "code"),
-    livez: metrics.counter("kubeproxy_proxy_livez_total",
-      "Answers to /livez, by status.", "code"),
-  };
+class Table {
+  readonly sync: Histogram;
+  readonly full: Histogram;
+  readonly partial: Histogram;
+  readonly programming: Histogram;
+  readonly sweep: Histogram;
+  readonly sweptFlows: Series;
+  readonly lastSynced: Series;
+  readonly lastQueued: Series;
+  readonly serviceChanges: Series;
+  readonly servicesPending: Series;
+  readonly sliceChanges: Series;
+  readonly slicesPending: Series;
+  readonly syncFailures: Series;
+  readonly cleanupFailures: Series;
+  readonly healthz: Series;
+  readonly livez: Series;
+
+  constructor(metrics: MetricSink) {
+    this.sync = metrics.histogram(`${SYNC}_duration_seconds`,
+      "Time taken by each commit.", SYNC_BUCKETS);
+    this.full = metrics.histogram("kubeproxy_sync_full_proxy_rules_duration_seconds",
+      "Time taken by each commit of the whole ruleset.", SYNC_BUCKETS);
+    this.partial = metrics.histogram("kubeproxy_sync_partial_proxy_rules_duration_seconds",
+      "Time taken by each commit of a difference.", SYNC_BUCKETS);
+    this.programming = metrics.histogram("kubeproxy_network_programming_duration_seconds",
+      "Time from a pod's or Service's change to its commit.", SLOW_BUCKETS);
+    this.sweep = metrics.histogram("kubeproxy_conntrack_reconciler_sync_duration_seconds",
+      "Time taken by each search for stale flows.", SYNC_BUCKETS);
+    this.sweptFlows = metrics.counter("kubeproxy_conntrack_reconciler_deleted_entries_total",
+      "Stale flows deleted.", FAMILY, BOTH);
+    this.lastSynced = metrics.gauge(`${SYNC}_last_timestamp_seconds`,
+      "When the last commit ended.", FAMILY);
+    this.lastQueued = metrics.gauge(`${SYNC}_last_queued_timestamp_seconds`,
+      "When a commit was last asked for.", FAMILY);
+    this.serviceChanges = metrics.counter(`${SYNC}_service_changes_total`,
+      "Changes to Services.");
+    this.servicesPending = metrics.gauge(`${SYNC}_service_changes_pending`,
+      "Changes to Services that wait for a commit.");
+    this.sliceChanges = metrics.counter(`${SYNC}_endpoint_changes_total`,
+      "Changes to EndpointSlices.");
+    this.slicesPending = metrics.gauge(`${SYNC}_endpoint_changes_pending`,
+      "Changes to EndpointSlices that wait for a commit.");
+    this.syncFailures = metrics.counter(`${SYNC}_nftables_sync_failures_total`,
+      "Transactions that the kernel refused.", FAMILY, BOTH);
+    this.cleanupFailures = metrics.counter(`${SYNC}_nftables_cleanup_failures_total`,
+      "Failures to delete unused chains and maps.", FAMILY, BOTH);
+    this.healthz = metrics.counter("kubeproxy_proxy_healthz_total",
+      "Answers to /healthz, by status.", "code");
+    this.livez = metrics.counter("kubeproxy_proxy_livez_total",
+      "Answers to /livez, by status.", "code");
+  }
 }
 
-type Table =
-  & Record<"sync" | "full" | "partial" | "programming" | "sweep", Histogram>
-  & Record<
-    | "sweptFlows"
-    | "lastSynced"
-    | "lastQueued"
-    | "serviceChanges"
-    | "servicesPending"
-    | "sliceChanges"
-    | "slicesPending"
-    | "syncFailures"
-    | "cleanupFailures"
-    | "healthz"
-    | "livez",
-    Series
-  >;
-
 export class KubeProxyMetrics {
-  /** The families that this host serves. One transaction holds both, so both get its figures. */
+  /**
+   * The families that this host serves. One transaction has both, so a commit is counted for each.
+   */
   families = FAMILIES;
   readonly table: Table;
   readonly #startedAt = Date.now();
 
   constructor(registry: MetricSink) {
-    this.table = addTable(registry);
+    this.table = new Table(registry);
   }
 
-  /** Objects of this kind changed, or with no kind something else did, and a commit is due. */
+  /**
+   * Call when a commit is asked for, with the kind and number of the objects that changed, if any.
+   */
   queued(kind?: Kind, count = 1): void {
     const { serviceChanges, servicesPending, sliceChanges, slicesPending } = this.table;
     if (kind === "Service") [serviceChanges, servicesPending].forEach((each) => each.add(count));
@@ -90,7 +94,7 @@ export class KubeProxyMetrics {
     }
   }
 
-  /** With no scope, there was nothing to tell the kernel. */
+  /** With no scope, the change left the rules as they were, and nothing was sent to the kernel. */
   committed(seconds: number, scope?: "full" | "partial"): void {
     const { table } = this;
     for (const family of this.families) {
@@ -103,7 +107,7 @@ export class KubeProxyMetrics {
     table.slicesPending.set(0);
   }
 
-  /** A slice with a new `triggered` time is now in the kernel. */
+  /** Call once a slice with a new last-change-trigger-time is in the kernel. */
   programmed(family: Family, triggered: number): void {
     // A change from before the start would measure our downtime, and not our speed.
     if (triggered < this.#startedAt) return;

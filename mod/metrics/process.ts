@@ -11,7 +11,7 @@ export function addProcessMetrics(metrics: MetricSink): void {
   metrics.read("gauge", "edgeproxy_conntrack_entries",
     "Flows in the conntrack table.", () => conntrackFigure("count"));
   metrics.read("gauge", "edgeproxy_conntrack_entries_limit",
-    "The most that it takes.", () => conntrackFigure("max"));
+    "The size of the conntrack table.", () => conntrackFigure("max"));
   metrics.read("counter", "edgeproxy_log_lines_dropped_total",
     "Lines that the log could not take.", droppedLogLines);
   metrics.read("counter", "process_cpu_seconds_total",
@@ -32,7 +32,10 @@ function conntrackFigure(name: "count" | "max"): number | undefined {
   return new KernelFiles().readNumber(sysctlPath(`net.netfilter.nf_conntrack_${name}`));
 }
 
-/** Numbered as in proc_pid_stat(5). The second field is a name, and may hold spaces. */
+/**
+ * Fields are numbered as in proc_pid_stat(5). The second is the process's name, which may contain
+ * spaces.
+ */
 function statField(number: number): number {
   const fields = Deno.readTextFileSync("/proc/self/stat").replace(/^.*\) /s, "").split(" ");
   return Number(fields[number - 3]);

@@ -73,7 +73,10 @@ function formatSample(name: string, { metricName = name, labels = {}, value }: S
   return `${metricName}${pairs.length ? `{${pairs.join(",")}}` : ""} ${number}`;
 }
 
-/** Counts `found` by value. Every one of `values` gets a sample, so that an alert can tell 0 from a dead agent. */
+/**
+ * Counts `found` by value. Each of `values` gets a sample, so that an alert can tell 0 from a dead
+ * agent.
+ */
 export function tally(
   label: string,
   values: readonly string[],
@@ -85,7 +88,9 @@ export function tally(
   }));
 }
 
-/** A number for each value of one label, or with no label, one number. */
+/**
+ * A counter or a gauge. It has a number for each value of one label or, with no label, just one.
+ */
 export class Series {
   readonly #values = new Map<string, number>();
 
@@ -113,7 +118,7 @@ export class Series {
   }
 }
 
-/** One for each address family. */
+/** A histogram with one series for each address family. */
 export class Histogram {
   readonly #series = new Map<string, { counts: number[]; sum: number }>();
 
