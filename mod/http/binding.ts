@@ -1,4 +1,4 @@
-/** A listener that is wanted on an address, and opened as soon as the address can be had. */
+/** Opens a listener on an address, and keeps retrying for as long as that fails. */
 import { joinHostPort } from "../../rules/model/mod.ts";
 import { retryDelayMs } from "../async/mod.ts";
 import type { ListenAddress } from "../config/settings.ts";
@@ -12,7 +12,7 @@ export type Close = () => void | Promise<void>;
 
 const unserved = new Set<Binding>();
 
-/** The listeners that are wanted and are not open, each as a sentence with its fix. */
+/** A message with its fix for each listener that should be open and is not. */
 export function unservedListeners(): string[] {
   return Array.from(
     unserved,
@@ -22,7 +22,7 @@ export function unservedListeners(): string[] {
 }
 
 export class Binding {
-  /** Why it is not listening now. */
+  /** The last error, for as long as the listener is not open. */
   failure?: unknown;
   #close?: Close;
   #timer?: ReturnType<typeof setTimeout>;
@@ -58,7 +58,8 @@ export class Binding {
       this.failure = error;
       const delay = retryDelayMs(this.#failures, FIRST_RETRY_MS, LAST_RETRY_MS);
       this.#timer = setTimeout(() => this.#try(), delay);
-      // The first failure may be a listener of our own that is still closing.
+      // Report only the second failure. The first may be caused by a listener of our own that is
+      // still closing.
       if (++this.#failures !== 2) return;
       unserved.add(this);
       log.warn(`Cannot serve ${this.description}, and will keep trying. ${fixFor(error)}`, {
@@ -73,6 +74,6 @@ export function fixFor(error: unknown): string {
     return "Raise the limit on open files, with LimitNOFILE in the unit or `ulimit -n`";
   }
   return error instanceof Deno.errors.AddrInUse
-    ? "Stop the program that holds the port (`ss -ltnp` names it), or choose another port"
+    ? "Stop the program that uses the port (`ss -ltnp` names it), or choose another port"
     : "Check that the host has this address, and that edgeproxy may open this port";
 }

@@ -1,34 +1,95 @@
-/** Accepting clients: so many at a time, the idlest giving way to a newcomer, whatever fails. */
-import { atMost, Mutex, sleep, TimeShare } from "../async/mod.ts";
+/**
+ * Accepts clients up to a connection limit, and times them out. At the limit the idlest client is
+ * evicted to admit a new one, so that silent connections cannot lock out a health check.
+ */
+import { atMost, Mutex, sleep, TimeShare, TokenBucket } from "../async/mod.ts";
 import { describeError, log } from "../log/mod.ts";
 import type { MetricSink, Sample } from "../metrics/registry.ts";
 import type { Close } from "./binding.ts";
-import { Client, type Closable, type Ending } from "./client.ts";
 
 const LISTENERS = ["health", "metrics", "health_check", "control", "relay"] as const;
 export type ListenerName = typeof LISTENERS[number];
 
 const ACCEPT_RETRY_MS = 100;
-const LOOK_AGAIN_MS = 50;
+const RECHECK_MS = 50;
 const WARNING_INTERVAL_MS = 60_000;
-/** Each client has time to speak, and yet a full backlog of silent ones clears in half a second. */
-const SAFE_MS_PER_PLACE = 1;
+/**
+ * Every client is safe from eviction for at least this long times the limit. That gives it time to
+ * send a request, and a full backlog of silent clients still clears in half a second.
+ */
+const SAFE_MS_PER_SLOT = 1;
 
 const counts = Object.fromEntries(LISTENERS.map((name) => [name, {
   ended: { idle: 0, slow: 0, crowded_out: 0, refused: 0 },
   failedAccepts: 0,
 }])) as Record<ListenerName, { ended: Record<Ending, number>; failedAccepts: number }>;
 
-/** Since the start, for each kind of listener. */
+/** The counts since the agent started, for each kind of listener. */
 export function clientCounts(): Readonly<typeof counts> {
   return counts;
 }
 
-export interface ConnectionRules {
+/**
+ * Why a listener ended a connection, as a metric label. `crowded_out` means that it was evicted to
+ * admit a new client at the connection limit.
+ */
+export type Ending = "idle" | "slow" | "crowded_out" | "refused";
+
+/** A stage in a connection's life, with its timeouts. */
+export interface Phase {
+  /** For this long, the client is not evicted to admit a new one. */
+  readonly safeMs: number;
+  /** The connection is closed if the phase lasts this long. */
+  readonly limitMs: number;
+  /** The cause to count when `limitMs` is reached. */
+  readonly ending?: Ending;
+}
+
+export interface Closable {
+  close(): void;
+}
+
+/** One accepted connection, which is closed when its current phase times out. */
+export class Client<Connection extends Closable = Deno.Conn> {
+  phase?: Phase;
+  since = performance.now();
+  hasEnded = false;
+  /** Wakes the client's handler, in case it is waiting for something other than the connection. */
+  onEnd?: () => void;
+  #timer?: ReturnType<typeof setTimeout>;
+
+  constructor(readonly connection: Connection, private readonly count: (why: Ending) => void) {}
+
+  /** Entering the same phase again only restarts its time, and is cheap enough for every read. */
+  enter(phase: Phase): void {
+    this.since = performance.now();
+    if (phase === this.phase || this.hasEnded) return;
+    this.phase = phase;
+    this.#watch(phase);
+  }
+
+  end(why?: Ending): void {
+    if (this.hasEnded) return;
+    this.hasEnded = true;
+    clearTimeout(this.#timer);
+    this.connection.close();
+    this.onEnd?.();
+    if (why) this.count(why);
+  }
+
+  #watch(phase: Phase): void {
+    clearTimeout(this.#timer);
+    const leftMs = this.since + phase.limitMs - performance.now();
+    if (leftMs > 0) this.#timer = setTimeout(() => this.#watch(phase), leftMs);
+    else this.end(phase.ending);
+  }
+}
+
+export interface LimitOptions {
   readonly limit: () => number;
-  /** A newcomer that would have to wait longer than this for a place is refused. */
-  readonly patienceMs?: number;
-  /** For the log, when it is full. */
+  /** A new client is refused if it would have to wait longer than this to be admitted. */
+  readonly maxWaitMs?: number;
+  /** The advice to log when the limit is reached. */
   readonly fix: string;
 }
 
@@ -36,36 +97,37 @@ export interface Listener<Connection> extends Closable {
   accept(): Promise<Connection>;
 }
 
-/** The clients of one kind of listener. */
+/** The connection limit that all listeners of one kind share. */
 export class ConnectionLimit {
-  /** For all the work that they cause. */
+  /** Limits the share of the agent's time that these clients can take. */
   readonly time = new TimeShare();
   readonly #clients = new Map<Client<Closable>, Closable>();
-  readonly #door = new Mutex();
-  #placeFreed?: () => void;
-  readonly #warnedAt = { full: -Infinity, failing: -Infinity };
+  readonly #admission = new Mutex();
+  #slotFreed?: () => void;
+  readonly #warnOfLimit = rateLimitedWarning();
+  readonly #warnOfFailure = rateLimitedWarning();
 
-  constructor(private readonly name: ListenerName, private readonly rules: ConnectionRules) {}
+  constructor(private readonly name: ListenerName, private readonly options: LimitOptions) {}
 
   get isFull(): boolean {
-    return this.#clients.size >= this.rules.limit();
+    return this.#clients.size >= this.options.limit();
   }
 
-  /** `attend` gives the client a phase at once, and settles soon after the client has ended. */
+  /** `handle` must give the client a phase at once, and must settle soon after the client ends. */
   accept<Connection extends Closable>(
     listener: Listener<Connection>,
-    attend: (client: Client<Connection>) => Promise<void>,
+    handle: (client: Client<Connection>) => Promise<void>,
   ): Close {
     let isOpen = true;
     let accepting: Promise<Connection | void>;
     const admit = async (connection: Connection): Promise<void> => {
       const client = new Client(connection, (why) => counts[this.name].ended[why]++);
-      if (!await this.#makeRoom(() => isOpen)) return client.end(isOpen ? "refused" : undefined);
-      // A reset is the client's own affair.
-      attend(client).catch(() => {}).then(() => {
+      if (!await this.#waitForSlot(() => isOpen)) return client.end(isOpen ? "refused" : undefined);
+      // A handler fails when its client resets the connection, which is not worth logging.
+      handle(client).catch(() => {}).then(() => {
         client.end();
         this.#clients.delete(client);
-        this.#placeFreed?.();
+        this.#slotFreed?.();
       });
       this.#clients.set(client, listener);
     };
@@ -73,7 +135,7 @@ export class ConnectionLimit {
       while (isOpen) {
         accepting = listener.accept().catch((error) => isOpen ? this.#failed(error) : undefined);
         const connection = await accepting;
-        if (connection) await this.#door.run(() => admit(connection));
+        if (connection) await this.#admission.run(() => admit(connection));
         await (connection ? this.time.run(() => {}) : isOpen && sleep(ACCEPT_RETRY_MS));
       }
     })();
@@ -84,27 +146,26 @@ export class ConnectionLimit {
     };
   }
 
-  /** Those of one listener, or all. */
+  /** Ends the clients of one listener or, by default, of all. */
   endClients(of?: Closable): void {
     for (const [client, listener] of this.#clients) if (!of || listener === of) client.end();
   }
 
-  /** Meanwhile, further newcomers wait in the kernel's backlog. */
-  async #makeRoom(isWanted: () => boolean): Promise<boolean> {
+  /** Returns whether a slot is free. Meanwhile, further clients wait in the kernel's backlog. */
+  async #waitForSlot(isWanted: () => boolean): Promise<boolean> {
     while (isWanted() && this.isFull) {
-      const { limit, fix, patienceMs = Infinity } = this.rules;
-      this.#warn(
-        "full",
+      const { limit, fix, maxWaitMs = Infinity } = this.options;
+      this.#warnOfLimit(
         `The ${this.name} listener is at its limit of ${limit()} clients. ${fix}`,
       );
       const idlest = this.#idlest()!;
-      const safeMs = Math.max(idlest.phase!.safeMs, limit() * SAFE_MS_PER_PLACE);
+      const safeMs = Math.max(idlest.phase!.safeMs, limit() * SAFE_MS_PER_SLOT);
       const waitMs = idlest.since + safeMs - performance.now();
-      if (waitMs > patienceMs) return false;
+      if (waitMs > maxWaitMs) return false;
       if (waitMs <= 0) idlest.end("crowded_out");
-      // Its descriptor is free only once the read under way has been called off.
-      const freed = new Promise<void>((resolve) => this.#placeFreed = resolve);
-      await atMost(waitMs > 0 ? Math.min(waitMs, LOOK_AGAIN_MS) : LOOK_AGAIN_MS, freed);
+      // An evicted client's descriptor is free only after its pending read has been cancelled.
+      const freed = new Promise<void>((resolve) => this.#slotFreed = resolve);
+      await atMost(waitMs > 0 ? Math.min(waitMs, RECHECK_MS) : RECHECK_MS, freed);
     }
     return isWanted();
   }
@@ -119,23 +180,29 @@ export class ConnectionLimit {
     return idlest;
   }
 
-  /** Out of descriptors, most likely. The newcomer stays in the backlog. */
+  /**
+   * `accept` most likely failed for lack of descriptors, so evict an idle client to free one. The
+   * new client stays in the backlog.
+   */
   #failed(error: unknown): void {
     counts[this.name].failedAccepts++;
-    this.#warn(
-      "failing",
+    this.#warnOfFailure(
       `The ${this.name} listener cannot accept a client, and will keep trying: ` +
         describeError(error),
     );
     const idlest = this.#idlest();
     if (idlest?.phase?.safeMs === 0) idlest.end("crowded_out");
   }
+}
 
-  #warn(about: "full" | "failing", message: string): void {
-    if (performance.now() - this.#warnedAt[about] < WARNING_INTERVAL_MS) return;
-    this.#warnedAt[about] = performance.now();
+/** Returns a function that logs at most one warning a minute, since any client can cause them. */
+export function rateLimitedWarning(): (message: string) => void {
+  const bucket = new TokenBucket({ msPerToken: WARNING_INTERVAL_MS, burst: 0 });
+  return (message) => {
+    if (bucket.waitMs) return;
+    bucket.take();
     log.warn(message);
-  }
+  };
 }
 
 // deno-fmt-ignore

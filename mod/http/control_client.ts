@@ -1,4 +1,4 @@
-/** The commands' end of the agent's socket. */
+/** The client of the agent's control socket, which `status` and the other commands use. */
 import { once } from "node:events";
 import http from "node:http";
 import { json } from "node:stream/consumers";
@@ -7,7 +7,7 @@ import { controlSocketPath } from "./control_socket.ts";
 
 const OUT_OF_REACH = ["ECONNREFUSED", "ENOTDIR", "ENOENT", "EACCES", "EPERM"];
 
-/** Nothing was asked, so the caller may look elsewhere. */
+/** No request reached an agent, so the caller may fall back on the saved state. */
 export class AgentOutOfReach extends OperatorError {
   constructor(path: string, readonly isForbidden: boolean, cause: unknown) {
     super(
@@ -18,14 +18,14 @@ export class AgentOutOfReach extends OperatorError {
         fix: isForbidden
           ? "Run the command as root, or as the agent's user"
           : "Start it (systemctl start edgeproxy). If it runs in a pod, run the command there with " +
-            "kubectl exec; if with another runtime directory, set RUNTIME_DIRECTORY",
+            "kubectl exec. If it uses another runtime directory, set RUNTIME_DIRECTORY",
         cause,
       },
     );
   }
 }
 
-/** Not by `fetch`, which leaves the socket for the network wherever NO_PROXY matches. */
+/** This avoids `fetch`, which bypasses the socket for the network wherever NO_PROXY matches. */
 export async function askAgent(
   runtimeDirectory: string,
   request: unknown,

@@ -1,8 +1,8 @@
-/** The agent's Unix socket: HTTP, with a JSON question in each POST and a JSON reply. */
+/** The agent's control socket: HTTP on a Unix socket, with JSON in each POST and in its reply. */
 import { attempt, sleep } from "../async/mod.ts";
 import { describeError, log } from "../log/mod.ts";
 import { jsonResponse } from "./http.ts";
-import { type Asked, MAX_REQUEST_BYTES } from "./message.ts";
+import { MAX_REQUEST_BYTES, type ParsedRequest } from "./message.ts";
 import { answerOn } from "./server.ts";
 import { SharedAnswers } from "./shared_answers.ts";
 
@@ -13,7 +13,7 @@ export function controlSocketPath(runtimeDirectory: string): string {
   return `${runtimeDirectory}/agent.sock`;
 }
 
-/** Serves until `signal` aborts, and never rejects: the proxy matters more than a view of it. */
+/** Serves until `signal` aborts. It never rejects, since proxying must go on without the socket. */
 export async function serveControl(
   directory: string,
   answer: (request: string) => Promise<unknown>,
@@ -24,7 +24,7 @@ export async function serveControl(
   const answers = new SharedAnswers(async (question) =>
     jsonResponse(JSON.stringify(await answer(question)))
   );
-  function handle({ body }: Asked): Response | Promise<Response> {
+  function handle({ body }: ParsedRequest): Response | Promise<Response> {
     if (body !== undefined) return answers.ask(body);
     const error = `The request is over the limit of ${MAX_REQUEST_BYTES} bytes`;
     return Response.json({ error, fix: "Give a shorter name" }, { status: 413 });
@@ -39,7 +39,7 @@ export async function serveControl(
       const close = answerOn(listener, "control", handle);
       if (tries) log.info(`Now listening on ${path}`);
       await new Promise((resolve) => signal.addEventListener("abort", resolve));
-      // Deno removes the file with its listener.
+      // Deno removes the socket's file when the listener closes.
       return await close();
     } catch (error) {
       if (!tries) {
@@ -49,13 +49,13 @@ export async function serveControl(
           { error: describeError(error) },
         );
       }
-      // In an upgrade, the agent that has the socket is about to leave.
+      // During an upgrade, the old agent still has the socket but is about to exit.
       await sleep(retryMs, signal);
     }
   }
 }
 
-/** By the umask, since a chmod afterwards would leave a moment in which anyone could connect. */
+/** Uses the umask, since a chmod afterwards would leave a moment in which anyone could connect. */
 function privately<Server>(listen: () => Server): Server {
   const umask = Deno.umask(0o077);
   try {

@@ -1,7 +1,7 @@
-/** Whether the rules are keeping up, by kube-proxy's rules and in its words. */
+/** Whether the kernel's rules are up to date, judged and reported as kube-proxy does. */
 import { FAMILIES, type Family, FAMILY_NAMES } from "../../rules/model/mod.ts";
 
-/** Go's zero time, which is what kube-proxy's clients know as "never". */
+/** Go's zero time, which kube-proxy's clients read as "never". */
 const NEVER = "0001-01-01T00:00:00Z";
 
 export interface HealthReport {
@@ -13,24 +13,24 @@ export class Health {
   /** The families that this host serves. */
   families: readonly Family[] = FAMILIES;
   #lastUpdated?: Date;
-  /** On the monotonic clock, since the wall clock jumps when an edge node first finds NTP. */
+  /** This uses the monotonic clock, since the wall clock jumps when a node first reaches NTP. */
   #waitingSince?: number;
   #nodeEligible = true;
 
   constructor(public syncPeriodMs: number) {}
 
-  /** A change waits for a commit. */
+  /** Call when a change starts to wait for a commit. */
   queued(): void {
     this.#waitingSince ??= performance.now();
   }
 
-  /** The kernel holds all that was queued. */
+  /** Call when the kernel has every change that was queued. */
   updated(): void {
     this.#lastUpdated = new Date();
     this.#waitingSince = undefined;
   }
 
-  /** False while the Node is being removed, so that load balancers drain it. */
+  /** A Node that is being removed is not eligible, so that load balancers drain it. */
   setNodeEligible(eligible: boolean): void {
     this.#nodeEligible = eligible;
   }
@@ -44,7 +44,7 @@ export class Health {
     return this.#report(this.isHealthy, this.#nodeEligible);
   }
 
-  /** Alive before the first commit too: a restart would not bring the API server any nearer. */
+  /** True before the first commit too, since a restart would not make the API server reachable. */
   get isLive(): boolean {
     return this.isHealthy || !this.#lastUpdated;
   }
@@ -60,7 +60,7 @@ export class Health {
     return {
       status: passes ? 200 : 503,
       body: {
-        // Rules with nothing waiting are current as of now.
+        // If no change is waiting, the rules are up to date at this moment.
         lastUpdated: this.#lastUpdated && !this.#waitingSince ? currentTime : lastUpdated,
         currentTime,
         nodeEligible,

@@ -1,4 +1,4 @@
-/** Each `healthCheckNodePort`: tells a load balancer whether this node has the Service's pods. */
+/** Serves each `healthCheckNodePort`, which tells a load balancer if this node has local pods. */
 import {
   FAMILIES,
   type Family,
@@ -17,7 +17,7 @@ import { jsonResponse, serveOn } from "./http.ts";
 
 export interface HealthCheck {
   readonly port: number;
-  /** Distinct addresses of ready endpoints on this node. */
+  /** The number of distinct addresses of ready endpoints on this node. */
   readonly localEndpoints: number;
 }
 
@@ -25,7 +25,7 @@ interface Served {
   readonly service: string;
   readonly family: Family;
   check: HealthCheck;
-  /** By address. */
+  /** Keyed by the address that is listened on. */
   readonly bindings: Map<string, Binding>;
 }
 
@@ -50,7 +50,7 @@ export class HealthCheckPorts {
     this.#bind(added, this.#addresses);
   }
 
-  /** The host's addresses that serve NodePorts, of both families. */
+  /** Sets the addresses to listen on: those that serve NodePorts, in both families. */
   setAddresses(addresses: readonly string[]): void {
     this.#addresses = addresses;
     for (const served of this.#served.values()) this.#bind(served, addresses);
@@ -133,7 +133,7 @@ export class HealthPorts {
     else if (!this.#services.delete(key)) return;
 
     for (const family of FAMILIES) {
-      // One that is left out of the rules must not draw traffic.
+      // A Service that is left out of the rules must not attract traffic.
       const isServed = ruleset.table(family)?.claims.of(key).length;
       const localEndpoints = isServed ? countLocalReady(ruleset.candidates(key, family)) : 0;
       const isWanted = port && inFamily(family, service.clusterIPs).length;
@@ -143,8 +143,9 @@ export class HealthPorts {
 }
 
 /**
- * Where every address serves NodePorts, so do those that are only a local route, which is how some
- * load balancers check. IPv6 has no such wildcard here: Deno's would take IPv4's port too.
+ * If every address serves NodePorts, IPv4 listens on the wildcard. That includes addresses that
+ * exist only as a local route, which some load balancers check. IPv6 cannot do the same, because
+ * Deno's IPv6 wildcard would take the IPv4 port too.
  */
 function addressesOf(context: NodeContext): readonly string[] {
   const { nodePortAddresses } = context;

@@ -1,4 +1,4 @@
-/** What the HTTP listeners share. */
+/** Routing, responses and listening, for all of the agent's HTTP ports. */
 import type { ListenAddress } from "../config/settings.ts";
 import { KernelFiles } from "../linux/sysctl.ts";
 import { escapeLines } from "../log/mod.ts";
@@ -57,7 +57,7 @@ export function serveHttp(
   }
 }
 
-/** On that address alone, even where it is a wildcard. */
+/** Listens on exactly that address. Unlike `serveHttp`, it opens no second wildcard. */
 export function serveOn(
   { hostname, port }: ListenAddress,
   handler: Handler,

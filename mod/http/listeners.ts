@@ -1,4 +1,4 @@
-/** The health port and the metrics port. */
+/** The routes of the health port and of the metrics port. */
 import type { ListenAddress, Settings } from "../config/settings.ts";
 import { describeError, OperatorError } from "../log/mod.ts";
 import type { KubeProxyMetrics } from "../metrics/kube_proxy.ts";
@@ -16,7 +16,7 @@ export type ListenerSettings = Pick<
 /** `close` resolves once the ports are free again. */
 export type Listeners = { close(): Promise<void> };
 
-/** A port that cannot be had is retried or, with `bindAddressHardFail`, is an OperatorError. */
+/** A port that cannot be opened is retried or, with `bindAddressHardFail`, is an OperatorError. */
 export function startListeners(
   settings: ListenerSettings,
   health: Health,

@@ -1,10 +1,10 @@
 /**
- * As much of HTTP/1 as a probe or a scraper speaks. `Deno.serve` can neither cap nor end its
- * connections, and `node:http` takes 6 MB and 100 ms to load.
+ * Parses and encodes the little of HTTP/1 that a health check or a scraper uses. `Deno.serve` can
+ * neither limit nor close its connections, and `node:http` takes 6 MB and 100 ms to load.
  */
 
 export const MAX_REQUEST_BYTES = 4096;
-/** Room for a question about 128 pods. */
+/** This is enough for a peer's request about 128 pods. */
 export const MAX_HEAD_BYTES = 16_384;
 
 const REASONS: Readonly<Record<number, string>> = {
@@ -21,19 +21,19 @@ const [CR, LF] = [13, 10];
 const encoder = new TextEncoder();
 const decoder = new TextDecoder();
 
-/** It has no host, so that no answer can depend on one. */
-export interface Asked {
+/** The Host header is left out, so that no response can depend on it. */
+export interface ParsedRequest {
   readonly method: string;
   /** The path and the query. */
   readonly target: string;
-  /** Absent where it is too long, or in chunks. */
+  /** Absent if the body is too long, or is chunked. */
   readonly body?: string;
-  /** Whether the connection is fit and wanted for another. */
-  readonly goesOn: boolean;
+  /** Whether the connection can be reused for another request, and the client wants that. */
+  readonly keepAlive: boolean;
 }
 
-/** The request that `bytes` start with, a status to refuse it with, or nothing if more must come. */
-export function parseRequest(bytes: Uint8Array): Asked | 400 | 431 | undefined {
+/** Returns the request, a status code to refuse it with, or undefined if it is incomplete. */
+export function parseRequest(bytes: Uint8Array): ParsedRequest | 400 | 431 | undefined {
   const bodyAt = endOfHead(bytes.subarray(0, MAX_HEAD_BYTES));
   if (!bodyAt) return bytes.length < MAX_HEAD_BYTES ? undefined : 431;
   const head = decoder.decode(bytes.subarray(0, bodyAt)).trimStart();
@@ -45,14 +45,14 @@ export function parseRequest(bytes: Uint8Array): Asked | 400 | 431 | undefined {
   const length = field("content-length");
   if (!method || !/^\d*$/.test(length)) return 400;
   if (field("transfer-encoding") || Number(length) > MAX_REQUEST_BYTES) {
-    return { method, target, goesOn: false };
+    return { method, target, keepAlive: false };
   }
   const end = bodyAt + Number(length);
   if (bytes.length < end) return undefined;
-  // One that asks again before it has read is answered once, and may then ask anew.
-  const goesOn = minorVersion !== "0" && !field("connection").includes("close") &&
+  // Pipelining is not supported. Such a client gets one response, and must then reconnect.
+  const keepAlive = minorVersion !== "0" && !field("connection").includes("close") &&
     bytes.length === end;
-  return { method, target, body: decoder.decode(bytes.subarray(bodyAt, end)), goesOn };
+  return { method, target, body: decoder.decode(bytes.subarray(bodyAt, end)), keepAlive };
 }
 
 function endOfHead(bytes: Uint8Array): number | undefined {
@@ -65,14 +65,14 @@ function endOfHead(bytes: Uint8Array): number | undefined {
 export function encodeHead(
   { status, headers }: Response,
   length: number,
-  goesOn: boolean,
+  keepAlive: boolean,
 ): Uint8Array {
   const lines = [
     `HTTP/1.1 ${status} ${REASONS[status] ?? ""}`,
     ...Array.from(headers, ([name, value]) => `${name}: ${value}`),
     `content-length: ${length}`,
     `date: ${new Date().toUTCString()}`,
-    ...goesOn ? [] : ["connection: close"],
+    ...keepAlive ? [] : ["connection: close"],
   ];
   return encoder.encode(`${lines.join("\r\n")}\r\n\r\n`);
 }

@@ -1,18 +1,23 @@
 import { atMost, restAfter, TimeShare } from "../async/mod.ts";
 
-/** An answer that takes longer than this without working is waiting, and holds up no other. */
+/**
+ * An answer that is still pending after this long is waiting for I/O, so the next one may start.
+ */
 const LONGEST_TURN_MS = 20;
 
 /**
- * Costly answers, each worked out once for all who wait for it. None is kept: the work always
- * starts after the question came.
+ * Computes a costly answer once for all the clients that are waiting for it. Nothing is cached: the
+ * work always starts after the request arrived, so no client gets a stale answer.
  */
 export class SharedAnswers<Answer> {
   readonly #time = new TimeShare();
-  /** Has each question that is being answered or rested from, and who waits to ask it again. */
+  /**
+   * Has an entry for each question that is being answered, or is in the pause after its answer. The
+   * value is the promise for the clients that have asked since that work began.
+   */
   readonly #next = new Map<string, PromiseWithResolvers<Answer> | undefined>();
 
-  constructor(private readonly workOut: (question: string) => Answer | Promise<Answer>) {}
+  constructor(private readonly compute: (question: string) => Answer | Promise<Answer>) {}
 
   ask(question: string): Promise<Answer> {
     const isUnderWay = this.#next.has(question);
@@ -30,11 +35,12 @@ export class SharedAnswers<Answer> {
       await this.#time.run(() => {
         this.#next.set(question, undefined);
         start = performance.now();
-        resolve(Promise.try(this.workOut, question));
+        resolve(Promise.try(this.compute, question));
         return atMost(LONGEST_TURN_MS, settled);
       });
       await settled;
-      // It may have gone on after its turn, or have kept commits waiting as `diff` does.
+      // Pause for the whole time taken. The work may have continued after its turn, or have delayed
+      // commits, as `diff` does.
       await restAfter(start);
     }
     this.#next.delete(question);

@@ -1,13 +1,14 @@
 /**
- * One side of a relayed connection. Its peer gets a FIN only if the other side has sent one. Any
- * other end is a reset, even if the agent is killed, so that half an answer never looks whole.
+ * One side of a relayed connection. The remote end gets a FIN only if the other side has sent one.
+ * Any other ending is a reset, even if the agent is killed, so that a truncated response never
+ * looks complete.
  */
 import { TcpSocket, TcpState } from "../linux/sockets/tcp.ts";
 
 const BUFFER_BYTES = 32 * 1024;
 
 export class RelayedConnection {
-  /** Absent once it is closed, or if its peer had reset it from the start. */
+  /** Absent after `close`, or if the remote end had already reset the connection. */
   #socket?: TcpSocket;
   #isClosed = false;
   #hasSentFin = false;
@@ -19,23 +20,23 @@ export class RelayedConnection {
     this.#socket?.resetOnExit(true);
   }
 
-  /** Whether the peer has acknowledged every byte and the FIN, and has yet to send its own. */
+  /** Whether the remote end has acknowledged every byte and our FIN, and has not sent its own. */
   get isDelivered(): boolean {
     return this.#socket?.state === TcpState.FIN_WAIT2;
   }
 
-  /** Null only for a FIN. Rejects after a reset, once the bytes that came before it are read. */
+  /** Returns null only for a FIN. After a reset it returns the earlier bytes, and then rejects. */
   async read(buffer: Uint8Array): Promise<number | null> {
     const length = await this.tcp.read(buffer);
     if (length !== null || this.#socket && this.#socket.state !== TcpState.CLOSE) return length;
-    // The kernel reports a reset once. If a write gets that report, reads see an ordinary end.
-    // EPIPE is its word for a reset that came after the FIN, when the stream was whole.
+    // The kernel reports a reset only once. If a write gets that error, reads see an ordinary end
+    // of stream. EPIPE means that the reset came after the FIN, so the stream was complete.
     const failure = await this.#writing;
     if (failure && !(failure instanceof Deno.errors.BrokenPipe)) throw failure;
     return null;
   }
 
-  /** False if the peer takes no more. */
+  /** Returns false if the remote end accepts no more data. */
   async write(bytes: Uint8Array): Promise<boolean> {
     const writeAll = async (): Promise<void> => {
       for (let done = 0; done < bytes.length;) done += await this.tcp.write(bytes.subarray(done));
@@ -43,18 +44,18 @@ export class RelayedConnection {
     return !await (this.#writing = writeAll().catch((error) => error));
   }
 
-  /** From here on the kernel delivers what is queued, whatever becomes of the agent. */
+  /** After this, the kernel delivers the queued data even if the agent dies. */
   async sendFin(): Promise<void> {
     this.#hasSentFin = true;
     this.#socket?.resetOnExit(false);
-    // It fails if the peer has gone, which the other direction reports.
+    // This fails if the remote end has gone, which the copy in the other direction reports.
     await this.tcp.closeWrite().catch(() => {});
   }
 
   close(): void {
     if (this.#isClosed) return;
     this.#isClosed = true;
-    // A reset discards what is queued, so a whole stream that is still on its way is spared it.
+    // A reset discards queued data, so do not reset while a complete stream is still in flight.
     if (!this.#hasSentFin || this.isDelivered) this.#socket?.reset();
     this.#socket?.forget();
     this.#socket = undefined;
@@ -66,27 +67,27 @@ export class RelayedConnection {
 export async function splice(
   one: RelayedConnection,
   other: RelayedConnection,
-  heard: (from: RelayedConnection) => void,
+  onData: (from: RelayedConnection) => void,
 ): Promise<void> {
   for (const { tcp } of [one, other]) {
     tcp.setNoDelay(true);
     tcp.setKeepAlive(true);
   }
-  await Promise.all([copy(one, other, heard), copy(other, one, heard)]);
+  await Promise.all([copy(one, other, onData), copy(other, one, onData)]);
 }
 
-/** Reads no more until the last piece is written, so a slow reader slows the sender. */
+/** Does not read again until the last piece is written, so a slow reader slows the sender. */
 async function copy(
   from: RelayedConnection,
   to: RelayedConnection,
-  heard: (from: RelayedConnection) => void,
+  onData: (from: RelayedConnection) => void,
 ): Promise<void> {
   const buffer = new Uint8Array(BUFFER_BYTES);
   for (let length; (length = await from.read(buffer)) !== null;) {
-    heard(from);
+    onData(from);
     if (await to.write(buffer.subarray(0, length))) continue;
-    // `to` has gone, perhaps after a last answer, which the other direction is to deliver. The
-    // sender may not read that until it has sent all, so what it sends meanwhile is discarded.
+    // `to` has gone, perhaps after a last response that the other direction has yet to deliver. The
+    // sender may not read that until it has finished sending, so discard what it sends.
     while (!from.isDelivered && await from.read(buffer) !== null);
     return;
   }

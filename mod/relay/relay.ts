@@ -1,23 +1,27 @@
 /**
- * TCP NodePorts on 127.0.0.1 and ::1. The kernel could translate these only with route_localnet,
- * which would open every loopback service to the neighbours, and never for IPv6. So a rule sends
- * them all to one port, and conntrack says which each client asked for.
+ * Relays TCP NodePorts on 127.0.0.1 and ::1. The kernel could DNAT these only with route_localnet,
+ * which would open every loopback service to the LAN, and cannot for IPv6. So a rule redirects them
+ * all to one port, and conntrack says which NodePort each client dialled.
  */
 import { type Family, LOOPBACK } from "../../rules/model/mod.ts";
 import { Binding } from "../http/binding.ts";
-import type { Client, Phase } from "../http/client.ts";
-import { ConnectionLimit, type Listener } from "../http/connection_limit.ts";
+import {
+  type Client,
+  ConnectionLimit,
+  type Listener,
+  type Phase,
+  rateLimitedWarning,
+} from "../http/connection_limit.ts";
 import { relayedLimit, takePair } from "../linux/descriptors.ts";
 import { connect, type Destination } from "../linux/sockets/connect.ts";
-import { describeError, log } from "../log/mod.ts";
+import { describeError } from "../log/mod.ts";
 import { RelayedConnection, splice } from "./connection.ts";
 
 const MAX_CONNECTIONS = 1024;
 const CONNECT_TIMEOUT_MS = 5000;
 const MAX_ATTEMPTS = 3;
-const PLACE_WITHIN_MS = 2000;
-const WARNING_INTERVAL_MS = 60_000;
-/** The client has sent nothing, though it may have been greeted. */
+const MAX_WAIT_FOR_SLOT_MS = 2000;
+/** The phase until the client sends its first byte, even if the backend has sent a greeting. */
 const UNUSED: Phase = { safeMs: 0, limitMs: 3_600_000, ending: "idle" };
 const USED: Phase = { ...UNUSED, safeMs: 5000 };
 
@@ -36,29 +40,31 @@ export class LocalhostRelay {
   readonly #balancers = { ip: new Map<number, Balancer>(), ip6: new Map<number, Balancer>() };
   readonly #bindings = new Map<Family, Binding>();
   #port = 0;
-  readonly #crowd: ConnectionLimit;
-  #warnedAt = -Infinity;
+  readonly #limit: ConnectionLimit;
+  readonly #warn = rateLimitedWarning();
 
   constructor(
-    /** The port that a client dialled, unless it has gone already. */
+    /** Returns the port that a client dialled, or undefined if its conntrack entry has gone. */
     private readonly dialledPort: (client: Deno.TcpConn) => number | undefined,
     maxConnections = MAX_CONNECTIONS,
   ) {
-    this.#crowd = new ConnectionLimit("relay", {
+    this.#limit = new ConnectionLimit("relay", {
       limit: () => Math.min(maxConnections, relayedLimit()),
-      patienceMs: PLACE_WITHIN_MS,
-      fix: "Idle connections to localhost NodePorts are reset, or else new ones. " +
+      maxWaitMs: MAX_WAIT_FOR_SLOT_MS,
+      fix: "Idle connections to localhost NodePorts are reset or, if none is idle, new ones. " +
         "Point busy clients at the ClusterIP or the node's address",
     });
   }
 
-  /** Where the rules send the connections. It is held only while there is something to relay. */
+  /**
+   * Sets the port that the rules redirect to. It is open only while there is something to relay.
+   */
   listenOn(port: number): void {
     this.#port = port;
     for (const family of this.#bindings.keys()) this.#rebind(family);
   }
 
-  /** Open connections are left alone. */
+  /** Sets a NodePort's endpoints. Open connections are left alone. */
   set(family: Family, port: number, relayed: RelayedPort | undefined): void {
     const balancers = this.#balancers[family];
     const current = balancers.get(port);
@@ -68,11 +74,11 @@ export class LocalhostRelay {
     this.#rebind(family);
   }
 
-  /** Resets open connections too. */
+  /** Stops listening, and resets the open connections. */
   close(): void {
     for (const binding of this.#bindings.values()) binding.close();
     this.#bindings.clear();
-    this.#crowd.endClients();
+    this.#limit.endClients();
   }
 
   #rebind(family: Family): void {
@@ -86,12 +92,12 @@ export class LocalhostRelay {
     const binding = new Binding(
       purpose,
       address,
-      (at) => this.#crowd.accept(listen(at), (client) => this.#relay(client, family)),
+      (at) => this.#limit.accept(listen(at), (client) => this.#relay(client, family)),
     );
     this.#bindings.set(family, binding);
   }
 
-  /** Both sides are closed when it ends, which resets each that has not been sent a FIN. */
+  /** Closes both sides at the end, which resets any side that has not been sent a FIN. */
   async #relay(client: Client<RelayedConnection>, family: Family): Promise<void> {
     const { connection } = client;
     const ended = new AbortController();
@@ -129,7 +135,7 @@ export class LocalhostRelay {
     }
   }
 
-  /** The client's handshake is over, so it cannot try again by itself: try other endpoints. */
+  /** Tries several endpoints. The client's handshake is complete, so it will not resend its SYN. */
   async #connect(balancer: Balancer, stop: AbortSignal): Promise<RelayedConnection | undefined> {
     const failed: Destination[] = [];
     while (failed.length < MAX_ATTEMPTS && !stop.aborted) {
@@ -141,12 +147,6 @@ export class LocalhostRelay {
         failed.push(endpoint);
       }
     }
-  }
-
-  #warn(message: string): void {
-    if (performance.now() - this.#warnedAt < WARNING_INTERVAL_MS) return;
-    this.#warnedAt = performance.now();
-    log.warn(message);
   }
 }
 

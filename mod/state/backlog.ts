@@ -1,13 +1,17 @@
-/** How the state differs from its file. However long the disk fails, that is all that is kept. */
+/**
+ * Tracks how the state differs from its file. It keeps one change for each object, so its size is
+ * bounded however long the disk fails.
+ */
 import {
   changeTo,
   type ClusterObject,
   type ObjectChange,
   sameJson,
 } from "../../rules/model/mod.ts";
+import { weightOf } from "./atomic_writes.ts";
 import { ObjectIndex } from "./object_index.ts";
-import { weightOf } from "./write_state.ts";
 
+/** This is added to the rank of new objects, so that they sort after corrections of any size. */
 const RANK_OF_ADDITIONS = 64;
 
 export class Backlog {
@@ -18,19 +22,19 @@ export class Backlog {
     this.#pending.put(change);
   }
 
-  /** The file holds these and no others. */
+  /** Records that the file contains exactly these objects. */
   setSaved(objects: readonly ClusterObject[]): void {
     this.#saved = new ObjectIndex(objects);
   }
 
-  /** For a file that no changes were recorded against. */
+  /** Finds the differences by comparing everything, for a file that an earlier run wrote. */
   compareWith(everything: Iterable<ClusterObject>): void {
     this.#pending = new ObjectIndex();
     for (const { kind, key } of this.#saved.toArray()) this.add({ kind, key });
     for (const object of everything) this.add(changeTo(object));
   }
 
-  /** Call while nothing is being written. */
+  /** The changes that the file lacks. Call this only while nothing is being written. */
   changes(): ObjectChange[] {
     const changes = this.#pending.toArray();
     const [same, different] = [[], []] as ObjectChange[][];
@@ -52,9 +56,10 @@ export class Backlog {
   }
 
   /**
-   * Parts to save one by one: what corrects the file before what only adds, and small before
-   * large. A Service stays with its slices. Services of one size stay together too, since a flood
-   * that cannot all fit would otherwise take the room that the next removal needs.
+   * Splits the changes into parts to save one by one on a full disk: corrections before additions,
+   * and small before large. A Service stays with its slices. Services of similar size stay together
+   * too. Otherwise a flood of them that cannot all fit would take the space that the next removal
+   * needs.
    */
   inParts(changes: readonly ObjectChange[]): ObjectChange[][] {
     const savedOf = ({ kind, key }: ObjectChange): ClusterObject | undefined =>
@@ -67,7 +72,7 @@ export class Backlog {
     return [...byRank].sort(([a], [b]) => a - b).map(([, services]) => services.flat());
   }
 
-  /** By address, so that a Service is not removed without the one that takes its place. */
+  /** Groups by ClusterIP, so that a Service's removal is saved with the one that reuses its IP. */
   #ownerOf({ kind, key, object = this.#saved.get(kind, key) }: ObjectChange): string {
     const name = object?.kind === "EndpointSlice" ? object.service : key;
     const service = this.#pending.get("Service", name)?.object ?? this.#saved.get("Service", name);

@@ -11,24 +11,25 @@ import { StateFile } from "./state_file.ts";
 const MAX_BOOT_MARK_BYTES = 1024;
 
 export interface CheckpointOwner {
-  /** Undefined for as long as the cluster's authority cannot be read. */
+  /** Returns the cluster's identity, or undefined while its CA cannot be read. */
   identify(): string | undefined;
   objects(): Iterable<ClusterObject>;
-  /** The state that `load` took on trust has turned out to be another cluster's. */
+  /** Called if the state that `load` could not verify turns out to be another cluster's. */
   disown(): void;
 }
 
-/** The saved state of one source: whose it is, and when it was last known to be current. */
+/** The saved state of one source: which cluster it is from, and when it was last current. */
 export class Checkpoint {
   readonly file: StateFile;
-  /** Whether the source's own word has been recorded. */
+  /** Whether a full list from the source has been recorded in this run. */
   isConfirmed = false;
   readonly #identity: { node: string; cluster?: string };
   readonly #bootMark: string;
-  #isOnTrust = false;
+  /** The state was loaded while the cluster's identity was unknown, and is yet to be checked. */
+  #isUnverified = false;
   #wasConnected = false;
 
-  /** Touches nothing. */
+  /** Does not read or write the state directory. */
   constructor(settings: Settings, private readonly owner: CheckpointOwner) {
     this.#identity = { node: settings.rules.nodeName, cluster: owner.identify() };
     this.#bootMark = `${settings.runtimeDirectory}/${BOOT_MARK_FILE}`;
@@ -41,11 +42,11 @@ export class Checkpoint {
 
   load(): SavedState | undefined {
     const saved = this.file.open();
-    this.#isOnTrust = saved !== undefined && !this.#identity.cluster;
+    this.#isUnverified = saved !== undefined && !this.#identity.cluster;
     return saved;
   }
 
-  /** These came from the source, and are in the kernel. */
+  /** Records changes that came from the source, after the kernel has them. */
   record(changes: readonly ObjectChange[], canWait = false): void {
     if (this.isConfirmed) {
       return this.file.record(
@@ -54,27 +55,30 @@ export class Checkpoint {
       );
     }
     this.isConfirmed = true;
-    // The file compares the first full list with what it holds by itself.
+    // The first full list is not recorded as changes. The writer compares it with the file.
     this.file.confirm();
-    // Without the mark, the saved state's own boot id decides alone.
+    // If this write fails, the boot ID in the saved state decides alone.
     attempt(() => writeNewFile(this.#bootMark, bootId() ?? "", 0o644));
   }
 
-  /** Nothing is written while idle, so the state's age is noted when contact ends. */
+  /**
+   * An idle agent writes nothing, so the time of last contact is saved when the connection ends.
+   */
   noteContact(connected: boolean, lastContact?: number): void {
     if (this.#wasConnected && !connected && lastContact) this.file.markCurrent(lastContact);
-    // After a rotation of the cluster's CA, the state would otherwise seem to be another's.
+    // Identify the cluster at each reconnection. After a rotation of its CA, the state would
+    // otherwise look like another cluster's.
     this.identify(connected && !this.#wasConnected);
     this.#wasConnected = connected;
   }
 
-  /** Finds out whose state it is, if that is unknown or `again`. */
+  /** Reads the cluster's identity, if it is unknown or `again` is set. */
   identify(again = false): void {
     if (this.#identity.cluster && !again) return;
-    // The source reports a broken kubeconfig.
+    // Errors are ignored here, because the source reports a broken kubeconfig itself.
     const cluster = this.#identity.cluster = attempt(this.owner.identify) ?? this.#identity.cluster;
-    if (!cluster || !this.#isOnTrust) return;
-    this.#isOnTrust = false;
+    if (!cluster || !this.#isUnverified) return;
+    this.#isUnverified = false;
     if (!sameCluster(cluster, this.file.savedCluster ?? "")) this.owner.disown();
   }
 

@@ -1,10 +1,9 @@
-/** Ages that hold on boards with no battery clock, which start in 1970 and then jump. */
-
+/** Measures ages even on a board with no battery-backed clock, which boots in 1970 and jumps. */
 import { attempt } from "../async/mod.ts";
 
-/** No clock that has been set shows less. */
+/** A clock that shows an earlier time has not been set. */
 const EARLIEST_REAL_TIME = Date.UTC(2024, 0);
-/** The uptime comes in whole seconds. */
+/** Uptimes are whole seconds, so the two clocks can differ by this much without any jump. */
 const UPTIME_GRAIN_MS = 2000;
 
 export interface Moment {
@@ -12,7 +11,7 @@ export interface Moment {
   readonly time: number;
   /** Milliseconds since the boot. */
   readonly uptime: number;
-  /** Absent where the kernel's boot id cannot be read. */
+  /** Absent if the kernel's boot ID cannot be read. */
   readonly boot?: string;
 }
 
@@ -28,7 +27,7 @@ export function isSameBoot(one: Moment, other: Moment): boolean {
   return one.boot !== undefined && one.boot === other.boot;
 }
 
-/** In milliseconds. Where no clock can tell, it is the least that the age can be. */
+/** In milliseconds. If neither clock can tell, returns the least that the age can be. */
 export function ageOf(then: Moment, now: Moment): number {
   const byWallClock = now.time - then.time;
   if (isSameBoot(then, now)) {

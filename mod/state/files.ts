@@ -1,29 +1,32 @@
+/** The names of the files that the agent saves. docs/reference/state.md gives their formats. */
+
 export const STATE_FILE = "state";
-/** A snapshot being written; a rename makes it the state. */
+/** A snapshot that is being written. It is then renamed over the state. */
 export const NEXT_FILE = "state.next";
-/** The last state that could not be used, kept for whoever wants to know why. */
+/** The last state that could not be used, kept for diagnosis. */
 export const SET_ASIDE_FILE = "state.set-aside";
 /** Which interface had each of the Node's addresses. */
 export const NODE_ADDRESSES_FILE = "node-addresses";
-/** The endpoints that are in use although the cluster has written them off. */
+/** The endpoints kept in use although they were marked unready while their node was unreachable. */
 export const HOLDS_FILE = "holds";
-/** The other nodes of the site, and whose pod addresses are in doubt. */
+/** The site's other nodes, and which nodes' pod addresses are unconfirmed. */
 export const PEERS_FILE = "peers";
-/** Since when the cluster has been away, and how long it was the last time. */
+/** When the current outage began, and how long the last one lasted. */
 export const OUTAGE_FILE = "outage";
 
-/** Where a file's next content is written. */
+/** The temporary file that is written and then renamed over `name`. */
 export function nextOf(name: string): string {
   return `${name}.next`;
 }
 
 /**
- * In the runtime directory: the kernel's rules came from the cluster in this boot, and not from a
- * firewall's copy of an earlier one. The saved state cannot always tell: its disk may be full.
+ * This file, in the runtime directory, says that the kernel's rules came from the source in this
+ * boot, and are not a firewall's restored copy from an earlier boot. The saved state cannot always
+ * say so, because its disk may be full.
  */
 export const BOOT_MARK_FILE = "confirmed-in-boot";
 
-/** All that edgeproxy ever puts in its state directory. */
+/** The state file, its side files and their temporary files. */
 export const STATE_FILE_NAMES: readonly string[] = [
   STATE_FILE,
   NEXT_FILE,

@@ -1,8 +1,8 @@
 /**
- * The state file: a header line, then batches of records, one record a line. The first batch is
- * the snapshot and the others are the journal. docs/reference/state.md describes it for other readers.
+ * The state file's format: a header line, and then batches of records, one record to a line. The
+ * first batch is the snapshot, and the others are the journal. See docs/reference/state.md.
  */
-// Importing node:zlib for its own would take longer than loading the state.
+// node:zlib has a CRC-32 too, but importing it would take longer than loading the state.
 import crc32 from "crc-32";
 import type { ClusterObject, Kind } from "../../rules/model/mod.ts";
 import { attempt } from "../async/mod.ts";
@@ -15,18 +15,21 @@ const CHECKSUM_DIGITS = 8;
 
 export interface Identity {
   readonly node: string;
-  /** Words. Two clusters are the same if they share one, as they do while a CA is rotated. */
+  /**
+   * Words, such as one for each CA. Two clusters that share a word are the same, which keeps the
+   * identity through a rotation of the CA.
+   */
   readonly cluster?: string;
 }
 
-/** Whose state it is, and when the source last confirmed it. */
+/** The node and cluster that the state belongs to, and when the source last confirmed it. */
 export interface Stamp extends Identity, Moment {}
 
 export interface StateRecord {
   readonly batch: number;
   readonly put: readonly ClusterObject[];
   readonly delete: readonly (readonly [kind: Kind, key: string])[];
-  /** Ends a batch, of which nothing counts before this. */
+  /** Marks the last record of a batch. A batch without it is discarded. */
   readonly commit?: Stamp & { readonly records: number };
 }
 
@@ -42,11 +45,11 @@ export function decodeVersion(line: Uint8Array): number | undefined {
   return magic === MAGIC && /^[1-9]\d*$/.test(version) ? Number(version) : undefined;
 }
 
-/** Reuses one buffer: those of a whole snapshot would pile up until the next collection. */
+/** Reuses one buffer. A buffer for each record of a snapshot would pile up until the next GC. */
 export class RecordEncoder {
   #buffer = new Uint8Array();
 
-  /** The line is valid until the next call. */
+  /** The returned line is valid only until the next call. */
   encode(record: StateRecord): Uint8Array {
     const json = JSON.stringify(record);
     const start = CHECKSUM_DIGITS + 1;
@@ -59,7 +62,7 @@ export class RecordEncoder {
   }
 }
 
-/** The JSON of a line without its end, or undefined if it fails its checksum. */
+/** Parses a line that has no newline. Returns undefined if its checksum or its JSON is wrong. */
 export function decodeRecord(line: Uint8Array): unknown {
   const json = line.subarray(CHECKSUM_DIGITS + 1);
   if (decoder.decode(line.subarray(0, CHECKSUM_DIGITS + 1)) !== `${checksum(json)} `) return;

@@ -1,4 +1,4 @@
-/** Keeps over a reboot which interface had each of the Node's addresses. */
+/** Remembers across reboots which interface had each of the Node's addresses. */
 import type { SeenAddress, SeenAddresses } from "../../rules/model/mod.ts";
 import { NODE_ADDRESSES_FILE } from "./files.ts";
 import { SideFile } from "./side_file.ts";

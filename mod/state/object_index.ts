@@ -1,6 +1,6 @@
 import { type Kind, KINDS } from "../../rules/model/mod.ts";
 
-/** Things that have a kind and a key, found without making a string of the two. */
+/** Indexes items by kind and key, without building a string from the two for each lookup. */
 export class ObjectIndex<T extends { readonly kind: Kind; readonly key: string }> {
   readonly #byKind = new Map(KINDS.map((kind) => [kind, new Map<string, T>()]));
 
@@ -16,7 +16,7 @@ export class ObjectIndex<T extends { readonly kind: Kind; readonly key: string }
     return this.#byKind.get(kind)!.get(key);
   }
 
-  /** Removes and returns it. */
+  /** Removes an item and returns it. */
   take(kind: Kind, key: string): T | undefined {
     const ofKind = this.#byKind.get(kind)!;
     const item = ofKind.get(key);

@@ -1,4 +1,4 @@
-/** Loads saved state, and judges whether this node may use it. Changes nothing. */
+/** Loads the saved state, and checks that this node may use it. Nothing here writes to the disk. */
 import { type ClusterObject, sameCluster } from "../../rules/model/mod.ts";
 import type { SavedStateSettings } from "../config/settings.ts";
 import { openRegularFile, UnfitFile } from "../files/regular_file.ts";
@@ -8,14 +8,14 @@ import { STATE_FILE } from "./files.ts";
 import type { Identity } from "./format.ts";
 import { replay, type Replayed, UnusableState } from "./replay.ts";
 
-/** Several times what Kubernetes' limit of 150,000 pods takes, in two families and with a journal. */
+/** This is several times the size of 150,000 dual-stack pods, Kubernetes' limit, with a journal. */
 const MAX_STATE_BYTES = 1024 ** 3;
 
 export interface SavedState {
   readonly objects: ClusterObject[];
-  /** When the source last confirmed it, in milliseconds since 1970 on the clock as it is now. */
+  /** When the source last confirmed the state, in milliseconds since 1970 by the current clock. */
   readonly savedAt: number;
-  /** The source has not confirmed it since this boot. */
+  /** The source has not confirmed the state in this boot. */
   readonly rebooted: boolean;
 }
 
@@ -23,7 +23,7 @@ export function whyUnusable(error: unknown): string {
   return error instanceof UnusableState ? `it ${error.message}` : describeError(error);
 }
 
-/** Undefined if there is none. Throws an UnusableState, or the system's error. */
+/** Returns undefined if there is no state file. Throws an UnusableState, or the system's error. */
 export function loadState(
   { directory, maxAgeMs }: SavedStateSettings,
   identity: Identity,

@@ -8,7 +8,7 @@ import type { MetricSink } from "../metrics/registry.ts";
 import type { SourceStatus } from "../sources/source.ts";
 import type { Checkpoint } from "./checkpoint.ts";
 
-/** Saves what the source has said, once the kernel has it. */
+/** Saves the source's changes after each commit, and reports failures to save. */
 export class SavedStateRecorder {
   /** `current` is a function because new settings may bring another source, with its own file. */
   constructor(
@@ -43,7 +43,7 @@ export class SavedStateRecorder {
   committed(commit: Committed): void {
     if (commit.scope === "adopted" || !commit.confirmed) return;
     const { confirmed, ruleset } = commit;
-    // A fleet's churn must not wear out one shop's flash.
+    // Changes at other sites are saved late, so that a fleet's churn does not wear out the flash.
     const canWait = isEmpty(commit) && confirmed.every((each) => isElsewhere(each, ruleset));
     this.current().checkpoint.record(confirmed, canWait);
   }
@@ -54,7 +54,7 @@ export class SavedStateRecorder {
   }
 }
 
-/** Whether it concerns only other sites' endpoints, of a Service that keeps to the site. */
+/** Whether a change affects only other sites' endpoints, of a Service that stays on the site. */
 function isElsewhere({ before, object }: AppliedChange, ruleset: Ruleset): boolean {
   const slices = [before, object].map((each) => each?.kind === "EndpointSlice" ? each : undefined);
   const { service, family } = slices[0] ?? slices[1] ?? {};

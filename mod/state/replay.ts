@@ -1,4 +1,4 @@
-/** Reads a state file, a piece at a time, up to its last whole batch. */
+/** Reads a state file a piece at a time, and applies its batches up to the last complete one. */
 import type { ClusterObject } from "../../rules/model/mod.ts";
 import {
   decodeRecord,
@@ -14,13 +14,13 @@ import { isRecord } from "./validate.ts";
 const BUFFER_BYTES = 256 * 1024;
 const MAX_HEADER_BYTES = 64;
 const MAX_LINE_BYTES = 64 * 1024 * 1024;
-/** No torn batch leaves so many, and what follows them is not worth holding up the start for. */
+/** A torn batch never leaves this many broken lines, and reading on would only delay the start. */
 const MAX_BROKEN_LINES = 10_000;
 
-/** The message says why, and follows "it". */
+/** The message gives the reason, worded to follow "it", as in "it is damaged". */
 export class UnusableState extends Error {}
 
-/** Where a state file's whole batches end, and so where the next one goes. */
+/** Where a state file's complete batches end, which is where the next one is appended. */
 export interface Extent {
   readonly inode: number | null;
   readonly batches: number;
@@ -32,7 +32,7 @@ export interface Replayed {
   readonly objects: ClusterObject[];
   readonly stamp: Stamp;
   readonly extent: Extent;
-  /** It ends in part of a batch, as after a power cut. */
+  /** The file ends in an incomplete batch, as after a power cut. */
   readonly isTorn: boolean;
 }
 
@@ -51,9 +51,9 @@ export function replay(file: Deno.FsFile): Replayed {
       if (++brokenLines > MAX_BROKEN_LINES) break;
       continue;
     }
-    if (!isRecord(record)) throw new UnusableState("is damaged: it holds an invalid value");
-    // A batch is begun only once the one before is on the disk, so only the last can be torn.
-    if (record.batch !== batches) throw new UnusableState("is damaged: a record is lost");
+    if (!isRecord(record)) throw new UnusableState("is damaged: it contains an invalid value");
+    // A batch starts only after the one before is on the disk, so only the last can be torn.
+    if (record.batch !== batches) throw new UnusableState("is damaged: a record is missing");
     open.push(record);
     if (brokenLines || record.commit?.records !== open.length) continue;
 
@@ -65,13 +65,13 @@ export function replay(file: Deno.FsFile): Replayed {
     snapshotBytes ||= offset;
     batches++;
   }
-  if (!stamp) throw new UnusableState("is damaged: its snapshot is not whole");
+  if (!stamp) throw new UnusableState("is damaged: its snapshot is incomplete");
   const { ino: inode, size } = file.statSync();
   const extent = { inode, batches, snapshotBytes, bytes };
   return { objects: objects.toArray(), stamp, extent, isTorn: size > bytes };
 }
 
-/** Leaves the file at the line after it. */
+/** Leaves the file's position at the line after the header. */
 function readHeader(file: Deno.FsFile): Uint8Array {
   const start = new Uint8Array(MAX_HEADER_BYTES);
   file.readSync(start);
@@ -85,31 +85,31 @@ function readHeader(file: Deno.FsFile): Uint8Array {
   return header;
 }
 
-/** Only lines that have their end. Each is valid until the next is asked for. */
+/** Yields only lines that end in a newline. Each is valid only until the next is requested. */
 function* readLines(file: Deno.FsFile): Generator<Uint8Array, undefined> {
   let buffer = new Uint8Array(BUFFER_BYTES);
-  let held = 0;
-  for (let count; (count = file.readSync(buffer.subarray(held)));) {
-    let rest = buffer.subarray(0, held + count);
+  let buffered = 0;
+  for (let count; (count = file.readSync(buffer.subarray(buffered)));) {
+    let rest = buffer.subarray(0, buffered + count);
     for (let end; (end = rest.indexOf(NEWLINE)) >= 0; rest = rest.subarray(end + 1)) {
       yield rest.subarray(0, end);
     }
     if (rest.length < buffer.length) {
       buffer.set(rest);
-      held = rest.length;
+      buffered = rest.length;
       continue;
     }
-    // A long line is measured before it is held, so that one with no end takes no memory.
+    // Measure a long line before buffering it, so that one with no end takes no memory.
     const start = file.seekSync(-buffer.length, Deno.SeekMode.Current);
     const length = lineLength(file, buffer);
     if (length === undefined) return;
     if (length > MAX_LINE_BYTES) throw new UnusableState("is damaged: a line is over 64 MiB");
     file.seekSync(start, Deno.SeekMode.Start);
-    [buffer, held] = [new Uint8Array(length + 1), 0];
+    [buffer, buffered] = [new Uint8Array(length + 1), 0];
   }
 }
 
-/** Reads on to the next line end, if there is one. */
+/** Returns the distance to the next newline, if there is one. */
 function lineLength(file: Deno.FsFile, scratch: Uint8Array): number | undefined {
   for (let length = 0, count; (count = file.readSync(scratch)); length += count) {
     const end = scratch.subarray(0, count).indexOf(NEWLINE);

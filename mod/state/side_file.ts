@@ -1,24 +1,26 @@
-/** A small JSON file beside the state, replaced whole. */
+/**
+ * A small JSON file beside the state. Each write replaces it atomically, and failures are retried.
+ */
 import { attempt, retryDelayMs } from "../async/mod.ts";
 import { syncPath, UnfitFile } from "../files/regular_file.ts";
 import { readTextFile } from "../files/text_file.ts";
 import { describeError, log } from "../log/mod.ts";
+import { isOutOfSpace, reclaimingSpace } from "./disk_space.ts";
 import { nextOf } from "./files.ts";
-import { isOutOfRoom, makingRoom } from "./room.ts";
 
 const DEFAULT_MAX_BYTES = 4 * 1024 * 1024;
 const FIRST_RETRY_MS = 1000;
 const LAST_RETRY_MS = 8000;
 
-/** The files whose last write has failed, by path. A later writer of one takes it over. */
-const behind = new Map<string, { readonly directory: string; flush(): Promise<void> }>();
+/** The files whose last write failed, by path. A newer SideFile for a path takes over its entry. */
+const unsaved = new Map<string, { readonly directory: string; flush(): Promise<void> }>();
 
 export async function retrySideFiles(directory: string): Promise<void> {
-  for (const file of [...behind.values()]) if (file.directory === directory) await file.flush();
+  for (const file of [...unsaved.values()]) if (file.directory === directory) await file.flush();
 }
 
 export class SideFile<T> {
-  /** What the file says, or is about to. No file says that the list is empty. */
+  /** What the file contains, or is about to. A missing file counts as an empty list. */
   #text = "[]";
   #writing = Promise.resolve();
   #failuresInARow = 0;
@@ -27,12 +29,12 @@ export class SideFile<T> {
   constructor(
     readonly directory: string,
     private readonly name: string,
-    /** May throw in place of returning false. */
+    /** This may throw instead of returning false. */
     private readonly isValid: (value: T) => boolean,
     private readonly maxBytes: number = DEFAULT_MAX_BYTES,
   ) {}
 
-  /** Undefined where there is no file, or one that is damaged, too large or not a regular file. */
+  /** Returns undefined if the file is missing, damaged, too large or not a regular file. */
   read(): T | undefined {
     try {
       const text = readTextFile(this.#path, this.maxBytes);
@@ -48,7 +50,7 @@ export class SideFile<T> {
     }
   }
 
-  /** Does not wait for the disk. */
+  /** Starts the write, and does not wait for the disk. */
   save(value: T): void {
     const text = JSON.stringify(value);
     if (text === this.#text) return;
@@ -56,10 +58,10 @@ export class SideFile<T> {
     this.#enqueue(text);
   }
 
-  /** Resolves once the last value is on the disk, or has failed once more to get there. */
+  /** Resolves when the last value is on the disk, or one more attempt to write it has failed. */
   async flush(): Promise<void> {
     await this.#writing;
-    if (behind.get(this.#path) === this) this.#enqueue(this.#text);
+    if (unsaved.get(this.#path) === this) this.#enqueue(this.#text);
     await this.#writing;
   }
 
@@ -74,14 +76,14 @@ export class SideFile<T> {
   }
 
   #enqueue(text: string): void {
-    behind.delete(this.#path);
+    unsaved.delete(this.#path);
     this.#writing = this.#writing.then(async () => {
-      // Of those that wait for a slow disk, only the last is written.
+      // If several values are queued behind a slow disk, write only the last.
       if (text !== this.#text) return;
       clearTimeout(this.#timer);
       try {
-        await makingRoom(this.directory, () => this.#write(text));
-        behind.delete(this.#path);
+        await reclaimingSpace(this.directory, () => this.#write(text));
+        unsaved.delete(this.#path);
         this.#failuresInARow = 0;
       } catch (error) {
         this.#failed(error);
@@ -90,27 +92,27 @@ export class SideFile<T> {
   }
 
   #failed(error: unknown): void {
-    behind.set(this.#path, this);
+    unsaved.set(this.#path, this);
     const delay = retryDelayMs(this.#failuresInARow, FIRST_RETRY_MS, LAST_RETRY_MS);
     Deno.unrefTimer(this.#timer = setTimeout(() => this.flush(), delay));
     if (this.#failuresInARow++) return;
-    // Any other fault stops the state's own writes too, and they say so.
-    const tell = isOutOfRoom(error) ? log.warn : log.debug;
-    tell(`Cannot save ${this.#path}: ${describeError(error)}. Free space, or set --state-dir`);
+    // Any other fault also stops the state file's writes, which log their own warning.
+    const report = isOutOfSpace(error) ? log.warn : log.debug;
+    report(`Cannot save ${this.#path}: ${describeError(error)}. Free space, or set --state-dir`);
   }
 
   async #write(text: string): Promise<void> {
     const next = `${this.directory}/${nextOf(this.name)}`;
     await Deno.mkdir(this.directory, { recursive: true, mode: 0o700 });
     const discard = (): Promise<void> => Deno.remove(next).catch(() => {});
-    // Writing to a FIFO of that name would never end.
+    // Remove whatever has that name first, since writing to a FIFO would block for ever.
     await discard();
     try {
       await Deno.writeTextFile(next, text, { createNew: true, mode: 0o600 });
       await syncPath(next);
       await Deno.rename(next, this.#path);
     } catch (error) {
-      // Half of it would hold room that the state could use.
+      // A partial file would take space that the state could use.
       await discard();
       throw error;
     }

@@ -1,36 +1,39 @@
-/** Keeps the state file just behind the kernel. No call waits for the disk, and none throws. */
+/** Decides when the state is saved, and retries failures. No call blocks on a write or throws. */
 import type { ClusterObject, ObjectChange } from "../../rules/model/mod.ts";
 import { retryDelayMs } from "../async/mod.ts";
 import type { SavedStateSettings } from "../config/settings.ts";
 import { describeError, log } from "../log/mod.ts";
 import { currentMoment, earlierBy } from "./clock.ts";
+import { removeHalfWritten } from "./disk_space.ts";
 import { SET_ASIDE_FILE, STATE_FILE } from "./files.ts";
 import type { Identity, Stamp } from "./format.ts";
 import { loadState, type SavedState, whyUnusable } from "./read_state.ts";
 import { UnusableState } from "./replay.ts";
-import { removeHalfWritten } from "./room.ts";
 import { retrySideFiles } from "./side_file.ts";
 import { StateWriter } from "./state_writer.ts";
 
-/** Half of the two seconds that the file may lag; the other half is the disk's. */
+/** The file may lag by two seconds: one to gather changes, and one for the disk to sync. */
 const BATCH_MS = 1000;
-const PATIENT_BATCH_MS = 300_000;
+/** How long a change that affects only other sites may wait. */
+const DEFERRED_BATCH_MS = 300_000;
 const LAST_APPEND_RETRY_MS = 4000;
-/** With no file to append to, each try may write as much as there is room for. */
+/** Snapshots are retried less often, since each attempt may write until the disk is full. */
 const LAST_SNAPSHOT_RETRY_MS = 30_000;
 
 export class StateFile {
   writeFailures = 0;
-  /** Whose state the file held when it was opened. */
+  /** The identity of the cluster in the file when it was opened. */
   savedCluster?: string;
   readonly #writer: StateWriter;
-  /** When the source last confirmed the state, on the monotonic clock. Absent until it has. */
+  /**
+   * When the source last confirmed the state, on the monotonic clock. Absent until it first does.
+   */
   #currentAt?: number;
   #isDirty = false;
   #isClosed = false;
   #failuresInARow = 0;
   #timer?: ReturnType<typeof setTimeout>;
-  #patientTimer?: ReturnType<typeof setTimeout>;
+  #deferredTimer?: ReturnType<typeof setTimeout>;
   #writing = Promise.resolve();
 
   /** `identity` is read at each write, so it may follow a rotation of the cluster's CA. */
@@ -59,35 +62,35 @@ export class StateFile {
   }
 
   /**
-   * The source has confirmed `everything`. Nothing is written before this, so the old boot id
-   * stays, and an agent that restarts offline still knows that the node has rebooted.
+   * Call when the source has confirmed the whole state. Nothing is written before this, so the file
+   * keeps its old boot ID, and an agent that restarts offline still knows of the reboot.
    */
   confirm(): void {
     if (this.#currentAt === undefined) this.#touch(performance.now());
   }
 
-  /** Those that can wait go with the next write, or after some minutes. */
+  /** With `canWait`, the changes are saved with the next write, or after five minutes. */
   record(changes: readonly ObjectChange[], canWait = false): void {
     if (this.#currentAt === undefined || !changes.length) return;
     for (const change of changes) this.#writer.record(change);
     if (!canWait || this.#isClosed) return this.#touch(performance.now());
     [this.#currentAt, this.#isDirty] = [performance.now(), true];
-    this.#patientTimer ??= setTimeout(() => this.flush(), PATIENT_BATCH_MS);
+    this.#deferredTimer ??= setTimeout(() => this.flush(), DEFERRED_BATCH_MS);
   }
 
-  /** The state was still current at `time`, in milliseconds since 1970. */
+  /** Records that the state was still current at `time`, in milliseconds since 1970. */
   markCurrent(time: number): void {
     const at = performance.now() - Math.max(0, Date.now() - time);
-    // The two clocks round differently, and the same time twice is no news.
+    // The two clocks round differently. The margin keeps the same time from being saved twice.
     if (this.#currentAt !== undefined && at > this.#currentAt + 5) this.#touch(at);
-    else if (this.#patientTimer !== undefined) this.#markDirty();
+    else if (this.#deferredTimer !== undefined) this.#markDirty();
   }
 
-  /** Resolves once all that was recorded is on the disk, or has failed to get there. */
+  /** Resolves when all that was recorded is on the disk, or the write has failed. */
   flush(): Promise<void> {
     clearTimeout(this.#timer);
-    clearTimeout(this.#patientTimer);
-    this.#timer = this.#patientTimer = undefined;
+    clearTimeout(this.#deferredTimer);
+    this.#timer = this.#deferredTimer = undefined;
     return this.#writing = this.#writing.then(() => this.#save());
   }
 
@@ -115,7 +118,9 @@ export class StateFile {
     this.#isDirty = false;
     const { directory } = this.settings;
     try {
-      // A hold goes to the disk before its write-off does, and has the first call on the room.
+      // Save the side files first, so that the holds get any space that is free. After a crash
+      // between the two writes, the state would otherwise show a pod as unready with nothing to say
+      // that it should be kept.
       await retrySideFiles(directory);
       await this.#writer.save();
       if (this.#failuresInARow) log.info("The state is being saved again", { directory });
@@ -136,12 +141,12 @@ export class StateFile {
   #load(): ReturnType<typeof loadState> {
     try {
       const loaded = loadState(this.settings, this.identity);
-      if (loaded?.isTorn) log.info("The saved state's last write is not whole, and is left out");
+      if (loaded?.isTorn) log.info("The saved state's last write is incomplete, and is ignored");
       return loaded;
     } catch (error) {
       const path = `${this.settings.directory}/${STATE_FILE}`;
-      const fate = error instanceof UnusableState ? this.#setAside(path) : "";
-      log.warn(`Cannot use the saved state in ${path}: ${whyUnusable(error)}${fate}`);
+      const outcome = error instanceof UnusableState ? this.#setAside(path) : "";
+      log.warn(`Cannot use the saved state in ${path}: ${whyUnusable(error)}${outcome}`);
     }
   }
 

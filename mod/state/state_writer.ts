@@ -1,17 +1,17 @@
-/** Brings the state file up to date by whichever way the disk has room for. */
+/** Decides how the state is saved: by an append, by a snapshot, or in parts on a full disk. */
 import type { ClusterObject, ObjectChange } from "../../rules/model/mod.ts";
 import { syncPath } from "../files/regular_file.ts";
 import { describeError, log } from "../log/mod.ts";
+import { appendBatch, writeSnapshot } from "./atomic_writes.ts";
 import { Backlog } from "./backlog.ts";
+import { isDueForCompaction, isOutOfSpace, reclaimingSpace } from "./disk_space.ts";
 import type { Stamp } from "./format.ts";
 import type { Extent, Replayed } from "./replay.ts";
-import { isDueForCompaction, isOutOfRoom, makingRoom } from "./room.ts";
-import { appendBatch, writeSnapshot } from "./write_state.ts";
 
 export interface Saveable {
   everything(): Iterable<ClusterObject>;
   stamp(): Stamp;
-  /** Reads whatever file is there now. */
+  /** Reads the state file that is on the disk at this moment. */
   load(): Replayed | undefined;
 }
 
@@ -21,7 +21,7 @@ export class StateWriter {
   readonly #backlog = new Backlog();
   #isCompared = true;
   #isRenameSynced = true;
-  /** A compaction that has failed waits for the file to reach this size. */
+  /** After a compaction fails, the next waits until the file reaches this size. */
   #compactFrom = 0;
 
   constructor(private readonly directory: string, private readonly state: Saveable) {}
@@ -46,15 +46,15 @@ export class StateWriter {
       const isAppended = await this.#appendAll().catch(() => false);
       if (!isAppended) await this.#replace();
     } catch (error) {
-      if (!isOutOfRoom(error)) throw error;
-      // A file that this writer did not start from may still differ by less than there is room for.
+      if (!isOutOfSpace(error)) throw error;
+      // There may be a file that this writer did not start from, and the changes to it may fit.
       if (!this.#file) this.startFrom(this.state.load());
       if (!await this.#appendWhatFits()) throw error;
     }
     await this.#syncRename();
   }
 
-  /** Never rejects: nothing is lost without it. */
+  /** Never rejects, since a failed compaction loses nothing. */
   async compactIfDue(): Promise<void> {
     const { extent } = this.#file!;
     try {
@@ -63,7 +63,7 @@ export class StateWriter {
       await this.#replace();
       await this.#syncRename();
     } catch (error) {
-      // Each try may write as much as a snapshot, and for a moment fill the disk.
+      // Back off, since each attempt may write a whole snapshot and fill the disk for a moment.
       this.#compactFrom = extent.bytes + Math.ceil(extent.snapshotBytes / 4);
       log.debug("Cannot compact the saved state", { error: describeError(error) });
     }
@@ -79,7 +79,7 @@ export class StateWriter {
     return this.canAppend && await this.#append(this.#changes(), this.state.stamp());
   }
 
-  /** Returns whether that was all. Short of that, the file keeps its age and its boot. */
+  /** Returns whether everything fitted. If not, the file keeps its old time and boot ID. */
   async #appendWhatFits(): Promise<boolean> {
     if (!this.#file) return false;
     const stamp = this.state.stamp();
@@ -96,11 +96,11 @@ export class StateWriter {
     return isAll;
   }
 
-  /** False if the file has been removed or replaced. */
+  /** Returns false if the file has been removed or replaced. */
   async #append(changes: readonly ObjectChange[], stamp: Stamp): Promise<boolean> {
     const { directory } = this;
     const before = this.#file!.extent;
-    const extent = await makingRoom(
+    const extent = await reclaimingSpace(
       directory,
       () => appendBatch(directory, before, changes, stamp),
     );
@@ -111,10 +111,10 @@ export class StateWriter {
 
   async #replace(): Promise<void> {
     const { directory } = this;
-    // Objects never change, so a list of them is a snapshot that stays put while it is written.
+    // Objects are immutable, so this list stays consistent while it is being written.
     const [objects, stamp] = [[...this.state.everything()], this.state.stamp()];
     const changes = this.#changes();
-    const extent = await makingRoom(directory, () => writeSnapshot(directory, objects, stamp));
+    const extent = await reclaimingSpace(directory, () => writeSnapshot(directory, objects, stamp));
     [this.#file, this.#isRenameSynced, this.#compactFrom] = [{ extent, stamp }, false, 0];
     this.#backlog.written(changes);
     this.#backlog.setSaved(objects);

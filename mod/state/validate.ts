@@ -1,6 +1,7 @@
 /**
- * Whether what was loaded keeps the model's promises. Plain checks, since they run for each
- * endpoint before the first packet, and a schema would also copy every object.
+ * Checks that a loaded record has the types and ranges that the model relies on. The checks are
+ * written out, since they run for every endpoint before the first rules are programmed, and a
+ * schema library would also copy every object.
  */
 import { familyOf, isUnicast, parseAddress, parseCidr } from "../../rules/model/address.ts";
 import type { Kind } from "../../rules/model/mod.ts";
@@ -91,7 +92,7 @@ function isPort(port: unknown): boolean {
     maybe(port.nodePort, isPortNumber);
 }
 
-/** Parsing each IPv6 address would take several times as long as the rest of the load. */
+/** Tries regular expressions first. Parsing every IPv6 address would multiply the load time. */
 function isAddress(value: unknown): value is string {
   if (!isText(value) || value.length > 45) return false;
   const isPlainIpv6 = value.includes(":") && (SHORT_IPV6.test(value) || FULL_IPV6.test(value));

@@ -1,3 +1,4 @@
+/** Connects the VIPs to the agent: to its commits, its status, its metrics and SIGUSR2. */
 import { distinct } from "../../rules/model/mod.ts";
 import { ANNOUNCED, type Ruleset } from "../../rules/nft/mod.ts";
 import { VIP_STATES, type VipStatus } from "../../rules/vip/status.ts";
@@ -21,17 +22,17 @@ export function start(agent: Agent): Observer[] {
 }
 
 /**
- * Keeps the announced addresses in step with the rules. The node has an address only while they
- * keep its own ports off it: it is taken after a commit, and given up before one.
+ * Keeps the VIPs in step with the rules. The node may have a VIP only while the rules block the
+ * node's own ports on that address. So a VIP is taken after a commit, and released before one.
  */
-export class VipObserver implements Observer {
+class VipObserver implements Observer {
   #announcer?: Announcer;
   #loading?: Promise<void>;
-  /** What the kernel has, while no commit is under way. */
+  /** The ruleset in the kernel. Absent while a commit is under way, or after one has failed. */
   #committed?: Ruleset;
-  /** The last run's addresses are yet to be adopted or removed. */
+  /** True until the VIPs that the last run left in the kernel have been adopted or removed. */
   #mayHaveLeftovers = true;
-  #told = new Set<string>();
+  #reported = new Set<string>();
 
   readonly #counts: Counts;
 
@@ -40,13 +41,13 @@ export class VipObserver implements Observer {
     const { metrics } = agent;
     agent.beforeCommit((ruleset) => this.#committing(ruleset));
     metrics.read("gauge", "edgeproxy_announced_addresses",
-      "LoadBalancer addresses on this node's LANs, by state.", () => {
+      "VIPs on this node's LANs, by state.", () => {
         const states = this.status().announced?.map(({ state }) => state);
         return states && tally("state", VIP_STATES, states);
       });
     this.#counts = {
       takeovers: metrics.counter("edgeproxy_address_takeovers_total",
-        "Times this node took an address over from another."),
+        "Times this node took a VIP over from another."),
       malformedFrames: metrics.counter("edgeproxy_malformed_frames_total",
         "VRRP, ARP and NDP frames from the LAN that were not valid."),
     };
@@ -65,7 +66,7 @@ export class VipObserver implements Observer {
     return firstWarnings(
       "NotAnnounced",
       messages,
-      "addresses have problems: see edgeproxy services",
+      "VIPs have problems: see edgeproxy services",
     );
   }
 
@@ -73,7 +74,7 @@ export class VipObserver implements Observer {
     this.#committed = undefined;
     this.#announcer?.keepOnly((each) => ruleset.announces(each), "it is no longer to be announced");
     if (!this.#mayHaveLeftovers) return;
-    for (const lease of listVips()) if (!ruleset.announces(lease.address)) removeVip(lease);
+    for (const vip of listVips()) if (!ruleset.announces(vip.address)) removeVip(vip);
     this.#mayHaveLeftovers = ruleset.context.lan !== undefined;
   }
 
@@ -86,8 +87,8 @@ export class VipObserver implements Observer {
 
   tick(): void {
     if (!this.#announcer) return;
-    this.#tell(this.#announcer.report());
-    if (this.agent.view().commits.error) this.#keepOnlyGuarded();
+    this.#reportProblems(this.#announcer.report());
+    if (this.agent.view().commits.error) this.#releaseUnprotected();
   }
 
   handOver(): void {
@@ -99,6 +100,7 @@ export class VipObserver implements Observer {
     this.#announcer?.close();
   }
 
+  /** The election's code is loaded only if `--announce` is on. */
   async #load(): Promise<void> {
     const { Announcer } = await import("./announcer.ts");
     const { agent } = this;
@@ -112,30 +114,33 @@ export class VipObserver implements Observer {
     this.#mayHaveLeftovers = false;
   }
 
-  /** The rules may have been flushed, and cannot be put back. */
-  async #keepOnlyGuarded(): Promise<void> {
+  /**
+   * Releases the VIPs that the kernel's rules no longer protect. While commits fail, rules that
+   * another program has flushed cannot be put back.
+   */
+  async #releaseUnprotected(): Promise<void> {
     const { dataplane } = this.agent;
-    const guarded = new Set<string>();
+    const inRules = new Set<string>();
     for (const family of this.agent.view().ruleset!.context.families) {
       const elements = await dataplane.readElements(family, ANNOUNCED).catch((error) => {
-        log.debug("Cannot read the announced addresses", { error: describeError(error) });
+        log.debug("Cannot read the set of VIPs from the kernel", { error: describeError(error) });
       });
       if (!elements) return;
-      for (const { key } of elements) guarded.add(key);
+      for (const { key } of elements) inRules.add(key);
     }
     if (this.#committed) return;
-    this.#announcer!.keepOnly((each) => guarded.has(each), "the kernel has lost its rules");
+    this.#announcer!.keepOnly((each) => inRules.has(each), "the kernel has lost its rules");
   }
 
-  /** Each problem once, for as long as it lasts. */
-  #tell(announcements: readonly VipStatus[]): void {
-    const told = this.#told;
-    this.#told = new Set();
-    for (const { services, problem } of announcements) {
+  /** Reports each problem once, and again only if it has gone away in between. */
+  #reportProblems(vips: readonly VipStatus[]): void {
+    const reported = this.#reported;
+    this.#reported = new Set();
+    for (const { services, problem } of vips) {
       for (const service of problem ? services : []) {
         const key = `${service} ${problem!.message}`;
-        this.#told.add(key);
-        if (!told.has(key)) this.agent.report({ service, ...problem! });
+        this.#reported.add(key);
+        if (!reported.has(key)) this.agent.report({ service, ...problem! });
       }
     }
   }

@@ -5,56 +5,65 @@ import type { VipStatus } from "../../rules/vip/status.ts";
 import { LinkChanges } from "../linux/net/links.ts";
 import { removeVip } from "../linux/net/vip_addresses.ts";
 import { describeError, log } from "../log/mod.ts";
-import { Surroundings } from "./host_network.ts";
-import { failureToOpen, inDoubt, linkIsDown, type Obstacle, obstacleTo } from "./obstacles.ts";
+import { HostNetwork } from "./host_network.ts";
+import {
+  failureToAnnounce,
+  failureToOpen,
+  linkIsDown,
+  type Obstacle,
+  obstacleTo,
+} from "./obstacles.ts";
 import { type Counts, Segment } from "./segment.ts";
 import type { ElectionSettings } from "./settings.ts";
-import { reportOn } from "./status.ts";
-import { Wanted, type WantedAddress } from "./wanted.ts";
+import { vipStatusOf } from "./status.ts";
+import { type WantedVip, WantedVips } from "./wanted.ts";
 
-/** Routes and Nodes change without notice to us, and what failed may work by now. */
-const SURVEY_MS = 10_000;
+/**
+ * How often the VIPs are placed again without a change of links. Routes and Nodes change without
+ * notice to the announcer, and something that failed may work by now.
+ */
+const RECHECK_MS = 10_000;
 const RETRY_MS = 1000;
 
-/** Stands in the election for each of the Services' addresses that lies on one of our links. */
+/** Runs the elections: places each VIP on the interface in its subnet, and steps them all. */
 export class Announcer {
-  readonly #wanted = new Wanted();
+  readonly #wanted = new WantedVips();
   readonly #segments = new Map<string, Segment>();
-  #addresses: readonly WantedAddress[] = [];
+  #addresses: readonly WantedVip[] = [];
   #obstacles = new Map<string, Obstacle>();
   #ruleset?: Ruleset;
   #routerIds?: ElectionSettings["routerIds"];
-  #surroundings?: Surroundings;
-  #surveyedAt = -Infinity;
-  /** Present while there is an address to look after. */
+  #network?: HostNetwork;
+  #placedAt = -Infinity;
+  /** Present only while there is a VIP, so that a node with none runs no timer. */
   #running?: { readonly timer: ReturnType<typeof setInterval>; readonly changes: LinkChanges };
   #failure?: { readonly message: string; readonly at: number };
 
   constructor(private readonly settings: () => ElectionSettings, private readonly counts: Counts) {}
 
-  /** Call once the kernel has the ruleset. With no `services`, any may have changed. */
+  /** Call after the commit. Without `services`, any Service may have changed. */
   update(ruleset: Ruleset, services?: Iterable<string>): void {
     const isWhole = ruleset !== this.#ruleset || !services;
     this.#ruleset = ruleset;
     if (!this.#wanted.update(ruleset, isWhole ? undefined : services)) return;
     const former = this.#addresses;
     this.#addresses = this.#wanted.list();
-    if (isWhole || !sameJson(former, this.#addresses)) this.#guarded(() => this.#survey());
+    if (isWhole || !sameJson(former, this.#addresses)) this.#catching(() => this.#placeVips());
   }
 
-  /** Lets go of the rest at once, until an update brings them back. */
+  /** Releases all other VIPs at once. They stay out of the election until an update adds them. */
   keepOnly(isKept: (address: string) => boolean, why: string): void {
     if (this.#addresses.every(({ address }) => isKept(address) || this.#obstacles.has(address))) {
       return;
     }
     this.#addresses = this.#addresses.filter(({ address }) => isKept(address));
-    this.#guarded(() => {
-      for (const segment of this.#segments.values()) segment.withdraw((each) => !isKept(each), why);
+    this.#catching(() => {
+      for (const segment of this.#segments.values()) segment.leave((each) => !isKept(each), why);
     });
   }
 
   handOver(): void {
-    this.#guarded(() => {
+    this.#catching(() => {
       for (const { election } of this.#segments.values()) election.handOver(performance.now());
     });
   }
@@ -62,10 +71,12 @@ export class Announcer {
   report(): VipStatus[] {
     const [segments, failure] = [[...this.#segments.values()], this.#recentFailure];
     return this.#addresses.map((wanted) => {
-      const segment = segments.find(({ election }) => election.candidacies.has(wanted.address));
+      const segment = segments.find(({ election }) => election.machines.has(wanted.address));
       const obstacle = this.#obstacles.get(wanted.address);
-      const report = reportOn(wanted, obstacle, segment, this.#ruleset!.state);
-      return failure && !report.problem ? { ...report, problem: inDoubt(failure) } : report;
+      const report = vipStatusOf(wanted, obstacle, segment, this.#ruleset!.state);
+      return failure && !report.problem
+        ? { ...report, problem: failureToAnnounce(failure) }
+        : report;
     });
   }
 
@@ -73,7 +84,7 @@ export class Announcer {
     const seconds = Math.ceil(this.settings().graceMs / 1000);
     if (!seconds) this.handOver();
     for (const segment of this.#segments.values()) {
-      this.#guarded(() => segment.renew(seconds));
+      this.#catching(() => segment.renew(seconds));
       segment.close();
     }
     this.#segments.clear();
@@ -82,79 +93,82 @@ export class Announcer {
 
   #step(): void {
     const now = performance.now();
-    // After a stall longer than a lease, this also finds that the addresses have run out.
-    if (this.#running!.changes.happened() || now - this.#surveyedAt >= SURVEY_MS) this.#survey();
+    // After a stall longer than the addresses' lifetime, this also finds that they have expired.
+    if (this.#running!.changes.happened() || now - this.#placedAt >= RECHECK_MS) this.#placeVips();
     for (const segment of this.#segments.values()) segment.step(now);
   }
 
-  /** Gives each address to the election on its link, or notes what stands in the way. */
-  #survey(): void {
+  /** Enters each VIP in the election on its link, or records what prevents that. */
+  #placeVips(): void {
     const ruleset = this.#ruleset!;
-    this.#surveyedAt = performance.now();
+    this.#placedAt = performance.now();
     if (!this.#addresses.length) this.#stop();
     else {
       this.#running ??= {
         changes: new LinkChanges(),
-        timer: setInterval(() => this.#guarded(() => this.#step()), STEP_MS),
+        timer: setInterval(() => this.#catching(() => this.#step()), STEP_MS),
       };
     }
-    const surroundings = this.#surroundings = new Surroundings(ruleset.context.families);
-    this.#closeOutdated(surroundings);
+    const network = this.#network = new HostNetwork(ruleset.context.families);
+    this.#closeOutdated(network);
 
     const placed = new Map<string, Segment>();
-    const inherited = new Map(surroundings.leases);
+    const inherited = new Map(network.vips);
     for (const segment of this.#segments.values()) {
-      for (const address of segment.election.candidacies.keys()) inherited.delete(address);
+      for (const address of segment.election.machines.keys()) inherited.delete(address);
     }
     this.#obstacles = new Map();
     for (const [i, { address, fitness }] of this.#addresses.entries()) {
-      const place = obstacleTo(address, i, ruleset, surroundings) ?? this.#segmentFor(address);
+      const place = obstacleTo(address, i, ruleset, network) ?? this.#segmentFor(address);
       if (!(place instanceof Segment)) {
         this.#obstacles.set(address, place);
         continue;
       }
       const isInherited = inherited.get(address)?.index === place.link.index;
-      place.stand(address, fitness, isInherited && inherited.delete(address));
+      place.join(address, fitness, isInherited && inherited.delete(address));
       placed.set(address, place);
     }
-    for (const lease of inherited.values()) removeVip(lease);
+    for (const vip of inherited.values()) removeVip(vip);
     for (const [name, segment] of this.#segments) {
-      segment.withdraw(
+      segment.leave(
         (each) => placed.get(each) !== segment,
         "it is no longer to be announced here",
       );
-      if (segment.election.candidacies.size) segment.restoreLeases(this.#surveyedAt);
+      if (segment.election.machines.size) segment.restoreVips(this.#placedAt);
       else this.#close(name);
     }
   }
 
-  /** A node whose link returns must find out anew whether the address is free. */
-  #closeOutdated({ links }: Surroundings): void {
+  /**
+   * Closes the segments whose link or router IDs have changed. A node that loses its link releases
+   * its VIPs, since it must probe for them again when the link returns.
+   */
+  #closeOutdated({ links }: HostNetwork): void {
     const { routerIds } = this.settings();
     for (const [name, segment] of this.#segments) {
       const { index, mac, running } = links.get(name) ?? {};
       const isSame = running && index === segment.link.index && mac === segment.mac;
-      if (!isSame) segment.withdraw(() => true, `${name} has lost its link`);
+      if (!isSame) segment.leave(() => true, `${name} has lost its link`);
       if (!isSame || !sameJson(routerIds, this.#routerIds)) this.#close(name);
     }
     this.#routerIds = routerIds;
   }
 
-  /** Of two interfaces in its subnet, the one that has it already. */
+  /** If two interfaces are in the VIP's subnet, the one that already has the VIP is preferred. */
   #segmentFor(address: string): Segment | Obstacle {
     const { lan, settings: { nodeName: node } } = this.#ruleset!.context;
-    const { links, leases } = this.#surroundings!;
+    const { links, vips } = this.#network!;
     const names = lan ? subnetsWith(address, lan).map((subnet) => subnet.interface) : [];
     const usable = names.flatMap((name) => links.get(name) ?? [])
       .filter(({ running, mac }) => running && mac);
-    const link = usable.find(({ index }) => index === leases.get(address)?.index) ?? usable[0];
+    const link = usable.find(({ index }) => index === vips.get(address)?.index) ?? usable[0];
     if (!link) return linkIsDown(address, names[0]);
     try {
       const segment = this.#segments.get(link.name) ?? new Segment(link, {
         node,
         routerIds: this.#routerIds!,
         counts: this.counts,
-        surroundings: () => this.#surroundings!,
+        network: () => this.#network!,
       });
       this.#segments.set(link.name, segment);
       segment.listenIn(familyOf(address));
@@ -176,22 +190,22 @@ export class Announcer {
   }
 
   get #recentFailure(): string | undefined {
-    return this.#failure && performance.now() - this.#failure.at < SURVEY_MS
+    return this.#failure && performance.now() - this.#failure.at < RECHECK_MS
       ? this.#failure.message
       : undefined;
   }
 
-  /** Whatever goes wrong here, Services go on being proxied. */
-  #guarded(work: () => void): void {
+  /** Logs a failure and schedules a retry, so that a fault here never stops the proxying. */
+  #catching(work: () => void): void {
     try {
       work();
     } catch (error) {
       const [message, at] = [describeError(error), performance.now()];
       if (message !== this.#recentFailure) {
-        log.error(`Announcing fails, and is retried: ${message}`);
+        log.error(`Cannot announce the VIPs, and will keep trying: ${message}`);
       }
       this.#failure = { message, at };
-      this.#surveyedAt = Math.min(this.#surveyedAt, at - SURVEY_MS + RETRY_MS);
+      this.#placedAt = Math.min(this.#placedAt, at - RECHECK_MS + RETRY_MS);
     }
   }
 }

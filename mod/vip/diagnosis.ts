@@ -1,4 +1,4 @@
-/** What `--announce` needs of the node. */
+/** The VIPs' lines in `status`, and `doctor`'s checks of what `--announce` needs on the node. */
 import { distinct, familyOf, lanOf } from "../../rules/model/mod.ts";
 import { describeVip, type VipStatus } from "../../rules/vip/status.ts";
 import type { StatusField } from "../feature/feature.ts";
@@ -12,18 +12,19 @@ import type { HostFacts } from "../setup/host_facts.ts";
 import { GRANT_NET_RAW } from "./obstacles.ts";
 
 const check = "announce";
+/** The value of `arp_ignore` with which the kernel answers no ARP request. */
 const NEVER_ANSWER = 8;
 
 export function statusFields({ announced }: FeatureStatus): StatusField[] {
   return [["Announced", announced?.map(describeVip)]];
 }
 
-/** Only the agent knows its own privileges, and what it hears on the LAN. */
+/** Includes the agent's own problems, since only it knows its privileges and the LAN's state. */
 export function checkNode(host: HostFacts, { announced = [] }: FeatureStatus): Finding[] {
-  return [...checkAnnouncing(host), ...checkAnnounced(announced, host.files)];
+  return [...checkInterfaces(host), ...checkVips(announced, host.files)];
 }
 
-function checkAnnouncing(host: HostFacts): Finding[] {
+function checkInterfaces(host: HostFacts): Finding[] {
   const { announce } = host.settings.rules;
   if (!announce) return [];
   const { subnets } = lanOf(announce, readHost(host.families));
@@ -34,22 +35,22 @@ function checkAnnouncing(host: HostFacts): Finding[] {
     return [{
       check,
       status: "error",
-      message: "No interface that may announce is an Ethernet one with an address in a subnet",
+      message: "VIPs need an Ethernet interface with an address in a subnet, and none is selected",
       fix: other
-        ? `Add the LAN's to announceInterfaces, such as ${other.interface}`
+        ? `Add the LAN's interface to announceInterfaces, such as ${other.interface}`
         : "Give the node an address on the LAN, with the subnet's prefix length",
     }];
   }
   const where = subnets.map(({ cidr, interface: name }) => `${cidr} on ${name}`).join(", ");
   return [
-    { check, status: "ok", message: `Addresses can be announced in ${where}` },
+    { check, status: "ok", message: `VIPs can be announced in ${where}` },
     checkSockets(links[0].index),
     ...links.flatMap(({ name }) => checkArp(host, name)),
   ];
 }
 
-/** Of the addresses that a running agent reports. */
-function checkAnnounced(announced: readonly VipStatus[], files: KernelFiles): Finding[] {
+/** Checks the VIPs that a running agent reports. */
+function checkVips(announced: readonly VipStatus[], files: KernelFiles): Finding[] {
   const problems = distinct(announced.flatMap(({ problem }) => problem?.message ?? []));
   const findings = problems.map((message): Finding => ({ check, status: "error", message }));
   const hasIpv6 = announced.some(({ address }) => familyOf(address) === "ip6");
@@ -57,14 +58,14 @@ function checkAnnounced(announced: readonly VipStatus[], files: KernelFiles): Fi
   return [...findings, {
     check,
     status: "warning",
-    message: "IPv6 forwarding is off, so an IPv6 address reaches only endpoints on the host itself",
+    message: "IPv6 forwarding is off, so an IPv6 VIP reaches only endpoints on the host itself",
     fix: "Put the endpoints' IPv6 range in clusterCIDR, and run `edgeproxy setup`",
   }];
 }
 
 function checkSockets(index: number): Finding {
   if (!hasCapability("NET_RAW")) {
-    const message = "Announcing takes CAP_NET_RAW, which this process lacks";
+    const message = "Announcing VIPs needs CAP_NET_RAW, which this process lacks";
     return {
       check,
       status: "error",
@@ -88,7 +89,7 @@ function checkArp({ files }: HostFacts, link: string): Finding[] {
       check,
       status: "error",
       message: `The kernel answers no ARP request on ${link}`,
-      fix: "Let it, and keep that in /etc/sysctl.d",
+      fix: "Change arp_ignore, and save the setting in /etc/sysctl.d",
       commands: names.map((name) => `sysctl -w ${name}=1`),
     }]
     : [];

@@ -4,16 +4,19 @@ import { type Link, listLinks } from "../linux/net/links.ts";
 import { listGatewayRoutes } from "../linux/net/routes.ts";
 import type { Vip } from "../linux/net/vip_addresses.ts";
 
-/** The host's interfaces, addresses and routers at one moment. */
-export class Surroundings {
+/** A snapshot of the host's interfaces, addresses and routers. */
+export class HostNetwork {
   readonly links: ReadonlyMap<string, Link>;
   readonly macs: ReadonlySet<string | undefined>;
-  /** By address. */
-  readonly leases: ReadonlyMap<string, Vip>;
+  /** The VIPs that are in the kernel, keyed by address. */
+  readonly vips: ReadonlyMap<string, Vip>;
   /** Each next hop of a route, with its interface's index. */
   readonly routers: ReadonlyMap<string, number>;
-  /** IPv4 leases that come before every address of their interface's own, as after a renewal by DHCP. */
-  readonly leading = new Set<string>();
+  /**
+   * IPv4 VIPs that the kernel lists before all of their interface's own addresses. That happens
+   * when a DHCP client removes the node's address and adds it again.
+   */
+  readonly listedFirst = new Set<string>();
   readonly #own: readonly InterfaceAddress[];
   readonly #sources = new Map<string, string | undefined>();
 
@@ -21,7 +24,7 @@ export class Surroundings {
     const [links, addresses] = [listLinks(), listAddresses()];
     this.links = new Map(links.map((link) => [link.name, link]));
     this.macs = new Set(links.map(({ mac }) => mac));
-    this.leases = new Map(addresses.filter((each) => each.isVip).map((e) => [e.address, e]));
+    this.vips = new Map(addresses.filter((each) => each.isVip).map((e) => [e.address, e]));
     this.routers = new Map(
       families.flatMap(listGatewayRoutes).map(({ gateway, index = 0 }) => [gateway!, index]),
     );
@@ -29,11 +32,13 @@ export class Surroundings {
     const ipv4 = addresses.filter(({ address }) => familyOf(address) === "ip");
     for (const inOrder of Map.groupBy(ipv4, ({ index }) => index).values()) {
       const firstOwn = inOrder.findIndex(({ isVip }) => !isVip);
-      for (const { address } of inOrder.slice(0, Math.max(firstOwn, 0))) this.leading.add(address);
+      for (const { address } of inOrder.slice(0, Math.max(firstOwn, 0))) {
+        this.listedFirst.add(address);
+      }
     }
   }
 
-  /** The interface's own address from which to speak of another: for IPv6, the link-local one. */
+  /** The interface's own address to use as the source of frames about a VIP: link-local in IPv6. */
   sourceFor(index: number, address: string): string | undefined {
     const key = `${index} ${address}`;
     if (this.#sources.has(key)) return this.#sources.get(key);

@@ -1,6 +1,6 @@
 /**
- * LoadBalancer addresses on the LAN. The controller allocates each VIP, and the agents elect the
- * node that answers ARP and NDP for it. The manual's page is docs/reference/vips.md.
+ * Virtual IP addresses (VIPs) for LoadBalancer Services. The controller allocates each VIP, and the
+ * agents elect by VRRP the node that answers ARP and NDP for it. See docs/reference/vips.md.
  */
 import type { Command } from "../feature/command.ts";
 import type { Feature } from "../feature/feature.ts";
@@ -8,9 +8,9 @@ import { VIP_SETTINGS } from "./settings.ts";
 
 const CONTROLLER: Command = {
   name: "controller",
-  summary: "Give LoadBalancer Services their addresses, from pools",
-  details: "For Services of the class edgeproxy/lan, which agents with --announce then answer " +
-    "for. A cluster needs one, with no privileges on its node. Several may run at once.",
+  summary: "Allocate VIPs to LoadBalancer Services, from address pools",
+  details: "It serves the class edgeproxy/lan, whose VIPs the agents announce with --announce. " +
+    "A cluster needs one controller, which has no privileges on its node. Several may run at once.",
   examples: ["edgeproxy controller --address-pools 192.168.1.200-192.168.1.220"],
   isDaemon: true,
   start: async ({ loaded }) => (await import("./controller/command.ts")).controller(loaded),

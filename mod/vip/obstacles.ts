@@ -1,33 +1,37 @@
-/** What keeps this node out of the election for an address. */
+/** The reasons that keep this node out of a VIP's election, each with its fix. */
 import { type Problem, reservationOf } from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
 import { hasCapability } from "../linux/capabilities.ts";
 import { describeError } from "../log/mod.ts";
-import type { Surroundings } from "./host_network.ts";
+import type { HostNetwork } from "./host_network.ts";
 
-export const MAX_ADDRESSES = 1024;
+const MAX_VIPS = 1024;
+export const GRANT_NET_RAW = "Allow it NET_RAW and packet sockets, with the kustomize component " +
+  "announce or the systemd drop-in announce.conf";
 
 export type Obstacle = Omit<Problem, "service">;
 
-/** `place` counts from the oldest Service's address. */
+/** `position` is the VIP's index when the VIPs are sorted by the age of their Services. */
 export function obstacleTo(
   address: string,
-  place: number,
+  position: number,
   { state, context: { lan } }: Ruleset,
-  { routers }: Surroundings,
+  { routers }: HostNetwork,
 ): Obstacle | undefined {
-  // These two may be switched off just now, and would find their address taken.
+  // A probe would miss a node or a router that is switched off, and it would find its address taken
+  // when it starts.
   const node = state.nodes.values().find(({ addresses }) => addresses.includes(address));
   const owner = lan && reservationOf(address, lan) ||
-    node && `the own address of the node ${node.key}` ||
+    node && `the address of the node ${node.key}` ||
     routers.has(address) && "the address of a router or node that this node has a route through";
   if (owner) {
-    const message = `${address} is not announced, since it is ${owner}: give the Service another`;
+    const message =
+      `${address} is not announced, since it is ${owner}: give the Service another VIP`;
     return { reason: "AddressInUse", message };
   }
-  if (place < MAX_ADDRESSES) return undefined;
-  const why = `older Services have all ${MAX_ADDRESSES} addresses that a node announces`;
-  return notAnnounced(address, `${why}: let Services share an address`);
+  if (position < MAX_VIPS) return undefined;
+  const why = `older Services have all ${MAX_VIPS} VIPs that a node announces`;
+  return notAnnounced(address, `${why}: let Services share a VIP`);
 }
 
 export function linkIsDown(address: string, name: string): Obstacle {
@@ -45,10 +49,8 @@ export function notAnnounced(address: string, why: string): Obstacle {
   return { reason: "NotAnnounced", message: `${address} is not announced here, since ${why}` };
 }
 
-export function inDoubt(failure: string): Obstacle {
-  const message = `Announcing fails here (${failure}), and is retried: see edgeproxy doctor`;
+export function failureToAnnounce(failure: string): Obstacle {
+  const message =
+    `This node cannot announce VIPs (${failure}), and keeps trying: see edgeproxy doctor`;
   return { reason: "NotAnnounced", message };
 }
-
-export const GRANT_NET_RAW = "Allow it NET_RAW and packet sockets, with the kustomize component " +
-  "announce or the systemd drop-in announce.conf";

@@ -1,4 +1,4 @@
-/** LoadBalancer addresses on the site's own network: the agent's part, and the controller's. */
+/** The VIP settings of the agent and of the controller. */
 import { parsePool } from "../../rules/vip/pools/mod.ts";
 import type { Given } from "../config/given.ts";
 import { interfacePattern } from "../config/network_types.ts";
@@ -15,13 +15,13 @@ declare module "../config/settings.ts" {
 }
 
 export interface ElectionSettings {
-  /** How long the node keeps its addresses after the agent stops. */
+  /** How long the node keeps its VIPs after the agent stops. */
   readonly graceMs: number;
   readonly routerIds: readonly [first: number, last: number];
 }
 
 export interface ControllerSettings {
-  /** Each as `parsePool` writes it. */
+  /** Each pool is in the canonical form of `parsePool`. */
   readonly pools: readonly string[];
   readonly takesClassless: boolean;
   readonly namespace: string;
@@ -54,7 +54,7 @@ const ROWS = {
     field: "edgeproxy.announce",
     type: boolean,
     default: false,
-    help: "Answer on the LAN for the addresses of LoadBalancer Services of the class " +
+    help: "Answer ARP and NDP for the VIPs of LoadBalancer Services of the class " +
       "edgeproxy/lan. It needs NET_RAW.",
     everyday: true,
   }),
@@ -71,14 +71,14 @@ const ROWS = {
     type: listOf(interfacePattern),
     default: [],
     defaultText: "every Ethernet interface",
-    help: "Announce only on these. A name may end in *.",
+    help: "Announce VIPs only on these interfaces. A name may end in *.",
   }),
   announceGrace: setting({
     flag: "announce-grace",
     field: "edgeproxy.announceGrace",
     type: period,
     default: 60_000,
-    help: "How long a node keeps its addresses once its agent is stopped, so that a restart " +
+    help: "How long a node keeps its VIPs after its agent stops, so that a restart " +
       "moves nothing. 0 hands them over at once.",
   }),
   announceRouterIds: setting({
@@ -93,14 +93,14 @@ const ROWS = {
     field: "edgeproxy.addressPools",
     type: listOf(addressPool),
     default: [],
-    help: "For the controller: the addresses that it may give, as FIRST-LAST or CIDRs.",
+    help: "For the controller: the VIPs that it may allocate, as FIRST-LAST or CIDRs.",
   }),
   controllerNamespace: setting({
     flag: "controller-namespace",
     field: "edgeproxy.controllerNamespace",
     type: namespace,
     default: "kube-system",
-    help: "For the controller: where its ConfigMap edgeproxy-addresses is.",
+    help: "For the controller: the namespace of its ConfigMap edgeproxy-addresses.",
   }),
 };
 

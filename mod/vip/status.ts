@@ -1,33 +1,33 @@
-/** An election's state, in the words of the commands. */
+/** Turns a VIP's state machine into the status that the commands show. */
 import { type ClusterState, familyOf } from "../../rules/model/mod.ts";
-import { type Claimant, VRRP_GROUPS } from "../../rules/vip/mod.ts";
+import { type OtherHost, VRRP_GROUPS } from "../../rules/vip/mod.ts";
 import { type ActiveNode, nameOf, type VipStatus } from "../../rules/vip/status.ts";
 import { notAnnounced, type Obstacle } from "./obstacles.ts";
 import type { Segment } from "./segment.ts";
-import type { WantedAddress } from "./wanted.ts";
+import type { WantedVip } from "./wanted.ts";
 
-/** How long a host may answer without advertising before that is reported. */
-const STRANGER_MS = 1500;
-/** The same for a node that has advertised, whose agent may be restarting or loading. */
+/** How long a host may answer for a VIP without advertising before it is reported as a conflict. */
+const UNKNOWN_HOST_MS = 1500;
+/** The same limit for a node that has advertised before, whose agent may be restarting or busy. */
 const SILENT_NODE_MS = 15_000;
 
-export function reportOn(
-  { address, services, fitness }: WantedAddress,
+export function vipStatusOf(
+  { address, services, fitness }: WantedVip,
   obstacle: Obstacle | undefined,
   segment: Segment | undefined,
   state: ClusterState,
 ): VipStatus {
-  const candidacy = segment?.election.candidacies.get(address);
-  if (!segment || !candidacy) return { address, services, state: "blocked", problem: obstacle };
+  const machine = segment?.election.machines.get(address);
+  if (!segment || !machine) return { address, services, state: "blocked", problem: obstacle };
   const where = { address, services, interface: segment.link.name };
-  if (candidacy.isHeld) {
+  if (machine.isActive) {
     const { node, mac } = segment;
     return { ...where, state: "held", holder: { node, address: segment.sourceFor(address), mac } };
   }
-  const { other } = candidacy;
+  const { other } = machine;
   if (other) {
-    const holder = holderOf(other, state);
-    const problem = silenceOf(address, other, holder);
+    const holder = activeNodeOf(other, state);
+    const problem = problemWithSilentHost(address, other, holder);
     return { ...where, state: other.advert ? "standby" : "blocked", holder, problem };
   }
   const refusal = segment.refusals.get(address);
@@ -36,17 +36,21 @@ export function reportOn(
   return { ...where, state: "blocked", problem: notAnnounced(address, why) };
 }
 
-/** A bridge that filters cuts the name off an advertisement. */
-function holderOf({ mac, advert }: Claimant, { nodes }: ClusterState): ActiveNode {
+/** A filtering bridge cuts the node's name off an advertisement, so the Nodes are searched too. */
+function activeNodeOf({ mac, advert }: OtherHost, { nodes }: ClusterState): ActiveNode {
   if (!advert) return { mac };
   const { source: address } = advert;
   const node = advert.node ?? nodes.values().find((each) => each.addresses.includes(address))?.key;
   return { node, address, mac };
 }
 
-function silenceOf(address: string, other: Claimant, holder: ActiveNode): Obstacle | undefined {
+function problemWithSilentHost(
+  address: string,
+  other: OtherHost,
+  holder: ActiveNode,
+): Obstacle | undefined {
   const { advert, answeredAt, silentSince } = other;
-  if (answeredAt - silentSince < (advert ? SILENT_NODE_MS : STRANGER_MS)) return undefined;
+  if (answeredAt - silentSince < (advert ? SILENT_NODE_MS : UNKNOWN_HOST_MS)) return undefined;
   const filter = `let the switch pass VRRP's multicast, to ${VRRP_GROUPS[familyOf(address)]}`;
   return advert
     ? {

@@ -1,55 +1,56 @@
 import { compareText, sameJson, vipsOf } from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
-import { type Fitness, fitnessFor, jointFitness } from "../../rules/vip/fitness.ts";
+import { type Fitness, fitnessFor, jointFitness } from "../../rules/vip/priority.ts";
 
-export interface WantedAddress {
+export interface WantedVip {
   readonly address: string;
   readonly services: readonly string[];
   readonly fitness: Fitness;
 }
 
-interface Wish {
+/** One Service's use of one VIP. */
+interface VipUse {
   readonly address: string;
   readonly service: string;
   readonly created: number;
   readonly fitness: Fitness;
 }
 
-/** The Services' addresses that lie on this node's LANs, kept up to date a Service at a time. */
-export class Wanted {
-  readonly #byService = new Map<string, readonly Wish[]>();
-  /** Absent once a wish has changed, which most changes of endpoints do not bring about. */
-  #list?: WantedAddress[];
+/** The Services' VIPs that lie on this node's LANs, updated one Service at a time. */
+export class WantedVips {
+  readonly #byService = new Map<string, readonly VipUse[]>();
+  /** The cached result of `list`. Most changes of endpoints leave it valid. */
+  #list?: WantedVip[];
 
-  /** With no `services`, all have changed. Returns whether any of them is or was of concern. */
+  /** Without `services`, all are read again. Returns whether any of them has or had a VIP here. */
   update(ruleset: Ruleset, services?: Iterable<string>): boolean {
-    let isOfConcern = !services;
+    let isRelevant = !services;
     if (!services) {
       this.#byService.clear();
       this.#list = undefined;
     }
     for (const key of services ?? ruleset.state.services.keys()) {
-      const wishes = wishesOf(ruleset, key);
+      const uses = usesOf(ruleset, key);
       const former = this.#byService.get(key);
-      if (!former && !wishes.length) continue;
-      isOfConcern = true;
-      if (sameJson(former, wishes)) continue;
+      if (!former && !uses.length) continue;
+      isRelevant = true;
+      if (sameJson(former, uses)) continue;
       this.#list = undefined;
-      if (wishes.length) this.#byService.set(key, wishes);
+      if (uses.length) this.#byService.set(key, uses);
       else this.#byService.delete(key);
     }
-    return isOfConcern;
+    return isRelevant;
   }
 
-  /** Those of the oldest Services first, and so in the same order on every node. */
-  list(): WantedAddress[] {
+  /** The oldest Services' VIPs come first, so that the order is the same on every node. */
+  list(): WantedVip[] {
     return this.#list ??= this.#collect();
   }
 
-  #collect(): WantedAddress[] {
-    const wishes = [...this.#byService.values()].flat()
+  #collect(): WantedVip[] {
+    const uses = [...this.#byService.values()].flat()
       .sort((a, b) => a.created - b.created || compareText(a.service, b.service));
-    return Array.from(Map.groupBy(wishes, ({ address }) => address), ([address, sharing]) => ({
+    return Array.from(Map.groupBy(uses, ({ address }) => address), ([address, sharing]) => ({
       address,
       services: sharing.map(({ service }) => service),
       fitness: jointFitness(sharing.map(({ fitness }) => fitness)),
@@ -57,8 +58,8 @@ export class Wanted {
   }
 }
 
-/** Only for addresses on which the rules serve it. Its problems say why they do not on others. */
-function wishesOf(ruleset: Ruleset, key: string): Wish[] {
+/** Leaves out a VIP on which the rules do not serve the Service. Its problems give the reason. */
+function usesOf(ruleset: Ruleset, key: string): VipUse[] {
   const service = ruleset.state.services.get(key);
   const addresses = service ? vipsOf(service, ruleset.context.lan) : [];
   if (!addresses.length) return [];

@@ -1,10 +1,10 @@
-/** Ethernet frames that carry IPv4 or IPv6 to a neighbour. What is read here is untrusted. */
+/** Encodes and parses Ethernet frames with IPv4 or IPv6 packets. Received frames are untrusted. */
 import type { Family } from "../model/mod.ts";
 
 export const EtherType = { ip: 0x0800, arp: 0x0806, ip6: 0x86dd } as const;
 export const ETHERNET_BYTES = 14;
 export const BROADCAST = "ff:ff:ff:ff:ff:ff";
-/** No router has forwarded a packet that still has it. */
+/** VRRP and NDP require this TTL or hop limit, which proves that no router forwarded the packet. */
 const LINK_ONLY_HOPS = 255;
 /** DSCP CS6, which switches queue ahead of users' traffic. */
 const NETWORK_CONTROL = 0xc0;
@@ -35,7 +35,7 @@ export function macFromBytes(bytes: Uint8Array): string {
   return bytes.toHex().replace(/..(?!$)/g, "$&:");
 }
 
-/** Undefined for a frame that is too short, or from an address that no host can have. */
+/** The source MAC address. Undefined if the frame is too short, or the source is multicast. */
 export function senderOf(frame: Uint8Array): string | undefined {
   const isFromHost = frame.length >= ETHERNET_BYTES && !(frame[6] & 1);
   return isFromHost ? macFromBytes(frame.subarray(6, 12)) : undefined;
@@ -45,7 +45,10 @@ export function ethernet(from: string, to: string, type: number, body: Bytes): U
   return Uint8Array.of(...macBytes(to), ...macBytes(from), ...word(type), ...body);
 }
 
-/** Fills in the payload's checksum at `checksumAt`. With no `to`, the destination is a group. */
+/**
+ * Fills in the payload's checksum at `checksumAt`. Without `to`, the frame goes to the MAC address
+ * of the packet's multicast group.
+ */
 export function encodePacket(
   packet: Packet,
   checksumAt: number,
@@ -60,7 +63,10 @@ export function encodePacket(
   ]);
 }
 
-/** Only a whole packet from this link, with no options: neither VRRP nor NDP has any. */
+/**
+ * Accepts only an unfragmented packet from this link with no IP options, which is all that VRRP and
+ * NDP send.
+ */
 export function parsePacket(frame: Uint8Array): Packet & { trailer: Uint8Array } | undefined {
   const type = wordAt(frame, 12);
   const ip = frame.subarray(ETHERNET_BYTES);
@@ -84,12 +90,12 @@ export function parsePacket(frame: Uint8Array): Packet & { trailer: Uint8Array }
   return isIpv4 ? read("ip", ip[9], 20, wordAt(ip, 2)) : undefined;
 }
 
-/** Over the payload and the pseudo-header. It is 0 where the payload holds the right one. */
+/** The checksum of the payload and the pseudo-header. It is 0 if the payload's own is correct. */
 export function checksumOf({ source, destination, protocol, payload }: Packet): number {
   return checksum(source, destination, word(protocol), word(payload.length), payload);
 }
 
-/** RFC 1071's. Only the last part may have an odd length. */
+/** The Internet checksum (RFC 1071). Only the last part may have an odd length. */
 export function checksum(...parts: Bytes[]): number {
   let sum = 0;
   for (const part of parts) for (let at = 0; at < part.length; at += 2) sum += wordAt(part, at);

@@ -1,4 +1,4 @@
-/** ARP and its IPv6 counterpart, NDP: asking who has an address, and saying so. */
+/** Encodes and parses the ARP (RFC 5227) and NDP (RFC 4861) messages that probe and announce. */
 import { addressBytes, addressFromBytes, familyOf } from "../model/mod.ts";
 import {
   BROADCAST,
@@ -19,7 +19,7 @@ export const ICMPV6 = 58;
 export const Ndp = { SOLICITATION: 135, ADVERTISEMENT: 136 } as const;
 export const Arp = { REQUEST: 1, REPLY: 2 } as const;
 
-/** Ethernet and IPv4, and the lengths of their addresses. */
+/** The hardware type (Ethernet), the protocol type (IPv4), and the lengths of their addresses. */
 const ARP_HEADER = [...word(1), ...word(EtherType.ip), 6, 4];
 const ARP_BYTES = 28;
 const NDP_BYTES = 24;
@@ -29,13 +29,16 @@ const OVERRIDE = 0x20;
 const ALL_NODES = "ff02::1";
 const SOLICITED_NODES = "ff02::1:ff00:0";
 
-/** A host on the link, by one of its addresses. */
+/** A host on the link: its MAC address, and one of its IP addresses. */
 export interface Station {
   readonly mac: string;
   readonly address: string;
 }
 
-/** "Who has `address`?", to everyone or to the one host that is thought to. */
+/**
+ * An ARP request or a neighbour solicitation for `address`, sent by unicast if `to` is given.
+ * Unlike RFC 5227's probe, it has `from` as its sender address and not all zeroes.
+ */
 export function encodeSolicitation(from: Station, address: string, to?: string): Uint8Array {
   const target = addressBytes(address);
   if (familyOf(address) === "ip") return arpRequest(from, target, to);
@@ -44,7 +47,7 @@ export function encodeSolicitation(from: Station, address: string, to?: string):
   return ndp(from, to ? target : group, body, to);
 }
 
-/** A gratuitous ARP or an unsolicited advertisement: it overwrites what its hearers have cached. */
+/** A gratuitous ARP or an unsolicited neighbour advertisement, which updates neighbour caches. */
 export function encodeGratuitous(from: Station, address: string, to?: string): Uint8Array {
   const target = addressBytes(address);
   if (familyOf(address) === "ip") return arpRequest({ mac: from.mac, address }, target, to);
@@ -52,7 +55,10 @@ export function encodeGratuitous(from: Station, address: string, to?: string): U
   return ndp(from, addressBytes(ALL_NODES), body, to);
 }
 
-/** The host that says, in an answer or an announcement, that it has an address. */
+/**
+ * Parses an ARP reply, a gratuitous ARP or a neighbour advertisement, and returns the host that
+ * sent it with the address that it says it has.
+ */
 export function parseClaim(frame: Uint8Array): Station | undefined {
   const mac = senderOf(frame);
   const address = wordAt(frame, 12) === EtherType.arp ? claimedByArp(frame) : claimedByNdp(frame);
@@ -83,7 +89,7 @@ function arpRequest({ mac, address }: Station, target: Bytes, to = BROADCAST): U
   return ethernet(mac, to, EtherType.arp, body);
 }
 
-/** `body` ends with the type of the option that holds our hardware address. */
+/** `body` must end with the type of the link-layer address option, which this completes. */
 function ndp({ mac, address }: Station, destination: Bytes, body: Bytes, to?: string): Uint8Array {
   const [source, payload] = [addressBytes(address), [...body, 1, ...macBytes(mac)]];
   const packet = { family: "ip6", protocol: ICMPV6, source, destination, payload } as const;

@@ -1,15 +1,19 @@
-/** The elections on one link: frames in, and frames and moves out. */
+/**
+ * The VRRP election on one link, for all of its VIPs. It passes received frames to each VIP's state
+ * machine, and packs what those send into as few advertisements as it can.
+ */
 import { familyOf } from "../model/mod.ts";
+import { hashWords } from "../nft/hash.ts";
 import {
   encodeGratuitous,
   encodeSolicitation,
   parseClaim,
   type Station,
 } from "../packet/neighbour.ts";
-import type { Fitness } from "./fitness.ts";
-import { Witness } from "./isolation.ts";
+import { IsolationCheck } from "./isolation.ts";
 import {
   BIDS,
+  type Fitness,
   HIGHEST_PRIORITY,
   isBid,
   outranks,
@@ -17,153 +21,163 @@ import {
   type Rank,
   type Standing,
 } from "./priority.ts";
-import { RouterIds } from "./router_ids.ts";
-import { Candidacy, type Moves } from "./state_machine.ts";
-import { ADVERT_MS, hasPassed, paceFor } from "./timing.ts";
+import { type Actions, VipStateMachine } from "./state_machine.ts";
+import { ADVERT_MS, hasPassed, probeIntervalsFor } from "./timing.ts";
 import { ADDRESSES_PER_ADVERT, encodeAdvert, parseAdvert, RESIGNED } from "./vrrp.ts";
 
-const WITNESSES = 3;
+/** How many neighbours the isolation check probes at a time. */
+const NEIGHBOURS_TO_PROBE = 3;
 
-/** What an advertisement says of one address. */
+/** What an advertisement says about one VIP. */
 interface Entry extends Rank {
   readonly address: string;
 }
 
-/** The node, as an election sees it. */
-export interface Voter extends Pick<Moves, "take" | "release"> {
+/** What an election needs of the node and its interface. */
+export interface LocalNode extends Pick<Actions, "take" | "release"> {
   readonly node: string;
   readonly mac: string;
-  /** Another interface of the node may be on this link too, and answer for its addresses. */
+  /** Another of the node's interfaces may be on this link too, and answer ARP for its VIPs. */
   isOwnMac(mac: string): boolean;
-  /** The node's own address from which to speak of this one. */
+  /** The node's own address to use as the source of frames about this VIP. */
   sourceFor(address: string): string;
-  /** Hosts that should answer if the link works, the likeliest first. */
+  /** Hosts that should answer a probe if the link works, the likeliest first. */
   neighbours(): { readonly address: string; readonly mac?: string }[];
   send(frame: Uint8Array): void;
 }
 
 export class Election {
-  readonly candidacies = new Map<string, Candidacy>();
-  readonly #witness = new Witness();
+  readonly machines = new Map<string, VipStateMachine>();
+  readonly #isolation = new IsolationCheck();
   readonly #routerIds: RouterIds;
-  readonly #moves: Moves;
+  readonly #actions: Actions;
   #released: string[] = [];
   #bids: Entry[] = [];
-  /** Sent after the advertisement, so that other nodes know whose they are. */
+  /**
+   * The VIPs to announce. The advertisement goes first, so that other nodes know the sender as a
+   * node and not as a conflicting device.
+   */
   #announcements: string[] = [];
   #advertisedAt = -Infinity;
-  /** The last round's frames by what they say, since most rounds say the same. */
+  /** The frames last sent, by their content. Most rounds repeat them, and need no encoding. */
   #frames = new Map<string, Uint8Array>();
 
-  constructor(private readonly voter: Voter, routerIds: readonly [number, number]) {
-    this.#routerIds = new RouterIds(routerIds, voter.mac);
-    this.#moves = {
-      ask: (address, mac) => voter.send(encodeSolicitation(this.#station(address), address, mac)),
+  constructor(private readonly local: LocalNode, routerIds: readonly [number, number]) {
+    this.#routerIds = new RouterIds(routerIds, local.mac);
+    this.#actions = {
+      probe: (address, mac) => local.send(encodeSolicitation(this.#station(address), address, mac)),
       bid: (address) => this.#bids.push(this.#bidFor(address)),
       announce: (address) => this.#announcements.push(address),
-      tell: (address, mac) => voter.send(encodeGratuitous(this.#station(address), address, mac)),
+      defend: (address, mac) => local.send(encodeGratuitous(this.#station(address), address, mac)),
       take: (address, from) => {
         this.#advertisedAt = -Infinity;
-        return voter.take(address, from);
+        return local.take(address, from);
       },
       release: (address, why) => {
-        voter.release(address, why);
+        local.release(address, why);
         this.#released.push(address);
       },
     };
   }
 
-  /** `isHeld` counts only for a new address. */
-  stand(address: string, fitness: Fitness, isHeld = false): void {
-    const candidacy = this.candidacies.get(address) ?? new Candidacy(address, this.#moves, isHeld);
-    candidacy.fitness = fitness;
-    this.candidacies.set(address, candidacy);
+  /** Adds a VIP to the election, or updates its fitness. `isActive` applies only to a new VIP. */
+  join(address: string, fitness: Fitness, isActive = false): void {
+    const machine = this.machines.get(address) ??
+      new VipStateMachine(address, this.#actions, isActive);
+    machine.fitness = fitness;
+    this.machines.set(address, machine);
   }
 
-  withdraw(addresses: readonly string[], why: string, now: number): void {
+  leave(addresses: readonly string[], why: string, now: number): void {
     for (const address of addresses) {
-      this.candidacies.get(address)?.letGo(why, now);
-      this.candidacies.delete(address);
+      this.machines.get(address)?.release(why, now);
+      this.machines.delete(address);
     }
     this.#resign();
   }
 
   handOver(now: number): void {
-    for (const each of this.candidacies.values()) each.handOver(now);
+    for (const each of this.machines.values()) each.handOver(now);
     this.#resign();
   }
 
-  /** False for a frame that is malformed. */
-  hear(frame: Uint8Array, now: number): boolean {
+  /** Returns false if the frame is malformed. */
+  receive(frame: Uint8Array, now: number): boolean {
     const claim = parseClaim(frame);
     const advert = claim ? undefined : parseAdvert(frame);
     const mac = (claim ?? advert)?.mac;
-    if (!mac || this.voter.isOwnMac(mac)) return mac !== undefined;
-    this.#witness.heard(now);
-    if (claim) this.candidacies.get(claim.address)?.hearClaim(mac, now);
+    if (!mac || this.local.isOwnMac(mac)) return mac !== undefined;
+    this.#isolation.received(now);
+    if (claim) this.machines.get(claim.address)?.receiveClaim(mac, now);
     if (!advert) return true;
-    this.#routerIds.heard(advert.routerId);
-    // Another program that has one of our addresses is no peer, but a host in the way.
+    this.#routerIds.markInUse(advert.routerId);
+    // Our nodes never advertise so high or so slowly. This is another VRRP router, and if it has
+    // one of our VIPs, the probes find it as they would any conflicting host.
     if (advert.priority > HIGHEST_PRIORITY || advert.intervalMs > ADVERT_MS) return true;
     for (const address of advert.addresses) {
-      const candidacy = this.candidacies.get(address);
-      if (!candidacy) continue;
-      if (!isBid(advert)) candidacy.hearAdvert(advert, now);
-      else if (outranks(advert, this.#bidFor(address))) candidacy.hearHigherBid(now);
+      const machine = this.machines.get(address);
+      if (!machine) continue;
+      if (!isBid(advert)) machine.receiveAdvert(advert, now);
+      else if (outranks(advert, this.#bidFor(address))) machine.receiveHigherBid(now);
     }
     return true;
   }
 
   step(now: number, isFlooded = false): void {
-    const [isCutOff, ownMac] = [this.#witness.isCutOff(now), this.voter.mac];
-    const moment = { now, isFlooded, isCutOff, ownMac, ...paceFor(this.candidacies.size) };
-    const all = [...this.candidacies.values()];
-    for (const each of all) each.step(moment);
-    const held = all.filter(({ isHeld }) => isHeld);
-    const need = all.some((each) => each.isInquiring) ? "urgent" : held.length ? "steady" : "none";
-    if (this.#witness.step(now, need)) this.#askWitnesses();
+    const [isIsolated, ownMac] = [this.#isolation.isIsolated(now), this.local.mac];
+    const input = { now, isFlooded, isIsolated, ownMac, ...probeIntervalsFor(this.machines.size) };
+    const all = [...this.machines.values()];
+    for (const each of all) each.step(input);
+    const active = all.filter(({ isActive }) => isActive);
+    const need = all.some((each) => each.isProbing) ? "urgent" : active.length ? "steady" : "none";
+    if (this.#isolation.step(now, need)) this.#probeNeighbours();
 
     this.#resign();
     if (this.#bids.length) this.#send(this.#bids.splice(0));
-    if (held.length && hasPassed(ADVERT_MS, this.#advertisedAt, now)) this.#advertise(held, now);
+    if (active.length && hasPassed(ADVERT_MS, this.#advertisedAt, now)) {
+      this.#advertise(active, now);
+    }
     for (const address of this.#announcements.splice(0)) {
-      this.voter.send(encodeGratuitous(this.#station(address), address));
+      this.local.send(encodeGratuitous(this.#station(address), address));
     }
   }
 
-  #askWitnesses(): void {
-    const hosts = this.voter.neighbours().filter(({ address }) => !this.candidacies.has(address));
-    for (const { address, mac } of hosts.slice(0, WITNESSES)) this.#moves.ask(address, mac);
+  #probeNeighbours(): void {
+    const hosts = this.local.neighbours().filter(({ address }) => !this.machines.has(address));
+    for (const { address, mac } of hosts.slice(0, NEIGHBOURS_TO_PROBE)) {
+      this.#actions.probe(address, mac);
+    }
   }
 
-  #advertise(held: readonly Candidacy[], now: number): void {
-    const standingOf = (each: Candidacy): Standing =>
-      this.#witness.isCutOff(now) ? "cut off" : each.isSuccessor(now) ? "successor" : "settled";
-    for (const each of held) {
+  #advertise(active: readonly VipStateMachine[], now: number): void {
+    const isIsolated = this.#isolation.isIsolated(now);
+    const standingOf = (each: VipStateMachine): Standing =>
+      isIsolated ? "isolated" : each.isSuccessor(now) ? "successor" : "settled";
+    for (const each of active) {
       const priority = priorityOf(each.fitness, standingOf(each));
-      each.rank = { priority, source: this.voter.sourceFor(each.address) };
+      each.rank = { priority, source: this.local.sourceFor(each.address) };
     }
     this.#advertisedAt = now;
-    this.#send(held.map(({ address, rank }) => ({ address, ...rank! })));
+    this.#send(active.map(({ address, rank }) => ({ address, ...rank! })));
   }
 
   #resign(): void {
     if (!this.#released.length) return;
-    const { voter } = this;
+    const { local } = this;
     this.#send(
       this.#released.splice(0)
-        .map((address) => ({ address, priority: RESIGNED, source: voter.sourceFor(address) })),
+        .map((address) => ({ address, priority: RESIGNED, source: local.sourceFor(address) })),
     );
   }
 
   #bidFor(address: string): Entry {
-    const priority = BIDS[this.candidacies.get(address)!.fitness];
-    return { address, priority, source: this.voter.sourceFor(address) };
+    const priority = BIDS[this.machines.get(address)!.fitness];
+    return { address, priority, source: this.local.sourceFor(address) };
   }
 
-  /** Addresses of one rank travel together, so that a hundred cost the LAN little more than one. */
+  /** VIPs of one priority share an advertisement, so that a hundred cost little more than one. */
   #send(entries: readonly Entry[]): void {
-    const { node, mac } = this.voter;
+    const { node, mac } = this.local;
     const frames = new Map<string, Uint8Array>();
     for (
       const group of Map.groupBy(entries, (each) => `${each.priority} ${each.source}`).values()
@@ -179,10 +193,37 @@ export class Election {
       }
     }
     this.#frames = frames;
-    for (const frame of frames.values()) this.voter.send(frame);
+    for (const frame of frames.values()) this.local.send(frame);
   }
 
   #station(address: string): Station {
-    return { mac: this.voter.mac, address: this.voter.sourceFor(address) };
+    return { mac: this.local.mac, address: this.local.sourceFor(address) };
+  }
+}
+
+/**
+ * Chooses virtual router IDs (VRIDs). Our nodes match advertisements by the VIPs in them, so an ID
+ * only has to be one that no other host on the link uses. A node stops using an ID as soon as it
+ * receives an advertisement with it.
+ */
+class RouterIds {
+  /** In order of preference. Each node has its own order, so two that clash choose differently. */
+  readonly #ids: number[];
+
+  constructor([first, last]: readonly [number, number], mac: string) {
+    const place = (id: number): number => hashWords(`${mac} ${id}`)[0];
+    this.#ids = Array.from({ length: last - first + 1 }, (_, i) => first + i)
+      .sort((a, b) => place(a) - place(b));
+  }
+
+  /** The ID for the nth advertisement of a round. */
+  at(n: number): number {
+    return this.#ids[n % this.#ids.length];
+  }
+
+  /** Moves the ID to the end. If all are in use, the one seen longest ago is therefore chosen. */
+  markInUse(id: number): void {
+    const at = this.#ids.indexOf(id);
+    if (at >= 0) this.#ids.push(...this.#ids.splice(at, 1));
   }
 }

@@ -1,40 +1,46 @@
 import { hasPassed, OVERDUE_MS } from "./timing.ts";
 
-/** So long the link may be quiet before a holder asks. */
+/** How long the link may be quiet before an active node probes its neighbours. */
 const QUIET_MS = 2000;
 const RETRY_MS = 1000;
-/** It must outlast the contest that follows the return to the LAN. */
-const DOUBT_MS = 1000;
+/**
+ * A node still counts as isolated for this long after it rejoins the LAN, which must be longer than
+ * it takes to resolve the split brain.
+ */
+const REJOIN_MS = 1000;
 
 /**
- * Whether this node is cut off although its link is up, as behind a switch port that does not
- * forward yet. Then it takes every address, and must be the one to yield when it is back.
+ * Detects that this node is isolated although its link is up, as behind a switch port that is not
+ * forwarding yet. Such a node takes every VIP, and must be the one to yield when it rejoins.
  */
-export class Witness {
-  #heardAt = -Infinity;
-  #askedAt = -Infinity;
-  #state: "heard" | "asked" | "unanswered" = "heard";
-  #backAt = -Infinity;
+export class IsolationCheck {
+  #receivedAt = -Infinity;
+  #probedAt = -Infinity;
+  #state: "connected" | "probing" | "isolated" = "connected";
+  #rejoinedAt = -Infinity;
 
-  heard(now: number): void {
-    if (this.#state === "unanswered") this.#backAt = now;
-    [this.#heardAt, this.#state] = [now, "heard"];
+  received(now: number): void {
+    if (this.#state === "isolated") this.#rejoinedAt = now;
+    [this.#receivedAt, this.#state] = [now, "connected"];
   }
 
-  isCutOff(now: number): boolean {
-    return this.#state === "unanswered" || now - this.#backAt < DOUBT_MS;
+  isIsolated(now: number): boolean {
+    return this.#state === "isolated" || now - this.#rejoinedAt < REJOIN_MS;
   }
 
-  /** Whether to ask some neighbours for a sign of life now. */
+  /**
+   * Returns whether to probe some neighbours now. The need is `urgent` while the node is about to
+   * take a VIP, and `steady` while it is active for one.
+   */
   step(now: number, need: "urgent" | "steady" | "none"): boolean {
-    if (this.#state === "asked" && hasPassed(OVERDUE_MS, this.#askedAt, now)) {
-      this.#state = "unanswered";
+    if (this.#state === "probing" && hasPassed(OVERDUE_MS, this.#probedAt, now)) {
+      this.#state = "isolated";
     }
     const quietMs = need === "urgent" ? OVERDUE_MS : QUIET_MS;
-    const isDue = need !== "none" && hasPassed(quietMs, this.#heardAt, now) &&
-      (this.#state === "heard" || hasPassed(RETRY_MS, this.#askedAt, now));
-    if (isDue) this.#askedAt = now;
-    if (isDue && this.#state === "heard") this.#state = "asked";
+    const isDue = need !== "none" && hasPassed(quietMs, this.#receivedAt, now) &&
+      (this.#state === "connected" || hasPassed(RETRY_MS, this.#probedAt, now));
+    if (isDue) this.#probedAt = now;
+    if (isDue && this.#state === "connected") this.#state = "probing";
     return isDue;
   }
 }

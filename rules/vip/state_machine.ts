@@ -1,109 +1,141 @@
 /**
- * This node's part in the election for one address. Advertisements say who holds it, but no node
- * acts on their absence alone: it takes only an address for which nobody answers ARP or NDP. The
- * holder's kernel answers those, so an agent that restarts or stalls moves nothing.
+ * The state machine of one VIP on this node, which is either active for it or a backup (RFC 9568).
+ *
+ * It differs from a VRRP router's in that missing advertisements alone never cause a failover. A
+ * backup first probes for the VIP by ARP or NDP, and takes it only if no host answers. The active
+ * node's kernel answers those probes, so the VIP stays where it is while an agent restarts or
+ * stalls.
  */
-import type { Fitness } from "./fitness.ts";
-import { isLastResort, outranks, type Rank } from "./priority.ts";
-import { ADVERT_MS, DOWN_MS, hasPassed, OVERDUE_MS, type Pace, STEP_MS } from "./timing.ts";
+import { type Fitness, isLastResort, outranks, type Rank } from "./priority.ts";
+import {
+  ADVERT_MS,
+  DOWN_MS,
+  hasPassed,
+  OVERDUE_MS,
+  type ProbeIntervals,
+  STEP_MS,
+} from "./timing.ts";
 import { type Advert, RESIGNED } from "./vrrp.ts";
 
-/** How many questions must go unanswered, and how far apart, before an address counts as free. */
-const INQUIRIES = {
-  /** A device may be slow to answer, above all on Wi-Fi. */
-  unknown: { questions: 5, gapMs: 200 },
-  silent: { questions: 4, gapMs: STEP_MS },
-  freed: { questions: 2, gapMs: STEP_MS },
+/** How many probes must go unanswered, and how far apart, before a VIP counts as free. */
+const PROBES = {
+  /** Any device might have the address, and may be slow to answer, above all on Wi-Fi. */
+  unknown: { count: 5, gapMs: 200 },
+  /** The active node has stopped advertising. */
+  silent: { count: 4, gapMs: STEP_MS },
+  /** A node has just released the VIP. */
+  freed: { count: 2, gapMs: STEP_MS },
 };
-/** For so long after a node had it, no other host is likely to. */
+/** For this long after a node releases a VIP, no other device is likely to have it. */
 const FREED_MS = 5000;
-/** Until a host that has stopped advertising is no longer watched as one of our nodes. */
-const FORGOTTEN_MS = 300_000;
-/** Nodes hear of a new endpoint at different moments, and that should move nothing. */
+/** A host that has not advertised for this long no longer counts as one of our nodes. */
+const FORGET_NODE_MS = 300_000;
+/**
+ * The preemption delay. Nodes learn of a new endpoint at different moments, and that alone should
+ * not move the VIP.
+ */
 const PREEMPT_MS = 1000;
-/** Longer than from any bid to its taking. */
+/** How long to wait after a higher bid. The bidder takes the VIP sooner than this. */
 const OUTBID_MS = 300;
-/** The former holder may be slow to notice that it is cut off. */
+/**
+ * How long a node keeps its raised priority after a failover. The node that it replaced may be slow
+ * to notice that it is isolated.
+ */
 const SUCCESSOR_MS = 30_000;
-/** To yield to a host that does not advertise. Two such nodes differ, so that only one yields. */
+/**
+ * How many probes a host that does not advertise must answer before the active node yields to it.
+ * Where VRRP is filtered, that host may be another active node. The two then use different counts,
+ * so that only one of them yields.
+ */
 const ANSWERS_TO_YIELD = { lowerMac: 3, higherMac: 8 };
-const QUESTIONS_TO_DISMISS = 3;
+/** The active node forgets a conflicting host after this many unanswered probes. */
+const PROBES_TO_FORGET = 3;
+/** When gratuitous ARP, or an unsolicited neighbour advertisement, follows the taking of a VIP. */
 const ANNOUNCEMENT_DELAYS_MS = [0, 200, 1000];
-const PATROLS_PER_ANNOUNCEMENT = 5;
+const CHECKS_PER_ANNOUNCEMENT = 5;
 
-/** Another host that has the address. */
-export interface Claimant {
+/** Another host that has the VIP: either the active node, or a device in conflict with us. */
+export interface OtherHost {
   mac: string;
-  /** Its last, if it is one of our nodes. */
+  /** The host's last advertisement, if it is one of our nodes. */
   advert?: Advert;
   advertisedAt: number;
   answeredAt: number;
-  /** Since when it has been known without advertising. */
+  /** When the host last advertised or, if it never has, when it was first seen. */
   silentSince: number;
-  /** To our questions, since then. */
+  /** How many of our probes the host has answered since `silentSince`. */
   answers: number;
-  /** That this node holds the address too. */
-  isTold?: boolean;
+  /** Whether this node has sent the host its one unicast announcement. */
+  isDefended?: boolean;
 }
 
-export interface Moves {
-  ask(address: string, mac?: string): void;
-  /** A step or more before taking, so that of two nodes that find it free at once, one waits. */
+/** What the state machine does to the link and to the kernel. */
+export interface Actions {
+  /** Sends an ARP request or a neighbour solicitation, by unicast if `mac` is given. */
+  probe(address: string, mac?: string): void;
+  /**
+   * Advertises that this node is about to take the VIP. The bid goes out at least one step ahead,
+   * so that of two nodes that find the VIP free at once, one waits.
+   */
   bid(address: string): void;
+  /** Sends gratuitous ARP or an unsolicited neighbour advertisement to the whole link. */
   announce(address: string): void;
-  /** An announcement that one host hears, and that changes no client's cache. */
-  tell(address: string, mac: string): void;
-  /** False if the kernel refuses. `from` is the node that had it. */
+  /** Sends the same announcement to one conflicting host, so that no client's cache changes. */
+  defend(address: string, mac: string): void;
+  /** Returns false if the kernel refuses the address. `from` is the node that was active before. */
   take(address: string, from?: Advert): boolean;
   release(address: string, why: string): void;
 }
 
-export interface Moment extends Pace {
+export interface StepInput extends ProbeIntervals {
   readonly now: number;
   readonly ownMac: string;
-  /** More frames came than were read, so an answer may have been missed. */
+  /** More frames arrived than could be read, so the answer to a probe may have been missed. */
   readonly isFlooded: boolean;
-  readonly isCutOff: boolean;
+  readonly isIsolated: boolean;
 }
 
-export class Candidacy {
+export class VipStateMachine {
   fitness: Fitness = "none";
-  other?: Claimant;
-  /** What this node last advertised. */
+  other?: OtherHost;
+  /** The priority and source address that this node last advertised for the VIP. */
   rank?: Rank;
-  #isHeld: boolean;
+  #isActive: boolean;
   #unanswered = 0;
-  #askedAt = -Infinity;
+  #probedAt = -Infinity;
+  /** When the VIP was last released, and by which other node. */
   #freed?: { readonly at: number; readonly by?: Advert };
-  #outclassed?: { readonly since: number; hasBid?: boolean };
+  /** Set while this node has a healthy endpoint and the active node has only last resorts. */
+  #preemption?: { readonly since: number; hasBid?: boolean };
   #outbidUntil = -Infinity;
+  /** When this node took over from a silent node, and that node's MAC address. */
   #succeeded?: { readonly at: number; readonly mac: string };
   #announceAt: number[] = [];
-  #patrols = 0;
+  #conflictChecks = 0;
 
-  /** `isHeld` where the last run has left the address in the kernel. */
-  constructor(readonly address: string, private readonly moves: Moves, isHeld = false) {
-    this.#isHeld = isHeld;
+  /** `isActive` is true if the agent's last run left the VIP in the kernel. */
+  constructor(readonly address: string, private readonly actions: Actions, isActive = false) {
+    this.#isActive = isActive;
   }
 
-  get isHeld(): boolean {
-    return this.#isHeld;
+  get isActive(): boolean {
+    return this.#isActive;
   }
 
-  /** It is about to be taken, unless somebody answers. */
-  get isInquiring(): boolean {
-    return !this.#isHeld && this.fitness !== "none" && this.#unanswered > 0;
+  /** Whether this node is about to take the VIP, unless some host answers its probes. */
+  get isProbing(): boolean {
+    return !this.#isActive && this.fitness !== "none" && this.#unanswered > 0;
   }
 
   isSuccessor(now: number): boolean {
     return this.#succeeded !== undefined && now - this.#succeeded.at < SUCCESSOR_MS;
   }
 
-  hearAdvert(advert: Advert, now: number): void {
+  receiveAdvert(advert: Advert, now: number): void {
     const { other } = this;
     const isKnown = other?.mac === advert.mac;
     if (advert.priority === RESIGNED) {
-      if (isKnown) this.#dismissOther(now);
+      if (isKnown) this.#forgetOther(now);
       return;
     }
     const rival = isKnown ? undefined : this.#currentAdvert(now);
@@ -114,14 +146,15 @@ export class Candidacy {
     this.#unanswered = 0;
   }
 
-  hearHigherBid(now: number): void {
+  receiveHigherBid(now: number): void {
     this.#outbidUntil = now + OUTBID_MS;
   }
 
-  /** A host says that it has the address. */
-  hearClaim(mac: string, now: number): void {
+  /** Handles an ARP or NDP message in which a host says that it has the VIP. */
+  receiveClaim(mac: string, now: number): void {
     if (this.other?.mac !== mac && this.#currentAdvert(now)) return;
-    // Advertisements are read first, so this may be older than its sender's resignation.
+    // Advertisements are read before ARP and NDP, so this message may be older than the
+    // advertisement in which its sender released the VIP.
     if (this.#freed?.at === now && this.#freed.by?.mac === mac) return;
     if (!this.other || this.other.mac !== mac && this.other.advert) {
       this.other = { mac, advertisedAt: -Infinity, answeredAt: now, silentSince: now, answers: 0 };
@@ -129,47 +162,50 @@ export class Candidacy {
     [this.other.mac, this.other.answeredAt, this.#unanswered] = [mac, now, 0];
   }
 
-  step(moment: Moment): void {
-    if (this.#isHeld) this.#hold(moment);
-    else this.#standBy(moment);
-    if (!this.#isHeld || !(this.#announceAt[0] <= moment.now)) return;
-    // A repeat could be the first that clients hear of a returning node, which is about to yield.
-    if (moment.isCutOff && this.#announceAt.length < ANNOUNCEMENT_DELAYS_MS.length) return;
+  step(input: StepInput): void {
+    if (this.#isActive) this.#stepAsActive(input);
+    else this.#stepAsBackup(input);
+    if (!this.#isActive || !(this.#announceAt[0] <= input.now)) return;
+    // An isolated node sends no repeats. One could arrive just as the node rejoins the LAN, and
+    // draw clients to a node that is about to yield.
+    if (input.isIsolated && this.#announceAt.length < ANNOUNCEMENT_DELAYS_MS.length) return;
     this.#announceAt.shift();
-    this.moves.announce(this.address);
+    this.actions.announce(this.address);
   }
 
-  letGo(why: string, now: number): void {
-    if (!this.#isHeld) return;
-    [this.#isHeld, this.#unanswered, this.#freed] = [false, 0, { at: now }];
+  release(why: string, now: number): void {
+    if (!this.#isActive) return;
+    [this.#isActive, this.#unanswered, this.#freed] = [false, 0, { at: now }];
     this.rank = this.#succeeded = undefined;
-    this.moves.release(this.address, why);
+    this.actions.release(this.address, why);
   }
 
-  /** It then asks as a newcomer would, so any other node that can take the address is quicker. */
+  /**
+   * Releases the VIP, and then probes at the slowest pace, so that any other node takes it first.
+   */
   handOver(now: number): void {
-    if (!this.#isHeld) return;
-    this.letGo("it is being handed over", now);
-    [this.#freed, this.#askedAt] = [undefined, now];
+    if (!this.#isActive) return;
+    this.release("it is being handed over", now);
+    [this.#freed, this.#probedAt] = [undefined, now];
   }
 
-  #standBy(moment: Moment): void {
-    const { now, watchMs, patrolMs } = moment;
+  #stepAsBackup(input: StepInput): void {
+    const { now, silentNodeMs, conflictCheckMs } = input;
     const { other } = this;
     if (other && !hasPassed(OVERDUE_MS, other.advertisedAt, now)) return this.#preempt(now);
-    this.#outclassed = undefined;
+    this.#preemption = undefined;
 
-    const isNode = other && now - other.advertisedAt < FORGOTTEN_MS;
+    const isNode = other && now - other.advertisedAt < FORGET_NODE_MS;
     const isFreed = !other && this.#freed && now - this.#freed.at < FREED_MS;
-    const { questions, gapMs } = INQUIRIES[isNode ? "silent" : isFreed ? "freed" : "unknown"];
+    const { count, gapMs } = PROBES[isNode ? "silent" : isFreed ? "freed" : "unknown"];
     const isAnswering = other && !this.#unanswered;
-    const waitMs = isAnswering ? isNode ? watchMs : patrolMs : gapMs;
-    if (!hasPassed(waitMs, this.#askedAt, now)) return;
-    if (!other && this.fitness === "none" && this.#askedAt > -Infinity) {
+    const waitMs = isAnswering ? isNode ? silentNodeMs : conflictCheckMs : gapMs;
+    if (!hasPassed(waitMs, this.#probedAt, now)) return;
+    if (!other && this.fitness === "none" && this.#probedAt > -Infinity) {
       this.#unanswered = 0;
-    } else if (this.#unanswered < questions || moment.isFlooded || now < this.#outbidUntil) {
-      this.#ask(now, isAnswering ? other.mac : undefined);
-      if (this.#unanswered === questions && this.fitness !== "none") this.moves.bid(this.address);
+    } else if (this.#unanswered < count || input.isFlooded || now < this.#outbidUntil) {
+      this.#probe(now, isAnswering ? other.mac : undefined);
+      if (this.#unanswered === count && this.fitness !== "none") this.actions.bid(this.address);
     } else if (!other || hasPassed(DOWN_MS, Math.max(other.advertisedAt, other.answeredAt), now)) {
       this.#succeeded = isNode ? { at: now, mac: other.mac } : undefined;
       const from = isNode ? other.advert : isFreed ? this.#freed?.by : undefined;
@@ -178,60 +214,68 @@ export class Candidacy {
     }
   }
 
-  /** The one case in which an address is taken from a living holder: that one cannot serve it. */
+  /**
+   * Preemption, the only case in which a VIP is taken from a live active node: that node has only
+   * last resorts, and this one has a healthy endpoint.
+   */
   #preempt(now: number): void {
     const advert = this.other!.advert!;
-    const isBetter = this.fitness === "sound" && isLastResort(advert);
-    const outclassed = this.#outclassed = isBetter ? this.#outclassed ?? { since: now } : undefined;
-    if (!outclassed || !hasPassed(PREEMPT_MS, outclassed.since, now)) return;
-    if (!outclassed.hasBid) this.moves.bid(this.address);
+    const isBetter = this.fitness === "healthy" && isLastResort(advert);
+    const preemption = this.#preemption = isBetter ? this.#preemption ?? { since: now } : undefined;
+    if (!preemption || !hasPassed(PREEMPT_MS, preemption.since, now)) return;
+    if (!preemption.hasBid) this.actions.bid(this.address);
     else if (now >= this.#outbidUntil) this.#take(now, advert);
-    outclassed.hasBid = true;
+    preemption.hasBid = true;
   }
 
-  #hold({ now, ownMac, patrolMs }: Moment): void {
+  #stepAsActive({ now, ownMac, conflictCheckMs }: StepInput): void {
     const { other, rank } = this;
-    if (this.fitness === "none") return this.letGo("this node has no usable endpoint", now);
+    if (this.fitness === "none") return this.release("this node has no usable endpoint", now);
     if (!other) {
-      if (!hasPassed(patrolMs, this.#askedAt, now)) return;
-      // For the neighbours that missed the first ones.
-      if (++this.#patrols % PATROLS_PER_ANNOUNCEMENT === 0) this.#announceAt[0] ??= now;
-      return this.#ask(now);
+      if (!hasPassed(conflictCheckMs, this.#probedAt, now)) return;
+      // Repeat the announcement now and then, for hosts that missed the first ones.
+      if (++this.#conflictChecks % CHECKS_PER_ANNOUNCEMENT === 0) this.#announceAt[0] ??= now;
+      return this.#probe(now);
     }
 
     const advert = this.#currentAdvert(now);
     if (advert && !(rank && outranks(advert, rank))) return;
-    // An advertisement alone could be a stray copy, and nobody would be left to answer.
+    // Yield only to a node that also answers probes. An advertisement alone could be a stray copy,
+    // and then no node would be left with the VIP.
     if (advert && now - other.answeredAt < DOWN_MS) {
-      return this.letGo(`${advert.node ?? advert.source} holds it too, and ranks higher`, now);
+      return this.release(
+        `${advert.node ?? advert.source} is active for it too, and has the higher priority`,
+        now,
+      );
     }
-    // If it is a node, both then count from now. Else the two might yield in the same moment.
-    if (!other.advert && !other.isTold) {
-      other.isTold = true;
-      this.moves.tell(this.address, other.mac);
+    // The host may be a node whose VRRP is filtered. Telling it of the conflict makes both start
+    // counting answers now. Otherwise both might yield at the same moment.
+    if (!other.advert && !other.isDefended) {
+      other.isDefended = true;
+      this.actions.defend(this.address, other.mac);
     }
     if (
       !advert && other.answers >= ANSWERS_TO_YIELD[ownMac < other.mac ? "lowerMac" : "higherMac"]
     ) {
-      return this.letGo(`${other.mac} answers for it too`, now);
+      return this.release(`${other.mac} answers for it too`, now);
     }
-    if (!hasPassed(ADVERT_MS, this.#askedAt, now)) return;
-    if (this.#unanswered < QUESTIONS_TO_DISMISS) this.#ask(now);
-    else this.#dismissOther(now);
+    if (!hasPassed(ADVERT_MS, this.#probedAt, now)) return;
+    if (this.#unanswered < PROBES_TO_FORGET) this.#probe(now);
+    else this.#forgetOther(now);
   }
 
-  #dismissOther(now: number): void {
+  #forgetOther(now: number): void {
     this.#freed = { at: now, by: this.other?.advert };
     if (this.other?.mac === this.#succeeded?.mac) this.#succeeded = undefined;
     [this.other, this.#unanswered] = [undefined, 0];
-    // PeerNodes may have its hardware address.
-    if (this.#isHeld) this.#startAnnouncing(now);
+    // Clients may have cached the other host's MAC address.
+    if (this.#isActive) this.#startAnnouncing(now);
   }
 
   #take(now: number, from?: Advert): void {
-    [this.#unanswered, this.#outclassed, this.#askedAt] = [0, undefined, now];
-    this.#isHeld = this.moves.take(this.address, from);
-    if (this.#isHeld) this.#startAnnouncing(now);
+    [this.#unanswered, this.#preemption, this.#probedAt] = [0, undefined, now];
+    this.#isActive = this.actions.take(this.address, from);
+    if (this.#isActive) this.#startAnnouncing(now);
     else this.#freed = undefined;
   }
 
@@ -239,11 +283,11 @@ export class Candidacy {
     this.#announceAt = ANNOUNCEMENT_DELAYS_MS.map((ms) => now + ms);
   }
 
-  #ask(now: number, mac?: string): void {
-    // A holder's patrols are no part of a later contest.
-    this.#unanswered = this.#isHeld && !this.other ? 1 : this.#unanswered + 1;
-    this.#askedAt = now;
-    this.moves.ask(this.address, mac);
+  #probe(now: number, mac?: string): void {
+    // Routine conflict checks go unanswered, and must not count against a host that appears later.
+    this.#unanswered = this.#isActive && !this.other ? 1 : this.#unanswered + 1;
+    this.#probedAt = now;
+    this.actions.probe(this.address, mac);
   }
 
   #currentAdvert(now: number): Advert | undefined {

@@ -1,4 +1,4 @@
-/** Who holds each of the LAN's addresses. */
+/** The state of each VIP, as `status`, `services` and `explain` show it. */
 import {
   isOurBalancer,
   type NodeContext,
@@ -15,9 +15,13 @@ export interface ActiveNode {
 }
 
 /**
- * - `held`: by this node. `standby`: by another.
- * - `electing`: by none for a moment. `unheld`: by none, for want of an endpoint.
- * - `blocked`: this node may not or cannot take it.
+ * These names appear in JSON and in metric labels.
+ *
+ * - `held`: this node is active.
+ * - `standby`: another node is active, and this one is a backup.
+ * - `electing`: no node is active yet.
+ * - `unheld`: no node is active, because none has a usable endpoint.
+ * - `blocked`: this node may not or cannot take the VIP.
  */
 export const VIP_STATES = ["held", "standby", "electing", "unheld", "blocked"] as const;
 
@@ -26,6 +30,7 @@ export interface VipStatus {
   readonly services: readonly string[];
   readonly interface?: string;
   readonly state: typeof VIP_STATES[number];
+  /** The active node or, for a `blocked` VIP, the conflicting host. */
   readonly holder?: ActiveNode;
   /** What is wrong, with its fix. */
   readonly problem?: Omit<Problem, "service">;
@@ -35,15 +40,15 @@ export function nameOf({ node, address, mac }: ActiveNode): string {
   return node && address ? `${node} (${address})` : address ?? mac;
 }
 
-/** `192.168.1.200 on eth0 is held by shop-17-b (192.168.1.11)` */
-export function describeVip(announcement: VipStatus): string {
-  const { address, interface: link, state, holder } = announcement;
+/** For example, `192.168.1.200 on eth0 is active on shop-17-b (192.168.1.11)`. */
+export function describeVip(vip: VipStatus): string {
+  const { address, interface: link, state, holder } = vip;
   const other = holder && nameOf(holder);
   const words = {
-    held: `is held by this node, ${holder?.node}`,
-    standby: `is held by ${other}`,
-    electing: "has no holder yet",
-    unheld: "has no holder: no node has a usable endpoint",
+    held: `is active on this node, ${holder?.node}`,
+    standby: `is active on ${other}`,
+    electing: "has no active node yet",
+    unheld: "has no active node: no node has a usable endpoint",
     blocked: other ? `is in use by ${other}` : "is not announced by this node",
   };
   return `${link ? `${address} on ${link}` : address} ${words[state]}`;
@@ -57,7 +62,7 @@ export function byService(all: readonly VipStatus[] = []): Map<string, VipStatus
   return found;
 }
 
-/** Why this node takes no part for a Service that is edgeproxy's to announce, if that is so. */
+/** Why this node is in no election for a Service that edgeproxy should announce, if that is so. */
 export function whyUnannounced(service: Service, { lan }: NodeContext): string | undefined {
   if (!isOurBalancer(service.balancer, lan?.takesClassless ?? false)) return undefined;
   if (!service.loadBalancerIPs?.length) return "it has no address yet: see its Events";

@@ -1,26 +1,32 @@
-/** The election's pace, in milliseconds. */
+/** The election's timers, in milliseconds. */
 
 /** How often frames are read and decisions are made. */
 export const STEP_MS = 50;
+/** VRRP's Advertisement_Interval. */
 export const ADVERT_MS = 100;
-/** An advertisement is late, so its sender is asked whether it is still there. */
+/** After this long without an advertisement, the backups start to probe for the VIP. */
 export const OVERDUE_MS = 150;
-/** VRRP's three intervals and a skew. */
+/** VRRP's Active_Down_Interval: three advertisement intervals and a skew. */
 export const DOWN_MS = 350;
 
-export interface Pace {
-  /** Between questions to a node whose agent is silent. */
-  readonly watchMs: number;
-  /** Between searches for a second host that answers. */
-  readonly patrolMs: number;
+export interface ProbeIntervals {
+  /** The time between probes of an active node whose kernel answers but whose agent is silent. */
+  readonly silentNodeMs: number;
+  /** The time between checks for a conflicting host, and between probes of one that was found. */
+  readonly conflictCheckMs: number;
 }
 
-/** Questions are asked for each address, so with many they are asked less often. */
-export function paceFor(addresses: number): Pace {
-  return { watchMs: Math.max(ADVERT_MS, 2 * addresses), patrolMs: Math.max(2000, 200 * addresses) };
+/** Each VIP has its own probes, so the more VIPs there are, the less often each is probed. */
+export function probeIntervalsFor(addresses: number): ProbeIntervals {
+  return {
+    silentNodeMs: Math.max(ADVERT_MS, 2 * addresses),
+    conflictCheckMs: Math.max(2000, 200 * addresses),
+  };
 }
 
-/** A step may come a little early, and what is due then should not wait for the next. */
+/**
+ * Allows half a step, since a timer may fire early and what is due should not wait a whole step.
+ */
 export function hasPassed(ms: number, since: number, now: number): boolean {
   return now - since >= ms - STEP_MS / 2;
 }

@@ -1,4 +1,4 @@
-/** VRRP advertisements, as in RFC 5798 and RFC 9568. */
+/** Encodes and parses VRRP advertisements (RFC 9568, which replaces RFC 5798). */
 import { addressBytes, addressFromBytes, type Family, familyOf } from "../model/mod.ts";
 import {
   checksum,
@@ -12,17 +12,17 @@ import {
 
 export const VRRP_PROTOCOL = 112;
 export const VRRP_GROUPS: Readonly<Record<Family, string>> = { ip: "224.0.0.18", ip6: "ff02::12" };
-/** The priority with which a holder says that it has let go. */
+/** The priority with which an active node says that it has released a VIP. */
 export const RESIGNED = 0;
-/** With the longest name after them, they fit IPv6's least MTU. */
+/** This many addresses, followed by the longest node name, fit in IPv6's minimum MTU. */
 export const ADDRESSES_PER_ADVERT = 56;
 
 const HEADER_BYTES = 8;
 const CHECKSUM_AT = 6;
 const VersionAndType = { V2: 0x21, V3: 0x31 };
 /**
- * VRRP has no field for a name, and no node could look one up offline. So it follows the IP packet
- * in the frame, where every other receiver takes it for padding.
+ * VRRP has no field for a node's name, and an offline node could not look one up. So the name
+ * follows the IP packet in the frame, where other receivers take it for Ethernet padding.
  */
 const NAME_TAG = "edgeproxy=";
 const NAMED = new RegExp(`^${NAME_TAG}([-a-z0-9.]{1,253})$`);
@@ -36,7 +36,7 @@ export interface Advert {
   readonly routerId: number;
   readonly priority: number;
   readonly intervalMs: number;
-  /** Of the source's family. In IPv6 the first is link-local. */
+  /** All are of the source's family. In IPv6 the first is link-local, as the RFC requires. */
   readonly addresses: readonly string[];
 }
 
@@ -61,7 +61,10 @@ export function encodeAdvert(advert: Advert): Uint8Array {
   return encodePacket(packet, CHECKSUM_AT, { from: mac, trailer });
 }
 
-/** Of version 2, whose layout CARP varies, only the router ID is of use: it lists no address. */
+/**
+ * A version 2 advertisement is returned with no addresses. Only its router ID matters to us, and
+ * CARP, which shares its protocol number and version, lays the rest out differently.
+ */
 export function parseAdvert(frame: Uint8Array): Advert | undefined {
   const [mac, packet] = [senderOf(frame), parsePacket(frame)];
   if (!mac || packet?.protocol !== VRRP_PROTOCOL) return undefined;

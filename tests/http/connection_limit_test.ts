@@ -16,19 +16,19 @@ import { captureLog } from "../log/captured_log.ts";
 requireIsolation();
 
 const at = (port) => ({ hostname: "127.0.0.1", port });
-const PLACES = {
+const ADDRESSES = {
   health: at(10256),
   metrics: at(10249),
   health_check: at(32000),
   control: { transport: "unix", path: "/run/agent/agent.sock" },
   relay: at(10286),
 };
-const { relay: _, ...HTTP_PLACES } = PLACES;
+const { relay: _, ...HTTP_ADDRESSES } = ADDRESSES;
 const descriptors = () => [...Deno.readDirSync("/proc/self/fd")].length;
 const send = (connection, text) => connection.write(new TextEncoder().encode(text));
 const ended = (name, why) => clientCounts()[name].ended[why];
 
-/** Every kind of listener. The relay leads to the health port's twin, on another address. */
+/** Starts every kind of listener. The relay leads to a stub HTTP server on another address. */
 async function serveAll({ answer = () => "agent", read = () => {}, configz = {} } = {}) {
   const stack = new AsyncDisposableStack();
   const health = new Health(30_000);
@@ -38,7 +38,7 @@ async function serveAll({ answer = () => "agent", read = () => {}, configz = {} 
     kubeProxy: new KubeProxyMetrics(registry),
     scrape: async () => registry.scrape(await read()),
   };
-  const settings = { healthzAddress: PLACES.health, metricsAddress: PLACES.metrics, configz };
+  const settings = { healthzAddress: ADDRESSES.health, metricsAddress: ADDRESSES.metrics, configz };
   stack.defer(startListeners(settings, health, metrics).close);
   const ports = stack.adopt(new HealthCheckPorts(health), (ports) => ports.close());
   ports.setAddresses(["127.0.0.1"]);
@@ -56,25 +56,25 @@ async function serveAll({ answer = () => "agent", read = () => {}, configz = {} 
     for await (const connection of backend) greet(connection).catch(() => {});
   })();
   const relay = stack.adopt(new LocalhostRelay(() => 1, 20), (relay) => relay.close());
-  relay.listenOn(PLACES.relay.port);
+  relay.listenOn(ADDRESSES.relay.port);
   relay.set("ip", 1, { endpoints: [{ address: "127.0.0.2", port: backend.addr.port }] });
-  await until(() => Deno.statSync(PLACES.control.path));
+  await until(() => Deno.statSync(ADDRESSES.control.path));
   return Object.assign(stack, { metrics });
 }
 
-async function exchange(place, ...pieces) {
-  const connection = await Deno.connect(place);
+async function exchange(address, ...pieces) {
+  const connection = await Deno.connect(address);
   for (const piece of pieces) await send(connection, piece).then(() => sleep(1));
   return await new Response(connection.readable).text();
 }
 
 const statusOf = (reply) => Number(reply.split(" ")[1]);
-const probe = async (place) => statusOf(await exchange(place, "GET /healthz HTTP/1.0\r\n\r\n"));
+const probe = async (address) => statusOf(await exchange(address, "GET /healthz HTTP/1.0\r\n\r\n"));
 
 Deno.test("no answer depends on the Host", async () => {
   await using _ = await serveAll();
   const hosts = ["fd00::1", "[fd00::1%eth0]:1", "", "a/b", "a?b", "a#b", "a b", "a:99999", "é"];
-  for (const place of Object.values(HTTP_PLACES)) {
+  for (const address of Object.values(HTTP_ADDRESSES)) {
     for (
       const host of [
         "",
@@ -83,22 +83,22 @@ Deno.test("no answer depends on the Host", async () => {
       ]
     ) {
       const reply = await exchange(
-        place,
+        address,
         `GET /healthz HTTP/1.1\r\n${host}Connection: close\r\n\r\n`,
       );
       assert.equal(statusOf(reply), 200, host);
     }
     assert.equal(
-      statusOf(await exchange(place, "GET http://fd00::1/healthz HTTP/1.0\r\n\r\n")),
+      statusOf(await exchange(address, "GET http://fd00::1/healthz HTTP/1.0\r\n\r\n")),
       200,
     );
   }
-  assert.equal(statusOf(await exchange(PLACES.health, "GET //a/healthz HTTP/1.0\r\n\r\n")), 404);
+  assert.equal(statusOf(await exchange(ADDRESSES.health, "GET //a/healthz HTTP/1.0\r\n\r\n")), 404);
 });
 
 Deno.test("requests are read as load balancers spell them, and others are refused", async () => {
   await using _ = await serveAll({ answer: (question) => `${question}\u202e` });
-  const ask = (...pieces) => exchange(PLACES.metrics, ...pieces);
+  const ask = (...pieces) => exchange(ADDRESSES.metrics, ...pieces);
   assert.match(
     await ask(..."\r\nOPTIONS /healthz?a HTTP/1.0\n\n"),
     /^HTTP\/1.1 200 [^]*\r\n\r\nok$/,
@@ -109,54 +109,54 @@ Deno.test("requests are read as load balancers spell them, and others are refuse
   }
   assert.equal(statusOf(await ask(`GET / HTTP/1.1\r\nA: ${"a".repeat(30_000)}`)), 431);
   const post = "POST / HTTP/1.0\r\nContent-Length: 4\r\n\r\n";
-  assert.match(await exchange(PLACES.control, post, "é", "ab"), /\r\n"éab\\u202e"$/);
+  assert.match(await exchange(ADDRESSES.control, post, "é", "ab"), /\r\n"éab\\u202e"$/);
 
   const request = "GET /healthz HTTP/1.1\r\n\r\n";
   assert.match(await ask(request + request), /^[^]*connection: close\r\n\r\nok$/);
-  using kept = await Deno.connect(PLACES.metrics);
+  using kept = await Deno.connect(ADDRESSES.metrics);
   for (let i = 0; i < 3; i++) {
     await send(kept, request);
     assert.ok(await kept.read(new Uint8Array(999)));
   }
 });
 
-for (const [name, place] of Object.entries(PLACES)) {
-  Deno.test(`silent clients of the ${name} listener give way, the oldest first`, async () => {
+for (const [name, address] of Object.entries(ADDRESSES)) {
+  Deno.test(`silent clients of the ${name} listener are evicted, the oldest first`, async () => {
     await using all = await serveAll();
-    const [before, crowd] = [ended(name, "crowded_out"), []];
-    while (crowd.length < 300) crowd.push(all.use(await until(() => Deno.connect(place))));
-    assert.equal(await probe(place), 200);
+    const [before, clients] = [ended(name, "crowded_out"), []];
+    while (clients.length < 300) clients.push(all.use(await until(() => Deno.connect(address))));
+    assert.equal(await probe(address), 200);
     assert.equal(ended(name, "crowded_out") - before, 301 - (name === "relay" ? 20 : 256));
-    const ending = await crowd[0].read(new Uint8Array(1)).catch((error) => error.name);
+    const ending = await clients[0].read(new Uint8Array(1)).catch((error) => error.name);
     assert.equal(ending, name === "relay" ? "ConnectionReset" : null);
-    await send(crowd.at(-1), "GET / HTTP/1.0\r\n\r\n");
-    assert.ok(await crowd.at(-1).read(new Uint8Array(1)));
+    await send(clients.at(-1), "GET / HTTP/1.0\r\n\r\n");
+    assert.ok(await clients.at(-1).read(new Uint8Array(1)));
   });
 }
 
-Deno.test("clients that say nothing, say half or never read are ended", async () => {
+Deno.test("clients that send nothing, send half a request or never read are ended", async () => {
   const long = "x".repeat(20 << 20);
   await using all = await serveAll({ answer: () => long, configz: long });
-  const [before, held] = [structuredClone(clientCounts()), descriptors()];
+  const [before, openBefore] = [structuredClone(clientCounts()), descriptors()];
   let opened = 0;
-  const dial = async (place) => (opened++, all.use(await Deno.connect(place)));
-  for (const place of Object.values(HTTP_PLACES)) {
-    await dial(place);
-    const dribbler = await dial(place);
+  const dial = async (address) => (opened++, all.use(await Deno.connect(address)));
+  for (const address of Object.values(HTTP_ADDRESSES)) {
+    await dial(address);
+    const dribbler = await dial(address);
     all.adopt(setInterval(() => send(dribbler, "G").catch(() => {}), 100), clearInterval);
   }
-  for (const place of [PLACES.metrics, PLACES.control]) {
-    await send(await dial(place), "GET /configz HTTP/1.1\r\n\r\n");
+  for (const address of [ADDRESSES.metrics, ADDRESSES.control]) {
+    await send(await dial(address), "GET /configz HTTP/1.1\r\n\r\n");
   }
   const since = (why) =>
-    Object.keys(HTTP_PLACES).map((name) => ended(name, why) - before[name].ended[why]);
+    Object.keys(HTTP_ADDRESSES).map((name) => ended(name, why) - before[name].ended[why]);
   await until(() => [since("idle"), since("slow")], [[1, 1, 1, 1], [1, 2, 1, 2]], {
     withinMs: 60_000,
   });
-  await until(descriptors, (count) => count <= held + opened);
+  await until(descriptors, (count) => count <= openBefore + opened);
 });
 
-Deno.test("every listener outlives a time with no descriptor to be had", async () => {
+Deno.test("every listener survives a period with no free descriptor", async () => {
   const log = captureLog();
   await using all = await serveAll();
   const limit = descriptorLimit();
@@ -164,18 +164,18 @@ Deno.test("every listener outlives a time with no descriptor to be had", async (
   all.defer(() => must(["prlimit", `--pid=${Deno.pid}`, `--nofile=${limit}:`]));
   const hoard = [];
   try {
-    for (const [name, place] of Object.entries(PLACES)) {
+    for (const [name, address] of Object.entries(ADDRESSES)) {
       assert.throws(() => {
         while (true) hoard.push(Deno.openSync("/dev/null"));
       }, /Too many open files/);
       hoard.pop().close();
-      all.use(await Deno.connect(place));
+      all.use(await Deno.connect(address));
       await until(() => clientCounts()[name].failedAccepts);
     }
   } finally {
     hoard.forEach((file) => file.close());
   }
-  for (const place of Object.values(PLACES)) assert.equal(await probe(place), 200);
+  for (const address of Object.values(ADDRESSES)) assert.equal(await probe(address), 200);
   assert.match(log.join(), /health listener cannot accept a client.*Too many open files/);
 
   const ports = all.adopt(new HealthCheckPorts(new Health(1)), (ports) => ports.close());
@@ -188,17 +188,17 @@ Deno.test("every listener outlives a time with no descriptor to be had", async (
   assert.equal(await probe(at(31099)), 503);
 });
 
-Deno.test("those who ask at once share an answer, and nobody gets one from before they asked", async () => {
+Deno.test("clients that ask at once share an answer, and nobody gets one from before they asked", async () => {
   let [readings, answers] = [0, 0];
   await using all = await serveAll({
     read: () => (readings++, sleep(100)),
     answer: async (question) => (answers++, await sleep(100), question),
   });
-  const scrape = () => exchange(PLACES.metrics, "GET /metrics HTTP/1.0\r\n\r\n");
-  const crowd = (ask) => Promise.all(Array.from({ length: 200 }, (_, i) => ask(i)));
-  assert.ok((await crowd(scrape)).every((reply) => statusOf(reply) === 200));
+  const scrape = () => exchange(ADDRESSES.metrics, "GET /metrics HTTP/1.0\r\n\r\n");
+  const askMany = (ask) => Promise.all(Array.from({ length: 200 }, (_, i) => ask(i)));
+  assert.ok((await askMany(scrape)).every((reply) => statusOf(reply) === 200));
   assert.ok(readings < 20, `${readings} readings`);
-  await crowd(async (i) => assert.equal(await askAgent("/run/agent", i % 2), `${i % 2}`));
+  await askMany(async (i) => assert.equal(await askAgent("/run/agent", i % 2), `${i % 2}`));
   assert.ok(answers < 40, `${answers} answers`);
 
   for (let count = 1; count <= 3; count++) {

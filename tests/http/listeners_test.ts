@@ -16,7 +16,7 @@ const SETTINGS = {
   configz: { mode: "nftables" },
 };
 
-/** Status 0 where nothing answers. */
+/** The status is 0 if nothing answers. */
 async function get(url) {
   using client = Deno.createHttpClient({});
   const response = await fetch(`http://${url}`, { client }).catch(() => undefined);
@@ -108,14 +108,14 @@ for (const setting of ["bindv6only=0", "bindv6only=1", "conf.all.disable_ipv6=1"
 
 Deno.test("a busy port is logged and retried, or with bindAddressHardFail is an error", async () => {
   const log = captureLog();
-  const holder = Deno.listen({ hostname: "127.0.0.1", port: 10249 });
+  const occupier = Deno.listen({ hostname: "127.0.0.1", port: 10249 });
   assert.throws(() => serve({ bindAddressHardFail: true }), /metrics on 127.0.0.1:10249: .*in use/);
   await until(() => status("127.0.0.1:10256/livez"), 0);
 
   await using _ = serve();
   await until(() => log.join(), /Cannot serve metrics on 127.0.0.1:10249/);
   assert.equal(await status("127.0.0.1:10256/livez"), 200);
-  holder.close();
+  occupier.close();
   await until(() => status("127.0.0.1:10249/healthz"), 200);
 });
 

@@ -3,7 +3,7 @@ import { sourceCommand } from "../lab/agent.ts";
 import { httpGet, must, service, startLab, until } from "../lab/mod.ts";
 import { Socket } from "../lab/socket.ts";
 
-Deno.test("with 256 descriptors, many ports and crowds on all, the agent commits, saves and answers", async () => {
+Deno.test("with 256 descriptors, many ports and many clients on each, the agent commits, saves and answers", async () => {
   const checked = Array.from({ length: 150 }, (_, i) =>
     service(`lb${i}`, {
       endpoints: ["a1"],
@@ -23,16 +23,16 @@ Deno.test("with 256 descriptors, many ports and crowds on all, the agent commits
   const open = [...listening.matchAll(/ \[?([\da-f.:]+)\]?:(32\d\d\d) /g)];
   assert.ok(open.length > 50, listening);
 
-  using crowd = new DisposableStack();
-  const gather = (count, ip, port) => {
+  using clients = new DisposableStack();
+  const connectMany = (count, ip, port) => {
     while (count--) {
-      crowd.use(new Socket("node-a", ip.includes(":") ? 6 : 4, "tcp")).connect(ip, port);
+      clients.use(new Socket("node-a", ip.includes(":") ? 6 : 4, "tcp")).connect(ip, port);
     }
   };
-  for (const port of [10256, 10249, 30080]) gather(150, "127.0.0.1", port);
-  for (const [, ip, port] of open) gather(4, ip, Number(port));
+  for (const port of [10256, 10249, 30080]) connectMany(150, "127.0.0.1", port);
+  for (const [, ip, port] of open) connectMany(4, ip, Number(port));
   const path = `${lab.agent.runtimeDirectory}/agent.sock`;
-  for (let i = 0; i < 100; i++) crowd.use(await Deno.connect({ transport: "unix", path }));
+  for (let i = 0; i < 100; i++) clients.use(await Deno.connect({ transport: "unix", path }));
 
   await lab.apply(web("b2"));
   await until(() => lab.reached("a3", "web"), ["b2"]);
@@ -46,7 +46,7 @@ Deno.test("with 256 descriptors, many ports and crowds on all, the agent commits
   assert.equal((await lab.agent.stop()).code, 0);
 });
 
-Deno.test("a spell with no descriptor at all ends nothing, and the agent then catches up", async () => {
+Deno.test("a period with no free descriptor stops nothing, and the agent then catches up", async () => {
   const web = (host) => service("web", { endpoints: [host], nodePort: 30080 });
   await using lab = await startLab([web("a1")], {
     config: { nodePortAddresses: ["10.250.0.0/24"] },
@@ -73,7 +73,7 @@ Deno.test("a spell with no descriptor at all ends nothing, and the agent then ca
 
 Deno.test("the agent raises its limit on open files where the runtime has not", async () => {
   await using lab = await startLab([], { start: false });
-  // `deno run` raises it before any script, so this puts it back where a compiled binary has it.
+  // `deno run` raises the limit by itself, so lower it again to what a compiled binary starts with.
   const lower = `${lab.directory}/lower.ts`;
   Deno.writeTextFileSync(
     lower,

@@ -1,4 +1,6 @@
-/** A relayed connection ends with a FIN only if it is whole, and otherwise with a reset. */
+/**
+ * A relayed connection ends with a FIN only if its stream is complete, and otherwise with a reset.
+ */
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
@@ -20,7 +22,7 @@ async function send(connection, bytes) {
   for (let done = 0; done < bytes.length;) done += await connection.write(bytes.subarray(done));
 }
 
-/** How many bytes come, and what follows them. */
+/** Reads to the end, and returns the number of bytes and how the connection ended. */
 async function drain(connection) {
   const buffer = new Uint8Array(1 << 16);
   let bytes = 0;
@@ -51,7 +53,7 @@ async function pair(stack, hostname) {
   return { client, backend: stack.use(await listener.accept()) };
 }
 
-/** As `pair`, but the end that is named is one of node:net, which can send a reset. */
+/** Like `pair`, but the end named by `who` is a node:net socket, which can send a reset. */
 async function pairWithResetter(stack, who, hostname = "127.0.0.1") {
   if (who === "client") {
     using listener = Deno.listen({ hostname: BACKEND.address, port: BACKEND.port });
@@ -79,7 +81,7 @@ for (const who of ["client", "backend"]) {
     });
   }
 
-  Deno.test(`the ${who}'s reset stays one where the relay's write meets it before its read`, async () => {
+  Deno.test(`the ${who}'s reset is passed on even if the relay's write sees it before its read`, async () => {
     await using _ = startRelay();
     using stack = new DisposableStack();
     const { resetter, other } = await pairWithResetter(stack, who);
@@ -127,7 +129,7 @@ Deno.test("a whole answer arrives although the client sends on, and then its sen
   await until(() => client.write(HALF).catch(({ name }) => name), "BrokenPipe");
 });
 
-Deno.test("a connection that is crowded out is reset on both sides", async () => {
+Deno.test("a connection that is evicted is reset on both sides", async () => {
   captureLog();
   await using _ = startRelay(1);
   using stack = new DisposableStack();
@@ -137,7 +139,7 @@ Deno.test("a connection that is crowded out is reset on both sides", async () =>
   assert.deepEqual(await drain(backend), [0, "ConnectionReset"]);
 });
 
-Deno.test("a connection that finds no place is reset", async () => {
+Deno.test("a connection over the limit is reset", async () => {
   captureLog();
   await using _ = startRelay(1);
   using stack = new DisposableStack();
@@ -151,7 +153,7 @@ Deno.test("a connection that finds no place is reset", async () => {
 Deno.test("a connection that reaches the time limit is reset on both sides", async () => {
   using stack = new DisposableStack();
   await using _ = startRelay();
-  // The relay's wait of an hour is cut short, and the clock is put on by as much.
+  // Capture the relay's one-hour timer, to fire it early with the clock moved forward.
   const [realTimeout, realNow] = [setTimeout, performance.now];
   let expire;
   globalThis.setTimeout = (act, ms) => realTimeout(ms > 3_000_000 ? expire = act : act, ms);
@@ -177,7 +179,7 @@ for (const signal of ["SIGTERM", "SIGKILL"]) {
     );
     using listener = inHost("b1", () => Deno.listen({ hostname: address("b1"), port: 5000 }));
     using stack = new DisposableStack();
-    // A client that reads once its input has ended, and prints how that goes.
+    // Starts a client that reads only after its stdin closes, and prints the result.
     async function open(filter) {
       const script = `exec 3<>/dev/tcp/127.0.0.1/${PORT}; read; cat <&3 2>&1 | ${filter}`;
       const child = new Deno.Command("nsenter", {

@@ -87,7 +87,7 @@ Deno.test("with no endpoints new connections are refused, and open ones go on", 
   assert.ok(await echoes(next));
 });
 
-Deno.test("a slow reader holds the sender back, and answers after a half-close", async () => {
+Deno.test("a slow reader slows the sender, and answers after a half-close", async () => {
   const [piece, pieces] = [new Uint8Array(1 << 20), 100];
   const mayRead = Promise.withResolvers();
   using _ = relayTo([async (connection) => {

@@ -9,7 +9,7 @@ import { slice } from "../rules/model.ts";
 import { disk, IDENTITY, service, services, sorted } from "./samples.ts";
 
 const KIB = 1024;
-/** A snapshot of them takes some 290 KiB. */
+/** A snapshot of these Services takes some 290 KiB. */
 const MANY = services(2000);
 const at = (name, n) => ({ ...service(name), clusterIPs: [`10.97.0.${n}`] });
 const HOLD = { service: "default/web", address: "10.244.1.5", spentMs: 0 };
@@ -22,8 +22,8 @@ async function smallDisk() {
   return {
     ...dir,
     names: () => Array.from(Deno.readDirSync(dir.settings.directory), ({ name }) => name).sort(),
-    holds: (objects) => assert.deepEqual(sorted(dir.read().objects), sorted(objects)),
-    /** Another program takes all but this much. */
+    contains: (objects) => assert.deepEqual(sorted(dir.read().objects), sorted(objects)),
+    /** Fills the disk until only this much is free. */
     async leave(bytes) {
       Deno.writeTextFileSync(`${mount}/fill`, "");
       Deno.writeFileSync(`${mount}/fill`, new Uint8Array(await freeSpace(mount) - bytes));
@@ -32,7 +32,7 @@ async function smallDisk() {
   };
 }
 
-Deno.test("after a full disk, room for the changes alone is enough", async () => {
+Deno.test("after a full disk, space for the changes alone is enough", async () => {
   await using dir = await smallDisk();
   const { store, save } = dir.start();
   await save(MANY);
@@ -42,11 +42,11 @@ Deno.test("after a full disk, room for the changes alone is enough", async () =>
   assert.equal(store.isFailing, true);
   await dir.leave(32 * KIB);
   await until(() => store.isFailing, false);
-  dir.holds(changed);
+  dir.contains(changed);
   await store.close();
 });
 
-Deno.test("a compaction that has no room does not stop the journal", async () => {
+Deno.test("a compaction that has no space does not stop the journal", async () => {
   await using dir = await smallDisk();
   const { store, save } = dir.start();
   await save(MANY);
@@ -54,25 +54,25 @@ Deno.test("a compaction that has no room does not stop the journal", async () =>
   await save(services(2000, 8080));
   await save([...services(2000, 8080), service("late")]);
   assert.equal(store.writeFailures, 0);
-  dir.holds([...services(2000, 8080), service("late")]);
+  dir.contains([...services(2000, 8080), service("late")]);
   assert.deepEqual(dir.names(), ["state"]);
 });
 
-Deno.test("with room for little more than one snapshot, saving goes on for ever", async () => {
+Deno.test("with space for little more than one snapshot, saving goes on for ever", async () => {
   await using dir = await smallDisk();
   const { store, save } = dir.start();
   await save(MANY);
   await dir.leave(340 * KIB);
   for (let port = 1; port <= 60; port++) await save([...services(100, port), ...MANY.slice(100)]);
   assert.equal(store.writeFailures, 0);
-  dir.holds([...services(100, 60), ...MANY.slice(100)]);
+  dir.contains([...services(100, 60), ...MANY.slice(100)]);
 });
 
-Deno.test("a change that does not fit holds back no other Service, and is not split", async () => {
+Deno.test("a change that does not fit delays no other Service, and is not split", async () => {
   await using dir = await smallDisk();
   const { store, state, commit } = dir.start();
   const big = at("big", 1);
-  const crowd = Array.from({ length: 2000 }, (_, i) => `10.244.${i >> 8}.${i & 255}`);
+  const addresses = Array.from({ length: 2000 }, (_, i) => `10.244.${i >> 8}.${i & 255}`);
   const save = (objects, slices) => {
     commit(objects);
     store.record(state.replace("EndpointSlice", slices));
@@ -82,8 +82,11 @@ Deno.test("a change that does not fit holds back no other Service, and is not sp
   await save([big, service("web")], [before, slice("web", ["10.244.9.2"])]);
   const stampOf = (line) => JSON.parse(line.slice(9)).commit.time;
   await dir.leave(8 * KIB);
-  await save([{ ...big, created: 1 }, service("web")], [slice("big", crowd, { name: "b" }), moved]);
-  dir.holds([big, service("web"), before, moved]);
+  await save([{ ...big, created: 1 }, service("web")], [
+    slice("big", addresses, { name: "b" }),
+    moved,
+  ]);
+  dir.contains([big, service("web"), before, moved]);
   assert.equal(store.isFailing, true);
   const [, snapshot, part] = Deno.readTextFileSync(dir.file).split("\n");
   assert.equal(stampOf(part), stampOf(snapshot));
@@ -93,14 +96,14 @@ Deno.test("a change that does not fit holds back no other Service, and is not sp
   await store.close();
 });
 
-Deno.test("a flood of new Services leaves the room to a removal", async () => {
+Deno.test("a flood of new Services leaves the space to a removal", async () => {
   await using dir = await smallDisk();
   const { store, save } = dir.start();
   await save([at("a", 1), at("b", 2)]);
   await dir.leave(8 * KIB);
   await save([at("a", 1), at("b", 2), ...MANY]);
   await save([at("a", 1), ...MANY]);
-  dir.holds([at("a", 1)]);
+  dir.contains([at("a", 1)]);
   await save([at("a", 1), service("c")]);
   assert.equal(store.isFailing, false);
   await store.close();
@@ -113,29 +116,29 @@ Deno.test("a snapshot is written where it fits and the deletions do not", async 
   await dir.leave(4 * KIB);
   await save([service("last")]);
   assert.equal(store.writeFailures, 0);
-  dir.holds([service("last")]);
+  dir.contains([service("last")]);
 });
 
-for (const litter of ["state.next", "holds.next", "state.set-aside", "state"]) {
-  Deno.test(`a start on a full disk takes back the room of what was left in ${litter}`, async () => {
+for (const leftover of ["state.next", "holds.next", "state.set-aside", "state"]) {
+  Deno.test(`a start on a full disk takes back the space of what was left in ${leftover}`, async () => {
     await using dir = await smallDisk();
     await dir.start().save(MANY);
-    const path = `${dir.settings.directory}/${litter}`;
+    const path = `${dir.settings.directory}/${leftover}`;
     Deno.writeTextFileSync(path, "x".repeat(40 * KIB), { append: true });
     await dir.leave(0);
     const changed = [...services(100, 443), ...MANY.slice(101)];
     await dir.start().save(changed);
-    dir.holds(changed);
+    dir.contains(changed);
     assert.deepEqual(dir.names(), ["state"]);
   });
 }
 
-Deno.test("another cluster's state gives up its room", async () => {
+Deno.test("another cluster's state gives up its space", async () => {
   await using dir = await smallDisk();
   await dir.start({ ...IDENTITY, cluster: "ca:other" }).save(MANY);
   await dir.leave(0);
   await dir.start().save(MANY.slice(100));
-  dir.holds(MANY.slice(100));
+  dir.contains(MANY.slice(100));
 });
 
 Deno.test("a source that takes over in mid-run appends to the file that it finds", async () => {
@@ -145,13 +148,13 @@ Deno.test("a source that takes over in mid-run appends to the file that it finds
   const store = new StateFile(dir.settings, IDENTITY, () => MANY.slice(1));
   store.confirm();
   await store.close();
-  dir.holds(MANY.slice(1));
+  dir.contains(MANY.slice(1));
 });
 
 Deno.test("a sync that fails is made up for by an append", async () => {
   await using dir = await smallDisk();
   const { store, save } = dir.start();
-  // No file system here can be made to fail one.
+  // No file system here can be made to fail a sync, so the method is replaced.
   const failing = async (method, action) => {
     const real = Deno.FsFile.prototype[method];
     Deno.FsFile.prototype[method] = () => Promise.reject(new Error("Input/output error"));
@@ -163,11 +166,11 @@ Deno.test("a sync that fails is made up for by an append", async () => {
   await failing("syncData", () => save(MANY.slice(1)));
   await save(MANY.slice(2));
   assert.equal(store.isFailing, false);
-  dir.holds(MANY.slice(2));
+  dir.contains(MANY.slice(2));
   await store.close();
 });
 
-Deno.test("a side file leaves no half behind, and is written once there is room", async () => {
+Deno.test("a side file leaves no partial file behind, and is written once there is space", async () => {
   await using dir = await smallDisk();
   const log = captureLog();
   const [file, holds] = [new HoldsFile(dir.settings.directory), Array(200).fill(HOLD)];
@@ -180,7 +183,7 @@ Deno.test("a side file leaves no half behind, and is written once there is room"
   assert.equal(log.filter((line) => /Cannot save .*holds: No space/.test(line)).length, 1);
 });
 
-Deno.test("a hold gets the room that comes free before the state does", async () => {
+Deno.test("a hold gets the space that comes free before the state does", async () => {
   await using dir = await smallDisk();
   const { store, save } = dir.start();
   await save(MANY);
@@ -199,21 +202,21 @@ Deno.test("in any order of events the file opens, and is current unless it says 
   const step = fc.record({
     count: fc.constantFrom(0, 1, 30, 200),
     port: fc.integer({ min: 1, max: 3 }),
-    room: fc.constantFrom(undefined, 0, 4 * KIB, 16 * KIB, 64 * KIB),
+    space: fc.constantFrom(undefined, 0, 4 * KIB, 16 * KIB, 64 * KIB),
     restarts: fc.boolean(),
   });
   const property = fc.asyncProperty(fc.array(step, { size: "small" }), async (steps) => {
     await using dir = await smallDisk();
     let run = dir.start();
     await run.save(MANY);
-    for (const { count, port, room, restarts } of steps) {
-      if (room !== undefined) await dir.leave(room);
+    for (const { count, port, space, restarts } of steps) {
+      if (space !== undefined) await dir.leave(space);
       if (restarts) run = await run.store.close().then(() => dir.start());
       const objects = [...MANY.slice(200), ...services(count, port)];
       await run.save(objects);
-      if (room === 64 * KIB) assert.equal(run.store.isFailing, false);
+      if (space === 64 * KIB) assert.equal(run.store.isFailing, false);
       if (run.store.isFailing) assert.ok(dir.read().objects.length >= MANY.length - 200);
-      else dir.holds(objects);
+      else dir.contains(objects);
     }
     await run.store.close();
   });

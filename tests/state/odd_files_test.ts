@@ -1,4 +1,4 @@
-/** Whatever stands in place of a file, no read or write waits for ever or takes much memory. */
+/** Whatever is in a file's place, no read or write blocks for ever or takes much memory. */
 import assert from "node:assert/strict";
 import { replaceForGroup } from "../../mod/files/regular_file.ts";
 import { readTextFile } from "../../mod/files/text_file.ts";
@@ -66,7 +66,7 @@ Deno.test("a file that states no size is cut off at the limit too", () => {
   assert.match(readTextFile("/proc/self/smaps"), /^[\da-f]+-[^]{10000,}VmFlags.*\n$/);
 });
 
-Deno.test("FIFOs that appear while the agent runs hold up no write", async () => {
+Deno.test("FIFOs that appear while the agent runs block no write", async () => {
   using dir = disk();
   const { directory } = dir.settings;
   const { save } = dir.start();

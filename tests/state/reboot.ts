@@ -1,4 +1,4 @@
-/** Taking the lab's node through a reboot. */
+/** Helpers for taking the lab's node through a reboot. */
 import { loadState } from "../../mod/state/read_state.ts";
 import { address, FAMILIES, until } from "../lab/mod.ts";
 
@@ -8,7 +8,7 @@ export function isSaved(lab, host) {
   return until(() => FAMILIES.every((family) => saved().includes(`"${address(host, family)}"`)));
 }
 
-/** A wrapper under which the agent sees another boot id, which is its `id`. */
+/** A command wrapper under which the agent sees another boot ID. Its `id` property is that ID. */
 export function anotherBoot(lab) {
   const file = Deno.makeTempFileSync({ dir: lab.directory });
   const id = crypto.randomUUID();

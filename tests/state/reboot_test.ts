@@ -75,19 +75,19 @@ Deno.test("state that is damaged, another node's or too old is never served", as
   await isSaved(lab, "b1");
 });
 
-Deno.test("an authority that is not there yet is no mismatch, and another's is one when it comes", async () => {
+Deno.test("a CA that is missing is no mismatch, but another cluster's CA is one when it appears", async () => {
   await using lab = await startLab(web("b1"), { api });
   await isSaved(lab, "b1");
   const late = `${lab.directory}/late.crt`;
   const kubeconfig = api.writeKubeconfig("late", { cluster: { "certificate-authority": late } });
-  const startWithoutAuthority = async () => {
+  const startWithoutCa = async () => {
     await lab.reboot();
     await lab.agent.start({ flags: ["--kubeconfig", kubeconfig], wait: false });
     await reaches(lab, ["b1"]);
     assert.doesNotMatch(lab.agent.log(), /set aside/);
   };
 
-  await startWithoutAuthority();
+  await startWithoutCa();
   Deno.copyFileSync(api.caFile, late);
   await lab.settle(web("b1", "b2"));
   await isSaved(lab, "b2");
@@ -96,7 +96,7 @@ Deno.test("an authority that is not there yet is no mismatch, and another's is o
   assert.doesNotMatch(lab.agent.log(), /set aside/);
 
   Deno.removeSync(late);
-  await startWithoutAuthority();
+  await startWithoutCa();
   Deno.copyFileSync(await makeAuthority(lab.directory, "other"), late);
   await until(() => lab.agent.log(), /set aside.*another cluster|another cluster.*set aside/);
   await until(() => lab.fate("a3", "web"), "sent on");

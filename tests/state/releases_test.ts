@@ -17,7 +17,7 @@ const DB_UID = "d77d5e50-3ad1-439f-585a-c494268b351b";
 const textOf = (name) => Deno.readTextFileSync(`${SAMPLE}/${name}`);
 const byId = (objects) => new Map(objects.map((each) => [`${each.kind} ${each.key}`, each]));
 
-/** By docs/reference/state.md alone, so that a field which the agent's reader drops is missed. */
+/** Parses the sample by docs/reference/state.md alone, to catch any field that the agent drops. */
 function objectsInSample() {
   const objects = new Map();
   for (const line of textOf("state").trimEnd().split("\n").slice(1)) {

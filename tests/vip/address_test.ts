@@ -1,4 +1,4 @@
-/** What an announced address is, and is not, to the node that holds it. */
+/** How a VIP behaves on its active node: what answers on it, and when it is added and removed. */
 import assert from "node:assert/strict";
 import { address, FAMILIES, matchesRender, podCidr, service, startLab, until } from "../lab/mod.ts";
 import {
@@ -20,7 +20,7 @@ const ANY = { 4: "0.0.0.0", 6: "::" };
 const v4 = (n) => `10.250.0.${n}`;
 const one = (name, ip, options) => balancer(["a1"], { name, ingress: [ip], ...options });
 
-async function startHolder(objects = balancer(["a1"]), options = ANNOUNCE) {
+async function startActiveNode(objects = balancer(["a1"]), options = ANNOUNCE) {
   const lab = await startLab(objects, options);
   await heldBy(lab, ["node-a"]);
   return lab;
@@ -39,9 +39,9 @@ Deno.test("one node answers ARP, NDP and ping, and everyone reaches the Service"
   }
 });
 
-Deno.test("the node's listeners, host ports and NodePorts are not on the address", async () => {
+Deno.test("the node's listeners, host ports and NodePorts are not on the VIP", async () => {
   const objects = [balancer(["a1"]), service("port", { endpoints: ["a2"], nodePort: 30080 })];
-  await using lab = await startHolder(objects, {
+  await using lab = await startActiveNode(objects, {
     flags: ["--announce", "--nodeport-addresses=all"],
   });
   for (const family of FAMILIES) lab.listen("node-a", ANY[family], OWN_PORT + family);
@@ -74,8 +74,8 @@ Deno.test("the node's listeners, host ports and NodePorts are not on the address
   assert.match(stdout, /Refused +An announced address refuses every port/);
 });
 
-Deno.test("the node never sends from the address, even once its own is deprecated", async () => {
-  await using lab = await startHolder(balancer(["b1"]));
+Deno.test("the node never sends from the VIP, even once its own address is deprecated", async () => {
+  await using lab = await startActiveNode(balancer(["b1"]));
   const sendsFromItsOwn = async () => {
     for (const family of FAMILIES) {
       const own = address("node-a", family);
@@ -85,7 +85,7 @@ Deno.test("the node never sends from the address, even once its own is deprecate
     }
   };
   await sendsFromItsOwn();
-  // As when the router that advertised the prefix has been away for hours.
+  // Deprecate the node's addresses, as happens when the router has been away for hours.
   await lab.sh(
     "node-a",
     `ip addr change ${address("node-a")}/24 dev eth0 preferred_lft 0
@@ -104,7 +104,7 @@ Deno.test("only its class is announced, and of its addresses only those in a sub
     one("classless", v4(202), { loadBalancerClass: undefined }),
     one("elsewhere", "10.9.9.9"),
   ];
-  await using lab = await startHolder(objects);
+  await using lab = await startActiveNode(objects);
   const announced = async () => (await statusOf(lab.agent)).announced.map((each) => each.address);
   assert.deepEqual(await announced(), Object.values(VIP));
   assert.match(
@@ -123,8 +123,8 @@ Deno.test("only its class is announced, and of its addresses only those in a sub
   assert.deepEqual(await announced(), []);
 });
 
-Deno.test("the address goes with its Service, and before the rules that guard it", async () => {
-  await using lab = await startHolder();
+Deno.test("the VIP is removed with its Service, and before the rules that protect it", async () => {
+  await using lab = await startActiveNode();
   lab.listen("node-a", "0.0.0.0", OWN_PORT);
   let isGone = false;
   const removing = lab.remove("web").then(() => heldBy(lab, [])).finally(() => isGone = true);
@@ -136,8 +136,8 @@ Deno.test("the address goes with its Service, and before the rules that guard it
   await matchesRender(lab, ANNOUNCE.flags);
 });
 
-Deno.test("cleanup, a start without --announce and a reload each remove it", async () => {
-  await using lab = await startHolder();
+Deno.test("cleanup, a start without --announce and a reload each remove the VIP", async () => {
+  await using lab = await startActiveNode();
   await lab.agent.stop();
   assert.match(
     (await lab.agent.run(["cleanup", "--dry-run"])).output,
@@ -164,11 +164,11 @@ Deno.test("cleanup, a start without --announce and a reload each remove it", asy
   await until(() => lab.sh("node-a", "ss -H --packet"), "");
 });
 
-Deno.test("it is put back if a network manager removes it, and follows the subnet", async () => {
-  await using lab = await startHolder();
+Deno.test("the VIP is put back if a network manager removes it, and follows the subnet", async () => {
+  await using lab = await startActiveNode();
   await lab.sh("node-a", `ip addr del ${VIP[4]}/32 dev eth0; ip addr del ${VIP[6]}/128 dev eth0`);
   await heldBy(lab, ["node-a"]);
-  assert.doesNotMatch(lab.agent.log(), /Gave up/);
+  assert.doesNotMatch(lab.agent.log(), /Released/);
 
   const own = `${address("node-a")}/24 dev eth0`;
   await lab.sh("node-a", "ip -batch -", { stdin: `addr del ${own}\naddr add ${own}\n` });
@@ -181,7 +181,7 @@ Deno.test("it is put back if a network manager removes it, and follows the subne
   await serves(lab, "a1");
 });
 
-Deno.test("300 addresses are held at once, and one past the limit is refused by name", async () => {
+Deno.test("300 VIPs are active at once, and one past the limit is refused by name", async () => {
   const many = (count) =>
     Array.from({ length: count }, (_, n) => `fd00:250::1:${(n + 1).toString(16)}`);
   await using lab = await startLan(balancer(["a1"], { ingress: many(300) }));
@@ -197,7 +197,7 @@ Deno.test("300 addresses are held at once, and one past the limit is refused by 
   await until(() => counts(lab.neighbour, "held"), 1024);
   assert.match(
     await concernsOf(lab.neighbour),
-    /::1:401 is not announced here.*all 1024 addresses/,
+    /::1:401 is not announced here.*all 1024 VIPs/,
   );
   await serves(lab, "b1", { 6: many(1024).at(-1) });
 });

@@ -17,7 +17,7 @@ import { signal, spawnLogged, writeAtomically } from "../lab/shell.ts";
 import { ANNOUNCE, serves } from "./lan.ts";
 
 const SERVICES = "/api/v1/namespaces/default/services";
-const LEDGER = "/api/v1/namespaces/kube-system/configmaps/edgeproxy-addresses";
+const CONFIG_MAP = "/api/v1/namespaces/kube-system/configmaps/edgeproxy-addresses";
 const POOLS = "10.250.0.200-10.250.0.203,fd00:250::200/120";
 const v4 = (n) => `10.250.0.${n}`;
 
@@ -40,7 +40,7 @@ function startController(flags = [`--address-pools=${POOLS}`], config = kubeconf
   return {
     log,
     signal: (name) => signal(child, name),
-    ready: () => until(log, /Giving addresses/, { withinMs: 60_000 }),
+    ready: () => until(log, /Allocating VIPs/, { withinMs: 60_000 }),
     async [Symbol.asyncDispose]() {
       signal(child, "SIGCONT");
       signal(child, "SIGTERM");
@@ -111,7 +111,7 @@ spec:
   assert.match(await kubectl(["get", "service", "till"]), /10\.250\.0\.200,fd00:250::200/);
   await kubectl(["delete", "service", "till"]);
   await until(() => lab.sh("node-a", "ip -o addr show dev eth0"), (text) => !/200/.test(text));
-  await until(async () => (await api.call("GET", LEDGER)).data, (data) => !data);
+  await until(async () => (await api.call("GET", CONFIG_MAP)).data, (data) => !data);
 });
 
 test("a Service gets what it asks for, however it asks, and others get nothing", async () => {
@@ -160,7 +160,7 @@ test("a request outside the pools, a clash and an empty pool each leave it pendi
   await gets("late", v4(203));
 });
 
-test("no restart, new pool, emptied ledger or lost API server changes an address", async () => {
+test("no restart, new pool, emptied ConfigMap or lost API server changes a VIP", async () => {
   const config = `${api.directory}/config.yaml`;
   const setPools = (pools) =>
     writeAtomically(
@@ -174,7 +174,7 @@ test("no restart, new pool, emptied ledger or lost API server changes an address
     await create("second");
     await gets("second", v4(200));
   }
-  await api.call("PATCH", LEDGER, { data: null });
+  await api.call("PATCH", CONFIG_MAP, { data: null });
   setPools(POOLS);
   await using controller = startController([`--config=${config}`]);
   await create("third");
@@ -183,7 +183,7 @@ test("no restart, new pool, emptied ledger or lost API server changes an address
   setPools("10.250.0.300/24");
   await until(controller.log, /refused, and the old one stays.*addressPools/);
   setPools("10.250.0.100/30");
-  await until(controller.log, /Giving addresses.*10\.250\.0\.100\/30/);
+  await until(controller.log, /Allocating VIPs.*10\.250\.0\.100\/30/);
   await api.restart();
   await create("fourth");
   await gets("fourth", v4(100));
@@ -191,7 +191,7 @@ test("no restart, new pool, emptied ledger or lost API server changes an address
 });
 
 test("overlapping controllers that pause at random never give an address twice", async () => {
-  // Other pools, as in a rolling update, so that they do not simply agree.
+  // The two have different pools, as in a rolling update, so that they do not simply agree.
   const pools = [
     "10.250.0.100-10.250.0.199",
     "10.250.0.120-10.250.0.199,10.250.0.100-10.250.0.119",
@@ -219,8 +219,8 @@ test("overlapping controllers that pause at random never give an address twice",
   }
   for (const each of [one, other]) each.signal("SIGCONT");
   await until(check, 60);
-  await until(async () => Object.keys((await api.call("GET", LEDGER)).data).length, 60);
-  for (const each of [one, other]) assert.match(each.log(), /Set a Service's addresses/);
+  await until(async () => Object.keys((await api.call("GET", CONFIG_MAP)).data).length, 60);
+  for (const each of [one, other]) assert.match(each.log(), /Assigned VIPs to a Service/);
 });
 
 test("it refuses to start with no pool, and names the fix for missing roles", async () => {

@@ -1,4 +1,4 @@
-/** When an address moves, and when it must not. How fast it moves is the benchmark's to say. */
+/** When a VIP fails over, and when it must not. The benchmark measures how fast. */
 import assert from "node:assert/strict";
 import { encodeAdvert } from "../../rules/vip/mod.ts";
 import { Agent } from "../lab/agent.ts";
@@ -30,7 +30,7 @@ import {
 const LOCAL = { externalTrafficPolicy: "Local" };
 const cached = (lab, family) => lab.sh("ext", `ip neigh show ${VIP[family]}`);
 
-// Both ways round, since a tie would go to the higher address.
+// Run with each node first, since a tie in priority would go to the higher address.
 for (const first of NODES) {
   const second = otherThan(first);
 
@@ -38,7 +38,7 @@ for (const first of NODES) {
     await using lab = await startLan(balancer([podOn(second)]), { first });
     await serves(lab, podOn(second));
     await unplug(lab, first);
-    // The till sends nothing meanwhile, so only an announcement can have told it.
+    // The client sends nothing meanwhile, so only gratuitous ARP or NDP can update its cache.
     for (const family of FAMILIES) await until(() => cached(lab, family), RegExp(MACS[second]));
     await serves(lab, podOn(second));
     assert.equal(await takeoversOf(agentOn(lab, second)), 2);
@@ -49,7 +49,7 @@ for (const first of NODES) {
     for (const family of FAMILIES) assert.match(await cached(lab, family), RegExp(MACS[second]));
   });
 
-  Deno.test(`${second} takes the addresses while it is cut off, and yields to ${first}`, async () => {
+  Deno.test(`${second} takes the VIPs while it is isolated, and yields to ${first}`, async () => {
     await using lab = await startLan(balancer([podOn(first)]), { first });
     await serves(lab, podOn(first));
     await lab.unbroken("ext", VIP, async () => {
@@ -58,11 +58,11 @@ for (const first of NODES) {
       await plug(lab, second);
       await heldBy(lab, [first]);
     });
-    assert.doesNotMatch(agentOn(lab, first).log(), /Gave up/);
+    assert.doesNotMatch(agentOn(lab, first).log(), /Released/);
   });
 }
 
-Deno.test("a node that loses its link lets go, says so, and stands by when it is back", async () => {
+Deno.test("a node that loses its link releases its VIPs, says so, and is a backup when it is back", async () => {
   await using lab = await startLan(balancer(["b1"]));
   const port = await portOf(lab, "node-a");
   await must(["ip", "link", "set", port, "down"]);
@@ -104,7 +104,7 @@ Deno.test("of three nodes, one takes over, and the last when that one dies too",
   await until(() => takeoversOf(last), 2);
 });
 
-Deno.test("a node waits while a higher one bids for the address, and takes it if that one does not", async () => {
+Deno.test("a node waits while a higher one bids for the VIP, and takes it if that one does not", async () => {
   await using lab = await startLab([], ANNOUNCE);
   using wire = wireOf("ext");
   const bid = {
@@ -125,17 +125,17 @@ Deno.test("a node waits while a higher one bids for the address, and takes it if
   await heldBy(lab, ["node-a"]);
 });
 
-Deno.test("the holder's agent restarts, crashes and stalls, and nothing moves or fails", async () => {
+Deno.test("the active node's agent restarts, crashes and stalls, and nothing moves or fails", async () => {
   await using lab = await startLan(balancer(["b1"]));
   const { agent } = lab;
   await lab.unbroken("ext", VIP, async () => {
     for (const how of ["SIGTERM", "SIGKILL"]) {
       await agent.stop(how);
-      // A till that has just been switched on knows no hardware address yet.
+      // Flush the cache, as for a client that has just been switched on.
       await lab.sh("ext", "ip neigh flush all");
       await sleep(1000);
       await agent.start(ANNOUNCE);
-      await until(() => agent.log(), /Keeping an address/);
+      await until(() => agent.log(), /Keeping a VIP/);
     }
     agent.signal("SIGSTOP");
     await sleep(3000);
@@ -151,13 +151,13 @@ Deno.test("a node that dies while its agent is stopped is not waited for", async
   await staysWith(lab, ["node-a"]);
   await unplug(lab, "node-a");
   await serves(lab, "b1");
-  // It comes back with no agent to give the address up, so the other one does.
+  // The node returns with no agent to release the VIP, so the other node yields.
   await plug(lab, "node-a");
   await heldBy(lab, ["node-a"]);
   await serves(lab, "b1");
 });
 
-Deno.test("an agent that stays away loses its addresses, at once with no grace", async () => {
+Deno.test("an agent that stays away loses its VIPs, at once with no grace", async () => {
   await using lab = await startLan(balancer(["b1"]), { flags: ["--announce-grace=0s"] });
   await lab.agent.stop();
   assert.ok(!(await holders(lab)).includes("node-a"));
@@ -168,17 +168,17 @@ Deno.test("an agent that stays away loses its addresses, at once with no grace",
   await heldBy(lab, ["node-a"]);
   lab.neighbour.signal("SIGCONT");
   await staysWith(lab, ["node-a"]);
-  assert.doesNotMatch(lab.agent.log(), /Gave up/);
+  assert.doesNotMatch(lab.agent.log(), /Released/);
 });
 
-Deno.test("SIGUSR2 hands the addresses over, and a node that is alone takes them back", async () => {
+Deno.test("SIGUSR2 hands the VIPs over, and a node that is alone takes them back", async () => {
   await using lab = await startLan(balancer(["b1"]));
   lab.agent.signal("SIGUSR2");
   await heldBy(lab, ["node-b"]);
   await staysWith(lab, ["node-b"]);
   await lab.agent.stop();
   lab.neighbour.signal("SIGUSR2");
-  await until(() => lab.neighbour.log(), /handed over[^]*Took an address/);
+  await until(() => lab.neighbour.log(), /handed over[^]*Took a VIP/);
   await serves(lab, "b1");
 });
 
@@ -199,7 +199,7 @@ Deno.test("behind a switch that filters VRRP only one answers, and status says w
   await serves(lab, "b1");
 });
 
-Deno.test("under Local the address follows the endpoint, and keeps the client's address", async () => {
+Deno.test("under Local the VIP follows the endpoint, and keeps the client's address", async () => {
   await using lab = await startLan(balancer(["b1"], LOCAL));
   for (const node of ["node-b", "node-a"]) {
     await lab.apply(balancer([podOn(node)], LOCAL));
@@ -221,10 +221,10 @@ Deno.test("under Local the address follows the endpoint, and keeps the client's 
   await lab.apply(balancer([{ host: "b1", ready: false }], LOCAL));
   await heldBy(lab, []);
   await staysWith(lab, []);
-  assert.match((await lab.agent.run(["services"])).stdout, /no holder: no node has a usable/);
+  assert.match((await lab.agent.run(["services"])).stdout, /no active node: no node has a usable/);
 });
 
-Deno.test("under Local it leaves a node whose pod fails its probes", async () => {
+Deno.test("under Local the VIP leaves a node whose pod fails its probes", async () => {
   const flags = ["--offline-probes"];
   await using lab = await startLan(balancer(["a1", "b1"], LOCAL), { flags });
   await serves(lab, "a1");
@@ -233,13 +233,13 @@ Deno.test("under Local it leaves a node whose pod fails its probes", async () =>
   await serves(lab, "b1");
 });
 
-Deno.test("status, services and explain name the holder, on either node", async () => {
+Deno.test("status, services and explain name the active node, on either node", async () => {
   await using lab = await startLan(balancer(["a1"]));
-  for (const [agent, holder] of [[lab.agent, "this node, node-a"], [lab.neighbour, "node-a"]]) {
+  for (const [agent, active] of [[lab.agent, "this node, node-a"], [lab.neighbour, "node-a"]]) {
     for (const command of [["status"], ["services"], ["explain", `${VIP[4]}:80`]]) {
       const { stdout, code } = await agent.run(command);
       assert.equal(code, 0, stdout);
-      assert.ok(stdout.includes(`${VIP[4]} on eth0 is held by ${holder}`), stdout);
+      assert.ok(stdout.includes(`${VIP[4]} on eth0 is active on ${active}`), stdout);
     }
   }
   const { stdout } = await lab.neighbour.run(["services", "-o", "json"]);

@@ -1,4 +1,4 @@
-/** The lab's LAN as a shop's: two nodes that announce, and `ext`, a till. */
+/** Helpers that treat the lab's LAN as a shop's: two nodes announce VIPs, and `ext` is a client. */
 import assert from "node:assert/strict";
 import { listLinks } from "../../mod/linux/net/links.ts";
 import { PacketSocket } from "../../mod/linux/sockets/packet.ts";
@@ -27,7 +27,7 @@ export const balancer = (endpoints, { name = "web", ...options } = {}) =>
     ...options,
   });
 
-/** `first` starts ahead of the other, and so holds the addresses. */
+/** `first` starts ahead of the other node, and so becomes active for the VIPs. */
 export async function startLan(objects, { first = "node-a", flags = [], ...options } = {}) {
   const lab = await startLab(objects, { ...options, start: false });
   try {
@@ -53,21 +53,21 @@ export async function holders(lab, address = VIP[4]) {
 
 export async function heldBy(lab, nodes, addresses = Object.values(VIP)) {
   for (const address of addresses) {
-    await until(() => holders(lab, address), nodes, { what: `Holders of ${address}` })
+    await until(() => holders(lab, address), nodes, { what: `Active nodes of ${address}` })
       .catch((error) => {
         throw new Error(`${error.message}\n${lab.agent.log()}\n${lab.neighbour.log()}`);
       });
   }
 }
 
-/** Fails if the holders are ever others, for longer than any election takes. */
+/** Watches for longer than any election takes, and fails if the active nodes ever differ. */
 export async function staysWith(lab, nodes, addresses = Object.values(VIP), ms = 2500) {
   for (const end = performance.now() + ms; performance.now() < end; await sleep(50)) {
     for (const address of addresses) assert.deepEqual(await holders(lab, address), nodes, address);
   }
 }
 
-/** The hosts that answer the till's ARP or NDP. */
+/** The hosts that answer the client's ARP requests or neighbour solicitations. */
 export async function answerers(lab, address = VIP[4]) {
   const { stdout } = await lab.trySh(
     "ext",
@@ -78,7 +78,7 @@ export async function answerers(lab, address = VIP[4]) {
   return Object.keys(MACS).filter((host) => stdout.includes(MACS[host]));
 }
 
-/** The till gets these answers in both families. */
+/** Waits until the client gets its answer from `who`, in both families. */
 export async function serves(lab, who, target = VIP) {
   for (const family of FAMILIES.filter((each) => target[each])) {
     await until(() => lab.connect("ext", target, { family, timeoutMs: 100 }), who);
@@ -95,11 +95,11 @@ async function setPort(lab, host, state) {
   await must(["bridge", "link", "set", "dev", await portOf(lab, host), "state", state]);
 }
 
-/** Silently, as when the power goes: neither end sees its link go down. */
+/** Cuts a host off silently, as when its power fails: neither end sees its link go down. */
 export const unplug = (lab, host) => setPort(lab, host, "0");
 export const plug = (lab, host) => setPort(lab, host, "3");
 
-/** Has the switch drop VRRP. */
+/** Makes the switch drop VRRP. */
 export async function filterVrrp() {
   const rules = "meta l4proto 112 drop";
   const chain = `chain forward { type filter hook forward priority 0; ${rules}; }`;
@@ -114,7 +114,7 @@ export async function statusOf(agent) {
 export const concernsOf = async (agent) => (await statusOf(agent)).concerns.join("\n");
 export const takeoversOf = (agent) => agent.metric("edgeproxy_address_takeovers_total");
 
-/** To send any frame from a host. */
+/** A packet socket on a host, for sending arbitrary frames. */
 export function wireOf(host) {
   return inHost(host, () => {
     const { index } = listLinks().find(({ name }) => name === "eth0");

@@ -10,7 +10,7 @@ Deno.test("a load of 10,000 Services, and a restart with them, move nothing and 
   await using lab = await startLan(balancer(["b1"]));
   const shape = { endpoints: 2 };
   const items = range(SERVICES).flatMap((n) => [...fillerService(n, shape), fillerSlice(n, shape)]);
-  // Written before the traffic starts, which it would hold up.
+  // Write the file before the traffic starts, since writing it would stall the traffic.
   const draft = `${lab.manifests}/.fill.json`;
   Deno.writeTextFileSync(draft, JSON.stringify({ kind: "List", apiVersion: "v1", items }));
   const hasLoaded = (node) =>
@@ -24,7 +24,7 @@ Deno.test("a load of 10,000 Services, and a restart with them, move nothing and 
     for (const node of ["node-a", "node-b"]) await hasLoaded(node);
     await lab.agent.stop();
     await lab.agent.start(ANNOUNCE);
-    await until(() => lab.agent.log(), /Keeping an address/);
+    await until(() => lab.agent.log(), /Keeping a VIP/);
   }, { everyMs: 20, timeoutMs: 950 });
   assert.deepEqual(await holders(lab), ["node-a"]);
   assert.equal(await takeoversOf(lab.neighbour), 0);

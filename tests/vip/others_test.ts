@@ -1,4 +1,4 @@
-/** The LAN's other hosts: those that have the address, run VRRP too, or send rubbish. */
+/** The LAN's other hosts: those that have the VIP, run VRRP too, or send malformed frames. */
 import assert from "node:assert/strict";
 import { encodeGratuitous } from "../../rules/packet/neighbour.ts";
 import { encodeAdvert, parseAdvert } from "../../rules/vip/mod.ts";
@@ -42,7 +42,7 @@ async function eventsOn(api, name) {
     );
 }
 
-/** A device on the switch's own address stack. */
+/** Adds a conflicting device, by putting the VIPs on the switch's own interface. */
 async function plugInDevice() {
   const change = (verb) =>
     must([
@@ -57,7 +57,7 @@ async function plugInDevice() {
 const capture = (lab, count) =>
   lab.sh("ext", `tcpdump -Z root -l -n -v -c ${count} -i eth0 'ip proto 112 or ip6 proto 112'`);
 
-Deno.test("an address that a device answers for is left alone, reported, and taken once free", async () => {
+Deno.test("a VIP that a device answers for is left alone, reported, and taken once free", async () => {
   const api = await sharedApiServer();
   const device = await plugInDevice();
   await using lab = await startLan(balancer(["a1"]), { api });
@@ -67,7 +67,7 @@ Deno.test("an address that a device answers for is left alone, reported, and tak
     assert.equal(await agent.metric('edgeproxy_announced_addresses{state="blocked"'), 2);
   }
   await until(() => eventsOn(api, "web"), /node-a AddressInUse Another host.*fd00:250::200/);
-  // The device's other ports are its own, to the node too.
+  // Traffic to the device's other ports still reaches it, even through a node.
   assert.equal(await lab.fate("a1", VIP, { port: 631 }), "sent on");
 
   await device[Symbol.asyncDispose]();
@@ -75,7 +75,7 @@ Deno.test("an address that a device answers for is left alone, reported, and tak
   await until(() => concernsOf(lab.agent), "");
 });
 
-Deno.test("a device that turns up later with the address gets it", async () => {
+Deno.test("a device that turns up later with the VIP gets it", async () => {
   await using lab = await startLan(balancer(["a1"]));
   await using _ = await plugInDevice();
   await heldBy(lab, []);
@@ -103,7 +103,7 @@ Deno.test("no node takes a node's, a router's or the subnet's address, even whil
   await until(() => eventsOn(api, "greedy"), /node-a AddressInUse 10\.250\.0\.255 .*broadcast/);
 });
 
-Deno.test("addresses return after a reboot with no API server, and fail over without it", async () => {
+Deno.test("VIPs return after a reboot with no API server, and fail over without it", async () => {
   const api = await sharedApiServer();
   await using lab = await startLan(balancer(["b1"]), { api });
   await hasSaved(
@@ -151,7 +151,7 @@ for (const version of [2, 3]) {
   });
 }
 
-Deno.test("an address that keepalived holds is another host's", async () => {
+Deno.test("a VIP that keepalived is active for counts as a conflict", async () => {
   await using lab = await startLan(balancer(["a1"], { ingress: [VIP[4]] }));
   await using _ = startKeepalived("ext", VIP[4], [
     "version 3",
@@ -181,7 +181,7 @@ Deno.test("a flood of damaged and forged frames moves nothing, and changes still
     for (; !isOver; await sleep(10)) {
       for (let i = 0; i < 300; i++) {
         const frame = samples[i % samples.length].slice();
-        // Past the Ethernet header, so that it arrives, and short of the claimed address.
+        // Keep the Ethernet header intact, so that the frame arrives, and the claimed address too.
         if (i % 5) frame[14 + random(frame.length > 42 ? frame.length - 14 : 8)] = random(256);
         wire.send(frame.subarray(0, i % 7 ? frame.length : 14 + random(frame.length - 14)));
       }
@@ -201,7 +201,7 @@ Deno.test("a flood of damaged and forged frames moves nothing, and changes still
   assert.doesNotMatch(lab.agent.log(), /ERROR/);
 });
 
-Deno.test("frames of another VLAN are not heard, and those with only a priority are", async () => {
+Deno.test("frames of another VLAN are ignored, and priority-tagged frames are received", async () => {
   await using _ = await startLab([], { start: false });
   using sender = wireOf("ext");
   using listener = wireOf("node-a");
@@ -210,7 +210,7 @@ Deno.test("frames of another VLAN are not heard, and those with only a priority 
     const frame = encodeAdvert({ ...advert, routerId, addresses: [VIP[4]] });
     sender.send(Uint8Array.of(...frame.slice(0, 12), ...tag, ...frame.slice(12)));
   }
-  const heard = [];
-  const hear = (frame) => heard.push(parseAdvert(frame).routerId);
-  await until(() => listener.drain(9, hear) && heard, [2, 3]);
+  const received = [];
+  const receive = (frame) => received.push(parseAdvert(frame).routerId);
+  await until(() => listener.drain(9, receive) && received, [2, 3]);
 });

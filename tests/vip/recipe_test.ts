@@ -1,13 +1,13 @@
-/** The manual's site with no cluster, from the manual's own text. */
+/** Runs the manual's recipe for a site with no cluster, with the files from the page itself. */
 import assert from "node:assert/strict";
 import { objectFromManifest } from "../../mod/sources/manifests/objects.ts";
 import { must, ROOT, startLab, until } from "../lab/mod.ts";
 import { agentOn, heldBy, holders, NODES, unplug, VIP } from "./lan.ts";
 
 const page = Deno.readTextFileSync(`${ROOT}/docs/reference/vips.md`);
-const BACK_ENDS = { one: "10.250.0.21", two: "10.250.0.22" };
+const BACKENDS = { one: "10.250.0.21", two: "10.250.0.22" };
 
-Deno.test("back ends on the LAN are served, through the loss of one of them and of a node", async () => {
+Deno.test("backends on the LAN are served, through the loss of one of them and of a node", async () => {
   await using lab = await startLab([], { start: false });
   const folder = `${lab.directory}/etc`;
   Deno.mkdirSync(`${folder}/services`, { recursive: true });
@@ -16,14 +16,14 @@ Deno.test("back ends on the LAN are served, through the loss of one of them and 
     Deno.writeTextFileSync(`${folder}/${name}`, ours);
   }
   const echoes = {};
-  for (const [name, address] of Object.entries(BACK_ENDS)) {
+  for (const [name, address] of Object.entries(BACKENDS)) {
     await must(["ip", "address", "add", `${address}/24`, "dev", "lan"]);
     echoes[name] = lab.listen(undefined, address, 8080, name);
   }
   using _ = { [Symbol.dispose]: () => lab.stopEchoes(undefined) };
 
   for (const node of NODES) {
-    // As a fresh machine has them.
+    // Reset the sysctls to those of a fresh machine.
     await lab.sh(node, "sysctl -w net.ipv4.ip_forward=0 net.ipv4.conf.all.send_redirects=1");
     const args = [`--config=${folder}/config.yaml`, `--hostname-override=${node}`];
     const { code, output } = await agentOn(lab, node).run(["setup", ...args]);

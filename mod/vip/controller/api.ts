@@ -1,13 +1,13 @@
-/** The controller's few requests. */
+/** The controller's requests to the API server. */
 import type { V1ConfigMap, V1Service, V1ServiceList } from "@kubernetes/client-node";
-import type { Applicant } from "../../../rules/vip/pools/mod.ts";
+import type { PoolService } from "../../../rules/vip/pools/mod.ts";
 import type { ApiRequest, Connection } from "../../kube/connection.ts";
 import { BodyError, StatusError } from "../../kube/failure.ts";
 import { JsonBody } from "../../kube/json.ts";
 import { OperatorError } from "../../log/mod.ts";
 
 export const SERVICES_PATH = "/api/v1/services";
-const LEDGER = "edgeproxy-addresses";
+const CONFIG_MAP = "edgeproxy-addresses";
 const PAGE_SIZE = "500";
 const [NOT_FOUND, CONFLICT] = [404, 409];
 
@@ -29,46 +29,54 @@ export class Api {
     }
   }
 
-  /** As it is now, and not as a cache has it. */
+  /** Reads from the API server, and not from the informer's cache. */
   readService(key: string): Promise<V1Service | undefined> {
     return this.#call({ what: `get the Service ${key}`, path: pathOf(key) }, NOT_FOUND);
   }
 
-  /** False if the Service has changed since it was read. */
-  async writeStatus({ key, version }: Applicant, addresses: readonly string[]): Promise<boolean> {
+  /** Returns false if the Service has changed or gone since it was read. */
+  async writeStatus({ key, version }: PoolService, addresses: readonly string[]): Promise<boolean> {
     const ingress = addresses.length ? addresses.map((ip) => ({ ip })) : null;
     const body = { metadata: { resourceVersion: version }, status: { loadBalancer: { ingress } } };
     const request = { what: `write the status of ${key}`, path: `${pathOf(key)}/status`, body };
     return Boolean(await this.#call({ ...request, method: "PATCH" }, NOT_FOUND, CONFLICT));
   }
 
-  /** One that is missing comes back empty, with no version. */
-  async readLedger(): Promise<V1ConfigMap> {
-    const request = { what: `get ${this.#ledgerName}`, path: `${this.#configMaps}/${LEDGER}` };
-    return await this.#call<V1ConfigMap>(request, NOT_FOUND) ?? { metadata: { name: LEDGER } };
+  /** If the ConfigMap does not exist, returns an empty one with no resourceVersion. */
+  async readAllocations(): Promise<V1ConfigMap> {
+    const request = {
+      what: `get ${this.#configMapName}`,
+      path: `${this.#configMaps}/${CONFIG_MAP}`,
+    };
+    return await this.#call<V1ConfigMap>(request, NOT_FOUND) ?? { metadata: { name: CONFIG_MAP } };
   }
 
-  /** False if another controller has written it since it was read. */
-  async writeLedger(body: V1ConfigMap): Promise<boolean> {
+  /** Returns false if another controller has written the ConfigMap since it was read. */
+  async writeAllocations(body: V1ConfigMap): Promise<boolean> {
     const path = this.#configMaps;
     const request: ApiRequest = body.metadata?.resourceVersion
-      ? { what: `update ${this.#ledgerName}`, path: `${path}/${LEDGER}`, method: "PUT", body }
-      : { what: `create ${this.#ledgerName}`, path, body };
+      ? {
+        what: `update ${this.#configMapName}`,
+        path: `${path}/${CONFIG_MAP}`,
+        method: "PUT",
+        body,
+      }
+      : { what: `create ${this.#configMapName}`, path, body };
     return Boolean(await this.#call(request, CONFLICT));
   }
 
-  get #ledgerName(): string {
-    return `the ConfigMap ${this.namespace}/${LEDGER}`;
+  get #configMapName(): string {
+    return `the ConfigMap ${this.namespace}/${CONFIG_MAP}`;
   }
 
-  /** Undefined where the server answers with one of the `expected` refusals. */
+  /** Returns undefined if the server answers with one of the `expected` status codes. */
   async #call<T>(request: ApiRequest, ...expected: number[]): Promise<T | undefined> {
     const answer = new JsonBody();
     try {
       await this.connection.request({ ...request, onBytes: (bytes) => answer.push(bytes) });
     } catch (error) {
       if (error instanceof StatusError && expected.includes(error.code)) return undefined;
-      throw withOwnFix(error);
+      throw withControllerFix(error);
     }
     const { value } = answer;
     if (value instanceof Object && "metadata" in value) return value as T;
@@ -76,8 +84,8 @@ export class Api {
   }
 }
 
-/** The usual fixes are the agent's. */
-export function withOwnFix(error: unknown): unknown {
+/** Gives a 403 or a 404 the controller's fix, since the default fix is meant for the agent. */
+export function withControllerFix(error: unknown): unknown {
   if (!(error instanceof StatusError) || error.code !== 403 && error.code !== NOT_FOUND) {
     return error;
   }

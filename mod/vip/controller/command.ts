@@ -7,7 +7,7 @@ import type { Access } from "../../kube/credentials/access.ts";
 import { readAccess } from "../../kube/credentials/read_access.ts";
 import { configError, configureLog, log } from "../../log/mod.ts";
 
-/** It keeps nothing between runs, so new settings simply start another. */
+/** `edgeproxy controller`. The controller keeps no state, so new settings simply restart it. */
 export async function controller(loaded: LoadedSettings): Promise<void> {
   let next = checked(loaded.settings);
   const stopping = new AbortController();
@@ -37,7 +37,7 @@ function checked(settings: Settings): { settings: Settings; access: Access } {
   if (settings.manifests) {
     throw configError(
       "The controller writes to a cluster, and cannot run on manifests",
-      "Leave it out, and give each Service a spec.loadBalancerIP",
+      "Run no controller, and give each Service a spec.loadBalancerIP",
     );
   }
   if (!settings.controller.pools.length) {

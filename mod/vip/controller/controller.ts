@@ -1,4 +1,7 @@
-/** `edgeproxy controller`. The build puts this, with all that it imports, in a file of its own. */
+/**
+ * The controller's loop, which watches Services and runs a round of allocation after each change.
+ * The build puts this module and its imports in a separate file, which the agent never loads.
+ */
 import type { V1Service, Watch } from "@kubernetes/client-node";
 import { ListWatch } from "@kubernetes/client-node/dist/cache.js";
 import { mattersToPools, type Plan } from "../../../rules/vip/pools/mod.ts";
@@ -11,16 +14,19 @@ import { backoffMs, TIMING } from "../../kube/timing.ts";
 import { streamEvents } from "../../kube/watch/watch.ts";
 import { describeError, log } from "../../log/mod.ts";
 import type { ControllerSettings } from "../settings.ts";
-import { Api, SERVICES_PATH, withOwnFix } from "./api.ts";
+import { Api, SERVICES_PATH, withControllerFix } from "./api.ts";
 import { runRound } from "./round.ts";
 
 export { logThrough } from "../../log/mod.ts";
 
-/** Nothing tells of a ledger that was deleted, and Events expire after an hour. */
+/** The ConfigMap is not watched, so only a periodic round notices that it was deleted. */
 const RESYNC_MS = 60_000;
-const RETELL_MS = 1_800_000;
+/** Events expire after an hour, so a denial that still applies is posted again. */
+const REPOST_MS = 1_800_000;
+/** Without this cap, the informer waits up to 30 s after watches in which nothing happened. */
+const LONGEST_PAUSE_MS = 1000;
 
-/** Gives LoadBalancer Services their addresses, until `signal` aborts. It retries for ever. */
+/** Allocates VIPs to LoadBalancer Services until `signal` aborts. It retries every failure. */
 export async function runController(
   access: Access,
   settings: ControllerSettings,
@@ -49,7 +55,7 @@ export async function runController(
 class Controller {
   readonly #events: EventPoster;
   /** When each denial was last posted. */
-  #told = new Map<string, number>();
+  #postedAt = new Map<string, number>();
   #failures = 0;
   #lastFailure?: string;
 
@@ -57,13 +63,13 @@ class Controller {
     this.#events = new EventPoster(instance, TIMING, "AssignAddress");
   }
 
-  /** Until the informer or the connection fails. */
+  /** Runs until the informer or the connection fails. */
   async serve(api: Api): Promise<never> {
     const informer = serviceInformer(api);
     const broken = new AbortController();
-    let news = new AbortController();
-    const wake = (): void => news.abort();
-    /** A Service that has ceased to be a LoadBalancer has an address to give back. */
+    let changed = new AbortController();
+    const wake = (): void => changed.abort();
+    /** The UIDs in the last round. A Service that stops being a LoadBalancer has a VIP to free. */
     let followed = new Set<string | undefined>();
     informer.on("change", (service: V1Service) => {
       if (mattersToPools(service) || followed.has(service.metadata?.uid)) wake();
@@ -73,7 +79,7 @@ class Controller {
     await informer.start();
     broken.signal.throwIfAborted();
     this.#events.use(api.connection);
-    log.info("Giving addresses", { server: api.connection.server, pools: this.settings.pools });
+    log.info("Allocating VIPs", { server: api.connection.server, pools: this.settings.pools });
 
     const cached = (): V1Service[] => {
       const services = informer.list().filter(mattersToPools);
@@ -81,32 +87,32 @@ class Controller {
       return services;
     };
     while (true) {
-      news = new AbortController();
+      changed = new AbortController();
       const { denials, failure } = await runRound(api, cached, this.settings);
-      this.#tell(denials);
+      this.#post(denials);
       if (!failure) [this.#failures, this.#lastFailure] = [0, undefined];
-      await sleep(failure ? this.failed(failure) : RESYNC_MS, news.signal);
+      await sleep(failure ? this.failed(failure) : RESYNC_MS, changed.signal);
       broken.signal.throwIfAborted();
     }
   }
 
-  /** Returns how long to wait. */
+  /** Logs the failure unless it is a repeat, and returns how long to wait before the next try. */
   failed(error: unknown): number {
     const message = describeError(error);
     if (message !== this.#lastFailure) {
-      log.error(`${message}. Addresses stay as they are meanwhile`);
+      log.error(`${message}. Services keep their VIPs meanwhile`);
     }
     this.#lastFailure = message;
     return backoffMs(++this.#failures, TIMING.firstRetryMs, TIMING.longestRetryMs);
   }
 
-  #tell(denials: Plan["denials"]): void {
-    const [told, now] = [this.#told, performance.now()];
-    this.#told = new Map();
+  #post(denials: Plan["denials"]): void {
+    const [postedAt, now] = [this.#postedAt, performance.now()];
+    this.#postedAt = new Map();
     for (const [{ key: service, uid }, { reason, message }] of denials) {
       const id = `${uid} ${message}`;
-      const isDue = now - (told.get(id) ?? -Infinity) >= RETELL_MS;
-      this.#told.set(id, isDue ? now : told.get(id)!);
+      const isDue = now - (postedAt.get(id) ?? -Infinity) >= REPOST_MS;
+      this.#postedAt.set(id, isDue ? now : postedAt.get(id)!);
       if (!isDue) continue;
       log.warn(message, { service, reason });
       this.#events.add({ service, reason, message }, uid);
@@ -115,17 +121,11 @@ class Controller {
 }
 
 /**
- * The Kubernetes client's informer, over our own connection. The client's own goes through
- * node:tls, which alone does not verify a server: see `verified_tls.ts`.
+ * The Kubernetes client's informer, running over our own connection. The client's own connection
+ * uses node:tls, which alone does not verify the server: see `verified_tls.ts`. The caller starts
+ * the informer, which reports an error when the connection closes.
  */
-
-/** The informer would wait up to 30 s after watches in which nothing happened. */
-const LONGEST_PAUSE_MS = 1000;
-
-export type ServiceInformer = ListWatch<V1Service>;
-
-/** It is yet to be started, and reports an error when the connection is closed. */
-export function serviceInformer(api: Api): ServiceInformer {
+function serviceInformer(api: Api): ListWatch<V1Service> {
   const watch: Watch["watch"] = (path, { resourceVersion }, onEvent, done) => {
     const query = new URLSearchParams({
       watch: "true",
@@ -135,7 +135,7 @@ export function serviceInformer(api: Api): ServiceInformer {
     });
     const request = { what: "watch services", path: `${path}?${query}`, lastsMs: TIMING.watchMs };
     streamEvents(api.connection, request, onEvent)
-      .then(() => done(null), (error) => done(withOwnFix(error)));
+      .then(() => done(null), (error) => done(withControllerFix(error)));
     // The informer aborts only a watch that has ended.
     return Promise.resolve(new AbortController());
   };

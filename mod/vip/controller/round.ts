@@ -1,14 +1,17 @@
-/** One pass from what the Services ask for to their statuses. Any number may run at once. */
+/**
+ * One round of allocation: plan, write the allocations, and then write the Services' statuses. Any
+ * number of controllers may run rounds at once.
+ */
 import type { V1Service } from "@kubernetes/client-node";
 import {
   type Allocations,
-  type Applicant,
-  applicantOf,
   formatAllocations,
   parseAllocations,
   type Plan,
   planAddresses,
   type Policy,
+  type PoolService,
+  poolServiceOf,
 } from "../../../rules/vip/pools/mod.ts";
 import { LinkError } from "../../kube/failure.ts";
 import { log } from "../../log/mod.ts";
@@ -16,7 +19,7 @@ import type { Api } from "./api.ts";
 
 export interface RoundResult {
   readonly denials: Plan["denials"];
-  /** Why a status could not be written. The others have been. */
+  /** The first error in writing a status. The other statuses were still attempted. */
   readonly failure?: unknown;
 }
 
@@ -26,43 +29,46 @@ export async function runRound(
   policy: Policy,
 ): Promise<RoundResult> {
   while (true) {
-    const configMap = await api.readLedger();
+    const configMap = await api.readAllocations();
     const plan = await planSafely(api, cached(), parseAllocations(configMap.data), policy);
-    const isEntered = !plan.changesLedger ||
-      await api.writeLedger({ ...configMap, data: formatAllocations(plan.ledger) });
-    if (isEntered) return { denials: plan.denials, failure: await writeStatuses(api, plan) };
+    const isWritten = !plan.changesAllocations ||
+      await api.writeAllocations({ ...configMap, data: formatAllocations(plan.allocations) });
+    if (isWritten) return { denials: plan.denials, failure: await writeStatuses(api, plan) };
   }
 }
 
-/** The cache may be behind what another controller has entered in the ledger. */
+/**
+ * Rereads each Service that the plan depends on, because the informer's cache may be older than
+ * what another controller has allocated.
+ */
 async function planSafely(
   api: Api,
   cached: readonly V1Service[],
-  ledger: Allocations,
+  allocations: Allocations,
   policy: Policy,
 ): Promise<Plan> {
-  const services = new Map<string, Applicant>(cached.map(applicantOf).map((e) => [e.key, e]));
+  const services = new Map<string, PoolService>(cached.map(poolServiceOf).map((e) => [e.key, e]));
   const fresh = new Set<string>();
   while (true) {
-    const plan = planAddresses(services.values(), ledger, policy);
-    const doubtful = plan.dependsOn.difference(fresh);
-    if (!doubtful.size) return plan;
-    for (const key of doubtful) {
+    const plan = planAddresses(services.values(), allocations, policy);
+    const unread = plan.dependsOn.difference(fresh);
+    if (!unread.size) return plan;
+    for (const key of unread) {
       const service = await api.readService(key);
-      if (service) services.set(key, applicantOf(service));
+      if (service) services.set(key, poolServiceOf(service));
       else services.delete(key);
       fresh.add(key);
     }
   }
 }
 
-/** A Service that has changed meanwhile starts another round by that change. */
-async function writeStatuses(api: Api, { grants }: Plan): Promise<unknown> {
+/** Skips a Service that has changed since it was read, since that change starts another round. */
+async function writeStatuses(api: Api, { assignments }: Plan): Promise<unknown> {
   let failure: unknown;
-  for (const [service, addresses] of grants) {
+  for (const [service, addresses] of assignments) {
     try {
       if (!await api.writeStatus(service, addresses)) continue;
-      log.info("Set a Service's addresses", { service: service.key, addresses });
+      log.info("Assigned VIPs to a Service", { service: service.key, addresses });
     } catch (error) {
       if (error instanceof LinkError) throw error;
       failure ??= error;

@@ -1,25 +1,26 @@
 /**
- * Which Service each address is for. An address goes into the ledger before it goes into a status,
- * and the API server lets only one of two controllers replace a version of the ledger.
+ * The record of which Service each VIP is allocated to, which is kept in a ConfigMap. A VIP is
+ * recorded here before it goes into a Service's status. The API server lets only one writer replace
+ * a given version of the ConfigMap, so two controllers cannot allocate the same VIP.
  */
 import { parseAddress } from "../../model/mod.ts";
 
-/** With the longest names, so many fit a ConfigMap's 1 MiB. */
-export const MAX_ENTRIES = 4096;
+/** This many allocations fit in a ConfigMap's 1 MiB, even with the longest names. */
+export const MAX_ALLOCATIONS = 4096;
 
-export interface Entry {
+export interface Allocation {
   readonly service: string;
   readonly uid: string;
-  /** The Service's version when this was entered. Its status is written only over that version. */
+  /** The Service's resourceVersion at allocation. Its status is written only over that version. */
   readonly version: string;
 }
 
-/** By address. */
-export type Allocations = ReadonlyMap<string, Entry>;
+/** Keyed by VIP. */
+export type Allocations = ReadonlyMap<string, Allocation>;
 
 const ENTRY = /^([-a-z\d]+\/[-a-z\d]+) (\S+) (\S+)$/;
 
-/** What is no entry is left out. A ConfigMap's keys have no colons, so IPv6 is written with dashes. */
+/** Skips malformed entries. A ConfigMap's keys cannot contain colons, so IPv6 uses dashes. */
 export function parseAllocations(data: Readonly<Record<string, string>> = {}): Allocations {
   return new Map(
     Object.entries(data).flatMap(([key, value]) => {
@@ -30,9 +31,9 @@ export function parseAllocations(data: Readonly<Record<string, string>> = {}): A
   );
 }
 
-export function formatAllocations(ledger: Allocations): Record<string, string> {
+export function formatAllocations(allocations: Allocations): Record<string, string> {
   return Object.fromEntries(
-    Array.from(ledger, ([address, { service, uid, version }]) => [
+    Array.from(allocations, ([address, { service, uid, version }]) => [
       address.replaceAll(":", "-"),
       `${service} ${uid} ${version}`,
     ]),

@@ -1,4 +1,4 @@
-/** Which addresses each Service should have. */
+/** Decides which VIPs each LoadBalancer Service gets from the address pools. */
 import type * as k8s from "@kubernetes/client-node";
 import {
   type AddressRequest,
@@ -16,8 +16,31 @@ import {
   sameJson,
   type Service,
 } from "../../model/mod.ts";
-import { type Allocations, type Entry, MAX_ENTRIES } from "./allocations.ts";
+import { type Allocation, type Allocations, MAX_ALLOCATIONS } from "./allocations.ts";
 import { addressesIn, poolContains } from "./range.ts";
+
+/**
+ * Such an address is probably a subnet's first or broadcast address, so it is given only on
+ * request.
+ */
+const EDGE_OF_SUBNET = /\.(?:0|255)$|::$/;
+
+/** A Service as the controller sees it. */
+export interface PoolService {
+  readonly key: string;
+  readonly uid: string;
+  /** The Service's resourceVersion. */
+  readonly version: string;
+  readonly created: string;
+  readonly balancer: Service["balancer"];
+  readonly families: readonly Family[];
+  /** If false, a VIP in the Service's first family is enough. */
+  readonly needsEveryFamily: boolean;
+  readonly request?: AddressRequest;
+  /** The addresses in the Service's status. */
+  readonly addresses: readonly string[];
+  readonly externalIPs: readonly string[];
+}
 
 export interface Policy {
   readonly pools: readonly string[];
@@ -30,77 +53,83 @@ export interface Denial {
 }
 
 export interface Plan {
-  readonly ledger: Allocations;
-  readonly changesLedger: boolean;
-  /** The statuses to write, once the ledger is. */
-  readonly grants: ReadonlyMap<Applicant, readonly string[]>;
-  readonly denials: ReadonlyMap<Applicant, Denial>;
-  /** The plan is safe only if these Services were read after the ledger was. */
+  readonly allocations: Allocations;
+  readonly changesAllocations: boolean;
+  /** The statuses to write, after the allocations have been written. */
+  readonly assignments: ReadonlyMap<PoolService, readonly string[]>;
+  readonly denials: ReadonlyMap<PoolService, Denial>;
+  /** The plan is safe only if these Services were read after the allocations were. */
   readonly dependsOn: ReadonlySet<string>;
 }
 
-/** Most likely a subnet's own address or its broadcast, and given only on request. */
-const EDGE_OF_SUBNET = /\.(?:0|255)$|::$/;
-
 export function planAddresses(
-  services: Iterable<Applicant>,
+  services: Iterable<PoolService>,
   before: Allocations,
   policy: Policy,
 ): Plan {
   const all = [...services]
     .sort((a, b) => compareText(a.created, b.created) || compareText(a.key, b.key));
   const ours = all.filter(({ balancer }) => isOurBalancer(balancer, policy.takesClassless));
-  const book = new Book(all, ours, before, policy.pools);
-  const [grants, denials] = [new Map<Applicant, readonly string[]>(), new Map<Applicant, Denial>()];
+  const allocator = new Allocator(all, ours, before, policy.pools);
+  const [assignments, denials] = [
+    new Map<PoolService, readonly string[]>(),
+    new Map<PoolService, Denial>(),
+  ];
   for (const service of ours) {
-    const current = service.addresses.filter((each) => book.isEnteredFor(service, each));
-    const outcome = book.choose(service, current);
+    const current = service.addresses.filter((each) => allocator.isAllocatedTo(service, each));
+    const outcome = allocator.choose(service, current);
     if (!Array.isArray(outcome)) denials.set(service, outcome);
-    // A request that cannot be met takes nothing away.
+    // A Service whose request cannot be met keeps the VIPs that it has.
     const addresses = Array.isArray(outcome) ? outcome : current;
     if (sameJson(addresses, service.addresses)) continue;
-    grants.set(service, addresses);
-    for (const address of addresses) if (!current.includes(address)) book.enter(service, address);
+    assignments.set(service, addresses);
+    for (const address of addresses) {
+      if (!current.includes(address)) allocator.allocate(service, address);
+    }
   }
-  const { entries: ledger } = book;
-  const gone = [...before].filter(([address, entry]) => ledger.get(address) !== entry);
+  const { entries: allocations } = allocator;
+  const gone = [...before].filter(([address, entry]) => allocations.get(address) !== entry);
   return {
-    ledger,
-    changesLedger: gone.length > 0 || ledger.size !== before.size,
-    grants,
+    allocations,
+    changesAllocations: gone.length > 0 || allocations.size !== before.size,
+    assignments,
     denials,
     dependsOn: new Set([
       ...gone.map(([, { service }]) => service),
-      ...grants.keys().map(({ key }) => key),
+      ...assignments.keys().map(({ key }) => key),
     ]),
   };
 }
 
-/** The ledger while it is being rewritten. */
-class Book {
-  readonly entries = new Map<string, Entry>();
-  /** Addresses that Services have by other means than ours. */
-  readonly #others = new Map<string, Applicant>();
+/** Works out the new allocations during one round. */
+class Allocator {
+  readonly entries = new Map<string, Allocation>();
+  /** External IPs, and the addresses that other load balancers have given. */
+  readonly #others = new Map<string, PoolService>();
   readonly #requested: ReadonlySet<string | undefined>;
-  /** Entered by an earlier round, or another controller, and not yet in the status. By UID. */
-  readonly #promised = new Map<string, string[]>();
-  /** One pass over the pools serves the whole round. */
+  /**
+   * VIPs that an earlier round or another controller has allocated, and that may not be in the
+   * Service's status yet. Keyed by the Service's UID.
+   */
+  readonly #pending = new Map<string, string[]>();
+  /** The search for free addresses continues where it stopped, so a round scans the pools once. */
   readonly #unused = new Map<Family, { readonly rest: Iterator<string>; next?: string }>();
 
   constructor(
-    all: readonly Applicant[],
-    ours: readonly Applicant[],
+    all: readonly PoolService[],
+    ours: readonly PoolService[],
     before: Allocations,
     private readonly pools: readonly string[],
   ) {
     const byUid = new Map(all.map((each) => [each.uid, each]));
     for (const [address, entry] of before) {
       const service = byUid.get(entry.uid);
-      const isPromised = service?.version === entry.version;
-      // While the Service is unchanged, whoever made the entry may still write its status.
-      if (service?.addresses.includes(address) || isPromised) this.entries.set(address, entry);
-      if (isPromised) {
-        this.#promised.set(entry.uid, [...this.#promised.get(entry.uid) ?? [], address]);
+      const isPending = service?.version === entry.version;
+      // Keep the allocation while the Service is unchanged, because the controller that made it may
+      // still write the status.
+      if (service?.addresses.includes(address) || isPending) this.entries.set(address, entry);
+      if (isPending) {
+        this.#pending.set(entry.uid, [...this.#pending.get(entry.uid) ?? [], address]);
       }
     }
     const isOurs = new Set(ours);
@@ -108,9 +137,9 @@ class Book {
       for (const address of service.externalIPs) this.#others.set(address, service);
       for (const address of service.addresses) {
         if (!isOurs.has(service)) this.#others.set(address, service);
-        // From before this controller, or from before the ledger was lost.
+        // Adopt a VIP that an earlier load balancer gave, or whose allocation was lost.
         else if (!this.entries.has(address) && this.#isInPools(address)) {
-          this.enter(service, address);
+          this.allocate(service, address);
         }
       }
     }
@@ -119,25 +148,27 @@ class Book {
     );
   }
 
-  isEnteredFor({ uid }: Applicant, address: string): boolean {
+  isAllocatedTo({ uid }: PoolService, address: string): boolean {
     return this.entries.get(address)?.uid === uid;
   }
 
-  enter({ key: service, uid, version }: Applicant, address: string): void {
+  allocate({ key: service, uid, version }: PoolService, address: string): void {
     const entry = { service, uid, version };
     if (!sameJson(entry, this.entries.get(address))) this.entries.set(address, entry);
   }
 
-  choose(service: Applicant, current: readonly string[]): string[] | Denial {
-    const outcome = service.request ? this.#asked(service) : this.#anyFree(service, current);
+  choose(service: PoolService, current: readonly string[]): string[] | Denial {
+    const outcome = service.request
+      ? this.#chooseRequested(service)
+      : this.#chooseFree(service, current);
     if (!Array.isArray(outcome)) return outcome;
     const added = outcome.filter((each) => !this.entries.has(each)).length;
-    if (!added || this.entries.size + added <= MAX_ENTRIES) return outcome;
-    const message = `The controller gives at most ${MAX_ENTRIES} addresses: delete a Service`;
+    if (!added || this.entries.size + added <= MAX_ALLOCATIONS) return outcome;
+    const message = `The controller allocates at most ${MAX_ALLOCATIONS} VIPs: delete a Service`;
     return { reason: "PoolExhausted", message };
   }
 
-  #asked(service: Applicant): string[] | Denial {
+  #chooseRequested(service: PoolService): string[] | Denial {
     const { origin, items } = service.request!;
     for (const item of items) {
       const address = parseAddress(item);
@@ -145,12 +176,14 @@ class Book {
         reason,
         message: `${origin} asks for ${address ?? JSON.stringify(item.slice(0, 80))}, ${why}`,
       });
-      if (!address) return deny("InvalidValue", "which is no IP address: list them with commas");
+      if (!address) {
+        return deny("InvalidValue", "which is not an IP address: separate addresses with commas");
+      }
       if (!service.families.includes(familyOf(address))) {
         const version = FAMILY_NAMES[familyOf(address)];
         return deny("InvalidValue", `but the Service has no ${version}: add it to ipFamilies`);
       }
-      if (this.isEnteredFor(service, address)) continue;
+      if (this.isAllocatedTo(service, address)) continue;
       if (!this.#isInPools(address)) {
         const fix = `ask for one in ${this.pools.join(", ")}, or add it to addressPools`;
         return deny("AddressOutsidePools", `which is outside the pools: ${fix}`);
@@ -162,11 +195,11 @@ class Book {
     return distinct(items.map((item) => parseAddress(item)!));
   }
 
-  #anyFree(service: Applicant, current: readonly string[]): string[] | Denial {
+  #chooseFree(service: PoolService, current: readonly string[]): string[] | Denial {
     const addresses = current.filter((each) => service.families.includes(familyOf(each)));
     for (const [i, family] of service.families.entries()) {
       if (inFamily(family, addresses).length) continue;
-      const address = inFamily(family, this.#promised.get(service.uid))[0] ??
+      const address = inFamily(family, this.#pending.get(service.uid))[0] ??
         this.#nextFree(family);
       if (address) addresses.push(address);
       else if (i === 0 || service.needsEveryFamily) {
@@ -180,7 +213,7 @@ class Book {
     return addresses;
   }
 
-  /** It stays the next until it is entered. */
+  /** Returns the same address again until that address is allocated. */
   #nextFree(family: Family): string | undefined {
     const unused = this.#unused.get(family) ??
       { rest: inFamily(family, this.pools).values().flatMap(addressesIn) };
@@ -198,25 +231,7 @@ class Book {
   }
 }
 
-/** A Service as the controller sees it. */
-
-export interface Applicant {
-  readonly key: string;
-  readonly uid: string;
-  /** Its resourceVersion. */
-  readonly version: string;
-  readonly created: string;
-  readonly balancer: Service["balancer"];
-  readonly families: readonly Family[];
-  /** Otherwise an address of its first family is enough. */
-  readonly needsEveryFamily: boolean;
-  readonly request?: AddressRequest;
-  /** In its status now. */
-  readonly addresses: readonly string[];
-  readonly externalIPs: readonly string[];
-}
-
-export function applicantOf(api: k8s.V1Service): Applicant {
+export function poolServiceOf(api: k8s.V1Service): PoolService {
   const { metadata, spec, status } = api;
   const valid = (texts: readonly (string | undefined)[] = []): string[] =>
     texts.flatMap((text) => parseAddress(text ?? "") ?? []);
@@ -234,7 +249,7 @@ export function applicantOf(api: k8s.V1Service): Applicant {
   };
 }
 
-/** Whether it has or wants an address outside the cluster. */
+/** Whether a Service has or wants an address outside the cluster. */
 export function mattersToPools({ spec }: k8s.V1Service): boolean {
   return spec?.type === "LoadBalancer" || Boolean(spec?.externalIPs?.length);
 }

@@ -1,4 +1,4 @@
-/** Pools of addresses. Each is written as a CIDR, or as `first-last`. */
+/** Address pools. Each is written as a CIDR, or as `first-last`. */
 import {
   addressBytes,
   addressFromBytes,
@@ -9,7 +9,9 @@ import {
   parseCidr,
 } from "../../model/address.ts";
 
-/** The canonical form, or undefined for what is no pool. One address is a pool too. */
+/**
+ * Returns the canonical form, or undefined if the text is not a pool. One address is a pool too.
+ */
 export function parsePool(text: string): string | undefined {
   const ends = text.split(/[-\u2013]/).map(parseAddress);
   const range = ends.length <= 2 && ends.every(Boolean) ? `${ends[0]}-${ends.at(-1)}` : undefined;
@@ -27,7 +29,7 @@ export function poolContains(pool: string, address: string): boolean {
     number <= numberOf(last);
 }
 
-/** In order, and made only as they are read: an IPv6 pool has no practical end. */
+/** Yields the addresses in order, and lazily, since an IPv6 pool is too large to list. */
 export function* addressesIn(pool: string): Generator<string> {
   const [first, last] = endsOf(pool);
   const digits = familyOf(pool) === "ip" ? 8 : 32;

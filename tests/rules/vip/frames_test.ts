@@ -36,8 +36,8 @@ const SAMPLE = {
   addresses: ["10.0.0.9"],
 };
 
-/** Whatever comes out is of the right form, and no larger than what went in. */
-function assertSound(frame) {
+/** Checks that whatever is parsed is well formed, and no larger than the frame. */
+function assertWellFormed(frame) {
   const [advert, claim] = [parseAdvert(frame), parseClaim(frame)];
   assert.ok(!(advert && claim));
   for (const { mac } of [advert, claim].filter(Boolean)) {
@@ -49,7 +49,7 @@ function assertSound(frame) {
   assert.match(advert?.node ?? "", /^[-a-z0-9.]{0,253}$/);
 }
 
-/** So that damage gets past the checksums, to the fields behind them. */
+/** Corrects the checksums, so that the damage reaches the code that parses the fields. */
 function fixChecksums(frame) {
   const isV4 = frame[12] === 8;
   const [start, size] = isV4 ? [34, 4] : [54, 16];
@@ -72,8 +72,8 @@ Deno.test("an advertisement reads back as it was written", () => {
   );
 });
 
-Deno.test("any bytes, and any damage to a real frame, give a sound result or none", () => {
-  fc.assert(fc.property(fc.uint8Array({ maxLength: 200, size: "max" }), assertSound), RUNS);
+Deno.test("any bytes, and any damage to a real frame, give a well-formed result or none", () => {
+  fc.assert(fc.property(fc.uint8Array({ maxLength: 200, size: "max" }), assertWellFormed), RUNS);
   let accepted = 0;
   const frames = fc.oneof(adverts.map(encodeAdvert), announcements);
   const edits = fc.array(fc.tuple(fc.nat(100), byte), { minLength: 1, maxLength: 4 });
@@ -82,7 +82,7 @@ Deno.test("any bytes, and any damage to a real frame, give a sound result or non
       const frame = whole.slice(0, length ?? undefined);
       for (const [at, value] of changes) frame[at] = value;
       fixChecksums(frame);
-      assertSound(frame);
+      assertWellFormed(frame);
       if (parseAdvert(frame) ?? parseClaim(frame)) accepted++;
     }),
     RUNS,
@@ -90,7 +90,7 @@ Deno.test("any bytes, and any damage to a real frame, give a sound result or non
   assert.ok(accepted > RUNS.numRuns / 10, "The damage must get past the first checks");
 });
 
-Deno.test("an advertisement that was routed, split, damaged or overstated is no advertisement", () => {
+Deno.test("an advertisement that was routed, fragmented, damaged or miscounted is rejected", () => {
   const changed = (at, value, fix = true) => {
     const frame = encodeAdvert(SAMPLE);
     frame[at] = value;
@@ -103,7 +103,7 @@ Deno.test("an advertisement that was routed, split, damaged or overstated is no 
   assert.equal(changed(36, 6, false), undefined);
 });
 
-Deno.test("a name that is no node's is left out, and the largest advertisement fits any link", () => {
+Deno.test("an invalid node name is left out, and the largest advertisement fits any link", () => {
   const named = [...encodeAdvert(SAMPLE), ...new TextEncoder().encode("edgeproxy=a\x1b[2J")];
   assert.deepEqual(parseAdvert(Uint8Array.from(named)), { ...SAMPLE, node: undefined });
   const addresses = Array(ADDRESSES_PER_ADVERT + 1).fill("fd00::1");
@@ -111,7 +111,7 @@ Deno.test("a name that is no node's is left out, and the largest advertisement f
   assert.ok(largest.length - 14 <= 1280);
 });
 
-Deno.test("an announcement claims an address, and a question does not", () => {
+Deno.test("an announcement claims an address, and a probe does not", () => {
   for (const address of ["10.0.0.9", "fd00::9"]) {
     const from = { mac: MAC, address: familyOf(address) === "ip" ? "10.0.0.1" : "fe80::1" };
     assert.deepEqual(parseClaim(encodeGratuitous(from, address)), { mac: MAC, address });

@@ -3,11 +3,11 @@ import * as fc from "fast-check";
 import { runRound } from "../../../mod/vip/controller/round.ts";
 import { addressRequestOf } from "../../../rules/model/mod.ts";
 import {
-  applicantOf,
   formatAllocations,
-  MAX_ENTRIES,
+  MAX_ALLOCATIONS,
   parseAllocations,
   planAddresses,
+  poolServiceOf,
 } from "../../../rules/vip/pools/mod.ts";
 import { parsePool } from "../../../rules/vip/pools/range.ts";
 
@@ -29,12 +29,14 @@ function balancer(name, { has = [], asks, ...spec } = {}) {
 
 /** What each Service is given, or why not. */
 function outcomes(pools, services, takesClassless = false) {
-  const { grants, denials } = planAddresses(services.map(applicantOf), new Map(), {
+  const { assignments, denials } = planAddresses(services.map(poolServiceOf), new Map(), {
     pools,
     takesClassless,
   });
   const reasons = [...denials].map(([service, { reason }]) => [service, reason]);
-  return Object.fromEntries([...grants, ...reasons].map(([{ uid }, each]) => [uid, String(each)]));
+  return Object.fromEntries(
+    [...assignments, ...reasons].map(([{ uid }, each]) => [uid, String(each)]),
+  );
 }
 
 Deno.test("a pool is a CIDR, a range or one address, of unicast addresses in one family", () => {
@@ -67,7 +69,7 @@ Deno.test("our annotation comes first, then the field, unless that repeats anoth
   assert.equal(asked({ "edgeproxy/addresses": " " }), "undefined");
 });
 
-Deno.test("the next free address is none that is asked for, in use, or likely a subnet's edge", () => {
+Deno.test("the next free address is never one that is asked for, in use, or likely a subnet's edge", () => {
   const services = [
     balancer("a"),
     balancer("b", DUAL),
@@ -108,42 +110,42 @@ Deno.test("what another controller gave stays if it is in the pools and nobody e
   });
 });
 
-Deno.test("the fullest ledger fits a ConfigMap and reads back, and one more address is refused", () => {
-  const services = Array.from({ length: MAX_ENTRIES + 1 }, (_, n) => {
+Deno.test("the most allocations fit a ConfigMap and read back, and one more address is refused", () => {
+  const services = Array.from({ length: MAX_ALLOCATIONS + 1 }, (_, n) => {
     const service = balancer(String(n).padStart(63, "0"), { clusterIPs: ["fd00:96::1"] });
     const names = {
       namespace: "n".repeat(63),
       uid: crypto.randomUUID(),
       resourceVersion: "9".repeat(19),
     };
-    return applicantOf({ ...service, metadata: { ...service.metadata, ...names } });
+    return poolServiceOf({ ...service, metadata: { ...service.metadata, ...names } });
   });
   const pools = ["fd00:1111:2222:3333:4444:5555:6666:0/112"];
-  const { ledger, denials } = planAddresses(services, new Map(), { pools });
-  const data = formatAllocations(ledger);
+  const { allocations, denials } = planAddresses(services, new Map(), { pools });
+  const data = formatAllocations(allocations);
   assert.ok(JSON.stringify(data).length < 2 ** 20);
-  assert.deepEqual(parseAllocations({ ...data, note: "by hand", "10.0.0.1": "?" }), ledger);
+  assert.deepEqual(parseAllocations({ ...data, note: "by hand", "10.0.0.1": "?" }), allocations);
   assert.match(
     [...denials.values()].map(({ message }) => message).join(),
     /^[^,]*at most 4096[^,]*$/,
   );
 });
 
-/** An API server's versions and conflicts, with every call held up for as long as `turns` likes. */
+/** Simulates an API server's versions and conflicts. The scheduler `turns` delays every call. */
 function simulatedCluster(turns) {
   const services = new Map();
-  let [version, ledger] = [1, { metadata: { resourceVersion: "1" } }];
+  let [version, allocations] = [1, { metadata: { resourceVersion: "1" } }];
   const put = (service) => {
     const metadata = { ...service.metadata, resourceVersion: String(++version) };
     services.set(`default/${metadata.name}`, { ...service, metadata });
-    const given = [...services.values()].flatMap((each) => applicantOf(each).addresses);
+    const given = [...services.values()].flatMap((each) => poolServiceOf(each).addresses);
     assert.equal(new Set(given).size, given.length, `Given twice: ${given}`);
   };
   const calls = {
-    readLedger: () => ledger,
+    readAllocations: () => allocations,
     readService: (key) => services.get(key),
-    writeLedger: ({ metadata, data }) =>
-      metadata === ledger.metadata && (ledger = { metadata: {}, data }),
+    writeAllocations: ({ metadata, data }) =>
+      metadata === allocations.metadata && (allocations = { metadata: {}, data }),
     writeStatus({ key, version }, addresses) {
       const service = services.get(key);
       if (service?.metadata.resourceVersion !== version) return false;
@@ -188,7 +190,7 @@ Deno.test("in any order of three controllers' calls, on stale caches, no address
       for (const _ of [1, 2, 3]) {
         await turns.waitFor(runRound(api, () => [...services.values()], { pools: POOLS[0] }));
       }
-      const all = [...services.values()].map(applicantOf);
+      const all = [...services.values()].map(poolServiceOf);
       for (const { request, addresses } of all) {
         if (!request && all.length < 3) assert.equal(addresses.length, 1);
       }

@@ -1,4 +1,6 @@
-/** The two ways to write a state file. After a power cut each has happened wholly or not at all. */
+/**
+ * Writes a snapshot, or appends a batch. After a power cut, either is complete or has no effect.
+ */
 import {
   changeTo,
   type ClusterObject,
@@ -9,14 +11,14 @@ import { NEXT_FILE, STATE_FILE } from "./files.ts";
 import { encodeHeader, RecordEncoder, type Stamp } from "./format.ts";
 import type { Extent } from "./replay.ts";
 
-/** Objects and endpoints to a record: some 50 kB, which is under a millisecond of the loop. */
+/** A record's size by `weightOf`: some 50 kB, which blocks the event loop for under 1 ms. */
 const RECORD_WEIGHT = 600;
 
 export function weightOf(object: ClusterObject | undefined): number {
   return 3 + (object?.kind === "EndpointSlice" ? object.endpoints.length : 0);
 }
 
-/** The caller syncs the directory, since the file is the new one even if that fails. */
+/** The caller syncs the directory, since the new file is in place even if that sync fails. */
 export async function writeSnapshot(
   directory: string,
   objects: readonly ClusterObject[],
@@ -39,7 +41,7 @@ export async function writeSnapshot(
   }
 }
 
-/** Undefined if the file is no longer the one that `extent` describes. */
+/** Returns undefined if the file is no longer the one that `extent` describes. */
 export async function appendBatch(
   directory: string,
   extent: Extent,
@@ -50,7 +52,7 @@ export async function appendBatch(
   if (!file) return;
   const { ino, size } = await file.stat();
   if (ino !== extent.inode || size < extent.bytes) return;
-  // Records of a torn batch must not come back among those of this one.
+  // Cut off a torn batch first, so that its records cannot be read as part of this one.
   const cutBack = (): Promise<void> => file.truncate(extent.bytes).then(() => file.syncData());
   if (size > extent.bytes) await cutBack();
   await file.seek(extent.bytes, Deno.SeekMode.Start);
@@ -58,13 +60,13 @@ export async function appendBatch(
     const bytes = extent.bytes + await writeBatch(file, extent.batches, changes, stamp);
     return { ...extent, batches: extent.batches + 1, bytes };
   } catch (error) {
-    // On a full disk, half a batch would hold the space that the next attempt needs.
+    // On a full disk, a partial batch would take the space that the next attempt needs.
     await cutBack().catch(() => {});
     throw error;
   }
 }
 
-/** Opening a FIFO would wait for a reader. */
+/** Checks the type first, since opening a FIFO would block until it had a reader. */
 async function openIfRegular(path: string): Promise<Deno.FsFile | undefined> {
   try {
     return (await Deno.stat(path)).isFile ? await Deno.open(path, { write: true }) : undefined;
