@@ -27,7 +27,7 @@ export function vipStatusOf(
   const { other } = machine;
   if (other) {
     const holder = activeNodeOf(other, state);
-    const problem = problemWithSilentHost(address, other, holder);
+    const problem = silentHostProblem(address, other, holder);
     return { ...where, state: other.advert ? "standby" : "blocked", holder, problem };
   }
   const refusal = segment.refusals.get(address);
@@ -44,7 +44,7 @@ function activeNodeOf({ mac, advert }: OtherHost, { nodes }: ClusterState): Acti
   return { node, address, mac };
 }
 
-function problemWithSilentHost(
+function silentHostProblem(
   address: string,
   other: OtherHost,
   holder: ActiveNode,

@@ -44,10 +44,7 @@ export class Api {
 
   /** If the ConfigMap does not exist, returns an empty one with no resourceVersion. */
   async readAllocations(): Promise<V1ConfigMap> {
-    const request = {
-      what: `get ${this.#configMapName}`,
-      path: `${this.#configMaps}/${CONFIG_MAP}`,
-    };
+    const request = { what: `get ${this.#name}`, path: `${this.#configMaps}/${CONFIG_MAP}` };
     return await this.#call<V1ConfigMap>(request, NOT_FOUND) ?? { metadata: { name: CONFIG_MAP } };
   }
 
@@ -55,17 +52,13 @@ export class Api {
   async writeAllocations(body: V1ConfigMap): Promise<boolean> {
     const path = this.#configMaps;
     const request: ApiRequest = body.metadata?.resourceVersion
-      ? {
-        what: `update ${this.#configMapName}`,
-        path: `${path}/${CONFIG_MAP}`,
-        method: "PUT",
-        body,
-      }
-      : { what: `create ${this.#configMapName}`, path, body };
+      ? { what: `update ${this.#name}`, path: `${path}/${CONFIG_MAP}`, method: "PUT", body }
+      : { what: `create ${this.#name}`, path, body };
     return Boolean(await this.#call(request, CONFLICT));
   }
 
-  get #configMapName(): string {
+  /** The ConfigMap, as messages name it. */
+  get #name(): string {
     return `the ConfigMap ${this.namespace}/${CONFIG_MAP}`;
   }
 
