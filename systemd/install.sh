@@ -23,7 +23,7 @@ fail() {
   exit "${2:-1}"
 }
 
-# Reads the new content from standard input. No reader ever sees half a file.
+# Replaces a file with standard input, by a rename, so that no reader sees half of it.
 replace() {
   mkdir -p "${1%/*}"
   cat >"$1.new"
@@ -76,7 +76,8 @@ install_program() {
   install_command
 }
 
-# A file, not a link: SELinux moves a service into its own domain only from bin/, and not from lib/.
+# The command is a script, not a link, because SELinux gives a service its own domain only if it is
+# started from bin/, and not from lib/.
 install_command() {
   replace "$prefix/bin/edgeproxy" 755 <<END
 #!/bin/sh
@@ -115,10 +116,11 @@ register_with_systemd() {
       [ -n "$changed" ] || return 0
       echo "Restarting edgeproxy; its rules stay in place meanwhile"
       systemctl restart edgeproxy.service ||
-        fail "the new release did not start. The rules still stand; see: journalctl -u edgeproxy"
+        fail "the new release did not start. The rules are still in place; see: journalctl -u edgeproxy"
       ;;
     activating) [ -z "$changed" ] || systemctl restart --no-block edgeproxy.service ;;
-    # As after a release that did not start, unless the node has gone back to another proxy.
+    # The last release may have failed to start. A disabled unit stays stopped, since the node may
+    # have gone back to another proxy.
     failed) ! systemctl is-enabled --quiet edgeproxy || systemctl restart --no-block edgeproxy ;;
     *) echo "Next: edit $config/config.yaml, then run: systemctl enable --now edgeproxy" ;;
   esac
@@ -214,7 +216,7 @@ case $prefix in
   /usr | /usr/local) config=/etc/edgeproxy unit_copies='' ;;
   *) config=$prefix/etc/edgeproxy unit_copies=/etc/systemd/system ;;
 esac
-# The units hide these folders from the program.
+# The units' sandbox hides these folders, so systemd could not start a program in them.
 case $prefix/ in /home/* | /root/* | /tmp/* | /var/tmp/*) systemd='' ;; esac
 home=$prefix/lib/edgeproxy
 if [ -e /usr/libexec/edgeproxy/edgeproxy ] && { [ -n "$systemd" ] || [ -z "$unit_copies" ]; }; then

@@ -1,5 +1,6 @@
 #!/bin/sh
-# What the .deb and the .rpm do. Each of their scripts is this file, and a call to one function.
+# The maintainer scripts of the .deb and the .rpm. Each is this file followed by calls to its
+# functions: see mod/build/packages.ts.
 set -eu
 umask 022
 
@@ -9,7 +10,7 @@ EXAMPLES=/usr/share/edgeproxy
 CONFIG=/etc/edgeproxy
 LOCAL_UNITS=/etc/systemd/system
 
-# Not so while an image is being built, where the kernel's rules are the builder's.
+# This is false while an image is being built, when the kernel's rules belong to the builder.
 systemd_runs() { [ -d /run/systemd/system ]; }
 
 # Prints the prefix of an installation by install.sh, if there is one.
@@ -21,14 +22,15 @@ script_prefix() {
   done
 }
 
-# Files of another prefix stay where they are, since they may name one another.
+# The configuration under another prefix stays where it is, since its files may name one another.
 link_configuration() {
   for file in config.yaml environment; do
     [ ! -e "$1/$file" ] || ln -sf --backup=numbered "$1/$file" $CONFIG/$file
   done
 }
 
-# The user, the saved state and the unit's name are the same, so only files change hands.
+# Replaces an installation by install.sh. The user, the saved state and the unit's name are the
+# same, so only files need to change.
 take_over() {
   echo "Taking over from the edgeproxy in $1"
   case $1 in
@@ -53,7 +55,7 @@ take_over() {
   rm -rf "$1/lib/edgeproxy"
 }
 
-# The configuration is not the package's own file: dpkg would stop to ask about it, with nobody there.
+# The configuration is not a conffile, because dpkg would prompt about it in unattended upgrades.
 add_example() {
   [ -e "$CONFIG/$2" ] || [ -L "$CONFIG/$2" ] || cp "$EXAMPLES/$1" "$CONFIG/$2"
 }
@@ -70,14 +72,15 @@ after_install() {
   case $(systemctl is-active edgeproxy.service || true) in
     active | reloading)
       echo "Restarting edgeproxy; its rules stay in place meanwhile"
-      # The unit would wait for ever for an API server, if it has no saved state.
+      # Without saved state, the unit would wait indefinitely for an API server.
       timeout 120 systemctl restart edgeproxy.service || {
-        echo "edgeproxy did not start. The rules still stand; see: journalctl -u edgeproxy" >&2
+        echo "edgeproxy did not start. The rules are still in place; see: journalctl -u edgeproxy" >&2
         return 1
       }
       ;;
     activating) systemctl restart --no-block edgeproxy.service ;;
-    # As after a release that did not start, unless the node has gone back to another proxy.
+    # The last release may have failed to start. A disabled unit stays stopped, since the node may
+    # have gone back to another proxy.
     failed) ! systemctl is-enabled --quiet edgeproxy || systemctl restart --no-block edgeproxy ;;
     *) echo "Next: edit $CONFIG/config.yaml, then run: systemctl enable --now edgeproxy" ;;
   esac
@@ -98,8 +101,8 @@ before_removal() {
     systemctl stop "$unit" || true
     systemctl reset-failed "$unit" 2>/dev/null || true
   done
-  # Stale rules would serve old endpoints. Through systemd, since rpm may run its scripts in
-  # a network namespace of their own.
+  # Remove the rules, or they would go on serving old endpoints. The command goes through systemd,
+  # because rpm may run its scripts in a network namespace of their own.
   systemd-run --quiet --collect --service-type=oneshot /usr/bin/edgeproxy cleanup ||
     echo "edgeproxy's rules may be left until the next boot" >&2
 }

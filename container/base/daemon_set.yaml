@@ -14,7 +14,7 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate: { maxUnavailable: 34% }
-  # So that a release which crashes once it is ready does not count as rolled out.
+  # A release that crashes soon after it is ready must not count as rolled out.
   minReadySeconds: 10
   template:
     metadata:
@@ -24,7 +24,7 @@ spec:
       serviceAccountName: edgeproxy
       priorityClassName: system-node-critical
       hostNetwork: true
-      # The cluster's DNS is a Service too.
+      # Use the node's resolver: the cluster's DNS is a Service, which needs edgeproxy.
       dnsPolicy: Default
       enableServiceLinks: false
       nodeSelector:
@@ -44,7 +44,7 @@ spec:
           volumeMounts:
             - { name: config, mountPath: /etc/edgeproxy, readOnly: true }
             - { name: modules, mountPath: /lib/modules, readOnly: true }
-            # Tells whether pods are bridged, before there is a bridge.
+            # The CNI configuration tells setup whether pods are bridged, before the bridge exists.
             - { name: cni, mountPath: /etc/cni/net.d, readOnly: true }
       containers:
         - name: edgeproxy
@@ -71,22 +71,24 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
-          # Stops a rolling update whose rules do not go in.
+          # This probe stops a rolling update if the new agent cannot install its rules.
           readinessProbe:
             httpGet: { path: /healthz, port: 10256 }
             periodSeconds: 10
             timeoutSeconds: 5
-          # No limits: memory follows the cluster's size, and a throttled proxy routes to dead pods.
+          # There are no limits, because memory grows with the cluster, and a throttled proxy goes
+          # on routing to dead pods.
           resources:
             requests: { cpu: 50m, memory: 96Mi }
           volumeMounts:
             - { name: config, mountPath: /etc/edgeproxy, readOnly: true }
             - { name: runtime, mountPath: /run/edgeproxy }
             - { name: state, mountPath: /var/lib/edgeproxy }
-            # Where the pods are, and which of them are of this boot.
+            # The CNI cache gives the pods' addresses, and their network namespaces show which pods
+            # are still running.
             - { name: cni-results, mountPath: /var/lib/cni/results, readOnly: true }
             - { name: netns, mountPath: /run/netns, readOnly: true }
-            # The same folder on most hosts, but not on all Talos nodes.
+            # On most hosts this is the same folder as /run/netns, but not on all Talos nodes.
             - { name: var-netns, mountPath: /var/run/netns, readOnly: true }
       volumes:
         - name: config
@@ -95,7 +97,7 @@ spec:
           hostPath: { path: /lib/modules }
         - name: cni
           hostPath: { path: /etc/cni/net.d, type: DirectoryOrCreate }
-        # On the host, so that the clean-up DaemonSet can tell that an agent is still running.
+        # This folder is on the host so that the clean-up DaemonSet can see a running agent.
         - name: runtime
           hostPath: { path: /run/edgeproxy, type: DirectoryOrCreate }
         - name: state

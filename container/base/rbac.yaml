@@ -12,7 +12,7 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list, watch]
-  # To say on a Service why it was left out.
+  # The agent posts an Event on a Service to say why it was left out.
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]

@@ -1,8 +1,8 @@
-# The API servers' own addresses, such as https://10.0.0.1:6443. The `kubernetes` Service will not
-# do: it works only once edgeproxy has programmed it. On k3s: https://127.0.0.1:6444.
+# The API servers' own addresses, such as https://10.0.0.1:6443, or https://127.0.0.1:6444 on k3s.
+# The `kubernetes` Service cannot be used, because it works only once edgeproxy runs.
 apiServers: []
 
-# A KubeProxyConfiguration, less its apiVersion and kind. The agents follow changes to it.
+# A KubeProxyConfiguration without its apiVersion and kind. The agents follow changes to it.
 config:
   mode: nftables
 
@@ -23,23 +23,24 @@ tolerations:
   - operator: Exists
 resources:
   requests: { cpu: 50m, memory: 96Mi }
-# Tells setup whether pods are bridged. On k3s: /var/lib/rancher/k3s/agent/etc/cni/net.d.
+# Setup reads this folder to see whether pods are bridged. On k3s it is
+# /var/lib/rancher/k3s/agent/etc/cni/net.d.
 cniConfigDirectory: /etc/cni/net.d
 
-# Only on the nodes that have the label edgeproxy/canary=true.
+# Run only on the nodes that have the label edgeproxy/canary=true.
 canary: false
-# Answer on the LAN for LoadBalancer addresses. Adds NET_RAW.
+# Announce the VIPs of LoadBalancer Services on the LAN. Adds NET_RAW.
 announce: false
 # Let the agent apply oomScoreAdj. Adds SYS_RESOURCE.
 oomScore: false
 # Take the node's name from an OpenStack config drive.
 configDrive: false
-# For a runtime or an SELinux policy under which NET_ADMIN is not enough.
+# Make the agent privileged, for a runtime or an SELinux policy under which NET_ADMIN is not enough.
 privilegedAgent: false
-# In place of the agents, run what removes their rules and saved state. Uninstall after that.
+# Replace the agents with pods that remove their rules and saved state. Uninstall after that.
 cleanup: false
 
-# Gives LoadBalancer Services their addresses, from config.edgeproxy.addressPools.
+# The controller assigns VIPs to LoadBalancer Services, from config.edgeproxy.addressPools.
 controller:
   enabled: false
   replicas: 1
@@ -52,7 +53,7 @@ monitoring:
   # These two need the Prometheus Operator.
   podMonitor: false
   alerts: false
-  # What its Prometheus selects them by, such as release: kube-prometheus-stack.
+  # The labels by which your Prometheus selects those two, such as release: kube-prometheus-stack.
   labels: {}
-  # A ConfigMap for Grafana's sidecar.
+  # Add the dashboard, as a ConfigMap for Grafana's sidecar.
   dashboard: false

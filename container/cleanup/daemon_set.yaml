@@ -43,7 +43,7 @@ spec:
             - { name: runtime, mountPath: /run/edgeproxy }
             - { name: state, mountPath: /var/lib/edgeproxy }
       containers:
-        # A DaemonSet's pod may not exit.
+        # This container only sleeps, because a DaemonSet restarts a pod that exits.
         - name: done
           image: localhost/edgeproxy:0.3.0
           imagePullPolicy: IfNotPresent

@@ -11,7 +11,7 @@ for_setup=usr/bin/kmod
 for_cleanup="usr/bin/sleep usr/sbin/xtables-legacy-multi $(cd "$target" && ls "$lib"/xtables/lib[ix]*.so)"
 loader=$(readelf --segments "$target/usr/bin/dash" | sed -n 's,.*interpreter: \(.*\)],usr\1,p')
 
-# ldd would have to run the target's loader.
+# Finds the libraries with readelf, because ldd would have to run the target's loader.
 with_libraries() {
   needed=$(cd "$target" && readelf --dynamic "$@" 2>/dev/null |
     sed -n "s,.*(NEEDED).*\[\(.*\)],$lib/\1,p")
@@ -23,7 +23,7 @@ files=$(with_libraries $for_deno $for_launcher $for_setup $for_cleanup $loader \
 
 mkdir -p etc run/edgeproxy usr/lib/modules usr/lib64 usr/local/bin usr/local/lib \
   var/lib/edgeproxy var/lib/dpkg/status.d
-# Not a link to /run, since a host's /run/netns and /var/run/netns may be two folders.
+# /var/run is not a link to /run, since a host's /run/netns and /var/run/netns may differ.
 mkdir var/run
 mkdir -m 1777 tmp
 (cd "$target" && cp --dereference --parents $files "$image")
@@ -40,7 +40,7 @@ for name in edgeproxy kube-proxy; do ln -s ../lib/edgeproxy/edgeproxy usr/local/
 echo 'root:x:0:0::/:/bin/sh' >etc/passwd
 echo 'root:x:0:' >etc/group
 
-# Each package's licence, and its version where vulnerability scanners look for it.
+# Copy each package's licence, and record its version where vulnerability scanners look for it.
 cd "$target"
 realpath --relative-to=. $files | sed 's,^,./,' >shipped
 for list in $(grep --files-with-matches --line-regexp --fixed-strings --file=shipped packages/*.list); do

@@ -1,11 +1,12 @@
-# The head of edgeproxy-k3s.yaml, which goes in /var/lib/rancher/k3s/server/manifests on each server.
+# This ConfigMap is the top of edgeproxy-k3s.yaml, which goes in
+# /var/lib/rancher/k3s/server/manifests on each server.
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: edgeproxy
   namespace: kube-system
 data:
-  # On a server this is the API server, and on an agent k3s's own balancer in front of them all.
+  # On a k3s server this is the API server. On an agent node it is k3s's own load balancer.
   api-servers: https://127.0.0.1:6444
   config.yaml: |
     apiVersion: kubeproxy.config.k8s.io/v1alpha1

@@ -1,6 +1,6 @@
-# For the kubelet's staticPodPath, usually /etc/kubernetes/manifests. Unlike a DaemonSet's pod, this
-# one starts after a reboot with no API server. The host's /etc/edgeproxy must hold config.yaml,
-# kubeconfig, and any file that the kubeconfig names.
+# Copy this file to the kubelet's staticPodPath, usually /etc/kubernetes/manifests. Unlike a
+# DaemonSet's pod, it starts after a reboot with no API server. The host's /etc/edgeproxy must
+# contain config.yaml, kubeconfig, and any file that the kubeconfig names.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -10,7 +10,7 @@ metadata:
     app.kubernetes.io/name: edgeproxy-static
 spec:
   priorityClassName: system-node-critical
-  # The kubelet does not look the class up.
+  # The kubelet does not resolve the priority class of a static pod, so the number is given too.
   priority: 2000001000
   hostNetwork: true
   dnsPolicy: Default
@@ -58,10 +58,11 @@ spec:
         - { name: config, mountPath: /etc/edgeproxy, readOnly: true }
         - { name: runtime, mountPath: /run/edgeproxy }
         - { name: state, mountPath: /var/lib/edgeproxy }
-        # Where the pods are, and which of them are of this boot.
+        # The CNI cache gives the pods' addresses, and their network namespaces show which pods are
+        # still running.
         - { name: cni-results, mountPath: /var/lib/cni/results, readOnly: true }
         - { name: netns, mountPath: /run/netns, readOnly: true }
-        # The same folder on most hosts, but not on all Talos nodes.
+        # On most hosts this is the same folder as /run/netns, but not on all Talos nodes.
         - { name: var-netns, mountPath: /var/run/netns, readOnly: true }
   volumes:
     - name: config

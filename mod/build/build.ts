@@ -1,3 +1,4 @@
+/** `deno task build`: writes the program alone. */
 import { parseOptions } from "./options.ts";
 import { buildProgram } from "./program.ts";
 import { runScript } from "./tools.ts";

@@ -1,13 +1,17 @@
+/** Generates the shell script that starts the portable form. */
 import { LAUNCHER_ENVIRONMENT, LAUNCHER_FLAGS, RUNTIME_FLAGS } from "./runtime_flags.ts";
 
-/** Deno would parse a module for its imports before V8 does, at a cost in time and memory. */
+/**
+ * The bundle is evaluated as text. Deno would parse a module for its imports before V8 parses it
+ * again, which costs time and memory.
+ */
 const LOADER = 'data:text/javascript,(0,eval)(Deno.readTextFileSync(Deno.env.get("EDGEPROXY_JS")))';
 
 function quoted(word: string): string {
   return /^[\w=,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
 
-/** The portable form's `edgeproxy`. It starts no other process unless called through a link. */
+/** Returns the script. It forks no process, except `readlink` if it is called through a link. */
 export function launcher(): string {
   const environment = Object.entries(LAUNCHER_ENVIRONMENT)
     .map(([name, value]) => `${name}=${quoted(value)}`);

@@ -1,3 +1,4 @@
+/** Parses the command line that the `build` and `release` tasks share. */
 import { resolve } from "node:path";
 import { parseArgs } from "node:util";
 import { configError, describeError } from "../log/mod.ts";
@@ -20,7 +21,7 @@ const FLAGS = {
   "help": { type: "boolean", short: "h" },
 } as const;
 
-function misuse(message: string): never {
+function failWithUsage(message: string): never {
   throw configError(message, `\n${USAGE}`);
 }
 
@@ -28,22 +29,21 @@ export interface Options extends BuildOptions {
   readonly image: boolean;
 }
 
-/** The command line that `build` and `release` share. */
 export function parseOptions(args: string[], task: "build" | "release" = "build"): Options {
   let values;
   try {
     values = parseArgs({ args, options: FLAGS }).values;
   } catch (error) {
-    misuse(describeError(error));
+    failWithUsage(describeError(error));
   }
   if (values.help) {
     console.log(USAGE);
     Deno.exit(0);
   }
   if (values.portable && values["require-compiled"]) {
-    misuse("--portable and --require-compiled exclude each other");
+    failWithUsage("--portable and --require-compiled exclude each other");
   }
-  if (values.image && task !== "release") misuse("--image goes with `deno task release`");
+  if (values.image && task !== "release") failWithUsage("--image goes with `deno task release`");
   return {
     image: values.image ?? false,
     architecture: parseTarget(values.target),

@@ -1,4 +1,4 @@
-/** The .deb and the .rpm, by dpkg-deb and rpmbuild, from one tree of files. */
+/** Builds the .deb and the .rpm from the same tree of files, with dpkg-deb and rpmbuild. */
 import { tmpdir } from "node:os";
 import { type Form, PROGRAM_FILES, VERSION } from "./program.ts";
 import { copyInto, filesUnder, writeInto } from "./release_files.ts";
@@ -6,7 +6,7 @@ import { type Architecture, DEBIAN_ARCHITECTURES } from "./target.ts";
 import { CHECKOUT, isInstalled, run, stagingFolder } from "./tools.ts";
 
 export interface Release {
-  /** The folder of what the tarball holds. */
+  /** The folder that contains the tarball's files. */
   readonly content: string;
   readonly architecture: Architecture;
   readonly form: Form;
@@ -16,24 +16,26 @@ export interface Release {
 const SUMMARY = "Kubernetes Services through nftables, for edge nodes";
 const DESCRIPTION = "Replaces kube-proxy, and keeps a site serving without its API server.";
 
-/** SELinux gives this folder bin_t. Started from lib/, the agent would stay in init_t. */
+/** SELinux labels this folder bin_t. An agent started from lib/ would stay in the init_t domain. */
 const PROGRAM = "usr/libexec/edgeproxy";
 const EXAMPLES = "usr/share/edgeproxy";
 const DOCS = "usr/share/doc/edgeproxy";
 
-function placeOf(file: string, form: Form): string | undefined {
+function installedPathOf(file: string, form: Form): string | undefined {
   const name = file.split("/").at(-1)!;
   if (PROGRAM_FILES[form].includes(file)) return `${PROGRAM}/${name}`;
   if (/^systemd\/.*\.(service|timer)$/.test(file)) return `usr/lib/systemd/system/${name}`;
   if (name.endsWith(".sysusers")) return "usr/lib/sysusers.d/edgeproxy.conf";
   if (file.startsWith("systemd/") || name.endsWith(".cdx.json")) return `${EXAMPLES}/${name}`;
   if (file === "LICENSE") return `${DOCS}/copyright`;
-  if (/^(docs\/|CHANGELOG\.md$|THIRD-PARTY-LICENSES$)/.test(file)) return `${DOCS}/${name}`;
+  // The subfolders stay, because the units' Documentation= lines and the pages' links name them.
+  if (file.startsWith("docs/")) return `${DOCS}/${file.slice("docs/".length)}`;
+  if (file === "CHANGELOG.md" || file === "THIRD-PARTY-LICENSES") return `${DOCS}/${name}`;
 }
 
 async function writeTree(root: string, { content, form }: Release): Promise<void> {
   for (const file of filesUnder(content)) {
-    const place = placeOf(file, form);
+    const place = installedPathOf(file, form);
     if (!place) continue;
     if (!file.startsWith("systemd/")) await copyInto(`${root}/${place}`, `${content}/${file}`);
     else {
@@ -47,13 +49,13 @@ async function writeTree(root: string, { content, form }: Release): Promise<void
   await Deno.symlink("../libexec/edgeproxy/edgeproxy", `${root}/usr/bin/edgeproxy`);
 }
 
-/** Nothing of the builder's umask or clock stays. */
+/** Keeps the builder's umask and clock out of the package, so that it is reproducible. */
 async function normalise(root: string, time: Date): Promise<void> {
   await run("chmod", ["-R", "u=rwX,go=rX,a-s", root]);
   await run("find", [root, "-exec", "touch", "-h", "-d", time.toISOString(), "{}", "+"]);
 }
 
-/** So that a later commit is an upgrade, even with the same version. */
+/** The revision is the commit's time, so that a later commit is an upgrade at the same version. */
 function revisionOf(time: Date): string {
   return time.toISOString().replace(/\D/g, "").slice(0, 14);
 }
@@ -105,7 +107,7 @@ Description: ${SUMMARY}
 function rpmSpec(revision: string): string {
   const scriptlet = (call: string): string => script(call).replaceAll("%", "%%");
   return `
-# Among these steps is strip, which rearranges the section that holds a compiled binary's code.
+# rpm's default steps include strip, which would rearrange the section with a compiled binary's code.
 %global __os_install_post %{nil}
 %global debug_package %{nil}
 %global _build_id_links none
@@ -149,7 +151,8 @@ async function writeRpm(root: string, release: Release, folder: string): Promise
   const name = `edgeproxy-${VERSION}-${revision}.${release.architecture}.rpm`;
   await normalise(`${root}/usr`, release.time);
   await writeInto(`${root}/edgeproxy.spec`, rpmSpec(revision));
-  // Its macros cannot take a path with a space, which the checkout's may have.
+  // Build in the temporary folder: rpm's macros break on a space, which the checkout's path may
+  // have.
   await using scratch = await stagingFolder(tmpdir());
   const top = scratch.path;
   const macros = { _topdir: top, _tmppath: top, _dbpath: top, _rpmfilename: name };
@@ -163,10 +166,10 @@ async function writeRpm(root: string, release: Release, folder: string): Promise
 
 const FORMATS = [
   { format: "deb", tool: "dpkg-deb", from: "dpkg", write: writeDeb },
-  { format: "rpm", tool: "rpmbuild", from: "rpm on Debian, and else rpm-build", write: writeRpm },
+  { format: "rpm", tool: "rpmbuild", from: "rpm-build (rpm on Debian)", write: writeRpm },
 ] as const;
 
-/** Returns the names of those that this machine has the tools for. */
+/** Writes the packages that this machine has the tools for, and returns their names. */
 export async function writePackages(release: Release, folder: string): Promise<string[]> {
   const names: string[] = [];
   for (const { format, tool, from, write } of FORMATS) {
@@ -174,7 +177,7 @@ export async function writePackages(release: Release, folder: string): Promise<s
       const root = `${folder}/${format}`;
       await writeTree(root, release);
       names.push(await write(root, release, folder));
-    } else console.log(`No .${format} is written: it takes ${tool}, from the package ${from}`);
+    } else console.log(`No .${format} is written: it needs ${tool}, from the package ${from}`);
   }
   return names;
 }

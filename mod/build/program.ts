@@ -1,3 +1,7 @@
+/**
+ * Bundles the source, and makes the program in one of two forms: one compiled binary, or a portable
+ * folder with a launcher, the bundles and `deno`.
+ */
 import project from "../../deno.json" with { type: "json" };
 import { OperatorError } from "../log/mod.ts";
 import { launcher } from "./launcher.ts";
@@ -12,13 +16,15 @@ export interface BuildOptions {
   readonly architecture: Architecture;
   /** An absolute path. */
   readonly folder: string;
-  /** Unset tries the compiled form and falls back to the portable one. */
+  /** If this is unset, the build tries the compiled form and falls back to the portable one. */
   readonly form?: Form;
 }
 
 export const VERSION: string = project.version;
 
-/** As for a browser, so that no package's Node build loads `node:` modules at every start. */
+/**
+ * The platform is `browser` so that no package's Node build loads `node:` modules at each start.
+ */
 export const BUNDLE_FLAGS: readonly string[] = [
   "--minify",
   "--format=cjs",
@@ -26,23 +32,26 @@ export const BUNDLE_FLAGS: readonly string[] = [
   "--external=*/controller.ts",
 ];
 
-/** Bundled apart, since its informer is twice the size of all the rest, and an agent has no use for it. */
+/**
+ * The controller has a bundle of its own, because its Kubernetes client is twice the size of all
+ * the other code, and an agent never needs it.
+ */
 export const CONTROLLER_BUNDLE: readonly string[] = [
   "--minify",
   "mod/vip/controller/controller.ts",
 ];
 const CONTROLLER_IMPORT = /import\("\.\/controller\.ts"\)/;
-/** The launcher evaluates the main bundle as text, which has no place to be relative to. */
+/** The launcher evaluates the main bundle as text, so a relative import has no base URL there. */
 const LOAD_CONTROLLER = '(Deno.build.standalone ? import("./controller.js") : import(' +
   'new URL("controller.js", require("node:url").pathToFileURL(Deno.env.get("EDGEPROXY_JS"))).href))';
 
-/** In the order in which they are put in place: the launcher comes after what it runs. */
+/** The files are put in place in this order, so that the launcher never precedes what it runs. */
 export const PROGRAM_FILES: Readonly<Record<Form, readonly string[]>> = {
   compiled: ["edgeproxy"],
   portable: ["deno", "controller.js", "edgeproxy.js", "edgeproxy"],
 };
 
-/** How long a firewall that drops packets may hold up a build that has a fallback. */
+/** If a firewall drops the download of the runtime, the build falls back after this long. */
 const COMPILE_TIMEOUT_MS = 60_000;
 
 async function commit(): Promise<string> {
@@ -56,7 +65,10 @@ async function commit(): Promise<string> {
   return git.success ? git.stdout.trim() : "unknown";
 }
 
-/** CommonJS, since an ES bundle hoists every node:* import of the lazy parts to the start. */
+/**
+ * The bundle is CommonJS, because an ES bundle would hoist the `node:` imports of lazily loaded
+ * code to the start.
+ */
 async function writeBundle(path: string): Promise<void> {
   await run(Deno.execPath(), ["bundle", ...BUNDLE_FLAGS, "--output", path, "main.ts"]);
   const code = (await Deno.readTextFile(path)).replace(/^#!.*\n/, "")
@@ -70,7 +82,7 @@ async function writeBundle(path: string): Promise<void> {
   );
 }
 
-/** Compiles `edgeproxy.js` in `folder`. Gives the reason if the runtime could not be had. */
+/** Compiles `edgeproxy.js` in `folder`. Returns the reason if the runtime is not available. */
 async function compile(folder: string, options: BuildOptions): Promise<string | undefined> {
   if (Deno.version.deno !== DENO_VERSION) {
     return `this is Deno ${Deno.version.deno}, and edgeproxy is pinned to ${DENO_VERSION}`;
@@ -99,20 +111,20 @@ async function writePortable(folder: string, architecture: Architecture): Promis
 
 async function writeEitherForm(folder: string, options: BuildOptions): Promise<Form> {
   if (options.form !== "portable") {
-    const obstacle = await compile(folder, options);
-    if (obstacle === undefined) return "compiled";
+    const reason = await compile(folder, options);
+    if (reason === undefined) return "compiled";
     if (options.form === "compiled") {
-      throw new OperatorError(`Cannot use deno compile: ${obstacle}`, {
+      throw new OperatorError(`Cannot use deno compile: ${reason}`, {
         fix: `Use Deno ${DENO_VERSION}, with internet access or DENORT_BIN set to its denort`,
       });
     }
-    console.log(`Cannot use deno compile: ${obstacle}. Falling back to the portable form.`);
+    console.log(`Cannot use deno compile: ${reason}. Falling back to the portable form.`);
   }
   await writePortable(folder, options.architecture);
   return "portable";
 }
 
-/** Writes the bundles and the program, which is not yet tried. */
+/** Writes the bundles and the program, without the trial run. */
 export async function writeProgram(folder: string, options: BuildOptions): Promise<Form> {
   await writeBundle(`${folder}/edgeproxy.js`);
   const controller = `${folder}/controller.js`;
@@ -130,13 +142,13 @@ export async function buildProgram(options: BuildOptions): Promise<Form> {
       await Deno.rename(`${from}/${name}`, `${to}/${name}`);
     }
   };
-  // Apart from the bundles, which a compiled binary must not need.
+  // Try the program in a folder of its own, to prove that a compiled binary needs no bundle.
   const alone = `${staging.path}/alone`;
   await Deno.mkdir(alone);
   await moveFiles(staging.path, alone);
   console.log(await tryProgram(`${alone}/edgeproxy`, options.architecture, VERSION));
   await moveFiles(alone, options.folder);
-  // What the other form left would end up in an image.
+  // Remove what an earlier portable build left, or it would be copied into an image.
   for (const name of PROGRAM_FILES.portable) {
     if (PROGRAM_FILES[form].includes(name)) continue;
     await Deno.remove(`${options.folder}/${name}`).catch(() => {});

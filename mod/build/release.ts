@@ -1,13 +1,11 @@
+/** `deno task release`: writes the tarball, the packages, the SBOM and optionally the image. */
 import { configError } from "../log/mod.ts";
-import { bundledPackages } from "./bundled.ts";
-import { findImageBuilder, writeImage } from "./image.ts";
-import { k3sManifest } from "./k3s.ts";
-import { thirdPartyLicences } from "./licences.ts";
+import { findImageBuilder, k3sManifest, writeImage } from "./container.ts";
 import { parseOptions } from "./options.ts";
 import { writePackages } from "./packages.ts";
 import { buildProgram, VERSION } from "./program.ts";
 import { checksums, copyInto, filesUnder, writeInto } from "./release_files.ts";
-import { billOfMaterials } from "./sbom.ts";
+import { billOfMaterials, bundledPackages, thirdPartyLicences } from "./third_party.ts";
 import { CHECKOUT, run, runScript, stagingFolder, tryRun } from "./tools.ts";
 
 const SBOM = "edgeproxy.cdx.json";
@@ -23,7 +21,7 @@ async function commitTime(): Promise<Date> {
   );
 }
 
-async function addCompanions(folder: string, scratch: string, time: Date): Promise<void> {
+async function addSupportingFiles(folder: string, scratch: string, time: Date): Promise<void> {
   const files = ["systemd/", "container/", "docs/"].flatMap((each) => filesUnder(CHECKOUT, each))
     .filter((file) => !/^systemd\/.*\.sh$/.test(file));
   for (const file of ["LICENSE", "CHANGELOG.md", ...files]) {
@@ -38,7 +36,7 @@ async function addCompanions(folder: string, scratch: string, time: Date): Promi
   await writeInto(`${folder}/SHA256SUMS`, await checksums(folder, filesUnder(folder)));
 }
 
-/** Nothing of the builder reaches the archive: not its clock, user, umask or order of files. */
+/** The flags keep the builder's clock, user, umask and file order out of the archive. */
 async function writeTarball(parent: string, name: string, time: Date): Promise<string> {
   await run("tar", [
     ...["--format=gnu", "--sort=name", `--mtime=@${time.getTime() / 1000}`],
@@ -59,7 +57,7 @@ await runScript(async () => {
   const name = `edgeproxy-${VERSION}-${architecture}-${form}`;
   const content = `${folder}/${name}`;
   await Deno.rename(`${folder}/content`, content);
-  await addCompanions(content, folder, time);
+  await addSupportingFiles(content, folder, time);
 
   const loose = { [`edgeproxy-${VERSION}.cdx.json`]: SBOM, "edgeproxy-k3s.yaml": K3S_MANIFEST };
   for (const [file, source] of Object.entries(loose)) {

@@ -1,8 +1,8 @@
-/** Reading and writing the files that a release is put together from. */
+/** Helpers that list, copy and checksum the files of a release. */
 import { createHash } from "node:crypto";
 import { dirname } from "node:path";
 
-/** Paths from `root`, sorted. */
+/** Returns sorted paths relative to `root`, without hidden files. */
 export function filesUnder(root: string, folder = ""): string[] {
   return [...Deno.readDirSync(`${root}/${folder}`)]
     .filter(({ name }) => !name.startsWith("."))
@@ -12,7 +12,7 @@ export function filesUnder(root: string, folder = ""): string[] {
     .sort();
 }
 
-/** As sha256sum writes them. */
+/** Returns the checksums in the format of sha256sum. */
 export async function checksums(folder: string, files: readonly string[]): Promise<string> {
   let lines = "";
   for (const file of files) {

@@ -1,44 +1,46 @@
-/** The Deno that is built with, tested and shipped. */
+/** The version of Deno, and the flags and environment that edgeproxy runs with. */
+
+/** edgeproxy is built with, tested on and shipped with this version of Deno. */
 export const DENO_VERSION = "2.9.6";
 
 const V8_FLAGS: readonly string[] = [
-  // For mod/async/garbage.ts.
+  // mod/async/garbage.ts needs this to start a collection.
   "--expose-gc",
-  // The young generation would grow to many times this during a list, and stay so.
+  // The young generation would otherwise grow to many times this size during a list, and stay so.
   "--max-semi-space-size=1",
-  // It would collect again what mod/agent/memory.ts has just collected, for 100 ms.
+  // V8's memory reducer would spend 100 ms repeating the collection of mod/agent/memory.ts.
   "--no-memory-reducer",
-  // The top compiler takes 3 MB, and makes neither a load nor a change measurably faster.
+  // The optimising compiler takes 3 MB, and makes neither a load nor a change measurably faster.
   "--no-turbofan",
 ];
 
-/** Given to `deno compile` and, in the portable form, to `deno run`. */
+/** These flags go to `deno compile` and, in the portable form, to `deno run`. */
 export const RUNTIME_FLAGS: readonly string[] = [
-  // FFI leaves Deno's permissions nothing to guard: the sandbox is the unit's or the container's.
+  // FFI bypasses Deno's permissions anyway. The systemd unit or the container is the sandbox.
   "--allow-all",
-  // The bundle is whole, so nothing is looked for on disk or fetched.
+  // The bundle is self-contained, so Deno must not search the disk or fetch anything.
   "--no-config",
   "--no-lock",
   "--no-check",
   "--no-npm",
   "--no-remote",
-  // A compiled binary would load machine state from a file in /tmp, which any user can put there.
+  // A compiled binary would load its code cache from /tmp, where any user could plant one.
   "--no-code-cache",
   `--v8-flags=${V8_FLAGS.join(",")}`,
 ];
 
-/** What only `deno run` takes. */
+/** Only `deno run` takes these flags. */
 export const LAUNCHER_FLAGS: readonly string[] = ["--quiet"];
 
 /**
- * Set by the portable form's launcher. A compiled binary has no launcher, so this may hold only
- * what makes `deno run` behave as that binary does.
+ * The portable form's launcher sets these variables. A compiled binary has no launcher, so add only
+ * what makes `deno run` behave like that binary.
  */
 export const LAUNCHER_ENVIRONMENT: Readonly<Record<string, string>> = {
   DENO_NO_UPDATE_CHECK: "1",
   DENO_NO_PACKAGE_JSON: "1",
-  // No folder can be made here, even by root, so Deno writes no cache.
+  // Even root cannot create a folder here, so Deno writes no cache.
   DENO_DIR: "/dev/null/deno",
-  // On a terminal Deno would say so at each start, and on a stopped one would wait there.
+  // Deno would report the missing cache on a terminal, and would block if its output is paused.
   DENO_LOG: "error,deno::cache=off",
 };

@@ -1,3 +1,4 @@
+/** The architectures that edgeproxy is built for, and the `deno` binary for each. */
 import { configError } from "../log/mod.ts";
 import { DENO_VERSION } from "./runtime_flags.ts";
 import { CHECKOUT, run } from "./tools.ts";
@@ -6,14 +7,14 @@ export type Architecture = "x86_64" | "aarch64";
 
 const NPM_ARCHITECTURES = { x86_64: "x64", aarch64: "arm64" } as const;
 
-/** The names of Debian and of container images. */
+/** Debian packages and container images use these names. */
 export const DEBIAN_ARCHITECTURES = { x86_64: "amd64", aarch64: "arm64" } as const;
 
 export function triple(architecture: Architecture): string {
   return `${architecture}-unknown-linux-gnu`;
 }
 
-/** Takes an architecture or Deno's name for the target. */
+/** Accepts an architecture or a target triple. */
 export function parseTarget(target: string = Deno.build.arch): Architecture {
   for (const architecture of ["x86_64", "aarch64"] as const) {
     if (target === architecture || target === triple(architecture)) return architecture;
@@ -21,7 +22,7 @@ export function parseTarget(target: string = Deno.build.arch): Architecture {
   throw configError(`Cannot build for "${target}"`, "Use --target x86_64 or --target aarch64");
 }
 
-/** The path of the pinned `deno` for a target: the running one if it fits, else npm's. */
+/** Returns the path of the pinned `deno`: the running one if it matches, or else one from npm. */
 export async function pinnedDeno(architecture: Architecture): Promise<string> {
   if (Deno.build.target === triple(architecture) && Deno.version.deno === DENO_VERSION) {
     return Deno.execPath();

@@ -1,3 +1,4 @@
+/** Helpers that run the build's external tools, and report their failures. */
 import { fileURLToPath } from "node:url";
 import { describeError, OperatorError } from "../log/mod.ts";
 
@@ -9,7 +10,7 @@ export interface Outcome {
   readonly stderr: string;
 }
 
-/** Runs a program in the checkout. One that is not installed counts as one that failed. */
+/** Runs a program, by default in the checkout. A missing program counts as a failed run. */
 export async function tryRun(
   program: string,
   args: readonly string[],
@@ -33,7 +34,7 @@ export async function isInstalled(program: string): Promise<boolean> {
   return (await tryRun(program, ["--version"])).success;
 }
 
-/** The output of a program that must succeed. */
+/** Returns the program's output, and throws if it fails. */
 export async function run(
   program: string,
   args: readonly string[],
@@ -46,7 +47,7 @@ export async function run(
   });
 }
 
-/** A folder inside `parent`, so that what is made there can be renamed into place. */
+/** Makes a temporary folder inside `parent`, so that its files can be renamed into place. */
 export async function stagingFolder(parent: string): Promise<{ path: string } & AsyncDisposable> {
   await Deno.mkdir(parent, { recursive: true });
   const path = await Deno.makeTempDir({ dir: parent, prefix: ".staging-" });

@@ -1,4 +1,4 @@
-/** Runs a program that has just been built, as far as this machine allows. */
+/** The smoke test of a newly built program. It runs as many steps as this machine allows. */
 import { tmpdir } from "node:os";
 import { OperatorError } from "../log/mod.ts";
 import { checkKernelVersion } from "../setup/versions.ts";
@@ -9,7 +9,7 @@ const SERVICE_ADDRESS = "10.96.0.77";
 const NODE_ADDRESS = "192.0.2.1";
 const STEP_TIMEOUT_MS = 120_000;
 
-/** Its endpoint is the agent's own health port. */
+/** The Service's endpoint is the agent's own health port, so the trial needs no other server. */
 const MANIFEST = {
   apiVersion: "v1",
   kind: "List",
@@ -28,7 +28,7 @@ const MANIFEST = {
   }],
 };
 
-// nft shows that this kernel can translate here, so that a failure after it is the program's.
+// The nft commands prove that DNAT works here, so that a later failure is the program's fault.
 const PREPARE_NETWORK = `ip link set lo up
 ip address add ${NODE_ADDRESS} dev lo
 ip route add default dev lo src ${NODE_ADDRESS}
@@ -43,25 +43,25 @@ function inOwnNetwork(argv: readonly string[], cwd: string): Promise<Outcome> {
     ...["sh", "-ec", PREPARE_NETWORK, "sh", ...argv],
   ], {
     cwd,
-    // Without the builder's proxy settings, above all.
+    // Clear the environment, mainly so that the builder's proxy settings do not apply.
     clearEnv: true,
     env: { PATH: `${Deno.env.get("PATH")}:/usr/sbin:/sbin`, HOME: cwd },
     signal: AbortSignal.timeout(STEP_TIMEOUT_MS),
   });
 }
 
-/** Why a sound program would pass no packet on this machine. */
-async function obstacleToPackets(cwd: string): Promise<string | undefined> {
+/** Returns the reason if even a correct program could not pass a packet on this machine. */
+async function whyNoPackets(cwd: string): Promise<string | undefined> {
   const network = await inOwnNetwork(["true"], cwd);
   if (!network.success) {
-    return "A packet takes unshare, ip, nft and the right to make a network namespace: " +
+    return "No packet was sent. That needs unshare, ip, nft and the right to make a network namespace: " +
       network.stderr.trim().split("\n")[0];
   }
   const { status, message } = checkKernelVersion(Deno.osRelease(), false);
   return status === "error" ? `No packet was sent: ${message}` : undefined;
 }
 
-function demand(step: string, { success, stdout, stderr }: Outcome, wanted = ""): void {
+function requireSuccess(step: string, { success, stdout, stderr }: Outcome, wanted = ""): void {
   if (success && stdout.includes(wanted)) return;
   const what = success ? `did not print "${wanted}"` : "failed";
   const hint = Deno.env.get("DENORT_BIN") ? "Check that DENORT_BIN is denort, and not deno. " : "";
@@ -70,7 +70,7 @@ function demand(step: string, { success, stdout, stderr }: Outcome, wanted = "")
   });
 }
 
-/** Says what was tried, and throws if any of it failed. */
+/** Returns a sentence that says which steps ran, and throws if one of them failed. */
 export async function tryProgram(
   program: string,
   architecture: Architecture,
@@ -85,14 +85,14 @@ export async function tryProgram(
   const start = (...args: string[]): Promise<Outcome> =>
     tryRun(program, args, { cwd, clearEnv: true, signal: AbortSignal.timeout(STEP_TIMEOUT_MS) });
 
-  demand("--version", await start("--version"), `edgeproxy ${version}`);
-  // It reads the host's addresses through the C library.
-  demand("render", await start("render", "--manifests=trial.json"), SERVICE_ADDRESS);
+  requireSuccess("--version", await start("--version"), `edgeproxy ${version}`);
+  // `render` also tests FFI, since it reads the host's addresses through the C library.
+  requireSuccess("render", await start("render", "--manifests=trial.json"), SERVICE_ADDRESS);
 
-  const obstacle = await obstacleToPackets(cwd);
-  if (obstacle) return `Tried its start, FFI and a render. ${obstacle}`;
+  const reason = await whyNoPackets(cwd);
+  if (reason) return `Tried its start, FFI and a render. ${reason}`;
   const deno = [Deno.execPath(), "run", "--allow-all", "--no-config"];
   const script = [`${CHECKOUT}/mod/build/trial_traffic.ts`, program, SERVICE_ADDRESS];
-  demand("trial with packets", await inOwnNetwork([...deno, ...script], cwd));
+  requireSuccess("trial with packets", await inOwnNetwork([...deno, ...script], cwd));
   return "Tried its start, FFI, a render, a packet through a Service, and the controller";
 }

@@ -1,4 +1,7 @@
-/** The part of trial.ts that runs in network and PID namespaces, whose end ends what it starts. */
+/**
+ * The trial's packet test. trial.ts runs it in new network and PID namespaces, so the processes
+ * that it starts end when it exits.
+ */
 import { setTimeout as sleep } from "node:timers/promises";
 
 const WITHIN_MS = 30_000;
@@ -25,11 +28,11 @@ async function serviceAnswers(): Promise<void> {
 
 await expect("agent", [
   ...["--manifests=trial.json", "--hostname-override=trial", "--oom-score-adj=0"],
-  // That size is the whole machine's, even from here.
+  // The conntrack table's size is shared by the whole machine, even from a namespace.
   "--conntrack-max-per-core=0",
 ], serviceAnswers);
 
-// It is a second bundle, which each form loads in its own way.
+// Start the controller too, because it is a second bundle, which each form loads differently.
 const apiServer = Deno.listen({ hostname: "127.0.0.1", port: 6443 });
 await expect(
   "controller",

@@ -9,7 +9,8 @@ async function countUsing(args) {
   return [...code.matchAll(/\busing [\w$]+ ?=/g)].length;
 }
 
-// It inlines a variable that is used once, in the next statement, and the resource then leaks.
+// The minifier inlines a variable that is used only in the next statement. If that variable was
+// declared with `using`, the resource then leaks.
 for (const [name, args] of Object.entries(BUNDLES)) {
   Deno.test(`the minifier keeps every \`using\` of the ${name}`, async () => {
     const plain = await countUsing(args.filter((flag) => flag !== "--minify"));
@@ -17,7 +18,8 @@ for (const [name, args] of Object.entries(BUNDLES)) {
   });
 }
 
-// The agent keeps the bundle's text, and one other character doubles its size and slows its parsing.
+// The agent keeps the bundle's text in memory. One non-ASCII character doubles its size and slows
+// its parsing.
 Deno.test("the agent's bundle is ASCII", async () => {
   const code = await must([Deno.execPath(), "bundle", ...BUNDLES.agent], { cwd: ROOT });
   assert.deepEqual(code.match(/.{0,20}[^\p{ASCII}]/gu), null, "Write it as an escape");

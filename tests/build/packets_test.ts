@@ -1,4 +1,7 @@
-/** Minifying, CommonJS and lazy loading can each break what works from source. */
+/**
+ * Runs the built program, since minifying, CommonJS and lazy loading can each break what works from
+ * source.
+ */
 import assert from "node:assert/strict";
 import { buildProgram } from "../../mod/build/program.ts";
 import { parseTarget } from "../../mod/build/target.ts";
@@ -24,7 +27,7 @@ import { spawnLogged } from "../lab/shell.ts";
 import { ANNOUNCE, balancer, heldBy, serves, VIP } from "../vip/lan.ts";
 
 requireIsolation();
-// The compiled form holds the same bundle, but needs a download.
+// The compiled form contains the same bundle, but needs a download.
 const folder = Deno.makeTempDirSync({ prefix: "built-" });
 await buildProgram({ architecture: parseTarget(), folder, form: "portable" });
 Deno.env.set("EDGEPROXY_BIN", `${folder}/edgeproxy`);
@@ -127,7 +130,7 @@ Deno.test("with no API server, the built program serves its saved state and prob
   await until(() => lab.sh("a2", "nft list table ip probes"), /packets [1-9]/);
 });
 
-Deno.test("the built controller gives an address, and the agent announces it without its code", async () => {
+Deno.test("the built controller assigns a VIP, and the agent announces it without its code", async () => {
   const api = await sharedApiServer();
   const kubeconfig = api.writeKubeconfig("admin", { user: { token: api.tokens.admin } });
   const objects = balancer(["b1"], { ingress: undefined, type: "LoadBalancer" });

@@ -1,4 +1,7 @@
-/** A manifest that still named the last release's image would replace no pod when it is applied. */
+/**
+ * Checks that the version is the same everywhere. A manifest that still named the last release's
+ * image would replace no pod when it is applied.
+ */
 import assert from "node:assert/strict";
 import { load } from "js-yaml";
 import project from "../../deno.json" with { type: "json" };
@@ -13,7 +16,7 @@ Deno.test("the chart and the changelog's newest heading have the version in deno
   assert.deepEqual([version, appVersion, newest], Array(3).fill(project.version));
 });
 
-Deno.test("so does each image and release file that the manifests and the docs name", () => {
+Deno.test("each image and release file in the manifests and the docs has that version too", () => {
   const named = ["container/", "docs/"].flatMap((folder) => filesUnder(ROOT, folder)).flatMap((
     path,
   ) =>

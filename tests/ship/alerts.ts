@@ -1,4 +1,4 @@
-/** For promtool: each alert's series, one sample a minute, and when it must and must not fire. */
+/** promtool's test cases: each alert's series, at one sample a minute, and when it must fire. */
 const DAY = 86_400;
 const of = (instance, more = "") => `{instance="${instance}"${more}}`;
 const info = (site, node) => `edgeproxy_info{site="${site}",node="${node}"}`;
@@ -20,11 +20,11 @@ const PRESENCE = {
   [info("cut-off", "a")]: "1x10 stale _x2880 1x9000",
   [info("cut-off", "b")]: "1x10 stale _x2880 1x9000",
   // Sites that are clusters of their own often have the same names for their nodes.
-  [info("well", "a")]: "1x11900",
-  [info("well", "d")]: "1x10 stale",
+  [info("healthy", "a")]: "1x11900",
+  [info("healthy", "d")]: "1x10 stale",
   // It is scraped before it has read its Node.
   'edgeproxy_info{node="new"}': "1x1 stale",
-  [info("well", "new")]: "_x2 1x11900",
+  [info("healthy", "new")]: "_x2 1x11900",
 };
 
 /** `firing` gives, for each moment, the labels and the summary of every alert. */
@@ -33,8 +33,8 @@ export const ALERT_CASES = {
     series: PRESENCE,
     firing: {
       "24m": [],
-      "30m": [[{ site: "cut-off" }, "No node of the site has been heard from for 20m 0s."]],
-      "1d10m": [[{ site: "cut-off" }, "No node of the site has been heard from for 1d 0h 0m 0s."]],
+      "30m": [[{ site: "cut-off" }, "No node of the site has been scraped for 20m 0s."]],
+      "1d10m": [[{ site: "cut-off" }, "No node of the site has been scraped for 1d 0h 0m 0s."]],
       "2d20m": [],
     },
   },
@@ -43,8 +43,8 @@ export const ALERT_CASES = {
     firing: {
       "24m": [],
       "30m": [[
-        { site: "well", node: "d" },
-        "The agent has not been heard from for 20m 0s, though its site has.",
+        { site: "healthy", node: "d" },
+        "The agent has not been scraped for 20m 0s, though another at its site has.",
       ]],
       "7d20m": [],
     },
@@ -57,7 +57,10 @@ export const ALERT_CASES = {
     },
     firing: {
       "16m": [],
-      "25m": [[{ instance: "a" }, "The node has had no word from the cluster for 25m 0s."]],
+      "25m": [[
+        { instance: "a" },
+        "The node has been out of contact with the API server for 25m 0s.",
+      ]],
       "35m": [],
     },
   },
@@ -132,7 +135,7 @@ export const ALERT_CASES = {
     },
     firing: {
       "6m": [],
-      "10m": [[{ instance: "a" }, "LoadBalancer addresses that no node on this LAN holds: 2."]],
+      "10m": [[{ instance: "a" }, "VIPs with no active node on this LAN: 2."]],
     },
   },
   EdgeproxyUnwell: {

@@ -1,4 +1,7 @@
-/** A pod under the real kubelet, containerd and CNI plugins. The test answers in its network. */
+/**
+ * Starts a pod under the real kubelet, containerd and CNI plugins. The test itself listens in the
+ * pod's network namespace.
+ */
 import { relative } from "node:path";
 import { until } from "../lab/mod.ts";
 import { PAUSE_IMAGE } from "./image.ts";
@@ -6,7 +9,7 @@ import { ctr } from "./kubelet.ts";
 import { PATIENTLY } from "./machine.ts";
 import { APP_PORT, appService, CNI_CACHE } from "./shop.ts";
 
-/** There may be an old one too, which the runtime has yet to remove. */
+/** The result may include an old sandbox that the runtime has not removed yet. */
 function sandboxesOf(name) {
   return [...Deno.readDirSync(CNI_CACHE)].flatMap((file) => {
     const path = `${CNI_CACHE}/${file.name}`;
@@ -18,7 +21,7 @@ function sandboxesOf(name) {
   });
 }
 
-/** The Service `app`, and its pod `app-a`. */
+/** Creates the Service `app` and its pod `app-a`. */
 export async function startApp(lab, app) {
   const name = `${app}-a`;
   await lab.apply(appService(app, { selector: { app } }), {

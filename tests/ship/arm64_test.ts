@@ -1,4 +1,7 @@
-/** The aarch64 release on an arm64 kernel. Each step goes through another C structure or call. */
+/**
+ * Runs the aarch64 release on an arm64 kernel. Each test exercises a different C structure or
+ * system call, since their layouts and numbers depend on the architecture.
+ */
 import assert from "node:assert/strict";
 import { basename } from "node:path";
 import {
@@ -31,7 +34,7 @@ import { makeConfigDrives, startVm } from "./vm.ts";
 const { work, deb, imageRoot } = artifacts("aarch64");
 const CONNTRACK_LIMIT = 200_000;
 const NODE_PORT = 30080;
-/** With folders of its own, `cleanup` finds no agent and no state, and takes only the rules. */
+/** With other folders, `cleanup` finds no agent and no state, and removes only the rules. */
 const DELETE_TABLES = "RUNTIME_DIRECTORY=/tmp/none STATE_DIRECTORY=/tmp/none edgeproxy cleanup";
 const SLOWLY = { timeoutMs: 5000 };
 
@@ -127,7 +130,7 @@ test("the relay serves a NodePort on localhost", async () => {
   await until(async () => (await vm.trySh(ask)).output, /b2/, PATIENTLY);
 });
 
-test("an address is announced through packet sockets, in both families", async () => {
+test("a VIP is announced through packet sockets, in both families", async () => {
   await lab.apply(balancer(["b1"], { name: "till" }));
   for (const family of FAMILIES) await reaches("b1", VIP, { family });
   const addresses = await vm.sh("ip -o address");
@@ -161,7 +164,8 @@ test("after a power cut with no API server it serves its saved state, and probes
   await vm.boot();
   await until(() => lab.reached("ext", "web", { count: 20 }), ["b1", "b2"], PATIENTLY);
   await reaches("b1", VIP);
-  // A pod counts as dead only if it has answered before. A second probe shows that was taken in.
+  // A pod counts as dead only if it has answered before. A second probe shows that the agent has
+  // recorded the first answer.
   for (const family of FAMILIES) {
     const probes = () => vm.sh(`conntrack -L --orig-dst ${address("b2", family)}`);
     await until(probes, /(SYN_RECV|CLOSE)[^]*(SYN_RECV|CLOSE)/, PATIENTLY);

@@ -1,4 +1,4 @@
-/** What run.ts built for the tests. */
+/** Finds the releases that run.ts built for the tests. */
 import project from "../../deno.json" with { type: "json" };
 import { requireIsolation } from "../lab/isolation.ts";
 

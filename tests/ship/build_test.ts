@@ -1,3 +1,4 @@
+/** Tests `deno task build`: its two forms, its fallback and its trial run. */
 import assert from "node:assert/strict";
 import { writePackages } from "../../mod/build/packages.ts";
 import { writeProgram } from "../../mod/build/program.ts";
@@ -9,7 +10,7 @@ import { manifestOf } from "./machine.ts";
 
 const { release, tarball } = artifacts();
 
-/** A cache that has the packages and the bundler, and no compile runtime. */
+/** Returns a Deno cache that has the packages and the bundler, but not denort. */
 async function cacheWithoutRuntime() {
   const { denoDir } = JSON.parse(await must([Deno.execPath(), "info", "--json"]));
   const cache = Deno.makeTempDirSync();
@@ -86,7 +87,10 @@ Deno.test("a builder whose kernel is too old for the agent still builds, and is 
   assert.match(output, /No packet was sent: Linux 5\.4\.0 is older than/);
 });
 
-/** Each is a line of shell before the real program, and the step that must find it out. */
+/**
+ * Each fault is a line of shell that runs before the real program, and the error that it must
+ * cause.
+ */
 const FAULTS = {
   "renders nothing": ['[ "$1" != render ] || exit 0', /render did not print/],
   "runs, and makes no rules": [

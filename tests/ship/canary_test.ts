@@ -1,4 +1,4 @@
-/** The manual's own commands for one node, beside kubeadm's DaemonSet of the real kube-proxy. */
+/** Runs the commands of migration.md's "One node first" beside kubeadm's real kube-proxy. */
 import assert from "node:assert/strict";
 import { dirname } from "node:path";
 import { kubeBinary, must, service, until } from "../lab/mod.ts";
@@ -45,7 +45,7 @@ test("kube-proxy runs on both nodes", async () => {
   await ctr("images", "import", `${dist}/kube-proxy.tar`);
   await applyKubeadmAddon(KUBE_PROXY_IMAGE);
   await reaches("b1");
-  // It has no kubelet, like a node that is offline.
+  // node-b has no kubelet, like a node that is offline.
   await kubectl("label", "node", "node-b", "kubernetes.io/os=linux");
   const allocatable = '{"status": {"allocatable": {"pods": "10"}}}';
   await kubectl("patch", "node", "node-b", "--subresource=status", "-p", allocatable);

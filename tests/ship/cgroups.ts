@@ -1,4 +1,6 @@
-/** Cgroups of the tests' own, so that all that systemd and the kubelet make can be removed. */
+/**
+ * Gives each part its own cgroups, so that all that systemd and the kubelet create can be removed.
+ */
 import { existsSync } from "node:fs";
 import { must } from "../lab/shell.ts";
 import { until } from "../lab/until.ts";
@@ -6,9 +8,9 @@ import { until } from "../lab/until.ts";
 const TOP = "/sys/fs/cgroup";
 const UNIFIED_ONLY = existsSync(`${TOP}/cgroup.controllers`);
 
-/** This process's cgroup in each mounted hierarchy, and how that hierarchy is mounted. */
+/** Returns this process's cgroup in each mounted hierarchy, and how that hierarchy is mounted. */
 function hierarchies() {
-  // Under version 2 a cgroup that holds processes has no controllers to hand down.
+  // Under version 2, a cgroup that contains processes cannot delegate controllers.
   if (UNIFIED_ONLY) return [{ mountPoint: TOP, own: TOP, type: "cgroup2", options: "rw" }];
   return Deno.readTextFileSync("/proc/self/cgroup").trim().split("\n").map((line) => {
     const [, controllers, path] = line.split(":");
@@ -39,7 +41,7 @@ export function makeCgroups(name) {
   ];
   const before = (lines) => ["sh", "-ec", [...lines, 'exec "$@"'].join("\n"), "sh"];
   return {
-    /** `argv`, seeing these cgroups as the machine's only ones. */
+    /** Wraps `argv` so that it sees these cgroups as the machine's only ones. */
     confined: (argv) => [
       ...before(join),
       ...["unshare", "--cgroup", "--mount", "--uts", "--ipc"],

@@ -1,4 +1,4 @@
-/** The lab with an API server, and a real kubelet on node-a. */
+/** Starts the lab with an API server, and a real kubelet on node-a. */
 import assert from "node:assert/strict";
 import { load, loadAll } from "js-yaml";
 import { API_ADDRESS, kubeBinary, must, startApiServer, startLab, until } from "../lab/mod.ts";
@@ -21,7 +21,7 @@ export async function startCluster(objects, kubeletOptions) {
     await kubectl("rollout", "status", "ds", name, "--timeout=150s");
   }
 
-  /** kube-proxy's objects as kubeadm makes them, but for the image. */
+  /** Applies kube-proxy's objects as kubeadm makes them, with another image. */
   async function applyKubeadmAddon(image) {
     const folder = Deno.makeTempDirSync();
     const kubeadm = { apiVersion: "kubeadm.k8s.io/v1beta4" };

@@ -1,7 +1,10 @@
 import { kubeBinary } from "../lab/mod.ts";
 import { spawnLogged } from "../lab/shell.ts";
 
-/** The scheduler, and a controller manager with just `names`. They end with the file's namespaces. */
+/**
+ * Starts the scheduler, and a controller manager with only the controllers in `names`. Both end
+ * with the test file's namespaces.
+ */
 export function startControllers(api, kubeconfig, names) {
   const common = [`--kubeconfig=${kubeconfig}`, "--leader-elect=false", "--secure-port=0"];
   const start = (program, ...flags) =>

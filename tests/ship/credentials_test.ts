@@ -1,10 +1,11 @@
+/** Tests `edgeproxy handover`, which copies root's kubeconfig for the agent. */
 import assert from "node:assert/strict";
 import { run } from "../lab/mod.ts";
 import { artifacts } from "./artifacts.ts";
 
 const { release } = artifacts();
 
-/** A kubeconfig whose current user is `user`, beside an administrator. */
+/** Writes a kubeconfig whose current user is `user`, and which also has an administrator. */
 function site(user) {
   const [from, to] = [Deno.makeTempDirSync(), Deno.makeTempDirSync()];
   const write = (name, text) => Deno.writeTextFileSync(`${from}/${name}`, text);
@@ -24,7 +25,7 @@ function site(user) {
   return { from, to, cluster, write, copy, copied };
 }
 
-Deno.test("the copy holds the current context alone, and others may not read it", async () => {
+Deno.test("the copy contains the current context alone, and others may not read it", async () => {
   const { to, cluster, write, copy, copied } = site({ tokenFile: "token" });
   write("token", "first\n");
   assert.equal((await copy()).code, 0);
@@ -33,7 +34,7 @@ Deno.test("the copy holds the current context alone, and others may not read it"
   assert.equal(Deno.statSync(`${to}/kubeconfig`).mode & 0o027, 0);
 });
 
-Deno.test("a file that is missing or empty fails the run, and never costs a good copy", async () => {
+Deno.test("a file that is missing or empty fails the run, and never replaces a good copy", async () => {
   const { from, write, copy, copied } = site({ tokenFile: "token" });
   const missing = await copy();
   assert.equal(missing.code, 2);

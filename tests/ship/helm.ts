@@ -1,3 +1,4 @@
+/** Runs Helm on the release's chart. */
 import { loadAll } from "js-yaml";
 import { run } from "../lab/mod.ts";
 import { artifacts } from "./artifacts.ts";
@@ -5,7 +6,7 @@ import { artifacts } from "./artifacts.ts";
 export const CHART = `${artifacts().release}/container/chart`;
 const HOME = Deno.makeTempDirSync();
 
-/** `{ code, stdout, output }`. `values` go in as a file. */
+/** Resolves to `{ code, stdout, output }`. `values` are passed as a values file. */
 export function tryHelm(args, values) {
   const given = values ? ["--values=-"] : [];
   return run(["helm", ...args, ...given], {

@@ -1,3 +1,4 @@
+/** Compares the chart with kustomize, and installs it on a real API server. */
 import assert from "node:assert/strict";
 import { load } from "js-yaml";
 import { must, startApiServer, until } from "../lab/mod.ts";
@@ -11,7 +12,7 @@ const SERVERS = { apiServers: ["https://10.0.0.1:6443", "https://[fd00::2]:6443"
 const POOLS = { edgeproxy: { addressPools: ["192.0.2.200-192.0.2.220"] } };
 const CHECKSUM = "edgeproxy/start-settings";
 
-/** In the order in which kustomize takes them. */
+/** The Helm values for each component, in the order in which kustomize must apply them. */
 const VALUES_OF = {
   "oom-score": { oomScore: true },
   "announce": { announce: true },
@@ -23,7 +24,7 @@ const VALUES_OF = {
   "pod-monitor": { monitoring: { podMonitor: true } },
 };
 
-/** By kind and name, without the one thing that only Helm can do. */
+/** Indexes objects by kind and name, without the checksum annotation that only Helm adds. */
 function comparable(objects) {
   for (const { spec, data } of objects) {
     const pod = spec?.template?.metadata ?? {};
@@ -85,7 +86,7 @@ Deno.test("bad values are refused by name", async () => {
     [{ apiServers: "https://10.0.0.1:6443" }, /apiServers.*array/],
     [{ ...SERVERS, anounce: true }, /anounce/],
     [{ ...SERVERS, announce: "false" }, /announce.*boolean/],
-    // As when all the lines under it are commented out.
+    // This is what Helm sees when all the lines under `config` are commented out.
     [{ ...SERVERS, config: null }, /'config'|\/config/],
     [{ ...SERVERS, maxUnavailable: 0 }, /maxUnavailable/],
     [{ ...SERVERS, maxUnavailable: "150%" }, /maxUnavailable/],
@@ -125,7 +126,7 @@ Deno.test("values stay text, another namespace is kept to, and the agent takes t
   assert.equal(load(Deno.readTextFileSync(`${file}.out`)).conntrack.min, 2097152);
 });
 
-/** With no schema: the operator's own definitions are not to be had without the internet. */
+/** The definition has no schema, since the operator's own would have to be downloaded. */
 function operatorsKind(kind) {
   const plural = `${kind.toLowerCase()}s`;
   const schema = {

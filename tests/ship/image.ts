@@ -38,7 +38,7 @@ done
 buildah commit --quiet "$container" "docker-archive:$OUT/kube-proxy.tar:${KUBE_PROXY_IMAGE}"
 `;
 
-/** Beside the release it leaves the image's files in image/, and for x86_64 the other archives. */
+/** Also leaves the image's files in image/, and for x86_64 the pause and kube-proxy archives. */
 export function releaseWithImage(target, out) {
   const unshare = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];
   const env = { BASE: rootPath("bare"), KUBE_PROXY: kubeBinary("kube-proxy") };

@@ -1,4 +1,4 @@
-/** The manual's move from IPVS mode, in a VM, since a kernel may be built without IPVS. */
+/** Follows migration.md's move from IPVS mode. It uses a VM, since this kernel may lack IPVS. */
 import assert from "node:assert/strict";
 import {
   CLUSTER_CIDRS,
@@ -31,7 +31,7 @@ const root = await scratchRoot("debian12");
 await installInto(root, release);
 await must(["cp", kubeBinary("kube-proxy"), `${root}/usr/local/bin/`]);
 await addKubeconfig(root, api);
-// One file for both proxies.
+// Both proxies read the same file.
 writeIn(
   root,
   "/etc/edgeproxy/config.yaml",

@@ -1,4 +1,6 @@
-/** The two files for k3s's folders, on a kubelet and containerd that are laid out as k3s's are. */
+/**
+ * Applies the manifest and image for k3s to a kubelet and containerd that are laid out like k3s's.
+ */
 import assert from "node:assert/strict";
 import { load, loadAll } from "js-yaml";
 import { API_ADDRESS, inHost, must, service, until } from "../lab/mod.ts";
@@ -16,7 +18,7 @@ const { api, lab, kubectl, test, rolledOut } = await startCluster([
   service("web", { endpoints: ["b1"], nodePort: NODE_PORT }),
 ]);
 
-/** As k3s's balancer does on an agent node. */
+/** Forwards 127.0.0.1:6444 to the API server, as k3s's load balancer does on an agent node. */
 async function balance() {
   const listener = inHost("node-a", () => Deno.listen({ hostname: "127.0.0.1", port: 6444 }));
   for await (const client of listener) {
@@ -44,7 +46,11 @@ test("the archive names the manifest's image, so that nothing is pulled", async 
 
 test("applied unedited, it serves through the node's own port 6444, and NodePorts on localhost", async () => {
   const config = load(ofKind(objects, "ConfigMap").data["config.yaml"]);
-  assert.equal(config.conntrack.maxPerCore, 0, "setup may size no table here");
+  assert.equal(
+    config.conntrack.maxPerCore,
+    0,
+    "setup must not resize this machine's conntrack table",
+  );
   balance();
   await kubectl("apply", "--warnings-as-errors", "-f", MANIFEST);
   await rolledOut("edgeproxy");
@@ -56,7 +62,7 @@ test("applied unedited, it serves through the node's own port 6444, and NodePort
 test("the controller reaches the API server at that port too", async () => {
   const { data } = ofKind(objects, "ConfigMap");
   const config = `${data["config.yaml"]}edgeproxy: { addressPools: [${VIP[4]}] }\n`;
-  // No controller here would lift it.
+  // No controller runs here that would remove this taint.
   await kubectl("taint", "node", "node-a", "node.kubernetes.io/not-ready-");
   const folder = await overlay({
     components: ["controller"],

@@ -1,4 +1,4 @@
-/** A real kubelet and containerd on the lab's node-a, with a scheduler and the controllers for them. */
+/** Runs a real kubelet and containerd on the lab's node-a, with a scheduler and controllers. */
 import { address, enter, kubeBinary, must, until } from "../lab/mod.ts";
 import { signal, spawnLogged } from "../lab/shell.ts";
 import { artifacts } from "./artifacts.ts";
@@ -19,7 +19,7 @@ const KUBELET_SYSCTLS = {
 const BOOT_ID = "/proc/sys/kernel/random/boot_id";
 
 /** In this test file's mount namespace, hides all that a kubelet or a host path would write. */
-function shieldMachine(bootIdFile, hasOwnVarRun) {
+function protectMachine(bootIdFile, hasOwnVarRun) {
   const masks = Object.entries(KUBELET_SYSCTLS).map(([name, value], i) =>
     `echo ${value} >mask${i}; mount --bind mask${i} /proc/sys/${name}`
   );
@@ -51,7 +51,7 @@ bin_dir = "/usr/lib/cni"
 `;
 }
 
-/** Clear of the lab's own pods. host-local never gives the address that it gave last. */
+/** This range avoids the lab's own pods. host-local never repeats the address that it gave last. */
 const POD_NETWORK = {
   cniVersion: "1.0.0",
   name: "pods",
@@ -61,7 +61,7 @@ const POD_NETWORK = {
   }],
 };
 
-/** host-local, which gives a pod the address in the file of its name, once, if there is one. */
+/** Wraps host-local. If a file has the pod's name, the pod gets the address in it, once. */
 const pinnedIpam = (folder) =>
   `#!/bin/sh
 name=\${CNI_ARGS#*K8S_POD_NAME=}
@@ -104,14 +104,14 @@ async function kubeletConfig(folder) {
 export const ctr = (...args) => must(["ctr", "--namespace=k8s.io", ...args]);
 
 /**
- * All of it ends with the test file's namespaces. With `hasOwnVarRun`, /var/run is no link to /run,
- * as on some Talos nodes.
+ * Everything that this starts ends with the test file's namespaces. With `hasOwnVarRun`, /var/run
+ * is not a link to /run, as on some Talos nodes.
  */
 export async function startKubelet(api, kubeconfig, { hasOwnVarRun = false } = {}) {
   const folder = Deno.makeTempDirSync();
   const newBootId = () => Deno.writeTextFileSync(`${folder}/boot_id`, `${crypto.randomUUID()}\n`);
   newBootId();
-  await shieldMachine(`${folder}/boot_id`, hasOwnVarRun);
+  await protectMachine(`${folder}/boot_id`, hasOwnVarRun);
   const env = { PATH: `${folder}/bin:${Deno.env.get("PATH")}` };
   const start = (name, argv) => spawnLogged(argv, `${folder}/${name}.log`, { env });
   for (const name of ["bin", "cni", "pins", "static"]) Deno.mkdirSync(`${folder}/${name}`);
@@ -157,14 +157,14 @@ export async function startKubelet(api, kubeconfig, { hasOwnVarRun = false } = {
     staticPods: `${folder}/static`,
     /** The pod's next sandbox gets this address. */
     pinAddress: (pod, address) => Deno.writeTextFileSync(`${folder}/pins/${pod}`, address),
-    /** A power failure. With no API server, the new kubelet starts only static pods. */
+    /** Simulates a power failure. With no API server, the new kubelet starts only static pods. */
     async reboot() {
       signal(kubelet, "SIGKILL");
       await kubelet.status;
       await cutPower();
       kubelet = launch();
     },
-    /** The same, but the kubelet remembers its pods, as it does with an edge stack's cache. */
+    /** Like `reboot`, but the kubelet remembers its pods, as it does with an edge stack's cache. */
     async rebootWithCache(whileDown) {
       signal(kubelet, "SIGSTOP");
       await cutPower();

@@ -1,4 +1,4 @@
-/** The image under a real kubelet: each test goes on from where the last one ended. */
+/** Runs the image under a real kubelet. Each test continues from the previous one. */
 import assert from "node:assert/strict";
 import { load } from "js-yaml";
 import { STATE_FILE } from "../../mod/state/files.ts";
@@ -68,7 +68,11 @@ async function powerFailure(peer) {
 
 test("the DaemonSet rolls out, its initContainer exits 0, and a Service answers", async () => {
   const { data } = (await rendered(site)).find(({ kind }) => kind === "ConfigMap");
-  assert.equal(load(data["config.yaml"]).conntrack.maxPerCore, 0, "setup may size no table here");
+  assert.equal(
+    load(data["config.yaml"]).conntrack.maxPerCore,
+    0,
+    "setup must not resize this machine's conntrack table",
+  );
   await kubectl("apply", "-k", site);
   await rolledOut("edgeproxy");
   const [{ status }] = await pods();
@@ -122,8 +126,8 @@ test("with no setting, the DaemonSet finds pods that swap addresses in a power f
   await api.whileStopped(powerFailure);
 });
 
-test("with two components a Service gets an address on the LAN, which a rolling update keeps", async () => {
-  // No controller here would lift it.
+test("with two components a Service gets a VIP, which a rolling update keeps", async () => {
+  // No controller runs here that would remove this taint.
   await kubectl("taint", "node", "node-a", "node.kubernetes.io/not-ready-");
   await kubectl("apply", "-k", announcing);
   await lab.apply(
@@ -140,7 +144,7 @@ test("with two components a Service gets an address on the LAN, which a rolling 
   assert.doesNotMatch(await kubectl("logs", "deploy/edgeproxy-controller"), /ERROR/);
 });
 
-test("the clean-up DaemonSet removes the rules, the addresses and the saved state", async () => {
+test("the clean-up DaemonSet removes the rules, the VIPs and the saved state", async () => {
   await removeDaemonSet("-k", announcing);
   assert.match(await tables(), /edgeproxy/);
   assert.notDeepEqual([...Deno.readDirSync("/var/lib/edgeproxy")], []);
@@ -188,7 +192,8 @@ test("after a reboot, the entry that containerd left for a pod's old sandbox doe
   await api.whileStopped(async () => {
     await lab.reboot();
     const old = await app.restart();
-    // It is now the newer of the two, as on a board whose clock starts in the past.
+    // Restore the old entry, so that it is the newer file, as on a board whose clock starts in the
+    // past.
     Deno.writeTextFileSync(old.path, old.text, { mode: 0o600 });
     await lab.agent.start({ wrapper: anotherBoot(lab) });
     await app.isServed();

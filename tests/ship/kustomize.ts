@@ -1,8 +1,9 @@
+/** Runs kustomize and kubectl on the release's manifests. */
 import { loadAll } from "js-yaml";
 import { kubeBinary, must } from "../lab/mod.ts";
 import { artifacts } from "./artifacts.ts";
 
-/** A folder with a kustomization of the release's base, as an operator would write one. */
+/** Returns a folder with a kustomization of the release's base, as an operator would write it. */
 export async function overlay({ components = [], data } = {}) {
   const folder = Deno.makeTempDirSync();
   await must(["cp", "-r", `${artifacts().release}/container`, folder]);

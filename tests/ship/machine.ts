@@ -1,11 +1,12 @@
+/** Helpers for tests that configure and drive a container or a VM. */
 import { dirname } from "node:path";
 
-/** The two ways to run a script on a container or VM, from one that runs it. */
+/** Adds `sh` to a function that runs a script in a container or a VM. */
 export function machine(trySh) {
   return {
-    /** `{ code, output }` of a script that may fail. */
+    /** Resolves to `{ code, output }`, for a script that may fail. */
     trySh,
-    /** The trimmed output of a script that must succeed. */
+    /** Resolves to the trimmed output, and throws if the script fails. */
     async sh(script) {
       const { code, output } = await trySh(script);
       if (code !== 0) throw new Error(`${script}\nexit status ${code}\n${output}`);
@@ -14,7 +15,10 @@ export function machine(trySh) {
   };
 }
 
-/** Every configuration here leaves the conntrack table's size, which is the whole machine's. */
+/**
+ * Returns a configuration that leaves the conntrack table's size alone, since the whole machine
+ * shares it.
+ */
 export function configuration(fields = {}) {
   return JSON.stringify({
     apiVersion: "kubeproxy.config.k8s.io/v1alpha1",

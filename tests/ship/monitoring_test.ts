@@ -1,4 +1,4 @@
-/** The alerts under promtool, and the scrape settings and the dashboard on a real Prometheus. */
+/** Tests the alerts with promtool, and the scrape settings and dashboard on a real Prometheus. */
 import assert from "node:assert/strict";
 import { load } from "js-yaml";
 import { address, node, run, service, startApiServer, startLab, until } from "../lab/mod.ts";
@@ -52,7 +52,7 @@ const objects = await templated({ apiServers: [api.url], monitoring: { podMonito
 const { template } = objects.find(({ kind }) => kind === "DaemonSet").spec;
 const { spec: monitor } = objects.find(({ kind }) => kind === "PodMonitor");
 
-/** As the operator's documentation describes it. */
+/** Converts a PodMonitor to a scrape configuration, as the operator's documentation describes. */
 function scrapeConfigOf({ selector, podMetricsEndpoints: [{ port, relabelings }] }) {
   const keep = (label, regex) => (
     { action: "keep", source_labels: [`__meta_kubernetes_pod_${label.replace(/\W/g, "_")}`], regex }
@@ -138,7 +138,7 @@ test("every metric that an alert names is one that the agent has", async () => {
 });
 
 test("every query of the dashboard gives numbers, for all nodes and for one, and none for another", async () => {
-  // For the panel of concerns, and those of commits.
+  // Cause a conflict and a commit, so that the panels of concerns and commits have data.
   await lab.apply(
     service("first", { externalIPs: ["192.0.2.9"] }),
     service("second", { externalIPs: ["192.0.2.9"] }),

@@ -1,3 +1,4 @@
+/** Boots a node with real systemd in a systemd-nspawn container. */
 import { must, run, signal, spawnLogged } from "../lab/shell.ts";
 import { enter } from "../lab/topology.ts";
 import { until } from "../lab/until.ts";
@@ -9,7 +10,7 @@ const MASKED = ["systemd-sysctl", "systemd-binfmt", "systemd-modules-load", "con
 
 const firstChild = (pid) => Deno.readTextFileSync(`/proc/${pid}/task/${pid}/children`).trim();
 
-/** Debian 13 with systemd as process 1, in the network of one of the lab's hosts. */
+/** Boots Debian 13 in the network namespace of one of the lab's hosts. */
 export async function startContainer(host) {
   const root = await scratchRoot("debian13");
   await must(["systemctl", `--root=${root}`, "mask", ...MASKED]);
@@ -47,14 +48,14 @@ export async function startContainer(host) {
     await nspawn.status;
   }
 
-  /** Nothing gets to stop, and the network's namespace is left as a new kernel would have it. */
+  /** Kills everything at once, and clears the rules and conntrack as a reboot would. */
   async function cutPower() {
     Deno.kill(Number(init), "SIGKILL");
     await nspawn.status;
     await must([...enter(host), "sh", "-ec", "nft flush ruleset; conntrack -F"]);
   }
 
-  /** All that bears edgeproxy's name. */
+  /** Lists every file, user, process, unit and table that has edgeproxy's name. */
   async function traces() {
     const files = await node.sh("find /etc /usr /opt /var/lib /run -iname '*edgeproxy*'");
     const others = await node.sh(`
@@ -64,7 +65,10 @@ export async function startContainer(host) {
     return files + others + (tables.match(/.*edgeproxy.*/g)?.join() ?? "");
   }
 
-  /** By the reference policy. systemd gives a service a domain of its own only for a `bin_t`. */
+  /**
+   * Returns the command's label under SELinux's reference policy. systemd gives a service its own
+   * domain only if that is `bin_t`.
+   */
   async function labelOfCommand() {
     const [, command] = (await node.sh("systemctl show -P ExecStart edgeproxy")).match(
       /path=(\S+)/,

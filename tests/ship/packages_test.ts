@@ -1,4 +1,7 @@
-/** A node's life under dpkg and under rpm, with real systemd. Each test goes on from the last. */
+/**
+ * Installs, upgrades and removes both packages under real systemd. Each test continues from the
+ * previous one.
+ */
 import assert from "node:assert/strict";
 import { CLUSTER_CIDRS, must, service, startApiServer, startLab, until } from "../lab/mod.ts";
 import { artifacts } from "./artifacts.ts";
@@ -57,7 +60,7 @@ async function servesAfterReboot() {
   assert.equal(await lab.connect("a1", "web"), "b1");
 }
 
-/** Kept aside for the earlier release, which needs them. */
+/** These files are saved and later restored for the earlier release, which needs them. */
 const NFTABLES_FILES = "/usr/sbin/nft /usr/lib/*/libnftables.so.*";
 
 test("neither package asks for nftables, which this node lacks from here on", async () => {

@@ -5,7 +5,7 @@ import { releaseWithImage } from "./image.ts";
 import { retried } from "./retried.ts";
 import { makeRoot } from "./root_filesystems.ts";
 
-/** Each is the file NAME_test.ts. A release is named as in artifacts.ts. */
+/** Each part is the file NAME_test.ts. artifacts.ts explains the names of the releases. */
 export const PARTS = {
   arm64: { images: ["aarch64"], roots: ["arm64"], tools: ["vm", "arm"] },
   build: { releases: ["x86_64"] },
@@ -73,7 +73,7 @@ function plainRelease(name, cwd, out) {
   return retried("task release", () => must(argv, { cwd, env, timeoutMs: 600_000 }));
 }
 
-/** Before the tests, since it downloads, and they have no network. */
+/** This runs before the tests, because it downloads and they have no network. */
 export async function buildAll({ releases, images, roots }, work) {
   const buildReleases = async () => {
     for (const name of releases) {

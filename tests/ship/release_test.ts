@@ -1,4 +1,4 @@
-/** What `deno task release` writes beside the tarball, for both architectures. */
+/** Checks the files that `deno task release` writes beside the tarball, for both architectures. */
 import assert from "node:assert/strict";
 import { basename } from "node:path";
 import { must, ROOT, run } from "../lab/mod.ts";
@@ -17,7 +17,7 @@ const UNPACK = {
 for (const architecture of ["x86_64", "aarch64"]) {
   const built = artifacts(architecture);
 
-  Deno.test(`the ${architecture} packages name it, and hold the tarball's program unstripped`, async () => {
+  Deno.test(`the ${architecture} packages name it, and contain the tarball's program unstripped`, async () => {
     const field = await must(["dpkg-deb", "--field", built.deb, "Architecture"]);
     assert.equal(field.trim(), DEBIAN_NAMES[architecture]);
     const query = ["rpm", `--dbpath=${scratch()}`, "-qp", "--queryformat=%{ARCH}", built.rpm];
@@ -87,7 +87,7 @@ Deno.test("a builder with no packaging tools still gets a tarball, and is told w
   assert.match(refused.output, /needs buildah or podman/);
   const { code, output } = await release();
   assert.equal(code, 0, output);
-  assert.match(output, /A packet takes unshare[^]*No \.deb .*dpkg-deb[^]*No \.rpm .*rpmbuild/);
+  assert.match(output, /That needs unshare[^]*No \.deb .*dpkg-deb[^]*No \.rpm .*rpmbuild/);
   assert.equal(basename(fileIn(out, ".tar.gz")), basename(artifacts().tarball));
 });
 

@@ -2,7 +2,7 @@ import { sleep } from "../lab/until.ts";
 
 const TRIES = 3;
 
-/** For steps that download. */
+/** Retries a step that downloads something, and so may fail by chance. */
 export async function retried(what, step) {
   for (let tried = 1;; tried++) {
     try {

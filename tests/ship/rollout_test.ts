@@ -1,4 +1,4 @@
-/** The real DaemonSet controller, over nodes whose kubelets this test plays. */
+/** Rolls out with the real DaemonSet controller. The test simulates the nodes' kubelets. */
 import assert from "node:assert/strict";
 import { sleep, startApiServer, until } from "../lab/mod.ts";
 import { IMAGE } from "./artifacts.ts";
@@ -18,7 +18,7 @@ const offline = new Set();
 const imageOf = (pod) => pod.spec.containers[0].image;
 
 function setReady({ metadata }, isReady) {
-  // Long ago, so that minReadySeconds has passed.
+  // The transition is dated long ago, so that minReadySeconds has passed.
   const ready = {
     type: "Ready",
     status: isReady ? "True" : "False",
@@ -28,7 +28,10 @@ function setReady({ metadata }, isReady) {
   return api.call("PATCH", `${PODS}/${metadata.name}/status`, { status });
 }
 
-/** One turn of each kubelet, and of the node controller. Gives the nodes that run `image`. */
+/**
+ * Simulates one pass of each kubelet and of the node controller. Returns the nodes that run
+ * `image`.
+ */
 async function nodesWith(image) {
   const pods = (await api.call("GET", PODS)).items.filter(({ spec }) => spec.nodeName);
   for (const pod of pods) {

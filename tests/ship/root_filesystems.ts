@@ -11,7 +11,7 @@ const SYSTEMD = "systemd,systemd-sysv,dbus,iproute2,kmod,procps,passwd";
 const IN_A_VM = `${SYSTEMD},busybox-static,netbase,conntrack,iptables`;
 const UNUSED_MODULES = "sound drivers/gpu drivers/media drivers/net/ethernet drivers/net/wireless";
 
-// Unpacked rather than installed, since installing builds an initramfs that nothing would use.
+// The kernel is unpacked, because installing it would build an initramfs that nothing uses.
 const ADD_KERNEL = `chroot "$1" sh -ec '
   cd /tmp
   apt-get download $(apt-cache depends linux-image-amd64 | sed -n "s/ *Depends: //p")
@@ -23,7 +23,7 @@ const ADD_KERNEL = `chroot "$1" sh -ec '
   rm -r ${UNUSED_MODULES}
   depmod "$(ls /usr/lib/modules)"'`;
 
-// To run an Arm package's scripts here would take binfmt_misc, a setting of the whole machine.
+// Running an Arm package's scripts would need binfmt_misc, a setting of the whole machine.
 const CONFIGURE_BY_HAND = `set -e; cd "$1"
   mkdir -p var/lib/dpkg/info var/lib/dpkg/updates
   for package in var/cache/apt/archives/*.deb; do
@@ -75,7 +75,7 @@ export function rootPath(name) {
   return `${CACHE}/${name}-${recipe.slice(0, 8)}`;
 }
 
-/** None, on another distribution, leaves the choice to mmdebstrap. */
+/** On another distribution this finds no mirror, and mmdebstrap chooses one. */
 async function debianMirror() {
   const filter = ["Origin: Debian", "Label: Debian"];
   const ask = () => must(["apt-get", "indextargets", "--format", "$(REPO_URI)", ...filter]);
@@ -102,7 +102,7 @@ export async function makeRoot(name) {
   Deno.renameSync(draft, path);
 }
 
-/** A writable view of a root filesystem, which goes with this test file's namespaces. */
+/** Returns a writable overlay of a root filesystem, which ends with the test file's namespaces. */
 export async function scratchRoot(name) {
   const folder = Deno.makeTempDirSync({ prefix: `${name}-` });
   const [root, upper, work] = ["root", "upper", "work"].map((each) => `${folder}/${each}`);

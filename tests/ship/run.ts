@@ -16,7 +16,7 @@ const USAGE = `Usage: deno task test:ship [PART]... [--filter TEXT] [--jobs N]
 Parts: ${Object.keys(PARTS).join(", ")}`;
 const POLICY = "/usr/sbin/policy-rc.d";
 
-/** A part may be given by its file. */
+/** A part may also be named by the path of its test file. */
 function parseCommandLine() {
   const options = { filter: { type: "string" }, jobs: { type: "string", default: "2" } };
   try {
@@ -37,16 +37,17 @@ async function installWithoutDaemons(packages) {
     createNew: true,
     mode: 0o755,
   }).then(() => true, () => false);
-  const withdraw = () => ours && Deno.removeSync(POLICY);
-  addEventListener("unload", withdraw);
+  const removePolicy = () => ours && Deno.removeSync(POLICY);
+  addEventListener("unload", removePolicy);
   await prepareMachine("test:ship", { ...TEST_PACKAGES, ...packages });
-  removeEventListener("unload", withdraw);
-  withdraw();
+  removeEventListener("unload", removePolicy);
+  removePolicy();
 }
 
 async function runTests({ parts, flags }, work) {
   const fileOf = (part) => `tests/ship/${part}_test.ts`;
-  // Each has its own, since two systemds or kubelets in one tree would end each other's processes.
+  // Each part gets its own cgroups, since two systemds or kubelets in one tree would kill each
+  // other's processes.
   const cgroups = parts.map(makeCgroups);
   const wrappers = Object.fromEntries(
     parts.map((part, i) => [fileOf(part), cgroups[i].confined([])]),

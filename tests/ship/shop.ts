@@ -1,4 +1,4 @@
-/** A shop for the power failure: a pod of each app on each node, and no edgeproxy setting. */
+/** A site for the power failure tests, with a pod of each app on each node and default settings. */
 import assert from "node:assert/strict";
 import { PEERS_FILE, STATE_FILE } from "../../mod/state/files.ts";
 import { address, ports, service, sleep, slice, until } from "../lab/mod.ts";
@@ -9,13 +9,13 @@ import { PATIENTLY } from "./machine.ts";
 
 export const CNI_CACHE = "/var/lib/cni/results";
 export const APPS = ["till", "stock"];
-/** The lab's hosts answer on 8080 under their own names, and go on doing so. */
+/** The apps use a port of their own, because the lab's hosts already answer on 8080. */
 export const APP_PORT = 9090;
 
 export const appService = (app, fields) =>
   service(app, { families: [4], ports: ports({ port: 80, targetPort: APP_PORT }), ...fields });
 
-/** The pods `till-N` and `stock-N`, at the lab's hosts N1 and N2. `N` is "a" or "b". */
+/** Makes the pods `till-N` and `stock-N` at the lab's hosts N1 and N2, where N is `letter`. */
 export function labPods(lab, letter, startSandbox) {
   const hosts = [`${letter}1`, `${letter}2`];
   let echoes = [];
@@ -29,7 +29,7 @@ export function labPods(lab, letter, startSandbox) {
         echoes.push(lab.listen(hosts[i], address(hosts[i]), APP_PORT, `${app}-${letter}`));
       }
     },
-    /** At their next start they have each other's addresses. */
+    /** Stops the pods. At their next start they have each other's addresses. */
     async stop() {
       for (const echo of echoes) echo.close();
       echoes = [];
@@ -39,7 +39,7 @@ export function labPods(lab, letter, startSandbox) {
   };
 }
 
-/** The release's agent on node-b, with a CNI cache of its own in the usual place. */
+/** Starts the release's agent on node-b, with a CNI cache of its own at the default path. */
 export async function startPeer(lab) {
   const runtime = new Runtime();
   const pods = labPods(lab, "b", (name, host) => runtime.start(name, host));
@@ -84,7 +84,10 @@ export async function eachReachesItsOwn(lab, clients, letters) {
   }
 }
 
-/** Calls each app from each client throughout `action`. A call may fail, but not go astray. */
+/**
+ * Calls each app from each client throughout `action`. A call may fail, but must never reach the
+ * other app.
+ */
 export async function withNoWrongAnswer(lab, clients, action) {
   const answers = new Set();
   let isOver = false;

@@ -1,4 +1,4 @@
-/** One node's life under real systemd: each test goes on from where the last one ended. */
+/** Installs and runs the tarball under real systemd. Each test continues from the previous one. */
 import assert from "node:assert/strict";
 import {
   address,
@@ -62,7 +62,7 @@ function startSandbox(name, host, { id = crypto.randomUUID(), cache = CNI_CACHE 
     mkdir -p ${cache}; echo '${entry}' >${cache}/pods-${id}-eth0`);
 }
 
-/** Resolves once the agent is the only runtime in memory, and the helper a shell that waits. */
+/** Resolves once the pods' helper has replaced Deno with a shell that waits. */
 async function helperSleeps() {
   const programs = () => node.sh("ps -eo unit=,comm= | grep '^edgeproxy' | tr -s ' '");
   const others = async () =>
@@ -70,7 +70,7 @@ async function helperSleeps() {
   await until(others, ["edgeproxy-pods.service dd", "edgeproxy-pods.service sh"], PATIENTLY);
 }
 
-/** Gives the node a certificate that only root can read, and makes its user the only one let in. */
+/** Gives the node a certificate that only root can read, and authorises only its user. */
 async function issueCredentials(user) {
   const { certFile, keyFile } = await api.clientCertificate({ user });
   const files = { "ca.crt": api.caFile, "proxy.crt": certFile, "proxy.key": keyFile };
@@ -106,7 +106,7 @@ test("installed from the tarball, the units start and a Service answers", async 
   await until(async () => (await node.trySh("edgeproxy status")).code, 0, PATIENTLY);
 });
 
-test("the agent is not root, holds NET_ADMIN alone, and cannot change its credentials", async () => {
+test("the agent is not root, has NET_ADMIN alone, and cannot change its credentials", async () => {
   const status = await node.sh(`cat /proc/${await show("MainPID")}/status`);
   assert.notEqual(statusField(status, "Uid"), "0");
   for (const set of ["CapEff", "CapBnd"]) assert.equal(statusField(status, set), ONLY_NET_ADMIN);
@@ -159,8 +159,8 @@ test("a restart and an upgrade fail no connection, and keep the configuration", 
 
 test("the rules come back after nftables.service has flushed them", async () => {
   const pid = await show("MainPID");
-  await node.sh("nft add table ip witness; systemctl reload nftables");
-  assert.doesNotMatch(await node.sh("nft list tables"), /witness/);
+  await node.sh("nft add table ip marker; systemctl reload nftables");
+  assert.doesNotMatch(await node.sh("nft list tables"), /marker/);
   await serves();
   assert.equal(await show("MainPID"), pid);
 });
@@ -235,14 +235,14 @@ test("a reload moves the helper to another folder, and with an empty flag none r
 test("the timer follows a rotated certificate, with no restart", async () => {
   const pid = await show("MainPID");
   assert.equal(await show("ActiveState", "edgeproxy-credentials.timer"), "active");
-  const hurry = "/etc/systemd/system/edgeproxy-credentials.timer.d";
-  write(`${hurry}/soon.conf`, "[Timer]\nOnUnitInactiveSec=2\nAccuracySec=1\n");
+  const dropIns = "/etc/systemd/system/edgeproxy-credentials.timer.d";
+  write(`${dropIns}/soon.conf`, "[Timer]\nOnUnitInactiveSec=2\nAccuracySec=1\n");
   await node.sh("systemctl daemon-reload");
 
   await issueCredentials("second");
   const key = btoa(Deno.readTextFileSync(`${node.root}/etc/kubernetes/proxy.key`));
   await until(copy, (now) => now.includes(key), PATIENTLY);
-  await node.sh(`rm -r ${hurry}; systemctl daemon-reload`);
+  await node.sh(`rm -r ${dropIns}; systemctl daemon-reload`);
   await api.restart();
   await lab.apply(service("later", { endpoints: ["b1"] }));
   await serves("later");
@@ -250,12 +250,12 @@ test("the timer follows a rotated certificate, with no restart", async () => {
 });
 
 test("an agent that hangs is replaced by the watchdog, and one that is killed is restarted", async () => {
-  const hurry = "/etc/systemd/system/edgeproxy.service.d";
-  write(`${hurry}/soon.conf`, "[Service]\nWatchdogSec=10\nLimitCORE=0\n");
+  const dropIns = "/etc/systemd/system/edgeproxy.service.d";
+  write(`${dropIns}/soon.conf`, "[Service]\nWatchdogSec=10\nLimitCORE=0\n");
   await node.sh("systemctl daemon-reload; systemctl restart edgeproxy");
   const fed = await show("WatchdogTimestampMonotonic");
   await until(() => show("WatchdogTimestampMonotonic"), (now) => now !== fed, PATIENTLY);
-  await node.sh(`rm -r ${hurry}`);
+  await node.sh(`rm -r ${dropIns}`);
 
   for (const signal of ["STOP", "KILL"]) {
     const pid = await show("MainPID");
@@ -277,7 +277,7 @@ test("a bad configuration fails with status 2, is not retried, and leaves the ru
   write(CONFIG, GOOD_CONFIG);
 });
 
-test("announcing names the drop-in that it lacks, and with it outlasts a restart", async () => {
+test("status names the drop-in that VIPs need, and with it a VIP survives a restart", async () => {
   write("/etc/edgeproxy/environment", "EDGEPROXY_FLAGS=--announce\n");
   await lab.apply(balancer(["b1"], { name: "till" }));
   await node.sh("systemctl restart edgeproxy");
@@ -299,7 +299,7 @@ test("announcing names the drop-in that it lacks, and with it outlasts a restart
 test("booted with no API server, the unit becomes ready on its saved state", async () => {
   await api.stop();
   await node.powerOff();
-  assert.deepEqual(await holders(lab), [], "a shutdown hands the addresses over");
+  assert.deepEqual(await holders(lab), [], "a shutdown hands the VIPs over");
   await lab.sh("node-a", "nft flush ruleset");
   await node.boot();
   await until(() => show("ActiveState"), "active", PATIENTLY);
@@ -314,7 +314,7 @@ test("after an uninstall nothing is left", async () => {
   await heldBy(lab, []);
 });
 
-test("under another prefix, a first start with no API server does not hold up the boot", async () => {
+test("under another prefix, a first start with no API server does not block the boot", async () => {
   await node.sh("/mnt/release/install.sh --prefix /opt/site; systemctl enable edgeproxy");
   write(`/opt/site${CONFIG}`, GOOD_CONFIG);
   await node.powerOff();
@@ -342,9 +342,10 @@ test("with no setting, it and a peer find each other's pods after a power failur
   await withNoWrongAnswer(lab, clients, async () => {
     await node.cutPower();
     await Promise.all([pods.stop(), peer.losePower()]);
-    // A container has the machine's uptime, by which these would be of its next boot too.
+    // A container shares the machine's uptime, so these files would seem to be from its next boot
+    // too.
     await must(["find", node.root + CNI_CACHE, "-exec", "touch", "-d", "2020-01-01", "{}", "+"]);
-    // The peer's pods are back before its agent, at the addresses that node-a has for each other.
+    // The peer's pods return before its agent, with their addresses swapped.
     await peer.startPods();
     await node.boot();
     await helperSleeps();

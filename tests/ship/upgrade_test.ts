@@ -1,4 +1,6 @@
-/** From the last release, whose rules libnftables compiled, to this one and back, under traffic. */
+/**
+ * Upgrades from the last release, whose rules libnftables compiled, and goes back, under traffic.
+ */
 import assert from "node:assert/strict";
 import { range } from "../dataplane/packets/expect.ts";
 import { STICKY, stickyClients } from "../dataplane/packets/sticky.ts";

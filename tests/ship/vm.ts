@@ -1,4 +1,4 @@
-/** Debian 12 and its modular kernel in qemu. Scripts go in by a serial port. */
+/** Boots Debian 12 and its modular kernel in qemu, and runs scripts in it through a serial port. */
 import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
 import { must, signal } from "../lab/shell.ts";
@@ -28,7 +28,7 @@ while read -r line; do
 done
 `;
 
-// It runs outside the root, whose programs may be for another processor.
+// This script runs outside the root filesystem, whose programs may be for another processor.
 const PREPARE = `
 printf '[Service]\\nExecStart=/usr/local/bin/listener\\n' >etc/systemd/system/listener.service
 systemctl --root=. add-wants multi-user.target listener.service
@@ -50,7 +50,7 @@ find . | cpio --quiet -o -H newc >../boot/initramfs
 
 const MACHINES = {
   x86_64: { flags: ["-cpu", "max"], console: "ttyS0" },
-  // A Raspberry Pi 4's core: it has none of the later additions to the instruction set.
+  // This is a Raspberry Pi 4's core, which lacks the later additions to the instruction set.
   aarch64: { flags: ["-machine", "virt", "-cpu", "cortex-a72", "-smp", "2"], console: "ttyAMA0" },
 };
 
@@ -87,7 +87,7 @@ export async function startVm(root, folder, options = {}) {
   await must(["mke2fs", "-q", "-t", "ext4", "-d", root, `${folder}/disk`, "2G"]);
 
   const args = [
-    // KVM can be there and yet not work, inside another VM.
+    // Always emulate: inside another VM, KVM can be present and yet not work.
     ...["-accel", "tcg", ...flags, "-m", "1536", "-no-reboot"],
     ...[...network, "-display", "none", "-monitor", "none", "-serial", `file:${folder}/console`],
     ...["-chardev", "stdio,id=scripts", "-device", "virtio-serial-pci"],

@@ -1,4 +1,7 @@
-/** What only a kernel of its own can show. Each test goes on from where the last one ended. */
+/**
+ * Tests in a VM what would change this machine's kernel: modules, conntrack sizes and config
+ * drives. Each test continues from the previous one.
+ */
 import assert from "node:assert/strict";
 import { must, service, until } from "../lab/mod.ts";
 import { artifacts } from "./artifacts.ts";

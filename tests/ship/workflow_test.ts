@@ -1,4 +1,4 @@
-/** What can be checked of the hosted workflow and the installers without running them. */
+/** Checks the GitHub workflow and the install scripts without running them. */
 import assert from "node:assert/strict";
 import { load } from "js-yaml";
 import { DENO_VERSION } from "../../mod/build/runtime_flags.ts";

@@ -3,8 +3,9 @@ groups:
   # These belong on the central Prometheus: a site that is cut off cannot raise an alert.
   - name: edgeproxy.presence
     rules:
-      # It carries itself forward for a week, which costs far less than a query over one. A new
-      # agent has no site until it has read its Node, and that must not stay as a site of its own.
+      # This rule carries its own last value forward for a week, which costs far less than querying
+      # a week of samples. A new agent has no site label until it has read its Node, so that first
+      # series is dropped once the node has a site. It would otherwise look like an absent site.
       - record: node:edgeproxy_last_seen:timestamp_seconds
         expr: |
           max by (cluster, site, node) (edgeproxy_info * time())
@@ -17,14 +18,14 @@ groups:
         expr: time() - max by (cluster, site) (node:edgeproxy_last_seen:timestamp_seconds) > 15 * 60
         labels: { severity: critical }
         annotations:
-          summary: No node of the site has been heard from for {{ $value | humanizeDuration }}.
+          summary: No node of the site has been scraped for {{ $value | humanizeDuration }}.
       - alert: EdgeproxyAgentAbsent
         expr: |
           time() - node:edgeproxy_last_seen:timestamp_seconds > 15 * 60
           and on (cluster, site) edgeproxy_info
         labels: { severity: warning }
         annotations:
-          summary: The agent has not been heard from for {{ $value | humanizeDuration }}, though its site has.
+          summary: The agent has not been scraped for {{ $value | humanizeDuration }}, though another at its site has.
 
   - name: edgeproxy
     rules:
@@ -33,7 +34,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: The node has had no word from the cluster for {{ $value | humanizeDuration }}.
+          summary: The node has been out of contact with the API server for {{ $value | humanizeDuration }}.
       - alert: EdgeproxyStateNotSaved
         expr: edgeproxy_concerns{reason="StateNotSaved"} > 0
         for: 10m
@@ -57,7 +58,8 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The conntrack table is {{ $value | humanizePercentage }} full.
-      # What rotates by itself is renewed with a tenth of its life left, or more.
+      # Credentials that rotate automatically are renewed with at least a tenth of their life left,
+      # so the limit of a twelfth keeps them from firing.
       - alert: EdgeproxyCredentialsExpiring
         expr: |
           edgeproxy_credential_expiry_timestamp_seconds - time() < 30 * 86400
@@ -72,8 +74,8 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "LoadBalancer addresses that no node on this LAN holds: {{ $value }}."
-      # The rest of what makes `edgeproxy status` fail.
+          summary: "VIPs with no active node on this LAN: {{ $value }}."
+      # This covers the other concerns that make `edgeproxy status` fail.
       - alert: EdgeproxyUnwell
         expr: |
           edgeproxy_concerns{reason!~"SourceFailing|SourceLate|RulesUnconfirmed|StateNotSaved|ServicesLeftOut"} > 0

@@ -1,4 +1,4 @@
-{{/* Names do not follow the release's: a node has room for one proxy. */}}
+{{/* Names do not include the release's name, because a node can run only one proxy. */}}
 {{- define "edgeproxy.metadata" -}}
 name: {{ .name }}
 namespace: {{ .root.Release.Namespace | quote }}
@@ -30,7 +30,7 @@ nodeSelector: {{ toJson $selector }}
 tolerations: {{ toJson .Values.tolerations }}
 {{- end }}
 
-{{/* Takes the capabilities to add. */}}
+{{/* The argument is the list of capabilities to add. */}}
 {{- define "edgeproxy.confined" -}}
 capabilities:
   drop: [ALL]
@@ -48,7 +48,7 @@ seccompProfile: { type: RuntimeDefault }
     configMapKeyRef: { name: edgeproxy, key: api-servers }
 {{- end }}
 
-{{/* What the pods read only as they start, so that a change to it replaces them. */}}
+{{/* A checksum of the values that the pods read only at start, so that a change replaces them. */}}
 {{- define "edgeproxy.startChecksum" -}}
 edgeproxy/start-settings: {{ list .Values.apiServers (pick .Values.config "conntrack" "mode") | toJson | sha256sum | quote }}
 {{- end }}

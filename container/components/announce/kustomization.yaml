@@ -1,5 +1,5 @@
-# Has the agents answer on the LAN for LoadBalancer addresses, which takes NET_RAW.
-# List it after oom-score and before privileged-agent, which both replace the capabilities.
+# Makes the agents announce the VIPs of LoadBalancer Services on the LAN, which needs NET_RAW. List
+# it after oom-score and before privileged-agent, which both replace the capabilities.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

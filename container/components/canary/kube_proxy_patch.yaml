@@ -1,4 +1,5 @@
-# Keeps kube-proxy off those nodes: kubectl -n kube-system patch ds kube-proxy --patch-file THIS_FILE
+# Keeps kube-proxy off the nodes that have the label edgeproxy/canary=true:
+#   kubectl -n kube-system patch ds kube-proxy --patch-file THIS_FILE
 spec:
   template:
     spec:

@@ -1,5 +1,5 @@
-# Takes the node's name from an OpenStack config drive. Setup records it in the state directory,
-# and NODE_NAME goes, since it would win over that.
+# Takes the node's name from an OpenStack config drive. Setup records it in the state directory.
+# NODE_NAME is removed, since it would override that name.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

@@ -6,7 +6,7 @@ metadata:
   labels:
     app.kubernetes.io/name: edgeproxy-controller
 spec:
-  # More are safe, and gain little: only new Services wait while there is none.
+  # More replicas are safe but gain little: only new Services wait while no controller runs.
   replicas: 1
   selector:
     matchLabels:
@@ -17,14 +17,14 @@ spec:
         app.kubernetes.io/name: edgeproxy-controller
     spec:
       serviceAccountName: edgeproxy-controller
-      # It is given the agents' api-servers, which may be on the node's loopback, as with k3s.
+      # The controller uses the agents' api-servers, which may be on the node's loopback, as in k3s.
       hostNetwork: true
-      # The cluster's DNS may be waiting for an address itself.
+      # Use the node's resolver: the cluster's DNS may itself be waiting for an address.
       dnsPolicy: Default
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
-      # Beside the API server if it can be, since a site may be offline.
+      # Prefer a control plane node, since a site's nodes may be offline.
       tolerations:
         - { key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule }
       affinity:

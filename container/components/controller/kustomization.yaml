@@ -1,4 +1,4 @@
-# Gives LoadBalancer Services their addresses, from edgeproxy.addressPools in the ConfigMap edgeproxy.
+# Assigns VIPs to LoadBalancer Services, from edgeproxy.addressPools in the ConfigMap edgeproxy.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

@@ -1,4 +1,4 @@
-# The controller's record of the addresses that it has given. It fills this in itself.
+# The controller records its address allocations here. Leave it empty.
 apiVersion: v1
 kind: ConfigMap
 metadata:

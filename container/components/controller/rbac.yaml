@@ -15,7 +15,7 @@ rules:
   - apiGroups: [""]
     resources: [services/status]
     verbs: [patch]
-  # To say on a Service why it is pending.
+  # The controller posts an Event on a Service to say why it is pending.
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]

@@ -1,5 +1,5 @@
-# Serves the metrics on the node's addresses, and not on localhost alone, and names their port.
-# The pods never get k8s-app: kube-proxy, which is what kube-proxy's own DaemonSet selects.
+# Serves the metrics on all of the node's addresses, and names their port. The pods must not get the
+# label k8s-app: kube-proxy, because kube-proxy's own DaemonSet selects by it.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

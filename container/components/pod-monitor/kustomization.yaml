@@ -1,4 +1,4 @@
-# For the Prometheus Operator. It goes with the component metrics.
+# Adds a PodMonitor for the Prometheus Operator. It needs the component metrics too.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

@@ -1,4 +1,5 @@
-# For a runtime or an SELinux policy under which NET_ADMIN alone cannot reach nftables or host paths.
+# Makes the agent privileged, for a runtime or an SELinux policy under which NET_ADMIN alone cannot
+# reach nftables or the host's paths.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

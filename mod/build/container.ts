@@ -1,10 +1,12 @@
-/** The container image, as an archive that containerd and k3s import. */
+/** Writes the files that run edgeproxy as a pod: the image archive and the manifest for k3s. */
+import { load } from "js-yaml";
 import { OperatorError } from "../log/mod.ts";
 import { VERSION } from "./program.ts";
 import { type Architecture, DEBIAN_ARCHITECTURES } from "./target.ts";
-import { isInstalled, run } from "./tools.ts";
+import { CHECKOUT, isInstalled, run } from "./tools.ts";
 
 const IMAGE = `localhost/edgeproxy:${VERSION}`;
+const K3S_CNI_FOLDER = "/var/lib/rancher/k3s/agent/etc/cni/net.d";
 
 export async function findImageBuilder(): Promise<string> {
   for (const tool of ["buildah", "podman"]) {
@@ -15,7 +17,10 @@ export async function findImageBuilder(): Promise<string> {
   });
 }
 
-/** `content` is what the tarball holds. Returns the archive's name. */
+/**
+ * Builds the image from `content`, the unpacked tarball, and returns the name of an archive that
+ * containerd and k3s can import.
+ */
 export async function writeImage(
   builder: string,
   content: string,
@@ -25,7 +30,7 @@ export async function writeImage(
   const name = `edgeproxy-${VERSION}-${architecture}-image.tar`;
   await run(builder, [
     ...["build", `--platform=linux/${DEBIAN_ARCHITECTURES[architecture]}`],
-    // Debian 12's buildah would take the target's.
+    // Debian 12's buildah would otherwise set BUILDPLATFORM to the target's platform.
     `--build-arg=BUILDPLATFORM=linux/${DEBIAN_ARCHITECTURES[Deno.build.arch]}`,
     ...["--file=container/Containerfile", `--tag=${IMAGE}`, "."],
   ], { cwd: content });
@@ -33,4 +38,17 @@ export async function writeImage(
     cwd: folder,
   });
   return name;
+}
+
+function read(path: string): string {
+  return Deno.readTextFileSync(`${CHECKOUT}/container/${path}`);
+}
+
+/** k3s applies only plain manifests, so this joins the kustomize base and k3s's ConfigMap. */
+export function k3sManifest(): string {
+  const { resources } = load(read("base/kustomization.yaml")) as { resources: string[] };
+  const others = resources.filter((file) => file !== "config_map.yaml");
+  return [read("k3s/config_map.yaml"), ...others.map((file) => read(`base/${file}`))]
+    .join("---\n")
+    .replace("hostPath: { path: /etc/cni/net.d,", `hostPath: { path: ${K3S_CNI_FOLDER},`);
 }
