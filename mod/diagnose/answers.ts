@@ -1,4 +1,4 @@
-/** Puts a question to a ruleset and to this host's kernel. */
+/** Answers `services`, `explain` and `diff` from a ruleset, in the agent or in the command. */
 import { differences } from "../../rules/diagnose/differences.ts";
 import { explain } from "../../rules/diagnose/explain/explain.ts";
 import type { NoAnswer, Trace, TraceQuestion } from "../../rules/diagnose/mod.ts";
@@ -15,12 +15,13 @@ import type { Origin, Report, RulesetQuestion } from "./protocol.ts";
 
 const dataplane: Dataplane = new LinuxDataplane();
 
+/** The ruleset that a question is about, and where it came from. */
 export interface Subject {
   readonly ruleset: Ruleset;
   readonly origin: Origin;
-  /** Whether this host's routes are the node's. */
+  /** Whether this host's routes can be used as the node's. */
   readonly usesRoutes: boolean;
-  /** Only a running agent knows. */
+  /** The state of the VIPs, which only a running agent knows. */
   readonly announced?: readonly VipStatus[];
 }
 
@@ -29,7 +30,7 @@ export async function answer(question: RulesetQuestion, subject: Subject): Promi
   switch (question.command) {
     case "services": {
       const services = reportServices(ruleset, question.name, byService(subject.announced));
-      if ("error" in services) throw refused(services);
+      if ("error" in services) throw toError(services);
       return { origin, services };
     }
     case "explain":
@@ -48,14 +49,14 @@ async function trace(
   const routeTo = usesRoutes ? hostRoutes() : undefined;
   const traceWith = (tokens?: string[]): Trace => {
     const result = explain(ruleset, question, { routeTo, tokens, announced });
-    if ("error" in result) throw refused(result);
+    if ("error" in result) throw toError(result);
     return result;
   };
   const plain = traceWith();
-  // The set may be large, so it is read only for a Service that uses it.
-  const sticks = plain.outcome === "forwarded" &&
+  // The affinity set may be large, so it is read only for a Service that uses it.
+  const hasAffinity = plain.outcome === "forwarded" &&
     plain.steps.some(({ topic }) => topic === "affinity");
-  return sticks && plain.source && origin.type === "agent"
+  return hasAffinity && plain.source && origin.type === "agent"
     ? traceWith(await tokensOf(plain.source))
     : plain;
 }
@@ -67,6 +68,6 @@ async function tokensOf(client: string): Promise<string[]> {
   return entries.map(({ key }) => key.slice(prefix.length));
 }
 
-function refused({ error, fix }: NoAnswer): OperatorError {
+function toError({ error, fix }: NoAnswer): OperatorError {
   return new OperatorError(error, { fix });
 }

@@ -1,3 +1,4 @@
+/** `edgeproxy diff`: prints how the kernel's rules differ from what they should be. */
 import { counted, type Difference, listed } from "../../rules/diagnose/mod.ts";
 import { sortedBy } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
@@ -12,7 +13,7 @@ export async function diff(
   { source, output }: InspectOptions,
 ): Promise<number> {
   const report = await inquire(settings, { command: "diff" }, source).catch((error) => {
-    // As with diff(1), 1 is kept for "they differ".
+    // As with diff(1), exit status 1 is reserved for a difference, so any error ends with 2.
     const isKnown = error instanceof OperatorError;
     throw new OperatorError(isKnown ? error.message : describeError(error), {
       fix: isKnown ? error.fix : "Run edgeproxy doctor",
@@ -25,7 +26,7 @@ export async function diff(
 }
 
 export function differenceLines(differences: readonly Difference[]): string[] {
-  if (!differences.length) return [paint("green", "The kernel holds what it should.")];
+  if (!differences.length) return [paint("green", "The kernel's rules are as they should be.")];
   const count = counted(differences.length, "difference");
   const groups = sortedBy(Map.groupBy(differences, heading), ([title]) => title);
   return [
@@ -36,7 +37,7 @@ export function differenceLines(differences: readonly Difference[]): string[] {
       ),
     ]),
     "",
-    paint("red", `The kernel has ${count} from what it should hold.`),
+    paint("red", `The kernel's rules have ${count} from what they should be.`),
   ];
 }
 
@@ -44,7 +45,7 @@ function heading({ services }: Difference): string {
   return services === "all" ? "Every Service" : listed(services) || "No Service";
 }
 
-/** In nft's own words, so that it can be looked up there. */
+/** Uses nft's syntax, so that the object can be found in `nft list ruleset`. */
 function describe({ family, object, name, key, held, wanted }: Difference): string {
   if (object !== "element") return `${family} ${object} ${name}`;
   const value = held ?? wanted;

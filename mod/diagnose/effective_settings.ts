@@ -1,4 +1,7 @@
-/** Beside a running agent, a command starts from that agent's settings and not from the defaults. */
+/**
+ * Lets a command start from the running agent's settings instead of the defaults, so that they need
+ * not be given again.
+ */
 import { attempt } from "../async/mod.ts";
 import { readFields } from "../config/fields.ts";
 import { Given } from "../config/given.ts";
@@ -13,17 +16,20 @@ import type { SelfReport } from "./self.ts";
 
 export interface EffectiveSettings {
   readonly settings: Settings;
-  /** Whether `settings` are the agent's, under the command's flags. */
+  /** Whether `settings` are the agent's, with the command's flags applied on top. */
   readonly isAdopted: boolean;
   readonly agent?: SelfReport;
-  /** Why there is no `agent`. */
-  readonly lack?: {
+  /** Why `agent` is absent. */
+  readonly agentFailure?: {
     readonly kind: "absent" | "forbidden" | "silent";
     readonly error: OperatorError;
   };
 }
 
-/** Never rejects for the agent's sake. A --config other than the agent's stands alone. */
+/**
+ * Falls back to the command's `own` settings if the agent cannot be asked, or if `--config` names a
+ * different file from the agent's.
+ */
 export async function findEffectiveSettings(
   own: Settings,
   flags: Given,
@@ -34,7 +40,7 @@ export async function findEffectiveSettings(
     agent = await fromAgent(own, { command: "self" });
     fields = fieldsOf(agent);
   } catch (error) {
-    return { settings: own, isAdopted: false, lack: lackOf(error) };
+    return { settings: own, isAdopted: false, agentFailure: agentFailureOf(error) };
   }
   const { configFile, savedState } = agent.settings;
   const file = configFile && fromFolder(agent, configFile);
@@ -42,7 +48,8 @@ export async function findEffectiveSettings(
     return { settings: own, isAdopted: false, agent };
   }
 
-  // As between flags and a file: a flag beats a field that would leave it with no effect.
+  // As with a configuration file, a flag removes any field that would leave the flag with no
+  // effect.
   const [kubeconfig, master] = [flags.value(TABLE.kubeconfig), flags.value(TABLE.master)];
   if (kubeconfig || master || flags.value(TABLE.apiServers).length) fields.delete(TABLE.manifests);
   if (master) fields.delete(TABLE.apiServers);
@@ -58,8 +65,9 @@ export async function findEffectiveSettings(
 }
 
 /**
- * For a command that reads the Services for itself, and has not been told from where. The agent's
- * user must not choose a credential plugin for root to run, so its own kubeconfig is not taken.
+ * Gives the agent's source to a command that reads the Services itself and was told no source. A
+ * kubeconfig that belongs to another user than root or the caller is not used, since that user
+ * could make root run a credential plugin of their choice.
  */
 export async function withAgentsSource(own: Settings, flags: Given): Promise<Settings> {
   const { config, manifests, kubeconfig, master, apiServers, stateDir } = TABLE;
@@ -77,7 +85,7 @@ export async function withAgentsSource(own: Settings, flags: Given): Promise<Set
 
 function fieldsOf(agent: SelfReport): Given {
   const { configz, cluster } = agent.settings;
-  // A file's scalars are all read as text.
+  // `readFields` expects every scalar as text, as it is when read from a file.
   const asText = (_: string, value: unknown): unknown =>
     typeof value === "number" || typeof value === "boolean" ? String(value) : value;
   const file = "the running agent's settings";
@@ -90,7 +98,7 @@ function fieldsOf(agent: SelfReport): Given {
   return fields;
 }
 
-function lackOf(error: unknown): EffectiveSettings["lack"] {
+function agentFailureOf(error: unknown): EffectiveSettings["agentFailure"] {
   if (error instanceof AgentOutOfReach) {
     return { kind: error.isForbidden ? "forbidden" : "absent", error };
   }

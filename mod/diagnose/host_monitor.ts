@@ -16,59 +16,71 @@ import { describeWithCommands, type Finding } from "../log/finding.ts";
 import { describeError, log } from "../log/mod.ts";
 import { factsOf, NO_FACTS } from "../setup/cluster_facts.ts";
 import { readHostFacts } from "../setup/host_facts.ts";
-import { forwardingTroubles } from "./doctor/forwarding.ts";
-import type { FirewallMonitor } from "./firewall/monitor.ts";
+import type { FirewallMonitor } from "./firewall/check.ts";
+import { forwardingProblems } from "./forwarding.ts";
 
-/** From a commit to the look, and the least time between two polls. */
+/** The delay from a commit to the next check, and the shortest time between two polls. */
 const POLL_MS = 5000;
-/** A firewall that loads rule by rule drops everything for a moment. */
+/** A firewall that loads rule by rule drops everything for a moment, so wait for it to finish. */
 const SETTLE_MS = 1000;
-/** With no sign of a change, for what else a look takes in: links and CNI files. */
-const SURVEY_MS = 600_000;
 /**
- * Checks take a fiftieth of the time, and may save up for a minute. The wait is capped, since a
- * check may have been slow only because the whole agent was stalled.
+ * Check this often even with no sign of a change, since the result also depends on links and CNI
+ * files.
+ */
+const FULL_CHECK_MS = 600_000;
+/**
+ * Checks may use a fiftieth of the time, and a minute's unused allowance is saved up. The wait is
+ * capped, since a check may have been slow only because the whole agent was stalled.
  */
 const CHECK_RATE = { msPerToken: 50, burst: 1200, longestWaitMs: 60_000 };
+const POLLED_SYSCTLS = [IPV4_FORWARDING, IPV6_FORWARDING, ...FAMILIES.map(bridgeFiltering)].map(
+  sysctlPath,
+);
 
-/** Notices what on the host keeps Services from working although the rules are right. */
+/**
+ * Watches for problems on the host that break Services although edgeproxy's rules are right:
+ * forwarding that is off, a firewall that drops, and kube-proxy's leftover rules.
+ */
 export class HostMonitor implements Observer {
-  /** By reason, and then by what is at fault. */
+  /** The current findings, keyed by concern reason and then by what is at fault. */
   readonly #found = new Map<string, ReadonlyMap<string, Finding>>();
-  #rules?: FirewallMonitor;
-  #looking?: Promise<void>;
+  #firewall?: FirewallMonitor;
+  #checking?: Promise<void>;
   #timer?: ReturnType<typeof setTimeout>;
   #hasCommitted = false;
-  #silentAtLook?: string;
-  #lookedAt = 0;
+  #sysctlsAtCheck?: string;
+  #checkedAt = 0;
   #polledAt = 0;
-  #changesAtLook = 0;
-  readonly #time = new TokenBucket(CHECK_RATE);
+  #changesAtCheck = 0;
+  readonly #budget = new TokenBucket(CHECK_RATE);
   #failure?: string;
 
   constructor(private readonly agent: Pick<AgentContext, "view" | "dataplane">) {}
 
   committed(): void {
-    if (this.#hasCommitted) this.#plan(POLL_MS);
-    else this.#startLooking();
+    if (this.#hasCommitted) this.#schedule(POLL_MS);
+    else this.#startCheck();
     this.#hasCommitted = true;
   }
 
   hostChanged(): void {
-    this.#plan(SETTLE_MS);
+    this.#schedule(SETTLE_MS);
   }
 
   tick(): void {
     this.asked();
   }
 
-  /** The bridge settings and iptables-legacy send no notifications. */
+  /**
+   * Polls, because the bridge sysctls and iptables-legacy send no notifications. A status request
+   * or a scrape calls this too.
+   */
   asked(): Promise<void> | undefined {
     const now = performance.now();
-    if (now < this.#polledAt + POLL_MS || this.#time.waitMs) return this.#looking;
+    if (now < this.#polledAt + POLL_MS || this.#budget.waitMs) return this.#checking;
     this.#polledAt = now;
-    if (this.#timer === undefined && this.#mayBeOutdated()) this.#startLooking();
-    return this.#looking;
+    if (this.#timer === undefined && this.#mayBeOutdated()) this.#startCheck();
+    return this.#checking;
   }
 
   close(): void {
@@ -76,34 +88,34 @@ export class HostMonitor implements Observer {
   }
 
   #mayBeOutdated(): boolean {
-    return performance.now() > this.#lookedAt + SURVEY_MS ||
+    return performance.now() > this.#checkedAt + FULL_CHECK_MS ||
       this.#failure !== undefined || this.concerns().length > 0 ||
-      this.#silentAtLook === undefined || this.#silentAtLook !== readSilentSettings();
+      this.#sysctlsAtCheck === undefined || this.#sysctlsAtCheck !== readPolledSysctls();
   }
 
   get #changes(): number {
-    return this.#rules?.reader.changes ?? 0;
+    return this.#firewall?.reader.changes ?? 0;
   }
 
-  /** A firewall that is still changing puts the look off, but not for ever. */
-  #plan(ms: number, latest = performance.now() + POLL_MS): void {
+  /** Postpones the check while a firewall is still changing, but not beyond `latest`. */
+  #schedule(ms: number, latest = performance.now() + POLL_MS): void {
     if (this.#timer !== undefined) return;
     const changes = this.#changes;
     this.#timer = setTimeout(() => {
       this.#timer = undefined;
       const isUnsettled = changes !== this.#changes && performance.now() < latest;
-      if (isUnsettled || this.#looking) this.#plan(SETTLE_MS, latest);
-      else this.#startLooking();
-    }, Math.max(ms, this.#time.waitMs));
+      if (isUnsettled || this.#checking) this.#schedule(SETTLE_MS, latest);
+      else this.#startCheck();
+    }, Math.max(ms, this.#budget.waitMs));
   }
 
   #addListener(reader: RulesetListener): void {
-    const planIfChanged = (): void => {
-      if (this.#changes !== this.#changesAtLook) this.#plan(SETTLE_MS);
+    const scheduleIfChanged = (): void => {
+      if (this.#changes !== this.#changesAtCheck) this.#schedule(SETTLE_MS);
     };
     this.agent.dataplane.addListener({
-      hear: (message) => (reader.hear(message), planIfChanged()),
-      missed: () => (reader.missed(), planIfChanged()),
+      hear: (message) => (reader.hear(message), scheduleIfChanged()),
+      missed: () => (reader.missed(), scheduleIfChanged()),
     });
   }
 
@@ -117,35 +129,35 @@ export class HostMonitor implements Observer {
     return Boolean(this.#found.get("KubeProxyLeftovers")?.size);
   }
 
-  #startLooking(): void {
-    if (this.#looking) return;
+  #startCheck(): void {
+    if (this.#checking) return;
     const start = performance.now();
-    this.#looking = this.#look().then(() => this.#failure = undefined, (error) => {
+    this.#checking = this.#check().then(() => this.#failure = undefined, (error) => {
       const failure = `Cannot check the host's firewall and forwarding: ${describeError(error)}`;
       if (failure !== this.#failure) log.warn(failure);
       this.#failure = failure;
     }).then(() => {
-      this.#time.takeTimeSince(start);
-      this.#lookedAt = this.#polledAt = performance.now();
-      this.#looking = undefined;
+      this.#budget.takeTimeSince(start);
+      this.#checkedAt = this.#polledAt = performance.now();
+      this.#checking = undefined;
     });
   }
 
-  async #look(): Promise<void> {
-    this.#silentAtLook = readSilentSettings();
+  async #check(): Promise<void> {
+    this.#sysctlsAtCheck = readPolledSysctls();
     const { settings, ruleset } = this.agent.view();
     const host = readHostFacts(settings);
     const facts = ruleset
       ? factsOf(ruleset.state, settings.rules.nodeName, readHost().addresses)
       : NO_FACTS;
-    this.#set("ForwardingOff", forwardingTroubles(host, facts).map((each) => [each.message, each]));
+    this.#set("ForwardingOff", forwardingProblems(host, facts).map((each) => [each.message, each]));
 
-    if (!this.#rules) {
-      this.#rules = new (await import("./firewall/monitor.ts")).FirewallMonitor();
-      this.#addListener(this.#rules.reader);
+    if (!this.#firewall) {
+      this.#firewall = new (await import("./firewall/check.ts")).FirewallMonitor();
+      this.#addListener(this.#firewall.reader);
     }
-    this.#changesAtLook = this.#rules.reader.changes;
-    const { drops, leftovers } = await this.#rules.look(host, facts);
+    this.#changesAtCheck = this.#firewall.reader.changes;
+    const { drops, leftovers } = await this.#firewall.check(host, facts);
     this.#set("ForwardDropped", [...drops]);
     this.#set("KubeProxyLeftovers", leftovers ? [["kube-proxy", leftovers]] : []);
   }
@@ -157,21 +169,19 @@ export class HostMonitor implements Observer {
       if (!before.has(subject)) log.warn(describeWithCommands(finding), { reason });
     }
     for (const [subject, { message }] of before) {
-      if (!now.has(subject)) log.info(`No longer so: ${message.split(/[,.] /)[0]}`, { reason });
+      if (!now.has(subject)) log.info(`Resolved: ${message.split(/[,.] /)[0]}`, { reason });
     }
     this.#found.set(reason, now);
   }
 }
 
-/** What bears on forwarding and sends no notification. Far cheaper to read than a survey is. */
-
-const SYSCTLS = [IPV4_FORWARDING, IPV6_FORWARDING, ...FAMILIES.map(bridgeFiltering)].map(
-  sysctlPath,
-);
-
-/** Equal answers mean no change. Undefined under iptables-legacy, whose rules may change unseen. */
-export function readSilentSettings(): string | undefined {
+/**
+ * Reads the sysctls that may change with no notification, which is far cheaper than a full check.
+ * Equal results mean no change. Returns undefined under iptables-legacy, whose rules may have
+ * changed at any time.
+ */
+function readPolledSysctls(): string | undefined {
   const files = new KernelFiles();
   if (hasLegacyTables(files)) return;
-  return SYSCTLS.map((path) => files.read(path)).join();
+  return POLLED_SYSCTLS.map((path) => files.read(path)).join();
 }

@@ -1,4 +1,7 @@
-/** Whom a command asks: the running agent, or failing that its own reading of the Services. */
+/**
+ * Sends a command's question to the running agent. If there is none, the command reads the Services
+ * and answers the question itself.
+ */
 import type { Settings } from "../config/settings.ts";
 import { AgentOutOfReach, askAgent } from "../http/control_client.ts";
 import { hasCapability } from "../linux/capabilities.ts";
@@ -22,7 +25,7 @@ export interface InspectOptions {
   readonly source: SourceChoice;
 }
 
-/** A status that takes longer than this is itself the answer. */
+/** An agent that takes longer than this to give its status is reported as stuck. */
 const STATUS_TIMEOUT_MS = 10_000;
 
 export async function fromAgent<Q extends Question>(
@@ -48,9 +51,9 @@ export async function inquire<Q extends RulesetQuestion>(
       return await fromAgent(settings, question);
     } catch (error) {
       if (source === "agent" || !(error instanceof AgentOutOfReach)) throw error;
-      subject = await standIn(settings, forKernel, error);
+      subject = await subjectWithoutAgent(settings, forKernel, error);
     }
-  } else subject = await chosen(settings, forKernel, source);
+  } else subject = await subjectFromChoice(settings, forKernel, source);
 
   if (forKernel && !hasCapability("NET_ADMIN")) {
     throw new OperatorError("Reading the kernel's rules needs NET_ADMIN", {
@@ -72,7 +75,7 @@ export function describeOrigin({ type, location, node, caveats }: Origin): strin
   );
 }
 
-async function chosen(
+async function subjectFromChoice(
   settings: Settings,
   forKernel: boolean,
   source: "manifests" | "saved" | "cluster",
@@ -81,7 +84,7 @@ async function chosen(
     return await subjectFromSource({ ...settings, manifests: undefined }, forKernel);
   }
   if (source === "manifests") {
-    if (!settings.manifests) throw configError("No manifests are named", "Give --manifests PATH");
+    if (!settings.manifests) throw configError("No manifests are given", "Give --manifests PATH");
     return await subjectFromSource(settings, forKernel);
   }
   const saved = await subjectFromSavedState(settings, forKernel);
@@ -91,7 +94,7 @@ async function chosen(
   });
 }
 
-async function standIn(
+async function subjectWithoutAgent(
   settings: Settings,
   forKernel: boolean,
   agent: AgentOutOfReach,
@@ -106,7 +109,8 @@ async function standIn(
     }
   } catch (error) {
     if (!(error instanceof OperatorError)) throw error;
-    // Whoever may not open the socket may not read the state either, and one fix does for both.
+    // A user who may not open the socket cannot read the state either, and the same fix solves
+    // both.
     if (agent.isForbidden) throw agent;
     throw new OperatorError(`${agent.message}. ${error.message}`, error);
   }

@@ -1,4 +1,4 @@
-/** A ruleset to answer from where no agent does: manifests, saved state or the cluster. */
+/** Builds a ruleset without an agent, from manifests, saved state or the cluster. */
 import {
   type ClusterObject,
   ClusterState,
@@ -25,7 +25,10 @@ import type { Origin } from "./protocol.ts";
 export const NOT_THE_NODE =
   "This machine has none of the Node's addresses, so its own addresses and routes are not used.";
 
-/** `forKernel` wants this host's ruleset, even where the Node's addresses are not its own. */
+/**
+ * With `forKernel` the ruleset will be compared with this host's kernel, so it is built for this
+ * host even if the Node's addresses are not this host's.
+ */
 export async function subjectFromSource(settings: Settings, forKernel: boolean): Promise<Subject> {
   const source = await openSource(settings);
   const ruleset = rulesetOf(await source.list(), settings);
@@ -34,7 +37,7 @@ export async function subjectFromSource(settings: Settings, forKernel: boolean):
   return subjectOf(ruleset, { type, location, caveats }, settings, forKernel);
 }
 
-/** Undefined where nothing is saved. */
+/** Returns undefined if there is no saved state. */
 export async function subjectFromSavedState(
   settings: Settings,
   forKernel: boolean,
@@ -67,7 +70,7 @@ function settingsCaveats({ configFile }: Settings): string[] {
 
 function readSaved({ savedState, rules }: Settings, path: string): SavedState | undefined {
   try {
-    // Too old to serve from is not too old to look at.
+    // Ignore the age limit: state that is too old to serve from can still be inspected.
     return loadState({ ...savedState, maxAgeMs: 0 }, { node: rules.nodeName })?.state;
   } catch (error) {
     throw new OperatorError(`Cannot use the saved state in ${path}: ${whyUnusable(error)}`, {
@@ -89,7 +92,8 @@ function subjectOf(
   const addresses = state.nodes.get(rules.nodeName)?.addresses ?? [];
   const isLinux = Deno.build.os === "linux";
   if (!addresses.length) {
-    // This may be any machine, but with no Node its routes are the only sign of a pod's interface.
+    // With no Node, nothing shows whether this machine is the node. Its routes are used only if
+    // pods are detected by interface, since nothing else shows a pod's interface.
     const byInterface = ["BridgeInterface", "InterfaceNamePrefix"].includes(
       rules.podDetection.mode,
     );
@@ -106,7 +110,7 @@ function subjectOf(
   };
 }
 
-/** This host's. It needs no privileges and changes nothing. */
+/** Builds the ruleset for this host. It needs no privileges and changes nothing. */
 export function rulesetOf(
   objects: Iterable<ClusterObject>,
   settings: Settings,
@@ -124,7 +128,7 @@ export function rulesetOf(
   return new Ruleset(state, context, overridesOf?.({ settings, state, context, host }));
 }
 
-/** Stands in for a node that this machine is not. */
+/** Makes up a host with the Node's addresses, for use on a machine that is not that node. */
 function hostLike(addresses: readonly string[] = []): Host {
   return { families: FAMILIES, addresses, defaultAddresses: [] };
 }

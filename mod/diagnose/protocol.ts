@@ -1,4 +1,4 @@
-/** What the commands ask, and what they get: from the agent, or worked out without one. */
+/** The questions that commands send to the agent's socket, and the reports that they get back. */
 import * as z from "zod/mini";
 import type { Difference, ServiceReport, Trace } from "../../rules/diagnose/mod.ts";
 import { parseAddress } from "../../rules/model/mod.ts";
@@ -6,7 +6,10 @@ import type { Finding } from "../log/finding.ts";
 import type { SelfReport } from "./self.ts";
 import type { StatusReport } from "./status/report.ts";
 
-/** Raised when a report changes shape: after an upgrade, a new command may meet an old agent. */
+/**
+ * Raise this when a report changes shape, since after an upgrade a new command may meet an old
+ * agent.
+ */
 export const PROTOCOL_VERSION = 2;
 
 export const QUESTION = z.discriminatedUnion("command", [
@@ -29,15 +32,15 @@ export const QUESTION = z.discriminatedUnion("command", [
 ]);
 
 export type Question = z.infer<typeof QUESTION>;
-/** Those that a ruleset can answer, with or without an agent. */
+/** The questions that a ruleset can answer, with or without an agent. */
 export type RulesetQuestion = Exclude<Question, { command: "status" | "self" | "source" }>;
 
-/** Whose idea of the Services an answer is. */
+/** Where the Services behind an answer came from. */
 export interface Origin {
   readonly type: "agent" | "manifests" | "saved" | "cluster";
   readonly location: string;
   readonly node: string;
-  /** Why the answer may not be what packets meet. */
+  /** Reasons why the answer may differ from what really happens to packets. */
   readonly caveats: readonly string[];
 }
 
@@ -58,5 +61,5 @@ export type Report = Reports[keyof Reports];
 
 export type Reply =
   | { readonly report: Report }
-  // This shape never changes, since it is how an agent of another version refuses.
+  // An agent of any version refuses in this shape, so it must never change. `mend` is the fix.
   | { readonly error: string; readonly mend: string };

@@ -1,3 +1,4 @@
+/** `edgeproxy render`: prints the whole ruleset as nftables JSON. */
 import { wholeRuleset } from "../../rules/nft/mod.ts";
 import type { LoadedSettings } from "../config/load.ts";
 import { log } from "../log/mod.ts";
@@ -10,7 +11,7 @@ export async function render({ settings }: LoadedSettings): Promise<void> {
   for (const key of ruleset.state.services.keys()) {
     for (const { message, service } of ruleset.problemsOf(key)) log.warn(message, { service });
   }
-  // A command a line, so that two renders can be compared with diff.
+  // Print one command on each line, so that two outputs can be compared with diff.
   const commands = wholeRuleset(ruleset).map((command, i, all) =>
     JSON.stringify(command) + (i < all.length - 1 ? "," : "")
   );

@@ -1,4 +1,4 @@
-/** The running agent's replies. */
+/** The agent's side of its socket: answers each question from a command. */
 import type { Observer } from "../feature/observer.ts";
 import type { AgentView } from "../feature/view.ts";
 import { controlSocketPath } from "../http/control_socket.ts";
@@ -22,8 +22,8 @@ const MISMATCH =
 export interface Inspectable {
   view(): AgentView;
   readonly observers: readonly Observer[];
-  /** Runs `look` while no commit is under way, so that the kernel and the ruleset stand still. */
-  betweenCommits<T>(look: () => T | Promise<T>): Promise<T>;
+  /** Runs `read` between commits, so that neither the kernel nor the ruleset changes. */
+  betweenCommits<T>(read: () => T | Promise<T>): Promise<T>;
 }
 
 export async function replyTo(request: string, agent: Inspectable): Promise<Reply> {
@@ -38,9 +38,9 @@ export async function replyTo(request: string, agent: Inspectable): Promise<Repl
     if (question.command === "source") {
       return { report: { findings: await trySource(agent.view(), question) } };
     }
-    const look = (): Promise<Report> => answerFrom(agent, question);
-    // Only diff waits its turn: the others must answer even while a commit hangs.
-    return { report: await (question.command === "diff" ? agent.betweenCommits(look) : look()) };
+    const read = (): Promise<Report> => answerFrom(agent, question);
+    // Only diff waits for a commit to end. The others must answer even while a commit hangs.
+    return { report: await (question.command === "diff" ? agent.betweenCommits(read) : read()) };
   } catch (error) {
     if (error instanceof OperatorError) return { error: error.message, mend: error.fix };
     return { error: `The agent could not answer: ${describeError(error)}`, mend: "Try again" };

@@ -1,4 +1,7 @@
-/** What the agent tells of itself, so that a command need not be given its settings again. */
+/**
+ * What the agent reports about itself for `doctor`, `report` and other commands, so that they need
+ * not be given its settings or credentials.
+ */
 import { attempt } from "../async/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { AgentView, FeatureStatus } from "../feature/view.ts";
@@ -8,21 +11,21 @@ import { type RecentWarning, recentWarnings } from "../log/recent.ts";
 import { type ClusterFacts, factsOf } from "../setup/cluster_facts.ts";
 
 export interface SelfReport {
-  /** Those in effect, which a refused edit of the file is not. */
+  /** The settings in effect, which differ from the file if the agent refused an edit of it. */
   readonly settings: Settings;
-  /** Where its relative paths start. */
+  /** The agent's working directory, against which its relative paths are resolved. */
   readonly folder: string;
-  /** Absent in a run from source. */
+  /** This is absent when the agent runs from source. */
   readonly build?: unknown;
   readonly upSeconds: number;
-  /** Absent until it has Services. */
+  /** This is absent until the agent has Services. */
   readonly facts?: ClusterFacts;
   readonly features: FeatureStatus;
   readonly warnings: readonly RecentWarning[];
 }
 
-/** What a command's own flags put in place of the agent's settings. */
-export interface SourceTrial {
+/** The values that a command's flags put in place of the agent's settings. */
+interface SourceOverrides {
   readonly node: string;
   readonly master?: string;
   readonly apiServers: readonly string[];
@@ -41,12 +44,13 @@ export function selfOf({ settings, ruleset }: AgentView, features: FeatureStatus
 }
 
 /**
- * Only the agent has its own user, files, sandbox and environment. And root must not run a
- * credential plugin on the word of a less privileged process.
+ * Checks the source on behalf of `doctor`. The agent does this because the result depends on its
+ * user, files, sandbox and environment, and because root must not run a credential plugin that a
+ * less privileged process names.
  */
 export async function trySource(
   { settings, source }: AgentView,
-  { node, master, apiServers }: SourceTrial,
+  { node, master, apiServers }: SourceOverrides,
 ): Promise<Finding[]> {
   if (settings.manifests && !master && !apiServers.length) {
     const check = "manifests";

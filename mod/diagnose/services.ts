@@ -1,4 +1,5 @@
-import { foldOtherSites, spell } from "../../rules/diagnose/mod.ts";
+/** `edgeproxy services`: prints a table of the Services, their frontends and their endpoints. */
+import { foldOtherSites, frontendText } from "../../rules/diagnose/mod.ts";
 import type {
   FrontendReport,
   ReportedEndpoint,
@@ -28,7 +29,7 @@ export async function services(
   else print([...describeOrigin(report.origin), "", ...servicesTable(report.services)]);
 }
 
-/** Not `table`, which would break a long IPv6 address in two. Here a long cell takes a line. */
+/** This avoids `table`, which would split a long IPv6 address. A long cell gets its own line. */
 export function servicesTable(reports: readonly ServiceReport[]): string[] {
   if (!reports.length) return ["There are no Services."];
   const header = "SERVICE AND ADDRESSES".padEnd(POLICY_COLUMN) +
@@ -39,7 +40,7 @@ export function servicesTable(reports: readonly ServiceReport[]): string[] {
 function serviceLines(service: ServiceReport): string[] {
   const { name, frontends, affinitySeconds, sourceRanges, healthCheckNodePort, problems } = service;
   const { announced = [], unannounced } = service;
-  // A port's addresses mostly have the same endpoints, which are then listed once.
+  // A port's frontends usually have the same endpoints, which are then listed only once.
   const groups = Map.groupBy(
     frontends,
     (each) => JSON.stringify([each.family, each.policy, endpointCells(each)]),
@@ -60,7 +61,7 @@ function serviceLines(service: ServiceReport): string[] {
 
 function groupLines(group: readonly FrontendReport[]): string[] {
   const addresses = group.map(({ family, address, port, protocol }) =>
-    `  ${spell(family, address, port, protocol)}`
+    `  ${frontendText(family, address, port, protocol)}`
   );
   const cells = endpointCells(group[0]);
   const lines: string[] = [];
@@ -70,7 +71,7 @@ function groupLines(group: readonly FrontendReport[]): string[] {
     if (line.length < POLICY_COLUMN) {
       line = line.padEnd(POLICY_COLUMN) + policy;
       policy = "";
-      // What is too long for its column starts further left, on a line of its own if need be.
+      // A cell that is too long for its column starts further left, on its own line if necessary.
       const column = Math.min(ENDPOINT_COLUMN, WIDTH - (cells[0]?.text.length ?? 0));
       line = line.trimEnd();
       const cell = line.length < column ? cells.shift() : undefined;
@@ -93,7 +94,7 @@ function endpointCells({ served, endpoints }: FrontendReport): Cell[] {
   return [...none, ...shown.flatMap((each) => [...namedCells(each), ...movedCell(each)]), ...more];
 }
 
-/** The pod's name follows its endpoint, or goes under it where the column has no room. */
+/** The pod's name follows its endpoint, or goes under it if the column is too narrow. */
 function namedCells(endpoint: ReportedEndpoint): Cell[] {
   const cell = endpointCell(endpoint);
   if (!endpoint.pod) return [cell];

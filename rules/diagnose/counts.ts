@@ -1,4 +1,4 @@
-/** A ruleset in numbers, and what in it needs a person's attention. */
+/** Counts a ruleset's Services and endpoints, and lists those that need attention. */
 import { type Problem, sortedBy } from "../model/mod.ts";
 import type { Ruleset } from "../nft/mod.ts";
 import { backendsInUse, type Frontend, withOwnBackends } from "../select/mod.ts";
@@ -13,32 +13,36 @@ import {
 export interface ServiceEndpoints {
   readonly service: string;
   readonly endpoints: readonly string[];
-  /** By endpoint, where known. */
+  /** The pods' names, where known, keyed by the entries of `endpoints`. */
   readonly pods?: Readonly<Record<string, string>>;
 }
 
+/** `status --output json` prints these fields as they are, so their names are fixed. */
 export interface Troubles {
   readonly problems: readonly Problem[];
   /** The Services that have an address in the rules, and no endpoint in use. */
   readonly withoutEndpoints: readonly string[];
-  /** Dead to probes. */
+  /** Endpoints that are failing their probes. */
   readonly withdrawn: readonly ServiceEndpoints[];
-  /** Pods whose addresses may have become others'. */
+  /** Unconfirmed endpoints, whose listed addresses may now belong to other pods. */
   readonly heldBack: readonly ServiceEndpoints[];
-  /** In use, although the cluster has written them off. */
+  /**
+   * Endpoints that are kept in use, although they were marked unready while their node was
+   * unreachable.
+   */
   readonly held: readonly ServiceEndpoints[];
-  /** Each as `listed -> found`. */
+  /** Endpoints whose pod was found at another address, each written as `listed -> found`. */
   readonly moved: readonly ServiceEndpoints[];
-  /** Restarted, and not yet answering. */
+  /** Endpoints whose pod has restarted and does not answer yet. */
   readonly notListening: readonly ServiceEndpoints[];
-  /** The Services that would keep to the site, and send to another. */
+  /** The Services that prefer this site, but currently send connections to another. */
   readonly offSite: readonly string[];
 }
 
 export interface RulesetSummary extends Troubles {
   readonly counts: {
     readonly services: number;
-    /** Addresses and ports in the rules. */
+    /** The number of address and port pairs in the rules. */
     readonly frontends: number;
     /** An address counts once for each Service that lists it. */
     readonly endpoints: number;
@@ -70,7 +74,7 @@ export function summaryOf(ruleset: Ruleset | undefined): RulesetSummary {
   return { counts, ...troublesOf(ruleset) };
 }
 
-/** Each list is sorted by Service. */
+/** Each list in the result is sorted by Service. */
 export function troublesOf(ruleset: Ruleset | undefined): Troubles {
   const problems: Problem[] = [];
   const withoutEndpoints: string[] = [];
@@ -82,8 +86,8 @@ export function troublesOf(ruleset: Ruleset | undefined): Troubles {
     moved: [],
     notListening: [],
   };
-  const troubles = { problems, withoutEndpoints, ...lists, offSite };
-  if (!ruleset) return troubles;
+  const result = { problems, withoutEndpoints, ...lists, offSite };
+  if (!ruleset) return result;
 
   for (const service of sortedBy(ruleset.state.services.keys(), (key) => key)) {
     const frontends = withOwnBackends(servedFrontends(ruleset, service));
@@ -99,7 +103,7 @@ export function troublesOf(ruleset: Ruleset | undefined): Troubles {
       lists[kind].push({ service, endpoints, ...pods && { pods } });
     }
   }
-  return troubles;
+  return result;
 }
 
 function servedFrontends({ tables }: Ruleset, service: string): Frontend[] {

@@ -1,4 +1,7 @@
-/** What the kernel holds against what it should hold, by the Services that are touched. */
+/**
+ * Compares the kernel's tables with the ruleset, and names the Services that each difference
+ * affects.
+ */
 import type { Family } from "../model/mod.ts";
 import {
   type Element,
@@ -15,17 +18,17 @@ export interface Difference {
   readonly family: Family;
   readonly change: "missing" | "extra" | "changed" | "dormant";
   readonly object: "table" | "chain" | "set" | "element";
-  /** For an element, its set's or map's. */
+  /** For an element, this is the name of its set or map. */
   readonly name: string;
   readonly key?: string;
-  /** A map element's value in the kernel, and the one it should have. */
+  /** For a map element, `held` is its value in the kernel and `wanted` is the correct one. */
   readonly held?: string;
   readonly wanted?: string;
-  /** `all` for what every packet passes; empty for what belongs to no Service. */
+  /** The Services affected: `all` if every packet passes the part, and none if it is stray. */
   readonly services: readonly string[] | "all";
 }
 
-type Found = Omit<Difference, "family">;
+type TableDifference = Omit<Difference, "family">;
 
 export function differences(
   ruleset: Ruleset,
@@ -39,46 +42,58 @@ export function differences(
   );
 }
 
-function compare(table: Table, held: KernelTable | undefined, users: Users): Found[] {
-  if (!held) return [{ change: "missing", object: "table", name: TABLE, services: "all" }];
-  const unlike = (object: "chain" | "set", { name }: { name: string }): Found => {
+function compare(table: Table, actual: KernelTable | undefined, users: Users): TableDifference[] {
+  if (!actual) return [{ change: "missing", object: "table", name: TABLE, services: "all" }];
+  const mismatch = (object: "chain" | "set", { name }: { name: string }): TableDifference => {
     const services = object === "chain" ? users.ofChain(name) : users.ofSet(name);
-    return { change: held[`${object}s`].has(name) ? "changed" : "missing", object, name, services };
+    return {
+      change: actual[`${object}s`].has(name) ? "changed" : "missing",
+      object,
+      name,
+      services,
+    };
   };
-  const stray = (object: "chain" | "set", name: string): Found => ({
+  const stray = (object: "chain" | "set", name: string): TableDifference => ({
     change: "extra",
     object,
     name,
     services: [],
   });
 
-  // To replace a set the agent rewrites every chain, sound or not; so take such a set for gone.
-  let edit = reconcile(table, held);
-  const misshapen = edit.deleteSets ?? [];
-  if (misshapen.length) {
-    const sets = new Map([...held.sets].filter(([name]) => !misshapen.includes(name)));
-    edit = reconcile(table, { ...held, sets });
+  // To replace a set, the agent rewrites every chain, including the correct ones. Treat such a set
+  // as absent, so that those chains are not reported as differences.
+  let edit = reconcile(table, actual);
+  const wrongSets = edit.deleteSets ?? [];
+  if (wrongSets.length) {
+    const sets = new Map([...actual.sets].filter(([name]) => !wrongSets.includes(name)));
+    edit = reconcile(table, { ...actual, sets });
   }
-  // The agent empties what it no longer uses, and deletes it a little later.
-  const strayChains = [...held.chains]
+  // The agent empties a chain that it no longer uses and deletes it a little later, so an empty
+  // chain with no hook is not a difference.
+  const strayChains = [...actual.chains]
     .filter(([name, { hook, fingerprints }]) =>
       table.rejects(name) && (hook || fingerprints.length)
     );
-  const straySets = (edit.retireSets ?? []).filter((name) => held.sets.get(name)?.unusual);
-  const dormant: Found = { change: "dormant", object: "table", name: TABLE, services: "all" };
+  const straySets = (edit.retireSets ?? []).filter((name) => actual.sets.get(name)?.unusual);
+  const dormant: TableDifference = {
+    change: "dormant",
+    object: "table",
+    name: TABLE,
+    services: "all",
+  };
   return [
-    ...held.dormant ? [dormant] : [],
-    ...(edit.writeChains ?? []).map((chain) => unlike("chain", chain)),
+    ...actual.dormant ? [dormant] : [],
+    ...(edit.writeChains ?? []).map((chain) => mismatch("chain", chain)),
     ...strayChains.map(([name]) => stray("chain", name)),
-    ...(edit.addSets ?? []).map((set) => unlike("set", set)),
+    ...(edit.addSets ?? []).map((set) => mismatch("set", set)),
     ...straySets.map((name) => stray("set", name)),
     ...elementDifferences(edit, users),
   ];
 }
 
-function elementDifferences({ add = [], remove = [] }: TableEdit, users: Users): Found[] {
-  const byKey = new Map<string, Found>();
-  const about = (each: Element, change: Found["change"]): Found => {
+function elementDifferences({ add = [], remove = [] }: TableEdit, users: Users): TableDifference[] {
+  const byKey = new Map<string, TableDifference>();
+  const about = (each: Element, change: TableDifference["change"]): TableDifference => {
     const services = users.ofElement(each);
     return { change, object: "element", name: each.set, key: each.key, services };
   };

@@ -1,4 +1,7 @@
-/** Any program's table, laid out as `nft list ruleset` would. It is for reading, not loading. */
+/**
+ * Prints any program's table in the layout of `nft list ruleset`. The text is for people to read,
+ * and nft cannot load it.
+ */
 import { type Attributes, attributes, networkNumber } from "../netlink/message.ts";
 import type { KernelChain } from "../nft/mod.ts";
 import { ElementAttr, SetFlag } from "../nft/netlink/constants.ts";
@@ -22,7 +25,7 @@ export interface ListedTable {
   readonly sets: readonly ListedSet[];
 }
 
-/** From linux/netfilter.h. */
+/** The NFPROTO_* numbers, from linux/netfilter.h. */
 const FAMILIES: Record<number, string> = {
   1: "inet",
   2: "ip",
@@ -70,7 +73,8 @@ function elementTexts(set: ListedSet): string[] {
   const bytesOf = (data?: Uint8Array): Uint8Array | undefined => attributes(data)[1];
   const isEnd = (element: Attributes): boolean =>
     (networkNumber(element[ElementAttr.FLAGS]) & INTERVAL_END) !== 0;
-  // An interval is two elements, and the second is one past its last value. Ends sort first.
+  // The kernel stores an interval as two elements: its first value, and one past its last. Where an
+  // end and a start have the same key, the end must sort first.
   const sorted = set.elements
     .map((element) => ({
       element,
@@ -83,7 +87,7 @@ function elementTexts(set: ListedSet): string[] {
     const first = bytesOf(element[ElementAttr.KEY]);
     const last = first && set.flags & SetFlag.INTERVAL
       ? bytesOf(element[ElementAttr.KEY_END]) ??
-        before(bytesOf(sorted[i + 1]?.[ElementAttr.KEY]) ?? first.map(() => 0))
+        minusOne(bytesOf(sorted[i + 1]?.[ElementAttr.KEY]) ?? first.map(() => 0))
       : undefined;
     const end = last && readFields(set.key, last);
     return `${key}${end && end !== key ? `-${end}` : ""}` +
@@ -91,8 +95,11 @@ function elementTexts(set: ListedSet): string[] {
   });
 }
 
-/** One less, in network order. Zero wraps round, as for an interval that has no end. */
-function before(bytes: Uint8Array): Uint8Array {
+/**
+ * Subtracts one from a big-endian number. Zero wraps round to the highest value, which suits an
+ * interval with no end element.
+ */
+function minusOne(bytes: Uint8Array): Uint8Array {
   const borrowsFrom = bytes.findLastIndex((byte) => byte !== 0);
   return bytes.map((byte, i) => i < borrowsFrom ? byte : byte - 1);
 }

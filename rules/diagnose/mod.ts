@@ -1,3 +1,5 @@
+/** The pure part of `status`, `services`, `explain` and `diff`, which does no I/O. */
+
 export * from "./counts.ts";
 export * from "./differences.ts";
 export * from "./overridden.ts";

@@ -1,4 +1,4 @@
-/** The names that people call a Service by: `default/web`, `web`, and those of the cluster's DNS. */
+/** Finds a Service by any of its names: `default/web`, `web`, or a cluster DNS name. */
 import { compareText, type Service } from "../model/mod.ts";
 import type { Ruleset } from "../nft/mod.ts";
 import { listed, type NoAnswer } from "./words.ts";
@@ -6,18 +6,22 @@ import { listed, type NoAnswer } from "./words.ts";
 const DNS_ALONE = "A headless or ExternalName Service is served by DNS alone";
 const BY_ADDRESS = "resolve the name, and give explain the address and port";
 
-/** Those called `namespace/name`, `name` in any namespace, or a DNS name; all with no name. */
+/**
+ * Accepts `namespace/name`, a name in any namespace, or a DNS name. With no name, it returns every
+ * Service.
+ */
 export function servicesNamed({ state }: Ruleset, name?: string): Service[] {
   const matching = (wanted?: string): Service[] =>
     [...state.services.values()]
       .filter(({ key }) => wanted === undefined || key === wanted || key.endsWith(`/${wanted}`))
       .sort((a, b) => compareText(a.key, b.key));
-  // As written first, since a manifest may put dots in a name.
+  // Try the name as written before reading it as a DNS name, since a manifest may put dots in a
+  // name.
   const found = matching(name);
   return found.length || name === undefined ? found : matching(keyOf(name) ?? name);
 }
 
-/** With `ruleset`, it points to Services of that name in other namespaces. */
+/** Given `ruleset`, the fix also lists the Services of that name in other namespaces. */
 export function noSuchService(name: string, ruleset?: Ruleset): NoAnswer {
   const key = keyOf(name);
   if (key === undefined) return notAServiceName(name);
@@ -34,7 +38,7 @@ function labelsOf(name: string): string[] {
   return name.toLowerCase().replace(/\.$/, "").split(".");
 }
 
-/** The cluster's domain is the kubelet's business, so any is taken. */
+/** Any cluster domain is accepted, since only the kubelet knows the real one. */
 function keyOf(name: string): string | undefined {
   if (name.includes("/")) return name.toLowerCase();
   const labels = labelsOf(name);
@@ -48,7 +52,7 @@ function notAServiceName(name: string): NoAnswer {
   return zone === "svc"
     ? {
       error: `${name} names one pod of ${namespace}/${service}, and not a Service`,
-      fix: `${DNS_ALONE}, so no rule is on the way: ${BY_ADDRESS}`,
+      fix: `${DNS_ALONE}, so no rule applies: ${BY_ADDRESS}`,
     }
     : {
       error: `${name} is not the name of a Service`,

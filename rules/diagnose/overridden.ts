@@ -1,4 +1,7 @@
-/** Where the node has not simply taken the cluster's word, in lists and in words. */
+/**
+ * Lists and describes the endpoints for which this node overrides what the cluster says, and
+ * explains topology choices.
+ */
 import { ANYWHERE, distinct, TOPOLOGY_ANNOTATION } from "../model/mod.ts";
 import type { Ruleset } from "../nft/mod.ts";
 import {
@@ -11,6 +14,10 @@ import {
 } from "../select/mod.ts";
 import { listed, withPod } from "./words.ts";
 
+/**
+ * For each kind of override, gives the name under which a backend is listed, or false if the
+ * override does not apply to it. The keys are those of the JSON of `status`.
+ */
 const NAMES = {
   withdrawn: (each: Backend) => each.override === "probe failed" && backendName(each),
   heldBack: (each: Backend) => each.reason === "held back" && each.address,
@@ -23,14 +30,14 @@ const NAMES = {
 export type OverrideKind = keyof typeof NAMES;
 export const OVERRIDE_KINDS = Object.keys(NAMES) as OverrideKind[];
 
-/** The cause, and then the fix. */
-export const DOUBT_WORDS: Readonly<Record<Doubt, string>> = {
+/** For each reason that an endpoint can be unconfirmed, the cause and then the fix. */
+export const UNCONFIRMED_MESSAGES: Readonly<Record<Doubt, string>> = {
   "reboot": "This node's pods are held back since its reboot, until its CNI cache lists them or " +
     "its kubelet has reported. Check that --pod-addresses names the runtime's cache, or set " +
     "--trust-saved-pod-addresses if pods keep their addresses.",
-  "no sandbox": "Pods are held back that their node does not find running, at an address in the " +
-    "pod ranges. They are served as soon as it does.",
-  "address taken": "Pods are held back whose listed addresses are now other pods'. They are " +
+  "no sandbox": "Pods that their node does not find running, at an address in the pod ranges, " +
+    "are held back. They are served as soon as it finds them.",
+  "address taken": "Pods whose listed addresses are now other pods' are held back. They are " +
     "served as soon as they run again.",
   "node silent": "A peer's pods are held back until it says where they are, or its kubelet has " +
     "reported. Check that it is up, and that its agent runs.",
@@ -47,7 +54,7 @@ export function overriddenIn(frontends: readonly Frontend[], kind: OverrideKind)
   return distinct(frontends.flatMap(everyBackendOf).flatMap((each) => NAMES[kind](each) || []));
 }
 
-/** The pods' names, keyed by what `overriddenIn` gives. Undefined where none is known. */
+/** Returns the pods' names by the entries of `overriddenIn`, or undefined if none is known. */
 export function overriddenPods(
   frontends: readonly Frontend[],
   kind: OverrideKind,
@@ -64,7 +71,7 @@ export function leavesSite({ state, context }: Ruleset, { service, selection }: 
   return !!nearness && selection.backends.some(({ endpoint }) => !nearness.isOnSite(endpoint));
 }
 
-/** Undefined where nearness plays no part. */
+/** Returns undefined if the Service has no topology preference, or its policy is Local. */
 export function describeNearness(
   { state, context }: Ruleset,
   { service }: Frontend,
@@ -85,7 +92,7 @@ export function describeNearness(
   return `${origin} says ${keys.join(", then ")}. ${outcome}`;
 }
 
-/** A sentence or two for each kind of override that bears on a selection. */
+/** Returns a sentence or two for each kind of override that affects the selection. */
 export function describeOverrides({ backends, unused }: Selection): string[] {
   const all = [...backends, ...unused];
   const some = (kind: OverrideKind, sentence: (names: string) => string): string[] => {
@@ -99,10 +106,13 @@ export function describeOverrides({ backends, unused }: Selection): string[] {
     ...some(
       "held",
       (names) =>
-        `The cluster wrote off ${names} while it could not hear the site. Held, and probed, ` +
-        "until a kubelet reports or --reconnect-grace runs out.",
+        `The cluster marked ${names} unready while the site was unreachable. Held in use, and ` +
+        "probed, until a kubelet reports or --reconnect-grace runs out.",
     ),
-    ...some("moved", (names) => `Found at another address than the cluster lists: ${names}.`),
+    ...some(
+      "moved",
+      (names) => `Found at a different address from the one that the cluster lists: ${names}.`,
+    ),
     ...some("notListening", (names) => `Restarted, and not yet listening: ${names}.`),
     ...some("withdrawn", (names) => `Not answering probes: ${names}.`),
     ...describeDoubts(all),
@@ -111,5 +121,5 @@ export function describeOverrides({ backends, unused }: Selection): string[] {
 
 export function describeDoubts(backends: readonly Backend[]): string[] {
   const doubts = backends.flatMap(({ reason, doubt }) => reason === "held back" && doubt || []);
-  return distinct(doubts).map((doubt) => DOUBT_WORDS[doubt]);
+  return distinct(doubts).map((doubt) => UNCONFIRMED_MESSAGES[doubt]);
 }

@@ -1,4 +1,4 @@
-/** Any program's rule, from the kernel's expressions to words that are close to nft's. */
+/** Prints any program's rule, given as the kernel's expressions, in a syntax close to nft's. */
 import { attributes, hostUint32, networkNumber, text } from "../netlink/message.ts";
 import {
   Base,
@@ -15,10 +15,10 @@ import { DATATYPES, OTHER_TYPE } from "../nft/netlink/datatypes.ts";
 import type { Expression, KernelRule, OtherExpression } from "../nft/netlink/expressions.ts";
 import { FIELD_SEPARATOR } from "../select/mod.ts";
 
-/** What a register holds. */
+/** The contents of a register. */
 interface Operand {
   readonly name: string;
-  /** Writes a constant that it is compared with. */
+  /** Formats a constant that the operand is compared with or set to. */
   show(bytes: Uint8Array): string;
   readonly constant?: Uint8Array;
 }
@@ -40,11 +40,11 @@ const CT_TYPES: Record<string, Operand["show"]> = {
   direction: ([direction]) => direction ? "reply" : "original",
   mark: mark.read,
 };
-/** From linux/rtnetlink.h. */
+/** The RTN_* route types, from linux/rtnetlink.h. */
 const ROUTE_TYPES = ["unspec", "unicast", "local", "broadcast", "anycast", "multicast"];
 const HEADERS = ["@ll", "@nh", "@th"];
 
-/** An expression that is not known here is only named, in brackets. */
+/** An unknown expression is shown by its name alone, in brackets. */
 export function ruleText(
   { expressions, comment }: KernelRule,
   setText: (name: string) => string,
@@ -59,11 +59,11 @@ export function ruleText(
 }
 
 class Registers {
-  /** By the word of 4 bytes at which each starts. */
+  /** Indexed by the 32-bit word at which each operand starts. */
   readonly #operands: Operand[] = [];
 
   set(register = 0, operand: Operand): undefined {
-    // Later registers are forgotten, or an earlier key's fields would be shown as part of this one.
+    // Forget the later registers, or an earlier key's fields would be shown as part of this key.
     this.#operands.length = wordOf(register);
     this.#operands.push(operand);
   }
@@ -72,7 +72,7 @@ class Registers {
     return this.#operands[wordOf(register)] ?? { name: "?", show: hex };
   }
 
-  /** The fields of a concatenation are in the registers that follow. */
+  /** A concatenation starts at `register`, and its other fields are in the registers after it. */
   key(register = 0): string {
     return this.#operands.slice(wordOf(register)).flatMap(({ name }) => name).join(FIELD_SEPARATOR);
   }
@@ -82,7 +82,7 @@ function wordOf(register: number): number {
   return register < 8 ? Math.max(0, 4 * (register - 1)) : register - 8;
 }
 
-/** Undefined for an expression that only fills a register. */
+/** Returns undefined for an expression that only fills a register. */
 function statementText(
   each: Expression,
   registers: Registers,
@@ -101,9 +101,8 @@ function statementText(
       return `${field.name} set ${valueIn(each.sreg, field.show)}`;
     }
     case "fib": {
-      const name = `fib ${each.flags! & 1 ? "saddr" : "daddr"} ${
-        each.result === 3 ? "type" : "oif"
-      }`;
+      const address = each.flags! & 1 ? "saddr" : "daddr";
+      const name = `fib ${address} ${each.result === 3 ? "type" : "oif"}`;
       const show = (bytes: Uint8Array): string =>
         each.result === 3 && ROUTE_TYPES[bytes[0]] || hex(bytes);
       return registers.set(each.dreg, { name, show });
@@ -174,12 +173,13 @@ function otherText(
     const [from, to] = [third, fourth].map((each) => show(bytesOf(readData(each))));
     return `${name} ${networkNumber(second) ? "!= " : ""}${from}-${to}`;
   }
-  // iptables-nft's extensions.
+  // iptables-nft puts its extensions in `match` and `target` expressions.
   if (kernelName === "match" && text(first) === "comment") {
     return `comment ${JSON.stringify(text(third).replace(/\0.*/s, ""))}`;
   }
   if (kernelName === "match" || kernelName === "target") return `xt ${kernelName} ${text(first)}`;
-  // It may have filled a register, and what was there must not be taken for its value.
+  // The unknown expression may have filled a register, whose earlier contents must not be shown as
+  // its value.
   registers.set(1, { name: "?", show: hex });
   return `[${kernelName}]`;
 }
@@ -196,7 +196,7 @@ function fieldOf(each: Expression & { name: "payload" | "meta" | "ct" }): Operan
   return { name: `${each.name} ${direction}${key}`, show };
 }
 
-/** IPv4's and IPv6's fields start at different offsets, so the offset tells the family. */
+/** IPv4 and IPv6 addresses start at different offsets, so the offset identifies the family. */
 function headerField(base: number, offset: number, length: number): Operand {
   for (const [header, fields] of Object.entries(HEADER_FIELDS)) {
     if (base !== (header === "th" ? Base.TRANSPORT : Base.NETWORK)) continue;
@@ -212,7 +212,7 @@ function headerField(base: number, offset: number, length: number): Operand {
   return { name: `${HEADERS[base] ?? "@ih"},${8 * offset},${8 * length}`, show: hex };
 }
 
-/** Of a prefix of whole bytes, only those are compared. */
+/** For a prefix of whole bytes, nft compares only those bytes, so a short constant is a CIDR. */
 function addressText(length: number): Operand["show"] {
   return (bytes) => {
     const address = (length === 4 ? ipv4_addr : ipv6_addr)

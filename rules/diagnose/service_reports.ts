@@ -1,4 +1,4 @@
-/** Each Service as this node serves it. */
+/** Describes each Service as this node serves it, for `edgeproxy services`. */
 import type { Family, Problem, Protocol, Service } from "../model/mod.ts";
 import type { Ruleset } from "../nft/mod.ts";
 import {
@@ -15,31 +15,30 @@ import { type VipStatus, whyUnannounced } from "../vip/status.ts";
 import { noSuchService, servicesNamed } from "./names.ts";
 import type { NoAnswer } from "./words.ts";
 
-export { noSuchService, servicesNamed };
-
+/** `doubt` says why an endpoint is unconfirmed. It is a key of the JSON output. */
 export interface EndpointUse extends Pick<Backend, "address" | "port" | "reason" | "doubt"> {
   readonly node?: string;
   readonly pod?: string;
-  /** Where the cluster has it, if the pod has been found elsewhere. */
+  /** The address that the cluster lists, if the pod was found at another. */
   readonly listedAddress?: string;
   readonly inUse: boolean;
 }
 
 export interface ReportedEndpoint extends EndpointUse {
-  /** Closed to outside clients by the policy, and still used for pods and the node. */
+  /** The policy keeps outside clients from this endpoint, but pods and the node still use it. */
   readonly insideOnly?: true;
 }
 
 export interface FrontendReport {
   readonly type: FrontendType;
   readonly family: Family;
-  /** Absent for a NodePort. */
+  /** A NodePort has no address. */
   readonly address?: string;
   readonly port: number;
   readonly protocol: Protocol;
   readonly portName: string;
   readonly policy: Policy;
-  /** False where it is left out of the rules; the Service's problems say why. */
+  /** This is false if the frontend is left out of the rules. The Service's `problems` say why. */
   readonly served: boolean;
   readonly endpoints: readonly ReportedEndpoint[];
 }
@@ -49,23 +48,23 @@ export interface ServiceReport {
   readonly affinitySeconds?: number;
   readonly sourceRanges?: readonly string[];
   readonly healthCheckNodePort?: number;
-  /** Those in force, whether from its annotation or from its trafficDistribution. */
+  /** The topology keys in effect, from the Service's annotation or its trafficDistribution. */
   readonly topologyKeys?: readonly string[];
-  /** Its addresses on this node's LANs. Only a running agent knows their holders. */
+  /** The Service's VIPs. Only a running agent knows which node is active for each. */
   readonly announced?: readonly VipStatus[];
-  /** Why it has none, although its class is edgeproxy's. */
+  /** Why the Service has no VIP on this node, although its load balancer class is edgeproxy's. */
   readonly unannounced?: string;
   readonly frontends: readonly FrontendReport[];
   readonly problems: readonly Omit<Problem, "service">[];
 }
 
-/** All that a Service asks for, whether or not it is in the rules. */
+/** Returns every frontend that a Service asks for, whether or not it is in the rules. */
 export function wantedFrontends(ruleset: Ruleset, service: Service): Frontend[] {
   return ruleset.context.families
     .flatMap((family) => frontendsOf(service, ruleset.candidates(service.key, family)));
 }
 
-/** Those in use come first, in the selection's order. */
+/** The endpoints in use come first, in the selection's order. */
 export function endpointUses({ backends, unused }: Selection): EndpointUse[] {
   return [...backends, ...unused].map(({ address, port, endpoint, reason, doubt }, i) => ({
     address,
@@ -98,7 +97,7 @@ export function reportService(
   };
 }
 
-/** What `services` shows. A `:port` after the name, by number or name, leaves out the others. */
+/** A `:port` after the name, as a number or a name, limits the report to that port. */
 export function reportServices(
   ruleset: Ruleset,
   given: string | undefined,
@@ -142,7 +141,10 @@ function reportFrontend(ruleset: Ruleset, frontend: Frontend): FrontendReport {
   };
 }
 
-/** A fleet's endpoints would bury the site's, so over a few they become one line. */
+/**
+ * Replaces more than five endpoints on other sites by one line, so that a fleet's endpoints do not
+ * bury this site's.
+ */
 export function foldOtherSites<T extends EndpointUse>(
   uses: readonly T[],
 ): [readonly T[], rest?: string] {

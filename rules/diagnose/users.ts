@@ -1,4 +1,4 @@
-/** From a part of a table back to the Services that depend on it. */
+/** Finds the Services that depend on a chain, a set or an element of a table. */
 import { distinct, type NodeContext } from "../model/mod.ts";
 import { renderFrontend } from "../nft/frontend_rules.ts";
 import type { Chain, Element, Table } from "../nft/mod.ts";
@@ -15,7 +15,7 @@ export class Users {
     this.#chains = new Map([...table.chains()].map((chain) => [chain.name, chain]));
   }
 
-  /** A chain that no frontend leads to is one of those that every packet passes. */
+  /** A chain that no frontend leads to is passed by every packet, so all Services need it. */
   ofChain(name: string): readonly string[] | "all" {
     const chainsOf = (frontend: Frontend): string[] =>
       this.#reached(renderFrontend(frontend, this.context).chain?.name);
@@ -41,7 +41,8 @@ export class Users {
     const id = set === RELAYED_PORTS ? frontendId(undefined, "tcp", Number(key)) : key;
     const winner = set === CLUSTER_IPS ? undefined : this.table.claims.winner(id);
     if (winner) return [winner.service.key];
-    // A port that is gone still has its Service's address.
+    // An element for a port that no longer exists can still be matched to its Service by the
+    // address.
     return this.#index("address", ({ address }) => address ? [address] : []).get(first) ?? [];
   }
 
@@ -52,7 +53,7 @@ export class Users {
       : [];
   }
 
-  /** Made when first asked for: a table with no difference needs none. */
+  /** Each index is built on first use, since a table with no differences needs none. */
   #index(name: string, keysOf: (frontend: Frontend) => readonly string[]): Index {
     const known = this.#indexes.get(name);
     if (known) return known;

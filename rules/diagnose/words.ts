@@ -1,4 +1,4 @@
-/** The wording that the reports share. */
+/** Names and phrases that the commands' reports share. */
 import { type Family, joinHostPort, type Protocol } from "../model/mod.ts";
 import type { FrontendType } from "../select/mod.ts";
 
@@ -9,14 +9,19 @@ export const FRONTEND_NAMES: Readonly<Record<FrontendType, string>> = {
   nodePort: "NodePort",
 };
 
-/** A question that the state cannot answer. */
+export const TIMES_OUT = "The client waits until it times out.";
+
+/** Why a question cannot be answered, such as one about an unknown Service. */
 export interface NoAnswer {
   readonly error: string;
   readonly fix: string;
 }
 
-/** `10.96.0.1:443/tcp`. A NodePort, having no address, is `*:30080/tcp` or `[*]:30080/tcp`. */
-export function spell(
+/**
+ * Gives `10.96.0.1:443/tcp`, or for a NodePort, which has no address, `*:30080/tcp` or
+ * `[*]:30080/tcp`.
+ */
+export function frontendText(
   family: Family,
   address: string | undefined,
   port: number,
@@ -26,7 +31,7 @@ export function spell(
   return `${address ? joinHostPort(address, port) : `${anyAddress}:${port}`}/${protocol}`;
 }
 
-/** `10.244.1.5:8080 (web-0)`, where the pod is known. */
+/** Gives `10.244.1.5:8080 (web-0)`, or the endpoint alone if the pod is unknown. */
 export function withPod(endpoint: string, pod: string | undefined): string {
   return pod ? `${endpoint} (${pod})` : endpoint;
 }
@@ -35,7 +40,7 @@ export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-/** `a, b and c`, or `a, b and 7 more`. */
+/** Gives `a, b and c`, or with more than `most` items, `a, b and 7 more`. */
 export function listed(items: readonly string[], most = 6): string {
   const shown = items.length > most
     ? [...items.slice(0, most - 1), `${items.length - most + 1} more`]
@@ -43,4 +48,6 @@ export function listed(items: readonly string[], most = 6): string {
   return shown.length > 1 ? `${shown.slice(0, -1).join(", ")} and ${shown.at(-1)}` : shown.join("");
 }
 
-export const TIMES_OUT = "The client waits until it times out.";
+export function capitalised(text: string): string {
+  return text.charAt(0).toUpperCase() + text.slice(1);
+}

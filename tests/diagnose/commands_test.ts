@@ -75,7 +75,7 @@ Deno.test("status, services, explain and diff answer from the running agent", as
   });
 
   await t.step("diff finds nothing, even just after a Service has left chains behind", async () => {
-    assert.match((await command(lab, ["diff"])).text, /The kernel holds what it should/);
+    assert.match((await command(lab, ["diff"])).text, /rules are as they should be/);
     await lab.remove("shop");
     await lab.settle();
     assert.deepEqual((await ask(lab, { command: "diff" })).differences, []);
@@ -131,7 +131,7 @@ Deno.test("status, services, explain and diff answer from the running agent", as
     assert.match(text, /may not open \S+agent.sock. Run the command as root/);
   });
 
-  await t.step("explain says that a node with no route never meets the rules", async () => {
+  await t.step("explain says that a node with no route never reaches the rules", async () => {
     await lab.sh("node-a", "ip route del default");
     assert.equal(
       (await ask(lab, { command: "explain", target: "web", from: "node" })).outcome,
@@ -189,7 +189,7 @@ Deno.test("with no agent, the commands say so or use manifests or saved state", 
     assert.match(text, /needs NET_ADMIN/);
   });
 
-  await t.step("diff names the Services that damage touches", async () => {
+  await t.step("diff names the Services that damaged rules affect", async () => {
     assert.equal((await command(lab, ["diff", ...settings, "-o", "json"])).same, true);
     const key = `${clusterIp("web")} . tcp . 80`;
     await lab.sh("node-a", "nft -f -", {
@@ -220,7 +220,7 @@ Deno.test("with no agent, the commands say so or use manifests or saved state", 
   });
 });
 
-Deno.test("an agent that cannot have its socket warns, and proxies all the same", async () => {
+Deno.test("an agent that cannot open its socket warns, and proxies all the same", async () => {
   await using lab = await startLab([web()], { env: { RUNTIME_DIRECTORY: "/dev/null/nowhere" } });
   assert.deepEqual(await lab.reached("a3", "web"), ["a1", "b1"]);
   assert.match(lab.agent.log(), /WARNING Cannot listen on \/dev\/null\/nowhere\/agent.sock/);

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { address, clusterIp } from "../lab/mod.ts";
 
-/** What the agent's container has. */
+/** Runs with only the capability that the agent's container has. */
 export const NET_ADMIN_ONLY = {
   wrapper: ["setpriv", "--bounding-set=-all,+net_admin", "--inh-caps=-all"],
 };
@@ -12,32 +12,32 @@ export const viaNodePort = (family, port = 30_080) => at(address("node-a", famil
 export const from = (host, family) => ["--from", address(host, family)];
 export const lanIp = (n, family) => family === 4 ? `10.250.0.${n}` : `fd00:250::${n}`;
 
-/** The `connect` of the JSON report, and ways to judge it. */
+/** Runs `explain --connect`, and returns the JSON's `connect` with assertion methods added. */
 export async function tried(lab, args, options) {
   const result = await lab.agent.run(["explain", ...args, "--connect", "-o", "json"], options);
   assert.equal(result.stderr, "");
   const report = JSON.parse(result.stdout).connect;
-  const story = `${args.join(" ")}\n${JSON.stringify(report.checks, null, 1)}`;
-  assert.equal(result.code, report.ok ? 0 : 1, story);
+  const details = `${args.join(" ")}\n${JSON.stringify(report.checks, null, 1)}`;
+  assert.equal(result.code, report.ok ? 0 : 1, details);
   const has = (step, result, evidence, words = /./) => {
     const check = report.checks.find((each) => each.step === step && each.result === result);
-    assert.ok(check, story);
-    assert.equal(check.evidence, evidence, story);
-    assert.match([check.text, check.mend, ...check.commands ?? []].join(" "), words, story);
+    assert.ok(check, details);
+    assert.equal(check.evidence, evidence, details);
+    assert.match([check.text, check.mend, ...check.commands ?? []].join(" "), words, details);
     return check;
   };
   return {
     ...report,
     has,
     failsAt(step, evidence, words) {
-      assert.equal(report.failedStep, step, story);
+      assert.equal(report.failedStep, step, details);
       const check = has(step, "failed", evidence, words);
-      assert.ok(check.mend, story);
+      assert.ok(check.mend, details);
       return check;
     },
     isClean() {
       const alarms = report.checks.filter(({ result }) => ["failed", "doubtful"].includes(result));
-      assert.deepEqual(alarms, [], story);
+      assert.deepEqual(alarms, [], details);
       return this;
     },
   };

@@ -8,12 +8,12 @@ const objects = () => [
 ];
 const REPLIES = "-m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT";
 
-/** Each plants a policy of drop that spares replies, loopback and NDP, as real firewalls do. */
+/** Each firewall has a drop policy, but accepts replies, loopback and NDP, as real ones do. */
 function firewalls(family, hook) {
   const chain = hook.toUpperCase();
   const iptables = (program) => ({
     name: new RegExp(`${program}'s ${chain} chain \\(filter\\)`),
-    plant: [`-P ${chain} DROP`, `-A ${chain} ${REPLIES}`, `-A ${chain} -i lo -j ACCEPT`]
+    install: [`-P ${chain} DROP`, `-A ${chain} ${REPLIES}`, `-A ${chain} -i lo -j ACCEPT`]
       .concat(`-A ${chain} -i docker0 -j ACCEPT`, `-A ${chain} -p 58 -j ACCEPT`)
       .map((rule) => `${program} ${rule}`).join("\n"),
     clear: `${program} -P ${chain} ACCEPT; ${program} -F`,
@@ -21,7 +21,8 @@ function firewalls(family, hook) {
   return [
     {
       name: /chain inet wall guard/,
-      plant: `nft 'table inet wall { chain guard { type filter hook ${hook} priority 0; policy drop
+      install:
+        `nft 'table inet wall { chain guard { type filter hook ${hook} priority 0; policy drop
         ct state established,related accept; iif lo accept; meta l4proto 58 accept; }; }'`,
       clear: "nft delete table inet wall",
     },
@@ -36,7 +37,7 @@ for (const [hook, name, port] of [["forward", "web", 30_080], ["input", "host", 
       const till = () => lab.connect("ext", "node-a", { family, port, timeoutMs: 300 });
       const fromTill = [viaNodePort(family, port), ...from("ext", family)];
       for (const firewall of firewalls(family, hook)) {
-        await lab.sh("node-a", firewall.plant);
+        await lab.sh("node-a", firewall.install);
         assert.equal(await till(), "timeout");
         const report = await tried(lab, [viaClusterIp(name, family)], NET_ADMIN_ONLY);
         report.failsAt("firewall", "inferred", firewall.name);
@@ -69,7 +70,8 @@ Deno.test("a policy of drop that accepts the pods' range raises no alarm", async
     (await tried(lab, [viaClusterIp("web", family)], NET_ADMIN_ONLY)).isClean();
     (await tried(lab, [viaNodePort(family)], NET_ADMIN_ONLY)).isClean();
 
-    // What cannot be evaluated is a doubt, which a pod's real packets settle.
+    // A rule that cannot be evaluated makes the step doubtful, until a pod's real packets settle
+    // it.
     await add("-F FORWARD");
     await add("-A FORWARD -m mark ! --mark 1 -j ACCEPT");
     const report = await tried(lab, [viaNodePort(family)]);

@@ -9,7 +9,7 @@ const local = (host) =>
     externalTrafficPolicy: "Local",
   });
 
-Deno.test("a back end on the client's own LAN answers past the node", async () => {
+Deno.test("replies from an endpoint on the client's own LAN bypass the node", async () => {
   await using lab = await startLab([local("node-b")]);
   for (const family of FAMILIES) {
     const target = viaNodePort(family);
@@ -28,7 +28,7 @@ Deno.test("a back end on the client's own LAN answers past the node", async () =
   }
 });
 
-Deno.test("a back end on another link has no way back to the client through the node", async () => {
+Deno.test("an endpoint on another link has no route back to the client through the node", async () => {
   await using lab = await startLab([local("a1")]);
   for (const family of FAMILIES) {
     const args = [viaNodePort(family), ...from("ext", family)];
@@ -57,7 +57,7 @@ Deno.test("with no clusterCIDR, a pod on another node answers an outside client 
   }
 });
 
-Deno.test("without br_netfilter, a pod on the same bridge answers past the rules", async () => {
+Deno.test("without br_netfilter, replies from a pod on the same bridge bypass the rules", async () => {
   await using lab = await startLab([service("web", { endpoints: ["a1"] })], { bridged: true });
   for (const family of FAMILIES) {
     const setting = `bridge-nf-call-ip${family === 6 ? 6 : ""}tables`;

@@ -21,11 +21,11 @@ import { command, WITHOUT_CAPABILITIES } from "./helpers.ts";
 const both = (of) => FAMILIES.map(of);
 const web = (more) =>
   service("web", { endpoints: [{ host: "a1", pod: "web-0" }, "b1"], nodePort: 30_080, ...more });
-const astray = (name, endpoints, port = 80) =>
+const withWrongPort = (name, endpoints, port = 80) =>
   service(name, { endpoints, ports: ports({ port, targetPort: 9090 }) });
 
 for (const bridged of [false, true]) {
-  Deno.test(`a sound path raises no alarm, with pods ${bridged ? "bridged" : "routed"}`, async () => {
+  Deno.test(`a working path raises no alarm, with pods ${bridged ? "bridged" : "routed"}`, async () => {
     const local = { endpoints: [{ host: "a1", pod: "local-0" }], externalTrafficPolicy: "Local" };
     await using lab = await startLab([
       web({ endpoints: ["a1", "b1", "node-a", "node-b"] }),
@@ -51,11 +51,11 @@ for (const bridged of [false, true]) {
   });
 }
 
-Deno.test("a wrong targetPort is named, with the right one where that can be told", async () => {
+Deno.test("a wrong targetPort is named, with the right one where that can be found", async () => {
   await using lab = await startLab([
-    astray("near", [{ host: "a1", pod: "near-0" }]),
-    astray("far", ["b1"], 8080),
-    astray("shy", ["a2"]),
+    withWrongPort("near", [{ host: "a1", pod: "near-0" }]),
+    withWrongPort("far", ["b1"], 8080),
+    withWrongPort("shy", ["a2"]),
   ]);
   for (const family of FAMILIES) {
     const near = viaClusterIp("near", family);
@@ -71,7 +71,7 @@ Deno.test("a wrong targetPort is named, with the right one where that can be tol
     (await tried(lab, [viaClusterIp("shy", family)]))
       .failsAt("endpoint", "seen", /open only on 127.0.0.1/);
   }
-  // A rule that might drop it takes no blame for the refusal.
+  // A rule that might drop the connection must not be blamed for the refusal.
   await lab.sh("node-a", "iptables-nft -A FORWARD -m mark --mark 1 -j DROP");
   (await tried(lab, ["near", ...from("a3", 4)])).failsAt("endpoint", "seen");
   const { text } = await command(lab, ["explain", "near.default", "--connect"], 1);
@@ -118,7 +118,7 @@ Deno.test("an endpoint, a next hop or a route that is gone is named", async () =
     service("far", { endpoints: ["b1"] }),
     service("deleted", { endpoints: ["a3"] }),
   ]);
-  // So that the kernel remembers them.
+  // Connect first, so that the kernel has neighbour entries for them.
   for (const family of FAMILIES) {
     for (const to of ["a1", "b1"]) {
       assert.equal(await lab.connect("node-a", to, { family, port: 8080 }), to);
@@ -245,7 +245,7 @@ Deno.test("of thousands of silent endpoints, few are tried, with few sockets", a
   assert.equal(report.attempts.length, 257);
 });
 
-Deno.test("an announced address passes on either node, and fails once none holds it", async () => {
+Deno.test("a VIP passes on either node, and fails once no node is active for it", async () => {
   const till = (endpoints) =>
     service("till", {
       endpoints,
@@ -282,7 +282,7 @@ Deno.test("another program's translation, the relay and a stray address are told
   (await tried(lab, ["web"])).has("service", "doubtful", "seen", /1.13:8080, which is no endpoint/);
 });
 
-Deno.test("an address is only in doubt where a program on the node may answer for it", async () => {
+Deno.test("an address is only doubtful where a program on the node may answer for it", async () => {
   await using lab = await startLab([web({ externalIPs: [lanIp(200, 4)] })]);
   const [packet, raw, arp] = [17, 3, 0x0608];
   using cleanUp = new DisposableStack();

@@ -29,7 +29,7 @@ Deno.test("the socket is its owner's alone from the start, whatever the umask", 
   assert.equal(Deno.umask(umask), 0);
   const asNobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
   await must([...asNobody, "test", "-S", dir.socket]);
-  // Connecting needs the right to write.
+  // Connecting needs write permission.
   assert.equal((await run([...asNobody, "test", "-w", dir.socket])).code, 1);
   assert.equal(await askAgent(dir.path, {}), "agent");
 });
@@ -60,7 +60,7 @@ Deno.test("a live agent keeps its socket, and the next takes over when it leaves
   await until(() => askAgent(dir.path, {}), "second");
 });
 
-Deno.test("a file that is no socket is left alone", async () => {
+Deno.test("a file that is not a socket is left alone", async () => {
   using dir = folder();
   Deno.writeTextFileSync(dir.socket, "someone's");
   await using _ = serve(dir.path, "agent");

@@ -10,7 +10,7 @@ Deno.test("each Service's new connections are counted, across endpoint changes a
   await using lab = await startLab([web(["a1"]), service("idle", { endpoints: ["a1"] })], options);
   const count = (name) =>
     lab.agent.metric(`${METRIC}{service_namespace="default",service_name="${name}"`);
-  // With a long wait, so that no retransmitted SYN is counted.
+  // The timeout is long, so that no retransmitted SYN is counted.
   const connect = (from, target, more) => lab.connect(from, target, { timeoutMs: 5000, ...more });
   assert.equal(await count("web"), 0);
 

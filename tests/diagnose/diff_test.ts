@@ -13,7 +13,7 @@ Deno.test("diff finds any rule that was replaced under its own comment, and none
   ]);
   await lab.agent.stop();
   const diff = async (status) => (await command(lab, ["diff", ...lab.agent.args], status)).text;
-  assert.match(await diff(0), /The kernel holds what it should/);
+  assert.match(await diff(0), /rules are as they should be/);
 
   const rules = async () =>
     JSON.parse(await lab.sh("node-a", "nft -j list table ip edgeproxy")).nftables
@@ -27,7 +27,7 @@ Deno.test("diff finds any rule that was replaced under its own comment, and none
   await replace({ ...plain, expr: [{ accept: null }] });
   assert.match(await diff(1), /postrouting/);
 
-  // The same code, and one other element in a map that is part of the rule.
+  // The expressions stay the same, and only one element of an anonymous map differs.
   const inline = all.find(({ expr }) => JSON.stringify(expr).includes('"set":[[0,'));
   await replace(JSON.parse(JSON.stringify(inline).replace('"set":[[0,', '"set":[[999,')));
   assert.ok((await diff(1)).includes(inline.chain));

@@ -1,17 +1,10 @@
 import assert from "node:assert/strict";
-import { API_ADDRESS, service, sharedApiServer, startLab, until } from "../lab/mod.ts";
+import { API_ADDRESS, sharedApiServer, until } from "../lab/mod.ts";
 import { withMounts } from "../setup/stand_in.ts";
-import { prepare, troubles } from "./doctor.ts";
+import { preparedLab, problems, WEB } from "./doctor.ts";
+import { inFolder } from "./helpers.ts";
 
-const WEB = service("web", { endpoints: ["a1"] });
-
-async function preparedLab(options) {
-  const lab = await startLab([WEB], { start: false, ...options });
-  await prepare(lab);
-  return lab;
-}
-
-/** As typed, with none of the agent's flags. */
+/** Runs doctor as a user would, with none of the agent's flags. */
 async function doctor(lab, ...flags) {
   const { code, stdout, output } = await lab.agent.run(["doctor", "--output=json", ...flags]);
   assert.ok(stdout.startsWith("{"), output);
@@ -21,9 +14,7 @@ async function doctor(lab, ...flags) {
   return { basis: findings[0].message, found: found.map(({ check }) => check), findings };
 }
 
-const inFolder = (folder) => ["env", "-C", folder];
-
-Deno.test("bare commands take the agent's settings, relative paths and all, under any flags", async () => {
+Deno.test("commands use the agent's settings and relative paths, unless flags override them", async () => {
   await using lab = await preparedLab();
   await lab.agent.start({
     args: ["--config=config.json", "--manifests=manifests"],
@@ -57,7 +48,7 @@ Deno.test("bare commands take the agent's settings, relative paths and all, unde
   for (const args of ["render", "services --source=manifests", "diff --source=manifests"]) {
     const { code, output } = await lab.agent.run(args.split(" "));
     assert.equal(code, 0, output);
-    assert.match(output, /10\.244\.1\.11|holds what it should/);
+    assert.match(output, /10\.244\.1\.11|are as they should be/);
   }
 
   Deno.writeTextFileSync(`${lab.manifests}/broken.yaml`, "kind: [");
@@ -70,13 +61,13 @@ Deno.test("the agent tries the cluster for doctor, with credentials that only it
     Deno.readTextFileSync(lab.api.kubeconfig),
   );
   const account = "/var/run/secrets/kubernetes.io/serviceaccount";
-  const authority = cluster["certificate-authority"];
+  const ca = cluster["certificate-authority"];
   await lab.agent.start({
     config: { clientConnection: {} },
     args: ["--config", lab.agent.configFile],
     wrapper: withMounts(
       `mkdir -p ${account}; mount -t tmpfs none ${account}
-      cp ${authority} ${account}/ca.crt; echo ${user.token} >${account}/token`,
+      cp ${ca} ${account}/ca.crt; echo ${user.token} >${account}/token`,
     ),
     env: {
       NODE_NAME: "node-a",
@@ -91,7 +82,7 @@ Deno.test("the agent tries the cluster for doctor, with credentials that only it
   assert.deepEqual((await doctor(lab, `--master=https://${API_ADDRESS}:1`)).found, ["api-server"]);
 });
 
-Deno.test("an agent that turns the question down, or is silent, is a finding", async () => {
+Deno.test("an agent that refuses the question, or does not answer, is a finding", async () => {
   await using lab = await preparedLab({ start: true });
   await lab.agent.stop();
   let answer = () =>
@@ -110,7 +101,7 @@ Deno.test("an agent that turns the question down, or is silent, is a finding", a
 Deno.test("doctor finds what overlaps the Service range, and not what leads to it", async () => {
   await using lab = await preparedLab({ start: true });
   const overlaps = async (flags) =>
-    (await troubles(lab, { flags })).map(({ check, message }) => `${check}: ${message}`).join("\n");
+    (await problems(lab, { flags })).map(({ check, message }) => `${check}: ${message}`).join("\n");
   const [{ spec: { clusterIP } }] = WEB;
   await lab.sh(
     "node-a",
@@ -142,7 +133,7 @@ Deno.test("with neither agent nor API server, the Service range comes from saved
     "node-a",
     `ip route add unreachable ${API_ADDRESS}; ip route add 10.97.0.0/24 dev eth0`,
   );
-  assert.deepEqual((await troubles(lab)).map(({ check }) => check), [
+  assert.deepEqual((await problems(lab)).map(({ check }) => check), [
     "service-range",
     "api-server",
   ]);

@@ -1,15 +1,11 @@
 import assert from "node:assert/strict";
-import { API_ADDRESS, sharedApiServer, startLab } from "../lab/mod.ts";
-import { prepare, troubles } from "./doctor.ts";
+import { API_ADDRESS, sharedApiServer } from "../lab/mod.ts";
+import { preparedLab, problems } from "./doctor.ts";
 
-async function clusterLab() {
-  const lab = await startLab([], { api: await sharedApiServer(), start: false });
-  await prepare(lab);
-  return lab;
-}
+const labWithCluster = async () => preparedLab({ api: await sharedApiServer() }, []);
 
 async function assertFinds(lab, flags, check, message) {
-  const found = await troubles(lab, { flags });
+  const found = await problems(lab, { flags });
   assert.match(
     found.find((each) => each.check === check)?.message ?? JSON.stringify(found),
     message,
@@ -19,14 +15,14 @@ async function assertFinds(lab, flags, check, message) {
 
 const withKubeconfig = (lab, fields) => ["--kubeconfig", lab.api.writeKubeconfig("trial", fields)];
 
-Deno.test("doctor is content with kube-proxy's account, and finds a wrong node name", async () => {
-  await using lab = await clusterLab();
-  assert.deepEqual(await troubles(lab), []);
+Deno.test("doctor accepts kube-proxy's account, and finds a wrong node name", async () => {
+  await using lab = await labWithCluster();
+  assert.deepEqual(await problems(lab), []);
   await assertFinds(lab, ["--hostname-override=node-z"], "node", /no Node named "node-z"/);
 });
 
 Deno.test("doctor finds expired credentials", async () => {
-  await using lab = await clusterLab();
+  await using lab = await labWithCluster();
   const token = [{ alg: "RS256" }, { exp: 1_600_000_000 }, {}]
     .map((part) => btoa(JSON.stringify(part)).replaceAll("=", "")).join(".");
   const flags = withKubeconfig(lab, { user: { token } });
@@ -34,13 +30,13 @@ Deno.test("doctor finds expired credentials", async () => {
 });
 
 Deno.test("doctor finds missing RBAC", async () => {
-  await using lab = await clusterLab();
+  await using lab = await labWithCluster();
   const flags = withKubeconfig(lab, { user: { token: lab.api.tokens.nobody } });
   await assertFinds(lab, flags, "rbac", /watch endpointslices.*list services/);
 });
 
 Deno.test("doctor finds a wrong clock", async () => {
-  await using lab = await clusterLab();
+  await using lab = await labWithCluster();
   // The machine's clock cannot be moved, so a relay moves the server's instead.
   await using relay = Deno.serve(
     { hostname: API_ADDRESS, port: 0, onListen() {} },
@@ -57,7 +53,7 @@ Deno.test("doctor finds a wrong clock", async () => {
 });
 
 Deno.test("before any agent has run, doctor takes the Service range from the cluster", async () => {
-  await using lab = await clusterLab();
+  await using lab = await labWithCluster();
   await lab.sh("node-a", "ip route delete default");
   await assertFinds(lab, [], "service-route", /10\.96\.0\.1/);
 });

@@ -79,7 +79,7 @@ for (const family of ["ip", "ip6"]) {
   });
 }
 
-Deno.test("a verdict map is followed, and one that cannot be is given the benefit of the doubt", async () => {
+Deno.test("a verdict map is followed, and one that cannot be makes the drop only likely", async () => {
   await sh(`nft 'add table inet wall; add chain inet wall open; add rule inet wall open accept
     add chain inet wall in { type filter hook input priority 0; }
     add rule inet wall in ct state vmap { established : accept, related : accept, invalid : drop }
@@ -94,7 +94,7 @@ Deno.test("a verdict map is followed, and one that cannot be is given the benefi
   await sh("nft flush ruleset");
 });
 
-Deno.test("a drop is as sure as the rules before it allow, and is found by hook", async () => {
+Deno.test("a drop is as certain as the rules before it allow, and is found by hook", async () => {
   const web = { family: "ip", protocol: "tcp", port: 80 };
   await sh(`iptables-nft -P INPUT DROP
     iptables-nft -A INPUT -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT

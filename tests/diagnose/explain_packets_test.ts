@@ -41,7 +41,7 @@ const aService = fc.record({
   externalTrafficPolicy: fc.constantFrom("Cluster", "Local"),
   sessionAffinity: fc.constantFrom("None", "None", "ClientIP"),
   ranges: fc.array(aRange, { maxLength: 2 }),
-  // Few addresses for many Services, so that some are contested.
+  // There are few addresses for many Services, so that some Services conflict.
   externalIp: fc.integer({ min: 1, max: 8 }),
   ingressIp: fc.integer({ min: 6, max: 14 }),
   year: fc.integer({ min: 2020, max: 2022 }),
@@ -91,7 +91,7 @@ function destinationOf({ client, to, family, index }, services) {
   }[client === "b1" ? "nodePort" : to];
 }
 
-/** Every answer that the trace allows, as `who` or `address:port`, with the source to be seen. */
+/** Maps each result that the trace allows to the source address that the endpoint should see. */
 function predictions(trace, connection) {
   const { to, family } = connection;
   if (["refused", "dropped"].includes(trace.outcome)) return new Map([[trace.outcome]]);
@@ -119,9 +119,9 @@ async function check(lab, connection, services, seen) {
       ? { who: await lab.fate(client, ip, { port, protocol }) }
       : await lab.probe(client, ip, { port, protocol, timeoutMs });
     const end = got.address ? `${got.address}:${got.port}` : got.who;
-    const story = `${JSON.stringify(got)}, but ${JSON.stringify(trace, null, 1)}`;
-    assert.ok(allowed.has(end), story);
-    if (allowed.get(end)) assert.equal(got.source, allowed.get(end), story);
+    const details = `${JSON.stringify(got)}, but ${JSON.stringify(trace, null, 1)}`;
+    assert.ok(allowed.has(end), details);
+    if (allowed.get(end)) assert.equal(got.source, allowed.get(end), details);
     seen.add(trace.outcome);
     for (const { inUse, masqueraded } of trace.endpoints) {
       if (inUse) seen.add(`masqueraded ${masqueraded}`);
@@ -144,7 +144,7 @@ async function check(lab, connection, services, seen) {
   assert.deepEqual([...missing], [], `Never reached, by ${JSON.stringify(trace, null, 1)}`);
 }
 
-/** Those that share a Service's affinity must not race, so each client's go one at a time. */
+/** One client's connections share its affinity entry, so they are made one at a time. */
 async function checkAll(lab, connections, services, seen) {
   const queues = Map.groupBy(
     connections,
@@ -158,21 +158,21 @@ async function checkAll(lab, connections, services, seen) {
 
 const WITH_LOCALHOST = { nodePortAddresses: ["primary", "localhost"] };
 const SETUPS = {
-  "pods are told by clusterCIDR": { config: WITH_LOCALHOST },
-  "pods are told by the Node's range": {
+  "pods are detected by clusterCIDR": { config: WITH_LOCALHOST },
+  "pods are detected by the Node's range": {
     config: { detectLocalMode: "NodeCIDR", nodePortAddresses: ["0.0.0.0/0", "::/0"] },
   },
-  "pods are told by their bridge": {
+  "pods are detected by their bridge": {
     bridged: true,
     config: { detectLocalMode: "BridgeInterface", detectLocal: { bridgeInterface: POD_BRIDGE } },
   },
-  "pods are told by their interfaces' names": {
+  "pods are detected by their interfaces' names": {
     config: {
       detectLocalMode: "InterfaceNamePrefix",
       detectLocal: { interfaceNamePrefix: POD_INTERFACE_PREFIX },
     },
   },
-  "pods cannot be told": { config: { clusterCIDR: "", ...WITH_LOCALHOST } },
+  "pods cannot be detected": { config: { clusterCIDR: "", ...WITH_LOCALHOST } },
   "all is masqueraded": { config: { nftables: { masqueradeAll: true } } },
 };
 

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { PROTOCOL_VERSION } from "../../mod/diagnose/protocol.ts";
 import { askAgent } from "../../mod/http/control_client.ts";
 
-/** A report straight from the agent's socket, which is much quicker than a command. */
+/** Gets a report straight from the agent's socket, which is much quicker than running a command. */
 export async function ask(lab, question) {
   const reply = await askAgent(lab.agent.runtimeDirectory, {
     version: PROTOCOL_VERSION,
@@ -28,7 +28,9 @@ export async function command(lab, args, wantedStatus = 0, options = {}) {
   return { ...result, text: result.output.replace(/\s+/g, " ") };
 }
 
-/** Root with no capability, which can still read the source tree wherever it is. */
+/** Runs as root with no capabilities, so that the source tree is readable wherever it is. */
 export const WITHOUT_CAPABILITIES = {
   wrapper: ["setpriv", "--bounding-set=-all", "--inh-caps=-all"],
 };
+
+export const inFolder = (folder) => ["env", "-C", folder];

@@ -1,16 +1,15 @@
 import assert from "node:assert/strict";
 import { service, sleep, startLab, until } from "../lab/mod.ts";
 import { NET_ADMIN_ONLY, READ_ONLY_SYSCTLS } from "../setup/stand_in.ts";
-import { prepare, troubles } from "./doctor.ts";
+import { preparedLab, problems } from "./doctor.ts";
 import { DOCKER, FLANNEL } from "./firewalls.ts";
 
 const WEB = service("web", { endpoints: ["a1", "b1"], nodePort: 30080 });
 const CONFINED = [...READ_ONLY_SYSCTLS, ...NET_ADMIN_ONLY];
 const SOON = { withinMs: 30_000 };
 
-async function watchedLab(script = "true", { objects = [WEB], ...options } = {}) {
-  const lab = await startLab(objects, { start: false, ...options });
-  await prepare(lab);
+async function monitoredLab(script = "true", { objects = [WEB], ...options } = {}) {
+  const lab = await preparedLab(options, objects);
   await lab.sh("node-a", script);
   await lab.agent.start({ wrapper: CONFINED, ...options });
   return lab;
@@ -27,8 +26,8 @@ async function concerns(lab) {
   return concerns;
 }
 
-/** Leftovers are looked for last, so once they have come and gone, all else has been seen. */
-async function looked(lab) {
+/** Leftovers are checked last, so once they have come and gone, a whole check has run. */
+async function waitForCheck(lab) {
   for (const [verb, value] of [["add", 1], ["delete", 0]]) {
     await lab.sh("node-a", `nft ${verb} table ip kube-proxy`);
     await until(() => gauge(lab, "KubeProxyLeftovers"), value, SOON);
@@ -55,8 +54,8 @@ const CAUSES = [
 ];
 
 Deno.test("the agent notices each cause, says so once, and its fix ends it", async () => {
-  await using lab = await watchedLab();
-  await looked(lab);
+  await using lab = await monitoredLab();
+  await waitForCheck(lab);
   assert.deepEqual(await concerns(lab), []);
   for (const [reason, cause, words, fix] of CAUSES) {
     const counts = () => ["WARNING", "INFO"].map((level) => logged(lab, level, reason));
@@ -76,15 +75,15 @@ Deno.test("the agent notices each cause, says so once, and its fix ends it", asy
   for (const family of [4, 6]) assert.match(await lab.connect("a2", "web", { family }), /^[ab]1$/);
 });
 
-Deno.test("an agent at rest notices what sends no notification", async () => {
-  await using lab = await watchedLab();
+Deno.test("an idle agent notices what sends no notification", async () => {
+  await using lab = await monitoredLab();
   for (
     const [reason, cause] of [
       ["ForwardingOff", "sysctl -w net.ipv4.ip_forward=0"],
       ["ForwardDropped", "iptables-legacy -P FORWARD DROP"],
     ]
   ) {
-    // Past the look that follows a commit, which would find the cause by chance.
+    // Wait until after the check that follows a commit, which would find the cause by chance.
     await sleep(7000);
     await lab.sh("node-a", cause);
     await until(() => gauge(lab, reason), 1, { what: cause, ...SOON });
@@ -95,23 +94,23 @@ Deno.test("an agent at rest notices what sends no notification", async () => {
 
 for (const program of ["iptables-nft", "iptables-legacy"]) {
   Deno.test(`Docker's policy is found at start, unless the pod network opens it (${program})`, async () => {
-    await using lab = await watchedLab(DOCKER.replaceAll("iptables", program));
+    await using lab = await monitoredLab(DOCKER.replaceAll("iptables", program));
     await until(() => gauge(lab, "ForwardDropped"), 1, SOON);
     assert.equal(await lab.connect("a2", "web", { timeoutMs: 200 }), "timeout");
 
     await lab.sh("node-a", FLANNEL.replaceAll("iptables", program));
     await until(() => gauge(lab, "ForwardDropped"), 0, SOON);
     assert.deepEqual(await lab.reached("ext", "node-a", { port: 30080 }), ["a1", "b1"]);
-    assert.deepEqual(await troubles(lab), []);
+    assert.deepEqual(await problems(lab), []);
 
-    // A change in a chain that is only jumped to.
+    // The monitor must also notice a change in a chain that is only reached by a jump.
     await lab.sh("node-a", `${program} -F FLANNEL-FWD`);
     await until(() => gauge(lab, "ForwardDropped"), 1, SOON);
   });
 }
 
 Deno.test("a firewall that admits Services, or drops only some pods' traffic, raises no alarm", async () => {
-  await using lab = await watchedLab(
+  await using lab = await monitoredLab(
     `iptables-nft -A FORWARD -d 10.244.1.11 -j REJECT; iptables-nft -P INPUT DROP
     iptables-nft -A INPUT -i lo -j ACCEPT
     ip6tables-nft -P FORWARD DROP; ip6tables-nft -A FORWARD -m mark --mark 0x10000 -j ACCEPT
@@ -123,7 +122,7 @@ Deno.test("a firewall that admits Services, or drops only some pods' traffic, ra
       add rule inet wall on ct state { established, related } accept
       add rule inet wall on ip daddr @pods accept; add rule inet wall on meta nfproto ipv6 accept'`,
   );
-  await looked(lab);
+  await waitForCheck(lab);
   assert.deepEqual(await concerns(lab), []);
   assert.equal(logged(lab, "WARNING", "ForwardDropped"), 0);
   await lab.sh("node-a", "nft flush set inet wall pods");
@@ -139,7 +138,7 @@ Deno.test("a family counts only once an endpoint of it is off the host", async (
     "sysctl -w net.ipv4.ip_forward=0 net.ipv6.conf.all.forwarding=0; iptables-nft -P FORWARD DROP",
   );
   await lab.agent.start({ config: { clusterCIDR: "" } });
-  await looked(lab);
+  await waitForCheck(lab);
   assert.deepEqual(await concerns(lab), []);
   await lab.apply(service("web", { endpoints: ["b1"] }));
   await until(() => gauge(lab, "ForwardingOff"), 2, SOON);

@@ -1,6 +1,6 @@
 /** What `report` shows of every program's tables. */
 import assert from "node:assert/strict";
-import { nftablesLines } from "../../mod/diagnose/report/rules.ts";
+import { nftablesLines } from "../../mod/diagnose/report/listings.ts";
 import { runNft, startReconciler } from "../dataplane/own_kernel.ts";
 import { must } from "../lab/mod.ts";
 import { NODE, service, slice } from "../rules/model.ts";

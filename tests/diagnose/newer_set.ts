@@ -1,4 +1,4 @@
-/** Run as a program: adds set `s` to table `ip other`, byte for byte as nft 1.1.3 does. */
+/** A program that adds set `s` to table `ip other`, byte for byte as nft 1.1.3 does. */
 import { libc } from "../../mod/linux/libc.ts";
 import { attribute, encodeMessage } from "../../rules/netlink/message.ts";
 
@@ -12,8 +12,8 @@ const table = [Uint8Array.of(2, 0, 0, 0), attribute(1, "other")];
 const newSet = encodeMessage(NEW_SET, REQUEST | CREATE, [
   ...table,
   attribute(2, "s"),
-  number(4, 7), // Its key is an IPv4 address,
-  number(5, 4), // of four bytes.
+  number(4, 7), // The key is an IPv4 address.
+  number(5, 4), // The key has four bytes.
   number(10, 1),
   attribute(13, Uint8Array.fromHex("00040200000003080004040000000100")),
 ]);

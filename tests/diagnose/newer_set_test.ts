@@ -1,14 +1,12 @@
-/** A set from nft 1.1.2 or later crashes every nft up to 1.1.1. It is nothing to edgeproxy. */
+/** A set from nft 1.1.2 or later crashes every nft up to 1.1.1. edgeproxy must be unaffected. */
 import assert from "node:assert/strict";
-import { service, startLab } from "../lab/mod.ts";
 import { ROOT } from "../lab/shell.ts";
-import { prepare, troubles } from "./doctor.ts";
+import { preparedLab, problems } from "./doctor.ts";
 
 Deno.test("beside a newer nft's set, a node starts with no rules, serves, reports and is cleaned", async () => {
-  await using lab = await startLab([service("web", { endpoints: ["a1"] })], { start: false });
+  await using lab = await preparedLab();
   await lab.sh("node-a", `${Deno.execPath()} run -A ${ROOT}/tests/diagnose/newer_set.ts`);
-  await prepare(lab);
-  assert.deepEqual(await troubles(lab), []);
+  assert.deepEqual(await problems(lab), []);
   await lab.agent.start();
   assert.equal(await lab.connect("a2", "web"), "a1");
   const listing = async () => (await lab.agent.run(["report", "--rules-only"])).stdout;

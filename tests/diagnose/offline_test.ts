@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { address, clusterIp, service, startApiServer, startLab, until } from "../lab/mod.ts";
 import { ask, command } from "./helpers.ts";
 
-Deno.test("the commands show what an agent does while the API server is away", async (t) => {
+Deno.test("the commands show what an agent does while the API server is unreachable", async (t) => {
   await using api = await startApiServer();
   await using lab = await startLab([
     service("web", { endpoints: ["a1", "b1", "b2"], families: [4] }),
@@ -37,10 +37,10 @@ Deno.test("the commands show what an agent does while the API server is away", a
   });
 
   await t.step(
-    "status names what is held back after a reboot, and what probes withdrew",
+    "status names the endpoints that are unconfirmed after a reboot, or fail probes",
     async () => {
       await lab.reboot();
-      // The saved state knows a reboot by the boot id, which only this agent sees changed.
+      // The agent detects a reboot by the boot ID, so a new one is mounted for it alone.
       const bootId = `${lab.directory}/boot_id`;
       Deno.writeTextFileSync(bootId, `${crypto.randomUUID()}\n`);
       const script = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"';

@@ -1,17 +1,16 @@
 import assert from "node:assert/strict";
-import { API_ADDRESS, must, service, sharedApiServer, startLab, until } from "../lab/mod.ts";
+import { API_ADDRESS, must, sharedApiServer, startLab, until } from "../lab/mod.ts";
 import { NET_ADMIN_ONLY, NO_CAPABILITIES, withMounts } from "../setup/stand_in.ts";
-import { prepare } from "./doctor.ts";
+import { preparedLab, WEB } from "./doctor.ts";
+import { inFolder } from "./helpers.ts";
 
-const WEB = service("web", { endpoints: ["a1"] });
-const inFolder = (folder) => ["env", "-C", folder];
-/** Covers the programs that the container image lacks. The machine's own journal is never read. */
+/** Hides the programs that the container image lacks, so the machine's journal is never read. */
 const BARE = withMounts(
   `for name in nft ip tar gzip journalctl xtables-legacy-multi; do
     path=$(command -v $name) && mount --bind /dev/null $path || true; done`,
 );
 
-/** By the system's tar, as whoever gets it would. */
+/** Unpacks the archive with the system's tar, as its recipient would. */
 async function unpack(lab, archive) {
   const folder = Deno.makeTempDirSync({ dir: lab.directory });
   await must(["tar", "-xzf", archive, "-C", folder, "--strip-components=1"]);
@@ -36,7 +35,7 @@ async function report(lab, flags = [], options = {}) {
 const missing = (files) =>
   [...files["notes.txt"].matchAll(/^(\S+) is missing/gm)].map(([, name]) => name);
 
-/** A folder for PATH with a journalctl in it. */
+/** Returns an environment whose PATH starts with a fake journalctl. */
 function withJournal(lab, script) {
   const folder = Deno.makeTempDirSync({ dir: lab.directory });
   Deno.writeTextFileSync(`${folder}/journalctl`, `#!/bin/sh\n${script}\n`, { mode: 0o755 });
@@ -44,8 +43,7 @@ function withJournal(lab, script) {
 }
 
 Deno.test("a report has every part, with NET_ADMIN alone and no other program", async () => {
-  await using lab = await startLab([WEB], { start: false });
-  await prepare(lab);
+  await using lab = await preparedLab();
   await lab.sh(
     "node-a",
     "iptables-nft -P FORWARD DROP; iptables-legacy -A INPUT ! -i lo -s 192.0.2.0/24 -p udp --dport 9 -j DROP",
@@ -117,11 +115,14 @@ Deno.test("a report reads a kubeconfig within its limits, and says where it cann
   };
   const long = await reportWith(`# ${"x".repeat(2 << 20)}\n`);
   assert.equal(long["journal.txt"], "a edgeproxy[7]: error: [redacted] \\u202e\n");
-  assert.doesNotMatch(long["notes.txt"], /known only by their look/);
+  assert.doesNotMatch(long["notes.txt"], /redacted only by pattern/);
 
   const doubling = Array.from({ length: 45 }, (_, i) => `a${i + 1}: &a${i + 1} [*a${i}, *a${i}]`);
   for (const aliases of ["a: &a [*a]", ["a0: &a0 x", ...doubling].join("\n")]) {
-    assert.match((await reportWith(aliases))["notes.txt"], /kubeconfig, so its secrets are known/);
+    assert.match(
+      (await reportWith(aliases))["notes.txt"],
+      /kubeconfig, so its secrets are redacted/,
+    );
   }
 });
 
@@ -152,10 +153,10 @@ Deno.test("the archive is private, replaces nothing, and can go to standard outp
   );
 });
 
-Deno.test("a report holds no credential", async (t) => {
+Deno.test("a report contains no credential", async (t) => {
   await using lab = await startLab([WEB], { api: await sharedApiServer(), start: false });
   const planted = new Set();
-  // Of small letters and digits, so that nothing but its place gives it away.
+  // The secret has only lower case and digits, so that it cannot be redacted for looking random.
   const secret = (name) => {
     const value = `${name}${crypto.randomUUID().slice(-12)}`;
     return planted.add(value), value;
@@ -177,7 +178,7 @@ Deno.test("a report holds no credential", async (t) => {
   ]);
   planted.add(key.split("\n")[1]).add(btoa(key));
 
-  // As a careless proxy might, it answers with the request's own header.
+  // Like a careless proxy, this server repeats the request's Authorization header in its answer.
   await using echo = Deno.serve(
     { hostname: API_ADDRESS, port: 0, cert: certificate, key, onListen() {} },
     ({ headers }) => {
@@ -213,7 +214,9 @@ Deno.test("a report holds no credential", async (t) => {
   const password = secret("password");
   planted.add(btoa(`me:${password}`));
 
-  /** Each: the kubeconfig, what shows that its fault is in the report, and the agent's flags. */
+  /**
+   * Each case has a kubeconfig, a pattern that shows its error is in the report, and agent flags.
+   */
   const cases = {
     "a token, a key and passwords in URLs": [
       kubeconfig("whole", {
@@ -279,7 +282,7 @@ Deno.test("a report holds no credential", async (t) => {
         `${lab.directory}/journal`,
         lab.agent.log().replace(/^/gm, "a edgeproxy[7]: "),
       );
-      // What is refused ends the agent, and only the journal then has it.
+      // A refused setting ends the agent, and then only the journal has the message.
       const hasEnded = /^edgeproxy: /m.test(lab.agent.log());
       if (hasEnded) await lab.agent.exited;
       const files = await report(lab, hasEnded ? [`--kubeconfig=${path}`] : [], {
@@ -302,7 +305,7 @@ Deno.test("a report holds no credential", async (t) => {
   }
 });
 
-/** Raw, and in base64 from each of the three places at which it may start. */
+/** Returns the secret as it is, and in base64 at each of the three possible alignments. */
 function formsOf(secret) {
   const aligned = (skip) => secret.slice(skip, skip + Math.floor((secret.length - skip) / 3) * 3);
   return [secret, ...[0, 1, 2].map((skip) => btoa(aligned(skip)))];

@@ -75,7 +75,7 @@ function rulesetOf(all, { rules, overrides, rebooted, leftOut } = {}) {
 }
 
 const traceOf = (ruleset, target, more) => explain(ruleset, { target, from: "node", ...more });
-const story = (trace) => traceLines(trace).join(" ").replace(/\s+/g, " ");
+const textOf = (trace) => traceLines(trace).join(" ").replace(/\s+/g, " ");
 
 Deno.test("each unused endpoint has the reason that ruled it out", () => {
   const reasons = (endpoints, spec, options) => {
@@ -115,7 +115,10 @@ Deno.test("an endpoint that the node overrides is named with its pod", () => {
   const frontends = [...ruleset.frontends()];
   assert.deepEqual(overriddenPods(frontends, "withdrawn"), { "10.244.1.2:80": "web-1" });
   assert.equal(overriddenPods(frontends, "held"), undefined);
-  assert.match(story(traceOf(ruleset, "web")), /probes: 10.244.1.2:80 \(web-1\) and 10.244.1.3:80/);
+  assert.match(
+    textOf(traceOf(ruleset, "web")),
+    /probes: 10.244.1.2:80 \(web-1\) and 10.244.1.3:80/,
+  );
 });
 
 Deno.test("a name stands for the cluster IP, and the port says which protocol", () => {
@@ -123,15 +126,15 @@ Deno.test("a name stands for the cluster IP, and the port says which protocol", 
   const ruleset = rulesetOf(
     objects("a/web", [pod(1)], { clusterIPs: ["10.96.0.1", "fd00::1"], ports }),
   );
-  const aimed = (target, more) =>
+  const resolved = (target, more) =>
     Object.values(traceOf(ruleset, target, more).connection).slice(0, 3).join(" ");
-  assert.equal(aimed("web"), "10.96.0.1 80 tcp");
-  assert.equal(aimed("a/web", { protocol: "udp" }), "10.96.0.1 53 udp");
-  assert.equal(aimed("a/web:dns"), "10.96.0.1 53 udp");
-  assert.equal(aimed("a/web:30080"), "192.168.0.2 30080 tcp");
-  assert.equal(aimed("a/web:80", { from: "fd00:1::1" }), "fd00::1 80 tcp");
+  assert.equal(resolved("web"), "10.96.0.1 80 tcp");
+  assert.equal(resolved("a/web", { protocol: "udp" }), "10.96.0.1 53 udp");
+  assert.equal(resolved("a/web:dns"), "10.96.0.1 53 udp");
+  assert.equal(resolved("a/web:30080"), "192.168.0.2 30080 tcp");
+  assert.equal(resolved("a/web:80", { from: "fd00:1::1" }), "fd00::1 80 tcp");
   assert.match(traceOf(ruleset, "a/web:https").fix, /53\/udp \(dns\) and 80\/tcp \(http\)/);
-  assert.match(story(traceOf(ruleset, "a/web:53")), /Refused .* add --udp/);
+  assert.match(textOf(traceOf(ruleset, "a/web:53")), /Refused .* add --udp/);
 });
 
 Deno.test("a Service is found by its DNS names, and any other name gets the reason", () => {
@@ -228,7 +231,7 @@ Deno.test("a connection that no Service takes is told what it may have meant", (
     "198.51.100.1:80": /No Service has this address and port. Untouched/,
   };
   for (const [target, wanted] of Object.entries(cases)) {
-    assert.match(story(explain(ruleset, { target, from: "node" }, machine)), wanted);
+    assert.match(textOf(explain(ruleset, { target, from: "node" }, machine)), wanted);
   }
 });
 
@@ -236,35 +239,35 @@ Deno.test("with no routes to ask, a pod's interface is assumed from the Node's r
   const rules = { podDetection: { mode: "BridgeInterface", name: "cni0" } };
   const ruleset = rulesetOf(objects("a/web", [pod(1)]), { rules });
   assert.match(
-    story(traceOf(ruleset, "web", { from: "10.244.1.9" })),
+    textOf(traceOf(ruleset, "web", { from: "10.244.1.9" })),
     /is a pod: .* assumed .* Not masqueraded/,
   );
   assert.match(
-    story(traceOf(ruleset, "web", { from: "10.244.2.9" })),
+    textOf(traceOf(ruleset, "web", { from: "10.244.2.9" })),
     /outside client: .* assumed .* Masqueraded/,
   );
 });
 
 Deno.test("status is healthy only while nothing needs attention", () => {
   const all = objects("a/web", [pod(1), pod(2)]);
-  const sound = rulesetOf(all);
+  const working = rulesetOf(all);
   assert.deepEqual(
-    reportersOn(sound, { commits: { repairs: 3, lastRepair: 0 } }).status().concerns,
+    reportersOn(working, { commits: { repairs: 3, lastRepair: 0 } }).status().concerns,
     [],
   );
-  const troubles = [
+  const cases = [
     [
-      reportersOn(sound, { source: { location: "there", connected: false } }),
+      reportersOn(working, { source: { location: "there", connected: false } }),
       /not connected to there/,
     ],
-    [reportersOn(sound, { source: { connected: true, error: "Cannot read x.yaml" } }), /x.yaml/],
-    [reportersOn(sound, { basis: "saved" }), /saved state/],
+    [reportersOn(working, { source: { connected: true, error: "Cannot read x.yaml" } }), /x.yaml/],
+    [reportersOn(working, { basis: "saved" }), /saved state/],
     [
-      reportersOn(sound, { commits: { repairs: 0, error: "No memory" } }),
+      reportersOn(working, { commits: { repairs: 0, error: "No memory" } }),
       /Commits fail.*No memory/,
     ],
     [
-      reportersOn(sound, { stateFile: { writeFailures: 2, isFailing: true } }),
+      reportersOn(working, { stateFile: { writeFailures: 2, isFailing: true } }),
       /Free space in \/state/,
     ],
     [reportersOn(rulesetOf(all, { rules: { nodeName: "typo" } })), /No Node is called typo/],
@@ -278,7 +281,7 @@ Deno.test("status is healthy only while nothing needs attention", () => {
     ],
     [reportersOn(rulesetOf(all, { rebooted: true })), /held back/],
   ];
-  for (const [agent, wanted] of troubles) {
+  for (const [agent, wanted] of cases) {
     const { healthy, concerns } = agent.status();
     assert.equal(healthy, false);
     assert.match(concerns.join(" "), wanted);

@@ -1,4 +1,4 @@
-/** The part of `edgeproxy doctor` that looks at where the Services come from. */
+/** The part of `edgeproxy doctor` that checks the source: the cluster or the manifests. */
 import { type ClusterObject, ClusterState, FAMILIES } from "../../../rules/model/mod.ts";
 import { CLUSTER_IPS } from "../../../rules/nft/mod.ts";
 import { attempt } from "../../async/mod.ts";
@@ -17,7 +17,7 @@ import { loadState } from "../../state/read_state.ts";
 import type { EffectiveSettings } from "../effective_settings.ts";
 import { fromAgent } from "../inquire.ts";
 
-export interface SourceReport {
+interface SourceReport {
   readonly findings: readonly Finding[];
   readonly clusterIps: readonly string[];
   readonly facts: ClusterFacts;
@@ -34,7 +34,7 @@ export async function examineSource(
 ): Promise<SourceReport> {
   const { settings } = effective;
   const programmed = await programmedIps();
-  // What the node already holds costs the uplink nothing, and is there offline too.
+  // Prefer what the node already knows to a new list, which loads the uplink and fails offline.
   const known = knownFacts(effective);
   const { findings, objects } = await read(effective, flags, !known || !programmed.length);
   const clusterIps = objects?.flatMap((each) => each.kind === "Service" ? each.clusterIPs : []);
@@ -42,7 +42,7 @@ export async function examineSource(
   return { findings, clusterIps: clusterIps ?? programmed, facts };
 }
 
-/** From the agent, or else from saved state. */
+/** Takes the facts from the running agent, or else from saved state. */
 export function knownFacts({ agent, settings }: EffectiveSettings): ClusterFacts | undefined {
   if (agent?.facts) return agent.facts;
   const { savedState, rules } = settings;
@@ -51,7 +51,7 @@ export function knownFacts({ agent, settings }: EffectiveSettings): ClusterFacts
 }
 
 async function read(
-  { settings, isAdopted, lack }: EffectiveSettings,
+  { settings, isAdopted, agentFailure }: EffectiveSettings,
   flags: Given,
   wantsObjects: boolean,
 ): Promise<Reading> {
@@ -70,8 +70,9 @@ async function read(
   if (manifests) return await readManifests(manifests, rules.nodeName);
   const isNamed = kubeconfig || master || apiServers.length ||
     Deno.env.get("KUBERNETES_SERVICE_HOST");
-  // An agent that cannot be asked has a source all the same, and is a finding of its own.
-  if (!isNamed && lack && lack.kind !== "absent") return { findings: [] };
+  // An agent that runs but cannot be asked has its own finding. It does have a source, so do not
+  // also report that none is configured.
+  if (!isNamed && agentFailure && agentFailure.kind !== "absent") return { findings: [] };
 
   const findings = await checkCluster(settings.cluster, rules.nodeName);
   if (!wantsObjects || findings.some(isError)) return { findings };
@@ -107,7 +108,7 @@ async function programmedIps(): Promise<string[]> {
     }
     return addresses;
   } catch {
-    // A kernel without nftables is a finding of its own.
+    // Another check reports a kernel without nftables.
     return [];
   }
 }

@@ -1,4 +1,6 @@
+/** `edgeproxy explain`: prints what the rules do with a new connection, and can then try it. */
 import {
+  capitalised,
   foldOtherSites,
   type Outcome,
   parseTarget,
@@ -34,7 +36,7 @@ export async function explain(
   target: string,
   { from, udp, sctp, connect, source, output }: ExplainOptions,
 ): Promise<number> {
-  if (udp && sctp) throw configError("Cannot do both --udp and --sctp", "Ask about one at a time");
+  if (udp && sctp) throw configError("Cannot use both --udp and --sctp", "Give one at a time");
   const parsed = parseTarget(target, from);
   if ("error" in parsed) throw configError(parsed.error, parsed.fix);
   const protocol = udp ? "udp" : sctp ? "sctp" : undefined;
@@ -45,7 +47,7 @@ export async function explain(
       .connect(settings, target, report, (question) => inquire(settings, question, source))
     : undefined;
   if (output === "json") printJson({ ...report, connect: tried });
-  else if (tried) print(["", ...(await import("./connect_lines.ts")).connectLines(tried)]);
+  else if (tried) print(["", ...(await import("./connect/report.ts")).connectLines(tried)]);
   return tried?.ok === false ? 1 : 0;
 }
 
@@ -72,7 +74,7 @@ export function traceLines(
 }
 
 function label(word: string): string {
-  return (word.charAt(0).toUpperCase() + word.slice(1)).padEnd(LABEL_WIDTH);
+  return capitalised(word).padEnd(LABEL_WIDTH);
 }
 
 function describeEndpoint(

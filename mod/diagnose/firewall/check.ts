@@ -1,13 +1,33 @@
-/** An accept in one table does not undo a drop in another, so edgeproxy cannot fix these itself. */
+/**
+ * Reports other programs' firewall chains that drop Service traffic, for `doctor`, `cleanup` and
+ * the host monitor. edgeproxy cannot fix these itself, since an accept in one table does not undo a
+ * drop in another.
+ */
 import { type Family, familyOf } from "../../../rules/model/mod.ts";
-import { FORWARD_CHAIN, HEALTH_PORTS_CHAIN, isKubeProxyChain } from "../../kube_proxy/names.ts";
+import { checkLeftovers } from "../../kube_proxy/leftovers.ts";
+import {
+  FORWARD_CHAIN,
+  HEALTH_PORTS_CHAIN,
+  isKubeProxyChain,
+  MARKER_CHAIN,
+  MARKER_TABLES,
+} from "../../kube_proxy/names.ts";
+import { hasLegacyTables } from "../../linux/firewall/legacy_iptables.ts";
 import { FirewallReader } from "../../linux/firewall/reader.ts";
 import { readHost } from "../../linux/net/host_addresses.ts";
 import { hostRoutes } from "../../linux/net/routes.ts";
-import type { Finding } from "../../log/finding.ts";
+import { type Finding, needsAttention } from "../../log/finding.ts";
 import { type ClusterFacts, NO_FACTS } from "../../setup/cluster_facts.ts";
 import { forwardedFamilies, type HostFacts } from "../../setup/host_facts.ts";
-import { acceptCommand, describeChain, type Drop, findDrops, type NewConnection } from "./drops.ts";
+import {
+  chainAsSubject,
+  describeChain,
+  type Drop,
+  dropFix,
+  findDrops,
+  type NewConnection,
+  type Traffic,
+} from "./drops.ts";
 
 const check = "firewall";
 
@@ -24,11 +44,11 @@ export async function checkFirewall(
 }
 
 /**
- * The chains that drop by default, less those that accept this node's typical connections. A
- * network policy drops only some, so it is never among them. kube-proxy's chains do not count,
- * since nothing brings them back after a reboot.
+ * Finds the chains that drop by default and do not accept this node's typical connections. A
+ * network policy drops only some connections, so it is never reported. kube-proxy's chains are
+ * treated as empty, since nothing restores them after a reboot.
  */
-export async function forwardDrops(
+async function forwardDrops(
   { files }: HostFacts,
   families: readonly Family[],
   facts: ClusterFacts,
@@ -51,17 +71,20 @@ export async function forwardDrops(
   return [...byChain.values()];
 }
 
-export function forwardFinding(drop: Drop): Finding {
-  const doubt = drop.certainty === "likely" ? ", though one may accept some" : "";
-  const carried = drop.ignored.includes(FORWARD_CHAIN)
+function forwardFinding(drop: Drop): Finding {
+  const caveat = drop.certainty === "likely" ? ", though one may accept some" : "";
+  const leftover = drop.ignored.includes(FORWARD_CHAIN)
     ? `. kube-proxy's leftover ${FORWARD_CHAIN} lets some through, but only until the next reboot`
     : "";
   const what = "drops forwarded packets by default, and no rule there accepts all connections " +
-    `to Services${doubt}${carried}`;
-  return dropping(drop, what, acceptCommand(drop));
+    `to Services${caveat}${leftover}`;
+  return dropping(drop, what, "translated");
 }
 
-/** kube-proxy's iptables and IPVS modes opened these ports themselves. */
+/**
+ * kube-proxy's iptables and IPVS modes opened the health check NodePorts, so a firewall may have
+ * relied on that.
+ */
 async function checkHealthPorts(
   host: HostFacts,
   facts: ClusterFacts,
@@ -83,31 +106,26 @@ async function checkHealthPorts(
     const search = { reader, without: isKubeProxyChain };
     for (const drop of await findDrops("input", connection, host.files, search)) {
       if (drop.certainty !== "certain") continue;
-      const carried = drop.ignored.includes(HEALTH_PORTS_CHAIN)
+      const leftover = drop.ignored.includes(HEALTH_PORTS_CHAIN)
         ? `. kube-proxy's leftover ${HEALTH_PORTS_CHAIN} may open it, but only until the next reboot`
         : "";
       const what = `drops connections to health check NodePorts such as ${port}, so load ` +
-        `balancers take this node for dead${carried}`;
-      byChain.set(describeChain(drop), dropping(drop, what, acceptCommand(drop, only)));
+        `balancers consider this node down${leftover}`;
+      byChain.set(describeChain(drop), dropping(drop, what, only));
     }
   }
   return [...byChain.values()];
 }
 
-function dropping(drop: Drop, what: string, command: string): Finding {
-  const caution = ". This puts it first, ahead of any network policy in that chain; it is " +
-    "better placed just before the rule that drops";
-  return {
-    check,
-    status: "warning",
-    message: `${describeChain(drop).replace(/^the/, "The")} ${what}`,
-    fix: "Add a rule that accepts them, and save it with the firewall's others" +
-      (drop.byPolicy ? "" : caution),
-    commands: [command],
-  };
+function dropping(drop: Drop, what: string, traffic: Traffic): Finding {
+  const message = `${chainAsSubject(drop)} ${what}`;
+  return { check, status: "warning", message, ...dropFix(drop, traffic) };
 }
 
-/** From a pod, and from the LAN, for which the node's own address there stands in. */
+/**
+ * Builds sample connections from a local pod and from the LAN. The node's own LAN address is used
+ * in place of an outside client's.
+ */
 function typicalConnections(family: Family, facts: ClusterFacts): NewConnection[] {
   const routeTo = hostRoutes();
   const endpoints = facts.endpoints.filter((each) => each.family === family);
@@ -133,4 +151,34 @@ function uplink(family: Family): { address?: string; link?: string } {
   const { defaultAddresses, placements } = readHost();
   const address = defaultAddresses.find((each) => familyOf(each) === family);
   return { address, link: placements?.find((each) => each.address === address)?.interface };
+}
+
+/** Repeats the forward chain check in the agent, and reads the rules only after a change. */
+export class FirewallMonitor {
+  /** The caller must pass the kernel's nftables notifications on to this reader. */
+  readonly reader = new FirewallReader();
+  #drops: ReadonlyMap<string, Finding> = new Map();
+  #inputs?: string;
+
+  /** `drops` is keyed by chain. `leftovers` is set if kube-proxy has left rules behind. */
+  async check(
+    host: HostFacts,
+    facts: ClusterFacts,
+  ): Promise<{ drops: ReadonlyMap<string, Finding>; leftovers?: Finding }> {
+    const { reader } = this;
+    const families = forwardedFamilies(host, facts);
+    const inputs = JSON.stringify([reader.changes, families, facts]);
+    // iptables-legacy sends no notifications, so its tables are read every time.
+    if (inputs !== this.#inputs || hasLegacyTables(host.files)) {
+      reader.forget();
+      for (const table of MARKER_TABLES) reader.heed(table, MARKER_CHAIN);
+      // Uncertain drops are left to `doctor`. An alert that cannot be cleared would hide the real
+      // ones.
+      const drops = (await forwardDrops(host, families, facts, reader))
+        .filter(({ certainty }) => certainty === "certain");
+      this.#drops = new Map(drops.map((drop) => [describeChain(drop), forwardFinding(drop)]));
+      this.#inputs = inputs;
+    }
+    return { drops: this.#drops, leftovers: [checkLeftovers(host.files)].find(needsAttention) };
+  }
 }

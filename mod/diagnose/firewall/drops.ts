@@ -1,4 +1,7 @@
-/** Which of the host's firewalls would drop a new connection. Needs NET_ADMIN, and no program. */
+/**
+ * Finds the host's firewall chains that would drop a new connection, and words the fix. It needs
+ * NET_ADMIN, but neither nft nor iptables.
+ */
 import { addressBytes, type Family, type Protocol } from "../../../rules/model/mod.ts";
 import { FAMILY_NUMBERS } from "../../../rules/netlink/message.ts";
 import { PROTOCOL_NUMBERS } from "../../../rules/nft/json.ts";
@@ -14,16 +17,26 @@ import type { FirewallChain, FirewallRule, Hook, Packet } from "../../linux/fire
 import { FirewallReader } from "../../linux/firewall/reader.ts";
 import { listLinks } from "../../linux/net/links.ts";
 import { KernelFiles } from "../../linux/sysctl.ts";
+import type { Finding } from "../../log/finding.ts";
 
 const INET = 1;
-/** A few milliseconds' worth, which is the longest that a commit then waits. */
+/** Yield after this many rules, so that a commit waits for a few milliseconds at most. */
 const RULES_AT_A_TIME = 1000;
 const CERTAINTIES: readonly Certainty[] = ["certain", "likely", "possible"];
+/** How nft and iptables match each kind of traffic. */
+const MATCHES = {
+  translated: ["ct status dnat", "-m conntrack --ctstate DNAT"],
+  replies: ["ct state established,related", "-m conntrack --ctstate ESTABLISHED,RELATED"],
+  ICMPv6: ["meta l4proto ipv6-icmp", "-p ipv6-icmp"],
+} as const;
 
-/** As the hook sees it, so after translation. The more is given, the surer the answer. */
+/** What a fix lets through: one of those kinds, or new connections to one port. */
+export type Traffic = keyof typeof MATCHES | { readonly protocol: Protocol; readonly port: number };
+
+/** A connection as the hook sees it, after translation. More fields give a more certain answer. */
 export interface NewConnection {
   readonly family: Family;
-  /** Whether edgeproxy sent it to an endpoint. True unless given. */
+  /** Whether edgeproxy translated it to an endpoint. The default is true. */
   readonly translated?: boolean;
   readonly source?: string;
   readonly destination?: string;
@@ -40,23 +53,23 @@ export interface Drop {
   readonly family: Family | "inet";
   readonly table: string;
   readonly chain: string;
-  /** As against by a rule. */
+  /** The chain's policy drops the connection, and not one of its rules. */
   readonly byPolicy: boolean;
   readonly certainty: Certainty;
-  /** The chains on the way that the search was told to do without. */
+  /** The chains that the packet would have entered, but that `DropSearch.without` excluded. */
   readonly ignored: readonly string[];
 }
 
 export interface DropSearch {
-  /** One that is kept between searches reads less. */
+  /** A reader that is reused between searches has less to read. */
   readonly reader?: FirewallReader;
-  /** Judges as if these chains were empty. */
+  /** Selects the chains to treat as empty. */
   without?(table: string, chain: string): boolean;
-  /** Finds only what drops by default, by following the rules that surely match. Far cheaper. */
+  /** Finds only default drops, by following the rules that certainly match. It is far cheaper. */
   readonly byDefault?: boolean;
 }
 
-/** The surest first. edgeproxy's own tables are left out. */
+/** Returns the most certain drops first. edgeproxy's own tables are left out. */
 export async function findDrops(
   hook: Hook,
   connection: NewConnection,
@@ -66,7 +79,7 @@ export async function findDrops(
   const packet = packetOf(connection);
   const drops: Drop[] = [];
   for await (const { bases, rulesOf, ...place } of tablesAt(hook, packet, files, reader)) {
-    // Only the chains that the packet could enter are read, since a table may have very many.
+    // Read only the chains that the packet could enter, since a table may have very many.
     const chains = new Map(bases.map((chain) => [chain.name, chain]));
     const ignored: string[] = [];
     for (const [name, chain] of chains) {
@@ -95,23 +108,39 @@ export async function findDrops(
   return drops.sort((a, b) => CERTAINTIES.indexOf(a.certainty) - CERTAINTIES.indexOf(b.certainty));
 }
 
-/** Such as "iptables-nft's FORWARD chain (filter)", or "the chain inet firewall input". */
+/** Gives "iptables-nft's FORWARD chain (filter)", or "the chain inet firewall input". */
 export function describeChain({ program, family, table, chain }: Drop): string {
   if (program === "nft") return `the chain ${family} ${table} ${chain}`;
   return `${program}'s ${chain} chain (${table})`;
 }
 
-/** The command that lets translated connections through, or else those to one port. */
-export function acceptCommand(
-  { program, family, table, chain, byPolicy }: Drop,
-  only?: { readonly protocol: Protocol; readonly port: number },
-): string {
-  if (program === "nft") {
-    const match = only ? `${only.protocol} dport ${only.port}` : "ct status dnat";
-    return `nft ${byPolicy ? "add" : "insert"} rule ${family} ${table} ${chain} ${match} accept`;
-  }
-  const match = only ? `-p ${only.protocol} --dport ${only.port}` : "-m conntrack --ctstate DNAT";
-  return `${program} -t ${table} ${byPolicy ? "-A" : "-I"} ${chain} ${match} -j ACCEPT`;
+/** The same as `describeChain`, for the start of a sentence. A program's name keeps its case. */
+export function chainAsSubject(drop: Drop): string {
+  return describeChain(drop).replace(/^the/, "The");
+}
+
+/** Words the fix for a drop, with the command that makes its chain accept `traffic`. */
+export function dropFix(drop: Drop, traffic: Traffic): Required<Pick<Finding, "fix" | "commands">> {
+  const { program, family, table, chain, byPolicy } = drop;
+  const [nft, iptables] = typeof traffic === "string" ? MATCHES[traffic] : [
+    `${traffic.protocol} dport ${traffic.port}`,
+    `-p ${traffic.protocol} --dport ${traffic.port}`,
+  ];
+  const isForNewConnections = traffic !== "replies" && traffic !== "ICMPv6";
+  // Where only the policy drops new connections, the rule goes last, after any network policy.
+  const goesLast = isForNewConnections && byPolicy;
+  const command = program === "nft"
+    ? `nft ${goesLast ? "add" : "insert"} rule ${family} ${table} ${chain} ${nft} accept`
+    : `${program} -t ${table} ${goesLast ? "-A" : "-I"} ${chain} ${iptables} -j ACCEPT`;
+  const caution = isForNewConnections && !goesLast
+    ? ". This command puts it first, ahead of any network policy in that chain; it is better " +
+      "placed just before the rule that drops"
+    : "";
+  const what = isForNewConnections ? "them" : traffic;
+  return {
+    fix: `Add a rule that accepts ${what}, and save it with the firewall's other rules${caution}`,
+    commands: [command],
+  };
 }
 
 function packetOf(connection: NewConnection): Packet {
@@ -164,12 +193,16 @@ async function* tablesAt(
       table,
       isLegacy: true,
       bases,
-      rulesOf: (chain, sureOnly) => sift(chains.get(chain)!, packet, sureOnly),
+      rulesOf: (chain, sureOnly) => relevantRules(chains.get(chain)!, packet, sureOnly),
     };
   }
 }
 
-async function sift(chain: LegacyChain, packet: Packet, sureOnly = false): Promise<FirewallRule[]> {
+async function relevantRules(
+  chain: LegacyChain,
+  packet: Packet,
+  sureOnly = false,
+): Promise<FirewallRule[]> {
   const kept: FirewallRule[] = [];
   let count = 0;
   for (const rule of chain.rules()) {

@@ -1,4 +1,4 @@
-/** `edgeproxy report`: one archive for a support case. */
+/** `edgeproxy report`: writes one archive for a support case. */
 import { packTar } from "modern-tar";
 import { attempt } from "../../async/mod.ts";
 import { formatDuration } from "../../config/duration.ts";
@@ -14,10 +14,14 @@ import {
 } from "../../log/mod.ts";
 import { print } from "../../log/terminal.ts";
 import { findEffectiveSettings } from "../effective_settings.ts";
+import { nftablesLines } from "./listings.ts";
 import { partsOf } from "./parts.ts";
 import { Redactor } from "./redact.ts";
-import { nftablesLines } from "./rules.ts";
 import { secretsOf } from "./secrets.ts";
+
+const STANDARD_OUTPUT = "-";
+const DESTINATION_FIX =
+  "Name a new file in a folder that you can write to, or - for standard output";
 
 export interface ReportOptions {
   readonly file?: string;
@@ -43,7 +47,7 @@ export async function report(own: Settings, options: ReportOptions): Promise<voi
   const redactor = new Redactor(secrets.values);
   const files = new Map<string, string>();
   const notes: string[] = [];
-  // One at a time, since the node may have little memory to spare.
+  // Gather the parts one at a time, since the node may have little memory to spare.
   for (const [name, gather] of Object.entries(partsOf(effective, options.typedFlags))) {
     try {
       const part = await within(partTimeoutMs, gather);
@@ -55,7 +59,7 @@ export async function report(own: Settings, options: ReportOptions): Promise<voi
   }
   for (const kubeconfig of secrets.unread) {
     notes.push(
-      `Cannot read ${escapeControls(kubeconfig)}, so its secrets are known only by their look. ` +
+      `Cannot read ${escapeControls(kubeconfig)}, so its secrets are redacted only by pattern. ` +
         "Read the archive before you send it",
     );
   }
@@ -87,12 +91,8 @@ async function within<T>(ms: number, work: (signal: AbortSignal) => T | Promise<
   }
 }
 
-/** Where a report goes. It is opened first, so that a bad place is known at once. */
-
-export const STANDARD_OUTPUT = "-";
-const ELSEWHERE = "Name a new file in a folder that you can write to, or - for standard output";
-
-export function openDestination(
+/** Called before any part is gathered, so that a bad destination is reported at once. */
+function openDestination(
   path: string,
 ): (bytes: ReadableStream<Uint8Array>) => Promise<void> {
   if (path === STANDARD_OUTPUT) {
@@ -105,10 +105,10 @@ export function openDestination(
     );
   }
   const cannot = (error: unknown): OperatorError =>
-    new OperatorError(`Cannot write ${path}: ${reasonOf(error)}`, { fix: ELSEWHERE });
+    new OperatorError(`Cannot write ${path}: ${reasonOf(error)}`, { fix: DESTINATION_FIX });
   let file: Deno.FsFile;
   try {
-    // O_EXCL also refuses a link, even one that leads nowhere.
+    // O_EXCL also refuses a symbolic link, even a dangling one.
     file = Deno.openSync(path, { write: true, createNew: true, mode: 0o600 });
   } catch (error) {
     throw cannot(error);

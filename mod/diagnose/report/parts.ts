@@ -1,24 +1,23 @@
-/** What goes into a report. */
+/** The files that go into a report, and how each is gathered. */
 import { BUILD } from "../../config/build_info.ts";
 import { ownCommand, runFile, runProgram } from "../../linux/programs.ts";
 import { KernelFiles } from "../../linux/sysctl.ts";
 import type { EffectiveSettings } from "../effective_settings.ts";
 import { fromAgent } from "../inquire.ts";
-import { addressesText, routesText } from "./network.ts";
-import { legacyText } from "./rules.ts";
+import { addressesText, legacyText, routesText } from "./listings.ts";
 
-/** By the file's name. A string is written as it is, and anything else as JSON. */
-export type Parts = Record<string, (signal: AbortSignal) => unknown>;
+/** The parts, by file name. A string is written as it is, and anything else as JSON. */
+type Parts = Record<string, (signal: AbortSignal) => unknown>;
 
 const JOURNAL_LINES = 2000;
 const MOST_WARNINGS = 200;
 
 /**
- * What reads the ruleset or the operator's files is a run of its own, with the same `settingFlags`,
- * since nothing else can end a call that blocks or takes too long.
+ * A part that reads the ruleset or the operator's files runs as a child process, with the same
+ * `settingFlags`. Killing a process is the only way to end a call that blocks or takes too long.
  */
 export function partsOf(effective: EffectiveSettings, settingFlags: readonly string[]): Parts {
-  const { settings, agent, lack } = effective;
+  const { settings, agent, agentFailure } = effective;
   const run = async (signal: AbortSignal, ...args: string[]): Promise<string> => {
     const [path, ...start] = ownCommand();
     const { output, failure } = await runFile(
@@ -27,7 +26,7 @@ export function partsOf(effective: EffectiveSettings, settingFlags: readonly str
       "",
       signal,
     );
-    // doctor and diff end with 1 where they find something.
+    // doctor and diff exit with 1 when they find something, so complete JSON counts as success.
     if (failure && !(args.includes("--output=json") && output.endsWith("}\n"))) {
       throw new Error(failure);
     }
@@ -35,8 +34,8 @@ export function partsOf(effective: EffectiveSettings, settingFlags: readonly str
   };
   const json = async (signal: AbortSignal, ...args: string[]): Promise<object> =>
     JSON.parse(await run(signal, ...args, "--output=json"));
-  const isSilent = lack?.kind === "silent";
-  const standIn = `--source=${settings.manifests ? "manifests" : "saved"}`;
+  const isSilent = agentFailure?.kind === "silent";
+  const fallbackSource = `--source=${settings.manifests ? "manifests" : "saved"}`;
   return {
     "versions.json": () => ({
       ...BUILD,
@@ -49,10 +48,10 @@ export function partsOf(effective: EffectiveSettings, settingFlags: readonly str
       ...settings,
     }),
     "status.json": () =>
-      agent ? fromAgent(settings, { command: "status" }) : Promise.reject(lack?.error),
-    "warnings.json": () => agent?.warnings ?? Promise.reject(lack?.error),
+      agent ? fromAgent(settings, { command: "status" }) : Promise.reject(agentFailure?.error),
+    "warnings.json": () => agent?.warnings ?? Promise.reject(agentFailure?.error),
     "doctor.json": (signal) => json(signal, "doctor"),
-    "diff.json": (signal) => json(signal, "diff", ...isSilent ? [standIn] : []),
+    "diff.json": (signal) => json(signal, "diff", ...isSilent ? [fallbackSource] : []),
     "nftables.txt": (signal) => run(signal, "report", "--rules-only"),
     "iptables-legacy.txt": legacyText,
     "routes.txt": routesText,
@@ -70,7 +69,10 @@ function systemVersions(): object {
   };
 }
 
-/** They tell why an agent is not running. The journal knows no level of ours, so the text must. */
+/**
+ * The journal shows why an agent is not running. It does not know our log levels, so the lines are
+ * selected by their text.
+ */
 async function journalWarnings(signal: AbortSignal): Promise<string> {
   const args = ["--unit=edgeproxy*", `--lines=${JOURNAL_LINES}`, "--output=short-iso", "--quiet"];
   const { output, failure } = await runProgram("journalctl", args, "", signal);

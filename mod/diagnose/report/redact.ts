@@ -1,12 +1,12 @@
-/** Strikes credentials out of text: those that are known, and whatever has the look of one. */
+/** Redacts credentials from text: both the known ones, and anything that looks like one. */
 
-const STRUCK = "[redacted]";
-/** A message may quote just the start of a long secret. */
-const TELLING_START = 16;
+const REDACTED = "[redacted]";
+/** A message may quote only the start of a long secret, so a prefix this long is redacted. */
+const PREFIX_LENGTH = 16;
 
-/** What the first group matches stays. */
+/** In each pattern, the text of the first group is kept and the rest is redacted. */
 const PATTERNS: readonly RegExp[] = [
-  // What a plugin prints, and arguments that were written into its command, may be anything.
+  // A credential plugin's output, and any arguments written into its command, could be any secret.
   /(credential plugin \S+ )(?!failed: ).*?(?= failed: )/gs,
   /(credential plugin .*? failed: exit status -?\d+: ).*/gs,
   // The YAML parser names an unknown tag or alias, which may be a password that lacks its quotes.
@@ -29,18 +29,18 @@ export class Redactor {
       encodeURIComponent(secret.toWellFormed()),
       new TextEncoder().encode(secret).toBase64({ omitPadding: true }),
     ]);
-    const starts = forms.filter(({ length }) => length > 2 * TELLING_START)
-      .map((form) => `${RegExp.escape(form.slice(0, TELLING_START))}[\\w.~+/=-]*`);
+    const starts = forms.filter(({ length }) => length > 2 * PREFIX_LENGTH)
+      .map((form) => `${RegExp.escape(form.slice(0, PREFIX_LENGTH))}[\\w.~+/=-]*`);
     const wholes = forms.sort((a, b) => b.length - a.length).map(RegExp.escape);
     if (forms.length) this.#known = new RegExp([...new Set([...wholes, ...starts])].join("|"), "g");
   }
 
-  /** One message, which may span lines. */
+  /** Redacts one message, which may span several lines. */
   message(text: string): string {
-    // The patterns come first, since a short secret might be part of the words that they go by.
-    const plain = PATTERNS.reduce((rest, pattern) => rest.replace(pattern, `$1${STRUCK}`), text)
-      .replace(/[\w+=-]{32,}/g, (word) => looksRandom(word) ? STRUCK : word);
-    return this.#known ? plain.replace(this.#known, STRUCK) : plain;
+    // Apply the patterns first, since a short secret might be part of the words that they match on.
+    const plain = PATTERNS.reduce((rest, pattern) => rest.replace(pattern, `$1${REDACTED}`), text)
+      .replace(/[\w+=-]{32,}/g, (word) => looksRandom(word) ? REDACTED : word);
+    return this.#known ? plain.replace(this.#known, REDACTED) : plain;
   }
 
   lines(text: string): string {
@@ -48,13 +48,16 @@ export class Redactor {
   }
 
   json(value: unknown): string {
-    const strike = (_: string, each: unknown): unknown =>
+    const redact = (_: string, each: unknown): unknown =>
       typeof each === "string" ? this.message(each) : each;
-    return `${JSON.stringify(value, strike, 2)}\n`;
+    return `${JSON.stringify(value, redact, 2)}\n`;
   }
 }
 
-/** Kubernetes' names have no capitals, and the hashes in chains' names no small letters. */
+/**
+ * Kubernetes names have no upper case and the hashes in chain names no lower case, so neither
+ * matches.
+ */
 function looksRandom(word: string): boolean {
   return /\d/.test(word) && (word.match(/[a-z][A-Z]/g)?.length ?? 0) >= 3;
 }

@@ -1,4 +1,4 @@
-/** The credentials within this command's reach. They are read only to be struck out. */
+/** Collects the credentials that this command can read, only so that they can be redacted. */
 import { distinct } from "../../../rules/model/mod.ts";
 import { atMost, attempt } from "../../async/mod.ts";
 import type { ClusterSettings } from "../../config/settings.ts";
@@ -7,20 +7,20 @@ import { YamlReader } from "../../files/yaml/reader.ts";
 import { KUBECONFIG_YAML } from "../../kube/credentials/kubeconfig.ts";
 
 const POD_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token";
-/** To strike out anything shorter would garble the report, and give it away by the gaps. */
+/** Redacting a shorter secret would garble the report, and the gaps would reveal the secret. */
 const SHORTEST = 6;
 const SECRET_NAME = /token|secret|passw|credential|(?:^|[-_])key(?:$|[-_]data)/i;
 
 export interface Secrets {
   readonly values: readonly string[];
-  /** The kubeconfigs whose secrets are not among them. */
+  /** The kubeconfigs that could not be read, whose secrets are therefore missing from `values`. */
   readonly unread: readonly string[];
 }
 
-/** A file on a mount that hangs is given up after `patienceMs`. */
+/** Gives up after `timeoutMs`, since a file may be on a mount that hangs. */
 export async function secretsOf(
   clusters: readonly ClusterSettings[],
-  patienceMs: number,
+  timeoutMs: number,
 ): Promise<Secrets> {
   const found = [
     Object.entries(Deno.env.toObject())
@@ -31,7 +31,7 @@ export async function secretsOf(
   ];
   const unread = new Set(clusters.flatMap(({ kubeconfig }) => kubeconfig || []));
   await atMost(
-    patienceMs,
+    timeoutMs,
     Promise.all([
       readRegularFile(POD_TOKEN).then((token) => found.push([token])),
       ...[...unread].map(async (path) => {
@@ -46,7 +46,10 @@ export async function secretsOf(
   return { values: values.filter(({ length }) => length >= SHORTEST), unread: [...unread] };
 }
 
-/** Of every user in it, and by the fields' names alone, since it may not be a valid one. */
+/**
+ * Collects the secrets of every user in the file. It goes by field names alone, since the file may
+ * not be a valid kubeconfig.
+ */
 async function kubeconfigSecrets(path: string): Promise<string[] | undefined> {
   const text = await readRegularFile(path);
   const documents = text && attempt(() => new YamlReader(KUBECONFIG_YAML).all(text));
@@ -70,7 +73,7 @@ function* leaves(name: string, value: unknown): Generator<[name: string, value: 
   } else if (value !== undefined) yield [name, String(value)];
 }
 
-/** Also with the user's name, as a header would carry it. */
+/** Returns the password, and also `user:password`, which is what a Basic header encodes. */
 function passwordsIn(url: string): string[] {
   const [, pair, password] = /^(?:\w+:\/\/)?([^:/]*:(.+))@/s.exec(url) ?? [];
   if (!pair) return [];
@@ -79,7 +82,7 @@ function passwordsIn(url: string): string[] {
   ) => [each, attempt(() => decodeURIComponent(each)) ?? each]);
 }
 
-/** Never a pipe, which might not end. */
+/** Skips anything but a regular file, since reading a pipe might never end. */
 async function readRegularFile(path: string): Promise<string> {
   try {
     const { isFile, size } = await Deno.stat(path);

@@ -1,3 +1,4 @@
+/** `edgeproxy status`: asks the running agent for its report, and prints it. */
 import { counted, listed } from "../../../rules/diagnose/mod.ts";
 import { FAMILY_NAMES } from "../../../rules/model/mod.ts";
 import type { Settings } from "../../config/settings.ts";
@@ -8,9 +9,12 @@ import { fromAgent } from "../inquire.ts";
 import type { StatusReport } from "./report.ts";
 
 const MOST_NAMES = 20;
-/** The agent sends no packets, so it cannot know of a wrong targetPort or a silent address. */
+/**
+ * The agent does not test connections, so it cannot know of a wrong targetPort or an address that
+ * nothing answers for.
+ */
 const NEXT_STEP = "If a client still cannot connect: edgeproxy explain SERVICE --connect";
-const BASES = {
+const BASIS_WORDS = {
   none: "none yet",
   kernel: "kept from the last run",
   saved: "from saved state",
@@ -35,7 +39,7 @@ export function statusLines(report: StatusReport, features: readonly FeatureDiag
   return [
     ...field("Node", [families ? `${report.node}, serving ${families}` : report.node]),
     ...field("Source", [source ? `${source.type} at ${source.location}, ${link}` : "not open yet"]),
-    ...field("State", [BASES[report.basis] + age]),
+    ...field("State", [BASIS_WORDS[report.basis] + age]),
     ...field("Last commit", [
       lastCommit ? `${ago(lastCommit.agoSeconds)}, ${took}` : "none in this run",
     ]),
@@ -61,7 +65,10 @@ export function statusLines(report: StatusReport, features: readonly FeatureDiag
   ];
 }
 
-/** A Service may be scaled to zero on purpose, so that is said, and is no fault of the node's. */
+/**
+ * A Service with no endpoint is mentioned but is not a fault, since it may be scaled to zero on
+ * purpose.
+ */
 function verdict({ concerns, withoutEndpoints }: StatusReport): string[] {
   if (concerns.length) {
     return [paint("red", "Not all is well:"), ...concerns.flatMap((each) => hang("- ", each))];
@@ -87,7 +94,7 @@ function field(label: string, values: readonly string[]): string[] {
   );
 }
 
-/** Says nothing where there is nothing to say. */
+/** Unlike `field`, this leaves the row out if there are no values. */
 function optional(label: string, values?: readonly string[]): string[] {
   return values?.length ? field(label, values) : [];
 }

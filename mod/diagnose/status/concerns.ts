@@ -1,4 +1,4 @@
-/** What is not well with the agent. `status` gives the words, and a metric counts the reasons. */
+/** Collects the agent's concerns, which `status` prints and a metric counts by reason. */
 import { troublesOf } from "../../../rules/diagnose/mod.ts";
 import { counted } from "../../../rules/diagnose/words.ts";
 import type { Observer } from "../../feature/observer.ts";
@@ -8,7 +8,7 @@ import { unservedListeners } from "../../http/binding.ts";
 import { describeWithCommands, type Finding, firstWarnings, warning } from "../../log/finding.ts";
 import type { SourceStatus } from "../../sources/source.ts";
 
-/** The labels of `edgeproxy_concerns`. */
+/** The values of the `reason` label of `edgeproxy_concerns`. */
 export const CONCERN_REASONS: readonly string[] = [
   "SourceFailing",
   "SourceLate",
@@ -27,7 +27,10 @@ export const CONCERN_REASONS: readonly string[] = [
   ...FEATURES.flatMap(({ concerns }) => concerns),
 ];
 
-/** A link that keeps up shows the state to be current within this long, or soon after a ping. */
+/**
+ * On a link that keeps up, the state is confirmed as current within this time, or within the margin
+ * after a ping.
+ */
 const LATE_SECONDS = 30;
 const PING_MARGIN_SECONDS = 10;
 
@@ -44,7 +47,10 @@ export function concernsOf(snapshot: Snapshot, observers: readonly Observer[]): 
   ];
 }
 
-/** Why the agent's idea of the Services may not be the source's, or the kernel's. */
+/**
+ * Gives the reasons why the agent's Services may differ from the source's, or from the kernel's
+ * rules.
+ */
 export function caveatsOf(view: AgentView, now = Date.now()): string[] {
   return [...stalenessOf(view, now)].map(describeConcern);
 }
@@ -57,9 +63,9 @@ function* stalenessOf(view: AgentView, now: number): Generator<Finding> {
     yield warning("SourceFailing", `The agent is not connected to ${source.location}`);
   } else if (source && basis === "source" && age > lateSeconds(source)) {
     const why = source.type === "cluster"
-      ? `The link to ${source.location} is too thin or too busy for them: give it priority, or ` +
+      ? `The link to ${source.location} is too slow or too busy: give it priority, or ` +
         "narrow --service-selector"
-      : `${source.location} is still being read: divide large files, or check the disk`;
+      : `${source.location} is still being read: split large files, or check the disk`;
     yield warning("SourceLate", `Changes arrive up to ${age} seconds late. ${why}`);
   }
   if (basis === "none") yield warning("NoRules", "The agent has made no rules yet");
@@ -105,9 +111,9 @@ function* nodeConcerns(snapshot: Snapshot): Generator<Finding> {
   for (const { addresses, remark } of ruleset?.context.strayPrimaries ?? []) {
     if (!addresses.length) yield warning("NoPrimaryAddress", remark!);
   }
-  const troubled = new Set(problems.map(({ service }) => service)).size;
-  if (troubled) {
-    yield warning("ServicesLeftOut", `${counted(troubled, "Service")} cannot be served as written`);
+  const leftOut = new Set(problems.map(({ service }) => service)).size;
+  if (leftOut) {
+    yield warning("ServicesLeftOut", `${counted(leftOut, "Service")} cannot be served as written`);
   }
 }
 

@@ -1,4 +1,7 @@
-/** Whether all is well with the agent, and if not, what is not. */
+/**
+ * Builds the agent's status report. `status --output json` prints it as it is, so its keys are
+ * fixed.
+ */
 import { type RulesetSummary, summaryOf } from "../../../rules/diagnose/mod.ts";
 import { distinct, type Family } from "../../../rules/model/mod.ts";
 import type { Observer } from "../../feature/observer.ts";
@@ -9,16 +12,16 @@ import { concernsOf, describeConcern } from "./concerns.ts";
 
 export interface StatusReport extends RulesetSummary, FeatureStatus {
   readonly healthy: boolean;
-  /** Why it is not healthy, a sentence or two each. */
+  /** Why the agent is not healthy, in a sentence or two for each concern. */
   readonly concerns: readonly string[];
-  /** The same, as the labels of `edgeproxy_concerns`. */
+  /** The same concerns, as values of the `reason` label of `edgeproxy_concerns`. */
   readonly reasons: readonly string[];
   readonly node: string;
   readonly families: readonly Family[];
-  /** Less its times, for which `stateAgeSeconds` stands. */
+  /** The source's status, without the times that `stateAgeSeconds` replaces. */
   readonly source?: SourceStatus;
   readonly basis: AgentView["basis"];
-  /** Since the source last showed the state to be current. */
+  /** The time since the source last confirmed that the state was current. */
   readonly stateAgeSeconds?: number;
   readonly lastCommit?: Moment & { readonly tookSeconds: number };
   readonly commitError?: string;

@@ -1,4 +1,4 @@
-/** What the rules take a client for. */
+/** Works out whether the rules treat a client as the node, a pod or an outside client. */
 import { anyContains, cidrContains, familyOf, inFamily, isLoopback } from "../../model/address.ts";
 import type { NodeContext } from "../../model/mod.ts";
 import { FAMILY_NAMES } from "../../model/objects.ts";
@@ -7,12 +7,18 @@ import { listed } from "../words.ts";
 import type { Connection, Machine } from "./types.ts";
 
 export interface Client {
-  /** Absent for the node, where its routes are not known and it has no primary address. */
+  /**
+   * This is absent only for the node itself, if its routes are unknown and it has no primary
+   * address.
+   */
   readonly address?: string;
   readonly isNode: boolean;
-  /** The node passes too, when it sends from an address in the pods' range. */
-  readonly passesForPod: boolean;
-  /** False where the settings give no way to tell pods of this family. */
+  /**
+   * The rules treat the client as a pod. They do so for the node too, if it sends from the pod
+   * range.
+   */
+  readonly countsAsPod: boolean;
+  /** This is false if the settings give no way to recognise pods of this family. */
   readonly podsAreKnown: boolean;
   readonly text: string;
 }
@@ -36,19 +42,19 @@ export function identifyClient(
     const [address, how] = from === "node"
       ? nodeSource(connection.address, context, machine)
       : [from, ""];
-    const passes = address !== undefined && anyContains(podRanges(family, context), address);
+    const inPodRange = address !== undefined && anyContains(podRanges(family, context), address);
     const text = `This node${address ? `, from ${address}${how}` : ""}.` +
-      (passes ? " That is in the pods' range, so the rules take it for a pod." : "");
-    return { address, isNode: true, passesForPod: passes, podsAreKnown, text };
+      (inPodRange ? " That address is in the pod range, so the rules treat it as a pod." : "");
+    return { address, isNode: true, countsAsPod: inPodRange, podsAreKnown, text };
   }
-  const [isPod, why] = judge(from, context, machine);
+  const [isPod, why] = detectPod(from, context, machine);
   const here = inFamily(family, context.podCIDRs);
   const elsewhere = isPod && context.settings.podDetection.mode === "ClusterCIDR" && here.length &&
     !anyContains(here, from) && machine.routeTo?.(from)?.viaGateway !== false;
-  const caveat = " It seems to be on another node, whose proxy sees its connections first; " +
-    "what follows is for one that reaches this node.";
+  const caveat = " It seems to be on another node, whose proxy sees its connections first. " +
+    "The rest applies to a connection that reaches this node.";
   const text = elsewhere ? why + caveat : why;
-  return { address: from, isNode: false, passesForPod: isPod, podsAreKnown, text };
+  return { address: from, isNode: false, countsAsPod: isPod, podsAreKnown, text };
 }
 
 function nodeSource(
@@ -62,7 +68,7 @@ function nodeSource(
   return [primary, " (assumed: its routes may choose another address)"];
 }
 
-function judge(
+function detectPod(
   address: string,
   context: NodeContext,
   { routeTo }: Machine,
@@ -78,8 +84,8 @@ function judge(
     const setting = detection.mode === "NodeCIDR" ? "the Node's podCIDR" : "clusterCIDR";
     const ranges = podRanges(family, context);
     if (!ranges.length) {
-      const lack = `${setting} has no ${FAMILY_NAMES[family]} range to tell by`;
-      return [false, `${address} may be a pod or not: ${lack}.`];
+      const lack = `${setting} has no ${FAMILY_NAMES[family]} range to recognise pods by`;
+      return [false, `${address} may or may not be a pod: ${lack}.`];
     }
     const range = ranges.find((each) => cidrContains(each, address));
     if (range) return verdict(true, `it is in ${setting}, ${range}`);
@@ -87,14 +93,14 @@ function judge(
   }
 
   const isBridge = detection.mode === "BridgeInterface";
-  const way = isBridge ? detection.name : `${detection.prefix}*`;
-  const rule = `pods are those that come in on ${way}`;
+  const pattern = isBridge ? detection.name : `${detection.prefix}*`;
+  const rule = `pods are those that come in on ${pattern}`;
   const link = routeTo?.(address)?.interface;
   if (link !== undefined) {
     const isPod = isBridge ? link === detection.name : link.startsWith(detection.prefix);
     return verdict(isPod, `${rule}, and it is assumed to come in on ${link}, where its route goes`);
   }
   const isPod = anyContains(context.podCIDRs, address);
-  const because = isPod ? "to, being in" : "not to, being outside";
+  const because = isPod ? "to, since it is in" : "not to, since it is outside";
   return verdict(isPod, `${rule}, and it is assumed ${because} the Node's podCIDR`);
 }

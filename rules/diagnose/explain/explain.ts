@@ -1,4 +1,4 @@
-/** A connection's first packet, followed through the rules in the order of hooks.ts. */
+/** Follows a connection's first packet through the rules, in the order of ../../nft/hooks.ts. */
 import { familyOf, isLoopback, LOOPBACK } from "../../model/mod.ts";
 import type { Ruleset } from "../../nft/mod.ts";
 import { frontendId } from "../../select/mod.ts";
@@ -6,7 +6,7 @@ import { describeVip } from "../../vip/status.ts";
 import type { NoAnswer } from "../words.ts";
 import { type Client, identifyClient } from "./client.ts";
 import { throughFrontend, throughRelay } from "./frontend.ts";
-import { aim, type TraceQuestion } from "./target.ts";
+import { resolveTarget, type TraceQuestion } from "./target.ts";
 import type { Connection, Machine, Step, Trace, Verdict } from "./types.ts";
 import { clusterIpOwner, unserved, unservedLoopback } from "./unserved.ts";
 
@@ -15,35 +15,39 @@ export function explain(
   question: TraceQuestion,
   machine: Machine = {},
 ): Trace | NoAnswer {
-  const aimed = aim(ruleset, question);
-  if ("error" in aimed) return aimed;
-  const { connection } = aimed;
+  const target = resolveTarget(ruleset, question);
+  if ("error" in target) return target;
+  const { connection } = target;
   const client = identifyClient(connection, ruleset.context, machine);
   const verdict = follow(ruleset, connection, client, machine);
   const steps: Step[] = [
-    ...aimed.steps,
+    ...target.steps,
     { topic: "client", text: client.text },
-    ...holderSteps(connection, client, machine),
+    ...vipSteps(connection, client, machine),
     ...verdict.steps,
   ];
   return { connection, client: kindOf(client), source: client.address, ...verdict, steps };
 }
 
-function kindOf({ isNode, passesForPod, podsAreKnown }: Client): Trace["client"] {
+function kindOf({ isNode, countsAsPod, podsAreKnown }: Client): Trace["client"] {
   if (isNode) return "node";
-  return passesForPod ? "pod" : podsAreKnown ? "outside" : undefined;
+  return countsAsPod ? "pod" : podsAreKnown ? "outside" : undefined;
 }
 
-/** The node and its pods meet its own rules, whoever holds the address. */
-function holderSteps({ address }: Connection, client: Client, { announced }: Machine): Step[] {
-  const announcement = announced?.find((each) => each.address === address);
-  if (!announcement) return [];
-  const { state, problem } = announcement;
-  const isElsewhere = state !== "held" && !client.isNode && !client.passesForPod;
+/**
+ * Says which node is active for a VIP. That matters only to outside clients: the node and its pods
+ * always pass this node's rules.
+ */
+function vipSteps({ address }: Connection, client: Client, { announced }: Machine): Step[] {
+  const vip = announced?.find((each) => each.address === address);
+  if (!vip) return [];
+  const { state, problem } = vip;
+  const isElsewhere = state !== "held" && !client.isNode && !client.countsAsPod;
   const sentences = [
-    describeVip(announcement),
+    describeVip(vip),
     problem?.message,
-    isElsewhere && "So clients on the LAN do not come to this node. What follows holds if one does",
+    isElsewhere &&
+    "Clients on the LAN therefore do not reach this node. The rest applies if one does",
   ];
   return [{ topic: "holder", text: `${sentences.filter(Boolean).join(". ")}.` }];
 }
@@ -66,7 +70,7 @@ function follow(
       : unservedLoopback(connection, client, nodePort);
   }
 
-  // A cluster IP never gets as far as the NodePorts' map.
+  // A packet to a cluster IP never reaches the NodePort map, so that map is not searched for one.
   const frontend = clusterIpOwner(ruleset, address)
     ? claims?.winner(frontendId(address, protocol, port))
     : ruleset.find(address, protocol, port, (each) => machine.routeTo?.(each)?.own === true);
@@ -77,7 +81,7 @@ function follow(
       endpoints: [],
       outcome: "unreachable",
       summary:
-        `This node has no route to ${address}, so its own connections fail before they meet any rule.`,
+        `This node has no route to ${address}, so its own connections fail before they reach any rule.`,
       fix:
         "Add a default route, or one for the Service range on any interface. edgeproxy doctor gives the command.",
     };

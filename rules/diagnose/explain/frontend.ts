@@ -1,8 +1,11 @@
-/** The part of a trace that frontend_rules.ts renders: source ranges, policy, then the endpoints. */
+/**
+ * Traces a packet through one frontend, in the order of ../../nft/frontend_rules.ts: source ranges,
+ * traffic policy, then endpoints.
+ */
 import { cidrContains, distinct, FAMILY_NAMES, type NodeContext } from "../../model/mod.ts";
 import { admitsOwnAddresses, type Ruleset, tokenMaker } from "../../nft/mod.ts";
 import type { Frontend, FrontendType, Selection } from "../../select/mod.ts";
-import { describeNearness, describeOverrides, DOUBT_WORDS } from "../overridden.ts";
+import { describeNearness, describeOverrides, UNCONFIRMED_MESSAGES } from "../overridden.ts";
 import { type EndpointUse, endpointUses } from "../service_reports.ts";
 import { counted, FRONTEND_NAMES, listed, TIMES_OUT } from "../words.ts";
 import type { Client } from "./client.ts";
@@ -35,15 +38,15 @@ export function throughFrontend(
 
   const { tokens } = machine;
   const tokenOf = tokenMaker(frontend);
-  const stuck = chosen.findIndex((backend) => tokens?.includes(tokenOf(backend)));
+  const pinned = chosen.findIndex((backend) => tokens?.includes(tokenOf(backend)));
   const masquerade = masqueradeOf(frontend, client, context);
   const endpoints = uses.map((use, i): TracedEndpoint => {
     if (!use.inUse) return { ...use, share: 0 };
-    const share = stuck < 0 ? 1 / chosen.length : Number(i === stuck);
+    const share = pinned < 0 ? 1 / chosen.length : Number(i === pinned);
     return { ...use, share, ...sourceAt(chosen[i], client, masquerade, context, machine) };
   });
   steps.push(
-    ...affinitySteps(frontend, tokens && stuck >= 0),
+    ...affinitySteps(frontend, tokens && pinned >= 0),
     ...sourceSteps(masquerade, client, endpoints),
   );
   return { service, steps, endpoints, outcome: "forwarded", summary: destination(endpoints) };
@@ -75,13 +78,13 @@ function serviceStep(ruleset: Ruleset, frontend: Frontend): Step {
   const losers = distinct(claims.rivalsOf(service.key)).filter((rival) =>
     claims.conflictsOf(rival).some(({ winner }) => winner === frontend)
   );
-  const contest = ` Also claimed by ${listed(losers)}, but ` +
+  const conflict = ` Also claimed by ${listed(losers)}, but ` +
     (type === "clusterIP"
       ? "a cluster IP always wins."
       : "the oldest Service wins, and then the first by name.");
   const by = `by its ${FRONTEND_NAMES[type]}`;
   const text = `${service.key}, port ${port}/${protocol}${name && ` (${name})`}, ${by}.`;
-  return { topic: "service", text: losers.length ? text + contest : text };
+  return { topic: "service", text: losers.length ? text + conflict : text };
 }
 
 function selectionSteps(ruleset: Ruleset, frontend: Frontend, selection: Selection): Step[] {
@@ -100,14 +103,14 @@ function admit(
   context: NodeContext,
 ): [admitted: boolean, why: string] {
   if (!ranges.length) {
-    return [false, `No source range is an ${FAMILY_NAMES[family]} one, so none admits it.`];
+    return [false, `There is no ${FAMILY_NAMES[family]} source range, so it is not admitted.`];
   }
   const range = ranges.find((each) => address ? cidrContains(each, address) : each.endsWith("/0"));
   if (range) return [true, `Admitted by ${range}.`];
   if (isNode && admitsOwnAddresses(ranges, context)) {
     return [
       true,
-      "Admitted: the ranges hold the node's primary address, and so admit all of its addresses.",
+      "Admitted: the ranges contain the node's primary address, and so admit all of its addresses.",
     ];
   }
   return [false, `${address ?? "The node"} is not in ${listed(ranges)}.`];
@@ -117,12 +120,12 @@ function selectionFor(
   { type, selection, outsiderSelection }: Frontend,
   client: Client,
 ): [Selection, why: string] {
-  const binding = outsiderSelection ?? selection;
-  const setting = `${policyField(type)} is ${binding.policy}`;
-  if (binding.policy === "Cluster") return [binding, `${setting}: endpoints on any node.`];
-  return outsiderSelection && (client.isNode || client.passesForPod)
-    ? [selection, `${setting}, but that binds only outside clients: endpoints on any node.`]
-    : [binding, `${setting}: only endpoints on this node.`];
+  const strictest = outsiderSelection ?? selection;
+  const setting = `${policyField(type)} is ${strictest.policy}`;
+  if (strictest.policy === "Cluster") return [strictest, `${setting}: endpoints on any node.`];
+  return outsiderSelection && (client.isNode || client.countsAsPod)
+    ? [selection, `${setting}, but that applies only to outside clients: endpoints on any node.`]
+    : [strictest, `${setting}: only endpoints on this node.`];
 }
 
 function withNoEndpoint(
@@ -133,9 +136,9 @@ function withNoEndpoint(
   const endpoints = uses.map((use) => ({ ...use, share: 0 }));
   const { nodeName } = context.settings;
   const doubt = uses.find(({ reason }) => reason === "held back")?.doubt;
-  const unconfirmed = doubt && DOUBT_WORDS[doubt];
+  const unconfirmed = doubt && UNCONFIRMED_MESSAGES[doubt];
   const tooFar = uses.some(({ reason }) => reason === "other site" || reason === "other node") &&
-    `Run a ready pod of ${service.key} nearby, or let it go further: ` +
+    `Run a ready pod of ${service.key} nearby, or allow more distant ones: ` +
       (service.topologyKeys ? "end its topology keys with *." : "unset --stay-on-site.");
   if (serving.length) {
     const field = policyField(type);
@@ -165,26 +168,26 @@ function withNoEndpoint(
   };
 }
 
-/** `isStuck` is undefined where the kernel's memory of clients cannot be read. */
-function affinitySteps({ service, affinitySeconds }: Frontend, isStuck?: boolean): Step[] {
+/** `isPinned` says whether the client has an affinity entry, if that can be read. */
+function affinitySteps({ service, affinitySeconds }: Frontend, isPinned?: boolean): Step[] {
   if (!service.affinitySeconds) return [];
   const rule =
     `A client keeps its endpoint until it has made no connection for ${affinitySeconds}s.`;
   const text = !affinitySeconds
     ? "The Service asks for ClientIP affinity, but this kernel refuses its rules."
-    : isStuck === undefined
-    ? `${rule} The shares are for one that has none yet.`
-    : `${rule} This one has ${isStuck ? "one now" : "none yet"}.`;
+    : isPinned === undefined
+    ? `${rule} The shares are for a client that has none yet.`
+    : `${rule} This client has ${isPinned ? "one" : "none yet"}.`;
   return [{ topic: "affinity", text }];
 }
 
 function destination(endpoints: readonly TracedEndpoint[]): string {
-  const taking = endpoints.filter(({ share }) => share > 0);
-  const where = taking.length > 1
-    ? `one of ${counted(taking.length, "endpoint")}, at random`
+  const receiving = endpoints.filter(({ share }) => share > 0);
+  const where = receiving.length > 1
+    ? `one of ${counted(receiving.length, "endpoint")}, at random`
     : "one endpoint";
-  const lastResort = taking.every(({ reason }) => reason)
-    ? " None is in good health, so this is the last resort."
+  const lastResort = receiving.every(({ reason }) => reason)
+    ? " No endpoint is healthy, so this is the last resort."
     : "";
   return `It goes to ${where}.${lastResort}`;
 }

@@ -1,4 +1,7 @@
-/** Which source address an endpoint sees, and whether its replies find their way back. */
+/**
+ * Works out which source address an endpoint sees, and whether its replies return through this
+ * node.
+ */
 import {
   anyContains,
   familyOf,
@@ -12,7 +15,7 @@ import { type Client, isOwnAddress } from "./client.ts";
 import type { Machine, Step, TracedEndpoint } from "./types.ts";
 
 export interface Masquerade {
-  /** The packet gets the mark, whichever endpoint it goes to. */
+  /** The packet is marked for masquerading, whichever endpoint it goes to. */
   readonly marked: boolean;
   readonly why: string;
 }
@@ -23,12 +26,12 @@ export function masqueradeOf(frontend: Frontend, client: Client, context: NodeCo
   if (frontend.type === "clusterIP") {
     if (context.settings.masqueradeAll) return marked("masqueradeAll is set");
     if (!client.podsAreKnown) return kept("pods cannot be told from other clients");
-    return client.passesForPod ? kept("the client is a pod") : marked("the client is not a pod");
+    return client.countsAsPod ? kept("the client is a pod") : marked("the client is not a pod");
   }
   if (!frontend.outsiderSelection) {
     return marked("replies from any node must return through this one");
   }
-  if (client.passesForPod) return kept("the client is a pod");
+  if (client.countsAsPod) return kept("the client is a pod");
   return client.isNode ? marked("the client is the node") : kept("externalTrafficPolicy is Local");
 }
 
@@ -40,14 +43,15 @@ export function sourceAt(
   machine: Machine,
 ): Pick<TracedEndpoint, "masqueraded" | "sees" | "repliesMayBypass"> {
   const isOwn = isOwnAddress(address, context, machine);
-  // What comes in for the node itself never passes postrouting.
+  // A packet that is delivered to the node itself never passes postrouting, so it is not
+  // masqueraded.
   if (isOwn && !client.isNode) return { masqueraded: false, sees: client.address };
   if (marked || address === client.address && mayHairpin(endpoint, context)) {
     return { masqueraded: true, sees: isOwn ? undefined : machine.routeTo?.(address)?.source };
   }
   const bypass = !client.isNode && endpoint.node !== undefined && !isLocal(endpoint, context) &&
     isElsewhere(address, context) && isElsewhere(client.address!, context) &&
-    !hasLinkOfItsOwn(client.address!, address, machine);
+    !isOnSeparateLink(client.address!, address, machine);
   return { masqueraded: false, sees: client.address, repliesMayBypass: bypass || undefined };
 }
 
@@ -68,7 +72,7 @@ export function sourceSteps(
     text: "An endpoint on another node answers this client directly, so the connection hangs " +
       "unless that reply is routed through this node. " +
       (client.podsAreKnown
-        ? "With detectLocalMode NodeCIDR, only this node's pods are taken for pods."
+        ? "With detectLocalMode NodeCIDR, only this node's pods are treated as pods."
         : "Set clusterCIDR, so that outside clients are masqueraded."),
   }];
 }
@@ -78,8 +82,11 @@ function isElsewhere(address: string, { podCIDRs }: NodeContext): boolean {
   return here.length > 0 && !anyContains(here, address);
 }
 
-/** Some networks give pods addresses outside the Node's podCIDR. */
-function hasLinkOfItsOwn(client: string, endpoint: string, { routeTo }: Machine): boolean {
+/**
+ * Some network plugins give pods addresses outside the Node's podCIDR. A client that is directly
+ * connected, on another interface than the endpoint's, is behind this node all the same.
+ */
+function isOnSeparateLink(client: string, endpoint: string, { routeTo }: Machine): boolean {
   const route = routeTo?.(client);
   return route !== undefined && !route.viaGateway &&
     route.interface !== routeTo?.(endpoint)?.interface;

@@ -1,4 +1,4 @@
-/** From what a person types to one connection. */
+/** Turns the target that was typed, a Service's name or an address, into one connection. */
 import {
   distinct,
   FAMILY_NAMES,
@@ -11,8 +11,9 @@ import {
 } from "../../model/mod.ts";
 import type { Ruleset } from "../../nft/mod.ts";
 import type { Frontend } from "../../select/mod.ts";
-import { noSuchService, servicesNamed, wantedFrontends } from "../service_reports.ts";
-import { FRONTEND_NAMES, listed, type NoAnswer, spell } from "../words.ts";
+import { noSuchService, servicesNamed } from "../names.ts";
+import { wantedFrontends } from "../service_reports.ts";
+import { FRONTEND_NAMES, frontendText, listed, type NoAnswer } from "../words.ts";
 import type { Connection, Step } from "./types.ts";
 
 type Destination =
@@ -21,13 +22,13 @@ type Destination =
 
 export interface TraceQuestion {
   readonly target: string;
-  /** An address, or `node`. */
+  /** The client's address, or `node`. */
   readonly from: string;
-  /** Where absent it is TCP, unless the Service's port says otherwise. */
+  /** The default is TCP, unless the target has no port number and its port is not TCP. */
   readonly protocol?: Protocol;
 }
 
-export interface Aim {
+interface ResolvedTarget {
   readonly connection: Connection;
   readonly steps: readonly Step[];
 }
@@ -39,7 +40,7 @@ export function parseTarget(text: string, from = "node"): Destination | NoAnswer
   const [, host, portText] = /^(\[[^\]]*\]|[^:\s]+)(?::([^:\s]+))?$/.exec(text) ?? [];
   const port = /^\d+$/.test(portText ?? "") ? Number(portText) : portText;
   if (typeof port === "number" && (port < 1 || port > 65_535)) {
-    return { error: `${portText} is no port`, fix: "Give one from 1 to 65535" };
+    return { error: `${portText} is not a port`, fix: "Give one from 1 to 65535" };
   }
   const unreadable = { error: `Cannot read the target "${text}"`, fix: FORMS };
   if (!host) return unreadable;
@@ -54,7 +55,10 @@ export function parseTarget(text: string, from = "node"): Destination | NoAnswer
   };
 }
 
-export function aim(ruleset: Ruleset, question: TraceQuestion): Aim | NoAnswer {
+export function resolveTarget(
+  ruleset: Ruleset,
+  question: TraceQuestion,
+): ResolvedTarget | NoAnswer {
   const { from, protocol = "tcp" } = question;
   const target = parseTarget(question.target, from);
   if ("error" in target) return target;
@@ -62,20 +66,23 @@ export function aim(ruleset: Ruleset, question: TraceQuestion): Aim | NoAnswer {
 
   const services = servicesNamed(ruleset, target.service);
   if (!services.length) return noSuchService(target.service, ruleset);
-  if (services.length === 1) return aimAtService(ruleset, services[0], target.port, question);
+  if (services.length === 1) return resolveService(ruleset, services[0], target.port, question);
   return {
     error: `${target.service} could be ${listed(services.map(({ key }) => key))}`,
     fix: "Give its namespace too",
   };
 }
 
-/** A name stands for the cluster IP, as it does in DNS, unless the port is its NodePort. */
-function aimAtService(
+/**
+ * A name means the cluster IP, as it does in DNS, unless the port is one of the Service's
+ * NodePorts.
+ */
+function resolveService(
   ruleset: Ruleset,
   service: Service,
   given: number | string | undefined,
   { from, protocol: asked }: TraceQuestion,
-): Aim | NoAnswer {
+): ResolvedTarget | NoAnswer {
   const { key, clusterIPs } = service;
   const families = from === "node" ? ruleset.context.families : [familyOf(from)];
   const clusterIP = clusterIPs.find((each) => families.includes(familyOf(each)));
@@ -112,12 +119,12 @@ function aimAtService(
   const others = wantedFrontends(ruleset, service)
     .filter((each) => each.family === familyOf(clusterIP) && !isTraced(each))
     .map((each) =>
-      spell(each.family, each.address ?? nodeAddress, each.port, each.servicePort.protocol)
+      frontendText(each.family, each.address ?? nodeAddress, each.port, each.servicePort.protocol)
     );
   const text =
     `${key} is taken to mean its ${FRONTEND_NAMES[isNodePort ? "nodePort" : "clusterIP"]}.` +
     (others.length
-      ? ` It also has ${listed(distinct(others))}, which can be asked about by address.`
+      ? ` It also has ${listed(distinct(others))}, which you can give as the target.`
       : "");
   return { connection, steps: [{ topic: "target", text }] };
 }

@@ -1,4 +1,4 @@
-/** What a trace is asked, what it may ask of the machine, and what it answers. */
+/** The input and the result of a trace, which is what `explain` prints. */
 import type { Protocol } from "../../model/mod.ts";
 import type { VipStatus } from "../../vip/status.ts";
 import type { EndpointUse } from "../service_reports.ts";
@@ -7,12 +7,12 @@ export interface Connection {
   readonly address: string;
   readonly port: number;
   readonly protocol: Protocol;
-  /** An address of the same family, or `node`. */
+  /** The client's address, in the same family, or `node`. */
   readonly from: string;
 }
 
 export interface HostRoute {
-  /** The address is one of the node's own. */
+  /** The destination is one of the node's own addresses. */
   readonly own: boolean;
   readonly interface?: string;
   readonly viaGateway: boolean;
@@ -20,9 +20,12 @@ export interface HostRoute {
   readonly source?: string;
 }
 
-/** Each is absent where the trace is not made on the node, or without the right to ask. */
+/**
+ * What a trace can learn from the node. Each member is absent if the trace is made on another
+ * machine, or cannot read it.
+ */
 export interface Machine {
-  /** Undefined where the node has no route. */
+  /** Returns undefined if the node has no route to the address. */
   readonly routeTo?: (address: string) => HostRoute | undefined;
   /** The affinity tokens that the kernel remembers for the client. */
   readonly tokens?: readonly string[];
@@ -33,6 +36,7 @@ export interface Step {
   readonly topic:
     | "target"
     | "client"
+    // The active node for a VIP.
     | "holder"
     | "service"
     | "ranges"
@@ -46,16 +50,16 @@ export interface Step {
 }
 
 export interface TracedEndpoint extends EndpointUse {
-  /** Of new connections, from 0 to 1. */
+  /** The fraction of new connections that it gets, from 0 to 1. */
   readonly share: number;
   readonly masqueraded?: boolean;
-  /** The source address that the endpoint sees, where that can be told. */
+  /** The source address that the endpoint sees, if it is known. */
   readonly sees?: string;
-  /** Neither end is behind this node, and nothing brings the replies back through it. */
+  /** Both ends are on other hosts and nothing is masqueraded, so replies may not pass this node. */
   readonly repliesMayBypass?: true;
 }
 
-/** `untouched` is no Service's: edgeproxy leaves it to the host's routes and listeners. */
+/** `untouched` means that no Service matches, so the host's own routes and listeners decide. */
 export type Outcome = "forwarded" | "relayed" | "refused" | "dropped" | "unreachable" | "untouched";
 
 export interface Verdict {
@@ -69,8 +73,8 @@ export interface Verdict {
 
 export interface Trace extends Verdict {
   readonly connection: Connection;
-  /** What the rules take the client for. Absent where they cannot tell pods from others. */
+  /** How the rules classify the client. This is absent if they cannot recognise pods. */
   readonly client?: "node" | "pod" | "outside";
-  /** The address that the client sends from, where that can be told. */
+  /** The address that the client sends from, if it is known. */
   readonly source?: string;
 }

@@ -1,4 +1,4 @@
-/** What becomes of a packet that no frontend takes, and what its sender may have meant. */
+/** Traces a packet that matches no frontend, and suggests what its sender may have meant. */
 import { cidrContains, familyOf, inFamily, LOOPBACK } from "../../model/address.ts";
 import type { Service } from "../../model/mod.ts";
 import { FAMILY_NAMES } from "../../model/objects.ts";
@@ -9,7 +9,7 @@ import { listed, TIMES_OUT } from "../words.ts";
 import { type Client, isOwnAddress } from "./client.ts";
 import type { Connection, Machine, Outcome, Verdict } from "./types.ts";
 
-interface Clue {
+interface Hint {
   readonly service?: string;
   readonly text: string;
   readonly fix?: string;
@@ -18,7 +18,7 @@ interface Clue {
 const ROUTED = "edgeproxy leaves it alone, and it is routed like any other.";
 const DELIVERED = "edgeproxy leaves it to whatever listens on the node itself.";
 
-/** The Service for which the address is in the set of cluster IPs. */
+/** Finds the Service that puts this address in the set of cluster IPs. */
 export function clusterIpOwner(ruleset: Ruleset, address: string): Service | undefined {
   for (const frontend of ruleset.table(familyOf(address))?.claims.winners() ?? []) {
     if (frontend.type === "clusterIP" && frontend.address === address) return frontend.service;
@@ -36,29 +36,29 @@ export function unserved(ruleset: Ruleset, connection: Connection, machine: Mach
     return verdict("untouched", untouched, { text, fix: "edgeproxy doctor says why." });
   }
 
-  const clue = claimantClue(ruleset, connection) ??
-    (isOwn ? nodeClue(ruleset, connection) : undefined);
-  if (isOwn && clue && ruleset.announces(address)) {
+  const hint = serviceHint(ruleset, connection) ??
+    (isOwn ? nodeHint(ruleset, connection) : undefined);
+  if (isOwn && hint && ruleset.announces(address)) {
     return verdict(
       "refused",
-      "An announced address refuses every port that its Service lacks.",
-      clue,
+      "A VIP refuses every port that its Service lacks.",
+      hint,
     );
   }
   const range = context.serviceCIDRs.find((cidr) => cidrContains(cidr, address));
   if (isOwn || !(range || clusterIpOwner(ruleset, address))) {
     const fallback = { text: "No Service has this address and port." };
-    return verdict("untouched", untouched, clue ?? endpointClue(ruleset, address) ?? fallback);
+    return verdict("untouched", untouched, hint ?? endpointHint(ruleset, address) ?? fallback);
   }
   const unallocated = {
     text: `${address} is in the Service range ${range}, but no Service has it.`,
     fix:
-      "The client may hold the address of a Service that was deleted or made anew: see edgeproxy services.",
+      "The client may have cached the address of a deleted or recreated Service: see edgeproxy services.",
   };
   const [outcome, summary]: [Outcome, string] = clusterIpOwner(ruleset, address)
     ? ["refused", "A cluster IP refuses every port that its Service lacks."]
     : ["dropped", `It would otherwise leave by the default route. ${TIMES_OUT}`];
-  return verdict(outcome, summary, clue ?? unallocated);
+  return verdict(outcome, summary, hint ?? unallocated);
 }
 
 export function unservedLoopback(
@@ -90,46 +90,46 @@ export function unservedLoopback(
   });
 }
 
-function verdict(outcome: Outcome, summary: string, { service, text, fix }: Clue): Verdict {
+function verdict(outcome: Outcome, summary: string, { service, text, fix }: Hint): Verdict {
   return { service, steps: [{ topic: "service", text }], endpoints: [], outcome, summary, fix };
 }
 
-/** A Service has the address, so the port is wrong or the Service is left out. */
-function claimantClue(ruleset: Ruleset, { address, port, protocol }: Connection): Clue | undefined {
-  const claimants = [...ruleset.state.services.values()].filter((each) =>
+/** If a Service has the address, then either the port is wrong or the Service is left out. */
+function serviceHint(ruleset: Ruleset, { address, port, protocol }: Connection): Hint | undefined {
+  const services = [...ruleset.state.services.values()].filter((each) =>
     [each.clusterIPs, each.externalIPs, each.loadBalancerIPs].some((ips) => ips?.includes(address))
   );
-  if (!claimants.length) return;
-  const exact = claimants.find(({ ports }) =>
+  if (!services.length) return;
+  const exact = services.find(({ ports }) =>
     ports.some((each) => each.port === port && each.protocol === protocol)
   );
-  if (exact) return leftOutClue(ruleset, exact, address);
+  if (exact) return leftOutHint(ruleset, exact, address);
 
-  const ports = claimants.flatMap((each) => each.ports);
+  const ports = services.flatMap((each) => each.ports);
   const other = ports.find((each) => each.port === port)?.protocol;
   const names = distinct(ports.map((each) => `${each.port}/${each.protocol}`));
-  const owners = listed(claimants.map(({ key }) => key));
+  const owners = listed(services.map(({ key }) => key));
   const choice = `${names.length > 1 ? "one of " : ""}${listed(names) || "another Service"}`;
   const flag = other === "tcp" ? `leave out --${protocol}` : `add --${other}`;
   const hint = other ? ` To ask about ${other.toUpperCase()}, ${flag}.` : "";
   return {
-    service: claimants[0].key,
+    service: services[0].key,
     text: `${address} belongs to ${owners}, with no port ${port}/${protocol}.`,
     fix: `Use ${choice}, or add the port to the Service.${hint}`,
   };
 }
 
-function leftOutClue(
+function leftOutHint(
   ruleset: Ruleset,
   { key, clusterIPs, externalIPs }: Service,
   address: string,
-): Clue {
+): Hint {
   const family = familyOf(address);
   const fix = ruleset.context.settings.ignoresExternalIps && externalIPs?.includes(address)
     ? "The feature gate AllowServiceExternalIPs is off. Use a load balancer IP, or turn it on."
     : inFamily(family, clusterIPs).length
     ? ruleset.problemsOf(key).map(({ message }) => `${message}.`).join(" ")
-    : `Give it an ${FAMILY_NAMES[family]} cluster IP: it is served only in the families of those.`;
+    : `Give it an ${FAMILY_NAMES[family]} cluster IP, without which that family is not served.`;
   return {
     service: key,
     text: `${key} asks for this address and port, but is not served there.`,
@@ -137,7 +137,7 @@ function leftOutClue(
   };
 }
 
-function nodeClue(ruleset: Ruleset, { address, port, protocol }: Connection): Clue {
+function nodeHint(ruleset: Ruleset, { address, port, protocol }: Connection): Hint {
   const family = familyOf(address);
   const key = ruleset.table(family)?.claims.winner(frontendId(undefined, protocol, port))?.service
     .key;
@@ -157,7 +157,7 @@ function nodeClue(ruleset: Ruleset, { address, port, protocol }: Connection): Cl
       return { service: service.key, text };
     }
     if (service.ports.some((each) => each.nodePort === port && each.protocol === protocol)) {
-      return leftOutClue(ruleset, service, address);
+      return leftOutHint(ruleset, service, address);
     }
   }
   return {
@@ -165,9 +165,9 @@ function nodeClue(ruleset: Ruleset, { address, port, protocol }: Connection): Cl
   };
 }
 
-function endpointClue({ state }: Ruleset, address: string): Clue | undefined {
+function endpointHint({ state }: Ruleset, address: string): Hint | undefined {
   const services = listed([...state.servicesWith([address])]);
   if (services) {
-    return { text: `${address} is no Service's address, but an endpoint of ${services}.` };
+    return { text: `${address} is not a Service's address, but an endpoint of ${services}.` };
   }
 }

@@ -1,27 +1,30 @@
-/** Real connections, of which nothing is left afterwards. */
+/** Makes real connections, and leaves no socket or conntrack entry behind. */
 import { sleep } from "../../../async/mod.ts";
 import { SystemError } from "../../../linux/libc.ts";
 import { type Answer, type Probe, ProbeSocket } from "../../../linux/sockets/probe.ts";
-import type { Host } from "./host.ts";
+import type { HostInspector } from "./host_inspector.ts";
 import { type Attempt, placeName } from "./report.ts";
 
-/** Time for a SYN to be sent again, so that one lost packet fails nothing. */
-export const PATIENCE_MS = 2500;
+/** This is long enough for a SYN to be retransmitted, so that one lost packet is not a failure. */
+export const TIMEOUT_MS = 2500;
 const RESEND_MS = 1000;
 const POLL_MS = 5;
 const AT_ONCE = 64;
 const DNS_PORT = 53;
-/** The root's name servers, without recursion. A DNS server ignores an empty datagram. */
+/** A non-recursive query for the root's NS records. A DNS server would ignore an empty datagram. */
 const DNS_QUESTION = [0xed, 0x9e, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 2, 0, 1];
 
-export interface Plan extends Probe, Pick<Attempt, "to" | "pod"> {
-  /** The pod's to connect from. */
+export interface PlannedAttempt extends Probe, Pick<Attempt, "to" | "pod"> {
+  /** The network namespace of the pod to connect from. Without it, the node connects. */
   readonly namespace?: number;
-  /** The Service's own, which says more of the protocol than the endpoint's does. */
+  /** The Service's port, which identifies DNS even where the endpoint uses another port. */
   readonly servicePort: number;
 }
 
-export async function tryAll(host: Host, plans: readonly Plan[]): Promise<Attempt[]> {
+export async function tryAll(
+  host: HostInspector,
+  plans: readonly PlannedAttempt[],
+): Promise<Attempt[]> {
   const attempts: Attempt[] = [];
   const queue = plans.entries();
   await Promise.all(Array.from({ length: AT_ONCE }, async () => {
@@ -30,7 +33,10 @@ export async function tryAll(host: Host, plans: readonly Plan[]): Promise<Attemp
   return attempts;
 }
 
-async function tryOne({ namespaces, flows }: Host, plan: Plan): Promise<Attempt> {
+async function tryOne(
+  { namespaces, flows }: HostInspector,
+  plan: PlannedAttempt,
+): Promise<Attempt> {
   const { to, address, port, pod, protocol, namespace } = plan;
   const about = { to, from: namespace === undefined ? "node" : "pod", address, port, pod } as const;
   const open = (): ProbeSocket => new ProbeSocket(plan);
@@ -45,16 +51,17 @@ async function tryOne({ namespaces, flows }: Host, plan: Plan): Promise<Attempt>
     if (!(error instanceof SystemError)) throw error;
     return { ...about, result: "untried", error: error.message };
   } finally {
-    // In this order, since the reset needs the entry to reach the endpoint.
+    // Close the socket first, since its reset needs the conntrack entry to reach the endpoint.
     socket?.close();
     if (socket) flows.forget({ protocol, from: socket.local, to: plan });
   }
 }
 
-async function answerTo(socket: ProbeSocket, plan: Plan): Promise<Answer | undefined> {
+async function answerTo(socket: ProbeSocket, plan: PlannedAttempt): Promise<Answer | undefined> {
   const isDns = plan.port === DNS_PORT || plan.servicePort === DNS_PORT;
-  // Only the time slept counts, so that a stalled command is not taken for a silent endpoint.
-  for (let waited = 0; waited < PATIENCE_MS && !socket.answer();) {
+  // Count only the time slept, so that a stall of this command does not look like a silent
+  // endpoint.
+  for (let waited = 0; waited < TIMEOUT_MS && !socket.answer();) {
     if (plan.protocol === "udp" && (waited === 0 || waited === RESEND_MS)) {
       socket.send(Uint8Array.from(isDns ? DNS_QUESTION : []));
     }
@@ -65,7 +72,7 @@ async function answerTo(socket: ProbeSocket, plan: Plan): Promise<Answer | undef
   return socket.answer();
 }
 
-/** Silence is what a working UDP server mostly answers. */
+/** Silence is a failure only for TCP, since a working UDP server usually ignores our datagram. */
 export function hasFailed({ result }: Attempt, protocol: string): boolean {
   return result === "silent" ? protocol === "tcp" : result !== "answered" && result !== "untried";
 }

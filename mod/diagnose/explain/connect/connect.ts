@@ -1,9 +1,12 @@
-/** `explain --connect`: tries a traced path for real, from the command's own process. */
+/**
+ * `explain --connect`: tries a traced connection for real, and checks each step of its path. The
+ * command's own process sends the packets, never the agent.
+ */
 import type { Settings } from "../../../config/settings.ts";
 import { OperatorError } from "../../../log/mod.ts";
 import { NOT_THE_NODE } from "../../offline.ts";
 import type { Reports } from "../../protocol.ts";
-import { Host } from "./host.ts";
+import { HostInspector } from "./host_inspector.ts";
 import { type Ask, pathOf } from "./path.ts";
 import { type Check, type ConnectReport, STEPS } from "./report.ts";
 import { checkAddresses } from "./steps/address.ts";
@@ -24,20 +27,23 @@ export async function connect(
   ask: Ask,
 ): Promise<ConnectReport> {
   if (Deno.build.os !== "linux" || trace.origin.caveats.includes(NOT_THE_NODE)) {
-    throw new OperatorError(`This machine is not ${trace.origin.node}, so it cannot try its path`, {
-      fix: "Run the command on that node, or leave out --connect",
-    });
+    throw new OperatorError(
+      `This machine is not ${trace.origin.node}, so --connect cannot work`,
+      {
+        fix: "Run the command on that node, or leave out --connect",
+      },
+    );
   }
-  const host = new Host();
+  const host = new HostInspector();
   try {
     const path = await pathOf(host, settings, target, trace, ask);
     const [addresses, trial] = await Promise.all([checkAddresses(path), tryPath(path)]);
-    const isHeldElsewhere = path.doors[0]?.address === trace.connection.address &&
+    const isAnsweredElsewhere = path.frontends[0]?.address === trace.connection.address &&
       addresses[0].result === "passed" && addresses[0].evidence === "seen";
     const checks: Check[] = [
       ...checkClient(trial),
       ...addresses,
-      ...await checkRules(trial, ask, isHeldElsewhere),
+      ...await checkRules(trial, ask, isAnsweredElsewhere),
       ...checkRoutes(trial),
       ...checkForwarding(trial),
       ...await checkFirewall(trial),

@@ -1,4 +1,4 @@
-/** The path to try: whose connections it is about, by which addresses, and to which endpoints. */
+/** Decides what to test: for which clients, through which frontends, and to which endpoints. */
 import {
   type EndpointUse,
   type FrontendReport,
@@ -12,46 +12,46 @@ import type { Settings } from "../../../config/settings.ts";
 import type { Link } from "../../../linux/net/links.ts";
 import { podBridges } from "../../../setup/host_facts.ts";
 import type { Reports, RulesetQuestion } from "../../protocol.ts";
-import type { Host, Route } from "./host.ts";
+import type { HostInspector, LinkRoute } from "./host_inspector.ts";
 import { placeName } from "./report.ts";
 
-/** Four rounds of attempts, and well under what the neighbour table holds. */
+/** This makes four rounds of attempts, and is well under the size of the neighbour table. */
 const MOST_ENDPOINTS = 256;
 
 export type Ask = <Q extends RulesetQuestion>(question: Q) => Promise<Reports[Q["command"]]>;
-export type Endpoint = EndpointUse & Pick<TracedEndpoint, "masqueraded">;
+export type PathEndpoint = EndpointUse & Pick<TracedEndpoint, "masqueraded">;
 
-/** A client other than the node: the one that was given, or a stand-in for those of a kind. */
+/** A client to check: the one given by `--from`, or an assumed pod or outside client. */
 export interface Sender {
   readonly name: string;
   readonly isPod: boolean;
-  /** False for a stand-in. */
+  /** This is false for an assumed client. */
   readonly isGiven: boolean;
   readonly address?: string;
-  /** The node's, back to it. It is assumed to come in the same way. */
-  readonly route?: Route;
-  readonly endpoints: readonly Endpoint[];
+  /** The route back to the client, whose packets are assumed to arrive on its interface. */
+  readonly route?: LinkRoute;
+  readonly endpoints: readonly PathEndpoint[];
 }
 
 export interface Path {
-  readonly host: Host;
+  readonly host: HostInspector;
   readonly settings: Settings;
   readonly trace: Reports["explain"];
   readonly family: Family;
-  /** What would become of the node's own connection to the same address. */
+  /** The trace of the node's own connection to the same address. */
   readonly ownTrace: Trace;
   readonly service?: ServiceReport;
-  /** Those of the target's frontends that are for outside clients. */
-  readonly doors: readonly FrontendReport[];
-  /** The ones in use that are tried. */
-  readonly endpoints: readonly Endpoint[];
+  /** The target's frontends that serve outside clients. */
+  readonly frontends: readonly FrontendReport[];
+  /** The endpoints to try: all that are in use, or a sample of them. */
+  readonly endpoints: readonly PathEndpoint[];
   readonly senders: readonly Sender[];
-  /** The client's, if it is a pod here that can be entered. */
+  /** The client's network namespace, if it is a pod on this node that the command may enter. */
   readonly namespace?: number;
 }
 
 export async function pathOf(
-  host: Host,
+  host: HostInspector,
   settings: Settings,
   target: string,
   trace: Reports["explain"],
@@ -72,13 +72,15 @@ export async function pathOf(
     family: familyOf(connection.address),
     ownTrace,
     service,
-    doors: trace.client === "pod" ? [] : doorsOf(service, trace, "service" in parseTarget(target)),
+    frontends: trace.client === "pod"
+      ? []
+      : externalFrontends(service, trace, "service" in parseTarget(target)),
     endpoints: sample(trace.endpoints, origin.node),
     senders: [],
     namespace: isFromNode({ host, trace }) ? undefined : host.namespaceOf(from),
   };
   if (outcome !== "forwarded") return path;
-  if (from === "node") return { ...path, senders: standIns(path) };
+  if (from === "node") return { ...path, senders: assumedSenders(path) };
   if (isFromNode(path)) return path;
   const isPod = trace.client === "pod" || path.namespace !== undefined;
   const { endpoints } = path;
@@ -94,8 +96,8 @@ export function isFromNode({ host, trace }: Pick<Path, "host" | "trace">): boole
   return from === "node" || host.isOwn(from);
 }
 
-/** A name stands for all of a port's addresses, and an address for itself. */
-function doorsOf(
+/** A Service's name means all of the port's external frontends. An address means only its own. */
+function externalFrontends(
   service: ServiceReport | undefined,
   { connection: { address, port, protocol, from } }: Trace,
   byName: boolean,
@@ -112,8 +114,11 @@ function doorsOf(
   );
 }
 
-/** Those in use. Of too many, this node's and then the other nodes' in turn, to cover each way. */
-function sample<T extends Endpoint>(all: readonly T[], here: string): T[] {
+/**
+ * Returns the endpoints in use. If there are too many, it takes one from each node in turn,
+ * starting with this one, so that every route is covered.
+ */
+function sample<T extends PathEndpoint>(all: readonly T[], here: string): T[] {
   const inUse = all.filter((each) => each.inUse);
   if (inUse.length <= MOST_ENDPOINTS) return inUse;
   const ranked = [...Map.groupBy(inUse, ({ node }) => node)].flatMap(([node, group]) =>
@@ -122,39 +127,45 @@ function sample<T extends Endpoint>(all: readonly T[], here: string): T[] {
   return ranked.sort((a, b) => a.rank - b.rank).slice(0, MOST_ENDPOINTS).map((e) => e.endpoint);
 }
 
-/** The node's own connections pass no forward chain, so they say nothing of these clients'. */
-function standIns(path: Path): Sender[] {
+/**
+ * Assumes typical clients where `--from` names none. The node's own connections pass no forward
+ * chain, so they prove nothing about other clients.
+ */
+function assumedSenders(path: Path): Sender[] {
   const { host, trace: { connection, origin }, family, endpoints } = path;
-  const door = path.doors.find((each) => each.family === family);
-  const lan = host.lanOf(door?.address ?? (door && path.trace.source) ?? connection.address);
+  const frontend = path.frontends.find((each) => each.family === family);
+  const lan = host.lanOf(
+    frontend?.address ?? (frontend && path.trace.source) ?? connection.address,
+  );
   const link = lan?.link ?? host.uplink(family);
   const outsider: Sender = {
     name: link ? `a client on ${link.name}` : "an outside client",
     isPod: false,
     isGiven: false,
     route: link && { own: false, index: link.index, link, source: lan?.source },
-    endpoints: door
-      ? sample(door.endpoints, origin.node)
-        .map((each) => ({ ...each, masqueraded: door.policy !== "Local" }))
+    endpoints: frontend
+      ? sample(frontend.endpoints, origin.node)
+        .map((each) => ({ ...each, masqueraded: frontend.policy !== "Local" }))
       : endpoints,
   };
   const isClusterIp = path.service?.frontends
     .some(({ type, address }) => type === "clusterIP" && address === connection.address);
-  const pod = isClusterIp ? podStandIn(path, link) : undefined;
-  return pod ? [...door ? [outsider] : [], pod] : [outsider];
+  const pod = isClusterIp ? assumedPod(path, link) : undefined;
+  return pod ? [...frontend ? [outsider] : [], pod] : [outsider];
 }
 
-function podStandIn({ host, settings, trace, endpoints }: Path, lan?: Link): Sender | undefined {
-  const isLocalPod = ({ node, address }: Endpoint): boolean => {
+function assumedPod({ host, settings, trace, endpoints }: Path, lan?: Link): Sender | undefined {
+  const isLocalPod = ({ node, address }: PathEndpoint): boolean => {
     const route = host.routeTo(address);
     return node === trace.origin.node && !!route && !route.own && !route.gateway &&
       route.link !== lan;
   };
   const address = endpoints.find(isLocalPod)?.address;
-  const backEnds = distinct(endpoints.map((each) => host.routeTo(each.address)?.link));
+  const endpointLinks = distinct(endpoints.map((each) => host.routeTo(each.address)?.link));
   const link = address ? host.routeTo(address)!.link : podBridges(settings, host.links)[0] ??
     host.links.find((each) =>
-      each.kind === "veth" && each.running && !each.master && ![lan, ...backEnds].includes(each)
+      each.kind === "veth" && each.running && !each.master &&
+      ![lan, ...endpointLinks].includes(each)
     );
   return link && {
     name: `a pod on ${link.name}`,
@@ -162,7 +173,7 @@ function podStandIn({ host, settings, trace, endpoints }: Path, lan?: Link): Sen
     isGiven: false,
     address,
     route: { own: false, index: link.index, link },
-    // Unless masqueradeAll is set, which only the agent knows.
+    // This assumption is wrong if masqueradeAll is set, but only the agent knows that setting.
     endpoints: endpoints.map((each) => ({ ...each, masqueraded: false })),
   };
 }

@@ -1,24 +1,24 @@
-/** Sends the packets that the steps are judged by. */
+/** Sends the test packets and collects the results, which the steps in steps/ then interpret. */
 import { distinct, isLoopback } from "../../../../rules/model/mod.ts";
 import type { TrackedFlow } from "../../../dataplane/flow_reader.ts";
-import { hasFailed, type Plan, tryAll } from "./attempts.ts";
-import { type Hop, silentHops } from "./hops.ts";
+import { hasFailed, type PlannedAttempt, tryAll } from "./attempts.ts";
+import { type NextHop, queryNextHops } from "./neighbours.ts";
 import { isFromNode, type Path } from "./path.ts";
 import { type Attempt, placeName } from "./report.ts";
 
-/** The rules pick an endpoint at random, so a pod tries several times. */
-const [TRIES_AN_ENDPOINT, MOST_TRIES] = [4, 16];
+/** The rules pick an endpoint at random, so a pod connects several times to reach them all. */
+const [TRIES_PER_ENDPOINT, MOST_TRIES] = [4, 16];
 
 export interface Trial extends Path {
-  /** To the Service, from the client's pod or else from the node. */
+  /** The connections to the Service, from the client's pod if possible, or from the node. */
   readonly toService: readonly Attempt[];
-  /** Why there are none. */
+  /** Why `toService` is empty. */
   readonly serviceUntried?: string;
-  /** From the node, straight to each. */
+  /** The connections from the node straight to each of `endpoints`, in the same order. */
   readonly toEndpoints: readonly Attempt[];
-  /** The next hops of those that gave no answer. */
-  readonly hops: readonly Hop[];
-  /** What real clients have lately sent to the target, through this node. */
+  /** The next hops of the endpoints that gave no answer. */
+  readonly hops: readonly NextHop[];
+  /** The conntrack entries of real clients' recent connections to the target through this node. */
   readonly flows: readonly TrackedFlow[];
 }
 
@@ -28,7 +28,7 @@ export async function tryPath(path: Path): Promise<Trial> {
   const flows = await flowsOf(path);
   const serviceUntried = whyServiceUntried(path);
   if (protocol === "sctp") {
-    const hops = await silentHops(host, path.endpoints);
+    const hops = await queryNextHops(host, path.endpoints);
     return { ...path, toService: [], serviceUntried, toEndpoints: [], hops, flows };
   }
   const source = from !== "node" && (isFromNode(path) || path.namespace !== undefined)
@@ -36,9 +36,9 @@ export async function tryPath(path: Path): Promise<Trial> {
     : undefined;
   const tries = path.namespace === undefined || path.endpoints.length < 2
     ? 1
-    : Math.min(MOST_TRIES, path.endpoints.length * TRIES_AN_ENDPOINT);
+    : Math.min(MOST_TRIES, path.endpoints.length * TRIES_PER_ENDPOINT);
   const common = { protocol, servicePort: port };
-  const service: Plan = {
+  const service: PlannedAttempt = {
     ...common,
     to: "service",
     address,
@@ -48,7 +48,7 @@ export async function tryPath(path: Path): Promise<Trial> {
   };
   const attempts = await tryAll(host, [
     ...serviceUntried ? [] : Array.from({ length: tries }, () => service),
-    ...path.endpoints.map(({ address, port, pod }): Plan => (
+    ...path.endpoints.map(({ address, port, pod }): PlannedAttempt => (
       { ...common, to: "endpoint", address, port, pod }
     )),
   ]);
@@ -56,21 +56,24 @@ export async function tryPath(path: Path): Promise<Trial> {
     attempts,
     ({ to }) => to,
   );
-  const unheard = toEndpoints.filter(({ result, replied }) =>
+  const unanswered = toEndpoints.filter(({ result, replied }) =>
     result === "silent" && !replied || result === "unreachable"
   );
-  const hops = await silentHops(host, unheard);
+  const hops = await queryNextHops(host, unanswered);
   return { ...path, toService, serviceUntried, toEndpoints, hops, flows };
 }
 
-/** Whether the client's own connections got through. Undefined where they do not tell. */
+/** Whether the client pod's own connections got through, or undefined if they prove nothing. */
 export function podGotThrough({ toService, trace }: Trial): boolean | undefined {
   const own = toService.filter(({ from }) => from === "pod");
   if (own.some((each) => hasFailed(each, trace.connection.protocol))) return false;
   return own.length && own.every(({ result }) => result === "answered") ? true : undefined;
 }
 
-/** It failed, and not by an endpoint's refusal, whose reset also ends the conntrack entry. */
+/**
+ * Whether the attempt got no reply from an endpoint. A refusal needs a separate test, since an
+ * endpoint's reset also removes the conntrack entry.
+ */
 export function wasLost({ toEndpoints, trace }: Trial, attempt: Attempt): boolean {
   if (attempt.result === "refused") return !toEndpoints.some(({ result }) => result === "refused");
   return hasFailed(attempt, trace.connection.protocol) && !attempt.replied;
@@ -91,12 +94,12 @@ function whyServiceUntried(path: Path): string | undefined {
   return `This node's own connection would be ${ownTrace.outcome}, and says nothing of the client's.`;
 }
 
-function flowsOf({ host, trace, family, doors, senders }: Path): Promise<TrackedFlow[]> {
+function flowsOf({ host, trace, family, frontends, senders }: Path): Promise<TrackedFlow[]> {
   if (!senders.length || !host.hasNetAdmin) return Promise.resolve([]);
   const { protocol, from } = trace.connection;
   const own = distinct(host.addresses.map(({ address }) => address));
   const targets = new Set(
-    [trace.connection, ...doors].flatMap(({ address, port }) =>
+    [trace.connection, ...frontends].flatMap(({ address, port }) =>
       (address ? [address] : own).map((each) => placeName({ address: each, port }))
     ),
   );

@@ -1,43 +1,48 @@
-/** Whether clients on the LAN find a load balancer or external IP. The node never has to ask. */
+/**
+ * The `address` step: does exactly one host answer ARP or NDP for a load balancer IP or external
+ * IP? The node's own connections cannot show this, since they are translated before any lookup.
+ */
 import { FRONTEND_NAMES, type FrontendReport, listed } from "../../../../../rules/diagnose/mod.ts";
 import { familyOf } from "../../../../../rules/model/mod.ts";
 import { describeVip } from "../../../../../rules/vip/status.ts";
 import { isProxied, listNeighbours } from "../../../../linux/net/neighbours.ts";
 import { hasArpListener } from "../../../../linux/sockets/listeners.ts";
 import { interfaceSysctl } from "../../../../linux/sysctl.ts";
-import type { Host, Lan } from "../host.ts";
+import type { HostInspector, Lan } from "../host_inspector.ts";
+import { neighbourProtocol, whoHas } from "../neighbours.ts";
 import type { Path } from "../path.ts";
 import type { Check } from "../report.ts";
-import { askingProtocol, whoHas } from "../who_has.ts";
 
 const step = "address";
 const MOST_ADDRESSES = 16;
 
 export async function checkAddresses(path: Path): Promise<Check[]> {
-  const doors = path.doors.filter(({ address }) => address);
+  const frontends = path.frontends.filter(({ address }) => address);
   const checks = await Promise.all(
-    doors.slice(0, MOST_ADDRESSES).map((door) => checkAddress(path, door, door.address!)),
+    frontends.slice(0, MOST_ADDRESSES).map((frontend) =>
+      checkAddress(path, frontend, frontend.address!)
+    ),
   );
-  const rest = doors.length - MOST_ADDRESSES;
-  const text = `${rest} more addresses are not asked for. Give one as the target.`;
+  const rest = frontends.length - MOST_ADDRESSES;
+  const text = `${rest} more addresses were not checked. Give one as the target.`;
   return rest > 0 ? [...checks, { step, result: "untried", text }] : checks;
 }
 
-async function checkAddress(path: Path, door: FrontendReport, address: string): Promise<Check> {
+async function checkAddress(path: Path, frontend: FrontendReport, address: string): Promise<Check> {
   const { host, service, trace } = path;
   const lan = host.lanOf(address);
   const client = trace.connection.from === "node" ? undefined : trace.connection.from;
-  const title = `the ${FRONTEND_NAMES[door.type]} ${address}`;
+  const title = `the ${FRONTEND_NAMES[frontend.type]} ${address}`;
   if (!lan) {
-    const text = `No subnet of this node's has ${title}, so a router has to bring it here.`;
+    const text = `None of this node's subnets contains ${title}, so it must be routed here.`;
     return { step, result: "untried", text };
   }
-  const question = `${askingProtocol(address)} for ${title} on ${lan.link.name}`;
+  const question = `${neighbourProtocol(address)} for ${title} on ${lan.link.name}`;
   const isOurs = answersItself(host, lan, address);
-  const holders = await whoHas(host, lan.link, lan.source, address);
-  const others = holders?.macs.map((mac) => stationName(lan, mac, address)) ?? [];
-  const announcement = service?.announced?.find((each) => each.address === address);
-  const fix = announcement?.problem && `${announcement.problem.message}.`;
+  const responders = await whoHas(host, lan.link, lan.source, address);
+  const others = responders?.macs.map((mac) => responderName(lan, mac, address)) ?? [];
+  const vip = service?.announced?.find((each) => each.address === address);
+  const fix = vip?.problem && `${vip.problem.message}.`;
 
   if (others.length + Number(isOurs) > 1) {
     return {
@@ -45,32 +50,32 @@ async function checkAddress(path: Path, door: FrontendReport, address: string): 
       result: "doubtful",
       evidence: "seen",
       text: `${listed([...isOurs ? ["This node"] : [], ...others])} all answer ${question}.`,
-      fix: fix ?? "Unless these are one host, take the address from all but one.",
+      fix: fix ?? "Unless these are one host, remove the address from all but one.",
     };
   }
   if (isOurs) {
     const text = `This node answers ${question}.`;
-    const isDeadEnd = trace.connection.from === "node" && door.policy === "Local" &&
-      !door.endpoints.some(({ inUse }) => inUse);
-    if (!isDeadEnd) return { step, result: "passed", evidence: "inferred", text };
+    const dropsClients = trace.connection.from === "node" && frontend.policy === "Local" &&
+      !frontend.endpoints.some(({ inUse }) => inUse);
+    if (!dropsClients) return { step, result: "passed", evidence: "inferred", text };
     return {
       step,
       result: "failed",
       evidence: "inferred",
       text: `${text} It has no endpoint, so externalTrafficPolicy Local drops the LAN's clients.`,
-      fix: `Run a ready pod of ${trace.service} on this node, or move the address to one that has.`,
+      fix: `Run a ready pod of ${trace.service} on this node, or move the address to another node.`,
     };
   }
-  if (!holders) {
+  if (!responders) {
     const text = host.hasNetAdmin || host.hasNetRaw
-      ? `This node cannot ask by ${question}. Ask from another host, with arping or ndisc6.`
-      : `To ask by ${question} takes NET_RAW or NET_ADMIN.`;
+      ? `This node cannot send ${question}. Try from another host, with arping or ndisc6.`
+      : `Sending ${question} needs NET_RAW or NET_ADMIN.`;
     return { step, result: "untried", text };
   }
   if (others.length) {
     const text = `${others[0]} answers ${question}`;
-    return announcement?.problem?.reason === "AddressInUse"
-      ? { step, result: "failed", evidence: "seen", text: `${text}, and is no node.`, fix }
+    return vip?.problem?.reason === "AddressInUse"
+      ? { step, result: "failed", evidence: "seen", text: `${text}, and is not a node.`, fix }
       : {
         step,
         result: "passed",
@@ -81,8 +86,9 @@ async function checkAddress(path: Path, door: FrontendReport, address: string): 
 
   const text = `Nothing answers ${question}, so no client on that LAN reaches it. ` +
     "This node and its pods do, since their packets are translated first.";
-  // What this node asks is not heard by its own programs.
-  const unless = !announcement && !service?.unannounced && hasArpListener(lan.link.index)
+  // Programs on this node do not receive the requests that it sends, so they would not have
+  // answered.
+  const unless = !vip && !service?.unannounced && hasArpListener(lan.link.index)
     ? "a program on this node, such as MetalLB's speaker, answers other hosts"
     : client && !host.isOwn(client) && host.routeTo(client)?.link !== lan.link &&
         !host.routeTo(client)?.gateway
@@ -92,30 +98,31 @@ async function checkAddress(path: Path, door: FrontendReport, address: string): 
     step,
     result: unless ? "doubtful" : "failed",
     evidence: "seen",
-    text: unless ? `${text} That is no fault if ${unless}.` : text,
+    text: unless ? `${text} That is harmless if ${unless}.` : text,
     fix: fix ??
-      (announcement
-        ? `${describeVip(announcement)}: see edgeproxy status on each node.`
+      (vip
+        ? `${describeVip(vip)}: see edgeproxy status on each node.`
         : service?.unannounced
         ? `It is not announced, as ${service.unannounced}.`
-        : "Have the nodes hold it, as the load balancer IP of a Service with loadBalancerClass " +
+        : "Make it a VIP, as the load balancer IP of a Service with loadBalancerClass " +
           `edgeproxy/lan and --announce, or add it to ${lan.link.name} on one node.`),
   };
 }
 
-function answersItself(host: Host, { link }: Lan, address: string): boolean {
+function answersItself(host: HostInspector, { link }: Lan, address: string): boolean {
   if (isProxied({ index: link.index, address })) return true;
-  if (familyOf(address) === "ip6") return host.has(link, address);
-  // Unlike NDP, ARP answers on every interface for the addresses of all, unless told not to.
+  if (familyOf(address) === "ip6") return host.hasAddress(link, address);
+  // Unlike NDP, ARP answers on every interface for any of the host's addresses, unless arp_ignore
+  // forbids it.
   const ignores = Math.max(
     ...["all", link.name].map((name) =>
-      host.setting(interfaceSysctl("ipv4", name, "arp_ignore")) ?? 0
+      host.sysctl(interfaceSysctl("ipv4", name, "arp_ignore")) ?? 0
     ),
   );
-  return host.has(link, address) || host.isOwn(address) && ![1, 2, 8].includes(ignores);
+  return host.hasAddress(link, address) || host.isOwn(address) && ![1, 2, 8].includes(ignores);
 }
 
-function stationName({ link }: Lan, mac: string, asked: string): string {
+function responderName({ link }: Lan, mac: string, asked: string): string {
   const known = listNeighbours(link.index).find((each) =>
     each.mac === mac && each.address !== asked && familyOf(each.address) === familyOf(asked)
   );

@@ -1,16 +1,22 @@
-/** What each endpoint answered the node. */
+/**
+ * The `endpoint` step: reports how each endpoint answered a direct connection from the node, and
+ * looks for the right port if one refused.
+ */
 import { counted, listed } from "../../../../../rules/diagnose/mod.ts";
 import { distinct, FAMILY_NAMES, isLoopback } from "../../../../../rules/model/mod.ts";
 import { listListeners } from "../../../../linux/sockets/listeners.ts";
 import type { Place } from "../../../../linux/sockets/probe.ts";
-import { PATIENCE_MS, type Plan, tryAll } from "../attempts.ts";
+import { type PlannedAttempt, TIMEOUT_MS, tryAll } from "../attempts.ts";
 import { isFromNode } from "../path.ts";
 import { type Attempt, type Check, named, placeName } from "../report.ts";
 import { podGotThrough, type Trial } from "../trial.ts";
 
 const step = "endpoint";
+const MOST_GUESSES = 8;
 
-/** `earlier` has the causes that are already known, which are not told twice. */
+type Cause = readonly [text: string, fix: string];
+
+/** Leaves out the endpoints whose failure one of the `earlier` checks already explains. */
 export async function checkEndpoints(trial: Trial, earlier: readonly Check[]): Promise<Check[]> {
   const explained = new Set(
     earlier.filter(({ result, step, evidence }) =>
@@ -21,10 +27,10 @@ export async function checkEndpoints(trial: Trial, earlier: readonly Check[]): P
     .filter((each) => each.result === "answered" || !explained.has(placeName(each)));
   const checks: Check[] = [];
   for (const [result, group] of Map.groupBy(attempts, ({ result }) => result)) {
-    const finding = result === "refused"
+    const check = result === "refused"
       ? await describeRefusal(trial, group)
       : describe(trial, group);
-    checks.push({ step, ...finding, endpoints: group.map(placeName) });
+    checks.push({ step, ...check, endpoints: group.map(placeName) });
   }
   const rest = trial.trace.endpoints.filter(({ inUse }) => inUse).length - trial.endpoints.length;
   const text = `${counted(rest, "more endpoint")} ${rest > 1 ? "are" : "is"} not tried.`;
@@ -44,18 +50,18 @@ function describe(trial: Trial, group: readonly Attempt[]): Omit<Check, "step"> 
   const routers = distinct(
     group.flatMap(({ address }) => trial.host.routeTo(address)?.gateway ?? []),
   );
-  const way = routers.length ? `, by way of ${listed(routers, 3)}` : "";
+  const via = routers.length ? `, via ${listed(routers, 3)}` : "";
   const text = result === "silent"
-    ? `${who} gave this node no answer in ${PATIENCE_MS / 1000} s${way}.`
-    : `An ICMP error or a rule calls ${who} ${result}${way}.`;
+    ? `${who} gave this node no answer in ${TIMEOUT_MS / 1000} s${via}.`
+    : `An ICMP error or a rule reports ${who} as ${result}${via}.`;
   // A network policy may admit the client and not the node.
   const served = new Set(
     trial.toService.filter((each) => each.from === "pod" && each.result === "answered")
       .map(({ reached }) => reached),
   );
-  const isSpared = !isFromNode(trial) && podGotThrough(trial) &&
+  const isClientServed = !isFromNode(trial) && podGotThrough(trial) &&
     group.every((each) => served.has(placeName(each)));
-  if (isSpared) {
+  if (isClientServed) {
     return { result: "passed", evidence: "seen", text: `${text} The client is answered, though.` };
   }
   return {
@@ -63,29 +69,23 @@ function describe(trial: Trial, group: readonly Attempt[]): Omit<Check, "step"> 
     evidence: "seen",
     text,
     fix: "Check that it runs, and look for a network policy or a firewall: at the endpoint, " +
-      "on the way, or in this node's output chains." +
+      "on the path, or in this node's output chains." +
       (routers.length ? " If it is on another node, run this command there." : ""),
   };
 }
 
-/** An endpoint refuses its port: which port it would take. */
-
-const MOST_GUESSES = 8;
-
-type Clue = readonly [text: string, fix: string];
-
-export async function describeRefusal(
+async function describeRefusal(
   trial: Trial,
   refusers: readonly Attempt[],
 ): Promise<Omit<Check, "step">> {
   const ports = listed(distinct(refusers.map(({ port }) => String(port))));
-  const [clue, fix] = fromSockets(trial, refusers) ?? await fromGuesses(trial, refusers[0]);
-  const text = `${named(refusers)} refused the connection to port ${ports}. ${clue}`.trim();
+  const [cause, fix] = fromSockets(trial, refusers) ?? await fromGuesses(trial, refusers[0]);
+  const text = `${named(refusers)} refused the connection to port ${ports}. ${cause}`.trim();
   return { result: "failed", evidence: "seen", text, fix };
 }
 
-/** The sockets of an endpoint on this node can simply be read. */
-function fromSockets(trial: Trial, refusers: readonly Attempt[]): Clue | undefined {
+/** For an endpoint on this node, its listening sockets show which port is open. */
+function fromSockets(trial: Trial, refusers: readonly Attempt[]): Cause | undefined {
   const { host, family, trace: { connection } } = trial;
   const read = (): Place[] => listListeners(connection.protocol === "udp" ? "udp" : "tcp");
   for (const { address, port } of refusers) {
@@ -104,7 +104,8 @@ function fromSockets(trial: Trial, refusers: readonly Attempt[]): Clue | undefin
         "Look at the endpoint's own firewall, and at network policies.",
       ];
     }
-    // On the node's own network, one address of several is as likely to be another program's.
+    // On the host network, a listener on another of the node's addresses may well be another
+    // program.
     if (onPort.length && (namespace !== undefined || onPort.every((e) => isLoopback(e.address)))) {
       return [
         `That port is open only on ${listed(distinct(onPort.map((each) => each.address)))}.`,
@@ -121,21 +122,21 @@ function fromSockets(trial: Trial, refusers: readonly Attempt[]): Clue | undefin
   }
 }
 
-/** No scan: only the ports that the Service itself names. */
-async function fromGuesses(trial: Trial, { address, port }: Attempt): Promise<Clue> {
+/** Tries only the ports that the Service itself names, so that this is never a port scan. */
+async function fromGuesses(trial: Trial, { address, port }: Attempt): Promise<Cause> {
   const protocol = trial.trace.connection.protocol === "udp" ? "udp" : "tcp";
   const frontends = trial.service?.frontends.filter((each) => each.protocol === protocol) ?? [];
   const guesses = distinct(frontends.flatMap(({ type, port, endpoints }) => [
     ...type === "nodePort" ? [] : [port],
     ...endpoints.filter((each) => each.address === address).map((each) => each.port),
   ])).filter((each) => each !== port).slice(0, MOST_GUESSES);
-  const plans = guesses.map((port): Plan => (
+  const plans = guesses.map((port): PlannedAttempt => (
     { to: "endpoint", address, port, protocol, servicePort: port }
   ));
   const open = (await tryAll(trial.host, plans)).filter(({ result }) => result === "answered")
     .map((each) => each.port);
-  const clue = open.length ? `${address} answers on ${listed(open.map(String))}.` : "";
-  return [clue, setTargetPort(trial, open)];
+  const cause = open.length ? `${address} answers on ${listed(open.map(String))}.` : "";
+  return [cause, setTargetPort(trial, open)];
 }
 
 function setTargetPort({ trace, toEndpoints }: Trial, open: readonly number[]): string {

@@ -1,35 +1,44 @@
-/** Which of the node's firewalls drops the client's packets, the replies, or NDP's. */
+/**
+ * The `firewall` step: finds a chain on this node that drops the client's packets, the replies, or
+ * NDP.
+ */
 import { listed } from "../../../../../rules/diagnose/mod.ts";
 import { describeError } from "../../../../log/mod.ts";
-import { acceptCommand, describeChain, type Drop, findDrops } from "../../../firewall/drops.ts";
+import {
+  chainAsSubject,
+  describeChain,
+  type Drop,
+  dropFix,
+  findDrops,
+  type Traffic,
+} from "../../../firewall/drops.ts";
 import { hasFailed } from "../attempts.ts";
-import { type Endpoint, isFromNode, type Sender } from "../path.ts";
+import { isFromNode, type PathEndpoint, type Sender } from "../path.ts";
 import { type Check, named, placeName } from "../report.ts";
 import { podGotThrough, type Trial, wasLost } from "../trial.ts";
 
 const step = "firewall";
-/** Each reads the chains anew. */
+/** Each endpoint costs a new read of the chains, so their number and the time are limited. */
 const MOST_READINGS = 16;
 const LONGEST_READING_MS = 3000;
-const KEEP = "and save it with the firewall's other rules.";
 
 interface Hit {
   readonly drop: Drop;
   readonly sender: Sender;
-  readonly endpoint: Endpoint;
+  readonly endpoint: PathEndpoint;
 }
 
 export async function checkFirewall(trial: Trial): Promise<Check[]> {
   const { host, endpoints, senders } = trial;
   if (!endpoints.length) return [];
   if (!host.hasNetAdmin) {
-    return [{ step, result: "untried", text: "Reading the node's firewalls takes NET_ADMIN." }];
+    return [{ step, result: "untried", text: "Reading the node's firewalls needs NET_ADMIN." }];
   }
   try {
     const checks = [
       ...await checkNdp(trial),
       ...await checkNewConnections(trial),
-      ...await checkReplies(trial),
+      ...await checkLostReplies(trial),
     ];
     if (checks.length || !senders.length) return checks;
     const who = listed(senders.map(({ name }) => name));
@@ -62,10 +71,13 @@ async function checkNewConnections(trial: Trial): Promise<Check[]> {
     }
   }
   return [...Map.groupBy(hits, ({ drop }) => describeChain(drop)).values()]
-    .flatMap((group) => judge(trial, group));
+    .flatMap((group) => checkChain(trial, group));
 }
 
-/** Its connection to an endpoint on its own network comes in again, on loopback. */
+/**
+ * The node's own connection to a host-network endpoint arrives on loopback, and so passes the input
+ * chains.
+ */
 function nodeAsSender(trial: Trial): Sender[] {
   const { host, toEndpoints, trace } = trial;
   const endpoints = trial.endpoints.filter(({ address }, i) =>
@@ -77,8 +89,11 @@ function nodeAsSender(trial: Trial): Sender[] {
   return [{ name: "this node", isPod: false, isGiven: true, address, route, endpoints }];
 }
 
-/** One for each interface and port first, since rules mostly go by those. */
-function spread({ host }: Trial, endpoints: readonly Endpoint[]): Endpoint[] {
+/**
+ * Picks one endpoint for each interface and port before any second one, since most rules match on
+ * those.
+ */
+function spread({ host }: Trial, endpoints: readonly PathEndpoint[]): PathEndpoint[] {
   const groups = Map.groupBy(
     endpoints.filter(({ address }) => host.routeTo(address)),
     ({ address, port }) => `${host.routeTo(address)!.index} ${port}`,
@@ -89,13 +104,14 @@ function spread({ host }: Trial, endpoints: readonly Endpoint[]): Endpoint[] {
     .sort((a, b) => a.rank - b.rank).slice(0, MOST_READINGS).map(({ endpoint }) => endpoint);
 }
 
-/** All of `hits` are in one chain. */
-function judge(trial: Trial, hits: readonly Hit[]): Check[] {
+/** All of `hits` must be in one chain. */
+function checkChain(trial: Trial, hits: readonly Hit[]): Check[] {
   const { toEndpoints, toService, trace: { connection: { protocol } } } = trial;
   const by = Object.groupBy(hits, ({ drop }) => drop.certainty);
   const surest = by.certain ?? by.likely ?? by.possible!;
   const [{ drop, endpoint }] = surest;
-  // Conntrack keeps no entry for a first packet that a filter stopped, unless the node sent it.
+  // Conntrack keeps no entry for a first packet that a filter dropped, unless the node itself sent
+  // it.
   const wasStopped = ({ sender }: Hit): boolean =>
     sender.route?.own
       ? toEndpoints.some((each) => wasLost(trial, each))
@@ -105,12 +121,13 @@ function judge(trial: Trial, hits: readonly Hit[]): Check[] {
 
   const senders = listed([...new Set(surest.map(({ sender }) => sender.name))]);
   const endpoints = [...new Map(surest.map((e) => [placeName(e.endpoint), e.endpoint])).values()];
+  const verb = drop.certainty === "certain" ? "drops" : "may drop";
   const sentences = [
-    `${chainName(drop)} ${drop.certainty === "certain" ? "drops" : "may drop"} connections from ` +
+    `${chainAsSubject(drop)} ${verb} connections from ` +
     `${senders} to ${named(endpoints)}, by ${drop.byPolicy ? "its policy" : "a rule"}.`,
     drop.hook === "forward"
       ? "This node's own connections do not pass that chain."
-      : "An endpoint on the node's own network is behind that chain.",
+      : "Connections to a host-network endpoint pass that chain.",
     drop.certainty === "likely" && !isSeen &&
     "A rule there that cannot be evaluated may accept them: give --from, or try from the client itself.",
   ];
@@ -120,16 +137,12 @@ function judge(trial: Trial, hits: readonly Hit[]): Check[] {
     evidence: isSeen ? "seen" : "inferred",
     text: sentences.filter(Boolean).join(" "),
     endpoints: endpoints.map(placeName),
-    fix: `Add a rule that accepts them, ${KEEP}` +
-      (drop.byPolicy ? "" : " This one goes first, ahead of any network policy in that chain."),
-    commands: [
-      acceptCommand(drop, drop.hook === "input" ? { protocol, port: endpoint.port } : undefined),
-    ],
+    ...acceptFix(drop, drop.hook === "input" ? { protocol, port: endpoint.port } : "translated"),
   }];
 }
 
-/** Conntrack meets a reply before the input chains do. */
-async function checkReplies(trial: Trial): Promise<Check[]> {
+/** Conntrack sees a reply before the input chains do, so it shows replies that they then drop. */
+async function checkLostReplies(trial: Trial): Promise<Check[]> {
   const lost = trial.toEndpoints.filter(({ result, replied }) => result === "silent" && replied);
   if (!lost.length) return [];
   const [drop] = await inputDrops(trial, lost[0].address);
@@ -138,25 +151,25 @@ async function checkReplies(trial: Trial): Promise<Check[]> {
     step,
     result: isClient ? "failed" : "doubtful",
     evidence: "seen",
-    text: `The replies of ${named(lost)} reach this node, and not the program that asked. ` +
+    text: `The replies of ${named(lost)} reach this node, but not the program that asked. ` +
       (drop
-        ? `${chainName(drop)} drops them.`
+        ? `${chainAsSubject(drop)} drops them.`
         : "A firewall's input chain or rp_filter drops them.") +
       (isClient ? "" : " The client's replies are forwarded, and do not pass there."),
     endpoints: lost.map(placeName),
-    fix: drop ? `Add a rule that accepts replies, ${KEEP}` : "See edgeproxy doctor.",
-    commands: drop && [
-      insertion(drop, "ct state established,related", "-m conntrack --ctstate ESTABLISHED,RELATED"),
-    ],
+    ...drop ? acceptFix(drop, "replies") : { fix: "See edgeproxy doctor." },
   }];
 }
 
-/** Unlike ARP, NDP is IP, and an input chain that drops it cuts the node off from everyone. */
+/**
+ * Unlike ARP, NDP travels in IP packets, so an input chain that drops it cuts the node off from all
+ * of its neighbours.
+ */
 async function checkNdp(trial: Trial): Promise<Check[]> {
-  const hops = trial.hops.filter(({ state }) => state.endsWith("unheard"));
+  const hops = trial.hops.filter(({ state }) => state.endsWith("filtered"));
   if (trial.family !== "ip6" || !hops.length) return [];
   const [drop] = await inputDrops(trial, hops[0].behind[0]);
-  const isSeen = hops.some(({ state }) => state === "unheard");
+  const isSeen = hops.some(({ state }) => state === "filtered");
   if (!drop) return [];
   const who = listed(hops.map(({ address }) => address), 3);
   return [{
@@ -165,9 +178,8 @@ async function checkNdp(trial: Trial): Promise<Check[]> {
     evidence: isSeen ? "seen" : "inferred",
     text: isSeen
       ? `NDP is answered by ${who}, but ${describeChain(drop)} keeps the answers from the kernel.`
-      : `${chainName(drop)} may keep the NDP answers of ${who} from the kernel.`,
-    fix: `Add a rule that accepts ICMPv6, ${KEEP}`,
-    commands: [insertion(drop, "meta l4proto ipv6-icmp", "-p ipv6-icmp")],
+      : `${chainAsSubject(drop)} may keep the NDP answers of ${who} from the kernel.`,
+    ...acceptFix(drop, "ICMPv6"),
   }];
 }
 
@@ -177,12 +189,7 @@ function inputDrops({ host, family }: Trial, source: string): Promise<Drop[]> {
   return findDrops("input", packet, host.files);
 }
 
-function chainName(drop: Drop): string {
-  return describeChain(drop).replace(/^the/, "The");
-}
-
-function insertion({ program, family, table, chain }: Drop, nft: string, iptables: string): string {
-  return program === "nft"
-    ? `nft insert rule ${family} ${table} ${chain} ${nft} accept`
-    : `${program} -t ${table} -I ${chain} ${iptables} -j ACCEPT`;
+function acceptFix(drop: Drop, traffic: Traffic): Pick<Check, "fix" | "commands"> {
+  const { fix, commands } = dropFix(drop, traffic);
+  return { fix: `${fix}.`, commands };
 }

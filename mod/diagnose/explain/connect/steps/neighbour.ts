@@ -1,23 +1,22 @@
-/** Endpoints and routers that are not on their link. */
+/** The `neighbour` step: reports endpoints and routers that do not answer ARP or NDP. */
 import { listed } from "../../../../../rules/diagnose/mod.ts";
-import type { Hop } from "../hops.ts";
+import { neighbourProtocol, type NextHop } from "../neighbours.ts";
 import { type Check, named, placeName } from "../report.ts";
 import type { Trial } from "../trial.ts";
-import { askingProtocol } from "../who_has.ts";
 
 const step = "neighbour";
 
 export function checkNeighbours(trial: Trial): Check[] {
   const lost = trial.hops.filter(isLost);
-  const kinds = Map.groupBy(lost, ({ isRouter, state }) => `${isRouter} ${state === "unheard"}`);
+  const kinds = Map.groupBy(lost, ({ isRouter, state }) => `${isRouter} ${state === "filtered"}`);
   return [...kinds.values()].map((hops) => describe(trial, hops));
 }
 
-function isLost({ state }: Hop): boolean {
-  return state !== "there" && state !== "unknown";
+function isLost({ state }: NextHop): boolean {
+  return state !== "present" && state !== "unknown";
 }
 
-function describe({ endpoints: all }: Trial, hops: readonly Hop[]): Check {
+function describe({ endpoints: all }: Trial, hops: readonly NextHop[]): Check {
   const [{ address, isRouter, state }] = hops;
   const endpoints = all.filter((each) => hops.some(({ behind }) => behind.includes(each.address)));
   const links = listed(
@@ -27,16 +26,16 @@ function describe({ endpoints: all }: Trial, hops: readonly Hop[]): Check {
   const who = isRouter
     ? `${listed(hops.map((each) => each.address), 3)}, the next hop to ${named(endpoints)}`
     : named(endpoints);
-  const question = `${askingProtocol(address)} on ${links} for ${who}`;
+  const question = `${neighbourProtocol(address)} on ${links} for ${who}`;
   return {
     step,
     result: "failed",
     evidence: "seen",
-    text: state === "unheard"
-      ? `The kernel gets no answer to ${question}, although one comes in.`
+    text: state === "filtered"
+      ? `The kernel gets no answer to ${question}, although one arrives on the wire.`
       : `Nothing answers ${question}.`,
     endpoints: endpoints.map(placeName),
-    fix: state === "unheard"
+    fix: state === "filtered"
       ? "Look for a firewall on this node that drops it."
       : isRouter
       ? "That node or router is down or cut off, or the route is wrong."

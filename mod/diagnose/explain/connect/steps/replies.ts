@@ -1,36 +1,41 @@
-/** Whether replies come back through this node, which alone can undo the translation. */
+/**
+ * The `replies` step: do replies return through this node? Only this node can undo the translation,
+ * so a client discards any reply that bypasses it.
+ */
 import { bridgeFiltering } from "../../../../linux/sysctl.ts";
-import { type Plan, tryAll } from "../attempts.ts";
-import type { Route } from "../host.ts";
-import type { Endpoint, Sender } from "../path.ts";
+import { type PlannedAttempt, tryAll } from "../attempts.ts";
+import type { LinkRoute } from "../host_inspector.ts";
+import type { PathEndpoint, Sender } from "../path.ts";
 import { type Attempt, type Check, named, placeName } from "../report.ts";
 import { podGotThrough, type Trial } from "../trial.ts";
 
 const step = "replies";
 const MOST_ATTEMPTS = 64;
 
-type Finding = Omit<Check, "step" | "endpoints">;
-/** Its text goes on from "The replies of ENDPOINT". */
-type Way = Pick<Check, "result" | "evidence" | "text"> & { readonly setting?: string };
+/**
+ * How replies travel. `text` continues the sentence "The replies of ENDPOINT to CLIENT", and
+ * `setting` names the sysctl at fault, if there is one.
+ */
+type ReturnPath = Pick<Check, "result" | "evidence" | "text"> & { readonly setting?: string };
 
 export async function checkReplies(trial: Trial): Promise<Check[]> {
   const { host, senders } = trial;
   const checks: Check[] = [];
   for (const sender of senders) {
-    const exposed = sender.endpoints.filter(({ address, masqueraded }) =>
+    const unmasqueraded = sender.endpoints.filter(({ address, masqueraded }) =>
       masqueraded === false && host.routeTo(address)?.own === false
     );
-    // A pod elsewhere is translated by its own node.
+    // A pod on another node has its connections translated by that node.
     if (!sender.route || sender.isPod && sender.route.gateway) continue;
-    const echoes = await tryFromClientSide(trial, sender, exposed);
-    const ways = exposed.flatMap((endpoint) => {
-      const way = wayBack(trial, sender, endpoint, echoes.get(placeName(endpoint)));
-      return way ? [{ endpoint, way }] : [];
+    const echoes = await tryFromClientSide(trial, sender, unmasqueraded);
+    const paths = unmasqueraded.flatMap((endpoint) => {
+      const path = returnPath(trial, sender, endpoint, echoes.get(placeName(endpoint)));
+      return path ? [{ endpoint, path }] : [];
     });
-    for (const group of Map.groupBy(ways, ({ way }) => JSON.stringify(way)).values()) {
+    for (const group of Map.groupBy(paths, ({ path }) => JSON.stringify(path)).values()) {
       const endpoints = group.map(({ endpoint }) => endpoint);
-      const finding = describe(trial, sender, endpoints, group[0].way);
-      checks.push({ step, ...finding, endpoints: endpoints.map(placeName) });
+      const check = describe(trial, sender, endpoints, group[0].path);
+      checks.push({ step, ...check, endpoints: endpoints.map(placeName) });
     }
   }
   const clients = senders.filter(({ isPod, isGiven }) => isGiven || !isPod);
@@ -43,18 +48,21 @@ export async function checkReplies(trial: Trial): Promise<Check[]> {
 }
 
 /**
- * The node's own address on the client's link stands in for the client's: an endpoint that
- * answers it on the link that the question left by has a route to that subnet through this node.
+ * Connects to each endpoint from the node's own address on the client's link. If the answer arrives
+ * on the interface that the request left by, the endpoint routes the client's subnet through this
+ * node.
  */
 async function tryFromClientSide(
   { host, trace: { connection }, toEndpoints }: Trial,
   { route, isPod }: Sender,
-  endpoints: readonly Endpoint[],
+  endpoints: readonly PathEndpoint[],
 ): Promise<Map<string, Attempt>> {
   const { protocol } = connection;
-  if (isPod || protocol === "sctp" || !host.has(route?.link, route?.source)) return new Map();
+  if (isPod || protocol === "sctp" || !host.hasAddress(route?.link, route?.source)) {
+    return new Map();
+  }
   const answering = new Set(toEndpoints.filter((e) => e.result === "answered").map(placeName));
-  const plans = endpoints.flatMap(({ address, port }): Plan[] => {
+  const plans = endpoints.flatMap(({ address, port }): PlannedAttempt[] => {
     const { link } = host.routeTo(address)!;
     if (link === route!.link || !answering.has(placeName({ address, port }))) return [];
     const from = { source: route!.source, device: link?.name };
@@ -64,14 +72,14 @@ async function tryFromClientSide(
   return new Map(attempts.map((each) => [placeName(each), each]));
 }
 
-function wayBack(
+function returnPath(
   trial: Trial,
   sender: Sender,
-  endpoint: Endpoint,
+  endpoint: PathEndpoint,
   echo?: Attempt,
-): Way | undefined {
+): ReturnPath | undefined {
   if (podGotThrough(trial)) return returning("seen", "as its own connections show");
-  const expected = expectedWay(trial, sender, endpoint, echo);
+  const expected = expectedReturnPath(trial, sender, endpoint, echo);
   if (!expected || expected.result === "passed") return expected;
 
   const flows = trial.flows.filter(({ replyAddress, source, seenAs }) =>
@@ -85,7 +93,7 @@ function wayBack(
   const isAlive = trial.toEndpoints
     .some((each) => each.address === endpoint.address && each.result === "answered");
   if (unanswered && isAlive && trial.trace.connection.protocol === "tcp") {
-    const text = `${expected.text} Conntrack has such connections, sent on and never answered.`;
+    const text = `${expected.text} Conntrack has such connections, forwarded and never answered.`;
     return { ...expected, result: "failed", evidence: "seen", text };
   }
   return flows.length && !unanswered && expected.evidence !== "seen"
@@ -93,38 +101,40 @@ function wayBack(
     : expected;
 }
 
-function expectedWay(
+function expectedReturnPath(
   trial: Trial,
   sender: Sender,
-  endpoint: Endpoint,
+  endpoint: PathEndpoint,
   echo?: Attempt,
-): Way | undefined {
+): ReturnPath | undefined {
   const [toClient, toEndpoint] = [sender.route!, trial.host.routeTo(endpoint.address)!];
   if (sender.isPod && !sender.isGiven) {
-    const way = toClient.link === toEndpoint.link && onOneLink(trial, sender, endpoint, toEndpoint);
-    return way && way.setting ? { ...way, result: "doubtful" } : undefined;
+    const path = toClient.link === toEndpoint.link &&
+      onOneLink(trial, sender, endpoint, toEndpoint);
+    return path && path.setting ? { ...path, result: "doubtful" } : undefined;
   }
-  // Few outside clients use a cluster IP, and then hardly for a pod on another node.
-  const isGuess = !sender.isGiven && !trial.doors.length;
+  // Few outside clients use a cluster IP, and fewer still to reach a pod on another node, so an
+  // assumed client is no reason to fail the step.
+  const isGuess = !sender.isGiven && !trial.frontends.length;
   if (isGuess && endpoint.node !== undefined) return undefined;
-  const way = toClient.link === toEndpoint.link
+  const path = toClient.link === toEndpoint.link
     ? onOneLink(trial, sender, endpoint, toEndpoint)
     : acrossLinks(trial, sender, endpoint, echo);
-  return isGuess && way.result === "failed" ? { ...way, result: "doubtful" } : way;
+  return isGuess && path.result === "failed" ? { ...path, result: "doubtful" } : path;
 }
 
 function onOneLink(
   trial: Trial,
   sender: Sender,
-  endpoint: Endpoint,
-  { link, gateway }: Route,
-): Way {
+  endpoint: PathEndpoint,
+  { link, gateway }: LinkRoute,
+): ReturnPath {
   const toClient = sender.route!;
   const isBridged = link?.kind === "bridge" && !gateway && !toClient.gateway &&
     (sender.isPod || endpoint.node === trial.trace.origin.node && endpoint.pod !== undefined);
   if (isBridged) {
     const setting = bridgeFiltering(trial.family);
-    if (trial.host.setting(setting) === 1) return returning("inferred", "by way of br_netfilter");
+    if (trial.host.sysctl(setting) === 1) return returning("inferred", "thanks to br_netfilter");
     const text = `cross the bridge ${link.name} untranslated, since ${setting} is not 1.`;
     return { result: "failed", evidence: "inferred", text, setting };
   }
@@ -136,18 +146,23 @@ function onOneLink(
   return { result: "failed", evidence: "inferred", text };
 }
 
-function acrossLinks(trial: Trial, sender: Sender, endpoint: Endpoint, echo?: Attempt): Way {
+function acrossLinks(
+  trial: Trial,
+  sender: Sender,
+  endpoint: PathEndpoint,
+  echo?: Attempt,
+): ReturnPath {
   const { link, source, gateway } = sender.route!;
-  const witness = `${source}, this node's address on ${link?.name}`;
+  const testAddress = `${source}, this node's address on ${link?.name}`;
   if (echo?.result === "answered") {
-    return returning(gateway ? "inferred" : "seen", `as they do for ${witness}`);
+    return returning(gateway ? "inferred" : "seen", `as they do for ${testAddress}`);
   }
   if (echo && echo.result !== "untried") {
     const text =
-      `do not come back this way: it answers this node, but not when asked from ${witness}.`;
+      `do not return through this node: it answers this node, but not when asked from ${testAddress}.`;
     return { result: "failed", evidence: "seen", text };
   }
-  if (sender.isPod) return returning("inferred", "which is the way to its pods");
+  if (sender.isPod) return returning("inferred", "which routes to its pods");
   const isLocalPod = endpoint.node === trial.trace.origin.node &&
     !trial.host.routeTo(endpoint.address)?.gateway;
   return isLocalPod ? returning("inferred", "which is its pods' router") : {
@@ -157,25 +172,25 @@ function acrossLinks(trial: Trial, sender: Sender, endpoint: Endpoint, echo?: At
   };
 }
 
-function returning(evidence: Check["evidence"], why: string): Way {
+function returning(evidence: Check["evidence"], why: string): ReturnPath {
   return { result: "passed", evidence, text: `return through this node, ${why}.` };
 }
 
 function describe(
-  { trace, doors }: Trial,
+  { trace, frontends }: Trial,
   sender: Sender,
-  endpoints: readonly Endpoint[],
-  { result, evidence, text, setting }: Way,
-): Finding {
+  endpoints: readonly PathEndpoint[],
+  { result, evidence, text, setting }: ReturnPath,
+): Omit<Check, "step"> {
   const opening = `The replies of ${named(endpoints)} to ${sender.name} ${text}`;
   if (result === "passed") return { result, evidence, text: opening };
-  const story = `${opening} The connection is not masqueraded, and the client discards a reply ` +
+  const whole = `${opening} The connection is not masqueraded, and the client discards a reply ` +
     "from the endpoint's own address.";
   if (setting) {
-    const fix = "Load br_netfilter and switch that on, which edgeproxy setup does.";
-    return { result, evidence, text: story, fix, commands: ["edgeproxy setup"] };
+    const fix = "Load br_netfilter and set that to 1, as edgeproxy setup does.";
+    return { result, evidence, text: whole, fix, commands: ["edgeproxy setup"] };
   }
-  const isLocal = doors.some(({ policy, address, type }) =>
+  const isLocal = frontends.some(({ policy, address, type }) =>
     policy === "Local" &&
     (!sender.isGiven || address === trace.connection.address ||
       type === "nodePort" && trace.client !== undefined)
@@ -187,5 +202,5 @@ function describe(
     : "Set clusterCIDR or masqueradeAll";
   const fix = `${masquerade}, so that the client is masqueraded. Or route the endpoint's ` +
     "replies to it through this node.";
-  return { result, evidence, text: story, fix };
+  return { result, evidence, text: whole, fix };
 }

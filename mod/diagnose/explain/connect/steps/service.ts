@@ -1,4 +1,4 @@
-/** What became of the connections to the target itself. */
+/** The `service` step: reports what happened to the connections to the target itself. */
 import { distinct } from "../../../../../rules/model/mod.ts";
 import { hasFailed } from "../attempts.ts";
 import { isFromNode } from "../path.ts";
@@ -6,10 +6,10 @@ import { type Attempt, type Check, placeName } from "../report.ts";
 import type { Trial } from "../trial.ts";
 
 const step = "service";
-const FATES: Readonly<Record<Attempt["result"], string>> = {
+const RESULT_WORDS: Readonly<Record<Attempt["result"], string>> = {
   answered: "answered",
   refused: "refused",
-  unreachable: "called unreachable",
+  unreachable: "reported unreachable",
   prohibited: "prohibited",
   silent: "not answered",
   untried: "not tried",
@@ -25,46 +25,46 @@ export function checkService(trial: Trial, earlier: readonly Check[]): Check {
   const strays = attempts.filter((each) => isStray(trial, each));
   const answered = attempts.filter(({ result }) => result === "answered");
   const shown = [failures, strays, answered, attempts].find(({ length }) => length)!;
-  const text = tell(trial, shown, attempts.length);
+  const text = describe(trial, shown, attempts.length);
   if (!failures.length && !strays.length) {
     return answered.length
       ? { step, result: "passed", evidence: "seen", text }
       : { step, result: "untried", text: `${text} For UDP that proves nothing.` };
   }
   const hasCause = earlier.some(({ result }) => result === "failed");
-  const isClients = attempts[0].from === "pod" || isFromNode(trial);
+  const isFromClient = attempts[0].from === "pod" || isFromNode(trial);
   return {
     step,
-    result: failures.length && (isClients || hasCause) ? "failed" : "doubtful",
+    result: failures.length && (isFromClient || hasCause) ? "failed" : "doubtful",
     evidence: "seen",
     text,
     fix: hasCause ? undefined : fixFor(trial, shown[0]),
   };
 }
 
-/** It went where edgeproxy's rules do not send it. */
+/** Whether the connection went somewhere that edgeproxy's rules would not send it. */
 function isStray({ trace, ownTrace }: Trial, { from, reached }: Attempt): boolean {
   const { outcome, endpoints } = from === "pod" ? trace : ownTrace;
   return outcome === "forwarded" && reached !== undefined &&
     !endpoints.some((each) => each.inUse && placeName(each) === reached);
 }
 
-function tell(trial: Trial, some: readonly Attempt[], all: number): string {
+function describe(trial: Trial, some: readonly Attempt[], all: number): string {
   const [{ from, source, result, reached }] = some;
   const target = placeName(trial.trace.connection);
   const count = some.length === all ? `${all}` : `${some.length} of ${all}`;
   const subject = all > 1 ? `${count} connections` : "A connection";
   const sender = from === "pod" ? `inside the pod ${source}` : "this node";
-  const isOneWay = reached && distinct(some.map((each) => each.reached)).length === 1;
-  const way = !isOneWay
+  const hasOneDestination = reached && distinct(some.map((each) => each.reached)).length === 1;
+  const route = !hasOneDestination
     ? ""
     : reached !== target
     ? ` went to ${reached}${isStray(trial, some[0]) ? ", which is no endpoint in use," : ""} and`
     : isStray(trial, some[0])
-    ? " met no rule that translates it, and"
+    ? " matched no rule that translates it, and"
     : "";
   const verb = some.length > 1 ? "were" : "was";
-  return `${subject} from ${sender} to ${target}${way} ${verb} ${FATES[result]}.`;
+  return `${subject} from ${sender} to ${target}${route} ${verb} ${RESULT_WORDS[result]}.`;
 }
 
 function fixFor(trial: Trial, attempt: Attempt): string | undefined {

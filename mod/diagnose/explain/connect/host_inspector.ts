@@ -1,26 +1,27 @@
-/** This node's interfaces, routes and rights, read once for one command. */
+/** This node's interfaces, routes and sysctls, and this process's capabilities, for one command. */
 import { cidrContains, type Family, familyOf, parseCidr } from "../../../../rules/model/mod.ts";
 import { FlowReader } from "../../../dataplane/flow_reader.ts";
 import { hasCapability } from "../../../linux/capabilities.ts";
 import { type InterfaceAddress, listAddresses } from "../../../linux/net/addresses.ts";
 import { type Link, listLinks } from "../../../linux/net/links.ts";
 import { PodNamespaces } from "../../../linux/net/namespaces.ts";
-import { defaultRoute, type Route as KernelRoute, routeTo } from "../../../linux/net/routes.ts";
+import { defaultRoute, type Route, routeTo } from "../../../linux/net/routes.ts";
 import { KernelFiles, sysctlPath } from "../../../linux/sysctl.ts";
 
-export interface Route extends Pick<KernelRoute, "index" | "gateway" | "source"> {
+/** A route, with the interface that it leaves by. */
+export interface LinkRoute extends Pick<Route, "index" | "gateway" | "source"> {
   /** The destination is an address of this host. */
   readonly own: boolean;
   readonly link?: Link;
 }
 
-/** An Ethernet interface, and the address that this node has in one of its subnets. */
+/** An Ethernet interface, and this node's address in one of its subnets. */
 export interface Lan {
   readonly link: Link;
   readonly source: string;
 }
 
-export class Host {
+export class HostInspector {
   readonly links = listLinks();
   readonly addresses = listAddresses();
   readonly files = new KernelFiles();
@@ -28,9 +29,9 @@ export class Host {
   readonly hasNetRaw = hasCapability("NET_RAW");
   readonly namespaces = new PodNamespaces();
   readonly flows = new FlowReader();
-  readonly #routes = new Map<string, Route | undefined>();
+  readonly #routes = new Map<string, LinkRoute | undefined>();
 
-  routeTo(address: string): Route | undefined {
+  routeTo(address: string): LinkRoute | undefined {
     if (!this.#routes.has(address)) {
       const route = routeTo(address);
       this.#routes.set(
@@ -45,11 +46,11 @@ export class Host {
     return this.routeTo(address)?.own === true;
   }
 
-  has(link: Link | undefined, address: string | undefined): boolean {
+  hasAddress(link: Link | undefined, address: string | undefined): boolean {
     return this.addresses.some((each) => each.index === link?.index && each.address === address);
   }
 
-  /** Where other hosts would ask for the address by ARP or NDP. */
+  /** Finds the LAN on which other hosts would ask for the address by ARP or NDP. */
   lanOf(address: string): Lan | undefined {
     const spans = ({ address: own, prefixLength, index }: InterfaceAddress): boolean =>
       prefixLength < (familyOf(own) === "ip" ? 32 : 128) && Boolean(this.#link(index)?.mac) &&
@@ -63,7 +64,7 @@ export class Host {
     return this.#link(defaultRoute(family)?.index);
   }
 
-  /** Only of a pod on this node, and only with the right to enter it. */
+  /** Finds a pod's network namespace, if the pod is on this node and the command may enter it. */
   namespaceOf(address: string): number | undefined {
     const { own, gateway, index } = this.routeTo(address) ?? {};
     if (own || gateway || index === undefined) return undefined;
@@ -72,7 +73,7 @@ export class Host {
     return this.namespaces.find(address, this.links.filter(toPod));
   }
 
-  setting(name: string): number | undefined {
+  sysctl(name: string): number | undefined {
     return this.files.readNumber(sysctlPath(name));
   }
 
