@@ -12,13 +12,13 @@ import { describeError, log } from "../log/mod.ts";
 import type { Dataplane } from "./dataplane.ts";
 import type { Committed } from "./reconciler.ts";
 
-const ENTRIES_A_TRANSACTION = 1000;
-/** A dump of a set that packets are filling can skip entries. */
+const ENTRIES_PER_TRANSACTION = 1000;
+/** A dump can skip entries while packets are filling the set, so a sweep takes several passes. */
 const MOST_PASSES = 4;
 
 /**
- * Forgets which clients had an endpoint that has left. The rules already pass such entries over,
- * but were the endpoint to return, its clients would jump back from the one they have now.
+ * Deletes the affinity entries of endpoints that have left. The rules already ignore them, but if
+ * the endpoint returned, its clients would jump back from the endpoint that they moved to.
  */
 export class AffinitySweeper {
   #ruleset?: Ruleset;
@@ -47,13 +47,15 @@ export class AffinitySweeper {
       const start = performance.now();
       try {
         for (const table of this.#ruleset!.tables) {
-          const isConcerned = checkAll || inFamily(table.family, [...departed]).length;
-          let passes = isConcerned && table.set(AFFINITY_SET) ? MOST_PASSES : 0;
+          const isAffected = checkAll || inFamily(table.family, [...departed]).length;
+          let passes = isAffected && table.set(AFFINITY_SET) ? MOST_PASSES : 0;
           while (passes-- && await this.#sweep(table.family, departed, checkAll));
         }
       } catch (error) {
-        // The set may have gone with its last Service; what is left expires by itself.
-        log.debug("Cannot forget departed endpoints' clients", { error: describeError(error) });
+        // The set may have been deleted with its last Service. Any remaining entries expire.
+        log.debug("Cannot delete the affinity entries of removed endpoints", {
+          error: describeError(error),
+        });
       }
       await restAfter(start);
     }
@@ -71,10 +73,10 @@ export class AffinitySweeper {
       const inUse = affinityTokens(frontends);
       stale = stale.filter((entry) => departed.has(tokenOf(entry)) || !inUse.has(tokenOf(entry)));
     }
-    for (let i = 0; i < stale.length; i += ENTRIES_A_TRANSACTION) {
-      const entries = stale.slice(i, i + ENTRIES_A_TRANSACTION)
+    for (let i = 0; i < stale.length; i += ENTRIES_PER_TRANSACTION) {
+      const entries = stale.slice(i, i + ENTRIES_PER_TRANSACTION)
         .map(({ key }) => ({ set: AFFINITY_SET, key }));
-      // Added first, since deleting one that has just expired would fail them all.
+      // Add the entries first, since deleting one that has just expired would fail the transaction.
       const edits = [{ family, add: entries }, { family, remove: entries }];
       await dataplane.apply(edits.flatMap(commandsOf));
     }

@@ -1,10 +1,16 @@
+/** Writes edits to the kernel in a safe order, and deletes chains and sets that fell out of use. */
 import { FAMILIES, type Family } from "../../rules/model/mod.ts";
 import { addTable, commandsOf, deleteTable } from "../../rules/nft/edit.ts";
 import type { Element, Ruleset, TableEdit } from "../../rules/nft/mod.ts";
 import { LEASE } from "../../rules/nft/names.ts";
 import { leaseElement } from "../../rules/nft/precedence.ts";
-import { isLive, isWhole, reconcile, wholeRuleset } from "../../rules/nft/reconcile.ts";
-import { stagedLoad } from "../../rules/nft/staged_load.ts";
+import {
+  isIntact,
+  isLive,
+  reconcile,
+  stagedLoad,
+  wholeRuleset,
+} from "../../rules/nft/reconcile.ts";
 import { type Transition, transitionOf } from "../../rules/nft/transition.ts";
 import { sleep } from "../async/mod.ts";
 import { Errno } from "../linux/libc.ts";
@@ -12,42 +18,45 @@ import { Refusal } from "../linux/nftables/refusal.ts";
 import { log } from "../log/mod.ts";
 import type { Dataplane, Transaction } from "./dataplane.ts";
 
-/** Kernels before 6.2 let go of a chain's references some time after the commit. */
+/**
+ * How long an unused part stays. Kernels before 6.2 release its references some time after a
+ * commit.
+ */
 export const RETIREMENT_MS = 1000;
-/** A packet is in the rules for microseconds, unless a hypervisor takes its CPU away. */
+/** The wait for packets in flight. They take microseconds, unless a hypervisor pauses their CPU. */
 const IN_FLIGHT_MS = 20;
 
 export interface Reconciled {
   /** Whether the kernel had to be changed. */
   readonly changed: boolean;
-  /** The elements that the kernel held and should not have. */
+  /** The elements that the kernel had and should not have had. */
   readonly removed: readonly Element[];
 }
 
-/** What the kernel has been given, and how far that can be trusted. Call one method at a time. */
+/** Tracks whether the kernel still has what was last written. Call one method at a time. */
 export class Applied {
-  /** When each chain or set that nothing uses any more may go, by `family kind name`. */
+  /** The time at which each unused chain or set may be deleted, keyed by `family kind name`. */
   readonly retired = new Map<string, number>();
   #isKnown = false;
 
   constructor(private readonly dataplane: Dataplane) {}
 
-  /** False while the kernel may hold something else. */
+  /** False while the kernel's tables may differ from what was last written. */
   get isKnown(): boolean {
     return this.#isKnown;
   }
 
-  /** Has the next commit read the kernel, and fix what it finds. */
+  /** Makes the next commit read the kernel's tables and repair them. */
   invalidate(): void {
     this.#isKnown = false;
   }
 
-  /** Whether the kernel has all of the ruleset's parts, as the last run may have left them. */
+  /** Whether the kernel's tables, which the previous agent may have left, can go on serving. */
   holds({ tables }: Ruleset): boolean {
-    return tables.every((table) => isWhole(table, this.dataplane.read(table.family)));
+    return tables.every((table) => isIntact(table, this.dataplane.read(table.family)));
   }
 
-  /** One transaction, or none. */
+  /** Sends the edits as one transaction. Returns false if there was nothing to send. */
   async apply(edits: readonly TableEdit[]): Promise<boolean> {
     const commands = edits.flatMap(commandsOf);
     if (commands.length) await this.#run(commands);
@@ -55,7 +64,7 @@ export class Applied {
     return commands.length > 0;
   }
 
-  /** From what the kernel was last given, losing no packet. False if there was nothing to send. */
+  /** Applies incremental edits without losing a packet. Returns false if they were empty. */
   async change(edits: readonly TableEdit[], ruleset: Ruleset): Promise<boolean> {
     const transitions = edits.map((edit) => transitionOf(ruleset.table(edit.family)!, edit));
     const made = await this.apply(transitions.flatMap(({ make }) => make ?? []));
@@ -64,26 +73,27 @@ export class Applied {
     return made || switched;
   }
 
-  /** From whatever the kernel holds. All that packets can see changes in one transaction. */
+  /** Reads and corrects the kernel's tables. Packets see the change happen in one transaction. */
   async reconcile(ruleset: Ruleset): Promise<Reconciled> {
-    // Before the write and not after, so that damage done meanwhile leads to another.
+    // Set this before the write, so that damage during the write still causes another repair.
     this.#isKnown = true;
     const [live, idle]: TableEdit[][] = [[], []];
     const transitions: Transition[] = [];
     const dormant: Family[] = [];
     const leases: TableEdit[] = [];
     for (const table of ruleset.tables) {
-      const held = this.dataplane.read(table.family);
-      if (held?.dormant) dormant.push(table.family);
-      const edit = reconcile(table, held);
-      // With the rules that ask for it, or kube-proxy's leftovers would win for a moment.
+      const actual = this.dataplane.read(table.family);
+      if (actual?.dormant) dormant.push(table.family);
+      const edit = reconcile(table, actual);
+      // Add the lease together with its rules, or kube-proxy's leftovers would win for a moment.
       if (edit.addSets?.some(({ name }) => name === LEASE)) {
         leases.push({ family: table.family, add: [leaseElement(table.family)] });
       }
-      (isLive(held) ? live : idle).push(edit);
-      if (isLive(held)) transitions.push(transitionOf(table, edit));
+      (isLive(actual) ? live : idle).push(edit);
+      if (isLive(actual)) transitions.push(transitionOf(table, edit));
     }
-    // By itself, since the kernel will not change a table's flags and its hooks together.
+    // This is a separate transaction, since the kernel cannot change a table's flags and hooks at
+    // once.
     if (dormant.length) await this.#run(dormant.map(addTable));
 
     this.retired.clear();
@@ -95,7 +105,7 @@ export class Applied {
     for (const commands of stagedLoad([...switches, ...leases], idle)) {
       await running;
       running = this.#run(commands);
-      // Lets the write reach the worker thread before rendering takes this one again.
+      // Let the write reach the worker thread before rendering blocks this thread again.
       await Promise.race([running, new Promise((resolve) => setImmediate(resolve))]);
       changed = true;
     }
@@ -105,14 +115,15 @@ export class Applied {
     return { changed, removed: [...live, ...idle].flatMap(({ remove = [] }) => [...remove]) };
   }
 
-  /** The last resort: still one transaction, but affinity and counters are lost. */
+  /** Replaces the tables as a last resort. This is atomic, but loses affinity and counters. */
   async replace(ruleset: Ruleset): Promise<void> {
     this.#isKnown = true;
     try {
       await this.#run(wholeRuleset(ruleset));
       this.retired.clear();
     } catch (error) {
-      // A user namespace's limit. Only an unhooked table can be filled in pieces, so there is a gap.
+      // EMSGSIZE is a user namespace's limit on a transaction. Only a table without hooks can be
+      // filled in stages, so the tables are deleted first, which leaves a gap in service.
       if (!(error instanceof Refusal && error.errno === Errno.EMSGSIZE)) throw error;
       await this.#run(ruleset.context.families.flatMap(deleteTable));
       await this.reconcile(ruleset);

@@ -1,4 +1,4 @@
-/** The one seam to the kernel: all that the agent asks of nftables and conntrack. */
+/** The interface through which the agent uses nftables and conntrack. Tests can substitute it. */
 
 import type { Family, Protocol } from "../../rules/model/mod.ts";
 import type { Command } from "../../rules/nft/json.ts";
@@ -9,33 +9,33 @@ import type { Refusal } from "../linux/nftables/refusal.ts";
 
 export type { ForeignChange, RulesetListener };
 
-/** Applied atomically: all of its commands, or none. */
+/** The kernel applies all of a transaction's commands, or none. */
 export type Transaction = readonly Command[];
 
 export interface Dataplane {
-  /** Rejects with a Refusal. */
+  /** Rejects with a Refusal if the kernel refuses the transaction. */
   apply(transaction: Transaction): Promise<void>;
-  /** Returns what applies the transaction, at less cost for each time. */
+  /** Encodes the transaction once, and returns a function that applies it any number of times. */
   prepare(transaction: Transaction): () => Promise<void>;
-  /** The Refusal that `apply` would reject with. Nothing changes. */
+  /** Makes a dry run, and returns the Refusal that `apply` would reject with, if any. */
   check(transaction: Transaction): Promise<Refusal | undefined>;
-  /** Undefined where edgeproxy has no table of this family. */
+  /** Returns undefined if edgeproxy has no table of this family. */
   read(family: Family, withElements?: boolean): KernelTable | undefined;
-  /** What others do to edgeproxy's tables, from the moment that iteration starts. */
+  /** Yields other programs' changes to edgeproxy's tables, from the start of the iteration. */
   watch(signal: AbortSignal): AsyncIterable<ForeignChange>;
-  /** A number that changes with each commit that another program makes, even if none is heard. */
+  /** Returns a number that changes with each commit by another program, notified or not. */
   foreignCommits(): Promise<number>;
-  /** Passes on what `watch` hears about other tables, which saves a second listener. */
+  /** Passes on the notifications that `watch` gets about other tables, to save a second socket. */
   addListener(listener: RulesetListener): void;
 
-  /** For the sets that packets fill, which `read` leaves out. */
+  /** Reads one set's elements. `read` omits those of the sets that packets fill. */
   readElements(
     family: Family,
     set: string,
     keep?: (element: KernelElement) => boolean,
   ): Promise<KernelElement[]>;
-  /** Returns how many went. One call for each protocol at a time. */
+  /** Returns how many flows it deleted. Only one call for each protocol may run at a time. */
   deleteFlows(family: Family, protocol: Protocol, isStale: FlowTest): Promise<number>;
-  /** The port that a TCP client asked for, before it was translated to `server`. */
+  /** Returns the port that a TCP client connected to, before it was translated to `server`. */
   originalPort(server: Deno.NetAddr, client: Deno.NetAddr): number | undefined;
 }

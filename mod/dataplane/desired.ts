@@ -3,25 +3,25 @@ import { Ruleset, type RulesetUpdate } from "../../rules/nft/mod.ts";
 import type { Dataplane } from "./dataplane.ts";
 import { type Fault, findFixed, takesAffinity } from "./fault_finder.ts";
 
-/** All that a ruleset is made from. */
+/** Everything that a ruleset is rendered from. */
 export type Inputs = Pick<Ruleset, "state" | "context" | "overrides">;
 
-/** What the kernel should hold: the inputs' rules, less those that it has refused. */
+/** Keeps the desired ruleset up to date, leaving out the rules that the kernel has refused. */
 export class Desired {
   ruleset?: Ruleset;
-  /** The kernel's reason, by Service. */
+  /** The kernel's error message for each Service that is left out. */
   readonly leftOut = new Map<string, string>();
   #affinityRefused = false;
-  /** Left out so far, and to go into the next commit. */
+  /** Services that were left out, and that the next commit includes again. */
   #readmitted: string[] = [];
-  /** Rendering has thrown, so the ruleset lacks changes that the state will not name again. */
+  /** Rendering threw, so the ruleset lacks changes that the state will not report again. */
   #isIncomplete = false;
 
   get hasRefusals(): boolean {
     return this.#affinityRefused || this.leftOut.size > 0;
   }
 
-  /** Returns the edits, unless all was rendered anew. */
+  /** Returns the incremental edits, or undefined if the whole ruleset was rendered again. */
   update(inputs: Inputs): RulesetUpdate | undefined {
     let changed = inputs.state.takeChangedServices();
     if (this.#readmitted.length) changed = changed.union(new Set(this.#readmitted.splice(0)));
@@ -40,7 +40,7 @@ export class Desired {
     this.#rebuild(this.ruleset!);
   }
 
-  /** Asks the kernel again, by dry runs. True if the next commit has something to put back. */
+  /** Retries the refused rules in dry runs. Returns true if the next commit can restore some. */
   async reconsider(dataplane: Dataplane): Promise<boolean> {
     this.#readmitted = await findFixed(dataplane, this.ruleset!);
     const affinityIsBack = this.#affinityRefused && await takesAffinity(dataplane, this.ruleset!);

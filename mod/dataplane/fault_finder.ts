@@ -1,10 +1,11 @@
 /**
- * Finds the Service whose rules the kernel refuses. The refused command points to it, and a dry run
+ * Finds out whose rules the kernel refuses. The refused command points to a Service, and a dry run
  * of that Service alone confirms it.
  */
 import { Users } from "../../rules/diagnose/users.ts";
 import { type ClusterObject, ClusterState, type NodeContext } from "../../rules/model/mod.ts";
 import type { Command } from "../../rules/nft/json.ts";
+import { needsLargePick } from "../../rules/nft/large_pick.ts";
 import {
   commandsOf,
   deleteTable,
@@ -13,7 +14,6 @@ import {
   Ruleset,
   wholeRuleset,
 } from "../../rules/nft/mod.ts";
-import { needsOwnPick } from "../../rules/nft/own_pick.ts";
 import type { Refusal } from "../linux/nftables/refusal.ts";
 import type { Dataplane } from "./dataplane.ts";
 
@@ -31,12 +31,12 @@ const SMALLEST_STICKY_SERVICE: readonly ClusterObject[] = [
 ];
 
 export type Fault =
-  /** Even with no Service at all. */
+  /** The kernel refuses the rules even with no Service in them. */
   | { readonly in: "base"; readonly message: string }
   | { readonly in: "affinity" }
   | { readonly in: "services"; readonly messages: ReadonlyMap<string, string> };
 
-/** Undefined where the refusal came of what the kernel held, and not of what it was given. */
+/** Returns undefined if the kernel's existing tables caused the refusal, not the new rules. */
 export async function findFault(
   dataplane: Dataplane,
   ruleset: Ruleset,
@@ -60,8 +60,8 @@ export async function findFault(
 }
 
 /**
- * The Services that need what the refused command adds. There are none for a command that deletes
- * or flushes, or that adds a part which all packets pass, such as a base chain.
+ * Returns the Services that need what the refused command adds. There are none for a command that
+ * deletes or flushes, or that adds a part which all packets pass, such as a base chain.
  */
 async function servicesNeeding(
   command: Command | undefined,
@@ -70,7 +70,7 @@ async function servicesNeeding(
 ): Promise<readonly string[]> {
   // No command is named when the batch is too large, so the large Services are the suspects.
   if (!command) {
-    const large = ruleset.frontends().filter((each) => needsOwnPick(each, each.selection));
+    const large = ruleset.frontends().filter((each) => needsLargePick(each, each.selection));
     return [...new Set(large.map(({ service }) => service.key))];
   }
   const add = "add" in command && command.add;
@@ -78,7 +78,7 @@ async function servicesNeeding(
   if (!table || "table" in add) return [];
   const users = new Users(table, ruleset.context);
   if ("element" in add) {
-    // One command has many Services' elements. With a command each, the refusal names the one.
+    // One command has many Services' elements. Send one command for each, to see which is refused.
     const { elem, ...set } = add.element;
     const singles = elem.map((each) => ({ add: { element: { ...set, elem: [each] } } }));
     const empty = commandsOf({ ...reconcile(table, undefined), add: [] });
@@ -94,7 +94,7 @@ async function servicesNeeding(
   return services === "all" ? [] : services;
 }
 
-/** Those of the left-out Services that the kernel would take now. */
+/** Returns the left-out Services that the kernel would accept now. */
 export async function findFixed(
   dataplane: Dataplane,
   { state, context, leftOut }: Ruleset,
@@ -121,6 +121,6 @@ async function repeatedRefusal(
   context: NodeContext,
 ): Promise<Refusal | undefined> {
   const commands = wholeRuleset(new Ruleset(new ClusterState(objects), context));
-  // One refusal may be chance.
+  // A single refusal may be transient, so only two in a row count.
   return await dataplane.check(commands) && await dataplane.check(commands);
 }

@@ -1,4 +1,4 @@
-/** What conntrack has seen of single connections, for a command. All of it takes NET_ADMIN. */
+/** Reads conntrack entries for diagnostic commands. Every call needs CAP_NET_ADMIN. */
 import type { Family, Protocol } from "../../rules/model/mod.ts";
 import { attempt } from "../async/mod.ts";
 import { Conntrack, type TrackedFlow, type Tuple } from "../linux/net/conntrack.ts";
@@ -8,7 +8,7 @@ export type { TrackedFlow };
 const LONGEST_SEARCH_MS = 2000;
 const MOST_FLOWS = 10_000;
 
-/** Its flows are only evidence, so where they cannot be read there are none. */
+/** The flows are only supporting evidence, so a failure to read them gives none and no error. */
 export class FlowReader {
   readonly #conntrack = attempt(() => new Conntrack());
 
@@ -16,12 +16,12 @@ export class FlowReader {
     return attempt(() => this.#conntrack?.find(tuple));
   }
 
-  /** For the command's own connections. */
+  /** Deletes an entry. Use it only for connections that the command itself made. */
   forget(tuple: Tuple): void {
     attempt(() => this.#conntrack?.forget(tuple));
   }
 
-  /** Once only, since it may leave the rest of a large table unread. */
+  /** Call this only once, since it may leave the rest of a large dump unread in the socket. */
   async search(
     family: Family,
     protocol: Protocol,

@@ -1,3 +1,4 @@
+/** Deletes the conntrack entries that a commit has made stale. */
 import type { Family, Protocol } from "../../rules/model/mod.ts";
 import {
   type Flow,
@@ -15,10 +16,10 @@ import type { Dataplane } from "./dataplane.ts";
 import type { Committed } from "./reconciler.ts";
 
 const RETRY_MS = 5000;
-/** Between sweeps of TCP or SCTP. A client repeats its first packet no sooner. */
+/** The pause between TCP or SCTP sweeps. No client resends its first packet sooner. */
 const CONNECTION_GAP_MS = 1000;
 
-/** Deletes stale flows after each commit that may have left some, beside the commits that follow. */
+/** Starts a sweep after each commit that may have left stale flows. Later commits do not wait. */
 export class FlowSweeper {
   readonly #sweepers: Readonly<Record<Protocol, ProtocolSweeper>>;
   #ruleset?: Ruleset;
@@ -38,7 +39,8 @@ export class FlowSweeper {
       this.#sweepers[servicePort.protocol].plan([family], after ? [] : [id]);
     }
     if (commit.scope === "partial") return;
-    // The kernel's leftovers are all that is known of what went while we were away.
+    // The elements that the commit removed are the only record of what went while the agent was
+    // down.
     const former = commit.removed
       .filter(({ set, key }) => set === NODE_PORT_ADDRESSES || /(?:tcp|udp|sctp) /.test(key))
       .map(({ key }) => key)
@@ -49,7 +51,7 @@ export class FlowSweeper {
   }
 }
 
-/** For when the kernel's tables were flushed or replaced, and so left nothing over. */
+/** Yields what may have been removed, for when the kernel's tables were flushed or replaced. */
 function* goneSince(earlier: Ruleset, ruleset: Ruleset): Generator<string> {
   yield* earlier.context.nodePortAddresses;
   for (const { family, id } of earlier.frontends()) {
@@ -60,7 +62,7 @@ function* goneSince(earlier: Ruleset, ruleset: Ruleset): Generator<string> {
 class ProtocolSweeper {
   readonly #due = new Set<Family>();
   #former = new Set<string>();
-  /** Connections that the last sweep found unanswered by an endpoint that has gone. */
+  /** Connections to a removed endpoint that were still unanswered at the last sweep. */
   #suspects = new Set<number>();
   #isSweeping = false;
   #lastError?: string;
@@ -77,7 +79,7 @@ class ProtocolSweeper {
     for (const each of former) this.#former.add(each);
     if (this.#isSweeping) return;
     this.#isSweeping = true;
-    // After the rest of the commit's changes.
+    // Start after the commit's other changes have been planned, so that one sweep covers them all.
     queueMicrotask(() => this.#sweepAll());
   }
 
@@ -105,7 +107,7 @@ class ProtocolSweeper {
 
   #repeat(families: readonly Family[], former: ReadonlySet<string>): void {
     for (const family of families) this.#due.add(family);
-    // Bounded, for a kernel on which no sweep will ever work.
+    // The set is bounded, or it would grow for ever on a kernel where every sweep fails.
     this.#former = new Set([...former, ...this.#former].slice(-10_000));
   }
 
@@ -115,7 +117,7 @@ class ProtocolSweeper {
     const mustGo = (flow: Flow): boolean => {
       if (!isStale(flow, this.ruleset(), former, isOwn)) return false;
       if (flow.protocol === "udp" || !isTranslated(flow) || suspects.has(flow.id)) return true;
-      // The answer may be on its way, and then the connection is to go on.
+      // Wait one more sweep. The answer may be on its way, and the connection must then continue.
       this.#suspects.add(flow.id);
       return false;
     };

@@ -6,7 +6,7 @@ import type { ForeignChange, RulesetListener } from "../linux/nftables/monitor.t
 import { nftables } from "../linux/nftables/writer.ts";
 import type { Dataplane } from "./dataplane.ts";
 
-/** Each socket is opened when first used. */
+/** The Dataplane of the real kernel, over netlink. Each socket is opened when first used. */
 export class LinuxDataplane implements Dataplane {
   readonly apply = nftables.apply.bind(nftables);
   readonly prepare = nftables.prepare.bind(nftables);
@@ -28,7 +28,7 @@ export class LinuxDataplane implements Dataplane {
   deleteFlows(family: Family, protocol: Protocol, isStale: FlowTest): Promise<number> {
     const conntrack = this.#sweepers[protocol] ??= new Conntrack();
     return conntrack.deleteFlows(family, protocol, isStale).catch((error) => {
-      // Its socket may hold the rest of a dump.
+      // Discard the socket, since it may still contain the rest of a dump.
       conntrack[Symbol.dispose]();
       delete this.#sweepers[protocol];
       throw error;

@@ -1,3 +1,4 @@
+/** Makes one commit: an incremental one if it can, and otherwise a full one. */
 import type { AppliedChange } from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
 import type { FrontendChange } from "../../rules/select/mod.ts";
@@ -8,7 +9,7 @@ import type { Dataplane } from "./dataplane.ts";
 import { Desired, type Inputs } from "./desired.ts";
 import { findFault } from "./fault_finder.ts";
 
-/** So many commits in a row, with the pauses between them, before a shortage counts as lasting. */
+/** A shortage such as ENOMEM must fail this many commits in a row before a Service is blamed. */
 const SHORTAGES_BEFORE_BLAME = 4;
 
 /** What a commit did, for the work that follows it. */
@@ -20,26 +21,26 @@ export type Commit =
       readonly affected: ReadonlySet<string>;
       readonly changed: boolean;
     }
-    /** It may have done more than its `changes` say. */
+    /** A full commit may have changed more than its `changes` list. */
     | { readonly scope: "full" } & Reconciled
   );
 
 interface Synced {
   readonly seconds: number;
-  /** It undid another program's change. */
+  /** The commit undid another program's change. */
   readonly isRepair: boolean;
   /** The cluster has listed its Nodes, so ours should be among them. */
   readonly expectsNode: boolean;
-  /** What the source has said since the last commit. Absent while the state is not its own. */
+  /** The source's changes since the last commit. Absent while the state is not from the source. */
   readonly confirmed?: readonly AppliedChange[];
 }
 
-/** The kernel has the ruleset's rules: by a commit, or `adopted` as the last run left them. */
+/** Reports that the kernel has the rules, after a commit or `adopted` from the previous agent. */
 export type Committed =
   & { readonly ruleset: Ruleset }
   & (Commit & Synced | { readonly scope: "adopted"; readonly changes: readonly never[] });
 
-/** Nothing in what changed concerns this node's packets, so the kernel was not called. */
+/** Whether the commit sent nothing to the kernel, as no change affected this node's rules. */
 export function isEmpty({ scope, changed }: Commit): boolean {
   return scope === "partial" && !changed;
 }
@@ -47,11 +48,11 @@ export function isEmpty({ scope, changed }: Commit): boolean {
 /** The kernel refuses edgeproxy's rules even with no Service in them. */
 export class UnsuitableKernel extends Error {}
 
-/** Gets what is desired applied, whatever the kernel holds and whichever Service it refuses. */
+/** Applies the desired rules, recovering from damaged tables and from refused Services. */
 export class Reconciler {
   readonly desired = new Desired();
   readonly applied: Applied;
-  /** Called with each ruleset just before the kernel gets it. */
+  /** These are called with each ruleset just before it is written to the kernel. */
   readonly beforeCommit: ((ruleset: Ruleset) => void)[] = [];
   #shortages = 0;
 
@@ -62,7 +63,7 @@ export class Reconciler {
     this.applied = new Applied(dataplane);
   }
 
-  /** Where this throws, the kernel keeps the last good rules, and the next commit is a full one. */
+  /** If this throws, the kernel keeps the last good rules, and the next commit is a full one. */
   async commit(inputs: Inputs): Promise<Commit> {
     const update = this.desired.update(inputs);
     if (update && this.applied.isKnown) {
@@ -80,12 +81,13 @@ export class Reconciler {
       const ruleset = this.desired.ruleset!;
       const outcome = await this.#attempt(() => this.applied.reconcile(ruleset));
       if (!(outcome instanceof Refusal)) return outcome;
-      // Most likely a firewall flushed the ruleset under us, and no Service is at fault.
+      // Retry once. Most likely a firewall flushed the ruleset meanwhile, and no Service is at
+      // fault.
       if (attempt === 1) continue;
       if (outcome.isShortage && ++this.#shortages < SHORTAGES_BEFORE_BLAME) throw outcome;
 
       const fault = await findFault(this.dataplane, ruleset, outcome);
-      // Replacing the tables would need more still, and lose the affinity.
+      // Replacing the tables would need even more memory, and would lose the affinity entries.
       if (!fault && outcome.isShortage) throw outcome;
       if (!fault) return this.#replace(ruleset);
       if (fault.in === "base") throw new UnsuitableKernel(fault.message);
@@ -94,7 +96,9 @@ export class Reconciler {
   }
 
   async #replace(ruleset: Ruleset): Promise<Reconciled> {
-    log.warn("The kernel refuses a change but no Service in it, so the tables are replaced whole");
+    log.warn(
+      "The kernel refuses a change and no Service is at fault, so the tables are replaced whole",
+    );
     await this.applied.replace(ruleset).catch((error) => {
       this.applied.invalidate();
       throw error;

@@ -2,12 +2,12 @@ import { differences } from "../../rules/diagnose/differences.ts";
 import { describeError, log } from "../log/mod.ts";
 import type { CommitLoop, Committed } from "./reconciler.ts";
 
-/** Half an hour with the default `syncPeriod`. */
+/** The interval in sync periods, which is half an hour with the default `syncPeriod`. */
 const SYNC_PERIODS = 60;
 
 /**
- * Compares the kernel with the desired rules now and then, as `edgeproxy diff` does. Without it,
- * a lost notification or a wrong incremental change would stay in the kernel until a restart.
+ * Periodically compares the kernel with the desired rules, as `edgeproxy diff` does. Without it, a
+ * lost notification or a wrong incremental change would leave wrong rules until a restart.
  */
 export class Resync {
   #timer?: ReturnType<typeof setTimeout>;
@@ -40,7 +40,7 @@ export class Resync {
 
   async #compare(): Promise<void> {
     const { dataplane, reconciler: { applied, desired } } = this.agent;
-    // The rules are adopted ones, which may be newer, or a commit is about to compare them anyway.
+    // Either the rules were adopted, and may be newer than ours, or a full commit is about to run.
     if (!applied.isKnown) return;
     const foreignCommits = await dataplane.foreignCommits();
     // Only a commit can change the kernel's rules, so an idle node need not read them.
@@ -49,7 +49,7 @@ export class Resync {
     [this.#hasChanged, this.#foreignCommits] = [false, foreignCommits];
     if (!found.length) return;
     const { family, object, name, change } = found[0];
-    log.warn("The kernel's rules differ from the desired ones, although no change was heard", {
+    log.warn("The kernel's rules differ from the desired ones, although no change was notified", {
       differences: found.length,
       first: `${change} ${object} ${family} ${name}`,
     });

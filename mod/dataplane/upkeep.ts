@@ -4,33 +4,33 @@ import type { KubeProxyMetrics } from "../metrics/kube_proxy.ts";
 import { RETIREMENT_MS } from "./applied.ts";
 import type { CommitLoop } from "./reconciler.ts";
 
-/** Until what the kernel has refused is offered again. */
-const FIRST_RETRIAL_MS = 5000;
-const LAST_RETRIAL_MS = 300_000;
+/** The first and the longest delay before refused rules are tried again. */
+const FIRST_RETRY_MS = 5000;
+const LONGEST_RETRY_MS = 300_000;
 
-/** What a commit leaves for later: deleting unused parts, and offering refused rules again. */
+/** Does a commit's deferred work: deletes unused chains and sets, and retries refused rules. */
 export class Upkeep {
-  #retirement?: ReturnType<typeof setTimeout>;
-  #retrial?: ReturnType<typeof setTimeout>;
-  #retrials = 0;
+  #deletionTimer?: ReturnType<typeof setTimeout>;
+  #retryTimer?: ReturnType<typeof setTimeout>;
+  #retries = 0;
 
   constructor(private readonly agent: CommitLoop, private readonly metrics: KubeProxyMetrics) {}
 
   committed(): void {
     const { desired, applied } = this.agent.reconciler;
     if (applied.retired.size) {
-      this.#retirement ??= setTimeout(() => this.#deleteRetired(), RETIREMENT_MS + 10);
+      this.#deletionTimer ??= setTimeout(() => this.#deleteRetired(), RETIREMENT_MS + 10);
     }
-    if (!desired.hasRefusals) this.#retrials = 0;
-    else if (!this.#retrial) {
-      const delay = retryDelayMs(this.#retrials++, FIRST_RETRIAL_MS, LAST_RETRIAL_MS);
-      this.#retrial = setTimeout(() => this.#retry(), delay);
+    if (!desired.hasRefusals) this.#retries = 0;
+    else if (!this.#retryTimer) {
+      const delay = retryDelayMs(this.#retries++, FIRST_RETRY_MS, LONGEST_RETRY_MS);
+      this.#retryTimer = setTimeout(() => this.#retry(), delay);
     }
   }
 
   close(): void {
-    clearTimeout(this.#retirement);
-    clearTimeout(this.#retrial);
+    clearTimeout(this.#deletionTimer);
+    clearTimeout(this.#retryTimer);
   }
 
   async #deleteRetired(): Promise<void> {
@@ -39,7 +39,7 @@ export class Upkeep {
       log.warn(`Cannot delete unused chains and maps, which do no harm: ${describeError(error)}`);
       this.metrics.failed("cleanupFailures");
     });
-    this.#retirement = undefined;
+    this.#deletionTimer = undefined;
     this.committed();
   }
 
@@ -49,7 +49,7 @@ export class Upkeep {
       agent.reconciler.desired.reconsider(agent.dataplane)
     )
       .catch((error) => log.warn(`Cannot try refused rules again: ${describeError(error)}`));
-    this.#retrial = undefined;
+    this.#retryTimer = undefined;
     if (isFixed) agent.requestCommit();
     else this.committed();
   }

@@ -1,4 +1,4 @@
-/** Addresses and ranges, read as Kubernetes reads them and written one way only. */
+/** Parses IP addresses and CIDRs as Kubernetes does, and gives each one canonical spelling. */
 import ipaddr from "ipaddr.js";
 import type { Family } from "./objects.ts";
 
@@ -9,6 +9,9 @@ const [DOT, SLASH, ZERO] = [0x2e, 0x2f, 0x30];
 
 export const LOOPBACK: Readonly<Record<Family, string>> = { ip: "127.0.0.1", ip6: "::1" };
 
+/** Caches the parsed CIDRs, because every endpoint is tested against the node's pod CIDRs. */
+const rangeTests = new WeakMap<readonly string[], ReturnType<typeof rangeTest>[]>();
+
 export function familyOf(addressOrCidr: string): Family {
   return addressOrCidr.includes(":") ? "ip6" : "ip";
 }
@@ -17,7 +20,7 @@ export function inFamily(family: Family, addressesOrCidrs: readonly string[] = [
   return addressesOrCidrs.filter((each) => familyOf(each) === family);
 }
 
-/** The canonical form, or undefined for what is no address. */
+/** Returns the canonical form, or undefined if the text is not an IP address. */
 export function parseAddress(text: string): string | undefined {
   if (CANONICAL_IPV4.test(text)) return text;
   // Kubernetes reads 010 as ten; ipaddr.js and C libraries would read eight.
@@ -27,7 +30,7 @@ export function parseAddress(text: string): string | undefined {
   return ipaddr.process(decimal).toString();
 }
 
-/** The canonical form with host bits cleared, or undefined for what is no range. */
+/** Returns the canonical form with host bits cleared, or undefined if the text is not a CIDR. */
 export function parseCidr(text: string): string | undefined {
   const [, host, digits] = /^([^/]+)\/(\d+)$/.exec(text.trim()) ?? [];
   const address = host && parseAddress(host);
@@ -40,7 +43,7 @@ export function parseCidr(text: string): string | undefined {
   return `${addressFromBytes(network)}/${length}`;
 }
 
-/** Byte `index` of the netmask that a prefix of this length has. */
+/** Returns byte `index` of the netmask for a prefix of this length. */
 export function netmaskByte(length: number, index: number): number {
   return 0xff00 >> Math.min(8, Math.max(0, length - 8 * index)) & 0xff;
 }
@@ -50,7 +53,7 @@ export function splitCidr(cidr: string): { address: string; length: number } {
   return { address, length: Number(length) };
 }
 
-/** The first and the last address of a canonical range. */
+/** Returns the first and the last address of a canonical CIDR. */
 export function edgesOf(cidr: string): [first: string, last: string] {
   const kind = familyOf(cidr) === "ip" ? ipaddr.IPv4 : ipaddr.IPv6;
   return [splitCidr(cidr).address, kind.broadcastAddressFromCIDR(cidr).toString()];
@@ -65,13 +68,13 @@ function rangeTest(cidr: string): (address: string) => boolean {
     const range = ipaddr.parseCIDR(cidr);
     return (address) => familyOf(address) === "ip6" && ipaddr.parse(address).match(range);
   }
-  // Asked of every endpoint, for which a parser would take a tenth of a load's time.
+  // This test runs for every endpoint. With ipaddr.js it would take a tenth of a full load's time.
   const [network, { length }] = [ipv4Number(cidr), splitCidr(cidr)];
   const mask = length && -1 << 32 - length;
   return (address) => !((network ^ ipv4Number(address)) & mask) && familyOf(address) === "ip";
 }
 
-/** Of a canonical address or range, as a signed word. */
+/** Converts a canonical IPv4 address, or a CIDR's address, to a signed 32-bit integer. */
 export function ipv4Number(text: string): number {
   let word = 0;
   let octet = 0;
@@ -84,9 +87,6 @@ export function ipv4Number(text: string): number {
   return word | octet;
 }
 
-/** The node's pod ranges are asked about every endpoint, and are parsed only once. */
-const rangeTests = new WeakMap<readonly string[], ReturnType<typeof rangeTest>[]>();
-
 export function anyContains(cidrs: readonly string[], address: string): boolean {
   let tests = rangeTests.get(cidrs);
   if (!tests) rangeTests.set(cidrs, tests = cidrs.map(rangeTest));
@@ -98,7 +98,7 @@ export function isLoopback(address: string): boolean {
   return address.startsWith("127.") || address === "::1";
 }
 
-/** Whether another host could send to it: not unspecified, loopback or multicast. */
+/** Whether another host could send to the address: it is not unspecified, loopback or multicast. */
 export function isUnicast(address: string): boolean {
   return !/^(?:0\.0\.0\.0$|127\.|2(?:2[4-9]|3\d)\.|::1?$|ff[0-9a-f]{2}:)/.test(address);
 }

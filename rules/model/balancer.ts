@@ -1,11 +1,11 @@
-/** Which load balancers are edgeproxy's, and which addresses their Services ask for. */
+/** Decides which LoadBalancer Services are edgeproxy's, and reads the VIPs that they request. */
 import type * as k8s from "@kubernetes/client-node";
 import { parseAddress } from "./address.ts";
 import type { Service } from "./objects.ts";
 
 export const LAN_CLASS = "edgeproxy/lan";
-export const ADDRESSES_ANNOTATION = "edgeproxy/addresses";
-/** MetalLB's, kube-vip's and Cilium's, so that their Services move over as they are. */
+const ADDRESSES_ANNOTATION = "edgeproxy/addresses";
+/** The annotations of MetalLB, kube-vip and Cilium, so that their Services migrate unchanged. */
 const FOREIGN_ANNOTATIONS = [
   "metallb.io/loadBalancerIPs",
   "metallb.universe.tf/loadBalancerIPs",
@@ -19,9 +19,9 @@ export const ADDRESS_ANNOTATIONS: readonly string[] = [
 ];
 
 export interface AddressRequest {
-  /** The annotation or field that it stands in. */
+  /** The annotation or field that contains the request. */
   readonly origin: string;
-  /** As written: any may be no address. */
+  /** The items as the user wrote them. They may not be valid addresses. */
   readonly items: readonly string[];
 }
 

@@ -1,4 +1,4 @@
-import { Multimap } from "./multimap.ts";
+/** The in-memory store of Services, EndpointSlices, Nodes and ServiceCIDRs. */
 import {
   changeTo,
   type ClusterObject,
@@ -15,25 +15,25 @@ export interface AppliedChange extends ObjectChange {
   readonly before?: ClusterObject;
 }
 
-/** The changes that one commit takes in, less those that made no difference. */
+/** The changes that go into one commit, without those that made no difference. */
 export interface Delivery {
   readonly changes: readonly AppliedChange[];
-  /** They happened while the agent was out of contact with its source. */
+  /** The changes happened while the agent was disconnected from its source. */
   readonly wasMissed: boolean;
-  /** They were missed only because the agent was not running: the source answered at once. */
+  /** The changes were missed only because the agent was down: the source answered at once. */
   readonly isRestart?: boolean;
 }
 
 export const NO_NEWS: Delivery = { changes: [], wasMissed: false };
 
-/** Whether a known object lies outside what a list covers. */
+/** Whether a known object is outside a list's scope, and so stays although it is not listed. */
 export type Spares = (known: ClusterObject) => boolean;
 
 type AddressIndex = Multimap<EndpointSlice>;
 
 const NO_SLICES: readonly EndpointSlice[] = [];
 
-/** The objects that are known, and which Services they have changed since last asked. */
+/** Stores the objects, and tracks which Services have changed since `takeChangedServices`. */
 export class ClusterState {
   readonly #objects = {
     Service: new Map<string, Service>(),
@@ -46,7 +46,7 @@ export class ClusterState {
   readonly nodes: ReadonlyMap<string, Node> = this.#objects.Node;
   readonly serviceCidrs: ReadonlyMap<string, ServiceCidr> = this.#objects.ServiceCIDR;
   readonly #slicesByService = new Map<string, readonly EndpointSlice[]>();
-  /** Sorted when next asked for, so that a list of one Service's slices is sorted once. */
+  /** Slices that are sorted on the next read, so that many changes to one Service cost one sort. */
   readonly #unsorted = new Map<string, Set<EndpointSlice>>();
   #slicesByAddress?: AddressIndex;
   #changedServices = new Set<string>();
@@ -60,7 +60,7 @@ export class ClusterState {
     return this.#objects[kind].get(key);
   }
 
-  /** In the order of their names, whatever the order of arrival. */
+  /** Returns a Service's slices sorted by name, whatever the order in which they arrived. */
   slicesOf(service: string): readonly EndpointSlice[] {
     const unsorted = this.#unsorted.get(service);
     if (unsorted) {
@@ -70,12 +70,12 @@ export class ClusterState {
     return this.#slicesByService.get(service) ?? NO_SLICES;
   }
 
-  /** Spends memory on making `servicesWith` quick, for those who will ask often. */
+  /** Builds an index that makes `servicesWith` fast. It costs memory, so it is optional. */
   indexAddresses(): void {
     this.#slicesByAddress ??= indexOf(this.slices.values());
   }
 
-  /** The Services that list an endpoint at one of these addresses. */
+  /** Returns the Services that list an endpoint at one of these addresses. */
   servicesWith(addresses: readonly string[]): Set<string> {
     if (!addresses.length) return new Set();
     const [index, wanted] = [this.#slicesByAddress, new Set(addresses)];
@@ -89,7 +89,7 @@ export class ClusterState {
     for (const ofKind of Object.values(this.#objects)) yield* ofKind.values();
   }
 
-  /** Undefined where it makes no difference. */
+  /** Returns undefined if the change makes no difference. */
   apply({ kind, key, object, version }: ObjectChange): AppliedChange | undefined {
     const ofKind: Map<string, ClusterObject> = this.#objects[kind];
     const before = ofKind.get(key);
@@ -101,7 +101,7 @@ export class ClusterState {
     if (kind === "Node" && !sameJson((before as Node)?.labels, (object as Node)?.labels)) {
       this.#haveLabelsChanged = true;
     }
-    // The two may belong to different Services: a slice can be relabelled.
+    // The old and the new version may belong to different Services, as a slice can be relabelled.
     if (before?.kind === "EndpointSlice") {
       this.#editSlices(before.service, (slices) => slices.delete(before));
       if (this.#slicesByAddress) removeFrom(this.#slicesByAddress, before);
@@ -113,11 +113,11 @@ export class ClusterState {
     return { kind, key, object, before, version };
   }
 
-  /** Makes `objects` the only ones of their kind, but for those spared. Returns what changed. */
-  replace(kind: Kind, objects: readonly ClusterObject[], spares?: Spares): AppliedChange[] {
+  /** Replaces all objects of a kind, except those that are out of scope. Returns what changed. */
+  replace(kind: Kind, objects: readonly ClusterObject[], isOutOfScope?: Spares): AppliedChange[] {
     const gone = new Set(this.#objects[kind].keys());
-    if (spares) {
-      for (const [key, object] of this.#objects[kind]) if (spares(object)) gone.delete(key);
+    if (isOutOfScope) {
+      for (const [key, object] of this.#objects[kind]) if (isOutOfScope(object)) gone.delete(key);
     }
     const changes: ObjectChange[] = objects.map((object) => ({ kind, key: object.key, object }));
     for (const { key } of objects) gone.delete(key);
@@ -157,4 +157,29 @@ function indexOf(
 
 function removeFrom(index: AddressIndex, slice: EndpointSlice): void {
   for (const { address } of slice.endpoints) index.delete(address, slice);
+}
+
+/**
+ * Maps a key to several objects, with constant-time add and delete. Most keys have one object,
+ * which is stored without a Set.
+ */
+class Multimap<T extends object> {
+  readonly #entries = new Map<string, T | Set<T>>();
+
+  get(key: string): Iterable<T> {
+    const entry = this.#entries.get(key);
+    return entry instanceof Set ? entry : entry ? [entry] : [];
+  }
+
+  add(key: string, value: T): void {
+    const entry = this.#entries.get(key);
+    if (entry instanceof Set) entry.add(value);
+    else this.#entries.set(key, entry ? new Set([entry, value]) : value);
+  }
+
+  delete(key: string, value: T): void {
+    const entry = this.#entries.get(key);
+    const isLast = entry instanceof Set ? entry.delete(value) && !entry.size : entry === value;
+    if (isLast) this.#entries.delete(key);
+  }
 }

@@ -1,6 +1,6 @@
 /**
- * API objects to the compact model. Each function takes an object of the right shape, with the
- * API server's defaults applied, and keeps all that is usable of its values.
+ * Converts API objects to the compact model. Each function expects an object of the right shape,
+ * with the API server's defaults applied. It keeps the usable values and skips the others.
  */
 import type * as k8s from "@kubernetes/client-node";
 import { familyOf, isUnicast, parseAddress, parseCidr } from "./address.ts";
@@ -37,16 +37,16 @@ const recentPorts: (readonly Port[] | undefined)[] = Array.from({ length: RECENT
 
 type Draft<T> = { -readonly [Field in keyof T]: T[Field] };
 
-/** The key of a Service or an EndpointSlice. A Node's or a ServiceCIDR's is its bare name. */
+/** Returns the key of a Service or an EndpointSlice. A Node's or ServiceCIDR's key is its name. */
 export function namespacedKey(
   metadata: k8s.V1ObjectMeta | undefined,
   name = metadata?.name,
 ): string {
-  // A join is one flat string, where a template would keep both parts alive.
+  // `join` makes one flat string. A template literal would keep both parts in memory.
   return [metadata?.namespace ?? "default", name].join("/");
 }
 
-/** Undefined for a Service that is not a proxy's business, or another proxy's. */
+/** Returns undefined for a headless or ExternalName Service, or one meant for another proxy. */
 export function serviceFromApi({ metadata, spec, status }: k8s.V1Service): Service | undefined {
   if (!spec?.clusterIP || spec.clusterIP === "None" || spec.type === "ExternalName") return;
   if (metadata?.labels?.[PROXY_NAME_LABEL] !== undefined) return;
@@ -98,7 +98,7 @@ export function serviceFromApi({ metadata, spec, status }: k8s.V1Service): Servi
   return service;
 }
 
-/** Undefined for a slice of names, of a headless Service, or of no Service. */
+/** Returns undefined for an FQDN slice, a headless Service's slice, and one with no Service. */
 export function sliceFromApi(api: k8s.V1EndpointSlice): EndpointSlice | undefined {
   const { metadata } = api;
   const serviceName = metadata?.labels?.[SERVICE_NAME_LABEL];
@@ -151,7 +151,10 @@ export function nodeFromApi({ metadata, spec, status }: k8s.V1Node): Node {
   return node;
 }
 
-/** When its kubelet last reported. It is no part of the model, which would change every time. */
+/**
+ * Returns when the Node's kubelet last reported. This is kept out of the model, or every heartbeat
+ * would count as a change to the Node.
+ */
 export function heartbeatOf({ status }: k8s.V1Node): number {
   return timeOf(status?.conditions?.find(({ type }) => type === "Ready")?.lastHeartbeatTime);
 }
@@ -165,7 +168,7 @@ export function serviceCidrFromApi({ metadata, spec }: k8s.V1ServiceCIDR): Servi
   return { kind: "ServiceCIDR", key: metadata?.name ?? "", cidrs };
 }
 
-/** Most slices have one port, and one of a few, so they keep the same list. */
+/** Saves memory: most slices have one port, out of a few common ones, and can share the array. */
 function shared(ports: readonly Port[]): readonly Port[] {
   if (ports.length !== 1) return ports;
   const [{ name, protocol, port }] = ports;
@@ -180,7 +183,7 @@ function usableEndpoint(
   family: Family,
   flaws: string[],
 ): Endpoint | undefined {
-  // The API gives addresses after the first no meaning.
+  // The API defines no meaning for addresses after the first.
   const text = api.addresses?.[0] ?? "";
   const address = parseAddress(text);
   if (!address || familyOf(address) !== family || !isUnicast(address)) {
@@ -206,7 +209,7 @@ function usableEndpoint(
 
 function podName(target: k8s.V1ObjectReference | undefined): string | undefined {
   const name = target?.kind === "Pod" ? target.name : undefined;
-  // The join copies it: a name cut from a manifest would keep the file's whole text alive.
+  // `join` copies the name. A substring of a manifest would keep the file's whole text in memory.
   return isPodName(name) ? [name[0], name.slice(1)].join("") : undefined;
 }
 
@@ -258,7 +261,10 @@ function firstOfEachFamily(addresses: readonly string[]): string[] {
   );
 }
 
-/** `map` less the undefined. These arrays are kept, and `filter` leaves room for 17 items. */
+/**
+ * Like `map`, but drops undefined results. It avoids `filter` where it can, because V8 allocates
+ * space for 17 items in a filtered array, and these arrays stay in memory.
+ */
 function compactMap<T, U>(items: readonly T[], to: (item: T, i: number) => U | undefined): U[] {
   const mapped = items.map(to);
   return mapped.includes(undefined) ? mapped.filter((each) => each !== undefined) : mapped as U[];

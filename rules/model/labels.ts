@@ -1,4 +1,4 @@
-/** Node labels, and the lists of them that say how near an endpoint is. */
+/** Node labels, and the topology keys that rank endpoints by those labels. */
 import type { Labels } from "./objects.ts";
 
 export const HOSTNAME_LABEL = "kubernetes.io/hostname";
@@ -21,12 +21,12 @@ export function isLabelValue(text: string): boolean {
   return text === "" || NAME.test(text);
 }
 
-/** `constructor` is a valid key, and no label. */
+/** Reads own properties only, since `constructor` is a valid label key and every object has one. */
 export function labelValue(labels: Labels | undefined, key: string): string | undefined {
   return labels && Object.hasOwn(labels, key) ? labels[key] : undefined;
 }
 
-/** The keys, or what is wrong with the text. */
+/** Returns the keys, or what is wrong with the text. */
 export function parseTopologyKeys(text: string): { keys: string[] } | { fault: string } {
   const keys = text.split(",", MAX_TOPOLOGY_KEYS + 1).map((key) => key.trim());
   if (keys.length > MAX_TOPOLOGY_KEYS) return { fault: `it has over ${MAX_TOPOLOGY_KEYS} keys` };
@@ -36,7 +36,7 @@ export function parseTopologyKeys(text: string): { keys: string[] } | { fault: s
   return keys.slice(0, -1).includes(ANYWHERE) ? { fault: `${ANYWHERE} is not last` } : { keys };
 }
 
-/** A slice gives each endpoint's node and zone, so those two take no Nodes. */
+/** Whether a key needs other Nodes' labels. A slice already gives an endpoint's node and zone. */
 export function needsNodes(key: string): boolean {
   return key !== ANYWHERE && key !== HOSTNAME_LABEL && key !== ZONE_LABEL;
 }

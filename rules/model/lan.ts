@@ -1,4 +1,4 @@
-/** The links on which this node can answer for a Service's address. */
+/** The subnets on which this node can announce VIPs, and which addresses count as VIPs. */
 import { cidrContains, edgesOf, familyOf, parseCidr, splitCidr } from "./address.ts";
 import { isOurBalancer } from "./balancer.ts";
 import type { AnnounceSettings, Service } from "./objects.ts";
@@ -12,13 +12,13 @@ export interface Subnet {
 
 export interface Lan {
   readonly takesClassless: boolean;
-  /** The narrowest first. */
+  /** The subnets, with the longest prefix first. */
   readonly subnets: readonly Subnet[];
-  /** The host's own addresses in them. */
+  /** The host's own addresses in those subnets. */
   readonly own: readonly string[];
 }
 
-/** Those that the host shares with others on an Ethernet link, the narrowest first. */
+/** Returns the host's Ethernet subnets that have space for a VIP, with the longest prefix first. */
 export function subnetsOf({ placements = [], families }: Host): Subnet[] {
   const all = placements.flatMap(
     ({ address, ethernetPrefix: length, interface: name }): Subnet[] => {
@@ -40,7 +40,7 @@ export function lanOf({ takesClassless, interfaces }: AnnounceSettings, host: Ho
   return { takesClassless, subnets, own: distinct(own).sort() };
 }
 
-/** A `*` at the end stands for any rest. */
+/** A trailing `*` matches any suffix. */
 function matchesName(pattern: string, name: string): boolean {
   return pattern.endsWith("*") ? name.startsWith(pattern.slice(0, -1)) : name === pattern;
 }
@@ -49,13 +49,13 @@ export function subnetsWith(address: string, lan: Lan): Subnet[] {
   return lan.subnets.filter(({ cidr }) => cidrContains(cidr, address));
 }
 
-/** The Service's addresses that are this LAN's, whether or not a node may take them. */
+/** Returns the Service's VIPs in this LAN's subnets, including any that `reservationOf` forbids. */
 export function vipsOf(service: Service, lan: Lan | undefined): string[] {
   if (!lan || !isOurBalancer(service.balancer, lan.takesClassless)) return [];
   return service.loadBalancerIPs?.filter((each) => subnetsWith(each, lan).length) ?? [];
 }
 
-/** Why this node must never take one of the LAN's addresses, if so. */
+/** Returns the reason why an address cannot be a VIP on this node, if there is one. */
 export function reservationOf(address: string, lan: Lan): string | undefined {
   if (lan.own.includes(address)) return "this node's own address";
   for (const { cidr } of subnetsWith(address, lan)) {
@@ -65,7 +65,7 @@ export function reservationOf(address: string, lan: Lan): string | undefined {
   }
 }
 
-/** Whether this node stands in the election for one of a Service's load balancer IPs. */
+/** Whether this node takes part in the election for one of a Service's load balancer IPs. */
 export function isAnnounced(service: Service, address: string, lan: Lan | undefined): boolean {
   return lan !== undefined && isOurBalancer(service.balancer, lan.takesClassless) &&
     subnetsWith(address, lan).length > 0 && !reservationOf(address, lan);

@@ -1,3 +1,4 @@
+/** Combines the settings, this node's Node and the host's facts into the inputs of the rules. */
 import { anyContains, familyOf } from "./address.ts";
 import type { ClusterState } from "./cluster_state.ts";
 import { type Lan, lanOf } from "./lan.ts";
@@ -5,36 +6,42 @@ import type { Endpoint, Family, Labels, Node, RuleSettings } from "./objects.ts"
 import { type Host, type Primary, primaryOf, type SeenAddresses } from "./primary_address.ts";
 import { distinct } from "./values.ts";
 
-/** What is remembered of the Node, beyond what the cluster says now. */
+/** What the agent remembers about its Node, beyond what the cluster reports. */
 export interface NodeHistory {
-  /** Stands in for a Node that has been deleted: its pods and addresses are still there. */
+  /** Used in place of a deleted Node, since its pods and addresses are still on the host. */
   readonly formerNode?: Node;
   readonly seenAddresses?: SeenAddresses;
 }
 
-/** All that the rules depend on besides Services, slices and overrides. A change rebuilds them. */
+/**
+ * Everything that the rules depend on besides Services, slices and overrides. Any change to it
+ * renders the whole ruleset again.
+ */
 export interface NodeContext {
   readonly settings: RuleSettings;
   readonly families: readonly Family[];
   readonly nodeExists: boolean;
-  /** A Node has had our name, so an endpoint with another `nodeName` is elsewhere. */
+  /** A Node with our name has been seen, so an endpoint with another `nodeName` is remote. */
   readonly nameIsProven: boolean;
   readonly zone?: string;
-  /** Only while the Node is deleted: a change to its labels should rebuild nothing. */
+  /**
+   * Set only while the Node is deleted. A live Node's labels are kept out of the context, so that a
+   * change to them does not render everything again.
+   */
   readonly formerLabels?: Labels;
   readonly podCIDRs: readonly string[];
   readonly serviceCIDRs: readonly string[];
   readonly primaryAddresses: readonly string[];
-  /** Those that matter to NodePorts, and are not what the Node says. */
+  /** Families whose primary address is missing or is not the Node's, if NodePorts use it. */
   readonly strayPrimaries: readonly Primary[];
   readonly nodePortAddresses: readonly string[];
   readonly dropsInvalid: boolean;
-  /** Both are absent on a cluster's node, which forwards for its pods too. */
+  /** This and `bridges` are absent on a cluster's node, which must forward for its pods too. */
   readonly forwarding?: Host["forwarding"];
   readonly bridges?: Host["bridges"];
   /** Absent without `--announce`. */
   readonly lan?: Lan;
-  /** False once the kernel has refused the rules for it. */
+  /** False once the kernel has refused the rules for session affinity. */
   readonly affinity: boolean;
 }
 
@@ -74,7 +81,10 @@ export function nodeContext(
   };
 }
 
-/** Then an address that is only a local route serves NodePorts too, though no interface has it. */
+/**
+ * Whether every local address serves NodePorts. That includes an address that has only a local
+ * route, and is on no interface.
+ */
 export function hasNodePortsEverywhere(family: Family, { settings }: NodeContext): boolean {
   return settings.nodePortAddresses.cidrs.includes(family === "ip" ? "0.0.0.0/0" : "::/0");
 }
@@ -87,7 +97,7 @@ export function runsHere(endpoint: Endpoint, context: NodeContext): boolean {
   return isLocal(endpoint, context) || anyContains(context.podCIDRs, endpoint.address);
 }
 
-/** Whether it could reach itself through this node's rules. In doubt, it could. */
+/** Whether the endpoint could reach itself through this node's rules. True if that is unknown. */
 export function mayHairpin(endpoint: Endpoint, context: NodeContext): boolean {
   return !context.nameIsProven || endpoint.node === undefined || runsHere(endpoint, context);
 }

@@ -1,9 +1,10 @@
 /**
- * The compact form of the cluster's objects. It is plain JSON, since saved state holds it as it
- * is. Every address and range in it is valid and canonical, so equal things are equal strings.
+ * The compact form of the cluster's objects. It is plain JSON, and the saved state stores it
+ * unchanged, so renaming a field changes that file's format. Every address and CIDR is valid and
+ * canonical, so they can be compared as strings.
  */
 
-/** Named as nftables names them. */
+/** An IP family, under its nftables name. */
 export type Family = "ip" | "ip6";
 export const FAMILIES: readonly Family[] = ["ip", "ip6"];
 export const FAMILY_NAMES: Readonly<Record<Family, string>> = { ip: "IPv4", ip6: "IPv6" };
@@ -25,44 +26,44 @@ export interface Service {
   /** `namespace/name` */
   readonly key: string;
   readonly uid?: string;
-  /** Seconds since 1970; the older of two Services wins a contested address. */
+  /** The creation time, in seconds since 1970. The older Service wins a contested address. */
   readonly created: number;
-  /** At most one of each family. */
+  /** At most one address of each family. */
   readonly clusterIPs: readonly string[];
   readonly ports: readonly ServicePort[];
   readonly externalIPs?: readonly string[];
   readonly loadBalancerIPs?: readonly string[];
-  /** Its `loadBalancerClass` is edgeproxy's, or it is a LoadBalancer with none. */
+  /** `lan` if the `loadBalancerClass` is edgeproxy's; `classless` for a LoadBalancer with none. */
   readonly balancer?: "lan" | "classless";
-  /** Absent admits everyone; empty admits no one. */
+  /** If this is absent every client is admitted, and if it is empty none is. */
   readonly sourceRanges?: readonly string[];
   readonly internalLocal?: true;
   readonly externalLocal?: true;
   readonly healthCheckNodePort?: number;
   readonly affinitySeconds?: number;
-  /** Node labels, the nearest first, and perhaps `*` at the end. */
+  /** Node label keys in order of preference. The last may be `*`. */
   readonly topologyKeys?: readonly string[];
-  /** Its `trafficDistribution` is `PreferClose` or `PreferSameZone`. */
+  /** The `trafficDistribution` is `PreferClose` or `PreferSameZone`. */
   readonly prefersClose?: true;
-  /** What had to be left out of the API object, a sentence each. */
+  /** One message for each invalid value of the API object that was skipped. */
   readonly flaws?: readonly string[];
 }
 
 export interface Endpoint {
   readonly address: string;
-  /** `terminating` still serves; one that no longer does is `unready`. */
+  /** A `terminating` endpoint still serves. One that has stopped serving is `unready`. */
   readonly state: "ready" | "terminating" | "unready";
   readonly node?: string;
-  /** Its pod's. */
+  /** The pod's UID. */
   readonly uid?: string;
-  /** Its pod's name. Only reports read it. */
+  /** The pod's name. Only reports use it. */
   readonly pod?: string;
   readonly zone?: string;
   readonly forZones?: readonly string[];
   readonly forNodes?: readonly string[];
 }
 
-/** An API server checks no name in a `targetRef`, so it may be any text of any length. */
+/** The API server does not validate the name in a `targetRef`, so it may be any text. */
 export function isPodName(value: unknown): value is string {
   return typeof value === "string" && /^[a-z0-9][-a-z0-9.]{0,252}$/.test(value);
 }
@@ -71,34 +72,34 @@ export interface EndpointSlice {
   readonly kind: "EndpointSlice";
   /** `namespace/name` */
   readonly key: string;
-  /** The key of its Service. */
+  /** The key of the slice's Service. */
   readonly service: string;
   readonly family: Family;
   readonly ports: readonly Port[];
   readonly endpoints: readonly Endpoint[];
-  /** Milliseconds since 1970 of the pod or Service change behind this version. */
+  /** When the pod or Service change behind this version happened, in milliseconds since 1970. */
   readonly triggered?: number;
   readonly flaws?: readonly string[];
 }
 
 export type Labels = Readonly<Record<string, string>>;
 
-/** This node, a peer, or one that shares a label with it that a Service goes by. */
+/** This node, a peer, or a node with the same value of a label that a Service's topology uses. */
 export interface Node {
   readonly kind: "Node";
   readonly key: string;
-  /** Its primary address in each family. */
+  /** The Node's primary address in each family. */
   readonly addresses: readonly string[];
   readonly podCIDRs: readonly string[];
   readonly zone?: string;
-  /** Being deleted, so load balancers should drain it. */
+  /** The Node is being deleted, so load balancers should drain it. */
   readonly leaving?: true;
   readonly labels?: Labels;
-  /** Its Ready condition is `Unknown`: the controllers get no heartbeat from it. */
+  /** The Node is unreachable: the control plane gets no heartbeat, so Ready is `Unknown`. */
   readonly unheard?: true;
-  /** When its Ready condition last became `True`, in milliseconds since 1970. Absent while it is not. */
+  /** When Ready last became `True`, in milliseconds since 1970. Absent unless it is `True`. */
   readonly readySince?: number;
-  /** The kernel's boot ID, as its kubelet last reported it. */
+  /** The kernel's boot ID, as the kubelet last reported it. */
   readonly boot?: string;
 }
 
@@ -112,12 +113,12 @@ export type ClusterObject = Service | EndpointSlice | Node | ServiceCidr;
 export type Kind = ClusterObject["kind"];
 export const KINDS: readonly Kind[] = ["Service", "EndpointSlice", "Node", "ServiceCIDR"];
 
-/** One object's new version, or its removal where `object` is absent. */
+/** An object's new version, or its removal if `object` is absent. */
 export interface ObjectChange {
   readonly kind: Kind;
   readonly key: string;
   readonly object?: ClusterObject;
-  /** Its place in the cluster's history, where a watch brought it. */
+  /** The resource version, if the change came from a watch. */
   readonly version?: number;
 }
 
@@ -134,16 +135,16 @@ export const PROBLEM_REASONS = [
   "NotAnnounced",
 ] as const;
 
-/** Something wrong with a Service that its owner should hear of. */
+/** Something wrong with a Service that should be reported to its owner. */
 export interface Problem {
   readonly service: string;
   readonly reason: typeof PROBLEM_REASONS[number];
   readonly message: string;
 }
 
-/** How a pod's traffic is told from an outside client's: kube-proxy's `detectLocalMode`. */
+/** How traffic from pods is recognised. This is kube-proxy's `detectLocalMode`. */
 export type PodDetection =
-  /** With no range of a family, no client of that family is known to be a pod or an outsider. */
+  /** If a family has no CIDR, its clients are known neither as pods nor as outside clients. */
   | { readonly mode: "ClusterCIDR"; readonly cidrs: readonly string[] }
   | { readonly mode: "NodeCIDR" }
   | { readonly mode: "BridgeInterface"; readonly name: string }
@@ -151,30 +152,30 @@ export type PodDetection =
 
 export interface NodePortAddresses {
   readonly primary: boolean;
-  /** TCP on 127.0.0.1 and ::1, through the agent's relay. */
+  /** Serve TCP NodePorts on 127.0.0.1 and ::1, through the agent's relay. */
   readonly localhost: boolean;
-  /** Every address of the host that lies in one of these, loopback aside. */
+  /** Serve NodePorts on every host address in these CIDRs, except loopback addresses. */
   readonly cidrs: readonly string[];
 }
 
 export interface AnnounceSettings {
   readonly takesClassless: boolean;
-  /** Names, which may end in `*`. Empty allows all. */
+  /** Interface names, which may end in `*`. An empty list allows every interface. */
   readonly interfaces: readonly string[];
 }
 
 /** The part of the configuration that shapes the rules. */
 export interface RuleSettings {
   readonly nodeName: string;
-  /** Stands in for the Node's primary address; absent where it is 0.0.0.0 or `::`. */
+  /** Replaces the Node's primary address. Absent if the setting is 0.0.0.0 or `::`. */
   readonly bindAddress?: string;
   readonly masqueradeAll: boolean;
   readonly masqueradeBit: number;
   readonly podDetection: PodDetection;
   readonly nodePortAddresses: NodePortAddresses;
-  /** Where on loopback the agent takes the connections to localhost NodePorts. */
+  /** The loopback port on which the relay accepts connections to localhost NodePorts. */
   readonly relayPort: number;
-  /** Drop forwarded TCP segments that conntrack cannot place, unless the host is liberal. */
+  /** Drop forwarded TCP segments that conntrack marks invalid, unless `tcp_be_liberal` is on. */
   readonly dropsInvalid?: boolean;
   /** The Services come from manifests. */
   readonly hasNoCluster?: boolean;
@@ -182,10 +183,10 @@ export interface RuleSettings {
   readonly ignoresNodeHints?: boolean;
   /** Count each Service's new connections. */
   readonly serviceCounters: boolean;
-  /** The site is the Nodes that have this node's value of it. */
+  /** The label that defines the site: Nodes that have this node's value of it are peers. */
   readonly siteLabel?: string;
   /** A Service that prefers close endpoints gets none from another site. */
   readonly staysOnSite?: boolean;
-  /** Absent while it is off. */
+  /** Absent without `--announce`. */
   readonly announce?: AnnounceSettings;
 }

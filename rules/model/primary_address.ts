@@ -1,59 +1,59 @@
-/** Which of the host's addresses stand for the Node, when the Node's own may have gone. */
+/** Chooses the node's primary addresses, even when the host no longer has those of its Node. */
 import { familyOf, inFamily } from "./address.ts";
 import { type Family, FAMILY_NAMES, type Node } from "./objects.ts";
 
-/** What the machine itself says. */
+/** The facts that are read from the host, and not from the cluster. */
 export interface Host {
   readonly families: readonly Family[];
-  /** Neither loopback nor link-local. */
+  /** The host's addresses, without loopback and link-local ones. */
   readonly addresses: readonly string[];
-  /** The host's own best guess at a primary address, at most one of each family. */
+  /** The host's best guess at a primary address, at most one of each family. */
   readonly defaultAddresses: readonly string[];
-  /** Where each of `addresses` is. */
+  /** The interface of each of `addresses`. */
   readonly placements?: readonly Placement[];
-  /** Its conntrack takes TCP segments outside the window. */
+  /** Conntrack accepts TCP segments outside the window (`nf_conntrack_tcp_be_liberal`). */
   readonly tcpIsLiberal?: boolean;
   readonly forwarding?: Readonly<Record<Family, Forwarding>>;
-  /** The names of its bridges, wherever `forwarding` has `services`. */
+  /** The names of the host's bridges. Set only if `forwarding` is `services` in some family. */
   readonly bridges?: readonly string[];
 }
 
-/** With `services`, setup has turned it on for a host with no cluster. */
+/** `services` means that `setup` turned forwarding on, for Service traffic only. */
 export type Forwarding = "off" | "services" | "all";
 
 export interface Placement {
   readonly address: string;
   readonly interface: string;
-  /** Neither secondary nor temporary. */
+  /** The address is neither secondary nor temporary. */
   readonly lasting: boolean;
-  /** The length of its subnet's prefix, where the interface speaks ARP. */
+  /** The prefix length of the address's subnet. Set only on an Ethernet interface. */
   readonly ethernetPrefix?: number;
 }
 
-/** An address of the Node, and where the host was last seen to have it. */
+/** An address of the Node, and the interface on which it was last seen. */
 export interface SeenAddress {
   readonly address: string;
   readonly interface?: string;
-  /** What the interface had besides. None of these is a successor: one may be public. */
+  /** The interface's other addresses then. They never replace this one, as one may be public. */
   readonly beside?: readonly string[];
 }
 
-/** Null until the cluster has said whether there is a Node. */
+/** This is null until the cluster has reported whether the Node exists. */
 export type SeenAddresses = readonly SeenAddress[] | null;
 
 export interface Primary {
   readonly addresses: readonly string[];
-  /** Why these are not the Node's own, in words for the operator. */
+  /** A message for the operator that says why these are not the Node's addresses. */
   readonly remark?: string;
 }
 
-/** With no Node, or one whose kubelet has yet to report, the `former` ones stand. */
+/** Keeps the `former` addresses if there is no Node, or its kubelet has not reported any yet. */
 export function seenAddressesOf(
   node: Node | undefined,
   { placements = [] }: Host,
   former: readonly SeenAddress[],
 ): SeenAddress[] {
-  return claimedBy(node, former).map((address) => {
+  return listedAddresses(node, former).map((address) => {
     const known = former.find((each) => each.address === address);
     const name = placements.find((each) => each.address === address)?.interface;
     if (!name || name === known?.interface) return known ?? { address };
@@ -76,31 +76,32 @@ export function primaryOf(
     remark: `No primary address serves ${version} NodePorts: ${why}, ` +
       "or list a range in nodePortAddresses",
   });
-  const everyClaim = claimedBy(node, seenAddresses ?? []);
-  if (!everyClaim.length) {
+  const allListed = listedAddresses(node, seenAddresses ?? []);
+  if (!allListed.length) {
     const guess = inFamily(family, host.defaultAddresses);
     return node || seenAddresses || !guess.length
       ? { addresses: guess }
-      : none("the Node has not been read. Let edgeproxy read it");
+      : none("the Node has not been read. Give edgeproxy access to it");
   }
-  const claimed = inFamily(family, everyClaim);
-  const held = claimed.filter((address) => host.addresses.includes(address));
-  if (held.length || !claimed.length) return { addresses: held };
+  const listed = inFamily(family, allListed);
+  const present = listed.filter((address) => host.addresses.includes(address));
+  if (present.length || !listed.length) return { addresses: present };
 
-  // Offline, a new DHCP lease never reaches the Node, and the old address may be a neighbour's.
-  const seen = seenAddresses?.find((each) => claimed.includes(each.address) && each.interface);
-  if (!seen) return none(`this host does not have the Node's ${claimed[0]}. Correct the Node`);
+  // While the node is offline, a new DHCP address never reaches the Node object, and the old
+  // address may have been given to another host.
+  const seen = seenAddresses?.find((each) => listed.includes(each.address) && each.interface);
+  if (!seen) return none(`this host does not have the Node's ${listed[0]}. Correct the Node`);
   const successor = host.placements?.find(({ address, interface: name, lasting }) =>
     name === seen.interface && lasting && familyOf(address) === family &&
     !seen.beside?.includes(address)
   );
   const gone = `Node's ${seen.address} has gone from ${seen.interface}`;
   return successor
-    ? { addresses: [successor.address], remark: `The ${gone}, so ${successor.address} stands in` }
-    : none(`the ${gone}. Bring it back`);
+    ? { addresses: [successor.address], remark: `The ${gone}, so ${successor.address} replaces it` }
+    : none(`the ${gone}. Restore that address`);
 }
 
-function claimedBy(
+function listedAddresses(
   node: Node | undefined,
   seenAddresses: readonly SeenAddress[],
 ): readonly string[] {

@@ -1,9 +1,12 @@
-/** A queue is kept in runs of up to this many, so that a change moves no more. */
+/** A queue is stored in sorted runs of at most this length, to bound the cost of a splice. */
 const LONGEST_RUN = 256;
 
-/** Queues by key, for where thousands may want one thing. Of equals the earlier comes first. */
+/**
+ * A sorted queue for each key, which stays cheap when thousands of Services claim one address.
+ * Items that compare equal keep the order in which they were added.
+ */
 export class Rankings<T extends object> {
-  /** Most have one item, and pay for no array. */
+  /** Most queues have one item, which is stored without an array. */
   readonly #queues = new Map<string, T | T[][]>();
 
   constructor(private readonly compare: (a: T, b: T) => number) {}
@@ -34,7 +37,7 @@ export class Rankings<T extends object> {
     this.#queues.set(key, runs);
   }
 
-  /** It must have been added. */
+  /** The item must be in the queue, or this throws. */
   delete(key: string, item: T): void {
     if (this.#queues.get(key) === item) return void this.#queues.delete(key);
     const runs = this.#runs(key);
@@ -56,11 +59,11 @@ function placeAfter<T>(runs: T[][], isAhead: (item: T) => boolean): [run: number
   return [i, countWhile(runs[i], isAhead)];
 }
 
-function countWhile<T>(sorted: readonly T[], holds: (item: T) => boolean): number {
+function countWhile<T>(sorted: readonly T[], test: (item: T) => boolean): number {
   let [low, high] = [0, sorted.length];
   while (low < high) {
     const middle = (low + high) >> 1;
-    if (holds(sorted[middle])) low = middle + 1;
+    if (test(sorted[middle])) low = middle + 1;
     else high = middle;
   }
   return low;

@@ -7,9 +7,9 @@ import { sortedBy } from "./values.ts";
 
 export interface Site {
   readonly label: string;
-  /** Absent where this node lacks the label. */
+  /** Absent if this node lacks the label. */
   readonly value?: string;
-  /** Its other Nodes, by name. */
+  /** The site's other Nodes, sorted by name. */
   readonly peers: readonly Node[];
 }
 

@@ -1,4 +1,6 @@
-/** By code unit, so that every node sorts alike whatever its locale. */
+/** Small helpers that compare, sort and check plain values. */
+
+/** Compares by code unit, so that every node sorts alike whatever its locale. */
 export function compareText(a: string, b: string): number {
   return a < b ? -1 : a > b ? 1 : 0;
 }
@@ -11,19 +13,22 @@ export function distinct<T>(items: Iterable<T>): T[] {
   return [...new Set(items)];
 }
 
-/** For plain data whose fields are always made in one order. */
+/** Deep equality for plain data. The fields must always be created in the same order. */
 export function sameJson(a: unknown, b: unknown): boolean {
   if (a === undefined || b === undefined) return a === b;
   return a === b || JSON.stringify(a) === JSON.stringify(b);
 }
 
-/** By their authorities' names. A rotation trusts the old, then both, then the new. */
+/**
+ * Whether two cluster identities, each a list of CA fingerprints or server URLs, have an item in
+ * common. One is enough, since a CA rotation trusts the old CA, then both, then the new.
+ */
 export function sameCluster(one: string, other: string): boolean {
   const words = new Set(one.split(" "));
   return other.split(" ").some((word) => words.has(word));
 }
 
-/** A whole number from 1 to `max`. */
+/** Whether the value is an integer from 1 to `max`. */
 export function isWithin(value: unknown, max: number): value is number {
   return typeof value === "number" && Number.isInteger(value) && value >= 1 && value <= max;
 }

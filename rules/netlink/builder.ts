@@ -2,16 +2,19 @@ import { HEADER_BYTES, NESTED, padded } from "./message.ts";
 
 const REQUEST = 1;
 const FIRST_BYTES = 1024;
-/** More than is written between the starts of two nests, texts and bytes aside. */
+/**
+ * Spare capacity, so that `word` needs no bounds check. It exceeds the most that is written between
+ * two calls of `#reserve`.
+ */
 const MARGIN_BYTES = 128;
 const encoder = new TextEncoder();
 
 /**
- * Writes requests into one buffer. A load has too many attributes for an array each, and each
- * call here is made for all of them, so headers are written as whole words.
+ * Writes netlink requests into one growing buffer. A full load has too many attributes to allocate
+ * an array for each. These methods run for every attribute, so they write whole 32-bit words.
  */
 export class MessageBuilder {
-  /** A multiple of 4 between attributes. */
+  /** The bytes written so far. Between attributes this is a multiple of 4. */
   length = 0;
   #messageStart = 0;
   #bytes = new Uint8Array(FIRST_BYTES);
@@ -31,7 +34,7 @@ export class MessageBuilder {
     this.#words[start / 4 + 4] = swapBytes(header);
   }
 
-  /** Starts an attribute that holds others, and returns what `end` takes. */
+  /** Starts a nested attribute, and returns the offset to pass to `end`. */
   beginNest(type: number): number {
     return this.begin(type | NESTED);
   }
@@ -47,13 +50,13 @@ export class MessageBuilder {
     this.length = this.length + 3 & ~3;
   }
 
-  /** Into an attribute that has begun: the first `bytes` of a word in network order. */
+  /** Appends the first `bytes` bytes of a word, in network order, to the open attribute. */
   word(value: number, bytes = 4): void {
     this.#words[this.length >> 2] = swapBytes(value);
     this.length += bytes;
   }
 
-  /** A whole attribute, in network order. */
+  /** Writes a whole attribute whose value is a number in network order. */
   number(type: number, value: number, bytes: 1 | 4 | 8 = 4): void {
     const start = this.begin(type);
     if (bytes === 8) this.word(value / 2 ** 32);
@@ -62,7 +65,7 @@ export class MessageBuilder {
     this.end(start);
   }
 
-  /** A whole attribute. */
+  /** Writes a whole attribute whose value is a NUL-terminated string. */
   text(type: number, text: string): void {
     const start = this.begin(type);
     const at = this.#reserve(3 * text.length);
@@ -70,7 +73,7 @@ export class MessageBuilder {
     this.end(start);
   }
 
-  /** A whole attribute. */
+  /** Writes a whole attribute whose value is these bytes. */
   raw(type: number, bytes: readonly number[]): void {
     const start = this.begin(type);
     const at = this.#reserve(bytes.length);
@@ -93,7 +96,7 @@ export class MessageBuilder {
   }
 }
 
-/** Between host and network order. */
+/** Converts a 32-bit word between host and network order. */
 export function swapBytes(word: number): number {
   return word << 24 | (word & 0xff00) << 8 | word >> 8 & 0xff00 | word >>> 24;
 }

@@ -1,7 +1,7 @@
 /** Netlink's wire format. Headers are little-endian, as on both supported architectures. */
 import type { Family } from "../model/mod.ts";
 
-/** AF_INET and AF_INET6, which netfilter numbers alike. */
+/** AF_INET and AF_INET6. Netfilter's NFPROTO_IPV4 and NFPROTO_IPV6 have the same values. */
 export const FAMILY_NUMBERS: Record<Family, number> = { ip: 2, ip6: 10 };
 export const Mode = { REPLACE: 0x100, EXCLUSIVE: 0x200, CREATE: 0x400, APPEND: 0x800 };
 
@@ -14,11 +14,11 @@ const decoder = new TextDecoder();
 export interface Message {
   readonly type: number;
   readonly flags: number;
-  /** A view into the socket's buffer: gone once the next message is read. */
+  /** A view into the socket's buffer, which the next read overwrites. */
   readonly body: Uint8Array;
 }
 
-/** Indexed by type. */
+/** The attributes' values, indexed by attribute type. */
 export type Attributes = readonly (Uint8Array | undefined)[];
 
 export function encodeMessage(
@@ -60,7 +60,7 @@ export function attributes(bytes: Uint8Array | undefined, from = 0): Attributes 
   return byType;
 }
 
-/** For a list, whose attributes all have one type. */
+/** Returns the values in order, for a list whose attributes all have the same type. */
 export function attributeList(bytes: Uint8Array | undefined): Uint8Array[] {
   const values: Uint8Array[] = [];
   forEachAttribute(bytes, 0, (_, value) => values.push(value));
@@ -71,7 +71,7 @@ export function text(bytes: Uint8Array | undefined): string {
   return bytes ? decoder.decode(bytes.at(-1) === 0 ? bytes.subarray(0, -1) : bytes) : "";
 }
 
-/** A number in network order, of any width; zero where it is absent. */
+/** Reads a number of any width in network order. An absent attribute reads as zero. */
 export function networkNumber(bytes: Uint8Array | undefined): number {
   let number = 0;
   for (let i = 0; bytes && i < bytes.length; i++) number = number * 256 + bytes[i];

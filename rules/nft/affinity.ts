@@ -1,7 +1,8 @@
 /**
- * ClientIP affinity, in one set for all Services. Its key is the client and a token that stands
- * for one endpoint of one Service port. nftables has no variables and the marks are not ours, so
- * the token is held in the packet's destination address for the length of the lookup.
+ * Renders ClientIP session affinity, with one set for all Services. The set's key is the client's
+ * address and a token, which identifies one endpoint of one Service port. nftables has no
+ * variables, and the marks belong to other programs, so a rule writes the token into the packet's
+ * destination address for the lookup and restores the address afterwards.
  */
 import { addressFromBytes, type Family } from "../model/mod.ts";
 import {
@@ -17,10 +18,10 @@ import { AFFINITY_SET } from "./names.ts";
 import type { ChainBody, ChainSpec, SetSpec } from "./parts.ts";
 
 const MAX_CLIENTS = 262_144;
-/** 100::/64 is reserved for discarding. */
+/** IPv6 tokens lie in 100::/64, the discard-only prefix, so none is a real address. */
 const IPV6_TOKEN_PREFIX = [1, 0, 0, 0, 0, 0, 0, 0];
 
-/** One endpoint's place in a chain: lookups in shared maps, or constants. */
+/** One endpoint's token and DNAT statement. They are lookups in shared maps, or constants. */
 export interface StickySlot {
   readonly token: nft.Address;
   readonly translate: nft.Statement;
@@ -32,8 +33,8 @@ export function affinitySet(family: Family): SetSpec {
 }
 
 /**
- * Gives the token of each of a port's endpoints. It is the same for all of the port's addresses,
- * and from one run or release of the agent to the next.
+ * Returns a function that computes the token of each of a port's endpoints. A token is the same on
+ * all of the port's addresses, and must stay the same across restarts and releases.
  */
 export function tokenMaker(frontend: Frontend): (backend: Backend) => string {
   const { service, servicePort: { name, protocol }, family } = frontend;
@@ -56,7 +57,7 @@ export function affinityTokens(frontends: Iterable<Frontend>): Set<string> {
   );
 }
 
-/** The tokens of the endpoints that have left a Service, given its frontends before and now. */
+/** Returns the tokens of the endpoints that left a Service between two sets of its frontends. */
 export function departedTokens(before: readonly Frontend[], now: readonly Frontend[]): string[] {
   const sticky = withOwnBackends(now).filter(({ affinitySeconds }) => affinitySeconds);
   return withOwnBackends(before).flatMap((former) => {
@@ -73,7 +74,7 @@ interface AffinityStatements {
   load(token: nft.Address): nft.Statement;
   readonly remember: nft.Statement;
   readonly restore: nft.Statement;
-  /** A rule that translates, if the client has an entry for this endpoint. */
+  /** Returns a rule that translates to this endpoint if the client has an entry for it. */
   recall(slot: StickySlot): nft.Rule;
 }
 
@@ -89,7 +90,10 @@ export function affinityStatements(family: Family, timeout: number): AffinitySta
   return { load, remember, restore, recall };
 }
 
-/** Only current endpoints have a slot, so no entry can lead to one that has left. */
+/**
+ * Builds a chain that first looks for the client's entry, and otherwise picks an endpoint and adds
+ * one. Only current endpoints have a slot, so no entry can lead to one that has left.
+ */
 export function stickyBody(
   family: Family,
   slots: readonly StickySlot[],

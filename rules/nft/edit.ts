@@ -5,27 +5,30 @@ import * as nft from "./json.ts";
 import { TABLE } from "./names.ts";
 import { type Chain, chainType, type Element, type SetSpec } from "./parts.ts";
 
+/** Protocols are written as numbers, since nft needs /etc/protocols to resolve a name. */
+const PROTOCOL_NUMBERS = new Map<string, number>(Object.entries(nft.PROTOCOL_NUMBERS));
+
 export interface TableEdit {
   readonly family: Family;
   readonly addTable?: boolean;
-  /** In the way of what is added, or harmful, so they go at once. */
+  /** Deleted at once, because they are harmful or have the name of something that is added. */
   readonly deleteChains?: readonly string[];
   readonly deleteSets?: readonly string[];
   readonly addSets?: readonly SetSpec[];
-  /** Made if missing, and their rules replaced. */
+  /** These chains are created if they are missing, and their rules are replaced. */
   readonly writeChains?: readonly Chain[];
-  /** Those of them that are missing or empty so far. */
+  /** The names of the `writeChains` that were missing or empty. */
   readonly newChains?: readonly string[];
-  /** Unused, and emptied now. Kernels before 6.2 refuse to delete them until a later commit. */
+  /** These are emptied but not deleted, which kernels before 6.2 allow only in a later commit. */
   readonly retireChains?: readonly string[];
   readonly retireSets?: readonly string[];
-  /** Emptied before anything is added. */
+  /** These sets are emptied before anything is added. */
   readonly flushSets?: readonly string[];
   readonly remove?: Iterable<Element>;
   readonly add?: Iterable<Element>;
 }
 
-/** In an order in which everything is made before it is used. None for an empty edit. */
+/** Orders the commands so that everything exists before it is used. An empty edit gives none. */
 export function commandsOf(edit: TableEdit): nft.Command[] {
   const { family, writeChains = [], deleteChains = [], retireChains = [] } = edit;
   const named = (name: string): nft.Named => ({ family, table: TABLE, name });
@@ -55,12 +58,12 @@ export function commandsOf(edit: TableEdit): nft.Command[] {
   ];
 }
 
-/** Also wakes a table that was made dormant. */
+/** Adding a table that exists also clears its `dormant` flag. */
 export function addTable(family: Family): nft.Command {
   return { add: { table: { family, name: TABLE } } };
 }
 
-/** Succeeds whether or not the table is there. */
+/** Adds the table first, so that the deletion succeeds whether or not it exists. */
 export function deleteTable(family: Family): nft.Command[] {
   return [addTable(family), { delete: { table: { family, name: TABLE } } }];
 }
@@ -85,7 +88,7 @@ function elementCommands(
   let lastKey: string | undefined;
   let keyJson: nft.ElementKey = "";
   for (const { set, key, value, timeoutSeconds: timeout } of elements) {
-    // A frontend's elements come together, and share their key.
+    // A frontend's elements are adjacent and have the same key, so the key is converted once.
     if (key !== lastKey) keyJson = keyAsJson(lastKey = key);
     let items = bySet.get(set);
     if (!items) bySet.set(set, items = []);
@@ -99,16 +102,13 @@ function elementCommands(
   });
 }
 
-/** By number, since nft can resolve a name only on a host that has /etc/protocols. */
-const PROTOCOL_NUMBERS = new Map<string, number>(Object.entries(nft.PROTOCOL_NUMBERS));
-
 function keyAsJson(key: string): nft.ElementKey {
   const fields = key.split(FIELD_SEPARATOR)
     .map((field) => PROTOCOL_NUMBERS.get(field) ?? numberOrText(field));
   return fields.length > 1 ? { concat: fields } : fields[0];
 }
 
-/** An element's key as nft writes it, from the element's JSON. */
+/** Converts an element's JSON to its key in nft's text syntax. */
 export function elementKey(item: nft.ElementItem): string {
   if (Array.isArray(item)) return elementKey(item[0]);
   if (typeof item !== "object") return String(item);

@@ -1,4 +1,7 @@
-/** Keeps a host with no cluster from being a router for anyone, where edgeproxy made it forward. */
+/**
+ * Renders the chain that lets only Service traffic be forwarded. Where `setup` turns forwarding on
+ * for a host with no cluster, the host would otherwise become a router for anyone.
+ */
 import type { Family } from "../model/mod.ts";
 import { commandsOf } from "./edit.ts";
 import * as nft from "./json.ts";
@@ -11,7 +14,7 @@ export function forwardFilter(bridges: readonly string[]): ChainSpec {
     build: () => ({
       hook: { name: "forward", priority: 0 },
       rules: [
-        // The status is the connection's, so replies and ICMP errors about it pass too.
+        // `ct status` belongs to the connection, so its replies and ICMP errors pass too.
         [nft.wasTranslated, nft.accept],
         // With br_netfilter, frames that a bridge only switches come through this hook as well.
         ...bridges.map(nft.exactName).map((name) => [
@@ -25,7 +28,7 @@ export function forwardFilter(bridges: readonly string[]): ChainSpec {
   };
 }
 
-/** Adds that chain alone, as the agent would write it, and leaves the rest of the table as it is. */
+/** Adds only this chain, as the agent would write it, and leaves the rest of the table alone. */
 export function forwardFilterCommands(family: Family, bridges: readonly string[]): nft.Command[] {
   return commandsOf({ family, addTable: true, writeChains: [buildChain(forwardFilter(bridges))] });
 }

@@ -1,9 +1,10 @@
-/** The way from a frontend to its endpoints: source ranges, traffic policy and masquerade. */
+/** Renders one frontend: its source ranges, traffic policy and masquerade, and then its pick. */
 import { anyContains, type Family, type NodeContext } from "../model/mod.ts";
 import { type Frontend, isVipFrontend, type Selection } from "../select/mod.ts";
-import { markForMasquerade, podSigns } from "./clients.ts";
-import { hairpinsOf } from "./hairpins.ts";
 import * as nft from "./json.ts";
+import { largePick, needsLargePick, portName } from "./large_pick.ts";
+import { FEWEST_SLOTS } from "./maps.ts";
+import { hairpinsOf, markForMasquerade, podSigns } from "./masquerade.ts";
 import {
   ANNOUNCED,
   CLUSTER_IPS,
@@ -12,19 +13,18 @@ import {
   SPARE,
   VERDICT_MAPS,
 } from "./names.ts";
-import { needsOwnPick, ownPick, portName } from "./own_pick.ts";
 import type { ChainSpec, Element } from "./parts.ts";
 import { pick, scopeOf, sharedPick } from "./pick.ts";
-import { FEWEST_SLOTS } from "./slot_maps.ts";
 
-/** With two picks' names after it, a name still fits the kernel's 255 bytes. */
+/** A chain's name, with this list of ranges and two picks' names, must fit in 255 bytes. */
 const LONGEST_RANGE_LIST = 64;
+const ORDINARY_CHAIN = `cluster-ip/pick-${FEWEST_SLOTS}`;
 
-/** All that one frontend puts in its table. */
+/** Everything that one frontend adds to its table. */
 export interface FrontendRules {
-  /** Absent where its packets are simply dropped. */
+  /** The chain that the frontend's packets go to. If it is absent, they are dropped. */
   readonly chain?: ChainSpec;
-  /** Keyed by the frontend, so no other has them. */
+  /** These elements have the frontend as their key, so no other frontend shares them. */
   readonly elements: readonly Element[];
 }
 
@@ -32,22 +32,20 @@ export const refuse: ChainSpec = {
   name: "refuse",
   build: () => ({
     rules: [
-      // ICMP errors are rate-limited, so a busy client would wait where it should fail.
+      // TCP gets a reset. ICMP errors are rate-limited, so a busy client would wait for a timeout.
       [nft.equals(nft.l4proto, nft.PROTOCOL_NUMBERS.tcp), { reject: { type: "tcp reset" } }],
       [{ reject: null }],
     ],
   }),
 };
 
-/** What most cluster IPs need. The rules go there by default, which saves each an element. */
+/** Returns the chain that most cluster IPs need. It is the default, so they need no verdict. */
 export function ordinaryChain(family: Family, context: NodeContext): ChainSpec {
   const ordinary = sharedPick({ family, scope: "address", slots: FEWEST_SLOTS });
   return clusterIpChain(family, ordinary, context);
 }
 
-const ORDINARY_CHAIN = `cluster-ip/pick-${FEWEST_SLOTS}`;
-
-/** With `spare`, the same way through the spare maps. */
+/** With `spare`, the frontend is rendered into the spare maps, for a detour (see transition.ts). */
 export function renderFrontend(
   frontend: Frontend,
   context: NodeContext,
@@ -68,8 +66,8 @@ export function renderFrontend(
   return { chain, elements };
 }
 
-/** Whether the agent takes its connections on localhost. With no endpoint, the kernel refuses. */
-export function isRelayed(
+/** Whether the relay serves this NodePort on localhost. With no backend, the kernel refuses it. */
+function isRelayed(
   { type, servicePort, selection }: Frontend,
   context: NodeContext,
 ): boolean {
@@ -77,7 +75,7 @@ export function isRelayed(
     servicePort.protocol === "tcp" && selection.backends.length > 0;
 }
 
-/** The elements that a frontend needs and others may need too. */
+/** Returns the elements that this frontend needs and that other frontends may need too. */
 export function sharedElementsOf(frontend: Frontend, context: NodeContext): Element[] {
   const elements: Element[] = [];
   if (frontend.type === "clusterIP") elements.push({ set: CLUSTER_IPS, key: frontend.address! });
@@ -85,22 +83,22 @@ export function sharedElementsOf(frontend: Frontend, context: NodeContext): Elem
     elements.push({ set: ANNOUNCED, key: frontend.address! });
   }
   for (const selection of [frontend.selection, frontend.outsiderSelection]) {
-    // A chain of its own brings them, once for all of the port's addresses.
-    if (!selection || needsOwnPick(frontend, selection)) continue;
+    // A large Service's own chain adds the hairpins, once for all of the port's addresses.
+    if (!selection || needsLargePick(frontend, selection)) continue;
     elements.push(...hairpinsOf(selection.backends, context));
   }
   return elements;
 }
 
 /**
- * A load balancer that sends the node's own traffic back to it keeps its address as the source,
- * so where the ranges admit the node they admit all of the node's addresses.
+ * Whether the source ranges admit all of the node's addresses, which they do if they admit a
+ * primary one. The node's own traffic to a load balancer IP may have that IP as its source.
  */
 export function admitsOwnAddresses(ranges: readonly string[], context: NodeContext): boolean {
   return context.primaryAddresses.some((address) => anyContains(ranges, address));
 }
 
-/** Adds the elements that the chain looks up to `elements`. */
+/** Returns the traffic policy's chain, and adds the elements that it looks up to `elements`. */
 function policyChain(
   frontend: Frontend,
   context: NodeContext,
@@ -114,12 +112,13 @@ function policyChain(
 
   const pickFrom = (selection: Selection, local: boolean): ChainSpec | undefined => {
     if (!selection.backends.length) return undefined;
-    if (needsOwnPick(frontend, selection)) return ownPick(frontend, selection, context);
+    if (needsLargePick(frontend, selection)) return largePick(frontend, selection, context);
     const slots = pick(frontend, selection.backends, local, spare);
     elements.push(...slots.elements);
     return slots.chain;
   };
-  // Topology keys may leave pods and the node with nothing, and bind no outsider under Local.
+  // Topology keys may leave pods and the node with no backend. They do not apply to outside clients
+  // under `externalTrafficPolicy: Local`.
   const anyClient = pickFrom(frontend.selection, false) ?? refuse;
   if (frontend.type === "clusterIP") return clusterIpChain(family, anyClient, context);
   if (!outsiderSelection) return externalChain(anyClient, context);
@@ -140,7 +139,7 @@ function clusterIpChain(family: Family, next: ChainSpec, context: NodeContext): 
   };
 }
 
-/** The endpoint may be on another node, and its replies have to come back through this one. */
+/** Masquerades all clients, since replies from an endpoint on another node must return this way. */
 function externalChain(next: ChainSpec, context: NodeContext): ChainSpec {
   return {
     name: `external/${next.name}`,
@@ -148,7 +147,7 @@ function externalChain(next: ChainSpec, context: NodeContext): ChainSpec {
   };
 }
 
-/** Pods and the node reach every endpoint, as they would by way of the load balancer. */
+/** Pods and the node reach every endpoint, as they would through the load balancer. */
 function externalLocalChain(
   family: Family,
   anywhere: ChainSpec,
@@ -169,7 +168,7 @@ function externalLocalChain(
   };
 }
 
-/** A rule for each range, where an interval set would refuse ranges that overlap. */
+/** Uses one rule for each range, because an interval set would refuse ranges that overlap. */
 function sourceRangeChain(
   frontend: Frontend,
   ranges: readonly string[],
@@ -177,7 +176,7 @@ function sourceRangeChain(
   context: NodeContext,
   spare: boolean,
 ): ChainSpec {
-  // Spelt out rather than hashed, so that no Service can forge its way into another's chain.
+  // The name spells the ranges out. With a hash, a Service could forge a collision with another's.
   const list = ranges.join("-").replaceAll(":", "_");
   return {
     name: list.length <= LONGEST_RANGE_LIST

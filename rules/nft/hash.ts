@@ -1,14 +1,16 @@
+/** A fast, non-cryptographic hash. Its results are in the rules, so they must never change. */
+
 type Words = readonly [number, number];
 
 const SEED: Words = [0x811c9dc5 | 0, 0x9e3779b9 | 0];
 
-/** 64 well-mixed bits of a text, as two words. It tells texts apart; it keeps no secret. */
+/** Returns 64 well-mixed bits as two words. */
 export function hashWords(text: string, start = SEED): Words {
   const state = hashStart(text, start);
   return [avalanche(state[0] + state[1]), avalanche(state[1])];
 }
 
-/** For `hashWords` to go on from, where many texts start alike. */
+/** Hashes a prefix that many texts share. Pass the result to `hashWords` as `start`. */
 export function hashStart(text: string, start = SEED): Words {
   let high = start[0];
   let low = start[1];

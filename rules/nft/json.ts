@@ -1,6 +1,6 @@
 /**
- * The part of libnftables-json(5) that edgeproxy writes, and builders for it. The types admit only
- * what `netlink/` can encode, so a new shape starts here and is then asked for there.
+ * Types and builders for the part of libnftables-json(5) that edgeproxy writes. The types admit
+ * only what `netlink/` can encode, so add a new kind of statement here first, and then there.
  */
 import { type Family, splitCidr } from "../model/mod.ts";
 
@@ -14,7 +14,7 @@ export type Fib = { fib: { result: "type"; flags: ["saddr" | "daddr"] } };
 export type Random = { numgen: { mode: "random"; mod: number } };
 export type Prefix = { prefix: { addr: string; len: number } };
 
-/** What a set can be asked about. */
+/** A field that can be part of a lookup key. */
 export type Field = AddressField | PortField | Meta<"protocol" | "l4proto"> | OriginalDaddr;
 export type Key = Field | { concat: Field[] };
 export type SetName = `@${string}`;
@@ -55,8 +55,8 @@ export type Verdict =
   | { accept: null };
 
 /**
- * A rule has to name its transport protocol, by a match or in a map's key, before `dnat` or a
- * TCP reset. nft would refuse the first, and add a match of its own to the second.
+ * A rule must name its transport protocol, in a match or in a map's key, before `dnat` or a TCP
+ * reset. Otherwise nft refuses the `dnat`, and adds a match of its own to the reset.
  */
 export type Statement =
   | Verdict
@@ -172,12 +172,12 @@ export function random(modulus: number): Random {
   return { numgen: { mode: "random", mod: modulus } };
 }
 
-/** A key that the map lacks ends the rule, and the packet goes on to the next. */
+/** If the map lacks the key, the rule ends and the packet goes on to the next rule. */
 export function lookUp(key: Key, map: string): { map: NamedMap } {
   return { map: { key, data: `@${map}` } };
 }
 
-/** The sides of a comparison, as arguments. */
+/** The left and right side of a comparison, as a list of arguments. */
 export type Sides<Each = Comparison> = Each extends Comparison ? [Each["left"], Each["right"]]
   : never;
 
@@ -197,7 +197,7 @@ export function isNotIn(key: Key, set: string): Statement {
   return differs(key, `@${set}`);
 }
 
-/** Adds the key, or renews its timeout. A set that is full ends the rule. */
+/** Adds the key to a set, or renews its timeout. If the set is full, the rule ends. */
 export function update(set: string, key: Key, timeout?: number): Statement {
   const elem = timeout ? { elem: { val: key, timeout } } : key;
   return { set: { op: "update", elem, set: `@${set}` } };
@@ -208,10 +208,10 @@ export function isOwn(field: "saddr" | "daddr"): Statement {
   return equals({ fib: { result: "type", flags: [field] } }, "local");
 }
 
-/** No statement where the chance is a certainty. */
+/** Matches `wins` out of `outOf` packets at random. Returns no statement if that is all of them. */
 export function withChance(wins: number, outOf: number): Statement[] {
   if (wins === outOf) return [];
-  // The kernel tests equality inline, where `<` takes it two calls.
+  // The kernel evaluates `==` inline, while `<` costs it two calls.
   return [
     wins === 1
       ? equals(random(outOf), 0)
@@ -243,7 +243,7 @@ export function jump(chain: string): Verdict {
   return { jump: { target: chain } };
 }
 
-/** One of these at random, from a map that is part of the rule. */
+/** Picks one of the addresses at random, from an anonymous map in the rule. */
 export function anyOf(values: readonly string[]): Address {
   return { map: { key: random(values.length), data: { set: values.map((each, i) => [i, each]) } } };
 }
@@ -257,7 +257,7 @@ export function objectOf(command: Command): Added | Deleted {
   return "add" in command ? command.add : "flush" in command ? command.flush : command.delete;
 }
 
-/** How many rules, elements and the like the commands name. */
+/** Counts the rules, elements and other objects in the commands. */
 export function objectsIn(commands: readonly Command[]): number {
   let count = 0;
   for (const command of commands) {

@@ -1,20 +1,20 @@
-/** What a table is made of, before it is nftables JSON. */
+/** The chains, sets and elements of a table, before they are converted to nftables JSON. */
 import { hashHex } from "./hash.ts";
 import type { BaseChain, DataType, Rule } from "./json.ts";
 
-/** A set, or with `value` a map. Always a hash table, which has no intervals. */
+/** A set, or a map if it has `value`. It is always a hash table, so it cannot contain intervals. */
 export interface SetSpec {
   readonly name: string;
   readonly key: readonly DataType[];
   readonly value?: DataType;
-  /** It holds up to this many elements, which may expire and are no part of the desired state. */
+  /** The size of a dynamic set. Its elements may expire, and are not part of the desired state. */
   readonly dynamicSize?: number;
-  /** How often the kernel frees those that have expired. */
+  /** How often the kernel frees expired elements. */
   readonly gcSeconds?: number;
   readonly counted?: boolean;
 }
 
-/** Key and value are written as nft writes them: `10.96.0.1 . tcp . 443`, `goto refuse`. */
+/** The key and value are in nft's text syntax: `10.96.0.1 . tcp . 443`, `goto refuse`. */
 export interface Element {
   readonly set: string;
   readonly key: string;
@@ -34,27 +34,27 @@ export function chainType({ name }: Hook): "nat" | "filter" {
 export interface ChainBody {
   readonly hook?: Hook;
   readonly rules: readonly Rule[];
-  /** What the rules refer to. */
+  /** The chains and sets that the rules refer to. */
   readonly chains?: readonly ChainSpec[];
   readonly sets?: readonly SetSpec[];
-  /** What its packets need in sets that other chains fill too. */
+  /** The elements that the chain's packets need, in sets that other chains fill too. */
   readonly elements?: readonly Element[];
 }
 
-/** Thousands of frontends may ask for one chain, so its body is built only for the first. */
+/** A chain that is built lazily, once, since thousands of frontends may ask for the same one. */
 export interface ChainSpec {
-  /** Says all that the body depends on, unless the chain is one Service port's alone. */
+  /** The name encodes all that the body depends on, unless only one Service port uses it. */
   readonly name: string;
   /**
-   * What the rules depend on besides the name, as text. While it stays the same, a change reuses
-   * the chain as it was built. Without it, the chain is built anew when all of its users change.
+   * What the rules depend on besides the name, as text. While this is unchanged, an update reuses
+   * the built chain. If it is absent, the chain is rebuilt whenever all of its users change.
    */
   readonly inputs?: string;
   build(): ChainBody;
 }
 
 export interface Chain extends ChainBody, Omit<ChainSpec, "build"> {
-  /** A hash of each rule. It is the rule's comment, by which the kernel's copy is recognised. */
+  /** A hash of each rule. It becomes the rule's comment, which identifies the kernel's copy. */
   readonly fingerprints: readonly string[];
 }
 
@@ -64,7 +64,10 @@ export function buildChain({ name, inputs, build }: ChainSpec): Chain {
   return { ...body, name, inputs, fingerprints };
 }
 
-/** Both are one frontend's, so the set's name identifies an element. */
+/**
+ * Returns the elements of `those` that `these` lacks. Both lists belong to one frontend, so a set's
+ * name is enough to identify an element.
+ */
 export function missingFrom(these: readonly Element[], those: readonly Element[]): Element[] {
   const isSame = (a: Element, b: Element): boolean => a.set === b.set && a.value === b.value;
   if (these.length === those.length && these.every((each, i) => isSame(each, those[i]))) return [];

@@ -1,20 +1,26 @@
 /**
- * Picking one of a frontend's endpoints at random.
- *
- * Endpoint i of a frontend is an element of the map `address-i`. A shared chain tries the slots
- * from the last to the first, slot i with a chance of 1 in i + 1, and a slot that the frontend
- * does not fill is passed over. That is an even spread for any count, so a change of count
- * touches no verdict, which would make the kernel validate the whole table.
+ * Renders the pick: the chain that sends a connection to a random endpoint of its frontend.
+ * Endpoint i is an element of the map `address-i`, called slot i. A shared chain tries the slots
+ * from the last to the first, slot i with a chance of 1 in i + 1, and skips those that the frontend
+ * does not fill. That spreads connections evenly over any number of endpoints. So a change in their
+ * number needs no new verdict, which would make the kernel validate the whole table.
  */
 import type { Family } from "../model/mod.ts";
 import type { Backend, Frontend } from "../select/mod.ts";
 import { stickyBody, type StickySlot, tokenMaker } from "./affinity.ts";
 import * as nft from "./json.ts";
-import { frontendKey, keyedByFrontend, type Scope } from "./keys.ts";
+import {
+  type EndpointList,
+  FEWEST_SLOTS,
+  frontendKey,
+  keyedByFrontend,
+  mapNames,
+  type Scope,
+  slotsFor,
+} from "./maps.ts";
 import type { ChainSpec, Element, SetSpec } from "./parts.ts";
-import { type EndpointList, FEWEST_SLOTS, mapNames, slotsFor } from "./slot_maps.ts";
 
-/** What tells one shared chain from another. */
+/** The properties that distinguish one shared pick chain from another. */
 export interface Shape extends EndpointList {
   readonly family: Family;
   readonly slots: number;
@@ -29,7 +35,7 @@ export function scopeOf(frontend: Frontend): Scope {
   return frontend.address ? "address" : "nodePort";
 }
 
-/** `backends` is not empty, and fits the slots. */
+/** `backends` must not be empty, and must fit the slots. */
 export function pick(
   frontend: Frontend,
   backends: readonly Backend[],
@@ -60,7 +66,7 @@ export function pick(
   return { chain, elements };
 }
 
-/** A chain of over 8 slots tries the upper half, and leaves the rest to the next smaller one. */
+/** A chain of over 8 slots tries its upper half, and then goes to the next smaller chain. */
 export function sharedPick(shape: Shape): ChainSpec {
   return {
     name: `${mapNames(shape).prefix}pick-${shape.slots}`,
@@ -76,7 +82,8 @@ export function sharedPick(shape: Shape): ChainSpec {
       ) => [...nft.withChance(1, first + i + 1), translate]);
       const smaller = first ? [sharedPick({ ...shape, slots: first })] : [];
       return {
-        // Slot 0 twice: before Linux 6.17, a lookup can miss an element as it is being replaced.
+        // Slot 0 is tried twice: before Linux 6.17, a lookup can miss an element that is being
+        // replaced.
         rules: [...tries.toReversed(), first ? [nft.goto(smaller[0].name)] : tries[0]],
         chains: smaller,
         sets: slots.flatMap(({ maps }) => maps),

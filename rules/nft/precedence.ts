@@ -1,19 +1,20 @@
 /**
- * Which of edgeproxy and kube-proxy gets a connection, where both have rules. The first NAT chain
- * to translate it has the last word. edgeproxy's rules come ahead of kube-proxy's while the agent
- * renews a lease, and behind them otherwise.
+ * Decides whether edgeproxy or kube-proxy serves a connection when both have rules. The first NAT
+ * chain to translate it wins. edgeproxy's rules come ahead of kube-proxy's while the agent renews a
+ * lease, and behind them otherwise.
  */
 import type { Family } from "../model/mod.ts";
+import { commandsOf } from "./edit.ts";
 import * as nft from "./json.ts";
 import * as names from "./names.ts";
 import type { ChainBody, Element, SetSpec } from "./parts.ts";
 
-/** A killed agent's rules must give way within a minute. */
+/** The rules of a killed agent must give way to kube-proxy's within a minute. */
 export const LEASE_SECONDS = 59;
 
-/** A lookup needs a key from the packet, and this one is the same for all of a table's packets. */
+/** A lookup needs a key from the packet, and all of a table's packets share their EtherType. */
 const ETHER_TYPES: Readonly<Record<Family, string>> = { ip: String(0x0800), ip6: String(0x86dd) };
-/** A sample is enough, since one connection shows that kube-proxy is there. */
+/** A sample of the flows is enough, since one connection proves that kube-proxy has rules. */
 const MOST_YIELDED_FLOWS = 1024;
 const MOST_CLUSTER_IPS = 262_144;
 /** By default the kernel would wake each second for each of these sets. */
@@ -21,14 +22,14 @@ const GC_SECONDS = 10;
 
 type Rules = Required<Pick<ChainBody, "rules" | "sets">>;
 
-/** For the chains ahead of kube-proxy's. `rule` applies only while the agent runs. */
+/** Makes `rule` apply only while the lease lasts. This is for the chains ahead of kube-proxy's. */
 export function whileLeased(rule: nft.Rule): Rules {
   const leased = [nft.isIn(nft.etherType, names.LEASE), ...rule];
-  // Twice, since before Linux 6.17 a lookup can miss an element while it is replaced.
+  // The rule is doubled: before Linux 6.17, a lookup can miss an element that is being replaced.
   return { rules: [leased, leased], sets: [flagSet(names.LEASE)] };
 }
 
-/** For the end of those chains: notes a connection to a cluster IP that is left to kube-proxy. */
+/** Ends an early chain, and records each connection to a cluster IP that is left to kube-proxy. */
 export function noteYielded(family: Family): Rules {
   return {
     rules: [[
@@ -40,15 +41,15 @@ export function noteYielded(family: Family): Rules {
 }
 
 /**
- * For the start of the chains behind kube-proxy's. It leaves a Service untranslated that has been
- * deleted, has no endpoints or does not admit the client. Once it has taken over, the old rules
- * must not send such a connection to an address that may be another pod's by now.
+ * Starts a late chain, and stops there if kube-proxy has taken over. kube-proxy does not translate
+ * a Service that was deleted, has no endpoints or does not admit the client. Our old rules must not
+ * send such a connection to an address that may be another pod's by then.
  */
 export function unlessSuperseded(family: Family): Rules {
   const flow = flowKey(family);
   return {
     rules: [
-      // This set is larger and its entries last longer, so that it never lacks a flow that came.
+      // `returned-flows` is larger and its entries last longer, so it never misses a yielded flow.
       [nft.isIn(flow, names.YIELDED_FLOWS), nft.update(names.RETURNED_FLOWS, flow, 2)],
       [nft.isIn(nft.etherType, names.SUPERSEDED), nft.accept],
       [nft.isIn(nft.daddr(family), names.SUPERSEDED_IPS), nft.accept],
@@ -57,7 +58,10 @@ export function unlessSuperseded(family: Family): Rules {
   };
 }
 
-/** For postrouting: a connection that was yielded and never came back is kube-proxy's work. */
+/**
+ * Detects a takeover, in postrouting. If a connection was yielded, never reached a late chain and
+ * was translated, then kube-proxy translated it.
+ */
 export function detectTakeover(family: Family): Rules {
   const flow = flowKey(family);
   return {
@@ -66,7 +70,8 @@ export function detectTakeover(family: Family): Rules {
       nft.isIn(flow, names.YIELDED_FLOWS),
       nft.isNotIn(flow, names.RETURNED_FLOWS),
       nft.update(names.SUPERSEDED_IPS, nft.originalDaddr(family)),
-      // Leftovers translate too, but say nothing of the Services that were made after them.
+      // Stale kube-proxy rules translate too, but lack newer Services, so they supersede only this
+      // IP.
       nft.isNotIn(nft.etherType, names.STALE_KUBE_PROXY),
       nft.update(names.SUPERSEDED, nft.etherType),
     ]],
@@ -74,16 +79,39 @@ export function detectTakeover(family: Family): Rules {
   };
 }
 
+/** Sets the lease to end in `seconds`, or at once for zero, and forgets any earlier takeover. */
+export function leaseCommands(
+  families: readonly Family[],
+  seconds: number,
+  kubeProxyIsStale: boolean,
+): nft.Command[] {
+  const flushSets = [names.LEASE, names.STALE_KUBE_PROXY, names.SUPERSEDED, names.SUPERSEDED_IPS];
+  return families.flatMap((family) => {
+    const add = [
+      ...seconds ? [leaseElement(family, seconds)] : [],
+      ...kubeProxyIsStale ? [staleKubeProxyElement(family)] : [],
+    ];
+    return commandsOf({ family, flushSets, add });
+  });
+}
+
+/** Flushes the set first, since before Linux 6.12 adding an element again does not renew it. */
+export function renewalCommands(families: readonly Family[]): nft.Command[] {
+  return families.flatMap((family) =>
+    commandsOf({ family, flushSets: [names.LEASE], add: [leaseElement(family)] })
+  );
+}
+
 export function leaseElement(family: Family, seconds = LEASE_SECONDS): Element {
   return { set: names.LEASE, key: ETHER_TYPES[family], timeoutSeconds: seconds };
 }
 
-/** It says that kube-proxy's rules are in the kernel, and are out of date. */
-export function staleKubeProxyElement(family: Family): Element {
+/** This element records that the kernel has kube-proxy's rules, and that they are out of date. */
+function staleKubeProxyElement(family: Family): Element {
   return { set: names.STALE_KUBE_PROXY, key: ETHER_TYPES[family] };
 }
 
-/** Source NAT comes last, so the key is the same at every hook. */
+/** Source NAT comes last, so this key is the same at every hook. */
 function flowKey(family: Family): nft.Key {
   return nft.concat(nft.saddr(family), nft.sport);
 }
@@ -101,7 +129,10 @@ function flowSet(family: Family, name: string, size: number): SetSpec {
   return dynamicSet(name, [nft.addressType(family), "inet_service"], size);
 }
 
-/** It says yes by having its one element. Expired ones take up room until they are collected. */
+/**
+ * A set that acts as a flag, with one element or none. Its size allows for expired elements, which
+ * count until they are collected.
+ */
 function flagSet(name: string): SetSpec {
   return dynamicSet(name, ["ether_type"], 64);
 }

@@ -1,8 +1,16 @@
-import { familyOf, isLoopback, joinHostPort } from "../model/address.ts";
-import type { ClusterState, Family, NodeContext, Problem, Protocol } from "../model/mod.ts";
-import { hasNodePortsEverywhere } from "../model/node_context.ts";
-import { FAMILY_NAMES } from "../model/objects.ts";
-import { HealthClaims } from "../select/health_claims.ts";
+/** The entry point of rendering: turns the state into tables, and its changes into edits. */
+import {
+  type ClusterState,
+  type Family,
+  FAMILY_NAMES,
+  familyOf,
+  hasNodePortsEverywhere,
+  isLoopback,
+  joinHostPort,
+  type NodeContext,
+  type Problem,
+  type Protocol,
+} from "../model/mod.ts";
 import {
   type Candidates,
   changedAddresses,
@@ -11,6 +19,7 @@ import {
   type FrontendChange,
   frontendId,
   frontendsOf,
+  HealthClaims,
   nearnessOf,
   NO_OVERRIDES,
   type Overrides,
@@ -28,7 +37,7 @@ export interface RulesetUpdate {
   readonly affected: ReadonlySet<string>;
 }
 
-/** What the kernel should hold for a cluster's state on one node. */
+/** The rules that the kernel should have for a cluster's state on one node. */
 export class Ruleset {
   readonly tables: readonly Table[];
   readonly healthClaims = new HealthClaims();
@@ -37,7 +46,7 @@ export class Ruleset {
     readonly state: ClusterState,
     readonly context: NodeContext,
     public overrides: Overrides = NO_OVERRIDES,
-    /** The kernel's reason for each Service that it refuses. */
+    /** The kernel's error message for each Service whose rules it refuses. */
     readonly leftOut: ReadonlyMap<string, string> = new Map(),
   ) {
     this.tables = context.families
@@ -49,7 +58,7 @@ export class Ruleset {
     return this.tables.find((table) => table.family === family);
   }
 
-  /** The frontend that takes a packet. */
+  /** Returns the frontend that serves a packet to this destination. */
   find(address: string, protocol: Protocol, port: number, isOwn?: IsOwn): Frontend | undefined {
     const claims = this.table(familyOf(address))?.claims;
     const onAddress = claims?.winner(frontendId(address, protocol, port));
@@ -68,7 +77,7 @@ export class Ruleset {
     return this.table(familyOf(address))?.announces(address) ?? false;
   }
 
-  /** Those that are in the rules. */
+  /** Yields the frontends that are in the rules, which are the winners of their claims. */
   *frontends(): Generator<Frontend> {
     for (const table of this.tables) yield* table.claims.winners();
   }
@@ -80,14 +89,14 @@ export class Ruleset {
     return { service, slices: state.slicesOf(service), family, overrides, context, nearness };
   }
 
-  /** Catches up with the state of these Services, and with those that the overrides touch anew. */
+  /** Renders the `changed` Services again, and those whose endpoints have different overrides. */
   update(changed: ReadonlySet<string>, overrides = this.overrides): RulesetUpdate {
     const services = this.state.servicesWith(changedAddresses(this.overrides, overrides)).union(
       changed,
     );
     this.overrides = overrides;
     const affected = new Set(services);
-    // A change of endpoints alone wins or loses no address.
+    // Rivals matter only if the Service itself changed, since endpoints win or lose no address.
     const reranked = [...services].filter((key) => !this.#isInRules(key));
     const addRivals = ({ claims }: Table): void => {
       for (const key of reranked) {
@@ -126,7 +135,7 @@ export class Ruleset {
         const version = FAMILY_NAMES[family];
         note(
           "InvalidValue",
-          `No source range is a usable ${version} one, so its ${version} load balancer IPs ` +
+          `The Service has no valid ${version} source range, so its ${version} load balancer IPs ` +
             "admit no one: add one to loadBalancerSourceRanges",
         );
       }
@@ -144,20 +153,20 @@ export class Ruleset {
       note(
         "AffinityUnavailable",
         "Served without ClientIP affinity for as long as the kernel refuses its rules. " +
-          "It always does in a user namespace: run edgeproxy outside one",
+          "Recent kernels refuse them in a user namespace: run edgeproxy outside one",
       );
     }
     const refusal = this.leftOut.get(key);
     if (refusal !== undefined) {
       note(
         "RejectedByKernel",
-        `Left out, and tried again now and then: the kernel said "${refusal}"`,
+        `Left out of the rules, and retried periodically: the kernel said "${refusal}"`,
       );
     }
     return problems;
   }
 
-  /** Whether the claims are those of the Service as it is now. */
+  /** Whether the tables' claims were made from the current version of the Service. */
   #isInRules(key: string): boolean {
     const service = this.leftOut.has(key) ? undefined : this.state.services.get(key);
     return this.tables.some(({ claims }) => service && claims.of(key)[0]?.service === service);

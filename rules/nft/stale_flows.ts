@@ -1,4 +1,4 @@
-/** Which tracked flows the rules would no longer send where they go. */
+/** Decides which conntrack entries are stale: the rules would no longer send them where they go. */
 import { familyOf, type Protocol } from "../model/mod.ts";
 import {
   backendsMissing,
@@ -11,10 +11,10 @@ import {
 import type { IsOwn, Ruleset } from "./ruleset.ts";
 
 export interface Flow {
-  /** Tells it from a later one between the same ports. */
+  /** Conntrack's id, which distinguishes this flow from a later one between the same ports. */
   readonly id: number;
   readonly protocol: Protocol;
-  /** What the client sent to. */
+  /** The destination that the client sent to. */
   readonly address: string;
   readonly port: number;
   /** Where replies are expected from. */
@@ -26,15 +26,16 @@ export interface Flow {
 export type FlowTest = (flow: Flow) => boolean;
 
 /**
- * UDP has no end of connection, so a busy flow would stay with a dead endpoint for ever. So would
- * a TCP or SCTP client that keeps calling from one port, and gets no answer.
+ * Whether a change can leave stale flows. UDP has no end of connection, so a busy flow would stay
+ * with a dead endpoint for ever. So would a TCP or SCTP client that keeps retrying from one source
+ * port and gets no answer.
  */
 export function mayStrandFlows({ before, after }: FrontendChange): boolean {
   if (!before || !after) return true;
   return backendsMissing(flowKeepers(before), flowKeepers(after)).length > 0;
 }
 
-/** Those for which `mayStrandFlows` holds, which is asked once for all of a port's addresses. */
+/** Filters the changes by `mayStrandFlows`, which is called once for all of a port's addresses. */
 export function strandingChanges(changes: readonly FrontendChange[]): FrontendChange[] {
   let strands = false;
   return changes.filter((change, i) => {
@@ -49,7 +50,7 @@ export function isTranslated({ address, port, replyAddress, replyPort }: Flow): 
   return replyAddress !== address || replyPort !== port;
 }
 
-/** `former` has what has gone since the last sweep: frontends' ids, and NodePorts' addresses. */
+/** `former` lists the frontend ids and NodePort addresses removed since the last sweep. */
 export function isStale(
   flow: Flow,
   ruleset: Ruleset,
@@ -57,7 +58,7 @@ export function isStale(
   isOwn?: IsOwn,
 ): boolean {
   const { protocol, address, port } = flow;
-  // An open connection outlives its endpoint.
+  // An established TCP or SCTP connection outlives its endpoint.
   if (protocol !== "udp" && flow.answered) return false;
 
   const frontend = ruleset.find(address, protocol, port, isOwn);

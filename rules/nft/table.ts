@@ -1,10 +1,10 @@
 import { type Family, inFamily, type NodeContext } from "../model/mod.ts";
 import { Claims, type Frontend, type FrontendChange, shareBackends } from "../select/mod.ts";
+import { baseChains } from "./base_chains.ts";
 import type { TableEdit } from "./edit.ts";
 import { type FrontendRules, renderFrontend, sharedElementsOf } from "./frontend_rules.ts";
-import { hookChains } from "./hooks.ts";
+import { needsLargePick } from "./large_pick.ts";
 import { ANNOUNCED, FORWARD_FILTER, NODE_PORT_ADDRESSES } from "./names.ts";
-import { needsOwnPick } from "./own_pick.ts";
 import {
   buildChain,
   type Chain,
@@ -13,17 +13,20 @@ import {
   missingFrom,
   type SetSpec,
 } from "./parts.ts";
-import { SharedParts } from "./shared_parts.ts";
+import { RefCounts } from "./ref_counts.ts";
 
 type ServiceClaims = Iterable<[service: string, claims: readonly Frontend[]]>;
 
-/** What one family's table should hold. A frontend's own elements are rendered when needed. */
+/**
+ * The desired contents of one family's table, and the incremental diff when Services change. To
+ * save memory, a frontend's own elements are not stored but rendered when needed.
+ */
 export class Table {
   readonly nodePortAddresses: readonly string[];
   readonly claims: Claims;
-  readonly #chains = new SharedParts<Chain>();
-  readonly #sets = new SharedParts<SetSpec>();
-  readonly #sharedElements = new SharedParts<Element>();
+  readonly #chains = new RefCounts<Chain>();
+  readonly #sets = new RefCounts<SetSpec>();
+  readonly #sharedElements = new RefCounts<Element>();
 
   constructor(
     readonly family: Family,
@@ -32,9 +35,9 @@ export class Table {
   ) {
     this.nodePortAddresses = inFamily(family, context.nodePortAddresses);
     this.claims = new Claims(this.nodePortAddresses);
-    for (const chain of hookChains(family, context)) this.#holdChain(chain);
+    for (const chain of baseChains(family, context)) this.#retainChain(chain);
     for (const [service, claims] of services) this.claims.set(service, claims);
-    for (const frontend of this.claims.winners()) this.#hold(frontend);
+    for (const frontend of this.claims.winners()) this.#retain(frontend);
   }
 
   chains(): Iterable<Chain> {
@@ -53,19 +56,19 @@ export class Table {
     return this.#sets.get(name);
   }
 
-  /** Whether the kernel's chain of this name should go. */
+  /** Whether the kernel's chain of this name should be deleted. */
   rejects(chain: string): boolean {
-    // Setup adds this one just before it turns forwarding on, which the agent hears of later.
+    // `setup` adds this chain just before it turns forwarding on, and the agent learns that later.
     const isEarly = chain === FORWARD_FILTER && this.context.forwarding?.[this.family] === "off";
     return !this.chain(chain) && !isEarly;
   }
 
-  /** Whether the rules keep the node's own ports off this address. */
+  /** Whether the address is in the set of VIPs, on which the rules block the node's own ports. */
   announces(address: string): boolean {
     return this.#sharedElements.get(sharedName({ set: ANNOUNCED, key: address })) !== undefined;
   }
 
-  /** Undefined where no frontend has this id. */
+  /** Returns undefined if no frontend has this id. */
   render(id: string, spare = false): FrontendRules | undefined {
     const frontend = this.claims.winner(id);
     return frontend && renderFrontend(frontend, this.context, spare);
@@ -79,7 +82,7 @@ export class Table {
     }
   }
 
-  /** Gives these Services new claims. The work follows them, not the size of the table. */
+  /** Replaces these Services' claims. The cost depends on them, not on the size of the table. */
   update(services: ServiceClaims): { edit: TableEdit; changes: FrontendChange[] } {
     const formerWinners = new Map<string, Frontend | undefined>();
     for (const [service, claims] of services) this.claims.set(service, claims, formerWinners);
@@ -90,14 +93,15 @@ export class Table {
     for (const parts of [this.#chains, this.#sets, this.#sharedElements]) parts.startRecording();
     const remove: Element[] = [];
     const add: Element[] = [];
-    // All are released first, so that a chain that a port's addresses share is built anew.
+    // Release all the old frontends first, so that a chain that a port's addresses share is
+    // rebuilt.
     const groups = grouped(changes);
     const released = groups.map(({ before, users }) =>
       before ? this.#release(before, users).elements : []
     );
     for (const [i, { after, users }] of groups.entries()) {
       const was = released[i];
-      const now = after ? this.#hold(after, users).elements : [];
+      const now = after ? this.#retain(after, users).elements : [];
       remove.push(...missingFrom(now, was));
       add.push(...missingFrom(was, now));
     }
@@ -117,10 +121,10 @@ export class Table {
     return { edit, changes };
   }
 
-  #hold(frontend: Frontend, users = 1): FrontendRules {
+  #retain(frontend: Frontend, users = 1): FrontendRules {
     const rules = renderFrontend(frontend, this.context);
-    if (rules.chain) this.#holdChain(rules.chain, users);
-    this.#holdElements(sharedElementsOf(frontend, this.context));
+    if (rules.chain) this.#retainChain(rules.chain, users);
+    this.#retainElements(sharedElementsOf(frontend, this.context));
     return rules;
   }
 
@@ -131,13 +135,13 @@ export class Table {
     return rules;
   }
 
-  #holdChain(spec: ChainSpec, users = 1): void {
-    this.#chains.hold(spec.name, (former) => {
+  #retainChain(spec: ChainSpec, users = 1): void {
+    this.#chains.retain(spec.name, (former) => {
       const isSame = spec.inputs !== undefined && spec.inputs === former?.inputs;
       const chain = isSame ? former! : buildChain(spec);
-      for (const next of chain.chains ?? []) this.#holdChain(next);
-      for (const set of chain.sets ?? []) this.#sets.hold(set.name, () => set);
-      this.#holdElements(chain.elements);
+      for (const next of chain.chains ?? []) this.#retainChain(next);
+      for (const set of chain.sets ?? []) this.#sets.retain(set.name, () => set);
+      this.#retainElements(chain.elements);
       return chain;
     }, users);
   }
@@ -149,8 +153,8 @@ export class Table {
     this.#releaseElements(unused?.elements);
   }
 
-  #holdElements(elements: readonly Element[] = []): void {
-    for (const element of elements) this.#sharedElements.hold(sharedName(element), () => element);
+  #retainElements(elements: readonly Element[] = []): void {
+    for (const element of elements) this.#sharedElements.retain(sharedName(element), () => element);
   }
 
   #releaseElements(elements: readonly Element[] = []): void {
@@ -159,13 +163,14 @@ export class Table {
 }
 
 /**
- * When only the endpoints of a large Service change, its addresses keep their elements and all lead
- * to one chain. So only the first is rendered, and it counts for them all as the chain's users.
+ * Groups the changes that need only one rendering. When only the endpoints of a large Service
+ * change, its addresses keep their elements and all lead to one chain. So only the first is
+ * rendered, and `users` counts them all as users of that chain.
  */
 function grouped(changes: readonly FrontendChange[]): (FrontendChange & { users: number })[] {
   const isLarge = (frontend: Frontend): boolean =>
-    needsOwnPick(frontend, frontend.selection) &&
-    needsOwnPick(frontend, frontend.outsiderSelection ?? frontend.selection);
+    needsLargePick(frontend, frontend.selection) &&
+    needsLargePick(frontend, frontend.outsiderSelection ?? frontend.selection);
   const groups: (FrontendChange & { users: number })[] = [];
   for (const { before, after } of changes) {
     const first = groups.at(-1);
@@ -184,7 +189,7 @@ export function sameRules(chain: Chain, fingerprints: readonly string[]): boolea
   return chain.fingerprints.join() === fingerprints.join();
 }
 
-/** The large sets share no key: one holds addresses, and the other pairs. */
+/** `cluster-ips` has addresses and `hairpins` has pairs, so their keys need no prefix to differ. */
 function sharedName({ set, key }: Element): string {
   return set === ANNOUNCED ? `${set} ${key}` : key;
 }

@@ -1,6 +1,7 @@
 /**
- * The holder of an announced address has it on an interface, so the kernel would hand it to any of
- * the node's listeners and host ports. These rules leave it the Service's ports and ICMP.
+ * Renders the rules that guard VIPs. The active node has a VIP on an interface, so the kernel would
+ * deliver its packets to any of the node's listeners and host ports. These rules allow only the
+ * Service's ports and ICMP.
  */
 import type { Family } from "../model/mod.ts";
 import * as nft from "./json.ts";
@@ -9,12 +10,12 @@ import type { ChainSpec, SetSpec } from "./parts.ts";
 
 const ICMP: Readonly<Record<Family, number>> = { ip: 1, ip6: 58 };
 
-export function announcedSet(family: Family): SetSpec {
+export function vipSet(family: Family): SetSpec {
   return { name: ANNOUNCED, key: [nft.addressType(family)] };
 }
 
-/** Where another host has the address, its other ports are none of our business. */
-export function isForHeldAddress(family: Family): nft.Statement[] {
+/** Matches all but ICMP to a VIP that this node has. Another node's VIP is left alone. */
+export function isNonIcmpToActiveVip(family: Family): nft.Statement[] {
   return [
     nft.isIn(nft.daddr(family), ANNOUNCED),
     nft.differs(nft.l4proto, ICMP[family]),
@@ -22,12 +23,15 @@ export function isForHeldAddress(family: Family): nft.Statement[] {
   ];
 }
 
-/** The node keeps an address for a moment after the agent has stopped, and it is guarded till then. */
-export function isHeld(family: Family): nft.Statement[] {
+/**
+ * Matches a VIP that this node has. The early chains serve it even without the lease, because the
+ * node keeps a VIP for a moment after the agent stops, and it must stay guarded until then.
+ */
+export function isToActiveVip(family: Family): nft.Statement[] {
   return [nft.isIn(nft.daddr(family), ANNOUNCED), nft.isOwn("daddr")];
 }
 
-/** For what NAT chains never see: packets that are untracked or invalid. */
+/** Guards VIPs against untracked and invalid packets, which NAT chains never see. */
 export function inputChain(family: Family): ChainSpec {
   const isReply = nft.equals({ ct: { key: "direction" } }, "reply");
   return {
@@ -35,11 +39,12 @@ export function inputChain(family: Family): ChainSpec {
     build: () => ({
       hook: { name: "input", priority: 0 },
       rules: [
-        // The node calls a Service on an address of its own from that address.
+        // When the node connects to a VIP that it has, the VIP is also the source, so replies go to
+        // it.
         [nft.isIn(nft.daddr(family), ANNOUNCED), isReply, nft.accept],
-        [...isForHeldAddress(family), nft.drop],
+        [...isNonIcmpToActiveVip(family), nft.drop],
       ],
-      sets: [announcedSet(family)],
+      sets: [vipSet(family)],
     }),
   };
 }

@@ -1,4 +1,4 @@
-/** The one answer to "why does this endpoint get traffic, or not?" */
+/** Decides which endpoints of a Service port get traffic, and records why the others do not. */
 
 import { distinct, isLocal, type Port } from "../model/mod.ts";
 import {
@@ -13,13 +13,16 @@ import type { Nearness } from "./nearness.ts";
 
 export type Policy = "Cluster" | "Local";
 
-/** Each list has an address and port once, in a fixed order. */
+/** Each list contains an address and port at most once, in a fixed order. */
 export interface Selection {
   readonly policy: Policy;
-  /** Where new connections go. With none, they are dropped. */
+  /** The backends that get new connections. If there are none, connections are dropped. */
   readonly backends: readonly Backend[];
   readonly unused: readonly Backend[];
-  /** Every one that still serves and is not too far, chosen or not. With none, they are refused. */
+  /**
+   * All backends that still serve and that the topology allows, whether chosen or not. If there are
+   * none, connections are refused instead of dropped.
+   */
   readonly serving: readonly Backend[];
 }
 
@@ -27,21 +30,21 @@ type Test = (backend: Backend) => boolean | undefined;
 
 const NONE: readonly Backend[] = [];
 
-/** Narrows a list down, and keeps the reason for each one that it takes out. */
+/** Filters a list of backends, and records the reason for each one that it removes. */
 class Sieve {
   unused = NONE;
 
   constructor(public backends: readonly Backend[]) {}
 
   exclude(reason: Reason, applies: Test): void {
-    // Where all pass, as they mostly do, the array is shared: these lists are kept.
+    // Usually nothing is removed. The array is then reused, since these lists stay in memory.
     if (!this.backends.some(applies)) return;
     const out = this.backends.filter(applies).map((each) => ({ ...each, reason }));
     this.unused = this.unused.concat(out);
     this.backends = this.backends.filter((each) => !applies(each));
   }
 
-  /** As `exclude`, unless that would leave none. */
+  /** Like `exclude`, but only marks the backends if removing them would leave none. */
   avoid(reason: Reason, applies: Test): void {
     if (this.backends.every(applies)) this.mark(reason, applies);
     else this.exclude(reason, applies);
@@ -61,9 +64,11 @@ export function selectBackends(port: Port, policy: Policy, candidates: Candidate
 
   sieve.exclude("not ready", ({ endpoint, isHeld }) => endpoint.state === "unready" && !isHeld);
   if (nearness) keepWithin(sieve, nearness, nearness.keys.length);
-  if (sieve.backends.some(({ isHeld }) => isHeld)) settleHolds(sieve, isAllowed, nearness);
+  if (sieve.backends.some(({ isHeld }) => isHeld)) dropUnneededHolds(sieve, isAllowed, nearness);
   sieve.exclude("held back", ({ override }) => override === "held back");
-  if (nearness) keepWithin(sieve, nearness, nearestTier(sieve.backends.filter(isSound), nearness));
+  if (nearness) {
+    keepWithin(sieve, nearness, nearestTier(sieve.backends.filter(isHealthy), nearness));
+  }
   const serving = sieve.backends;
 
   sieve.exclude("not local", (each) => !isAllowed(each));
@@ -84,7 +89,7 @@ export function selectBackends(port: Port, policy: Policy, candidates: Candidate
   };
 }
 
-/** What a `healthCheckNodePort` reports: this node's ready pods, whichever ports they serve. */
+/** Counts this node's ready pods, whichever ports they serve, for the `healthCheckNodePort`. */
 export function countLocalReady(candidates: Candidates): number {
   const { slices, family, context } = candidates;
   const pods = slices
@@ -92,18 +97,18 @@ export function countLocalReady(candidates: Candidates): number {
     .filter((each) => isLocal(each, context))
     .map((each) => backendOf(each, candidates, 0));
   const count = (test: Test): number => distinct(pods.filter(test).map((e) => e.address)).length;
-  return count((each) => isSound(each) && !each.isHeld) || count(isSound) ||
+  return count((each) => isHealthy(each) && !each.isHeld) || count(isHealthy) ||
     count(({ endpoint, override }) => endpoint.state === "ready" && override === "probe failed");
 }
 
-function isSound({ endpoint, isHeld, override }: Backend): boolean {
+function isHealthy({ endpoint, isHeld, override }: Backend): boolean {
   return !override && (endpoint.state === "ready" || isHeld === true);
 }
 
-/** A hold counts only where the Service would otherwise have no endpoint, or leave the site. */
-function settleHolds(sieve: Sieve, isAllowed: Test, nearness?: Nearness): void {
+/** Keeps held endpoints only if the Service would otherwise have none, or would leave the site. */
+function dropUnneededHolds(sieve: Sieve, isAllowed: Test, nearness?: Nearness): void {
   const others = sieve.backends.filter((each) => !each.isHeld && !each.override && isAllowed(each));
-  const preferred = others.some(isSound) ? others.filter(isSound) : others;
+  const preferred = others.some(isHealthy) ? others.filter(isHealthy) : others;
   const tier = nearness && nearestTier(preferred, nearness);
   const leavesSite = nearness &&
     preferred.some(({ endpoint }) =>
@@ -112,7 +117,8 @@ function settleHolds(sieve: Sieve, isAllowed: Test, nearness?: Nearness): void {
   const isNeeded: Test = (each) =>
     isAllowed(each) && (!others.length || leavesSite && nearness.isOnSite(each.endpoint));
   sieve.exclude("not ready", (each) => each.isHeld && !isNeeded(each));
-  // The cluster calls it sick and so does the node, so it is no last resort.
+  // A held pod that also fails the node's own checks is not used even as a last resort, since the
+  // cluster and the node agree that it is unhealthy.
   for (const fault of ["not listening", "probe failed"] as const) {
     sieve.exclude(fault, ({ isHeld, override }) => isHeld && override === fault);
   }
@@ -127,7 +133,7 @@ function keepWithin(sieve: Sieve, { tierOf, isOnSite }: Nearness, tier: number):
   sieve.exclude("other node", ({ endpoint }) => tierOf(endpoint) > tier);
 }
 
-/** Hints count only if every ready endpoint has them, and some are for us. */
+/** Topology hints apply only if every ready endpoint has them and some name this node or zone. */
 function followHints(sieve: Sieve, { context: { settings, zone } }: Candidates): void {
   const follow = (hint: "forNodes" | "forZones", us: string | undefined): boolean => {
     const counts = us !== undefined &&

@@ -1,4 +1,4 @@
-/** A Service's endpoints as the node knows them, before any is chosen. */
+/** Lists a Service's endpoints with the node's overrides applied, before any is chosen. */
 import {
   compareText,
   type Endpoint,
@@ -13,8 +13,10 @@ import {
 import type { Nearness } from "./nearness.ts";
 import { type Doubt, type Overrides, podKey, type Verdict } from "./overrides.ts";
 
+/** What the node itself finds wrong with an endpoint. "held back" means that it is unconfirmed. */
 export type Fault = "held back" | "not listening" | "probe failed";
 
+/** `services` and `explain` print these values, so they must not change. */
 export type Reason =
   | Fault
   | "not ready"
@@ -28,24 +30,24 @@ export type Reason =
 /** An endpoint as it serves one port of its Service. */
 export interface Backend {
   readonly endpoint: Endpoint;
-  /** Where its packets go: the endpoint's own, unless an override knows better. */
+  /** Where packets go: the endpoint's listed address, unless an override gives another. */
   readonly address: string;
   readonly port: number;
-  /** What the node holds against it, whether or not that decided its use. */
+  /** The fault that an override reports, whether or not it decided the backend's use. */
   readonly override?: Fault;
-  /** Why it is held back. */
+  /** Why the endpoint is unconfirmed. */
   readonly doubt?: Doubt;
-  /** It fails its probes, and may only be behind a network policy. */
+  /** It has never answered a probe, so a network policy may be blocking the probes. */
   readonly neverAnswered?: boolean;
-  /** The cluster has written it off, and the node does not take its word. */
+  /** It stays in use although it was marked unready while its node was unreachable. */
   readonly isHeld?: boolean;
-  /** Why it is unused; or, of one in use for want of a better, what is wrong with it. */
+  /** Why it is unused or, if it is used because nothing better exists, what is wrong with it. */
   readonly reason?: Reason;
 }
 
-/** All that decides between the endpoints of one Service in one family. */
+/** Everything that the choice between a Service's endpoints in one family depends on. */
 export interface Candidates {
-  /** Its key. */
+  /** The Service's key. */
   readonly service: string;
   readonly slices: readonly EndpointSlice[];
   readonly family: Family;
@@ -56,9 +58,9 @@ export interface Candidates {
 
 const FEW = 4;
 const STATE_RANK = { ready: 0, terminating: 1, unready: 3 } as const;
-const [HELD_RANK, HELD_BACK_RANK] = [2, 4];
+const [HELD_RANK, UNCONFIRMED_RANK] = [2, 4];
 
-/** Each address and port once, in a fixed order. */
+/** Returns each address and port once, in a fixed order. */
 export function listBackends({ name, protocol }: Port, candidates: Candidates): readonly Backend[] {
   const { slices, family, context } = candidates;
   const all: Backend[] = [];
@@ -69,16 +71,17 @@ export function listBackends({ name, protocol }: Port, candidates: Candidates): 
       all.push(backendOf(endpoint, candidates, port, protocol));
     }
   }
-  // Of two with one address the better comes first: a new pod may reuse a terminating one's.
+  // Of two endpoints with one address, the healthier sorts first and is kept. A new pod may reuse
+  // the address of a terminating one.
   all.sort((a, b) =>
     compareBackends(a, b) || rankOf(a) - rankOf(b) ||
     Number(isLocal(b.endpoint, context)) - Number(isLocal(a.endpoint, context))
   );
-  // Sliced to its exact size, since it is kept.
+  // `slice` trims the array's spare capacity, since it stays in memory.
   return all.filter((each, i) => i === 0 || compareBackends(all[i - 1], each) !== 0).slice();
 }
 
-/** With no protocol it is the pod as a whole that counts, as it is for UDP and SCTP. */
+/** For TCP the port's own state counts. For UDP, SCTP or no protocol, the whole pod's does. */
 export function backendOf(
   endpoint: Endpoint,
   { service, overrides }: Candidates,
@@ -107,7 +110,7 @@ export function backendName({ address, port }: Pick<Backend, "address" | "port">
   return joinHostPort(address, port);
 }
 
-/** Those of `these` whose address and port are not among `those`. */
+/** Returns the backends in `these` whose address and port are not in `those`. */
 export function backendsMissing(
   these: readonly Backend[],
   those: readonly Backend[],
@@ -131,5 +134,5 @@ export function compareBackends(a: Backend, b: Backend): number {
 
 function rankOf({ endpoint, override, isHeld }: Backend): number {
   const rank = isHeld ? HELD_RANK : STATE_RANK[endpoint.state];
-  return override === "held back" ? HELD_BACK_RANK + rank : rank;
+  return override === "held back" ? UNCONFIRMED_RANK + rank : rank;
 }

@@ -1,8 +1,9 @@
-import { compareText, distinct } from "../model/mod.ts";
+/** Decides which Service gets an address and port, or a health check port, that several claim. */
+import { compareText, distinct, type Family, familyOf, type Service } from "../model/mod.ts";
 import { Rankings } from "../model/rankings.ts";
 import { type Frontend, frontendId, type FrontendType } from "./frontends.ts";
 
-/** One address and port: who served it, and who does now. */
+/** The frontend that served one address and port before a change, and the one that does after. */
 export interface FrontendChange {
   readonly before?: Frontend;
   readonly after?: Frontend;
@@ -13,7 +14,10 @@ export interface Conflict {
   readonly winner: Frontend;
 }
 
-/** Within one Service: a load balancer IP that is also an external IP keeps its source ranges. */
+/**
+ * Breaks ties within a Service, so that an address that is both a load balancer IP and an external
+ * IP keeps its source ranges.
+ */
 const TYPE_RANK: Record<FrontendType, number> = {
   clusterIP: 0,
   loadBalancer: 1,
@@ -21,25 +25,29 @@ const TYPE_RANK: Record<FrontendType, number> = {
   nodePort: 3,
 };
 const NONE: readonly Frontend[] = [];
-/** Those further back lose whoever wins. Telling each of each new winner would be quadratic. */
+/**
+ * How many claimants of a frontend are checked again after a change. The others lose whoever wins,
+ * and reporting each new winner to all of them would take quadratic time.
+ */
 const FRONT_RUNNERS = 4;
 
-/** Who gets each address and port of one family, where several Services may ask for it. */
+/** The claims on each address and port of one family. */
 export class Claims {
-  /** The strongest claim first. */
+  /** The claims on each frontend id, with the strongest first. */
   readonly #byId = new Rankings<Frontend>(compareClaims);
   readonly #byService = new Map<string, readonly Frontend[]>();
 
   constructor(private readonly nodePortAddresses: readonly string[]) {}
 
-  /** Won or lost. */
+  /** Returns all of a Service's claims, whether it won or lost them. */
   of(service: string): readonly Frontend[] {
     return this.#byService.get(service) ?? NONE;
   }
 
   winner(id: string): Frontend | undefined {
     const strongest = this.#byId.first(id);
-    // The rules look at addresses first, so one that loses to a NodePort has to stay out of them.
+    // The rules match addresses before NodePorts, so a claim that loses to a NodePort must be
+    // omitted.
     const overruled = strongest?.address &&
       this.#overlapping(strongest).some((nodePort) => compareClaims(nodePort, strongest) < 0);
     return overruled ? undefined : strongest;
@@ -60,17 +68,17 @@ export class Claims {
     });
   }
 
-  /** The Services whose claims meet this one's, itself included. */
+  /** Returns the Services whose claims overlap with this Service's, including itself. */
   rivalsOf(service: string): string[] {
     return this.#rivals(service, Infinity);
   }
 
-  /** The strongest of those: only they can win or lose anything by a change to this one. */
+  /** Returns the strongest rivals. Only they can win or lose when this Service changes. */
   frontRunnersOf(service: string): string[] {
     return this.#rivals(service, FRONT_RUNNERS);
   }
 
-  /** Replaces a Service's claims. `before` gains the former winner of each id that may change. */
+  /** Replaces a Service's claims, and records in `before` the old winner of each affected id. */
   set(
     service: string,
     claims: readonly Frontend[],
@@ -99,8 +107,8 @@ export class Claims {
   }
 
   /**
-   * A NodePort and the same port of a node's address have different ids but the same packets.
-   * This is the strongest claim on each such id.
+   * Returns the strongest claim on each other id that matches the same packets. A NodePort overlaps
+   * in this way with the same port on one of the node's addresses.
    */
   #overlapping({ address, port, servicePort: { protocol } }: Frontend): readonly Frontend[] {
     if (address && !this.nodePortAddresses.includes(address)) return NONE;
@@ -109,10 +117,49 @@ export class Claims {
   }
 }
 
-/** A cluster IP first, then the oldest Service: the same answer on every node. */
+/** A cluster IP wins, and then the oldest Service, so that every node picks the same winner. */
 function compareClaims(a: Frontend, b: Frontend): number {
   return Number(b.type === "clusterIP") - Number(a.type === "clusterIP") ||
     a.service.created - b.service.created ||
     compareText(a.service.key, b.service.key) ||
     TYPE_RANK[a.type] - TYPE_RANK[b.type];
+}
+
+/** Gives each `healthCheckNodePort` to the oldest Service. Only manifests can assign one twice. */
+export class HealthClaims {
+  readonly #byPort = new Rankings<Service>((a, b) =>
+    a.created - b.created || compareText(a.key, b.key)
+  );
+  readonly #byService = new Map<string, Service>();
+
+  /** Returns the winner of the port that this Service requests in this family, if any. */
+  winner(key: string, family: Family): Service | undefined {
+    const service = this.#byService.get(key);
+    const id = service && idOf(service, family);
+    return id && idsOf(service).includes(id) ? this.#byPort.first(id) : undefined;
+  }
+
+  /** Returns the Services that may have won or lost a port through this change. */
+  set(key: string, service: Service | undefined): string[] {
+    const former = this.#byService.get(key);
+    if (!former && !service?.healthCheckNodePort) return [];
+    const [before, after] = [idsOf(former), idsOf(service)];
+    const winners = (): string[] =>
+      [...before, ...after].flatMap((id) => this.#byPort.first(id)?.key ?? []);
+    const formerWinners = winners();
+    for (const id of before) this.#byPort.delete(id, former!);
+    for (const id of after) this.#byPort.add(id, service!);
+    if (after.length) this.#byService.set(key, service!);
+    else this.#byService.delete(key);
+    return [...formerWinners, ...winners()];
+  }
+}
+
+function idOf({ healthCheckNodePort }: Service, family: Family): string {
+  return `${family} ${healthCheckNodePort}`;
+}
+
+function idsOf(service: Service | undefined): string[] {
+  if (!service?.healthCheckNodePort) return [];
+  return service.clusterIPs.map((address) => idOf(service, familyOf(address)));
 }

@@ -1,4 +1,4 @@
-/** A Service as the addresses and ports that it claims, each with its endpoints. */
+/** Expands a Service into its frontends: each address, protocol and port, with its backends. */
 import {
   type Family,
   inFamily,
@@ -14,7 +14,7 @@ import { type Backend, backendName, type Candidates } from "./candidates.ts";
 export type FrontendType = "clusterIP" | "loadBalancer" | "externalIP" | "nodePort";
 
 export interface Frontend {
-  /** Its key in the maps, unique within a family. */
+  /** The frontend's key in the nftables maps. It is unique within a family. */
   readonly id: string;
   readonly family: Family;
   readonly type: FrontendType;
@@ -24,21 +24,21 @@ export interface Frontend {
   readonly service: Service;
   readonly servicePort: ServicePort;
   readonly selection: Selection;
-  /** Under `externalTrafficPolicy: Local`, what an outside client gets instead. */
+  /** The backends for outside clients, under `externalTrafficPolicy: Local`. */
   readonly outsiderSelection?: Selection;
   readonly affinitySeconds?: number;
-  /** Absent admits everyone. */
+  /** If this is absent, every client is admitted. */
   readonly sourceRanges?: readonly string[];
 }
 
-/** Between the fields of a key, as nft writes it. */
+/** Separates the fields of a concatenated key, as in nft's syntax. */
 export const FIELD_SEPARATOR = " . ";
 
 export function frontendId(address: string | undefined, protocol: Protocol, port: number): string {
   return (address ? [address, protocol, port] : [protocol, port]).join(FIELD_SEPARATOR);
 }
 
-/** None where the Service has no cluster IP of this family. */
+/** Returns no frontends if the Service has no cluster IP of this family. */
 export function frontendsOf(service: Service, candidates: Candidates): Frontend[] {
   const { family, context } = candidates;
   const [clusterIP] = inFamily(family, service.clusterIPs);
@@ -73,7 +73,7 @@ export function frontendsOf(service: Service, candidates: Candidates): Frontend[
       ...inFamily(family, externalIPs).map((ip) => frontend("externalIP", ip)),
       ...nodePort ? [frontend("nodePort", undefined, nodePort)] : [],
     ];
-  }).slice(); // to its exact size, since it is kept
+  }).slice(); // Trims the spare capacity, since the array stays in memory.
 }
 
 export function isVipFrontend(
@@ -83,24 +83,27 @@ export function isVipFrontend(
   return type === "loadBalancer" && isAnnounced(service, address!, lan);
 }
 
-/** Whether two frontends have the very same lists, as a port's external addresses do. */
+/** Whether two frontends share their selection objects, as a port's external addresses do. */
 export function shareBackends(a: Frontend | undefined, b: Frontend | undefined): boolean {
   return a?.selection === b?.selection && a?.outsiderSelection === b?.outsiderSelection;
 }
 
-/** Leaves out those that repeat the one before, for work that is about backends alone. */
+/** Skips each frontend that shares its backends with the previous one, to avoid repeated work. */
 export function withOwnBackends(frontends: Iterable<Frontend>): Frontend[] {
   return [...frontends].filter((each, i, all) => !shareBackends(each, all[i - 1]));
 }
 
-/** Every backend that some client's new connection may go to. */
+/** Returns every backend that can get a new connection, from any kind of client. */
 export function backendsInUse({ selection, outsiderSelection }: Frontend): readonly Backend[] {
   if (!outsiderSelection) return selection.backends;
   const both = [...selection.backends, ...outsiderSelection.backends];
   return [...new Map(both.map((each) => [backendName(each), each])).values()];
 }
 
-/** The backends that keep the flows they have. A dead one does only as the last resort. */
+/**
+ * Returns the backends whose existing flows stay. One that fails its probes or does not listen
+ * keeps its flows only while it is in use as the last resort.
+ */
 export function flowKeepers({ selection, outsiderSelection }: Frontend): readonly Backend[] {
   const { serving, backends } = selection;
   const inOrder = serving.some(({ override }) => override)
@@ -109,7 +112,7 @@ export function flowKeepers({ selection, outsiderSelection }: Frontend): readonl
   return outsiderSelection ? inOrder.concat(outsiderSelection.backends) : inOrder;
 }
 
-/** Those that would be in use but for their probes. */
+/** Returns the backends that are unused because they fail their probes. */
 export function withdrawnFrom({ selection, outsiderSelection }: Frontend): Backend[] {
   return [...selection.unused, ...outsiderSelection?.unused ?? []]
     .filter(({ reason }) => reason === "probe failed");

@@ -1,4 +1,4 @@
-/** How near each endpoint is, for a Service that keeps its traffic close. */
+/** Ranks endpoints by distance, for a Service with topology keys or `PreferClose`. */
 import {
   ANYWHERE,
   type ClusterState,
@@ -13,14 +13,14 @@ import {
 } from "../model/mod.ts";
 
 export interface Nearness {
-  /** The tiers, the nearest first: node labels, and perhaps `*`. */
+  /** One node label key for each tier, with the nearest first. The last may be `*`. */
   readonly keys: readonly string[];
-  /** The place of the first key that it matches; Infinity if there is none. */
+  /** Returns the index of the first key that the endpoint matches, or Infinity for none. */
   tierOf(endpoint: Endpoint): number;
   isOnSite(endpoint: Endpoint): boolean;
 }
 
-/** Undefined where any endpoint is as good as another. */
+/** Returns undefined if the Service has no preference between endpoints. */
 export function nearnessOf(
   service: Service,
   state: ClusterState,
@@ -30,7 +30,8 @@ export function nearnessOf(
   if (!service.topologyKeys && !(service.prefersClose && siteLabel)) return undefined;
   const labels = ownLabels(state, context);
   const ownSite = siteLabel && labelValue(labels, siteLabel) !== undefined ? siteLabel : undefined;
-  // A node without the label is a site of its own where it must stay, and otherwise on none.
+  // A node without the site label counts as a site of its own if traffic must stay on site.
+  // Otherwise it belongs to no site, and has no preference.
   const keys = service.topologyKeys ??
     (staysOnSite ? [ownSite ?? HOSTNAME_LABEL] : ownSite && [ownSite, ANYWHERE]);
   if (!keys) return undefined;

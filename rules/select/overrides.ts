@@ -1,4 +1,4 @@
-/** What the node knows better than the cluster, about some pods and some addresses. */
+/** Overrides: what the node knows about a pod or an address that the cluster does not report. */
 
 import {
   type ClusterState,
@@ -10,46 +10,46 @@ import {
   sameJson,
 } from "../model/mod.ts";
 
-/** Why a pod's listed address may lead to another pod, or to none. */
+/** Why a pod is unconfirmed: its listed address may lead to another pod, or to none. */
 export type Doubt = "reboot" | "no sandbox" | "address taken" | "node silent" | "peer rebooted";
 
-/** Under the pod's `podKey`. */
+/** An override for one pod, stored under its `podKey`. */
 export interface PodOverride {
-  /** Where it is now. */
+  /** The pod's current address. */
   readonly address?: string;
-  /** It gets nothing, even as a last resort. False lifts an earlier override's doubt. */
+  /** The pod gets no traffic, even as a last resort. False cancels this in an earlier override. */
   readonly unconfirmed?: Doubt | false;
-  /** TCP ports on which it has not begun to listen since its restart. */
+  /** The TCP ports on which the pod has not begun to listen since its restart. */
   readonly silentPorts?: readonly number[];
-  /** None of them has, which is taken to hold for UDP and SCTP too. */
+  /** The pod listens on none of its TCP ports, so its UDP and SCTP ports count as closed too. */
   readonly isSilent?: boolean;
-  /** The Services for which the cluster wrote it off out of the node's hearing. */
+  /** The Services that hold the pod, which was marked unready while its node was unreachable. */
   readonly heldFor?: readonly string[];
-  /** Its hold is from an earlier boot, and so is the address that the cluster lists. */
+  /** The hold dates from an earlier boot, and so does the address that the cluster lists. */
   readonly predatesBoot?: boolean;
 }
 
-/** Under the address that was probed, whichever pod has it. */
+/** The result of probes, stored under the probed address whichever pod has it. */
 export interface Verdict {
-  /** TCP ports that fail their probes. */
+  /** The TCP ports that fail their probes. */
   readonly deadPorts?: readonly number[];
-  /** No TCP port answers any more, which is taken to hold for UDP and SCTP too. */
+  /** No TCP port answers, so the UDP and SCTP ports count as dead too. */
   readonly isDead?: boolean;
-  /** None ever has, so a network policy may be all that is wrong. */
+  /** No port has ever answered, so a network policy may be blocking the probes. */
   readonly neverAnswered?: boolean;
 }
 
 export interface Override extends PodOverride, Verdict {
-  /** A held pod's own verdict, which bears on its hold alone. */
+  /** The result of probing a held pod. It affects only the Services in which the pod is held. */
   readonly asHeld?: Verdict;
 }
 
-/** A change makes a new map. */
+/** The map is never modified: a change makes a new one. */
 export type Overrides = ReadonlyMap<string, Override>;
 
 export const NO_OVERRIDES: Overrides = new Map();
 
-/** The listed address alone would not do: after a swap, two pods are listed at one for a while. */
+/** Includes the UID, because after pods swap addresses two are briefly listed at the same one. */
 export function podKey({ address, uid }: Pick<Endpoint, "address" | "uid">): string {
   return uid ? `${address} ${uid}` : address;
 }
@@ -64,7 +64,7 @@ export function mergeOverrides(all: readonly Overrides[]): Overrides {
   return merged;
 }
 
-/** The listed addresses of the endpoints that the two may treat differently. */
+/** Returns the listed addresses of the endpoints whose overrides may differ between the maps. */
 export function changedAddresses(before: Overrides, after: Overrides): string[] {
   if (before === after) return [];
   const changed = new Set(
@@ -75,8 +75,8 @@ export function changedAddresses(before: Overrides, after: Overrides): string[] 
 }
 
 /**
- * After a reboot this node's pods may have swapped addresses. Those on its own network have not.
- * `among` narrows it to the endpoints whose addresses nobody has confirmed since.
+ * Marks this node's pods as unconfirmed, since they may have swapped addresses in a reboot. Pods on
+ * the host's network cannot have. `among` limits this to endpoints that are not yet confirmed.
  */
 export function unconfirmedLocalPods(
   state: ClusterState,
@@ -84,7 +84,7 @@ export function unconfirmedLocalPods(
   host: Host,
   among: Iterable<Endpoint> = state.slices.values().flatMap(({ endpoints }) => endpoints),
 ): Overrides {
-  const held = Iterator.from(among)
+  const local = Iterator.from(among)
     .filter((each) => runsHere(each, context) && !host.addresses.includes(each.address));
-  return new Map(held.map((each) => [podKey(each), { unconfirmed: "reboot" }]));
+  return new Map(local.map((each) => [podKey(each), { unconfirmed: "reboot" }]));
 }

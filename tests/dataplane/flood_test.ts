@@ -6,7 +6,7 @@ import { endpoints, web } from "./shapes.ts";
 
 const SECONDS = Number(Deno.env.get("FLOOD_SECONDS") ?? 3);
 
-// Every endpoint is this host, which refuses at once, so that conntrack keeps nothing.
+// Every endpoint is a local address, which refuses at once, so that conntrack keeps no entries.
 await must(["ip", "-batch", "-"], {
   stdin: "link set lo up\naddress add 192.0.2.1/32 dev lo\nroute add 10.96.0.0/16 dev lo\n" +
     "route add local 10.244.0.0/16 dev lo\n",

@@ -1,9 +1,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { history, overrideHistory, SEED, settings } from "../rules/histories.ts";
+import { history, overrideHistory, runs, settings } from "../rules/histories.ts";
 import { startReconciler } from "./own_kernel.ts";
-
-const runs = (numRuns) => ({ seed: SEED, numRuns, endOnFailure: true });
 
 Deno.test("any history of changes, sent as diffs, leaves the kernel as one full load does", () =>
   fc.assert(
@@ -11,7 +9,8 @@ Deno.test("any history of changes, sent as diffs, leaves the kernel as one full 
       const rig = await startReconciler({ settings });
       for (const [i, batch] of batches.entries()) {
         await rig.commit(batch, overrides[i]);
-        // So that some unused chains come back before they are deleted, and some after.
+        // Delete only at times, so that some unused chains return before their deletion and some
+        // after.
         if (i % 3 === 0) await rig.reconciler.applied.deleteRetired(Infinity);
       }
       assert.deepEqual(rig.refusals, []);

@@ -1,7 +1,7 @@
 /**
- * What a packet can meet while a transaction lands. The kernel gives it the rules of the moment that
- * it entered the hook, and the elements of the moment of each lookup. A map that is written in a
- * rule is emptied when the rule is replaced.
+ * A model of what a packet can see during a transaction. The kernel gives it the rules from when it
+ * entered the hook, and the elements as they are at each lookup. An anonymous map is emptied when
+ * its rule is replaced.
  */
 import { anyContains, familyOf } from "../../rules/model/mod.ts";
 
@@ -37,14 +37,14 @@ export class Generation {
   }
 }
 
-/** Every `address port` at which a packet can end, or NOT_SERVED. With no `client`, anyone's. */
+/** Returns each `address port` that a packet can reach, or NOT_SERVED. No `client` means any. */
 function fates({ family, client, address, protocol, port }, before, after) {
   const found = new Set();
   const visited = new Set();
   const keyOf = (key) =>
     key.concat ? [address, protocol, port].slice(-key.concat.length).join(" ") : address;
 
-  /** Each way in which a lookup can go, as the value and the generation from then on. */
+  /** Returns each possible outcome of a lookup: the value, and the generation seen from then on. */
   function lookUp(expression, at, isReplaced) {
     if (!expression.map) return [[expression, at]];
     const { key, data } = expression.map;
@@ -70,7 +70,7 @@ function fates({ family, client, address, protocol, port }, before, after) {
     return [[isIn === (op === "=="), at]];
   }
 
-  /** `back` is where each jump so far goes on. */
+  /** `back` is the stack of places to which the jumps so far return. */
   function walk(chain, index, at, back = []) {
     const place = `${chain} ${index} ${at === after} ${back}`;
     if (visited.has(place)) return;
@@ -84,7 +84,7 @@ function fates({ family, client, address, protocol, port }, before, after) {
       if (!statement) return walk(chain, index + 1, at, back);
       const { match, mangle, vmap, goto, jump, dnat, set } = statement;
       if (match) each(matches(match, at), (_, at) => run(rest, at));
-      // Whichever token it loads, the way on is the same, so the last two ways stand for all.
+      // The rest of the rule is the same for every token, so the last two outcomes cover all.
       else if (mangle) {
         each(lookUp(mangle.value, at, isReplaced).slice(-2), (_, at) => run(rest, at));
       } else if (set) run(rest, at);
@@ -121,7 +121,7 @@ function* packetsTo(...generations) {
   }
 }
 
-/** Packets in flight that may be lost, or be sent to what is no endpoint before or after. */
+/** Lists the packets in flight that may be lost, or sent to neither an old nor a new endpoint. */
 export function mishaps(before, after) {
   const settled = (packet) => fates(packet, before, before).union(fates(packet, after, after));
   return [...packetsTo(before, after)].flatMap((packet) =>

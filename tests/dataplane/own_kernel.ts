@@ -15,7 +15,9 @@ export const kernel = new LinuxDataplane();
 
 export const runNft = (script) => must(["nft", "-f", "-"], { stdin: script });
 
-/** Starts from an empty kernel, unless `keep`. `faults` stands in for its writes and dry runs. */
+/**
+ * Starts from an empty ruleset, unless `keep` is set. `faults` replaces the writes and dry runs.
+ */
 export async function startReconciler({ objects = [], settings, faults, keep } = {}) {
   if (!keep) await runNft("flush ruleset");
   const dataplane = {
@@ -37,7 +39,9 @@ export async function startReconciler({ objects = [], settings, faults, keep } =
       }
       return rig.reconciler.commit({ state, context: contextOf(state, { settings }), overrides });
     },
-    /** The kernel holds what one full load of the state would, less the Services `without`. */
+    /**
+     * Asserts that the kernel has what a full load would give, except for the Services `without`.
+     */
     async assertEqualsFullLoad(without = []) {
       await rig.reconciler.applied.deleteRetired(Infinity);
       const fresh = new ClusterState(state.objects().filter(({ key }) => !without.includes(key)));

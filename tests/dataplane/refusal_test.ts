@@ -7,9 +7,9 @@ import { kernelRules } from "../lab/mod.ts";
 import { service, slice } from "../rules/model.ts";
 import { kernel, runNft, startReconciler } from "./own_kernel.ts";
 
-const CURSED = "10.244.6.66";
+const REFUSED_ADDRESS = "10.244.6.66";
 
-/** No valid Service makes a healthy kernel fail, so what matches is sent in a form that must. */
+/** No valid Service makes a healthy kernel fail, so this corrupts the commands that match. */
 function failingOn(pattern) {
   const matches = (value) => pattern.test(JSON.stringify(value));
   const spoilt = ({ rule, element }) =>
@@ -47,10 +47,14 @@ const services = (count, fields) =>
 
 Deno.test("Services that the kernel refuses in a first load are named, with no search, and left out", async () => {
   const faults = failingOn(/10\.244\.6\.66/);
-  const objects = [...services(450), slice("s7", [CURSED]), slice("s400", [CURSED])];
+  const objects = [
+    ...services(450),
+    slice("s7", [REFUSED_ADDRESS]),
+    slice("s400", [REFUSED_ADDRESS]),
+  ];
   const rig = await startReconciler({ objects, faults });
   await rig.commit();
-  // For each: one with no Service, one for affinity, one for the element, and two for its Service.
+  // Each takes five: one with no Service, one for affinity, one for the element, two for itself.
   assert.equal(faults.dryRuns, 10);
   assert.deepEqual([...rig.reconciler.desired.leftOut.keys()], ["default/s7", "default/s400"]);
   const [problem] = rig.reconciler.desired.ruleset.problemsOf("default/s7");
@@ -60,7 +64,10 @@ Deno.test("Services that the kernel refuses in a first load are named, with no s
 });
 
 Deno.test("a refused rule leaves out the Service that needs its chain", async () => {
-  const large = slice("s1", [CURSED, ...Array.from({ length: 200 }, (_, i) => `10.244.3.${i}`)]);
+  const large = slice("s1", [
+    REFUSED_ADDRESS,
+    ...Array.from({ length: 200 }, (_, i) => `10.244.3.${i}`),
+  ]);
   const faults = failingOn(/"dnat".*10\.244\.6\.66/);
   const rig = await startReconciler({ objects: services(3), faults });
   await rig.commit();
@@ -73,7 +80,7 @@ Deno.test("the rest of a refused change is committed, and the Service returns on
   const faults = failingOn(/10\.244\.6\.66/);
   const rig = await startReconciler({ objects: services(3), faults });
   await rig.commit();
-  await rig.commit([slice("s0", ["10.244.2.2"]), slice("s1", [CURSED])]);
+  await rig.commit([slice("s0", ["10.244.2.2"]), slice("s1", [REFUSED_ADDRESS])]);
   await rig.assertEqualsFullLoad(["default/s1"]);
 
   assert.equal((await rig.commit([slice("s2", ["10.244.2.3"])])).scope, "partial");
@@ -132,7 +139,9 @@ for (const name of ["ENOMEM", "ENOBUFS"]) {
   });
 }
 
-/** Fails every write, until and with the dry run that `checksLeft` counts down to. */
+/**
+ * Fails every write until `checksLeft` dry runs have been made, and fails the last of those too.
+ */
 function failingUntilADryRun() {
   const shortage = (all) => new Refusal(Errno.ENOMEM, all.at(-1));
   const fault = {
@@ -144,7 +153,7 @@ function failingUntilADryRun() {
 }
 
 for (const [what, checks] of [["affinity", 2], ["a Service", 3]]) {
-  Deno.test(`a shortage that strikes the dry run of ${what} is not held against it`, async () => {
+  Deno.test(`a shortage that strikes the dry run of ${what} does not get it left out`, async () => {
     const faults = failingUntilADryRun();
     const objects = services(3, { affinitySeconds: 60 });
     const rig = await startReconciler({ objects, faults });
@@ -159,16 +168,16 @@ for (const [what, checks] of [["affinity", 2], ["a Service", 3]]) {
 
 for (const [what, pattern] of [["A Service", /10\.244\.6\.66/], ["Affinity", /@affinity/]]) {
   Deno.test(`${what} comes back unchanged once the kernel takes it`, async () => {
-    let isCursed = true;
-    const faults = failingOn({ test: (text) => isCursed && pattern.test(text) });
-    const objects = [...services(3, { affinitySeconds: 60 }), slice("s1", [CURSED])];
+    let isRefused = true;
+    const faults = failingOn({ test: (text) => isRefused && pattern.test(text) });
+    const objects = [...services(3, { affinitySeconds: 60 }), slice("s1", [REFUSED_ADDRESS])];
     const rig = await startReconciler({ objects, faults });
     await rig.commit();
     assert.deepEqual([
       rig.reconciler.desired.hasRefusals,
       await rig.reconciler.desired.reconsider(rig.dataplane),
     ], [true, false]);
-    isCursed = false;
+    isRefused = false;
     assert.equal(await rig.reconciler.desired.reconsider(rig.dataplane), true);
     await rig.commit();
     assert.equal(rig.reconciler.desired.hasRefusals, false);
@@ -191,7 +200,7 @@ const STRANGE_TABLES = {
     map c { type ipv4_addr : verdict; elements = { 10.0.0.1 : goto b } }`,
 };
 for (const [what, content] of Object.entries(STRANGE_TABLES)) {
-  Deno.test(`a table of ours with ${what} is put right`, async () => {
+  Deno.test(`a table of ours with ${what} is repaired`, async () => {
     const rig = await startReconciler({ objects: services(3) });
     await runNft(`table ip edgeproxy {\n${content}\n}`);
     await rig.commit();

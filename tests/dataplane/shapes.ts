@@ -1,7 +1,7 @@
 /** One Service, in the shapes between which it changes. */
 import { service, slice } from "../rules/model.ts";
 
-/** Groups of `[count, port, first address]`, as a slice each. */
+/** Makes one slice from each group of `[count, port, first address]`. */
 export const endpoints = (...groups) =>
   [0, 1].map((i) => {
     const [count = 0, port = 8080, first = 1 + 150 * i] = groups[i] ?? [];

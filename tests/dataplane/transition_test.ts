@@ -3,17 +3,15 @@ import * as fc from "fast-check";
 import { counted } from "../../rules/diagnose/mod.ts";
 import { commandsOf } from "../../rules/nft/edit.ts";
 import { wholeRuleset } from "../../rules/nft/reconcile.ts";
-import { history, SEED } from "../rules/histories.ts";
+import { history, runs } from "../rules/histories.ts";
 import { NODE, rulesetOf, update } from "../rules/model.ts";
 import { Generation, mishaps, servedBy } from "./in_flight.ts";
 import { kernel, startReconciler } from "./own_kernel.ts";
 import { endpoints, web } from "./shapes.ts";
 
-const runs = (numRuns) => ({ seed: SEED, numRuns, endOnFailure: true });
-
 const lifetimes = fc.array(fc.nat(7), { minLength: 16, maxLength: 16 });
 
-/** The real kernel, with a record of what it is sent. After `lastsFor` transactions it is killed. */
+/** Records what the real kernel is sent, and simulates a kill after `lastsFor` transactions. */
 function recorder() {
   const record = {
     generations: [new Generation()],
@@ -30,7 +28,7 @@ function recorder() {
   return record;
 }
 
-/** From, to, the transactions that it takes, and whether one would lose packets. */
+/** Each row has the objects before, the objects after, and the number of transactions between. */
 const CHANGES = {
   "an endpoint comes": [endpoints([2]), endpoints([3]), 1],
   "an endpoint goes, and the rest move up": [endpoints([3]), endpoints([2, 8080, 2]), 1],

@@ -1,8 +1,9 @@
-/** Random histories of a small cluster, crowded enough that its Services collide. */
+/** Random histories of a cluster with so few names and addresses that its Services collide. */
 import * as fc from "fast-check";
 import { NODE } from "./model.ts";
 
 export const SEED = Number(Deno.env.get("SEED") ?? 20_261_225);
+export const runs = (numRuns) => ({ seed: SEED, numRuns, endOnFailure: true });
 
 const NAMES = ["a", "b", "c", "d"].map((name) => `default/${name}`);
 const maybe = (arbitrary) => fc.option(arbitrary, { nil: undefined, freq: 2 });
@@ -55,7 +56,7 @@ const slice = fc.record({
   service: fc.constantFrom(...NAMES),
   family: fc.constantFrom("ip", "ip", "ip6"),
   ports: ports({ port: fc.constantFrom(8080, 8080, 8081) }),
-  // Across the sizes at which a frontend moves to another chain.
+  // The counts straddle the sizes at which a frontend moves to another chain.
   count: fc.constantFrom(0, 1, 1, 2, 2, 3, 5, 8, 9, 20, 140),
   first: fc.nat(4),
   traits: fc.array(endpointTraits, { minLength: 1, maxLength: 3 }),
@@ -107,7 +108,7 @@ const overrides = fc.array(
   { maxLength: 4 },
 ).map((entries) => new Map(entries));
 
-/** Batches of changes, a commit each. */
+/** A list of batches of changes, with one batch for each commit. */
 export const history = fc.array(fc.array(change, { minLength: 1, maxLength: 4 }), {
   minLength: 6,
   maxLength: 16,

@@ -39,7 +39,7 @@ export function service(name, fields = {}) {
   };
 }
 
-/** An endpoint is an address, which is ready on another node, or fields over that. */
+/** Each endpoint is an address or an object of fields. By default it is ready, on another node. */
 export function slice(serviceName, endpoints, { name = `${serviceName}-1`, ...fields } = {}) {
   const full = endpoints.map((each) => ({
     state: "ready",
@@ -65,8 +65,8 @@ export function rulesetOf(objects, options) {
   const state = new ClusterState([NODE, ...objects]);
   state.takeChangedServices();
   const context = contextOf(state, options);
-  const held = options?.rebooted ? unconfirmedLocalPods(state, context, HOST) : undefined;
-  return new Ruleset(state, context, held ?? options?.overrides);
+  const unconfirmed = options?.rebooted ? unconfirmedLocalPods(state, context, HOST) : undefined;
+  return new Ruleset(state, context, unconfirmed ?? options?.overrides);
 }
 
 /** Applies objects, or `{ kind, key }` for a removal, and returns the ruleset's update. */
@@ -81,6 +81,6 @@ export function update(ruleset, ...objects) {
 export const removal = ({ kind, key }) => ({ kind, key });
 export const addressesOf = (backends) => backends.map(({ address }) => address);
 
-/** The verdict of probes on the only TCP port of each pod. */
+/** Returns overrides that say that each pod's only TCP port fails its probes. */
 export const deadAt = (port, ...addresses) =>
   new Map(addresses.map((address) => [address, { deadPorts: [port], isDead: true }]));

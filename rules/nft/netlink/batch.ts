@@ -27,12 +27,12 @@ const NFTABLES_SUBSYSTEM = 10;
 const LIST_ITEM = 1;
 /** The name of an anonymous map. The kernel replaces `%d` with an unused number. */
 const ANONYMOUS_MAP = "__map%d";
-/** An attribute's length has 16 bits, and this leaves room for one more element. */
+/** An attribute's length has 16 bits. This limit leaves space for one more element. */
 const FULL_LIST_BYTES = 60_000;
 
 /**
- * The messages of the nth command all have n as their sequence number, which an error gives back.
- * The kernel tries a batch that has no end, and then takes it all back: that is a dry run.
+ * All messages of the nth command have the sequence number n, so an error identifies its command. A
+ * dry run omits the end of the batch, which makes the kernel try it and then roll it back.
  */
 export function encodeBatch(
   commands: readonly nft.Command[],
@@ -66,7 +66,7 @@ class BatchWriter {
     if ("rule" in object) return this.#addRule(object.rule);
     if ("chain" in object) return this.#addChain(object.chain);
     if ("table" in object) {
-      // No flags, which wakes a dormant table.
+      // Setting the flags to zero clears `dormant`.
       this.#begin(New.TABLE, { ...object.table, table: object.table.name });
       return this.#out.number(TableAttr.FLAGS, 0);
     }
@@ -85,7 +85,7 @@ class BatchWriter {
     } else this.#begin(Delete.TABLE, { ...object.table, table: object.table.name });
   }
 
-  /** To delete rules or elements, and name none, is to delete them all. */
+  /** A message that deletes rules or elements and names none deletes them all. */
   #flush(object: nft.Flushed): void {
     if ("chain" in object) this.#beginNamed(Delete.RULE, RuleAttr.CHAIN, object.chain);
     else this.#beginNamed(Delete.ELEMENTS, ElementsAttr.SET, object.set);
@@ -115,7 +115,7 @@ class BatchWriter {
     out.raw(RuleAttr.USERDATA, commentNote(rule.comment));
   }
 
-  /** Adds the map. The kernel has yet to name it, so the lookup refers to it by its id. */
+  /** Adds a rule's anonymous map. The kernel has not named it yet, so the lookup uses its id. */
   #withInlineMap(place: nft.InTable, lookup: Expression, values: readonly string[]): Expression {
     const map = { family: place.family, table: place.table, name: ANONYMOUS_MAP };
     const type = DATATYPES[nft.addressType(place.family)];
@@ -135,7 +135,7 @@ class BatchWriter {
     this.#list(type, set, set.elem.length, (i) => writeElement(this.#out, set.elem[i]));
   }
 
-  /** With no element there is no message, since one that deletes would then empty the set. */
+  /** Writes no message for an empty list, since a delete with no elements would flush the set. */
   #list(
     type: number,
     set: nft.Named,
@@ -168,7 +168,10 @@ class BatchWriter {
   }
 }
 
-/** nft 1.0.6's JSON has no `dynamic` flag. nft gives it to the sets that these rules update. */
+/**
+ * Returns the sets that the rules update. nft 1.0.6's JSON has no `dynamic` flag, and nft infers it
+ * in the same way.
+ */
 function updatedSets(commands: readonly nft.Command[]): Set<string> {
   const rules = commands.flatMap((each) =>
     "add" in each && "rule" in each.add ? each.add.rule : []

@@ -1,6 +1,6 @@
 /**
- * A rule's JSON to the kernel's expressions, exactly as nft 1.0.6 compiles it. Other programs list
- * these rules with nft, which may crash on bytecode that it would not have made.
+ * Compiles a rule's JSON to the kernel's expressions, exactly as nft 1.0.6 does. Other programs
+ * list these rules with nft, which may crash on bytecode that it would not have produced.
  */
 import { addressBytes, type Family, netmaskByte } from "../../model/mod.ts";
 import { FAMILY_NUMBERS, hostUint32Bytes } from "../../netlink/message.ts";
@@ -27,13 +27,13 @@ const BITWISE_MASK_XOR = 0;
 const DNAT = 1, NAT_HAS_PORT = 2, NAT_FULLY_RANDOM = 16;
 const Reject = { ICMP_UNREACHABLE: 0, TCP_RESET: 1 };
 const PORT_UNREACHABLE: Readonly<Record<Family, number>> = { ip: 3, ip6: 4 };
-/** IPv6 has no header checksum, but in both families TCP's and UDP's covers the addresses. */
+/** IPv6 has no header checksum, but TCP's and UDP's cover the addresses in both families. */
 const CHECKSUMS = {
   ip: { checksumType: 1, checksumOffset: 10, checksumFlags: 1 },
   ip6: { checksumFlags: 1 },
 };
 const INTERFACE_NAME_BYTES = 16;
-/** Where a statement's value goes, in words of 4 bytes, and where `dnat` has its port. */
+/** The register offsets, in 4-byte words, of a statement's value and of the port of `dnat`. */
 const VALUE = 0, PORT = 4;
 const sreg = register(VALUE), dreg = sreg;
 
@@ -50,7 +50,7 @@ export function compileRule(family: Family, rule: nft.Rule): Expression[] {
   });
 }
 
-/** A register's number. Where one of the four 16-byte registers starts, nft uses that one's. */
+/** Returns a word's register number. Like nft, it prefers a 16-byte register that starts there. */
 function register(word: number): number {
   return word % 4 ? 8 + word : 1 + word / 4;
 }
@@ -110,7 +110,7 @@ function inPrefix(op: "==" | "!=", field: nft.AddressField, { prefix }: nft.Pref
   return [...load(field), bitwise(mask), cmp(op, bytes)];
 }
 
-/** With a wildcard only the start is compared, and otherwise the NUL bytes behind it too. */
+/** With a wildcard only the prefix is compared. Otherwise the NUL padding is compared too. */
 function interfaceName(pattern: string): number[] {
   const isWildcard = /(?<!\\)\*$/.test(pattern);
   const name = isWildcard ? pattern.slice(0, -1) : pattern.replace(/\\\*$/, "*");
@@ -175,7 +175,7 @@ type Loadable =
   | nft.InterfaceField
   | nft.Ct<"state" | "status" | "direction">;
 
-/** Puts a value in the registers, from this word on. A string is an address, a number a port. */
+/** Loads a value into the registers from `word` on. A string is an address, a number a port. */
 function load(value: Loadable, word = VALUE): Expression[] {
   const dreg = register(word);
   if (typeof value === "string") return [{ name: "immediate", dreg, data: addressBytes(value) }];
@@ -206,7 +206,7 @@ function loadAll(fields: readonly nft.Field[], word: number): Expression[] {
   });
 }
 
-/** The value takes the place of the key. */
+/** The value overwrites the key in the registers. */
 function lookUp({ key, data }: nft.NamedMap | nft.InlineMap, word: number): Expression[] {
   const map = typeof data === "string"
     ? { set: data.slice(1) }

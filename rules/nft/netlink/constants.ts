@@ -32,7 +32,6 @@ export const SetFlag = { ANONYMOUS: 1, CONSTANT: 2, INTERVAL: 4, MAP: 8, TIMEOUT
 export const HOOKS = ["prerouting", "input", "forward", "output", "postrouting"] as const;
 export const Verdict = { drop: 0, accept: 1, continue: -1, jump: -3, goto: -4, return: -5 };
 
-/** The register that holds the verdict. */
 export const VERDICT_REGISTER = 0;
 export const Base = { LINK: 0, NETWORK: 1, TRANSPORT: 2 };
 /** The offset and length of each field that the rules read, by its header. */
@@ -61,5 +60,5 @@ export const CtKey = {
 };
 export const CtState = { invalid: 1, established: 2, related: 4, new: 8, untracked: 64 };
 export const CtStatus = { snat: 16, dnat: 32 };
-/** By the number that `cmp` has for each. */
+/** The comparison operators, indexed by their number in a `cmp` expression. */
 export const OPERATORS = ["==", "!=", "<", "<=", ">", ">="] as const;

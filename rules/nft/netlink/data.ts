@@ -21,7 +21,7 @@ export function verdictData(verdict: nft.Verdict): VerdictData {
   return { code: "drop" in verdict ? Verdict.drop : Verdict.accept };
 }
 
-/** As nft writes it: `drop`, `goto refuse`. */
+/** Formats a verdict as nft does: `drop`, `goto refuse`. */
 export function verdictText({ code, chain }: VerdictData): string {
   const verb = VERBS.get(code) ?? "other";
   return chain ? `${verb} ${chain}` : verb;

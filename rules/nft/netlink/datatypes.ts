@@ -7,9 +7,9 @@ import { PROTOCOL_NUMBERS } from "../json.ts";
 export interface Datatype {
   readonly name: string;
   readonly number: number;
-  /** Zero where only the data can tell. */
+  /** The length in bytes, or zero if the type has no fixed length. */
   readonly length: number;
-  /** In the words that `rules/` and nft use. */
+  /** Formats a value as nft does, which is also the form that `rules/` uses. */
   read(bytes: Uint8Array): string;
 }
 
@@ -34,7 +34,7 @@ export const DATATYPES = named({
 export const OTHER_TYPE: Datatype = { name: "other", number: 0, length: 0, read: hex };
 
 const BY_NUMBER = new Map(Object.values(DATATYPES).map((each) => [each.number, each]));
-/** A concatenation's number is those of its fields, side by side. */
+/** A concatenation's type number packs the numbers of its fields, with this many bits each. */
 const TYPE_BITS = 6;
 
 function named<Name extends string>(
@@ -66,7 +66,7 @@ export function lengthOf(fields: readonly Datatype[]): number {
     : fields.reduce((sum, { length }) => sum + padded(length), 0);
 }
 
-/** A key or value as text. One of an unknown type or the wrong length is in hexadecimal. */
+/** Formats a key or value. One of an unknown type or the wrong length comes out in hexadecimal. */
 export function readFields(fields: readonly Datatype[], bytes: Uint8Array): string {
   if (bytes.length !== lengthOf(fields) || fields.includes(OTHER_TYPE)) return hex(bytes);
   let at = 0;

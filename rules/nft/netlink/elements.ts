@@ -1,4 +1,4 @@
-/** A set's elements, written from their JSON and read into the words that `rules/` uses. */
+/** Encodes set elements from their JSON, and decodes them into nft's text syntax. */
 import { addressBytes, ipv4Number } from "../../model/mod.ts";
 import { type MessageBuilder, swapBytes } from "../../netlink/builder.ts";
 import {
@@ -26,13 +26,13 @@ export interface KernelElement {
   readonly packets?: number;
 }
 
-/** The element that has no key, and matches where no other does. */
+/** The catch-all element has no key, and matches when no other element does. */
 export const CATCH_ALL = "*";
 const COUNTER_PACKETS = 2;
 
 /**
- * An element's JSON does not give its type. So a number is taken for a port or an EtherType in the
- * last field, and for a protocol in any other.
+ * Whether `writeElement` can encode a key of this type. An element's JSON has no types, so a number
+ * is taken for a port or an EtherType in the last field, and for a protocol in any other.
  */
 export function canWriteKey(fields: readonly Datatype[]): boolean {
   const { ipv4_addr, ipv6_addr, inet_proto, inet_service, ether_type } = DATATYPES;
@@ -58,7 +58,7 @@ export function writeElement(out: MessageBuilder, item: ElementItem): void {
   } else writeConstant(out, ElementAttr.KEY, item);
 }
 
-/** Its key is what `numgen` gives, a number in host order. */
+/** Writes an element of an anonymous map. Its key is in host order, as `numgen` produces it. */
 export function writeInlineElement(out: MessageBuilder, index: number, address: string): void {
   const key = out.beginNest(ElementAttr.KEY);
   out.number(DataAttr.VALUE, swapBytes(index));
@@ -80,7 +80,7 @@ function writeConstant(out: MessageBuilder, type: number, constant: ElementKey):
   out.end(nest);
 }
 
-/** A number has `bits`, and takes up `bytes` with the padding that a concatenation gives it. */
+/** A number is `bits` wide, and occupies `bytes` including any padding in a concatenation. */
 function writeField(out: MessageBuilder, field: Constant, bits: number, bytes: number): void {
   if (typeof field === "number") return out.word(field << 32 - bits, bytes);
   if (!field.includes(":")) return out.word(ipv4Number(field));

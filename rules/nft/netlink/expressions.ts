@@ -1,9 +1,9 @@
-/** The kernel's expressions, of which it makes a rule, to netlink attributes and back. */
+/** Encodes and decodes the kernel's expressions, which are the instructions that make up a rule. */
 import type { MessageBuilder } from "../../netlink/builder.ts";
 import { attributeList, attributes, networkNumber, text } from "../../netlink/message.ts";
 import { type Data, readData, writeData } from "./data.ts";
 
-/** The attributes of those that edgeproxy writes, from linux/netfilter/nf_tables.h. */
+/** The attributes of the expressions that edgeproxy writes, from linux/netfilter/nf_tables.h. */
 const ATTRIBUTES = {
   bitwise: { sreg: 1, dreg: 2, length: 3, mask: 4, xor: 5, op: 6 },
   byteorder: { sreg: 1, dreg: 2, op: 3, length: 4, size: 5 },
@@ -31,7 +31,7 @@ const ATTRIBUTES = {
   reject: { type: 1, icmpCode: 2 },
 } as const;
 
-/** Every other attribute is a number of 4 bytes. */
+/** The encoding or width of each attribute that is not a 4-byte number. */
 const KINDS = {
   set: "text",
   data: "data",
@@ -59,7 +59,7 @@ export type Expression = {
     };
 }[Name];
 
-/** Another program's, or a newer kernel's. */
+/** An expression that edgeproxy does not write, from another program or a newer kernel. */
 export interface OtherExpression {
   readonly name: "other";
   readonly kernelName: string;
@@ -119,8 +119,8 @@ export function readExpressions(list: Uint8Array | undefined): (Expression | Oth
 const IMPLIED_NAT_FLAGS = 1 | 2;
 
 /**
- * Text that is equal for two rules that do the same. The kernel gives a rule back with its
- * defaults filled in, and without the attributes that it had no use for.
+ * Returns a text that is equal for two rules that do the same. The bytes cannot be compared: the
+ * kernel returns a rule with its defaults filled in, and without attributes that it did not use.
  */
 export function bytecodeText(expressions: KernelRule["expressions"]): string {
   return JSON.stringify(expressions.map((each) => {

@@ -1,4 +1,4 @@
-/** The attributes that declare a set or a map, written and read. */
+/** Encodes and decodes the attributes that declare a set or a map. */
 import type { MessageBuilder } from "../../netlink/builder.ts";
 import {
   type Attributes,
@@ -24,7 +24,7 @@ const DESCRIPTION_SIZE = 1;
 export interface SetLayout {
   readonly flags: number;
   readonly key: readonly Datatype[];
-  /** Only a map has one. */
+  /** The type of a map's values. It is absent for a set. */
   readonly value?: readonly Datatype[];
   readonly size?: number;
   readonly gcSeconds?: number;
@@ -33,12 +33,12 @@ export interface SetLayout {
 
 export type NamedLayout = SetLayout & { readonly name: string };
 
-/** An anonymous set is part of one rule, and goes with it. */
+/** An anonymous set is part of one rule, and is deleted with it. */
 export function isAnonymous({ flags }: SetLayout): boolean {
   return (flags & SetFlag.ANONYMOUS) !== 0;
 }
 
-/** `isUpdated`: a rule adds to it, for which the kernel has to pick a backend that allows that. */
+/** `isUpdated` means that a rule adds to the set, which only some kernel set types allow. */
 export function layoutOf(set: SetProperties, isUpdated: boolean): SetLayout {
   return {
     flags: (set.map ? SetFlag.MAP : 0) | (set.flags ? SetFlag.TIMEOUT : 0) |
@@ -57,7 +57,7 @@ export function inlineLayout(value: Datatype, size: number): SetLayout {
   return { flags, key: [DATATYPES.integer], value: [value], size };
 }
 
-/** `id` is what later messages of the batch may call the set by. */
+/** Later messages in the batch can refer to the set by `id`. */
 export function writeLayout(out: MessageBuilder, set: SetLayout, id: number): void {
   out.number(SetAttr.FLAGS, set.flags);
   out.number(SetAttr.KEY_TYPE, typeNumber(set.key));
@@ -89,8 +89,8 @@ export function readLayout(set: Attributes): NamedLayout {
 }
 
 /**
- * What nft needs to list the set, as 1.0.6 writes it. From 1.1.2 nft adds a "typeof" note for
- * plain types too, and that crashes every nft up to 1.1.1 on the same host.
+ * Returns the user data that nft needs to list the set, as 1.0.6 writes it. From 1.1.2 nft adds a
+ * "typeof" note for plain types too, which crashes every nft up to 1.1.1 on the same host.
  */
 function notesFor({ key, value }: SetLayout): number[] {
   const numberNote = (type: number, number: number): number[] =>

@@ -1,4 +1,4 @@
-/** What nft leaves on an object for its own use: notes of a type, a length and a value each. */
+/** User data: the type-length-value notes that nft stores on an object, and the kernel ignores. */
 import { text } from "../../netlink/message.ts";
 
 const COMMENT = 0;
@@ -12,7 +12,7 @@ export function commentNote(comment: string): number[] {
   return note(COMMENT, encoder.encode(`${comment}\0`));
 }
 
-/** Empty where a rule has none. */
+/** Returns a rule's comment, or an empty string if it has none. */
 export function commentIn(userdata: Uint8Array = new Uint8Array()): string {
   for (let at = 0; at + 2 <= userdata.length; at += 2 + userdata[at + 1]) {
     if (userdata[at] === COMMENT) return text(userdata.subarray(at + 2, at + 2 + userdata[at + 1]));

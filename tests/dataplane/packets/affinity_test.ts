@@ -26,7 +26,7 @@ for (const protocol of ["tcp", "udp", "sctp"]) {
   });
 }
 
-Deno.test("sticky packets keep their source, and checksums that hold when checked", async () => {
+Deno.test("sticky packets keep their source, and have valid checksums", async () => {
   await using lab = await startLab(web(["b1"]));
   await lab.settle(web(["b1", "b2"]));
   // Over veth nobody computes or verifies a checksum, unless offloading is off on every hop.
@@ -82,7 +82,7 @@ Deno.test("a client whose endpoint leaves gets a new one, and stays when the old
     const moved = await ask("web");
     assert.ok(chosen.includes(leaver) && !moved.includes(leaver));
     assert.deepEqual(moved.map((who, i) => chosen[i] === leaver ? leaver : who), chosen);
-    // The old choices are forgotten beside the commit, not in it.
+    // The old affinity entries are deleted after the commit, so wait for that.
     const entries = async () =>
       (await lab.sh("node-a", "nft list ruleset")).match(/ \. \S+ timeout \S+ expires /g).length;
     await until(entries, moved.length);

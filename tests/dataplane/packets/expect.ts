@@ -15,11 +15,11 @@ export const EXPOSED = { nodePort: NODE_PORT, ingress: both(LB), externalIPs: bo
 export const OUTER_FRONTENDS = [["node-a", VIA_NODE_PORT], [LB, {}], [EXTERNAL, {}]];
 export const FRONTENDS = [["web", {}], ...OUTER_FRONTENDS];
 
-/** Sources that a masqueraded packet has: node-a's address on the way to the endpoint. */
+/** The source of a masqueraded packet is node-a's address on the route to the endpoint. */
 export const UPLINK = { 4: address("node-a", 4), 6: address("node-a", 6) };
 export const GATEWAY = { 4: podGateway("node-a", 4), 6: podGateway("node-a", 6) };
 
-/** One of two endpoints that should not answer goes unseen once in 65,536 times, in each path. */
+/** If one of two endpoints answers wrongly, this many samples miss it once in 65,536 times. */
 const SAMPLES = 16;
 const MAX_SAMPLES = 500;
 

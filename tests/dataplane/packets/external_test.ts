@@ -57,7 +57,7 @@ Deno.test("nodePortAddresses picks the node's addresses, and follows them as the
   await untilServed("node-b");
 });
 
-Deno.test("with ranges that hold everything, NodePorts are on all addresses but loopback", async () => {
+Deno.test("with ranges that cover everything, NodePorts are on all addresses but loopback", async () => {
   const config = { nodePortAddresses: ["0.0.0.0/0", "::/0"] };
   await using lab = await startLab(nodePortService, { config });
   await expectPackets(lab, [
@@ -145,7 +145,7 @@ Deno.test("source ranges guard the load balancer's address, and no other", async
   await expectLb("a1", "a1", "a1");
 });
 
-Deno.test("a range that admits the node admits it when it holds the balancer's address", async () => {
+Deno.test("a range that admits the node admits it when it has the balancer's address", async () => {
   const loadBalancerSourceRanges = ["10.250.0.10/32", "fd00:250::10/128"];
   await using lab = await startLab(
     service("web", { endpoints: ["a1"], ingress: both(LB), loadBalancerSourceRanges }),

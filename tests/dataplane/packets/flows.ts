@@ -1,6 +1,6 @@
 import { FAMILIES } from "../../lab/mod.ts";
 
-/** A UDP socket that stays open for each row of a packet table, in each family. */
+/** Opens a lasting UDP socket for each row of a packet table, in each family. */
 export function openFlows(lab, rows) {
   const flows = rows.flatMap(([from, target, , via]) =>
     FAMILIES.map((family) =>

@@ -44,7 +44,7 @@ Deno.test("with every address listed, one that is only a local route serves Node
   assert.equal(await lab.connect("a3", "node-b", VIA_NODE_PORT), "refused");
 });
 
-Deno.test("an operator's exception holds from an earlier priority, or by NOTRACK", async () => {
+Deno.test("an operator's exception works from an earlier priority, or by NOTRACK", async () => {
   await using lab = await startLab(web("a1"));
   await addDecoy(lab, [EXTERNAL[4]]);
   const reached = () => lab.connect("ext", EXTERNAL);

@@ -73,7 +73,7 @@ Deno.test("with both policies Local, insiders still reach any node through the o
   ]);
 });
 
-Deno.test("source ranges and policy Local hold together", async () => {
+Deno.test("source ranges and policy Local apply together", async () => {
   await using lab = await startLab(service("web", {
     endpoints: ["a1", "b1"],
     ...EXPOSED,

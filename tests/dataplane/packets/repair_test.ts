@@ -18,7 +18,7 @@ import { commitsDuring, FOREIGN_TABLES, VARIETY } from "./variety.ts";
 const config = { nftables: { syncPeriod: "1h" } };
 const nft = (lab, commands) => lab.sh("node-a", "nft -f -", { stdin: commands });
 
-/** Names to aim at, found in the listing, so that the tests know nothing of the layout. */
+/** Finds the names of parts to damage in nft's listing, so that the tests assume no layout. */
 async function partsOf(lab, family) {
   const table = `${family} edgeproxy`;
   const { nftables } = JSON.parse(await lab.sh("node-a", `nft -j list table ${table}`));

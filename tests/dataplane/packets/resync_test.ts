@@ -1,14 +1,14 @@
-/** The periodic comparison, with an agent that hears none of nftables' notifications. */
+/** Tests the periodic comparison, with an agent that receives no nftables notifications. */
 import assert from "node:assert/strict";
 import { sourceCommand } from "../../lab/agent.ts";
 import { holdsRules, kernelRules, sleep, startLab, until } from "../../lab/mod.ts";
 import { commitsDuring, FOREIGN_TABLES, VARIETY } from "./variety.ts";
 
 const command = sourceCommand("--preload", `${import.meta.dirname}/deaf_monitor.ts`);
-// A comparison each 0.6 s.
+// This gives a comparison every 0.6 s.
 const config = { nftables: { syncPeriod: "10ms", minSyncPeriod: "1ms" } };
 
-Deno.test("damage that no notification tells of is found and repaired", async () => {
+Deno.test("damage that comes with no notification is found and repaired", async () => {
   await using lab = await startLab(VARIETY, { command, config });
   const intact = await kernelRules();
   const listing = await lab.sh("node-a", "nft -a list chain ip6 edgeproxy refuse");
@@ -23,7 +23,7 @@ Deno.test("damage that no notification tells of is found and repaired", async ()
     await holdsRules(intact, { what: `After "${damage}"` });
     await until(() => lab.agent.metric("edgeproxy_repairs_total"), i + 1);
   }
-  assert.match(lab.agent.log(), /no change was heard.*changed chain ip6 refuse/);
+  assert.match(lab.agent.log(), /no change was notified.*changed chain ip6 refuse/);
 });
 
 Deno.test("where nothing differs, the comparison writes nothing and says nothing", async () => {
@@ -33,5 +33,5 @@ Deno.test("where nothing differs, the comparison writes nothing and says nothing
     await sleep(2000);
   });
   assert.deepEqual(commits, []);
-  assert.doesNotMatch(lab.agent.log(), /no change was heard/);
+  assert.doesNotMatch(lab.agent.log(), /no change was notified/);
 });

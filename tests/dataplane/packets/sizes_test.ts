@@ -10,8 +10,8 @@ const member = (n) => ({
   6: `fd00:244:0:16::${(n + 1).toString(16)}`,
 });
 
-/** Pod a1 stands for all the members of a crowd. Each answers with its number and port. */
-async function startCrowd(size) {
+/** Pod a1 plays all `size` endpoints. Each answers with its number and port. */
+async function startManyEndpoints(size) {
   const lab = await startLab();
   await lab.addAddresses("a1", ["10.244.16.0/20", "fd00:244:0:16::/64"]);
   for (const n of range(size)) {
@@ -26,7 +26,7 @@ const portOf = (n, differing) => differing && n % 3 === 0 ? 8081 : 8080;
 const namesOf = (size, differing) => range(size).map((n) => `${n}:${portOf(n, differing)}`);
 
 /** `size` endpoints on this node, and under policy Local one more on the other. */
-function crowdService(size, { differing, ...spec } = {}) {
+function serviceOfSize(size, { differing, ...spec } = {}) {
   const on = (port) => [
     ...range(size).filter((n) => portOf(n, differing) === port)
       .map((n) => ({ host: member(n), nodeName: "node-a" })),
@@ -71,11 +71,11 @@ const VARIANTS = [
 
 for (const size of SIZES) {
   Deno.test(`a Service of ${size} uses each endpoint, with affinity, policy Local and differing ports`, async () => {
-    await using lab = await startCrowd(size);
+    await using lab = await startManyEndpoints(size);
     const client = await manyClients(lab);
     let clients = 0;
     for (const [v, variant] of VARIANTS.entries()) {
-      await lab.settle(crowdService(size, variant));
+      await lab.settle(serviceOfSize(size, variant));
       const local = namesOf(size, variant.differing);
       const anywhere = variant.externalTrafficPolicy ? [...local, "b1"] : local;
       for (const family of FAMILIES) {
@@ -109,8 +109,8 @@ for (const size of SIZES) {
 
 for (const spec of [{}, STICKY]) {
   Deno.test(`a ${spec === STICKY ? "sticky" : "plain"} Service grows and shrinks through every size with no failed connection`, async () => {
-    await using lab = await startCrowd(300);
-    await lab.settle(crowdService(1, { ...spec, protocols: ["TCP"] }));
+    await using lab = await startManyEndpoints(300);
+    await lab.settle(serviceOfSize(1, { ...spec, protocols: ["TCP"] }));
     const answers = new Set();
     let done = false;
     const traffic = FAMILIES.map(async (family) => {
@@ -122,7 +122,7 @@ for (const spec of [{}, STICKY]) {
     try {
       await until(() => answers.size);
       for (const size of [...SIZES, 129, 40, 9, 8, 1, 300, 1]) {
-        await lab.settle(crowdService(size, { ...spec, protocols: ["TCP"] }));
+        await lab.settle(serviceOfSize(size, { ...spec, protocols: ["TCP"] }));
       }
     } finally {
       done = true;

@@ -27,7 +27,7 @@ Deno.test("UDP flows follow their Service, with no conntrack program", async () 
   await until(flows.answers, isSilence);
 });
 
-Deno.test("a UDP flow follows a changed target port, and ends with a withdrawn address", async () => {
+Deno.test("a UDP flow follows a changed target port, and ends with a removed address", async () => {
   await using lab = await startLab(web(["a1"]));
   await addDecoy(lab, both(EXTERNAL));
   using inner = lab.open("a3", "web", { protocol: "udp", timeoutMs: 100 });
@@ -45,7 +45,7 @@ Deno.test("a UDP flow that is older than its Service is translated", async () =>
   using flows = openFlows(lab, fromEveryone(FRONTENDS));
   assert.deepEqual(await flows.answers(), ["node-b", "refused", "timeout"]);
   await lab.apply(web(["a1"]));
-  // In silence: a decoy's answer that crossed the sweep would start a flow in its own direction.
+  // Send nothing meanwhile: a decoy's answer that crossed the sweep would start a reversed flow.
   await until(() => udpEntries(lab), []);
   await until(flows.answers, ["a1"]);
 });
@@ -127,7 +127,7 @@ Deno.test("a TCP client with one source port is translated once its Service come
 Deno.test("an SCTP client with one source port leaves a removed pod that never answered", async () => {
   const signal = (host) => web([host], { protocols: ["SCTP"] });
   await using lab = await startLab(signal("a1"));
-  // Or the entry would run out by itself while the test waits.
+  // Raise the timeouts, or the entry would expire by itself while the test waits.
   const timeout = "net.netfilter.nf_conntrack_sctp_timeout";
   await lab.sh("node-a", `sysctl -w ${timeout}_closed=600 ${timeout}_cookie_wait=600`);
   const attempt = (family) =>

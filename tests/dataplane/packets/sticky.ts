@@ -4,7 +4,9 @@ import { manyClients, range } from "./expect.ts";
 
 export const STICKY = { sessionAffinity: "ClientIP" };
 
-/** The result asks from `count` addresses of each family, and lists who answered each. */
+/**
+ * Returns a function that connects from `count` addresses of each family and lists who answered.
+ */
 export async function stickyClients(lab, count = 24) {
   const client = await manyClients(lab);
   return async (target, options) => {

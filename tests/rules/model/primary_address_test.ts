@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { primaryOf, seenAddressesOf } from "../../../rules/model/primary_address.ts";
 
-const [OWN, LEASE, PUBLIC] = ["10.8.0.2", "10.8.0.3", "198.51.100.1"];
+const [OWN, NEW, PUBLIC] = ["10.8.0.2", "10.8.0.3", "198.51.100.1"];
 const NODE = { addresses: [OWN] };
 
 /** Each row is an address, its interface, and false if it is secondary or temporary. */
@@ -17,7 +17,7 @@ const hostWith = (...rows) => ({
 const uplink = [PUBLIC, "eth0"];
 const tunnelled = hostWith(uplink, [OWN, "wg0"]);
 
-/** The primary addresses once the host has been each of `hosts` in turn. */
+/** Returns the primary addresses after the host has gone through each state in `hosts`. */
 function primaryAfter(hosts, node = NODE) {
   const seenAddresses = hosts.reduce((former, host) => seenAddressesOf(NODE, host, former), []);
   return primaryOf("ip", node, hosts.at(-1), seenAddresses);
@@ -27,22 +27,22 @@ const HISTORIES = {
   "the Node's address serves while the host has it": [[tunnelled], [OWN]],
   "none serves when its interface has gone": [[tunnelled, hostWith(uplink)], []],
   "none serves if the host was never seen to have it": [[hostWith(uplink)], []],
-  "a new lease on its interface stands in": [
-    [tunnelled, hostWith(uplink), hostWith(uplink, [LEASE, "wg0"])],
-    [LEASE],
+  "a new DHCP address on its interface replaces it": [
+    [tunnelled, hostWith(uplink), hostWith(uplink, [NEW, "wg0"])],
+    [NEW],
   ],
   "a new address on another interface does not": [
-    [tunnelled, hostWith(uplink, [LEASE, "eth1"])],
+    [tunnelled, hostWith(uplink, [NEW, "eth1"])],
     [],
   ],
   "nor does one that was beside it all along": [
     [hostWith(uplink, [OWN, "eth0"]), hostWith(uplink)],
     [],
   ],
-  "nor does a secondary or temporary one": [[tunnelled, hostWith([LEASE, "wg0", false])], []],
+  "nor does a secondary or temporary one": [[tunnelled, hostWith([NEW, "wg0", false])], []],
   "it is followed when it moves to a bridge": [
-    [tunnelled, hostWith([OWN, "br0"]), hostWith([LEASE, "br0"], [PUBLIC, "wg0"])],
-    [LEASE],
+    [tunnelled, hostWith([OWN, "br0"]), hostWith([NEW, "br0"], [PUBLIC, "wg0"])],
+    [NEW],
   ],
 };
 for (const [name, [hosts, want]] of Object.entries(HISTORIES)) {

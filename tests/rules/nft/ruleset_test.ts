@@ -3,9 +3,8 @@ import * as fc from "fast-check";
 import { ClusterState } from "../../../rules/model/cluster_state.ts";
 import { affinityTokens } from "../../../rules/nft/affinity.ts";
 import { commandsOf } from "../../../rules/nft/edit.ts";
-import { reconcile, wholeRuleset } from "../../../rules/nft/reconcile.ts";
+import { reconcile, stagedLoad, wholeRuleset } from "../../../rules/nft/reconcile.ts";
 import { Ruleset } from "../../../rules/nft/ruleset.ts";
-import { stagedLoad } from "../../../rules/nft/staged_load.ts";
 import { mayStrandFlows } from "../../../rules/nft/stale_flows.ts";
 import { backendsMissing, compareBackends } from "../../../rules/select/mod.ts";
 import { history, overrideHistory, SEED } from "../histories.ts";
@@ -60,7 +59,7 @@ Deno.test("a change of endpoint count touches one Service's slots and no verdict
   ]);
 });
 
-Deno.test("a verdict renders only the Services that have its endpoint", () => {
+Deno.test("a probe result renders only the Services that have its endpoint", () => {
   const [shared, spare, other] = pods(3);
   const ruleset = rulesetOf([[shared, spare], [shared], [other]].flatMap((endpoints, i) => [
     service(`s${i}`, { clusterIPs: [`10.96.1.${i}`] }),
@@ -73,7 +72,7 @@ Deno.test("a verdict renders only the Services that have its endpoint", () => {
   assert.deepEqual(touchedBy(deadAt(8080, other)), ["default/s0", "default/s1"]);
 });
 
-Deno.test("a verdict strands the flows of a dead endpoint, unless it is the last", () => {
+Deno.test("a probe result strands the flows of a dead endpoint, unless it is the last", () => {
   const ruleset = rulesetOf([service("web"), slice("web", pods(2))]);
   const strands = (...dead) =>
     ruleset.update(new Set(), deadAt(8080, ...dead)).changes.some(mayStrandFlows);

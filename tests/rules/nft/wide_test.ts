@@ -1,4 +1,6 @@
-/** A Service costs its addresses plus its endpoints, and a change to it less than that. */
+/**
+ * A Service's rules grow with the sum of its addresses and endpoints, and not with their product.
+ */
 import assert from "node:assert/strict";
 import { commandsOf } from "../../../rules/nft/edit.ts";
 import { objectsIn } from "../../../rules/nft/json.ts";

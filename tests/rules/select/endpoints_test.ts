@@ -58,7 +58,7 @@ Deno.test("probes withdraw endpoints, past the hints if need be, but never the l
   assert.deepEqual(chosen([A, B], {}, dead(A, B)), [A, B]);
 });
 
-Deno.test("after a reboot this node's pods are held back, but not its own address", () => {
+Deno.test("after a reboot this node's pods are unconfirmed, except on the host's network", () => {
   const endpoints = [
     A,
     { address: B, node: "here" },

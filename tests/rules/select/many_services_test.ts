@@ -1,4 +1,6 @@
-/** Very many objects that want one thing. Work is counted as readings of the objects' fields. */
+/**
+ * Very many objects claim one address or port. Work is measured in reads of the objects' fields.
+ */
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { ProblemLog } from "../../../mod/agent/problem_log.ts";
@@ -12,7 +14,7 @@ const addressOf = (i) => `10.96.${1 + (i >> 8)}.${i & 255}`;
 const port = (fields) => ({ name: "", protocol: "tcp", port: 80, ...fields });
 const own = (i, fields) => service(`s${i}`, { created: i, clusterIPs: [addressOf(i)], ...fields });
 
-const CROWDS = {
+const CLAIMANTS = {
   "one external IP": (i) => own(i, { externalIPs: [SHARED] }),
   "one load balancer IP": (i) => own(i, { loadBalancerIPs: [SHARED] }),
   "one cluster IP": (i) => own(i, { clusterIPs: [SHARED] }),
@@ -36,32 +38,32 @@ function meter() {
   };
 }
 
-/** A ruleset whose problems are told as the agent tells them. */
+/** Returns a ruleset whose problems are reported as the agent reports them. */
 function observed() {
-  const [ruleset, told] = [rulesetOf([]), []];
-  const log = new ProblemLog({ report: (problem) => told.push(problem) });
+  const ruleset = rulesetOf([]);
+  const log = new ProblemLog({ report: () => {} });
   const commit = (...objects) =>
     log.committed({ scope: "partial", ruleset, ...update(ruleset, ...objects) });
-  return { ruleset, told, commit };
+  return { ruleset, commit };
 }
 
 function workFor(size, member) {
   const { watch, of } = meter();
-  const crowd = Array.from({ length: size }, (_, i) => watch(member(i)));
+  const claimants = Array.from({ length: size }, (_, i) => watch(member(i)));
   const { ruleset, commit } = observed();
   return {
-    load: of(() => commit(...crowd.toReversed())) / size,
+    load: of(() => commit(...claimants.toReversed())) / size,
     status: of(() => [summaryOf(ruleset), troublesOf(ruleset)]) / size,
-    services: of(() => crowd.forEach((each) => reportService(ruleset, each))) / size,
-    "a loser's change": of(() => commit(watch({ ...crowd[size / 2], uid: "new" }))),
-    "the winner's change": of(() => commit(watch({ ...crowd[0], uid: "new" }))),
-    "deleting each winner": of(() => crowd.forEach((each) => commit(removal(each)))) / size,
-    "adding each": of(() => crowd.toReversed().forEach((each) => commit(each))) / size,
-    "deleting all": of(() => commit(...crowd.map(removal))) / size,
+    services: of(() => claimants.forEach((each) => reportService(ruleset, each))) / size,
+    "a loser's change": of(() => commit(watch({ ...claimants[size / 2], uid: "new" }))),
+    "the winner's change": of(() => commit(watch({ ...claimants[0], uid: "new" }))),
+    "deleting each winner": of(() => claimants.forEach((each) => commit(removal(each)))) / size,
+    "adding each": of(() => claimants.toReversed().forEach((each) => commit(each))) / size,
+    "deleting all": of(() => commit(...claimants.map(removal))) / size,
   };
 }
 
-for (const [what, member] of Object.entries(CROWDS)) {
+for (const [what, member] of Object.entries(CLAIMANTS)) {
   Deno.test(`the work for a Service hardly grows with the number that claim ${what}`, () => {
     const [few, many] = [workFor(50, member), workFor(500, member)];
     for (const [step, work] of Object.entries(many)) {
@@ -95,8 +97,8 @@ Deno.test("the work for a slice does not grow with those of its Service or its p
   assert.ok(many < few * 2, `${few}, and then ${many}`);
 });
 
-Deno.test("in a crowd, each Service whose conflict begins or ends is among the affected", () => {
-  const members = Object.values(CROWDS);
+Deno.test("among many claimants, each Service whose conflict begins or ends is among the affected", () => {
+  const members = Object.values(CLAIMANTS);
   const step = fc.tuple(fc.nat(29), fc.nat(members.length), fc.nat(9));
   const property = fc.property(fc.array(step, { minLength: 60 }), (steps) => {
     const ruleset = rulesetOf([]);
@@ -117,7 +119,7 @@ Deno.test("in a crowd, each Service whose conflict begins or ends is among the a
 });
 
 Deno.test("a healthCheckNodePort goes to the oldest Service of each family", () => {
-  const [first, second] = [1, 2].map(CROWDS["one healthCheckNodePort"]);
+  const [first, second] = [1, 2].map(CLAIMANTS["one healthCheckNodePort"]);
   const ruleset = rulesetOf([second, first, {
     ...second,
     key: "default/v6",

@@ -55,12 +55,12 @@ Deno.test("the first key with a usable endpoint wins", () => {
 });
 
 Deno.test("where all are dead, one that may only be behind a network policy is the last resort", () => {
-  const unheardOf = new Map([[NEXT.address, {
+  const neverAnswered = new Map([[NEXT.address, {
     deadPorts: [8080],
     isDead: true,
     neverAnswered: true,
   }]]);
-  const overrides = mergeOverrides([dead(HERE), unheardOf]);
+  const overrides = mergeOverrides([dead(HERE), neverAnswered]);
   assert.equal(nodesChosen([HOST, SHOP], [HERE, NEXT], { overrides }), "next");
 });
 
@@ -109,7 +109,7 @@ Deno.test("a hold counts only where the Service would have no endpoint, or leave
   }
 });
 
-Deno.test("a held pod stands in for dead ones, and is itself no last resort", () => {
+Deno.test("a held pod replaces dead ones, and is itself no last resort", () => {
   const overrides = mergeOverrides([held(HERE), dead(FAR)]);
   assert.equal(nodesChosen({}, [unready(HERE), FAR], { overrides }), "here");
   const sick = mergeOverrides([

@@ -1,6 +1,7 @@
 /**
- * The chains that the kernel calls. Those at `input` and `forward` are filters. The others are NAT
- * chains, which see only the first packet of a connection.
+ * Renders the base chains, which netfilter's hooks call, and the chains that dispatch to frontends.
+ * Those at `input` and `forward` are filter chains. The others are NAT chains, which see only the
+ * first packet of a connection.
  */
 import {
   type Family,
@@ -9,25 +10,25 @@ import {
   LOOPBACK,
   type NodeContext,
 } from "../model/mod.ts";
-import { masqueradeMark } from "./clients.ts";
 import { forwardFilter } from "./forward_filter.ts";
 import { ordinaryChain, refuse } from "./frontend_rules.ts";
 import * as nft from "./json.ts";
-import { frontendKey, keyedByFrontend, type Scope } from "./keys.ts";
+import { frontendKey, keyedByFrontend, type Scope } from "./maps.ts";
+import { masqueradeMark } from "./masquerade.ts";
 import * as names from "./names.ts";
 import type { ChainSpec, Hook, SetSpec } from "./parts.ts";
 import { detectTakeover, noteYielded, unlessSuperseded, whileLeased } from "./precedence.ts";
-import { announcedSet, inputChain, isForHeldAddress, isHeld } from "./vips.ts";
+import { inputChain, isNonIcmpToActiveVip, isToActiveVip, vipSet } from "./vips.ts";
 
-/** One ahead of kube-proxy: the first NAT chain to translate a connection has the last word. */
+/** Just ahead of kube-proxy's -100, because the first NAT chain to translate a connection wins. */
 const DNAT_PRIORITY = -101;
 const SNAT_PRIORITY = 99;
-/** After everyone's DNAT, since another proxy may serve addresses that we do not. */
+/** After all other DNAT chains, since another proxy may serve addresses that we do not. */
 const LATE_PRIORITY = 1000;
 const SCOPES: readonly Scope[] = ["address", "nodePort"];
 const IS_TCP = nft.equals(nft.l4proto, nft.PROTOCOL_NUMBERS.tcp);
 
-export function hookChains(family: Family, context: NodeContext): ChainSpec[] {
+export function baseChains(family: Family, context: NodeContext): ChainSpec[] {
   const [services, unserved] = [servicesChain(family, context), unservedChain(family, context)];
   return [
     ...(["prerouting", "output"] as const).flatMap((name) => [
@@ -42,7 +43,7 @@ export function hookChains(family: Family, context: NodeContext): ChainSpec[] {
   ];
 }
 
-/** The relay has one port for all, so that a pod on the host's network can listen on a NodePort. */
+/** The relay listens on one port for all, so that a host-network pod can still bind a NodePort. */
 function relayChain(family: Family, { settings: { relayPort } }: NodeContext): ChainSpec {
   const { rules, sets } = whileLeased([
     nft.equals(nft.daddr(family), LOOPBACK[family]),
@@ -60,7 +61,7 @@ function relayChain(family: Family, { settings: { relayPort } }: NodeContext): C
   };
 }
 
-/** A segment outside the window is not translated back, and the client would answer with a reset. */
+/** Drops invalid TCP segments. They are not translated back, so the client would send a reset. */
 const forwardChain: ChainSpec = {
   name: "forward",
   build: () => ({
@@ -87,7 +88,7 @@ function earlyChain(
       hook: { name, priority: DNAT_PRIORITY },
       rules: [
         ...leased.rules,
-        ...context.lan ? [[...isHeld(family), serve]] : [],
+        ...context.lan ? [[...isToActiveVip(family), serve]] : [],
         ...yielded.rules,
       ],
       chains: [services],
@@ -96,7 +97,7 @@ function earlyChain(
   };
 }
 
-/** It does not ask for the lease, which may have begun since the packet passed the early chain. */
+/** Does not test the lease, which may have begun since the packet passed the early chain. */
 function lateChain(
   name: Hook["name"],
   family: Family,
@@ -138,13 +139,13 @@ function servicesChain(family: Family, context: NodeContext): ChainSpec {
         // ip daddr @cluster-ips goto cluster-ip/pick-8
         [nft.isIn(nft.daddr(family), names.CLUSTER_IPS), nft.goto(ordinary.name)],
         // ip daddr @announced meta l4proto != icmp fib daddr type local goto refuse
-        ...context.lan ? [[...isForHeldAddress(family), nft.goto(refuse.name)]] : [],
+        ...context.lan ? [[...isNonIcmpToActiveVip(family), nft.goto(refuse.name)]] : [],
         // ip daddr @node-port-addresses meta l4proto . th dport vmap @node-ports
         ...dispatch("nodePort", ...servesNodePorts),
       ],
       chains: context.lan ? [ordinary, refuse] : [ordinary],
       sets: [
-        ...context.lan ? [announcedSet(family)] : [],
+        ...context.lan ? [vipSet(family)] : [],
         addressSet(family, names.CLUSTER_IPS),
         addressSet(family, names.NODE_PORT_ADDRESSES),
         ...SCOPES.map((scope) =>
@@ -159,10 +160,10 @@ function servicesChain(family: Family, context: NodeContext): ChainSpec {
   };
 }
 
-/** What nobody translated would otherwise leave by the default route, or loop. */
+/** Stops untranslated Service traffic, which would leave by the default route or loop. */
 function unservedChain(family: Family, context: NodeContext): ChainSpec {
   const unlessOwn = (match: nft.Statement, verdict: nft.Verdict): nft.Rule[] => [
-    // A node-local DNS cache, for one, listens on a cluster IP.
+    // The host may have a cluster IP itself, as it does with a node-local DNS cache.
     [match, nft.isOwn("daddr"), nft.accept],
     [match, verdict],
   ];
@@ -182,7 +183,7 @@ function unservedChain(family: Family, context: NodeContext): ChainSpec {
 
 function postroutingChain(family: Family, context: NodeContext): ChainSpec {
   const bit = masqueradeMark(context);
-  // Random ports, or two connections that start together can be given the same one.
+  // Without random ports, two connections that start together can be given the same source port.
   const masquerade: nft.Statement = { masquerade: { flags: ["fully-random"] } };
   const address = nft.addressType(family);
   const takeover = detectTakeover(family);

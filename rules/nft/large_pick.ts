@@ -1,19 +1,28 @@
-/** A list of endpoints that is too large for the slots, as chains that a port's addresses share. */
+/**
+ * Renders the pick of a large Service port, whose endpoints do not fit the slots of pick.ts. The
+ * port gets chains of its own, which all of its addresses share.
+ */
 import { inFamily, type NodeContext } from "../model/mod.ts";
 import { type Backend, backendName, type Frontend, type Selection } from "../select/mod.ts";
 import { affinitySet, affinityStatements, tokenMaker } from "./affinity.ts";
-import { hairpinsOf } from "./hairpins.ts";
 import { hashHex, hashWords } from "./hash.ts";
 import * as nft from "./json.ts";
+import { MOST_SLOTS } from "./maps.ts";
+import { hairpinsOf } from "./masquerade.ts";
 import type { ChainSpec } from "./parts.ts";
-import { MOST_SLOTS } from "./slot_maps.ts";
 
-/** In the slots a list is repeated for each address. */
+/** The slot maps repeat a list for each address, so endpoints times addresses is limited too. */
 const MOST_SLOTS_OF_ALL_ADDRESSES = 4 * MOST_SLOTS;
-/** Affinity takes a rule for each endpoint, and a change rewrites only those of its bucket. */
+/** Affinity needs a rule for each endpoint. With buckets, a change rewrites few of them. */
 const BUCKETS = 64;
 
-export function needsOwnPick({ service }: Frontend, { backends: { length } }: Selection): boolean {
+/** Caches each pick, since a port's addresses share a selection and there may be hundreds. */
+const picks = new WeakMap<Selection, ChainSpec>();
+
+export function needsLargePick(
+  { service }: Frontend,
+  { backends: { length } }: Selection,
+): boolean {
   const { loadBalancerIPs, externalIPs } = service;
   const clusterIpAndNodePort = 2;
   const addresses = clusterIpAndNodePort + (loadBalancerIPs?.length ?? 0) +
@@ -22,8 +31,8 @@ export function needsOwnPick({ service }: Frontend, { backends: { length } }: Se
 }
 
 /**
- * A Service port, in the characters that nft allows in a name. Only manifests can give two Services
- * one cluster IP, and the hash tells those apart.
+ * Names a Service port, in the characters that nft allows. The hash separates two Services that
+ * have the same cluster IP, which only manifests can cause.
  */
 export function portName({ family, service, servicePort }: Frontend): string {
   const [clusterIP] = inFamily(family, service.clusterIPs);
@@ -31,10 +40,11 @@ export function portName({ family, service, servicePort }: Frontend): string {
   return `${clusterIP.replaceAll(":", "_")}-${servicePort.protocol}-${servicePort.port}-${owner}`;
 }
 
-/** A port's addresses share their selections, and a load balancer may have hundreds. */
-const picks = new WeakMap<Selection, ChainSpec>();
-
-export function ownPick(frontend: Frontend, selection: Selection, context: NodeContext): ChainSpec {
+export function largePick(
+  frontend: Frontend,
+  selection: Selection,
+  context: NodeContext,
+): ChainSpec {
   if (!picks.has(selection)) picks.set(selection, newPick(frontend, selection, context));
   return picks.get(selection)!;
 }
@@ -45,6 +55,8 @@ function newPick(frontend: Frontend, selection: Selection, context: NodeContext)
     name: `${policy === "Local" ? "local-" : ""}pick-for-${portName(frontend)}`,
     build() {
       let remaining = backends.length;
+      // The map is anonymous because nft 1.0.6, which must load what `render` prints, cannot
+      // declare a named map with a `numgen` key in JSON.
       // meta l4proto tcp  dnat to numgen random mod 300 map { 0 : 10.244.0.2, … } : 8080
       const rules = [...Map.groupBy(backends, ({ port }) => port)].map(([port, group]) => {
         const chance = nft.withChance(group.length, remaining);
@@ -52,7 +64,8 @@ function newPick(frontend: Frontend, selection: Selection, context: NodeContext)
         const address = nft.anyOf(group.map(({ address }) => address));
         return [ofProtocol(frontend), ...chance, nft.dnat(address, port)];
       });
-      // A packet in flight finds those maps empty once a commit has replaced their rules.
+      // The kernel empties an anonymous map when its rule is replaced. This rule serves a packet
+      // that is in flight at that moment.
       rules.push([ofProtocol(frontend), nft.dnat(backends[0].address, backends[0].port)]);
       return { rules, elements: hairpinsOf(backends, context) };
     },
@@ -84,7 +97,7 @@ function stickyPick(frontend: Frontend, backends: readonly Backend[], plain: Cha
         name: `${plain.name}-known`,
         build: () => ({ rules: buckets.map(({ name }) => [nft.jump(name)]), chains: buckets }),
       };
-      // A new client is given an entry, and then is a known one.
+      // A new client gets an entry for a random token, and is then looked up like a known client.
       const assign = (
         token: nft.Address,
       ): nft.Rule => [load(token), remember, nft.jump(known.name)];
@@ -92,7 +105,7 @@ function stickyPick(frontend: Frontend, backends: readonly Backend[], plain: Cha
         rules: [
           [nft.jump(known.name)],
           assign(nft.anyOf(tokens)),
-          // As in the plain chain, for a packet that finds the map empty.
+          // As in the plain chain, this rule serves a packet in flight that finds the map empty.
           assign(tokens[0]),
           [restore, nft.goto(plain.name)],
         ],
@@ -107,7 +120,7 @@ function bucketOf(token: string): number {
   return hashWords(token)[0] % BUCKETS;
 }
 
-/** nft wants a protocol named before it takes a port to translate to. */
+/** nft accepts a DNAT to a port only after a match on the protocol. */
 function ofProtocol({ servicePort }: Frontend): nft.Statement {
   return nft.equals(nft.l4proto, nft.PROTOCOL_NUMBERS[servicePort.protocol]);
 }

@@ -1,15 +1,15 @@
 interface Recording<Part> {
-  /** New or altered. */
+  /** The parts that are new or changed. */
   readonly put: Part[];
-  /** The names of the new. */
+  /** The names of the new parts. */
   readonly made: string[];
   readonly gone: Part[];
 }
 
-/** Parts of a table that stay for as long as anything uses them. */
-export class SharedParts<Part> {
+/** Reference counts for a table's chains, sets or elements. A part stays while anything uses it. */
+export class RefCounts<Part> {
   readonly #entries = new Map<string, { readonly part: Part; users: number }>();
-  /** How each name that came or went stood when recording began. */
+  /** For each name that was added or removed, its part when the recording began. */
   #before?: Map<string, Part | undefined>;
 
   get(name: string): Part | undefined {
@@ -20,8 +20,8 @@ export class SharedParts<Part> {
     for (const { part } of this.#entries.values()) yield part;
   }
 
-  /** `make` is called for the first user only, with the part as it was when recording began. */
-  hold(name: string, make: (former?: Part) => Part, users = 1): void {
+  /** Adds users. `make` is called only for the first, with the part from before the recording. */
+  retain(name: string, make: (former?: Part) => Part, users = 1): void {
     const entry = this.#entries.get(name);
     if (entry) {
       entry.users += users;
@@ -31,7 +31,7 @@ export class SharedParts<Part> {
     this.#entries.set(name, { part: make(this.#before?.get(name)), users });
   }
 
-  /** The part, if those were its last users. */
+  /** Removes users, and returns the part if they were its last. */
   release(name: string, users = 1): Part | undefined {
     const entry = this.#entries.get(name);
     if (!entry || (entry.users -= users)) return undefined;
@@ -44,7 +44,7 @@ export class SharedParts<Part> {
     this.#before = new Map();
   }
 
-  /** The net effect since recording began: a part that went and came back the same is none. */
+  /** Returns the net change. A part that was removed and came back the same does not count. */
   finishRecording(same: (a: Part, b: Part) => boolean = () => true): Recording<Part> {
     const put: Part[] = [];
     const made: string[] = [];
