@@ -1,49 +1,51 @@
-/** Requests to one API server, which stand or fall together. */
+/** One connection to one API server. All requests share it, and end when it is closed. */
 import project from "../../deno.json" with { type: "json" };
 import type { Credentials, Secrets } from "./credentials/credentials.ts";
 import {
-  brokenInSilence,
-  LinkError,
-  linkErrorOf,
+  ConnectionError,
+  connectionErrorOf,
+  idleTimeout,
   silence,
   StatusError,
   unanswered,
 } from "./failure.ts";
 import { refusalOf } from "./status.ts";
 import { Liveness, SilenceTimer, type Timing } from "./timing.ts";
-import { openTransport } from "./transport/open.ts";
-import type { Incoming, Transport } from "./transport/transport.ts";
+import { type Incoming, openTransport, type Transport } from "./transport/transport.ts";
 
-/** OpenYurt's YurtHub caches and filters for a client by what comes before the first slash. */
+/** OpenYurt's YurtHub chooses what to cache and filter by the text before the first slash. */
 const USER_AGENT = `kube-proxy/v1.34 (compatible) edgeproxy/${project.version}`;
 
 export interface ApiRequest {
-  /** For messages, such as "list services". */
+  /** The action as error messages name it, such as "list services". */
   readonly what: string;
   readonly path: string;
   readonly accept?: string;
-  /** With a body it is POST unless given. A PATCH is a merge patch. */
+  /** The default is POST with a body and GET without. A PATCH is sent as a merge patch. */
   readonly method?: "PUT" | "PATCH";
   readonly body?: unknown;
-  /** How long the connection may be silent before the answer begins. */
-  readonly patienceMs?: number;
-  /** How long a watch is to last. Its end is the sign of life that is waited for. */
+  /** How long the connection may be silent before the response starts. */
+  readonly timeoutMs?: number;
+  /** How long a watch is expected to last. Silence during that time is not a failure. */
   readonly lastsMs?: number;
   readonly onAccepted?: (contentType: string | undefined) => void;
-  /** Takes the answer as it arrives. What it throws ends the request, and is passed on. */
+  /** Receives the body as it arrives. If it throws, the request ends with that error. */
   readonly onBytes?: (bytes: Uint8Array) => void;
 }
 
 export class Connection {
   /** Aborts when the connection is closed. */
   readonly signal: AbortSignal;
-  /** The server's time less ours, to about a second. */
+  /** The server's clock minus ours, accurate to about a second. */
   clockSkewMs?: number;
-  /** The one to use of a name's addresses. Set it before the first request. */
+  /** Which of the name's IP addresses to connect to. Set it before the first request. */
   address?: string;
-  /** What the server's name resolves to, once that is known. Deno does not tell which it uses. */
+  /** The addresses of the server's name, once resolved. Deno does not say which one it uses. */
   resolved: readonly string[] = [];
-  /** After this much silence the kernel may end it, and Deno does not tell that from a reset. */
+  /**
+   * The idle time after which TCP keepalive may end the connection. Deno reports that in the same
+   * way as a reset, so only the time can tell the two apart.
+   */
   keepaliveMs = Infinity;
   readonly liveness = new Liveness();
 
@@ -58,16 +60,16 @@ export class Connection {
     this.signal = this.#closing.signal;
   }
 
-  /** Asks for something that costs the server nothing. Any answer but 401 shows that it is there. */
-  async greet(patienceMs: number, path: string = "/version"): Promise<void> {
+  /** Sends a cheap request. Any response except 401 shows that the server is reachable. */
+  async ping(timeoutMs: number, path: string = "/version"): Promise<void> {
     try {
-      await this.request({ what: "reach the API server", path, patienceMs });
+      await this.request({ what: "reach the API server", path, timeoutMs });
     } catch (error) {
       if (!(error instanceof StatusError)) throw error;
     }
   }
 
-  /** Throws a LinkError, or else an error that concerns this request alone. */
+  /** Throws a ConnectionError if the connection is unusable. Other errors affect one request. */
   async request(request: ApiRequest): Promise<void> {
     const secrets = await this.credentials.current(this.signal);
     this.signal.throwIfAborted();
@@ -77,53 +79,53 @@ export class Connection {
 
     const { liveness } = this;
     const { stallMs, graceMs, stuckMs } = this.timing;
-    // On a thin link an answer waits behind the others, so their bytes count for it too.
-    const linkTimer = (ms: number): SilenceTimer =>
+    // On a slow link one response queues behind others, so bytes on any request reset this timer.
+    const startTimer = (ms: number): SilenceTimer =>
       new SilenceTimer(ms, () => ending.abort(silence(this.server, ms)), liveness);
-    let [isAccepted, isOwnFault] = [false, false];
-    let link = linkTimer(request.patienceMs ?? stallMs);
-    const own = new SilenceTimer(stuckMs + liveness.slackMs, () => {
-      isOwnFault = true;
+    let [isAccepted, isRequestFault] = [false, false];
+    let connectionTimer = startTimer(request.timeoutMs ?? stallMs);
+    const requestTimer = new SilenceTimer(stuckMs + liveness.slackMs, () => {
+      isRequestFault = true;
       ending.abort(unanswered(request.what, stuckMs));
     });
     try {
       const sentAt = performance.now();
       const answer = await this.#send(request, secrets, ending.signal);
-      liveness.heardAt = performance.now();
-      liveness.noteDelay(liveness.heardAt - sentAt);
+      liveness.receivedAt = performance.now();
+      liveness.noteDelay(liveness.receivedAt - sentAt);
       if (answer.status >= 300) throw await refusalOf(request.what, answer, this.server);
       isAccepted = true;
       if (request.lastsMs) {
-        link.stop();
-        link = linkTimer(graceMs);
-        for (const timer of [link, own]) timer.allow(request.lastsMs);
-      } else for (const timer of [link, own]) timer.heard();
+        connectionTimer.stop();
+        connectionTimer = startTimer(graceMs);
+        for (const timer of [connectionTimer, requestTimer]) timer.allow(request.lastsMs);
+      } else for (const timer of [connectionTimer, requestTimer]) timer.received();
       request.onAccepted?.(answer.header("content-type"));
       await answer.read((bytes) => {
-        isOwnFault = true;
+        isRequestFault = true;
         request.onBytes?.(bytes);
-        isOwnFault = false;
-        liveness.heardAt = performance.now();
-        own.heard();
+        isRequestFault = false;
+        liveness.receivedAt = performance.now();
+        requestTimer.received();
       });
-      liveness.heardAt = performance.now();
+      liveness.receivedAt = performance.now();
     } catch (error) {
       const cause = ending.signal.aborted ? ending.signal.reason : error;
       ending.abort();
-      if (isOwnFault || cause instanceof StatusError) throw cause;
-      const failure = linkErrorOf(cause, this.server);
+      if (isRequestFault || cause instanceof StatusError) throw cause;
+      const failure = connectionErrorOf(cause, this.server);
       if (failure.fault === "refused") this.credentials.forget();
-      const wasSilent = isAccepted && !(cause instanceof LinkError) &&
-        performance.now() - liveness.heardAt > this.keepaliveMs;
-      throw wasSilent ? brokenInSilence(this.server) : failure;
+      const wasSilent = isAccepted && !(cause instanceof ConnectionError) &&
+        performance.now() - liveness.receivedAt > this.keepaliveMs;
+      throw wasSilent ? idleTimeout(this.server) : failure;
     } finally {
-      link.stop();
-      own.stop();
+      connectionTimer.stop();
+      requestTimer.stop();
       this.signal.removeEventListener("abort", end);
     }
   }
 
-  /** Ends every request. Its sockets go too, so a dead one is never used again. */
+  /** Ends every request and closes the sockets, so that a dead socket is never reused. */
   close(reason?: unknown): void {
     this.#closing.abort(reason);
     this.#open?.transport.close();
@@ -141,7 +143,7 @@ export class Connection {
       "accept-encoding": access.uncompressed ? "identity" : "gzip",
       "user-agent": USER_AGENT,
     };
-    // As with kubectl, no secret is sent in the clear.
+    // As with kubectl, credentials are never sent over plain HTTP.
     if (this.server.startsWith("https:")) {
       Object.assign(headers, access.headers);
       if (secrets.token) headers.authorization = `Bearer ${secrets.token}`;
@@ -160,17 +162,17 @@ export class Connection {
     return answer;
   }
 
-  /** A rotated certificate takes a new transport; requests under way finish on the old. */
+  /** A rotated certificate needs a new transport. Requests in progress finish on the old one. */
   #transport(secrets: Secrets): Transport {
     const old = this.#open;
-    const fields = ["authority", "certificate", "key"] as const;
+    const fields = ["ca", "certificate", "key"] as const;
     if (old && fields.every((field) => old.secrets[field] === secrets[field])) return old.transport;
     try {
       const url = new URL(this.server);
       const transport = openTransport(url, this.credentials.access, secrets, this.address);
       this.#open = { transport, secrets };
     } catch (error) {
-      // The certificate has been replaced, and its key not yet.
+      // In mid-rotation the certificate may have been replaced before its key.
       if (old) return old.transport;
       throw error;
     }

@@ -1,4 +1,7 @@
-/** Opens connections. At first a slow server looks like a dead one, so it hedges between the two. */
+/**
+ * Opens connections. A slow server looks like a dead one at first, so an attempt that times out is
+ * left running while the next one starts.
+ */
 import { parseAddress } from "../../rules/model/mod.ts";
 import { sleep } from "../async/mod.ts";
 import { resolveName } from "../linux/sockets/resolver.ts";
@@ -9,24 +12,24 @@ import { silence, SilenceError } from "./failure.ts";
 import type { Timing } from "./timing.ts";
 import { hostOf, portOf, proxyFor } from "./transport/proxy.ts";
 
-const SLOWEST_GREETING_MS = 60_000;
-/** How much later than the quickest of a name's addresses another may answer. */
+const SLOW_ATTEMPT_MS = 60_000;
+/** An address that answers this much later than the name's fastest counts as silent. */
 const SPREAD_MS = 500;
 
 interface Attempt {
   readonly connection: Connection;
-  /** Never rejects. */
+  /** This never rejects: a failure is given as `error`. */
   readonly ended: Promise<Attempt & { readonly error?: unknown }>;
 }
 
 export class Dialer {
-  /** By server, the one attempt that is left to take its time. */
+  /** For each server, the oldest attempt that has timed out and is still running. */
   readonly #slow = new Map<string, Attempt>();
   #retries = 0;
 
   constructor(private readonly timing: Timing) {}
 
-  /** Whichever answers first, of `server` and those that were too slow for an earlier call. */
+  /** Returns the first to answer: a new attempt on `server`, or one left from an earlier call. */
   async connect(
     server: string,
     credentials: Credentials,
@@ -50,9 +53,9 @@ export class Dialer {
     this.#slow.clear();
     for (const attempt of attempts) {
       const { connection } = attempt;
-      const goesOn = !connected && connection !== first?.connection &&
+      const keepsRunning = !connected && connection !== first?.connection &&
         !this.#slow.has(connection.server);
-      if (goesOn) this.#slow.set(connection.server, attempt);
+      if (keepsRunning) this.#slow.set(connection.server, attempt);
       else if (connection !== connected) connection.close();
     }
     this.#retries = connected ? 0 : this.#retries + 1;
@@ -69,32 +72,33 @@ export class Dialer {
   #attempt(server: string, credentials: Credentials): Attempt {
     const connection = new Connection(server, credentials, this.timing);
     const wasSilent = this.#slow.has(server);
-    // Now and then another path, so that a fault of /version alone holds nothing up.
+    // Every third attempt uses another path, in case only /version hangs.
     const path = this.#retries % 3 === 1 ? "/api" : undefined;
-    const greet = async (): Promise<void> => {
+    const ping = async (): Promise<void> => {
       if (wasSilent) await chooseAddress(connection, credentials.access);
-      noteAddresses(connection, credentials.access);
-      await connection.greet(SLOWEST_GREETING_MS, path);
+      resolveAddresses(connection, credentials.access);
+      await connection.ping(SLOW_ATTEMPT_MS, path);
     };
     const attempt: Attempt = {
       connection,
-      ended: greet().then(() => attempt, (error) => ({ ...attempt, error })),
+      ended: ping().then(() => attempt, (error) => ({ ...attempt, error })),
     };
     return attempt;
   }
 }
 
-/** The heartbeat finds the connection's sockets by them. No request waits for the answer. */
-function noteAddresses(connection: Connection, { proxyUrl }: Access): void {
+/** Resolves the server's name in the background, so that keepalive can find its sockets. */
+function resolveAddresses(connection: Connection, { proxyUrl }: Access): void {
   const server = new URL(connection.server);
   if (parseAddress(hostOf(server)) || proxyFor(server, proxyUrl)) return;
-  // Without them, watches end in quick turn, as they do through a proxy.
+  // If that fails, short watches detect a dead connection instead, as they do through a proxy.
   resolveName(hostOf(server)).then((addresses) => connection.resolved = addresses, () => {});
 }
 
 /**
- * Deno's client gives each of a name's addresses the kernel's two minutes before it tries the next,
- * in an order that cannot be foretold. So where any is silent, one that answers is chosen.
+ * Pins the connection to an address that answers, if any of the name's addresses is silent. Deno's
+ * client tries them in an unpredictable order, and waits for the kernel's two-minute timeout on
+ * each.
  */
 export async function chooseAddress(connection: Connection, { proxyUrl }: Access): Promise<void> {
   const server = new URL(connection.server);
@@ -105,15 +109,18 @@ export async function chooseAddress(connection: Connection, { proxyUrl }: Access
   try {
     const addresses = await resolveName(hostOf(firstHop));
     if (addresses.length < 2) return;
-    const calls = addresses.map(async (address) => {
+    const connects = addresses.map(async (address) => {
       (await Deno.connect({ hostname: address, port: portOf(firstHop), signal })).close();
       return address;
     });
-    const quickest = await Promise.any(calls);
-    const allAnswered = await Promise.race([Promise.allSettled(calls), sleep(SPREAD_MS, signal)]);
+    const quickest = await Promise.any(connects);
+    const allAnswered = await Promise.race([
+      Promise.allSettled(connects),
+      sleep(SPREAD_MS, signal),
+    ]);
     if (!allAnswered) connection.address = quickest;
   } catch {
-    // The request meets the same fault, and names it.
+    // The request will fail in the same way, and report the cause.
   } finally {
     done.abort();
   }

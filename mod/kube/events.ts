@@ -1,4 +1,4 @@
-/** Posts problems as Events on their Services: slowly, and only while there is a connection. */
+/** Posts warnings as Events on Services, at a limited rate. They queue while disconnected. */
 import type { Problem } from "../../rules/model/mod.ts";
 import { sleep, TokenBucket } from "../async/mod.ts";
 import { describeError, log } from "../log/mod.ts";
@@ -8,19 +8,19 @@ import type { Timing } from "./timing.ts";
 
 export const MAX_WAITING_EVENTS = 256;
 export const EVENT_BURST = 25;
-/** The API's limits. */
+/** These two limits are the API server's. */
 const MAX_NOTE_BYTES = 1024;
 const MAX_INSTANCE_CHARS = 128;
 
 type Notice = Omit<Problem, "reason"> & { readonly reason: string };
 
-interface Waiting {
+interface QueuedEvent {
   readonly namespace: string;
   readonly event: object;
 }
 
 export class EventPoster {
-  readonly #waiting = new Map<string, Waiting>();
+  readonly #waiting = new Map<string, QueuedEvent>();
   #connection?: Connection;
   #posting = false;
   readonly #bucket: TokenBucket;
@@ -31,11 +31,11 @@ export class EventPoster {
     private readonly timing: Timing,
     private readonly action: string = "ProgramRules",
   ) {
-    // One more than the burst goes at once, since the last one puts the bucket in debt.
+    // The bucket allows `burst` plus one at once, because the last token is taken on credit.
     this.#bucket = new TokenBucket({ msPerToken: timing.eventMs, burst: EVENT_BURST - 1 });
   }
 
-  /** When the queue is full, the oldest goes. */
+  /** Queues an Event, unless the same one is queued. A full queue drops its oldest. */
   add(problem: Notice, uid: string | undefined): void {
     const key = JSON.stringify([problem.service, uid, problem.reason, problem.message]);
     if (this.#waiting.has(key)) return;
@@ -78,7 +78,7 @@ export class EventPoster {
       if (!refusal || refusal.code >= 429) {
         return sleep(this.timing.eventMs + (refusal?.retryAfterMs ?? 0), connection.signal);
       }
-      // 409: an earlier attempt arrived after all. 404: the namespace is gone.
+      // 409 means that an earlier attempt arrived after all, and 404 that the namespace is gone.
       if (refusal.code !== 409 && refusal.code !== 404 && !this.#warned) {
         log.warn(describeError(error));
         this.#warned = true;
@@ -93,14 +93,14 @@ function eventOf(
   uid: string | undefined,
   node: string,
   action: string,
-): Waiting {
+): QueuedEvent {
   const [namespace, name] = service.split("/");
   const { read } = new TextEncoder().encodeInto(message, new Uint8Array(MAX_NOTE_BYTES));
   const event = {
     apiVersion: "events.k8s.io/v1",
     kind: "Event",
     metadata: { namespace, name: `${name}.${crypto.randomUUID().slice(-12)}` },
-    // The API wants microseconds.
+    // The API server requires microsecond precision.
     eventTime: new Date().toISOString().replace("Z", "000Z"),
     type: "Warning",
     action,

@@ -1,19 +1,67 @@
-/** What can go wrong on the way to the API server, each with its fix. */
+/** The errors that a request to the API server can end with, each with its fix. */
 import { OperatorError } from "../log/mod.ts";
 
-export type LinkFault = "credentials" | "unreachable" | "untrusted" | "refused";
+const CHECK_HEALTH = "Check the API server's health and load";
+export const BIND_ROLE =
+  "Bind the ClusterRole system:node-proxier to the user or account that edgeproxy runs as";
+export const RENEW_CREDENTIALS =
+  "Renew the token or client certificate, and check the node's clock";
 
-/** The connection is of no more use, to any request. */
-export class LinkError extends OperatorError {
-  constructor(readonly fault: LinkFault, message: string, fix: string) {
+const CHAIN_CHECKS = "that the certificate-authority is this cluster's, that the server's " +
+  "certificate has CA:FALSE, and that no RSA key is under 2048 bits";
+
+/** Each row has a TLS library's error text, its meaning and the fix. The first match applies. */
+const CERTIFICATE_ERRORS: readonly (readonly [RegExp, string, string])[] = [
+  [
+    /expired|not.?(yet.?valid|valid.?yet)/i,
+    "it has expired or is not valid yet",
+    "Check the node's clock. If that is right, renew the server's certificate",
+  ],
+  [
+    /for.?name|altnames/i,
+    "it is for a different host name",
+    "Use an address that the certificate names, or set tls-server-name in the kubeconfig",
+  ],
+  [
+    /UnsupportedCertVersion/,
+    "it is X.509 version 1, which can name no host",
+    "Issue the server a version 3 certificate, with a subjectAltName",
+  ],
+  [
+    /CaUsedAsEndEntity/,
+    "it is marked as a CA, which Deno does not accept from a server",
+    "Issue the server a certificate with basicConstraints CA:FALSE. If this one is the " +
+    "certificate-authority itself, it is enough to set tls-server-name to one of its names",
+  ],
+  [
+    /Unsupported.*Algorithm/,
+    "Deno does not support its key or signature",
+    "Use RSA of 2048 bits or more, ECDSA or Ed25519, with SHA-256 or stronger",
+  ],
+  [
+    // node:tls gives this one message for several causes.
+    /unable to verify/,
+    "it does not chain to a trusted CA, or it has expired or is not valid yet",
+    `Check the node's clock, ${CHAIN_CHECKS}`,
+  ],
+  [/^/, "it does not chain to a trusted CA", `Check ${CHAIN_CHECKS}`],
+];
+
+export type ConnectionFault = "credentials" | "unreachable" | "untrusted" | "refused";
+
+/** The connection is unusable for every request, and must be replaced. */
+export class ConnectionError extends OperatorError {
+  constructor(readonly fault: ConnectionFault, message: string, fix: string) {
     super(message, { fix });
   }
 }
 
-/** Nothing at all has arrived for too long. */
-export class SilenceError extends LinkError {}
+export { ConnectionError as LinkError };
 
-/** The server turned one request down; others may still work. */
+/** No byte has arrived on the connection for too long. */
+export class SilenceError extends ConnectionError {}
+
+/** The server refused one request. Others may still succeed. */
 export class StatusError extends OperatorError {
   constructor(
     what: string,
@@ -31,92 +79,48 @@ export class StatusError extends OperatorError {
   }
 }
 
-/** An answer that is not what an API server sends, or is over a limit. */
+/** A response body is malformed, or is over a size limit. */
 export class BodyError extends OperatorError {
   constructor(message: string) {
-    super(message, { fix: "Check whatever stands between this node and the API server" });
+    super(message, {
+      fix: "Check any proxy or load balancer between this node and the API server",
+    });
   }
 }
 
-const CHECK_HEALTH = "Check the API server's health and load";
-export const BIND_ROLE =
-  "Bind the ClusterRole system:node-proxier to the user or account that edgeproxy runs as";
-export const RENEW_CREDENTIALS =
-  "Renew the token or client certificate, and check the node's clock";
-
-const CHAIN_CHECKS = "that the certificate-authority is this cluster's, that the server's " +
-  "certificate has CA:FALSE, and that no RSA key is under 2048 bits";
-
-/** The TLS libraries' words for a certificate, what they mean, and the fix. */
-const DISTRUST: readonly (readonly [RegExp, string, string])[] = [
-  [
-    /expired|not.?(yet.?valid|valid.?yet)/i,
-    "it is out of date",
-    "Check the node's clock, and else renew the server's certificate",
-  ],
-  [
-    /for.?name|altnames/i,
-    "it does not bear the name that was asked for",
-    "Use an address that the certificate names, or set tls-server-name in the kubeconfig",
-  ],
-  [
-    /UnsupportedCertVersion/,
-    "it is X.509 version 1, which can name no host",
-    "Issue the server a version 3 certificate, with a subjectAltName",
-  ],
-  [
-    /CaUsedAsEndEntity/,
-    "it is marked as an authority, which Deno does not take from a server",
-    "Issue the server a certificate with basicConstraints CA:FALSE. If this one is the " +
-    "certificate-authority itself, it is enough to set tls-server-name to a name that it bears",
-  ],
-  [
-    /Unsupported.*Algorithm/,
-    "Deno does not support its key or signature",
-    "Use RSA of 2048 bits or more, ECDSA or Ed25519, with SHA-256 or stronger",
-  ],
-  [
-    // All that node:tls says, for any of several causes.
-    /unable to verify/,
-    "no trusted authority vouches for it, or it is out of date",
-    `Check the node's clock, ${CHAIN_CHECKS}`,
-  ],
-  [/^/, "no trusted authority vouches for it", `Check ${CHAIN_CHECKS}`],
-];
-
-export function silence(server: string, ms: number): LinkError {
+export function silence(server: string, ms: number): ConnectionError {
   return asSilence(unreachable(server, noAnswer(ms)));
 }
 
-export function brokenInSilence(server: string): LinkError {
+export function idleTimeout(server: string): ConnectionError {
   return asSilence(unreachable(server, "an idle connection has timed out, or was reset"));
 }
 
-function asSilence({ fault, message, fix }: LinkError): SilenceError {
+function asSilence({ fault, message, fix }: ConnectionError): SilenceError {
   return new SilenceError(fault, message, fix!);
 }
 
-/** One request has had no answer, though the server is there. */
+/** One request has timed out, although the connection is alive. */
 export function unanswered(what: string, ms: number): OperatorError {
   return new OperatorError(`Cannot ${what}: ${noAnswer(ms)}`, { fix: CHECK_HEALTH });
 }
 
-/** Names the cause in words that stay the same from one attempt to the next. */
-export function linkErrorOf(error: unknown, server: string): LinkError {
-  if (error instanceof LinkError) return error;
+/** Classifies a transport error. The text is the same for each attempt, so it is logged once. */
+export function connectionErrorOf(error: unknown, server: string): ConnectionError {
+  if (error instanceof ConnectionError) return error;
   const cause = causeOf(error);
   if (/alert.*(certificate|unknown.?ca|access.?denied)/i.test(cause)) {
     const message = `The API server ${server} refused the client certificate: ${cause}`;
-    return new LinkError("refused", message, RENEW_CREDENTIALS);
+    return new ConnectionError("refused", message, RENEW_CREDENTIALS);
   }
   if (!/certificate|issuer|altnames/i.test(cause)) return unreachable(server, cause);
-  const [, meaning, fix] = DISTRUST.find(([pattern]) => pattern.test(cause))!;
+  const [, meaning, fix] = CERTIFICATE_ERRORS.find(([pattern]) => pattern.test(cause))!;
   const message =
     `The certificate of the API server ${server} is not trusted: ${meaning} (${cause})`;
-  return new LinkError("untrusted", message, fix);
+  return new ConnectionError("untrusted", message, fix);
 }
 
-/** The innermost message, less the request's URL, its source port and the time of day. */
+/** Returns the innermost message, without the URL, source port and time, which vary. */
 export function causeOf(error: unknown): string {
   if (!(error instanceof Error)) return String(error);
   if (error.cause) return causeOf(error.cause);
@@ -125,11 +129,11 @@ export function causeOf(error: unknown): string {
     .replace(/: verification time \d+.*/, "");
 }
 
-function unreachable(server: string, cause: string): LinkError {
-  return new LinkError(
+function unreachable(server: string, cause: string): ConnectionError {
+  return new ConnectionError(
     "unreachable",
     `Cannot reach the API server ${server}: ${cause}`,
-    "Check the uplink, the address and that the server runs",
+    "Check the uplink, the address and that the server is running",
   );
 }
 

@@ -1,6 +1,7 @@
 /**
- * How a silent connection is told from a dead one. Where the kernel's keepalive can vouch for the
- * link, watches are long and a rare ping vouches for the server. Elsewhere watches end in quick turn.
+ * Tells an idle connection from a dead one. Where TCP keepalive tests the whole path, watches are
+ * long and an occasional ping tests the server. Elsewhere watches are short, and the end of each
+ * one is the sign of life.
  */
 import { attempt } from "../async/mod.ts";
 import { keepAliveTo } from "../linux/sockets/keepalive.ts";
@@ -8,26 +9,29 @@ import type { Connection } from "./connection.ts";
 import type { Timing } from "./timing.ts";
 import { hostOf, portOf, proxyFor } from "./transport/proxy.ts";
 
-/** Between probes that get no answer. */
+/** The interval between unanswered keepalive probes. */
 const PROBE_MS = 1000;
 
 /**
- * Its answer is two bytes, and the server does not queue it under load. It goes with credentials:
- * the server ends an HTTP/2 connection that carries an anonymous request.
+ * The response is two bytes, and the server does not queue this request under load. A ping carries
+ * credentials, because the server closes an HTTP/2 connection that carries an anonymous request.
  */
 const PING_PATH = "/livez";
 
 export class Heartbeat {
-  /** Absent until there are pings. */
+  /** The interval between pings. It is undefined until pinging starts. */
   #periodMs?: number;
   #slackMs = 0;
   #sentAt = 0;
-  /** From the ping before the last to the last, and from that to the next. */
+  /** The time between the last two pings, and between the last ping and the next. */
   readonly #gapsMs = { last: 0, next: 0 };
   #timer?: ReturnType<typeof setTimeout>;
   #pinging?: Promise<void>;
 
-  /** `answered` is told when a ping was sent, and returns whether to send the next one soon. */
+  /**
+   * `answered` gets the time at which an answered ping was sent, and returns whether to ping again
+   * soon.
+   */
   constructor(
     private readonly connection: Connection,
     private readonly proxyUrl: string | undefined,
@@ -35,31 +39,31 @@ export class Heartbeat {
     private readonly answered: (sentAt: number) => boolean,
   ) {}
 
-  /** How long the state's age may run before a ping resets it. Zero without pings. */
+  /** How high the state's age can rise before a ping resets it, or zero without pings. */
   get gapMs(): number {
     return Math.max(this.#gapsMs.last, this.#gapsMs.next);
   }
 
-  /** How long the round of watches is to be, from now on. */
+  /** Returns how long watches should last from now on, and starts pinging if they are long. */
   roundMs(): number {
-    const { watchMs, longWatchMs, pingMs, lonePingMs } = this.timing;
-    // With several sockets, a ping on one would not speak for the others.
-    const periodMs = this.keepAlive() === 1 ? pingMs : lonePingMs;
+    const { watchMs, longWatchMs, pingMs, pingOnlyMs } = this.timing;
+    // With several sockets, a ping on one says nothing about the others.
+    const periodMs = this.keepAlive() === 1 ? pingMs : pingOnlyMs;
     if (!periodMs) return watchMs;
     if (!this.#periodMs) {
       this.#sentAt = performance.now();
-      this.#plan(periodMs);
+      this.#schedule(periodMs);
       this.connection.signal.addEventListener("abort", () => clearTimeout(this.#timer));
     }
     this.#periodMs = periodMs;
     return longWatchMs;
   }
 
-  /** Returns how many sockets it covers. */
+  /** Turns on TCP keepalive for the sockets to the server, and returns how many there are. */
   keepAlive(): number {
     const { connection, timing: { keepaliveMs: idleMs, graceMs } } = this;
     const server = new URL(connection.server);
-    // A proxy would answer the probes, with or without an uplink. Plain HTTP takes many sockets.
+    // A proxy would answer the probes even with the uplink down, and plain HTTP uses many sockets.
     if (proxyFor(server, this.proxyUrl) || server.protocol !== "https:") return 0;
     this.#slackMs = connection.liveness.slackMs;
     const keepalive = { idleMs, graceMs: graceMs - PROBE_MS + this.#slackMs };
@@ -71,16 +75,19 @@ export class Heartbeat {
     return sockets;
   }
 
-  /** Pings now, unless the last was within `ms`. Never rejects. */
+  /** Pings now, unless the last ping was sent within `ms`. It never rejects. */
   async confirm(ms: number): Promise<void> {
     if (this.#periodMs && performance.now() - this.#sentAt >= ms) await this.#ping();
   }
 
-  /** It shows that the server lives, but not the state's age, so a ping waits only so long. */
+  /**
+   * Postpones the next ping, since a bookmark shows that the server is alive. It does not reset the
+   * state's age, so the ping is postponed by one period at most.
+   */
   bookmarked(): void {
     const periodMs = this.#periodMs;
     if (!periodMs || this.#pinging || this.#gapsMs.next < periodMs) return;
-    this.#plan(periodMs + Math.min(periodMs, performance.now() - this.#sentAt));
+    this.#schedule(periodMs + Math.min(periodMs, performance.now() - this.#sentAt));
   }
 
   #ping(): Promise<void> {
@@ -89,14 +96,14 @@ export class Heartbeat {
     clearTimeout(this.#timer);
     this.#gapsMs.last = performance.now() - this.#sentAt;
     const sentAt = this.#sentAt = performance.now();
-    return this.#pinging = connection.greet(graceMs, PING_PATH).then(() => {
+    return this.#pinging = connection.ping(graceMs, PING_PATH).then(() => {
       this.#pinging = undefined;
-      this.#plan(Math.min(this.#periodMs!, this.answered(sentAt) ? watchMs / 4 : Infinity));
+      this.#schedule(Math.min(this.#periodMs!, this.answered(sentAt) ? watchMs / 4 : Infinity));
       if (Math.abs(connection.liveness.slackMs - this.#slackMs) >= PROBE_MS) this.keepAlive();
     }).catch((error) => connection.close(error));
   }
 
-  #plan(gapMs: number): void {
+  #schedule(gapMs: number): void {
     if (this.connection.signal.aborted) return;
     this.#gapsMs.next = gapMs;
     clearTimeout(this.#timer);

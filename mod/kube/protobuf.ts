@@ -1,25 +1,28 @@
 /**
- * Decodes chosen fields of a protobuf message into what its JSON would parse to. Most of an API
- * object is `managedFields`, which this steps over; a generated decoder would build all of it.
+ * Decodes chosen fields of the API server's protobuf into the shape that its JSON has. Most of an
+ * API object is `managedFields`, which this skips and a generated decoder would build in full.
  */
 
 const VARINT = 0;
 const FIXED_64 = 1;
 export const DELIMITED = 2;
 const FIXED_32 = 5;
-/** In a tag, unless it is VARINT or DELIMITED. */
+/** A tag has one of these bits set unless its wire type is VARINT or DELIMITED. */
 const NO_NUMBER_BITS = 5;
 const MAX_SHORT_STRING = 64;
 const RECENT_WORDS = 2048;
-/** One of each length. For a short string, a TextDecoder or a view costs several times as much. */
+/**
+ * A scratch array for each length. On short strings a TextDecoder or a view is several times
+ * slower.
+ */
 const CODES = Array.from(
   { length: MAX_SHORT_STRING + 1 },
   (_, n) => Array.from({ length: n }, () => 0),
 );
 
 /**
- * A `word` is a string that repeats, as a node's name does, so that the model keeps one of each.
- * `bytes` are a view, `time` is a `meta.v1.Time`, and `map` one of strings to strings.
+ * A `word` is a string that often repeats, such as a node's name, and is interned to save memory.
+ * `bytes` is a view of the input, `time` is a `meta.v1.Time`, and `map` maps strings to strings.
  */
 export type FieldType =
   | "string"
@@ -37,7 +40,7 @@ export interface Field {
   readonly repeated: boolean;
 }
 
-/** Fields by their numbers. */
+/** A message's fields, indexed by field number. */
 export type Message = readonly (Field | undefined)[];
 
 type Decoded = Record<string, unknown>;
@@ -58,12 +61,30 @@ const NO_BYTES = new Uint8Array();
 const recentWords: string[] = Array.from({ length: RECENT_WORDS }, () => "");
 const utf8 = new TextDecoder();
 
+export const PROTOBUF = "application/vnd.kubernetes.protobuf";
+export const ACCEPT_PROTOBUF = `${PROTOBUF}, application/json`;
+/** The API server wraps each object in an envelope, which this many bytes precede. */
+export const MAGIC_BYTES = "k8s\0".length;
+
+export const STATUS = message({
+  3: ["message", "string"],
+  5: ["details", message({ 5: ["retryAfterSeconds", "integer"] })],
+  6: ["code", "integer"],
+});
+
+export const STATUS_ENVELOPE = message({ 2: ["status", STATUS] });
+
+export const LIST_METADATA = message({
+  2: ["resourceVersion", "string"],
+  3: ["continue", "string"],
+});
+
 /** Reading past the end of a message throws a RangeError. */
 export class Reader {
   bytes: Uint8Array = NO_BYTES;
   offset = 0;
 
-  /** Exact up to 2^53. At the end of the bytes it stops, with `offset` beyond them. */
+  /** The result is exact up to 2^53. If the bytes run out, `offset` is left beyond their end. */
   varint(): number {
     let byte = this.bytes[this.offset++];
     if (byte < 0x80) return byte;
@@ -75,7 +96,7 @@ export class Reader {
     return value;
   }
 
-  /** The message that fills `bytes`, from `offset` on. */
+  /** Decodes the message that runs from `offset` to the end of `bytes`. */
   whole(bytes: Uint8Array, fields: Message, offset = 0): Decoded {
     this.bytes = bytes;
     this.offset = offset;
@@ -84,14 +105,15 @@ export class Reader {
     return decoded;
   }
 
-  /** The message that lies between `offset` and `end`. */
+  /** Decodes the message that runs from `offset` to `end`. */
   message(fields: Message, end: number): Decoded {
     const { bytes } = this;
     const decoded: Decoded = {};
     for (let at = this.offset; at < end;) {
       let tag = bytes[at];
       let number = bytes[at + 1];
-      // Nearly every tag and length is one byte, and this is most of a list's time.
+      // This fast path matters: nearly every tag and length is one byte, and a list spends most of
+      // its time here.
       if ((tag | number) < 0x80 && (tag & NO_NUMBER_BITS) === 0) at += 2;
       else {
         this.offset = at;

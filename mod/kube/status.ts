@@ -1,16 +1,15 @@
-/** The API server's ways of saying no, as errors. */
+/** Turns an HTTP error response, or a watch's ERROR event, into an error. */
 import { attempt } from "../async/mod.ts";
-import { MAGIC_BYTES, PROTOBUF, STATUS_ENVELOPE } from "./envelope.ts";
-import { LinkError, RENEW_CREDENTIALS, StatusError } from "./failure.ts";
+import { ConnectionError, RENEW_CREDENTIALS, StatusError } from "./failure.ts";
 import { parseJson } from "./json.ts";
-import { Reader } from "./protobuf.ts";
+import { MAGIC_BYTES, PROTOBUF, Reader, STATUS_ENVELOPE } from "./protobuf.ts";
 import type { Incoming } from "./transport/transport.ts";
 
 const MAX_STATUS_BYTES = 16 * 1024;
 const MAX_QUOTED_CHARS = 300;
 const MAX_RETRY_AFTER_SECONDS = 120;
 
-/** The API's `Status`, as far as it is used. */
+/** The fields of the API's `Status` that are used. */
 export interface ApiStatus {
   readonly code?: number;
   readonly message?: string;
@@ -22,7 +21,7 @@ export async function refusalOf(what: string, answer: Incoming, server: string):
   await answer.read((chunk) => bytes.push(...chunk.subarray(0, MAX_STATUS_BYTES - bytes.length)));
   if (answer.status === 401) {
     const refused = `The API server ${server} refused the credentials (401 Unauthorized)`;
-    return new LinkError("refused", refused, RENEW_CREDENTIALS);
+    return new ConnectionError("refused", refused, RENEW_CREDENTIALS);
   }
   const header = answer.header("retry-after") ?? "";
   const retryAfterSeconds = Number(header) || (Date.parse(header) - Date.now()) / 1000;

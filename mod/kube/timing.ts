@@ -1,72 +1,72 @@
-/** Every wait and deadline on the way to the API server, in milliseconds. */
+/** The timeouts and retry delays of the API client, in milliseconds. */
 import { retryDelayMs } from "../async/mod.ts";
 
+/** A timer that fires this late means that the process was busy, and may have unread bytes. */
+const LATE_MS = 250;
+const DELAYS_KEPT = 4;
+const MAX_SLACK_MS = 60_000;
+
 export const TIMING = {
-  /** For a new connection's first answer, before another attempt starts beside it. */
+  /** How long a new connection has to answer before another attempt starts in parallel. */
   connectMs: 5_000,
-  /** For the next byte on a connection, while any answer but a running watch is awaited. */
+  /** How long the connection may be silent while a response, other than an open watch, is due. */
   stallMs: 30_000,
-  /** For the next byte of one answer, whatever else arrives. A server allows itself a minute. */
+  /** How long one response may be silent while others arrive. The server's own limit is 60 s. */
   stuckMs: 65_000,
-  /** The server is asked to end each watch this often, where that shows that the connection lives. */
+  /** How long a watch lasts where its end is the sign that the connection is alive. */
   watchMs: 32_000,
-  /** And this often where TCP keepalive and pings show it. */
+  /** How long a watch lasts where pings show that the connection is alive. */
   longWatchMs: 1_200_000,
+  /** The idle time before the kernel's first keepalive probe. */
   keepaliveMs: 9_000,
   pingMs: 36_000,
-  /** How long the connection may stay silent once any of those is due. */
+  /** How long the connection may stay silent after a watch's end, a probe or a ping is due. */
   graceMs: 5_000,
-  /** Where keepalive cannot vouch for the link. Unless it is set, watches end in quick turn there. */
-  lonePingMs: undefined as number | undefined,
-  /** How long a watch must last to count, after one that ended at once. */
-  provingMs: 500,
+  /** The ping interval where TCP keepalive cannot be used. If unset, watches are short there. */
+  pingOnlyMs: undefined as number | undefined,
+  /** How long a watch must stay open to count as working, if the previous one ended at once. */
+  minWatchMs: 500,
   /** How long Services and EndpointSlices wait for the other kinds. */
-  extrasMs: 2_000,
-  /** How long they wait for the Nodes that share a label with this one. */
+  nonEssentialMs: 2_000,
+  /** How long changes wait for the list of Nodes that share a label with this one. */
   peersMs: 10_000,
-  /** A connection that is replaced within this, at the first attempt, was no loss of contact. */
-  routineMs: 3_000,
-  /** From a reconnection to the list that would show a restored cluster; up to twice this. */
-  auditDelayMs: 10_000,
-  /** The least time between two such lists. */
-  auditPeriodMs: 900_000,
+  /** A reconnection that succeeds within this time, at the first attempt, is not an outage. */
+  quickReconnectMs: 3_000,
+  /** The delay from a reconnection to the relist that detects a restore. Jitter may double it. */
+  relistDelayMs: 10_000,
+  /** The shortest time between two such relists. */
+  relistPeriodMs: 900_000,
   firstRetryMs: 250,
   longestRetryMs: 5_000,
-  /** The cap for a server that answers, but turns a request down. */
+  /** The longest back-off after the server has refused a request. */
   longestRefusalMs: 30_000,
-  /** The cap for asking again for an API that the cluster does not have. */
+  /** The longest back-off for an API that the cluster does not have. */
   longestAbsenceMs: 600_000,
-  /** Between Events, once a burst is spent. */
+  /** The interval between Events once the burst is used up. */
   eventMs: 5_000,
 };
 
 export type Timing = Readonly<typeof TIMING>;
 
-/** A dead link shows in 45 s. */
+/** The overrides for `--metered-uplink`. A dead uplink is detected within 45 s. */
 export const METERED: Partial<Timing> = {
   longWatchMs: 3_600_000,
   keepaliveMs: 39_000,
   pingMs: 480_000,
-  lonePingMs: 40_000,
+  pingOnlyMs: 40_000,
 };
 
-/** Doubles up to a cap. Half of each wait is random, so that a site's nodes do not call as one. */
+/** Exponential back-off. Half of each delay is random, so that nodes do not retry in step. */
 export function backoffMs(failures: number, firstMs: number, longestMs: number): number {
   return retryDelayMs(failures - 1, firstMs, longestMs) * (1 + Math.random()) / 2;
 }
 
-/** A timer this late shows that we were busy ourselves, and may have bytes yet to read. */
-const LATE_MS = 250;
-const DELAYS_KEPT = 4;
-const MAX_SLACK_MS = 60_000;
-
-/** What all the requests of one connection have learnt of it. */
+/** When a connection last received a byte, and how slow its recent responses were. */
 export class Liveness {
-  /** When any of them last had a byte. */
-  heardAt = 0;
+  receivedAt = 0;
   #delays: number[] = [];
 
-  /** Added to every deadline, so that a slow link or server is not taken for a dead one. */
+  /** This is added to every timeout, so that a slow link or server is not taken for dead. */
   get slackMs(): number {
     return Math.min(MAX_SLACK_MS, 2 * Math.max(0, ...this.#delays));
   }
@@ -76,21 +76,21 @@ export class Liveness {
   }
 }
 
-/** Calls `onSilence` once nothing has been heard for `patienceMs`, here or on the `link`. */
+/** Calls `onSilence` once neither this timer nor `liveness` has seen a byte for `timeoutMs`. */
 export class SilenceTimer {
   #quietFrom = performance.now();
   #timer: ReturnType<typeof setTimeout>;
 
   constructor(
-    private readonly patienceMs: number,
+    private readonly timeoutMs: number,
     private readonly onSilence: () => void,
-    private readonly link: Pick<Liveness, "heardAt" | "slackMs"> = new Liveness(),
+    private readonly liveness: Pick<Liveness, "receivedAt" | "slackMs"> = new Liveness(),
   ) {
-    this.#timer = setTimeout(() => this.#check(), patienceMs);
+    this.#timer = setTimeout(() => this.#check(), timeoutMs);
   }
 
-  /** Only notes the time: setting a timer for each chunk would slow every change. */
-  heard(): void {
+  /** This only records the time, because setting a timer for each chunk would slow every change. */
+  received(): void {
     this.#quietFrom = Math.max(this.#quietFrom, performance.now());
   }
 
@@ -98,7 +98,7 @@ export class SilenceTimer {
   allow(ms: number): void {
     this.#quietFrom = Math.max(this.#quietFrom, performance.now() + ms);
     this.stop();
-    this.#timer = setTimeout(() => this.#check(), ms + this.patienceMs);
+    this.#timer = setTimeout(() => this.#check(), ms + this.timeoutMs);
   }
 
   stop(): void {
@@ -106,9 +106,9 @@ export class SilenceTimer {
   }
 
   #check(mayBeLate: boolean = true): void {
-    const { heardAt, slackMs } = this.link;
-    const bare = Math.max(this.#quietFrom, heardAt) + this.patienceMs - performance.now();
-    // The slack may shrink meanwhile, so it is looked at again once it is all that is left.
+    const { receivedAt, slackMs } = this.liveness;
+    const bare = Math.max(this.#quietFrom, receivedAt) + this.timeoutMs - performance.now();
+    // The slack may shrink in the meantime, so it is only added once the plain timeout has passed.
     const left = bare > 0 ? bare : bare + slackMs;
     if (left > 0) this.#timer = setTimeout(() => this.#check(), left);
     else if (mayBeLate && left < -LATE_MS) this.#timer = setTimeout(() => this.#check(false), 1000);

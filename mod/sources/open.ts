@@ -2,7 +2,10 @@ import type { ClusterObject } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { Source } from "./source.ts";
 
-/** `lastRun` stands in for a manifest that is broken at start. */
+/**
+ * Loads only the source that is configured. `lastRun` gives the objects to use in place of a
+ * manifest that is broken at start.
+ */
 export async function openSource(
   { manifests, cluster, rules: { nodeName } }: Settings,
   lastRun?: () => Iterable<ClusterObject> | undefined,

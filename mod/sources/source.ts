@@ -1,3 +1,4 @@
+/** The interface that the cluster and the manifests share, as sources of objects. */
 import type { ClusterObject, Kind, Node, Problem } from "../../rules/model/mod.ts";
 import type { Lifetimes } from "../kube/credentials/credentials.ts";
 import type { Sink } from "../kube/watch/resource.ts";
@@ -8,41 +9,41 @@ export interface SourceStatus {
   readonly location: string;
   /** Whether changes are arriving as they happen. */
   readonly connected: boolean;
-  /** The kinds for which they are not. Only Services and EndpointSlices decide `connected`. */
+  /** The kinds that are not up to date. Only Services and EndpointSlices decide `connected`. */
   readonly behind?: readonly Kind[];
-  /** Milliseconds since 1970 when the source was last heard to be in order. */
+  /** When the source was last known to be working, in milliseconds since 1970. */
   readonly lastContact?: number;
-  /** When the server or the way to it ended the last good connection, while there is no other. */
+  /** When the last working connection was closed or reset. It is unset once another works. */
   readonly lostAt?: number;
-  /** All that changed before this has arrived. Where nothing delays changes, it is `lastContact`. */
+  /** Every change made before this time has arrived. With no delay, it equals `lastContact`. */
   readonly currentAt?: number;
-  /** How long `currentAt` may stand still on a link that keeps up, where pings set the pace. */
+  /** How long `currentAt` can stay unchanged on a healthy connection: the time between pings. */
   readonly proofPeriodMs?: number;
   /** What is wrong now, with its fix. */
   readonly error?: string;
 }
 
-/** Single Nodes of a cluster, whose whole list may be a fleet's. */
+/** Gives access to single Nodes, because the full list may cover a whole fleet. */
 export interface NodesByName {
-  /** Undefined if there is none. Rejects if the cluster cannot be asked. */
+  /** Resolves to undefined if there is no such Node, and rejects if the request fails. */
   find(name: string): Promise<Node | undefined>;
-  /** Has these delivered too from now on, in place of those that were named before. */
+  /** Watches and delivers these Nodes too. Each call replaces the names of the call before. */
   follow(names: readonly string[]): void;
-  /** It changes whenever the kubelet of a Node that is being delivered reports. */
+  /** Returns a watched Node's `lastHeartbeatTime`, which changes whenever its kubelet reports. */
   heartbeat(name: string): number | undefined;
 }
 
 export interface Source {
   readonly nodes?: NodesByName;
-  /** Delivers until `signal` aborts, and retries for ever. */
+  /** Delivers objects until `signal` aborts, and retries for ever. */
   watch(sink: Sink, signal: AbortSignal): Promise<void>;
-  /** Everything, once. Throws an OperatorError rather than retry. */
+  /** Lists every object once. It throws an OperatorError instead of retrying. */
   list(): Promise<ClusterObject[]>;
   status(): SourceStatus;
-  /** Of the credentials that the next connection would use. */
+  /** Returns the validity periods of the credentials that the next connection would use. */
   lifetimes?(): Lifetimes | undefined;
-  /** Gets a sign of life, unless one was asked for within `ms`. Never rejects. */
+  /** Pings the server, unless a ping was sent within `ms`. It never rejects. */
   confirm?(ms: number): Promise<void>;
-  /** Tells the Service's owner, where there is a way to. Never throws and never waits. */
+  /** Posts the problem as an Event, if the source can. It never throws and never waits. */
   report(problem: Problem, serviceUid: string | undefined): void;
 }

@@ -33,7 +33,7 @@ async function assertFollows(settings) {
   await cluster.sees(name);
 }
 
-/** Signs `NAME.key` for kube-proxy, and gives the kubeconfig's user. */
+/** Issues kube-proxy a certificate for `NAME.key`, and returns the kubeconfig's user. */
 async function sign(name, extra = "-addext basicConstraints=CA:FALSE") {
   await shell(
     folder,
@@ -51,7 +51,7 @@ const KEYS = {
   "an Ed25519 key": "genpkey -algorithm ed25519",
 };
 for (const [what, command] of Object.entries(KEYS)) {
-  Deno.test(`a client certificate with ${what} signs in, on both transports`, async () => {
+  Deno.test(`a client certificate with ${what} authenticates, on both transports`, async () => {
     await shell(folder, `openssl ${command} > user.key`);
     const byPath = await sign("user");
     const embedded = {
@@ -65,7 +65,7 @@ for (const [what, command] of Object.entries(KEYS)) {
   });
 }
 
-Deno.test("an X.509 version 1 client certificate signs in", async () => {
+Deno.test("an X.509 version 1 client certificate authenticates", async () => {
   await shell(folder, "openssl ecparam -genkey -name prime256v1 > old.key");
   const user = await sign("old", "");
   await assertFollows(kubeconfig({ user }));
@@ -160,7 +160,7 @@ Deno.test("a plugin runs once, with its arguments, its environment and the clust
   assert.equal(spec.cluster["certificate-authority-data"], base64Of(api.caFile));
 });
 
-Deno.test("a plugin gets the extra authorities that the agent itself does without", async () => {
+Deno.test("a plugin gets the extra CAs that the agent itself does without", async () => {
   await withEnvironment({ NODE_EXTRA_CA_CERTS: api.caFile }, async () => {
     await assertLists(kubeconfig({}));
     const user = plugin("extra", { token: api.tokens.proxy });
@@ -200,7 +200,7 @@ Deno.test("a missing or failing plugin is tried again, and each cause is logged 
   assert.deepEqual(cluster.logged(/secret-but/), []);
 });
 
-Deno.test("tls-server-name is the name that the certificate must bear", async () => {
+Deno.test("tls-server-name is the name that the certificate must have", async () => {
   const server = `https://127.0.0.2:${api.port}`;
   const named = (name) => kubeconfig({ cluster: { server, "tls-server-name": name } });
   await assert.rejects(listOnce(named(undefined)), { message: /certificate/, fix: /tls-server/ });
@@ -209,11 +209,11 @@ Deno.test("tls-server-name is the name that the certificate must bear", async ()
   await assertLists(named("10.96.0.1"));
 });
 
-Deno.test("an untrusted server is not believed, unless insecure-skip-tls-verify is set", async () => {
+Deno.test("an untrusted server is refused, unless insecure-skip-tls-verify is set", async () => {
   const other = await makeAuthority(folder, "other");
   for (const name of [undefined, API_SERVER_NAME]) {
-    for (const authority of [other, undefined]) {
-      const cluster = { "certificate-authority": authority, "tls-server-name": name };
+    for (const ca of [other, undefined]) {
+      const cluster = { "certificate-authority": ca, "tls-server-name": name };
       await assert.rejects(listOnce(kubeconfig({ cluster })), /certificate .* is not trusted/);
     }
   }
@@ -221,7 +221,7 @@ Deno.test("an untrusted server is not believed, unless insecure-skip-tls-verify 
   await assertFollows(kubeconfig({ cluster }));
 });
 
-Deno.test("the system's authorities count only where the kubeconfig names none", async () => {
+Deno.test("the system's CAs count only where the kubeconfig names none", async () => {
   const other = await makeAuthority(folder, "other");
   await withEnvironment({ SSL_CERT_FILE: api.caFile }, async () => {
     await assertLists(kubeconfig({ cluster: { "certificate-authority": undefined } }));
@@ -286,7 +286,7 @@ Deno.test("a kubeconfig may act as another user", async () => {
   await assert.rejects(listOnce(kubeconfig({ user })), /403.*"stranger"/);
 });
 
-async function complaints(settings, nodeName = "node-a") {
+async function failedChecks(settings, nodeName = "node-a") {
   const findings = await checkCluster(settingsOf(settings), nodeName);
   const failures = findings.filter(({ status }) => status !== "ok");
   assert.ok(failures.every(({ fix }) => fix));
@@ -302,29 +302,32 @@ Deno.test("the doctor finds nothing wrong with kube-proxy's own credentials", as
 });
 
 Deno.test("the doctor names a bad kubeconfig, a dead or untrusted server, and a wrong Node", async () => {
-  assert.match(await complaints(`${folder}/absent`), /^kubeconfig: .*no such file$/);
+  assert.match(await failedChecks(`${folder}/absent`), /^kubeconfig: .*no such file$/);
   const apiServers = ["https://127.0.0.1:7443", api.url];
   assert.match(
-    await complaints({ kubeconfig: api.kubeconfig, apiServers }),
+    await failedChecks({ kubeconfig: api.kubeconfig, apiServers }),
     /^api-server: Cannot reach .*:7443.*refused.*$/,
   );
   const cluster = { "certificate-authority": await makeAuthority(folder, "other") };
-  assert.match(await complaints(kubeconfig({ cluster })), /^api-server: The certificate.*$/);
-  assert.match(await complaints(api.kubeconfig, "node-z"), /^node: .*no Node named "node-z"$/);
+  assert.match(await failedChecks(kubeconfig({ cluster })), /^api-server: The certificate.*$/);
+  assert.match(await failedChecks(api.kubeconfig, "node-z"), /^node: .*no Node named "node-z"$/);
 });
 
 Deno.test("the doctor names each verb and resource that RBAC denies", async () => {
   assert.match(
-    await complaints(kubeconfig({ user: { token: api.tokens.nobody } })),
+    await failedChecks(kubeconfig({ user: { token: api.tokens.nobody } })),
     /^rbac: .*list endpointslices\.discovery\.k8s\.io, .*watch services, .*create events/,
   );
 });
 
 Deno.test("the doctor tells expired credentials from refused ones", async () => {
-  assert.match(await complaints(kubeconfig({ user: { token: "revoked" } })), /^credentials: .*401/);
+  assert.match(
+    await failedChecks(kubeconfig({ user: { token: "revoked" } })),
+    /^credentials: .*401/,
+  );
   const token = `e30.${btoa('{"exp":1700000000}').replaceAll("=", "")}.c2ln`;
   assert.equal(
-    await complaints(kubeconfig({ user: { token } })),
+    await failedChecks(kubeconfig({ user: { token } })),
     "credentials: The token expired at 2023-11-14T22:13:20.000Z",
   );
   await shell(
@@ -337,7 +340,7 @@ Deno.test("the doctor tells expired credentials from refused ones", async () => 
   );
   const user = { "client-certificate": "stale.crt", "client-key": "stale.key" };
   assert.equal(
-    await complaints(kubeconfig({ user })),
+    await failedChecks(kubeconfig({ user })),
     "credentials: The client certificate expired at 2021-03-04T05:06:07.000Z",
   );
 });
@@ -346,7 +349,7 @@ Deno.test("the doctor notices a wrong clock", async () => {
   const now = Date.now;
   Date.now = () => now() - 3_600_000;
   try {
-    assert.match(await complaints(api.kubeconfig), /^clock: The clock is 3\d{3} s behind/);
+    assert.match(await failedChecks(api.kubeconfig), /^clock: The clock is 3\d{3} s behind/);
   } finally {
     Date.now = now;
   }

@@ -1,4 +1,4 @@
-/** A cluster source at work, with all that it has delivered and logged. */
+/** Runs a cluster source, and records all that it delivers and logs. */
 import { configureLog, log } from "../../mod/log/log.ts";
 import { openCluster } from "../../mod/sources/cluster/source.ts";
 import { must, until } from "../lab/mod.ts";
@@ -20,7 +20,7 @@ export const QUICK = {
   watchMs: 1000,
 };
 
-/** From a kubeconfig's path, or from some of the settings. */
+/** Builds settings from a kubeconfig's path, or from partial settings. */
 export function settingsOf(given) {
   return { apiServers: [], ...(typeof given === "string" ? { kubeconfig: given } : given) };
 }
@@ -35,14 +35,14 @@ export function follow(settings, timing = {}) {
   const known = {};
   const lists = [];
   const changes = [];
-  const doneWithout = [];
+  const skipped = [];
   const stop = new AbortController();
   const ended = source.watch({
     replace(kind, objects) {
       lists.push(kind);
       known[kind] = new Map(objects.map((object) => [object.key, object]));
     },
-    goOnWithout: (kind) => doneWithout.push(kind),
+    goOnWithout: (kind) => skipped.push(kind),
     change(change) {
       changes.push(change);
       if (change.object) known[change.kind].set(change.key, change.object);
@@ -57,7 +57,7 @@ export function follow(settings, timing = {}) {
     source,
     lists,
     changes,
-    doneWithout,
+    skipped,
     wait,
     keys: (kind) => known[kind] && [...known[kind].keys()].sort(),
     get: (kind, key) => known[kind]?.get(key),
@@ -72,7 +72,7 @@ export function follow(settings, timing = {}) {
   };
 }
 
-/** The mock ends no watch by itself. */
+/** The mock never ends a watch by itself, which must not count as a dead connection. */
 export const PATIENT = { graceMs: 60_000 };
 
 export async function followMock(mock, timing) {
@@ -98,7 +98,7 @@ export function writeKubeconfig(cluster, user = {}) {
 export const shell = (cwd, script) => must(["sh", "-ec", script], { cwd });
 export const base64Of = (path) => Deno.readFileSync(path).toBase64();
 
-/** A new self-signed authority, `NAME.crt` and `NAME.key`, that can also serve 127.0.0.1. */
+/** Makes a self-signed CA, `NAME.crt` and `NAME.key`, that is also valid for 127.0.0.1. */
 export async function makeAuthority(folder, name) {
   await shell(
     folder,

@@ -38,10 +38,10 @@ Deno.test("an idle connection renews no watch, and the kernel finds it dead", as
   await using uplink = uplinkOf(api);
   await until(() => keepalives(lab), (all) => all.length === 1 && all[0] <= 9);
   const ended = await requests(WATCHES);
-  // Longer than a round of short watches, and past the first ping.
+  // This is longer than a round of short watches, and past the first ping.
   await sleep(37_000);
   assert.equal(await requests(WATCHES), ended);
-  // No scrape meanwhile, which would send a ping. The next is due in over 30 s.
+  // A scrape would send a ping, so there is none. The next ping is due in over 30 s.
   await uplink.cut([], { silent: true });
   await until(() => lab.agent.log(), /an idle connection has timed out/);
   await lab.apply(service("web", { endpoints: ["a2"] }));
@@ -49,7 +49,7 @@ Deno.test("an idle connection renews no watch, and the kernel finds it dead", as
   await until(() => lab.connect("a3", "web"), "a2");
 });
 
-Deno.test("--metered-uplink puts the kernel's probe off", async () => {
+Deno.test("--metered-uplink delays the keepalive probe", async () => {
   await using lab = await startLab(WEB, { api, flags: ["--metered-uplink"] });
   await until(() => keepalives(lab), (all) => all.length === 1 && all[0] > 20 && all[0] <= 39);
 });
@@ -81,8 +81,8 @@ Deno.test("a server that is given by name gets the keepalive, and no other host 
 });
 
 Deno.test("pings keep the state's age low with no new watch, and find a frozen server", async () => {
-  // This process has other connections to the server.
-  const timing = { lonePingMs: 200, longWatchMs: 3_600_000, graceMs: 1000 };
+  // This process has other connections to the server, so `pingOnlyMs` is what applies.
+  const timing = { pingOnlyMs: 200, longWatchMs: 3_600_000, graceMs: 1000 };
   await using cluster = follow(api.kubeconfig, timing);
   await cluster.connected();
   const [watches, since] = [await requests(WATCHES), Date.now() + 3000];
@@ -97,11 +97,11 @@ Deno.test("pings keep the state's age low with no new watch, and find a frozen s
   }
 });
 
-for (const [how, lonePingMs] of [["watches that end", undefined], ["pings, if metered,", 300]]) {
+for (const [how, pingOnlyMs] of [["watches that end", undefined], ["pings, if metered,", 300]]) {
   Deno.test(`behind a balancer on this host, ${how} find a dead uplink`, async () => {
     using uplink = await startUplink(api.port);
     const server = { server: `https://${uplink.address}`, "certificate-authority": api.caFile };
-    const timing = { pingMs: 3_600_000, longWatchMs: 3_600_000, lonePingMs, graceMs: 1000 };
+    const timing = { pingMs: 3_600_000, longWatchMs: 3_600_000, pingOnlyMs, graceMs: 1000 };
     await using cluster = follow(writeKubeconfig(server, { token: api.tokens.proxy }), timing);
     await cluster.connected();
     await sleep(1500);
@@ -111,8 +111,8 @@ for (const [how, lonePingMs] of [["watches that end", undefined], ["pings, if me
   });
 }
 
-Deno.test("whoever needs a recent sign of life gets one, at most once in that time", async () => {
-  await using cluster = follow(api.kubeconfig, { lonePingMs: 3_600_000, longWatchMs: 3_600_000 });
+Deno.test("confirm pings the server, unless a ping was sent within the given time", async () => {
+  await using cluster = follow(api.kubeconfig, { pingOnlyMs: 3_600_000, longWatchMs: 3_600_000 });
   await cluster.connected();
   await sleep(50);
   const [{ source }, askedAt] = [cluster, Date.now()];
@@ -122,9 +122,9 @@ Deno.test("whoever needs a recent sign of life gets one, at most once in that ti
   assert.ok(source.status().currentAt >= askedAt - 1);
 });
 
-Deno.test("bookmarks put a ping off, but not for ever, and the age allows for that", async () => {
+Deno.test("bookmarks postpone a ping, but not for ever, and the age allows for that", async () => {
   using mock = startMock();
-  await using cluster = await followMock(mock, { lonePingMs: 1000, longWatchMs: 3_600_000 });
+  await using cluster = await followMock(mock, { pingOnlyMs: 1000, longWatchMs: 3_600_000 });
   const bookmark = line("BOOKMARK", { metadata: { resourceVersion: "11" } });
   const sender = setInterval(() => mock.watch("nodes").send(bookmark), 100);
   const pings = () => mock.requests("list", "livez");

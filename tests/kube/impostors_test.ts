@@ -1,4 +1,4 @@
-/** Each way to the server against each kind of certificate. kubectl's verdict is the right one. */
+/** Tries each kind of certificate over each path to the server, and compares with kubectl. */
 import assert from "node:assert/strict";
 import { X509Certificate } from "node:crypto";
 import { once } from "node:events";
@@ -30,11 +30,11 @@ const version1User = await issue({ issuer: ca, subject: "system:kube-proxy", ext
 
 /** Answers each request with an empty list, and keeps all that it is sent. */
 async function startServer({ cert, key }) {
-  const server = { heard: "", [Symbol.dispose]: () => listener.close() };
+  const server = { received: "", [Symbol.dispose]: () => listener.close() };
   const body = listText([], 1);
   const listener = createServer({ cert, key }, (socket) => {
     socket.on("error", () => {}).once("data", (bytes) => {
-      server.heard += bytes;
+      server.received += bytes;
       socket.end(
         `HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: ${body.length}\r\n\r\n${body}`,
       );
@@ -45,17 +45,19 @@ async function startServer({ cert, key }) {
 }
 
 function kubeconfigFor(url, trusted = ca.own, { cluster, user } = {}) {
-  const authority = { "certificate-authority-data": btoa(trusted) };
-  return writeKubeconfig({ server: url, ...authority, ...cluster }, { token: "secret", ...user });
+  const caData = { "certificate-authority-data": btoa(trusted) };
+  return writeKubeconfig({ server: url, ...caData, ...cluster }, { token: "secret", ...user });
 }
 
-/** Each gives what it has to complain of, if anything. */
+/** Each use returns its error message, if there is one. */
 const USES = {
   list: (settings) => listOnce(settings).then(() => undefined, describeError),
   async events(settings, server) {
     await using cluster = follow(settings);
     cluster.source.report({ service: "default/web", reason: "InvalidValue", message: "Bad" });
-    await cluster.wait(() => server.heard.includes("POST") || cluster.logged(/not trusted/).length);
+    await cluster.wait(() =>
+      server.received.includes("POST") || cluster.logged(/not trusted/).length
+    );
     return cluster.logged(/not trusted/)[0];
   },
   async doctor(settings) {
@@ -98,7 +100,7 @@ const PATHS = {
   "for doctor, with tls-server-name": { use: USES.doctor, cluster: named },
 };
 
-function complaintOf(path, server, trusted) {
+function errorOf(path, server, trusted) {
   const { use = USES.list, variables = {}, others, trustsProxy } = path;
   const kubeconfig = kubeconfigFor(
     server.url,
@@ -109,63 +111,66 @@ function complaintOf(path, server, trusted) {
   return withEnvironment(variables, () => use(settings, server));
 }
 
-async function kubectlTakes(certificate) {
+async function kubectlAccepts(certificate) {
   using server = await startServer(certificate);
   const kubeconfig = kubeconfigFor(server.url, certificate.trusted, { cluster: named });
   await run([kubeBinary("kubectl"), "--kubeconfig", kubeconfig, "get", "--raw", "/version"]);
-  return server.heard !== "";
+  return server.received !== "";
 }
 
-/** Where the proxy's authority is added to the bundle, the bundle's own fault is not the one named. */
+/**
+ * Adding the proxy's CA to the bundle would hide the bundle's own fault, so those paths are
+ * skipped.
+ */
 const pathsFor = ({ trusted }) =>
   Object.entries(PATHS).filter(([, { trustsProxy }]) => !(trustsProxy && trusted));
 
 for (const [what, [certificate, cause]] of Object.entries(IMPOSTORS)) {
-  Deno.test(`a server hears nothing if its certificate is: ${what}`, async () => {
-    assert.equal(await kubectlTakes(certificate), false);
+  Deno.test(`a server receives nothing if its certificate is: ${what}`, async () => {
+    assert.equal(await kubectlAccepts(certificate), false);
     using server = await startServer(certificate);
     for (const [how, path] of Object.entries(PATHS)) {
-      const complaint = await complaintOf(path, server, certificate.trusted);
-      assert.equal(server.heard, "", how);
-      assert.match(complaint, /is not trusted/, `${how}: ${complaint}`);
-      if (!path.trustsProxy) assert.match(complaint, cause, `${how}: ${complaint}`);
+      const error = await errorOf(path, server, certificate.trusted);
+      assert.equal(server.received, "", how);
+      assert.match(error, /is not trusted/, `${how}: ${error}`);
+      if (!path.trustsProxy) assert.match(error, cause, `${how}: ${error}`);
     }
   });
 
-  Deno.test(`an HTTPS proxy hears nothing if its certificate is: ${what}`, async () => {
+  Deno.test(`an HTTPS proxy receives nothing if its certificate is: ${what}`, async () => {
     using proxy = await startServer(certificate);
     for (const cluster of [{}, named]) {
       const path = { cluster: { ...cluster, "proxy-url": proxy.url.replace("//", "//edge:pw@") } };
-      const complaint = await complaintOf(
+      const error = await errorOf(
         path,
         { url: "https://127.0.0.1:7443" },
         certificate.trusted,
       );
-      assert.equal(proxy.heard, "");
-      assert.match(complaint, /is not trusted/);
+      assert.equal(proxy.received, "");
+      assert.match(error, /is not trusted/);
     }
   });
 }
 
 for (const [what, certificate] of Object.entries(GENUINE)) {
-  Deno.test(`a server is believed if its certificate is: ${what}`, async () => {
-    assert.equal(await kubectlTakes(certificate), true);
+  Deno.test(`a server is trusted if its certificate is: ${what}`, async () => {
+    assert.equal(await kubectlAccepts(certificate), true);
     for (const [how, path] of Object.entries(PATHS)) {
       using server = await startServer(certificate);
-      assert.equal(await complaintOf(path, server, certificate.trusted), undefined, how);
-      assert.match(server.heard, /Bearer secret/, how);
+      assert.equal(await errorOf(path, server, certificate.trusted), undefined, how);
+      assert.match(server.received, /Bearer secret/, how);
     }
   });
 }
 
 for (const [what, [certificate, fix]] of Object.entries(UNVERIFIABLE)) {
-  Deno.test(`the fix is named for a certificate that only kubectl takes: ${what}`, async () => {
-    assert.equal(await kubectlTakes(certificate), true);
+  Deno.test(`the fix is named for a certificate that only kubectl accepts: ${what}`, async () => {
+    assert.equal(await kubectlAccepts(certificate), true);
     using server = await startServer(certificate);
     for (const [how, path] of pathsFor(certificate)) {
-      const complaint = await complaintOf(path, server, certificate.trusted);
-      assert.equal(server.heard, "", how);
-      assert.match(complaint, fix, `${how}: ${complaint}`);
+      const error = await errorOf(path, server, certificate.trusted);
+      assert.equal(server.received, "", how);
+      assert.match(error, fix, `${how}: ${error}`);
     }
   });
 }
@@ -178,7 +183,7 @@ const EVERY_CERTIFICATE = {
 };
 
 for (const [how, path] of Object.entries(PATHS).filter(([, each]) => !each.trustsProxy)) {
-  Deno.test(`insecure-skip-tls-verify takes any certificate: ${how}`, async () => {
+  Deno.test(`insecure-skip-tls-verify accepts any certificate: ${how}`, async () => {
     const unverified = {
       "insecure-skip-tls-verify": true,
       "certificate-authority-data": undefined,
@@ -186,19 +191,19 @@ for (const [how, path] of Object.entries(PATHS).filter(([, each]) => !each.trust
     const insecure = { ...path, cluster: { ...path.cluster, ...unverified } };
     for (const [what, certificate] of Object.entries(EVERY_CERTIFICATE)) {
       using server = await startServer(certificate);
-      assert.equal(await complaintOf(insecure, server), undefined, what);
-      assert.match(server.heard, /Bearer secret/, what);
+      assert.equal(await errorOf(insecure, server), undefined, what);
+      assert.match(server.received, /Bearer secret/, what);
     }
   });
 }
 
-Deno.test("a server that was once taken unverified is not believed afterwards", async () => {
-  using server = await startServer(IMPOSTORS["a namesake authority"][0]);
+Deno.test("a server that was once accepted unverified is not trusted afterwards", async () => {
+  using server = await startServer(IMPOSTORS["a namesake CA"][0]);
   const unverified = { "insecure-skip-tls-verify": true, "certificate-authority-data": undefined };
-  assert.equal(await complaintOf({ cluster: { ...named, ...unverified } }, server), undefined);
-  server.heard = "";
-  assert.match(await complaintOf({ cluster: named }, server), /is not trusted/);
-  assert.equal(server.heard, "");
+  assert.equal(await errorOf({ cluster: { ...named, ...unverified } }, server), undefined);
+  server.received = "";
+  assert.match(await errorOf({ cluster: named }, server), /is not trusted/);
+  assert.equal(server.received, "");
 });
 
 const der = new X509Certificate(genuine.own).raw;
@@ -214,18 +219,18 @@ for (const [what, copy] of Object.entries(COPIES)) {
     using server = await startKeylessServer([copy], version1User.key);
     const url = server.url.replace("127.0.0.1", SERVER_ADDRESS);
     for (const [how, path] of keylessPaths) {
-      const complaint = await complaintOf(path, { url });
+      const error = await errorOf(path, { url });
       assert.equal(server.requests, 0, how);
-      assert.match(complaint, /is not trusted/, `${how}: ${complaint}`);
+      assert.match(error, /is not trusted/, `${how}: ${error}`);
     }
   });
 }
 
-Deno.test("the server of those trials is spoken to once it has the key", async () => {
+Deno.test("the keyless server receives requests once it has the key", async () => {
   using server = await startKeylessServer([der], genuine.key);
   for (const cluster of [{}, named]) {
     const before = server.requests;
-    await complaintOf({ cluster }, server);
+    await errorOf({ cluster }, server);
     assert.ok(server.requests > before);
   }
 });

@@ -1,4 +1,7 @@
-/** A TLS 1.2 server that shows any bytes as its certificates, without their key. No library will. */
+/**
+ * A TLS 1.2 server that presents any bytes as its certificates, without their key. No library
+ * allows that.
+ */
 import * as crypto from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:net";
@@ -77,7 +80,10 @@ function converse(socket, certificates, signingKey, onRequest) {
   });
 }
 
-/** `certificates` are DER, and `signingKey` is P-256 PEM. `requests` counts the clients that spoke. */
+/**
+ * `certificates` are DER and `signingKey` is P-256 PEM. `requests` counts the clients that sent
+ * data.
+ */
 export async function startKeylessServer(certificates, signingKey) {
   const server = { requests: 0, [Symbol.dispose]: () => listener.close() };
   const listener = createServer((socket) =>

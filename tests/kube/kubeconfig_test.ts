@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
-import { clusterIdentity } from "../../mod/kube/credentials/identity.ts";
-import { readAccess } from "../../mod/kube/credentials/read_access.ts";
+import { clusterIdentity, readAccess } from "../../mod/kube/credentials/access.ts";
 import { proxyFor } from "../../mod/kube/transport/proxy.ts";
 import { sameCluster } from "../../rules/model/values.ts";
 import { base64Of, makeAuthority, settingsOf, shell, writeKubeconfig } from "./harness.ts";
@@ -42,7 +41,7 @@ const BAD = {
   ],
   "has damaged data": [
     withCluster({ "certificate-authority-data": "DATA+OMITTED" }),
-    /certificate-authority-data holds no certificate/,
+    /certificate-authority-data contains no certificate/,
   ],
   "has an unusable proxy": [withCluster({ "proxy-url": "ftp://me:SECRET@x" }), /proxy-url/],
   "has a certificate without a key": [withUser({ "client-certificate": oldCa }), /no client-key/],
@@ -92,21 +91,21 @@ Deno.test("NO_PROXY takes names, domains, addresses and ranges", () => {
 const identity = (fields) => clusterIdentity(settingsOf(withCluster(fields)));
 const trusting = (path) => identity({ "certificate-authority": path });
 
-Deno.test("a cluster keeps its identity at a new address and with a renewed authority", async () => {
+Deno.test("a cluster keeps its identity at a new address and with a renewed CA", async () => {
   await shell(folder, "openssl req -x509 -key old.key -subj /CN=old -days 900 -out renewed.crt");
   const moved = { server: "https://192.0.2.2", "certificate-authority-data": base64Of(oldCa) };
   assert.equal(identity(moved), trusting(oldCa));
   assert.equal(trusting(`${folder}/renewed.crt`), trusting(oldCa));
 });
 
-Deno.test("each step of a rotation is the same cluster, and another authority is not", async () => {
+Deno.test("each step of a rotation is the same cluster, and another CA is not", async () => {
   await shell(folder, "cat new.crt old.crt > both.crt");
   const [before, during, after] = [oldCa, `${folder}/both.crt`, newCa].map(trusting);
   assert.ok(sameCluster(before, during) && sameCluster(during, after));
   assert.ok(!sameCluster(before, after));
 });
 
-Deno.test("without an authority, the server's URL tells clusters apart", () => {
+Deno.test("without a CA, the server's URL tells clusters apart", () => {
   assert.ok(sameCluster(identity({}), identity({ server: `${server}/` })));
   assert.ok(!sameCluster(identity({}), identity({ server: "https://192.0.2.2:6443" })));
 });

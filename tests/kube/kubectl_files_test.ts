@@ -1,12 +1,12 @@
-/** Kubeconfigs as people and tools write them. kubectl and edgeproxy must both get through. */
+/** Kubeconfigs as people and tools write them. Both kubectl and edgeproxy must accept each one. */
 import assert from "node:assert/strict";
 import { kubeBinary, must, sharedApiServer } from "../lab/mod.ts";
 import { base64Of, listOnce } from "./harness.ts";
 import { startMock } from "./mock_server.ts";
 
 const api = await sharedApiServer();
-const authority = `certificate-authority: ${api.caFile}`;
-const kubeconfig = (cluster = `server: "${api.url}", ${authority}`) =>
+const caField = `certificate-authority: ${api.caFile}`;
+const kubeconfig = (cluster = `server: "${api.url}", ${caField}`) =>
   `apiVersion: v1
 kind: Config
 current-context: lab
@@ -37,10 +37,10 @@ async function bothList(text) {
 const FORMS = {
   "a trailing ---": `${kubeconfig()}---\n`,
   "a leading --- and a trailing comment": `---\n${kubeconfig()}---\n# Made by a tool\n`,
-  "a repeated key": kubeconfig(`server: "https://127.0.0.1:1", server: "${api.url}", ${authority}`),
+  "a repeated key": kubeconfig(`server: "https://127.0.0.1:1", server: "${api.url}", ${caField}`),
   "yes for true": trusting("insecure-skip-tls-verify: yes"),
-  "off for false": trusting(`insecure-skip-tls-verify: off, ${authority}`),
-  "a merge key": `base: &base { ${authority} }\n${kubeconfig(`<<: *base, server: "${api.url}"`)}`,
+  "off for false": trusting(`insecure-skip-tls-verify: off, ${caField}`),
+  "a merge key": `base: &base { ${caField} }\n${kubeconfig(`<<: *base, server: "${api.url}"`)}`,
   "a block that is no certificate": trusting(`certificate-authority: ${bundleWith("AAAA")}`),
   "a block that is not base64": trusting(`certificate-authority: ${bundleWith("!? no")}`),
   "a bad block in its data": trusting(
@@ -54,12 +54,12 @@ for (const [what, text] of Object.entries(FORMS)) {
   });
 }
 
-Deno.test("a server with no scheme, and no word of TLS, is plain HTTP as for kubectl", async () => {
+Deno.test("a server with no scheme, and no TLS field, is plain HTTP as for kubectl", async () => {
   using mock = startMock();
   assert.deepEqual(await bothList(kubeconfig(`server: "${new URL(mock.url).host}"`)), []);
 });
 
-Deno.test("beside an authority it is HTTPS, although kubectl would drop the authority", async () => {
-  const path = file(kubeconfig(`server: "${new URL(api.url).host}", ${authority}`));
+Deno.test("a server with no scheme but a CA is HTTPS, although kubectl would ignore the CA", async () => {
+  const path = file(kubeconfig(`server: "${new URL(api.url).host}", ${caField}`));
   assert.ok((await listOnce(path)).some(({ key }) => key === "default/kubernetes"));
 });

@@ -24,7 +24,7 @@ export function inTurn(verb, resource, ...answers) {
   return (request) => request.verb === verb && request.resource === resource && answers.shift();
 }
 
-/** An answer that is written bit by bit. */
+/** A response whose body is written piece by piece. */
 export function openAnswer() {
   let stream;
   const answer = {

@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { PROTOBUF } from "../../mod/kube/envelope.ts";
-import { protobufEvents } from "../../mod/kube/watch/event_parser.ts";
-import { ProtobufListParser } from "../../mod/kube/watch/list_parser.ts";
+import { PROTOBUF } from "../../mod/kube/protobuf.ts";
+import { ProtobufListParser } from "../../mod/kube/watch/list.ts";
+import { protobufEvents } from "../../mod/kube/watch/watch.ts";
 import { resourcesOf } from "../../mod/sources/cluster/resources.ts";
 import { node, service, serviceCidr, sharedApiServer, slice } from "../lab/mod.ts";
 
@@ -72,7 +72,15 @@ function parseEvents({ message }, bytes, size = bytes.length) {
 const watchBytes = ({ path }, version = 0, query = "") =>
   listBytes({ path: `${path}?watch=1&timeoutSeconds=1&resourceVersion=${version}${query}` });
 
-/** `value`, which fails when a field that `message` does not decode is read from it. */
+/** Generates copies of `bytes` in which some bytes are overwritten. */
+const damagedCopies = (bytes) =>
+  fc.array(fc.tuple(fc.nat(bytes.length - 1), fc.nat(255)), { minLength: 1 }).map((edits) => {
+    const damaged = bytes.slice();
+    for (const [at, value] of edits) damaged[at] = value;
+    return damaged;
+  });
+
+/** Wraps `value`, so that reading a field which `message` does not decode fails the test. */
 function guarded(value, message) {
   if (typeof message === "string" || !value) return value;
   if (Array.isArray(value)) return value.map((each) => guarded(each, message));
@@ -122,11 +130,8 @@ Deno.test("a protobuf list that is cut off anywhere is refused", async () => {
 Deno.test("damaged protobuf is parsed or refused, and never hangs the parser", async () => {
   const [resource] = resources;
   const bytes = await listBytes({ path: `${resource.path}?fieldSelector=metadata.name=plain-v4` });
-  const damage = fc.array(fc.tuple(fc.nat(bytes.length - 1), fc.nat(255)), { minLength: 1 });
   let refused = 0;
-  const property = fc.property(damage, (edits) => {
-    const damaged = bytes.slice();
-    for (const [at, value] of edits) damaged[at] = value;
+  const property = fc.property(damagedCopies(bytes), (damaged) => {
     try {
       parse(resource, damaged, 100);
     } catch (error) {
@@ -139,7 +144,7 @@ Deno.test("damaged protobuf is parsed or refused, and never hangs the parser", a
 });
 
 Deno.test("a protobuf error event has its code and message", async () => {
-  // It then has no history.
+  // A restart empties the server's watch history.
   await api.restart();
   const [{ type, object }] = parseEvents(
     resources[0],
@@ -155,10 +160,7 @@ Deno.test("a frame that is too long is refused by its length, and a damaged one 
   assert.throws(() => parseEvents(resource, new Uint8Array(4)), /is not an event/);
   const bytes = await watchBytes(resource, 0, "&fieldSelector=metadata.name=plain-v4");
   assert.deepEqual(parseEvents(resource, bytes.subarray(0, -1)), []);
-  const damage = fc.array(fc.tuple(fc.nat(bytes.length - 1), fc.nat(255)), { minLength: 1 });
-  const property = fc.property(damage, (edits) => {
-    const damaged = bytes.slice();
-    for (const [at, value] of edits) damaged[at] = value;
+  const property = fc.property(damagedCopies(bytes), (damaged) => {
     try {
       parseEvents(resource, damaged, 100);
     } catch (error) {

@@ -1,21 +1,21 @@
-/** What stands between a node and its API server: an uplink that fails, or a proxy. */
+/** Relays between a node and its API server: an uplink that can fail, and proxies. */
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { createServer as createTlsServer } from "node:tls";
 
-/** `target(client)` reads the client's wish and gives `[host, port]`. */
+/** `target(client)` reads the client's request and returns `[host, port]`. */
 async function startRelay(target, tls) {
   const pairs = new Set();
   const relay = {
     accepted: 0,
     bytesDown: 0,
-    /** On the way down. It may only be raised. */
+    /** The delay from server to client. Lowering it would reorder the bytes. */
     delayMs: 0,
     /** While set, new connections are closed at once. */
     down: false,
     open: () => [...pairs].filter(({ forgotten }) => !forgotten).length,
     forgotten: () => pairs.size - relay.open(),
-    /** As a NAT box does: the open connections stay, and carry nothing more. */
+    /** Acts like a NAT that lost its state: open connections stay open, but carry nothing. */
     forget: () => pairs.forEach((pair) => pair.forgotten = true),
     cut: () => pairs.forEach(({ end }) => end()),
     [Symbol.dispose]() {
@@ -27,10 +27,10 @@ async function startRelay(target, tls) {
     { noDelay: true, ...tls },
     async (client) => {
       client.on("error", () => {});
-      const wish = !relay.down && await target(client);
-      if (!wish) return client.destroy();
+      const destination = !relay.down && await target(client);
+      if (!destination) return client.destroy();
       relay.accepted++;
-      const server = connect({ host: wish[0], port: wish[1], noDelay: true });
+      const server = connect({ host: destination[0], port: destination[1], noDelay: true });
       const pair = { end: () => [client.destroy(), server.destroy(), pairs.delete(pair)] };
       pairs.add(pair);
       client.on("data", (bytes) => pair.forgotten || server.write(bytes)).on("close", pair.end);
@@ -70,9 +70,11 @@ export function startSocksProxy() {
     client.write(Uint8Array.of(5, 2));
     if (String(await next(client)) !== "\x01\x04edge\x04p@ss") return;
     client.write(Uint8Array.of(1, 0));
-    const wish = await next(client);
+    const destination = await next(client);
     client.write(Uint8Array.of(5, 0, 0, 1, 0, 0, 0, 0, 0, 0));
-    const host = wish[3] === 1 ? wish.subarray(4, 8).join(".") : String(wish.subarray(5, -2));
-    return [host, wish.readUInt16BE(wish.length - 2)];
+    const host = destination[3] === 1
+      ? destination.subarray(4, 8).join(".")
+      : String(destination.subarray(5, -2));
+    return [host, destination.readUInt16BE(destination.length - 2)];
   });
 }

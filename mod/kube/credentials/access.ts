@@ -1,6 +1,17 @@
-/** Where the API server is, and how to sign in. */
+/**
+ * Where the API server is and how to authenticate to it, from a kubeconfig or else from the pod's
+ * service account.
+ */
+import { attempt } from "../../async/mod.ts";
+import type { ClusterSettings } from "../../config/settings.ts";
+import { readTextFile } from "../../files/text_file.ts";
+import { configError } from "../../log/mod.ts";
+import { readKubeconfig, serverUrl } from "./kubeconfig.ts";
+import { pemBlocks, publicKeyOf } from "./pem.ts";
 
-/** A file is read anew for each use, since it may rotate. */
+const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/** A certificate, key or token. A file is read again for each use, since it may be rotated. */
 export type Material = { readonly text: string } | { readonly path: string };
 
 export interface ExecPlugin {
@@ -9,7 +20,7 @@ export interface ExecPlugin {
   readonly args: readonly string[];
   readonly env: Readonly<Record<string, string>>;
   readonly installHint?: string;
-  /** The cluster's details, for a plugin that asks for them. */
+  /** The kubeconfig's cluster entry, for a plugin that sets `provideClusterInfo`. */
   readonly clusterInfo?: Readonly<Record<string, unknown>>;
 }
 
@@ -24,14 +35,69 @@ export interface Access {
   readonly certificate?: Material;
   readonly key?: Material;
   readonly token?: Material;
-  /** Stands in for a token file that cannot be read. */
-  readonly spareToken?: string;
+  /** The kubeconfig's inline token, which is used while its `tokenFile` cannot be read. */
+  readonly fallbackToken?: string;
   readonly plugin?: ExecPlugin;
-  /** For basic authentication and impersonation. */
+  /** The headers for basic authentication and impersonation. */
   readonly headers?: Readonly<Record<string, string>>;
 }
 
-/** Anything else would fail as a header, with a message that quotes it. */
-export function usableToken(text: string): string | undefined {
-  return /^[ -~]+$/.test(text.trim()) ? text.trim() : undefined;
+/** Reads no file but the kubeconfig. Throws an OperatorError with exit status 2. */
+export function readAccess({ kubeconfig, master, apiServers }: ClusterSettings): Access {
+  const given = apiServers.length
+    ? apiServers.map((server) => serverUrl(server, "--api-servers"))
+    : master
+    ? [serverUrl(master, "--master")]
+    : undefined;
+  return kubeconfig ? readKubeconfig(kubeconfig, given) : podAccess(given);
+}
+
+function podAccess(given: readonly string[] | undefined): Access {
+  const account = {
+    authority: { path: `${SERVICE_ACCOUNT}/ca.crt` },
+    token: { path: `${SERVICE_ACCOUNT}/token` },
+  };
+  if (given) return { servers: given, ...attempt(() => Deno.statSync(SERVICE_ACCOUNT)) && account };
+
+  const host = Deno.env.get("KUBERNETES_SERVICE_HOST");
+  if (!host) {
+    throw configError(
+      "No cluster is configured, and edgeproxy is not running in a pod",
+      "Give --kubeconfig (clientConnection.kubeconfig in the configuration file), " +
+        "or --manifests to run without a cluster",
+    );
+  }
+  const port = Deno.env.get("KUBERNETES_SERVICE_PORT") || "443";
+  const server = `https://${host.includes(":") ? `[${host}]` : host}:${port}`;
+  return { servers: [serverUrl(server, "$KUBERNETES_SERVICE_HOST")], ...account };
+}
+
+/**
+ * Identifies the cluster without contacting it, so that saved state is never applied to another
+ * one. The result has a word such as `ca:1f3a…` for the key of each CA or, with no CA,
+ * `server:URL`. It is undefined while the CA file cannot be read. A bad kubeconfig throws, as in
+ * `readAccess`.
+ */
+export function clusterIdentity(settings: ClusterSettings): string | undefined {
+  return identityOf(readAccess(settings));
+}
+
+export function identityOf(access: Access): string | undefined {
+  const words = access.authority
+    ? publicKeysIn(access.authority).map((key) => `ca:${fingerprint(key)}`)
+    : access.servers.map((server) => `server:${server}`);
+  return [...new Set(words)].sort().join(" ") || undefined;
+}
+
+function publicKeysIn(bundle: Material): Uint8Array[] {
+  // The file may appear later. The attempt to connect reports that it is missing.
+  const text = "text" in bundle ? bundle.text : attempt(() => readTextFile(bundle.path));
+  return pemBlocks(text ?? "", "CERTIFICATE").flatMap((block) => publicKeyOf(block) ?? []);
+}
+
+/** 64-bit FNV-1a, since WebCrypto is asynchronous. It guards against mistakes, not forgery. */
+function fingerprint(bytes: Uint8Array): string {
+  let hash = 0xcbf29ce484222325n;
+  for (const byte of bytes) hash = BigInt.asUintN(64, (hash ^ BigInt(byte)) * 0x100000001b3n);
+  return hash.toString(16).padStart(16, "0");
 }

@@ -1,10 +1,11 @@
-/** Runs a kubeconfig's credential plugin. */
+/** Runs a kubeconfig's exec plugin, and parses the ExecCredential that it prints. */
 import * as z from "zod/mini";
 import { attempt, deadline } from "../../async/mod.ts";
-import { causeOf, LinkError } from "../failure.ts";
+import { causeOf, ConnectionError } from "../failure.ts";
 import { parseJson } from "../json.ts";
 import { withheldVariables } from "../transport/runtime_tls.ts";
-import { type ExecPlugin, usableToken } from "./access.ts";
+import type { ExecPlugin } from "./access.ts";
+import { usableToken } from "./credentials.ts";
 
 const TIME_LIMIT_MS = 30_000;
 const MAX_OUTPUT_CHARS = 1024 * 1024;
@@ -28,23 +29,23 @@ export interface PluginAnswer {
   readonly expires: number;
 }
 
-/** Throws a LinkError. */
+/** Throws a ConnectionError. */
 export async function runPlugin(
   plugin: ExecPlugin,
-  authority: string | undefined,
+  ca: string | undefined,
   signal: AbortSignal,
   timeLimitMs: number = TIME_LIMIT_MS,
 ): Promise<PluginAnswer> {
   try {
-    return parseAnswer(await output(plugin, authority, signal, timeLimitMs));
+    return parseAnswer(await output(plugin, ca, signal, timeLimitMs));
   } catch (error) {
     const missing = error instanceof Deno.errors.NotFound;
     const cause = missing ? "there is no such program" : causeOf(error);
-    throw new LinkError(
+    throw new ConnectionError(
       "credentials",
-      `The credential plugin ${plugin.command} failed: ${cause}`,
+      `The exec plugin ${plugin.command} failed: ${cause}`,
       missing
-        ? plugin.installHint?.trim() || "Install it, or give its whole path in the kubeconfig"
+        ? plugin.installHint?.trim() || "Install it, or give its full path in the kubeconfig"
         : "Run it by hand, as the user that edgeproxy runs as",
     );
   }
@@ -52,13 +53,13 @@ export async function runPlugin(
 
 async function output(
   { apiVersion, command, args, env, clusterInfo }: ExecPlugin,
-  authority: string | undefined,
+  ca: string | undefined,
   signal: AbortSignal,
   timeLimitMs: number,
 ): Promise<string> {
   signal.throwIfAborted();
   const cluster = clusterInfo &&
-    { ...clusterInfo, "certificate-authority-data": authority && btoa(authority) };
+    { ...clusterInfo, "certificate-authority-data": ca && btoa(ca) };
   const info = { apiVersion, kind: "ExecCredential", spec: { interactive: false, cluster } };
   const child = new Deno.Command(command, {
     args: [...args],
@@ -68,11 +69,11 @@ async function output(
     stderr: "piped",
   }).spawn();
 
-  const late = new AbortController();
+  const timeout = new AbortController();
   const reason = new Error(`it did not end within ${timeLimitMs / 1000} s`);
-  using _deadline = deadline(timeLimitMs, () => late.abort(reason));
-  const stop = AbortSignal.any([signal, late.signal]);
-  // It may have ended already.
+  using _deadline = deadline(timeLimitMs, () => timeout.abort(reason));
+  const stop = AbortSignal.any([signal, timeout.signal]);
+  // Killing throws if the process has already exited.
   const kill = (): void => attempt(() => child.kill("SIGKILL"));
   stop.addEventListener("abort", kill);
   try {
@@ -82,11 +83,11 @@ async function output(
       child.status,
     ]);
     if (status.success) return stdout;
-    const said = stderr.trim().slice(-MAX_QUOTED_CHARS);
-    throw new Error(`exit status ${status.code}${said && `: ${said}`}`);
+    const stderrTail = stderr.trim().slice(-MAX_QUOTED_CHARS);
+    throw new Error(`exit status ${status.code}${stderrTail && `: ${stderrTail}`}`);
   } finally {
     stop.removeEventListener("abort", kill);
-    late.abort();
+    timeout.abort();
     kill();
     await child.status;
   }
@@ -105,7 +106,7 @@ async function readAll(stream: ReadableStream<Uint8Array>, signal: AbortSignal):
 }
 
 function parseAnswer(json: string): PluginAnswer {
-  // The parser's own message would quote a secret.
+  // The schema's own error is not shown, because it could quote a secret.
   const status = answerSchema.safeParse(parseJson(json)).data?.status;
   if (!status) throw new Error("it printed no ExecCredential");
   const token = usableToken(status.token ?? "");

@@ -1,23 +1,18 @@
-/** Reads a kubeconfig. No message quotes the file's text, since it holds secrets. */
+/** Reads a kubeconfig. No error quotes the file's text, because it contains secrets. */
 import { boolYaml11Tag, CORE_SCHEMA, mergeTag } from "js-yaml";
+import * as z from "zod/mini";
+import { MAX_TEXT_LENGTH } from "../../config/value_types.ts";
 import { excerpt } from "../../files/excerpt.ts";
 import { decodeText, readTextFileOrPipe } from "../../files/text_file.ts";
 import { YamlFault } from "../../files/yaml/fault.ts";
 import { YamlReader } from "../../files/yaml/reader.ts";
 import { configError } from "../../log/mod.ts";
 import type { Access, ExecPlugin, Material } from "./access.ts";
-import {
-  type ClusterEntry,
-  type ExecEntry,
-  type Kubeconfig,
-  kubeconfigSchema,
-  type UserEntry,
-} from "./kubeconfig_schema.ts";
 import { fromBase64, pemBlocks } from "./pem.ts";
 
 const EXEC_VERSIONS = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
 const PROXY_SCHEMES = ["http:", "https:", "socks5:", "socks5h:"];
-/** As kubectl reads it: `yes` is true, and of a repeated key the last counts. */
+/** These options match kubectl: `yes` is true, and the last of a repeated key wins. */
 export const KUBECONFIG_YAML = {
   schema: CORE_SCHEMA.withTags(boolYaml11Tag, mergeTag),
   json: true,
@@ -25,7 +20,64 @@ export const KUBECONFIG_YAML = {
   maxDepth: 100,
 };
 
-/** An entry of the file: `name` is for messages, and relative paths start from `folder`. */
+const TEXT = z.nullish(z.string().check(z.maxLength(MAX_TEXT_LENGTH)));
+const LONG_TEXT = z.nullish(z.string());
+const FLAG = z.nullish(z.boolean());
+const TEXTS = z.nullish(z.array(z.string()));
+
+const CLUSTER = z.object({
+  "server": TEXT,
+  "certificate-authority": TEXT,
+  "certificate-authority-data": LONG_TEXT,
+  "tls-server-name": TEXT,
+  "insecure-skip-tls-verify": FLAG,
+  "proxy-url": TEXT,
+  "disable-compression": FLAG,
+  "extensions": z.nullish(z.array(z.object({ name: TEXT, extension: z.optional(z.unknown()) }))),
+});
+
+const EXEC = z.object({
+  apiVersion: TEXT,
+  command: TEXT,
+  args: TEXTS,
+  env: z.nullish(z.array(z.object({ name: z.string(), value: LONG_TEXT }))),
+  installHint: TEXT,
+  provideClusterInfo: FLAG,
+  interactiveMode: TEXT,
+});
+
+const USER = z.object({
+  "client-certificate": TEXT,
+  "client-certificate-data": LONG_TEXT,
+  "client-key": TEXT,
+  "client-key-data": LONG_TEXT,
+  "token": LONG_TEXT,
+  "tokenFile": TEXT,
+  "username": TEXT,
+  "password": LONG_TEXT,
+  "as": TEXT,
+  "as-uid": TEXT,
+  "as-groups": TEXTS,
+  "auth-provider": z.nullish(z.object({ name: TEXT })),
+  "exec": z.nullish(EXEC),
+});
+
+const CONTEXT = z.object({ cluster: TEXT, user: TEXT });
+
+/** Only the fields that are used are listed. Others are ignored, as kubectl ignores them. */
+const KUBECONFIG = z.object({
+  "current-context": TEXT,
+  "contexts": z.nullish(z.array(z.object({ name: TEXT, context: z.nullish(CONTEXT) }))),
+  "clusters": z.nullish(z.array(z.object({ name: TEXT, cluster: z.nullish(CLUSTER) }))),
+  "users": z.nullish(z.array(z.object({ name: TEXT, user: z.nullish(USER) }))),
+});
+
+type Kubeconfig = z.infer<typeof KUBECONFIG>;
+type ClusterEntry = z.infer<typeof CLUSTER>;
+type UserEntry = z.infer<typeof USER>;
+type ExecEntry = z.infer<typeof EXEC>;
+
+/** Where an entry is. `name` is for error messages, and relative paths start from `folder`. */
 interface Place {
   readonly name: string;
   readonly folder: string;
@@ -52,7 +104,7 @@ export function readKubeconfig(path: string, servers: readonly string[] | undefi
   };
 }
 
-/** `scheme` is that of a bare host and port. */
+/** Normalises a server's URL. `scheme` is used if the text has none. */
 export function serverUrl(text: string, field: string, scheme: string = "https"): string {
   const url = URL.parse(text.includes("://") ? text.trim() : `${scheme}://${text.trim()}`);
   if (url?.protocol !== "https:" && url?.protocol !== "http:") {
@@ -65,7 +117,7 @@ export function serverUrl(text: string, field: string, scheme: string = "https")
 }
 
 export function parseKubeconfig(path: string): Kubeconfig {
-  const result = kubeconfigSchema.safeParse(loadDocument(path));
+  const result = KUBECONFIG.safeParse(loadDocument(path));
   if (result.success) return result.data;
   const [issue] = result.error.issues;
   const wanted = issue.code === "invalid_type" ? issue.expected : "value";
@@ -101,7 +153,7 @@ function loadDocument(path: string): unknown {
   }
 }
 
-/** Where no name is given and there is one entry, that entry is meant. */
+/** Finds an entry by name. If no name is given and there is only one entry, that one is used. */
 function pick<Entry extends { name?: string | null }>(
   entries: readonly Entry[] | null | undefined,
   name: string | null | undefined,
@@ -118,7 +170,10 @@ function pick<Entry extends { name?: string | null }>(
   );
 }
 
-/** kubectl takes a bare address for plain HTTP. So do we, unless anything speaks of TLS. */
+/**
+ * kubectl treats an address with no scheme as plain HTTP. So does this, unless a TLS field is set
+ * or the port is missing, 443 or 6443.
+ */
 function impliedScheme(cluster: ClusterEntry, user: UserEntry): string {
   const hasTlsField = Object.entries({ ...cluster, ...user })
     .some(([name, value]) => value && /certificate|tls/.test(name));
@@ -126,9 +181,9 @@ function impliedScheme(cluster: ClusterEntry, user: UserEntry): string {
 }
 
 function ofCluster(cluster: ClusterEntry, place: Place): Omit<Access, "servers"> {
-  const authority = material(cluster, "certificate-authority", "CERTIFICATE", place);
+  const ca = material(cluster, "certificate-authority", "CERTIFICATE", place);
   const insecure = cluster["insecure-skip-tls-verify"] ?? false;
-  if (authority && insecure) {
+  if (ca && insecure) {
     throw configError(
       `${place.name} has both a certificate-authority and insecure-skip-tls-verify`,
       "Remove one of them",
@@ -139,7 +194,7 @@ function ofCluster(cluster: ClusterEntry, place: Place): Omit<Access, "servers">
     throw configError(`${place.name}.proxy-url is not usable`, "Give an http, https or socks5 URL");
   }
   return {
-    authority,
+    authority: ca,
     serverName: cluster["tls-server-name"] || undefined,
     insecure,
     proxyUrl,
@@ -168,7 +223,7 @@ function ofUser(user: UserEntry, place: Place, cluster: ClusterEntry): Omit<Acce
       : token === undefined
       ? undefined
       : { text: token },
-    spareToken: token,
+    fallbackToken: token,
     plugin: user.exec ? execPlugin(user.exec, place, cluster) : undefined,
     headers: identityHeaders(user, place),
   };
@@ -183,7 +238,7 @@ function identityHeaders(user: UserEntry, place: Place): Record<string, string> 
   if (user.as) headers["impersonate-user"] = user.as;
   if (user["as-uid"]) headers["impersonate-uid"] = user["as-uid"];
   const [group, ...others] = user["as-groups"] ?? [];
-  // fetch would join several into one header, which the server reads as one group.
+  // `fetch` would join several groups into one header, which the server reads as one group.
   if (others.length) throw configError(`${place.name}.as-groups has several groups`, "Keep one");
   if (group) headers["impersonate-group"] = group;
   return headers;
@@ -218,7 +273,7 @@ function execPlugin(exec: ExecEntry, place: Place, cluster: ClusterEntry): ExecP
   };
 }
 
-/** The PEM in `FIELD-data`, or else the file that `FIELD` names. */
+/** Returns the PEM in `FIELD-data`, or else the file that `FIELD` names. */
 function material<Field extends string>(
   entry: { [Name in Field | `${Field}-data`]?: string | null },
   field: Field,
@@ -230,7 +285,7 @@ function material<Field extends string>(
   const text = decodeText(fromBase64(data) ?? new Uint8Array());
   if (pemBlocks(text, label).length) return { text };
   throw configError(
-    `${place.name}.${field}-data holds no ${label.toLowerCase()}`,
+    `${place.name}.${field}-data contains no ${label.toLowerCase()}`,
     "Give the whole PEM file, unencrypted, in base64",
   );
 }

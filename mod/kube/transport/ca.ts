@@ -1,8 +1,11 @@
-/** Which certificates of a bundle to trust. Deno would take each for an authority, at any date. */
+/**
+ * Chooses the trust anchors in a CA bundle. Left to itself, Deno would treat every certificate in
+ * the bundle as a CA, and ignore its validity dates.
+ */
 import { attempt } from "../../async/mod.ts";
 import { readTextFile } from "../../files/text_file.ts";
 import { isCa, isInDate, isSelfIssued, isVersion1, pemBlocks } from "../credentials/pem.ts";
-import { LinkError } from "../failure.ts";
+import { ConnectionError } from "../failure.ts";
 import { emptyRuntimeTrust } from "./runtime_tls.ts";
 
 const SYSTEM_BUNDLES = [
@@ -12,36 +15,41 @@ const SYSTEM_BUNDLES = [
   "/etc/ssl/cert.pem",
 ];
 
-/** As with kubectl, a bad block is passed over. Throws a LinkError where none is left. */
-export function trustedIn(bundle: string | undefined, server: URL): string[] {
+/** Skips malformed certificates, as kubectl does. Throws a ConnectionError if no anchor is left. */
+export function trustAnchorsIn(bundle: string | undefined, server: URL): string[] {
   const blocks = pemBlocks(bundle ?? systemBundle(), "CERTIFICATE");
-  const whole = isWellFormed(...blocks) ? blocks : blocks.filter((block) => isWellFormed(block));
-  const anchors = whole.filter((block) => mayIssue(block) || isSelfIssued(block));
+  const wellFormed = isWellFormed(...blocks)
+    ? blocks
+    : blocks.filter((block) => isWellFormed(block));
+  const anchors = wellFormed.filter((block) => mayIssue(block) || isSelfIssued(block));
   const current = anchors.filter(isInDate);
   if (current.length) return current;
 
   const [fault, fix] = anchors.length
-    ? ["has expired or is not valid yet", "Check the node's clock, and else renew the authority"]
-    : ["holds no authority", "Give the certificate of the authority that signed the server's"];
-  const where = bundle ? "the certificate-authority" : "the system's bundle";
-  throw new LinkError(
+    ? ["has expired or is not valid yet", "Check the node's clock. If that is right, renew the CA"]
+    : ["contains no CA certificate", "Give the CA that signed the server's certificate"];
+  const where = bundle ? "the certificate-authority" : "the system's CA bundle";
+  throw new ConnectionError(
     "untrusted",
     `The certificate of the API server ${server.origin} is not trusted: ${where} ${fault}`,
     fix,
   );
 }
 
-/** Any other that is trusted stands for itself alone. Version 1 has no way to say. */
+/**
+ * Whether a trust anchor may sign other certificates. One that is not a CA is trusted only as
+ * itself. X.509 version 1 has no basicConstraints, so it counts as a CA.
+ */
 export function mayIssue(anchor: string): boolean {
   return isCa(anchor) || isVersion1(anchor);
 }
 
-/** By the parser that Deno's TLS uses itself. */
+/** Checks the certificates with the parser that Deno's TLS itself uses. */
 export function isWellFormed(...certificates: string[]): boolean {
   return attempt(() => (httpClient({ caCerts: certificates }).close(), true)) ?? false;
 }
 
-/** Trusts `caCerts` alone. */
+/** Creates a client that trusts `caCerts` and nothing else. */
 export function httpClient(options: Deno.CreateHttpClientOptions): Deno.HttpClient {
   emptyRuntimeTrust();
   return Deno.createHttpClient(options);
@@ -52,7 +60,7 @@ function systemBundle(): string {
     try {
       if (path) return readTextFile(path);
     } catch {
-      // Each distribution has one of them.
+      // Try the next path, since distributions differ.
     }
   }
   return "";

@@ -1,4 +1,4 @@
-/** Which proxy leads to a server, by the rules of Go's programs. */
+/** Chooses the proxy for a server, by the rules of Go's net/http, as kubectl does. */
 import { cidrContains, parseAddress, parseCidr } from "../../../rules/model/mod.ts";
 
 const SOCKS_PORT = 1080;
@@ -11,8 +11,11 @@ export function proxyFor(server: URL, proxyUrl: string | undefined): URL | undef
   return URL.parse(proxy.includes("://") ? proxy : `http://${proxy}`) ?? undefined;
 }
 
-/** Deno's client applies the variables by rules of its own, even over a proxy that it is given. */
-export function variablesInterfere(server: URL, proxyUrl: string | undefined): boolean {
+/**
+ * Whether Deno's client might choose differently from `proxyFor`. It applies the proxy variables by
+ * rules of its own, even when it is given a proxy.
+ */
+export function proxyVariablesInterfere(server: URL, proxyUrl: string | undefined): boolean {
   if (proxyFor(server, proxyUrl)) return variable("NO_PROXY") !== "" && proxyUrl !== undefined;
   return [proxyVariable(server), "ALL_PROXY"].some(variable);
 }

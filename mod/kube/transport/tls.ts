@@ -1,6 +1,7 @@
 /**
- * TLS through node:tls, which must never be believed alone. Where its strict parser rejects a
- * certificate, it checks neither that one's signature nor that the peer holds its key.
+ * TLS through node:tls, whose verification must never be relied on alone. When its strict parser
+ * rejects a certificate, it checks neither that certificate's signature nor that the peer has the
+ * private key. So `verify` checks the chain again.
  */
 import { X509Certificate } from "node:crypto";
 import { once } from "node:events";
@@ -16,13 +17,13 @@ import { isInDate, isVersion1 } from "../credentials/pem.ts";
 import { isWellFormed, mayIssue } from "./ca.ts";
 import { emptyRuntimeTrust } from "./runtime_tls.ts";
 
-/** Bounds the search for a way from the leaf to an authority. */
+/** This bounds the search for a path from the leaf to a trust anchor. */
 const MAX_CHAIN_LENGTH = 10;
 
 export interface TlsOptions {
-  /** What the peer's certificate must name. */
+  /** The host name or address that the peer's certificate must be valid for. */
   readonly name: string;
-  /** PEM. Only `insecure-skip-tls-verify` gives "anyone". */
+  /** The trust anchors in PEM. Only `insecure-skip-tls-verify` gives "anyone". */
   readonly trusted: readonly string[] | "anyone";
   readonly cert?: string;
   readonly key?: string;
@@ -33,7 +34,7 @@ interface Certificate {
   readonly parsed: X509Certificate;
 }
 
-/** Resolves once the peer is verified, so nothing can be written to it any sooner. */
+/** Resolves only once the peer is verified, so that nothing can be sent to it any sooner. */
 export async function startTls(
   socket: Socket,
   { name, trusted, cert, key }: TlsOptions,
@@ -45,12 +46,12 @@ export async function startTls(
     secure = connect({
       socket,
       host: name,
-      // An address may be checked against a certificate, but not sent as the server's name.
+      // An IP address can be checked against a certificate, but must not be sent as the SNI.
       servername: isIP(name) ? "" : name,
       cert,
       key,
-      // With no authority at all, Deno ignores `rejectUnauthorized` and fails the handshake. Which
-      // one it is given makes no difference, since its verdict is not used.
+      // With no CA at all, Deno ignores `rejectUnauthorized` and fails the handshake. Any CA will
+      // do, since the result of verification is not used.
       ...trusted === "anyone"
         ? { rejectUnauthorized: false, ca: rootCertificates[0] }
         : { rejectUnauthorized: true, ca: [...trusted] },
@@ -65,7 +66,7 @@ export async function startTls(
   }
 }
 
-/** The causes have the names that Deno's own client gives them. */
+/** Throws with the error names of Deno's own client, so that failure.ts recognises both. */
 function verify(socket: TLSSocket, name: string, trusted: readonly string[]): void {
   const anchors = trusted.map((pem) => ({ pem, parsed: new X509Certificate(pem) }));
   const isAnchor = ({ parsed }: Certificate): boolean =>
@@ -82,21 +83,25 @@ function verify(socket: TLSSocket, name: string, trusted: readonly string[]): vo
     ...anchors.filter(({ pem }) => mayIssue(pem)),
     ...intermediates.filter(({ parsed }) => parsed.ca),
   ].filter(({ pem }) => isInDate(pem)));
-  const vouching = [leaf];
-  for (const { parsed } of vouching) {
+  // The loop also visits the issuers that it appends, and so walks up every path from the leaf.
+  const verified = [leaf];
+  for (const { parsed } of verified) {
     for (const issuer of issuers) {
       if (parsed.issuer !== issuer.parsed.subject) continue;
-      if (parsed.verify(issuer.parsed.publicKey) && issuers.delete(issuer)) vouching.push(issuer);
+      if (parsed.verify(issuer.parsed.publicKey) && issuers.delete(issuer)) verified.push(issuer);
     }
   }
-  if (!vouching.some(isAnchor)) refuse("UnknownIssuer");
+  if (!verified.some(isAnchor)) refuse("UnknownIssuer");
 
-  // With no subject, since kubectl does not take the common name for a host's.
+  // The subject is left out, because kubectl does not accept the common name as a host name.
   const names = { subjectaltname: leaf.parsed.subjectAltName } as PeerCertificate;
   if (checkServerIdentity(name, names)) refuse(`not valid for name "${name}"`);
 }
 
-/** The bytes as the peer sent them: parsing and encoding again would fix a forger's damage. */
+/**
+ * Keeps the bytes exactly as the peer sent them. Encoding them again would repair the deliberate
+ * damage that makes node:tls skip its checks.
+ */
 function chainOf(socket: TLSSocket): Certificate[] {
   const chain: Certificate[] = [];
   for (let link = socket.getPeerCertificate(true); link?.raw; link = link.issuerCertificate) {

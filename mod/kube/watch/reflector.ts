@@ -1,31 +1,33 @@
-/** Keeps the sink in step with one collection: a list, then watches, over any number of connections. */
+/**
+ * A reflector, as in client-go: it lists one collection and then watches it, to keep a sink up to
+ * date. It outlives connections, and resumes on each new one.
+ */
 import { sleep } from "../../async/mod.ts";
 import { describeError, log, OperatorError } from "../../log/mod.ts";
 import type { Connection } from "../connection.ts";
-import { BodyError, LinkError, SilenceError, StatusError, unanswered } from "../failure.ts";
+import { BodyError, ConnectionError, SilenceError, StatusError, unanswered } from "../failure.ts";
 import { backoffMs, type Timing } from "../timing.ts";
-import { Audit } from "./audit.ts";
-import { Backlog, CATCH_UP_WATCH_SECONDS } from "./backlog.ts";
 import { Freshness } from "./freshness.ts";
 import { listAll } from "./list.ts";
 import { isAbsent, type Resource, type Sink } from "./resource.ts";
+import { Backlog, CATCH_UP_WATCH_SECONDS, RelistSchedule } from "./resume.ts";
 import { watchOnce } from "./watch.ts";
 
 const PAGE_SIZE = 500;
-/** A server that is starting denies everything until it has read its roles. */
+/** A starting server denies everything until it has loaded RBAC, so one denial proves nothing. */
 const DENIALS_BEFORE_ABSENT = 6;
 const FAILURES_BEFORE_FAILOVER = 3;
 const EMPTY_WATCHES_BEFORE_BEHIND = 3;
-/** YurtHub keeps only the last page of a list, and would offer that as the whole when offline. */
+/** YurtHub, on these ports, caches only a list's last page, and serves it offline as the whole. */
 const YURTHUB = /:(10261|10268)$/;
 
-export interface ReflectorOptions {
+interface ReflectorOptions {
   readonly sink: Sink;
   readonly timing: Timing;
-  /** When this collection's watches end, as a share of the round. */
+  /** The point in each round at which this collection's watch ends, from 0 to 1. */
   readonly phase: number;
   readonly hasOtherServers: boolean;
-  /** How long the round of watches is to be. */
+  /** The length of a round, in which every collection's watch ends once. */
   roundMs(): number;
   /** Called when the server has accepted a watch, perhaps on a new socket. */
   onWatching(): void;
@@ -45,23 +47,26 @@ export class Reflector {
   error?: string;
   readonly freshness = new Freshness();
 
-  /** Where the next watch starts; absent while a list is needed. */
-  version?: string;
+  /** Where the next watch starts. It is undefined while a list is needed. */
+  resourceVersion?: string;
   #state: "new" | "listed" | "absent" = "new";
-  /** By status code, so that the 429s of a starting server do not delay the list after a 410. */
+  /**
+   * Failures are counted by status code, so that a starting server's 429s do not delay the relist
+   * after a 410.
+   */
   readonly #failures = new Map<number | undefined, number>();
-  #brokenLists = 0;
-  /** Those in a row that were accepted, and ended at once with no event. */
+  #failedLists = 0;
+  /** How many watches in a row were accepted and then ended at once with no event. */
   #emptyWatches = 0;
-  readonly #audit: Audit;
-  /** Set from a loss of contact until all that was missed has come. */
+  readonly #relist: RelistSchedule;
+  /** This is set from a loss of contact until every missed event has arrived. */
   #backlog?: Backlog;
-  /** Lets the sink go on, which waits so that all kinds catch up as one. */
+  /** Resumes the sink, which is paused so that all kinds catch up in one commit. */
   #resume?: () => void;
   #isStopped = false;
 
   constructor(readonly resource: Resource, private readonly options: ReflectorOptions) {
-    this.#audit = new Audit(options.timing);
+    this.#relist = new RelistSchedule(options.timing);
   }
 
   get absent(): boolean {
@@ -72,39 +77,39 @@ export class Reflector {
     return this.#state === "new";
   }
 
-  /** More than a routine break: what happens from now until it is current was missed. */
+  /** Call this on an outage. Events then collect in a backlog until the watch has caught up. */
   loseContact(): void {
     if (this.#state === "listed") (this.#backlog ??= new Backlog()).reconnected();
   }
 
-  /** `follow` returns once the request under way has ended. */
+  /** `run` returns once the request in progress has ended. */
   stop(): void {
     this.#isStopped = true;
     this.#resume?.();
   }
 
-  startOver(): void {
-    this.version = undefined;
+  forceRelist(): void {
+    this.resourceVersion = undefined;
   }
 
-  /** The others have waited long enough for this one. */
-  letOthersGoOn(): void {
+  /** Lets the other collections continue without this one, unless it is already current. */
+  stopWaiting(): void {
     if (this.current) return;
     this.#resume?.();
     const { sink, timing } = this.options;
     const { kind, name } = this.resource;
-    this.error ??= describeError(unanswered(`follow ${name}`, timing.extrasMs));
+    this.error ??= describeError(unanswered(`list or watch ${name}`, timing.nonEssentialMs));
     if (this.#state !== "new") return;
-    log.warn(`Going on without ${name}, which are still being asked for`);
+    log.warn(`Continuing without ${name}, and still trying to list them`);
     sink.goOnWithout?.(kind);
   }
 
-  /** Runs until the connection is closed, or throws when it should be. */
-  async follow(connection: Connection, clusterVersion?: number): Promise<void> {
+  /** Runs until the connection is closed. Throws if the connection should be replaced. */
+  async run(connection: Connection, clusterVersion?: number): Promise<void> {
     this.#failures.clear();
     this.#emptyWatches = 0;
     this.error = undefined;
-    if (this.version) this.#audit.plan();
+    if (this.resourceVersion) this.#relist.schedule();
     this.#backlog?.reconnected(clusterVersion);
     this.#resume = this.#backlog && this.options.sink.pause?.();
     await this.#listAndWatch(connection).finally(this.#resume);
@@ -113,37 +118,39 @@ export class Reflector {
   async #listAndWatch(connection: Connection): Promise<void> {
     while (!connection.signal.aborted && !this.#isStopped) {
       try {
-        if (!this.version || this.#audit.takeIfDue()) this.version = await this.#list(connection);
-        await this.#watch(connection, this.version);
+        if (!this.resourceVersion || this.#relist.takeIfDue()) {
+          this.resourceVersion = await this.#list(connection);
+        }
+        await this.#watch(connection, this.resourceVersion);
       } catch (error) {
-        const endsAll = this.resource.essential ? LinkError : SilenceError;
-        if (error instanceof endsAll || connection.signal.aborted) throw error;
+        const fatal = this.resource.essential ? ConnectionError : SilenceError;
+        if (error instanceof fatal || connection.signal.aborted) throw error;
         await sleep(this.#recover(error, connection), connection.signal);
       }
     }
   }
 
   /**
-   * The first list comes from the server's cache, for speed. Later ones are consistent reads, which
-   * no lagging server can answer with the past. The server gives an answer a minute, which a slow
-   * link may not meet, so a list that broke off is tried again in pages.
+   * The first list comes from the server's watch cache, for speed. A relist is a consistent read,
+   * so that a lagging server cannot return older state. The server allows a response one minute,
+   * which a slow link may exceed, so a list that was cut off is retried in pages.
    */
   async #list(connection: Connection): Promise<string> {
-    const query = this.#brokenLists && !YURTHUB.test(connection.server)
+    const query = this.#failedLists && !YURTHUB.test(connection.server)
       ? { limit: PAGE_SIZE }
       : { resourceVersion: this.#state === "new" ? "0" : undefined };
     const askedAt = performance.now();
     const { objects, version } = await listAll(connection, this.resource, query).catch((error) => {
-      if (!(error instanceof StatusError) || error.code >= 500) this.#brokenLists++;
+      if (!(error instanceof StatusError) || error.code >= 500) this.#failedLists++;
       throw error;
     });
-    this.#brokenLists = this.#emptyWatches = 0;
-    this.#audit.listed();
+    this.#failedLists = this.#emptyWatches = 0;
+    this.#relist.listed();
     this.freshness.listed(version, askedAt);
     this.#state = "listed";
     this.lastContact = Date.now();
     this.#backlog?.changes.clear();
-    this.#passOnBacklog();
+    this.#flushBacklog();
     this.options.sink.replace(this.resource.kind, objects);
     return version;
   }
@@ -162,20 +169,20 @@ export class Reflector {
       version,
       seconds,
       lastsMs: this.#backlog ? timing.watchMs : seconds * 1000,
-      onBytes: () => this.freshness.heard(),
+      onBytes: () => this.freshness.received(),
       onAccepted: () => {
-        this.freshness.heard();
+        this.freshness.received();
         this.options.onWatching();
-        this.#outwait(connection, ended.signal).catch((error) => connection.close(error));
+        this.#catchUpOnSilence(connection, ended.signal).catch((error) => connection.close(error));
         if (!this.#emptyWatches++) this.#becomeCurrent();
-        proving = setTimeout(proven, timing.provingMs);
+        proving = setTimeout(proven, timing.minWatchMs);
       },
       onEvent: (version, change) => {
-        // First, so that a change on which the sink throws is not met again and again.
-        this.version = version || this.version;
+        // Advance first. Otherwise a change that makes the sink throw would be replayed for ever.
+        this.resourceVersion = version || this.resourceVersion;
         this.freshness.reached(version);
         const backlog = this.#backlog;
-        if (backlog?.take(version, change)) this.#passOnBacklog();
+        if (backlog?.take(version, change)) this.#flushBacklog();
         proven();
         if (!change) return this.options.onBookmark?.();
         if (!backlog) sink.change(change);
@@ -190,39 +197,41 @@ export class Reflector {
       ended.abort();
     });
     const lasted = performance.now() - began > Math.min(seconds * 1000, timing.watchMs) / 2;
-    if (this.#backlog?.watchEnded(lasted)) this.#passOnBacklog();
+    if (this.#backlog?.watchEnded(lasted)) this.#flushBacklog();
     if (this.#emptyWatches >= EMPTY_WATCHES_BEFORE_BEHIND) {
-      this.#passOnBacklog();
+      this.#flushBacklog();
       const message = `Cannot watch ${this.resource.name}: every watch ends at once`;
-      const fix = "Check the API server, and that no proxy before it cuts long requests";
+      const fix = "Check the API server, and that no proxy in front of it ends long requests";
       this.#fallBehind(new OperatorError(message, { fix }), connection);
     }
     if (lasted) {
       this.#failures.clear();
       this.lastContact = Date.now();
     } else {
-      // A server that is stopping ends each watch at once, and must not be called in a tight loop.
+      // A server that is shutting down ends each watch at once, so back off to avoid a tight loop.
       await sleep(this.#backoffMs(this.#count(200), timing.longestRetryMs), connection.signal);
     }
   }
 
-  /** The collections' watches end in turn, so a dead connection shows in a part of the round. */
+  /** The collections' watches end in turn, so a dead connection shows in a fraction of a round. */
   #secondsToWatch(): number {
     const [now, roundMs] = [performance.now(), this.options.roundMs()];
     const left = roundMs - (now + this.options.phase * roundMs) % roundMs;
     const toPhase = Math.round((left < roundMs / 8 ? left + roundMs : left) / 1000);
-    return Math.max(1, Math.min(toPhase, Math.ceil((this.#audit.dueAt - now) / 1000)));
+    return Math.max(1, Math.min(toPhase, Math.ceil((this.#relist.dueAt - now) / 1000)));
   }
 
-  async #outwait(connection: Connection, ended: AbortSignal): Promise<void> {
+  async #catchUpOnSilence(connection: Connection, ended: AbortSignal): Promise<void> {
     const began = performance.now();
-    if (!await this.#backlog?.outwait(connection, this.options.timing.graceMs, ended)) return;
+    if (!await this.#backlog?.waitForSilence(connection, this.options.timing.graceMs, ended)) {
+      return;
+    }
     this.freshness.provenAt(began);
-    this.#passOnBacklog();
+    this.#flushBacklog();
     this.#becomeCurrent();
   }
 
-  #passOnBacklog(): void {
+  #flushBacklog(): void {
     const { sink } = this.options;
     const backlog = this.#backlog;
     this.#backlog = undefined;
@@ -241,7 +250,7 @@ export class Reflector {
   }
 
   #fallBehind(error: unknown, connection: Connection): void {
-    // One failure may be a server's restart, and the next attempt finds it well.
+    // A single failure may be just a server restart, so only the second counts as an outage.
     if (this.error !== undefined) this.loseContact();
     this.#resume?.();
     this.current = false;
@@ -249,44 +258,44 @@ export class Reflector {
     this.options.onFailure(error, connection);
   }
 
-  /** How long to wait before the next attempt. */
+  /** Handles a failed list or watch, and returns how long to wait before the next attempt. */
   #recover(error: unknown, connection: Connection): number {
     const { timing, hasOtherServers } = this.options;
     const code = error instanceof StatusError ? error.code : undefined;
     const failures = this.#count(code);
 
-    if (isAbsent(this.resource, error)) return this.#doWithout(error, failures);
+    if (isAbsent(this.resource, error)) return this.#handleAbsence(error, failures);
     this.current = false;
-    if (code === 410 || error instanceof BodyError) this.startOver();
+    if (code === 410 || error instanceof BodyError) this.forceRelist();
     if (code === 410) {
-      log.debug(`Listing ${this.resource.name} again: the server no longer has our version`);
+      log.debug(
+        `Listing ${this.resource.name} again: the server no longer has our resourceVersion`,
+      );
       return failures === 1 ? 0 : this.#backoffMs(failures, timing.longestRefusalMs);
     }
     const isServerFault = code === undefined ? !(error instanceof BodyError) : code >= 429;
     const mayFailOver = hasOtherServers && this.resource.essential && isServerFault;
     if (mayFailOver && failures >= FAILURES_BEFORE_FAILOVER) throw error;
 
-    // A proxy in between stays connected while the server behind it is restored.
-    if (isServerFault && this.version) this.#audit.plan();
+    // A proxy stays connected while the server behind it is restored from a backup.
+    if (isServerFault && this.resourceVersion) this.#relist.schedule();
     this.#fallBehind(error, connection);
     const longestMs = isServerFault ? timing.longestRetryMs : timing.longestRefusalMs;
     const askedMs = error instanceof StatusError ? error.retryAfterMs : 0;
-    if (askedMs > timing.routineMs) this.loseContact();
+    if (askedMs > timing.quickReconnectMs) this.loseContact();
     return askedMs + this.#backoffMs(failures, longestMs);
   }
 
-  #doWithout(error: unknown, denials: number): number {
+  #handleAbsence(error: unknown, denials: number): number {
     const { sink, timing } = this.options;
     if (this.#state === "new" || !this.absent && denials >= DENIALS_BEFORE_ABSENT) {
-      log.info("Running without ServiceCIDRs, so unallocated Service addresses are not dropped", {
-        cause: (error as Error).message,
-      });
+      log.info(this.resource.optional!.whenAbsent, { cause: (error as Error).message });
       this.#state = "absent";
-      this.startOver();
+      this.forceRelist();
       sink.replace(this.resource.kind, []);
     }
     if (this.absent) this.#backlog = undefined;
-    this.#passOnBacklog();
+    this.#flushBacklog();
     this.#becomeCurrent();
     return this.#backoffMs(denials, timing.longestAbsenceMs);
   }

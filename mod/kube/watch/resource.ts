@@ -1,4 +1,4 @@
-/** A collection to list and watch, and where its objects are delivered. */
+/** Describes a collection to list and watch, and the sink that receives its objects. */
 import type { KubernetesObject } from "@kubernetes/client-node";
 import {
   type ClusterObject,
@@ -15,35 +15,38 @@ export type Query = Readonly<Record<string, string | number | undefined>>;
 
 export interface Resource {
   readonly kind: Kind;
-  /** As RBAC names it. */
+  /** The resource's name as RBAC writes it, such as `endpointslices.discovery.k8s.io`. */
   readonly name: string;
   readonly path: string;
   readonly selectors: Query;
   readonly namespaced?: true;
-  /** No rules are made until it is listed. The other kinds only refine them. */
+  /** No rules are made until this kind is listed. The other kinds only refine the rules. */
   readonly essential?: true;
-  /** Older clusters lack it, and older roles do not grant it. */
-  readonly optional?: true;
-  /** It is cheaper to list again now and then than to wake for a bookmark each minute. */
+  /** Set if older clusters lack the API or older roles deny it. `whenAbsent` is then logged. */
+  readonly optional?: { readonly whenAbsent: string };
+  /** Set where an occasional relist costs less than waking for a bookmark every minute. */
   readonly noBookmarks?: true;
-  /** A peer's Node. Its watch is always long, since the others show that the link lives. */
+  /** Set for a peer's Node. Its watches are always long, since the others test the connection. */
   readonly isPeer?: true;
   readonly message: Message;
   fromApi(api: KubernetesObject): ClusterObject | undefined;
 }
 
-/** Where a source delivers. The calls are synchronous, and cheap for what has not changed. */
+/** Receives a source's objects. The calls are synchronous, and cheap for unchanged objects. */
 export interface Sink {
-  /** A full list: whatever else of this kind was known is gone. Each kind starts with one. */
+  /**
+   * Delivers a full list, which replaces all objects of the kind except those that `spares` keeps.
+   * Each kind starts with one.
+   */
   replace(kind: Kind, objects: readonly ClusterObject[], spares?: Spares): void;
   change(change: ObjectChange): void;
-  /** This kind's first list is not to be waited for: what is known of it stands until then. */
+  /** Stops waiting for this kind's first list. What is known of the kind is used until then. */
   goOnWithout?(kind: Kind): void;
-  /** What is delivered makes sense only with what is to come. Returns the call that ends this. */
+  /** Delays commits, because more related changes are coming. Returns the function that resumes. */
   pause?(): () => void;
-  /** What is about to be delivered happened while we were out of contact. */
+  /** Says that the changes about to be delivered happened while the source was disconnected. */
   missed?(): void;
-  /** The source's status may be worse than it was. */
+  /** Says that the source's status may have become worse. */
   statusChanged?(): void;
 }
 
@@ -58,7 +61,7 @@ export function keyOf({ namespaced }: Resource, { metadata }: KubernetesObject):
   return namespaced ? namespacedKey(metadata) : metadata?.name ?? "";
 }
 
-/** Undefined for an object that is not a proxy's business, or that cannot be read. */
+/** Returns undefined for an object that is malformed, or that a proxy ignores. */
 export function modelOf(resource: Resource, api: KubernetesObject): ClusterObject | undefined {
   try {
     return resource.fromApi(api);
@@ -70,6 +73,7 @@ export function modelOf(resource: Resource, api: KubernetesObject): ClusterObjec
   }
 }
 
+/** Whether `error` means that an optional resource is not available in this cluster. */
 export function isAbsent({ optional }: Resource, error: unknown): boolean {
   return !!optional && error instanceof StatusError && (error.code === 403 || error.code === 404);
 }

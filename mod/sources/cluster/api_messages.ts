@@ -1,6 +1,6 @@
 /**
- * The fields that `rules/model/from_api.ts` reads, by their numbers in the API's `generated.proto` files.
- * A test fails if it reads one that is not here.
+ * The fields that `rules/model/from_api.ts` reads, with their numbers from the API's
+ * `generated.proto` files. A test fails if it reads a field that is missing here.
  */
 import { message } from "../../kube/protobuf.ts";
 

@@ -1,10 +1,10 @@
-/** What `edgeproxy doctor` has to say about the way to the API server. It changes nothing. */
+/** The read-only checks that `edgeproxy doctor` makes on the connection to the API server. */
 import type { ClusterSettings } from "../../config/settings.ts";
 import { Connection } from "../../kube/connection.ts";
+import { readAccess } from "../../kube/credentials/access.ts";
 import { Credentials, lifetimesOf, type Secrets } from "../../kube/credentials/credentials.ts";
-import { readAccess } from "../../kube/credentials/read_access.ts";
 import { chooseAddress } from "../../kube/dialer.ts";
-import { BIND_ROLE, LinkError, RENEW_CREDENTIALS, silence } from "../../kube/failure.ts";
+import { BIND_ROLE, ConnectionError, RENEW_CREDENTIALS, silence } from "../../kube/failure.ts";
 import { JsonBody } from "../../kube/json.ts";
 import { TIMING } from "../../kube/timing.ts";
 import { listAll } from "../../kube/watch/list.ts";
@@ -12,8 +12,8 @@ import { type Finding, isError } from "../../log/finding.ts";
 import { describeError, OperatorError } from "../../log/mod.ts";
 import { resourcesOf } from "./resources.ts";
 
-/** Enough for a satellite link under load. */
-const GREETING_MS = 12_000;
+/** This is long enough for a satellite link under load. */
+const CONNECT_MS = 12_000;
 const TIME_LIMIT_MS = 30_000;
 const MAX_SKEW_MS = 60_000;
 
@@ -21,7 +21,7 @@ const MAX_SKEW_MS = 60_000;
 export async function checkCluster(
   settings: ClusterSettings,
   nodeName: string,
-  connectMs: number = GREETING_MS,
+  connectMs: number = CONNECT_MS,
 ): Promise<Finding[]> {
   let credentials: Credentials;
   try {
@@ -37,14 +37,14 @@ export async function checkCluster(
   const timer = setTimeout(closeAll, TIME_LIMIT_MS);
   try {
     const secrets = await credentials.current(AbortSignal.timeout(connectMs));
-    const greetings = await Promise.all(
-      connections.map((each) => greet(each, credentials, connectMs)),
+    const reachability = await Promise.all(
+      connections.map((each) => checkServer(each, credentials, connectMs)),
     );
-    const working = connections.find((_, i) => !isError(greetings[i]));
+    const working = connections.find((_, i) => !isError(reachability[i]));
     const skewMs = connections.find((each) => each.clockSkewMs !== undefined)?.clockSkewMs;
     const expired = checkExpiry(secrets, Date.now() + (skewMs ?? 0));
     return [
-      ...greetings.filter(({ check }) => !expired || check !== "credentials"),
+      ...reachability.filter(({ check }) => !expired || check !== "credentials"),
       ...expired ? [expired] : [],
       ...skewMs === undefined ? [] : [checkClock(skewMs)],
       ...working ? await checkAccount(working, nodeName, settings) : [],
@@ -57,7 +57,7 @@ export async function checkCluster(
   }
 }
 
-async function greet(
+async function checkServer(
   connection: Connection,
   { access }: Credentials,
   connectMs: number,
@@ -66,10 +66,10 @@ async function greet(
   const timer = setTimeout(giveUp, connectMs);
   try {
     await chooseAddress(connection, access);
-    await connection.greet(connectMs);
+    await connection.ping(connectMs);
     return { check: "api-server", status: "ok", message: `${connection.server} answers` };
   } catch (error) {
-    const fault = error instanceof LinkError ? error.fault : "unreachable";
+    const fault = error instanceof ConnectionError ? error.fault : "unreachable";
     const isRefused = fault === "refused" || fault === "credentials";
     return failed(isRefused ? "credentials" : "api-server", error);
   } finally {
@@ -77,7 +77,7 @@ async function greet(
   }
 }
 
-/** The server says only "Unauthorized", and an offline node cannot ask it at all. */
+/** Expiry is checked locally: the server says only "Unauthorized", and may be unreachable. */
 function checkExpiry(secrets: Secrets, now: number): Finding | undefined {
   const { client_certificate: certificate, token } = lifetimesOf(secrets);
   const [what, expires] = certificate
@@ -97,7 +97,7 @@ function checkClock(skewMs: number): Finding {
     check: "clock",
     status: "error",
     message: `The clock is ${seconds} s ${skewMs > 0 ? "behind" : "ahead of"} the API server's`,
-    fix: "Set it and keep it set, with `timedatectl set-ntp true` or chrony",
+    fix: "Synchronise it, with `timedatectl set-ntp true` or chrony",
   };
 }
 
@@ -112,11 +112,11 @@ function checkAccount(
   ]);
 }
 
-/** With no name, it is all Nodes that must be readable. */
+/** With an empty `nodeName`, all Nodes must be readable. */
 async function checkRbac(connection: Connection, nodeName: string): Promise<Finding> {
   const needs = resourcesOf(nodeName).flatMap(({ name, kind, optional }) => {
     const only = kind === "Node" ? nodeName : "";
-    return ["list", "watch"].map((verb) => ({ verb, name, optional, only }));
+    return ["list", "watch"].map((verb) => ({ verb, name, optional: !!optional, only }));
   });
   needs.push({ verb: "create", name: "events.events.k8s.io", optional: true, only: "" });
   const allowed = await Promise.all(needs.map((need) => isAllowed(connection, need)));
@@ -130,7 +130,9 @@ async function checkRbac(connection: Connection, nodeName: string): Promise<Find
       fix: BIND_ROLE,
     };
   }
-  const message = `RBAC allows all that is needed${named && `, though not the optional: ${named}`}`;
+  const message = `RBAC allows all that is required${
+    named && `, but denies the optional: ${named}`
+  }`;
   return { check: "rbac", status: "ok", message };
 }
 

@@ -1,10 +1,10 @@
-/** Everything that an agent would follow, for a command that asks once and does not retry. */
+/** Lists everything that the agent would watch, for commands that run once and exit. */
 import type { ClusterObject, Node } from "../../../rules/model/mod.ts";
 import type { ClusterSettings } from "../../config/settings.ts";
 import type { Connection } from "../../kube/connection.ts";
 import type { Credentials } from "../../kube/credentials/credentials.ts";
 import { Dialer } from "../../kube/dialer.ts";
-import { LinkError, SilenceError } from "../../kube/failure.ts";
+import { ConnectionError, SilenceError } from "../../kube/failure.ts";
 import type { Timing } from "../../kube/timing.ts";
 import { listAll } from "../../kube/watch/list.ts";
 import { isAbsent, type Resource } from "../../kube/watch/resource.ts";
@@ -12,7 +12,7 @@ import { describeError, log } from "../../log/mod.ts";
 import { labelsToFollow } from "./peer_nodes.ts";
 import { peersWith, resourcesOf } from "./resources.ts";
 
-/** How many times it calls a server that stays silent. */
+/** How many attempts are made on a server that does not answer. */
 const ROUNDS = 3;
 
 export async function listOnce(
@@ -51,7 +51,7 @@ async function listOn(
   nodeName: string,
 ): Promise<ClusterObject[]> {
   const listEach = async (resources: readonly Resource[]): Promise<ClusterObject[]> =>
-    (await Promise.all(resources.map((each) => listOrGoWithout(connection, each)))).flat();
+    (await Promise.all(resources.map((each) => listOrSkip(connection, each)))).flat();
   const objects = await listEach(resourcesOf(nodeName, serviceSelector));
   const own = objects.find((each): each is Node => each.kind === "Node");
   const keys = objects.flatMap((each) => each.kind === "Service" && each.topologyKeys || []);
@@ -59,16 +59,16 @@ async function listOn(
   return objects.concat(await listEach(labels.map((each) => peersWith(each, nodeName))));
 }
 
-async function listOrGoWithout(
+async function listOrSkip(
   connection: Connection,
   resource: Resource,
 ): Promise<ClusterObject[]> {
   try {
     return (await listAll(connection, resource, {})).objects;
   } catch (error) {
-    if (resource.essential || error instanceof LinkError) throw error;
+    if (resource.essential || error instanceof ConnectionError) throw error;
     if (!isAbsent(resource, error)) {
-      log.warn(`Going on without ${resource.name}. ${describeError(error)}`);
+      log.warn(`Continuing without ${resource.name}. ${describeError(error)}`);
     }
     return [];
   }

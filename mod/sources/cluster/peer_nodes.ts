@@ -1,7 +1,7 @@
 /**
- * Follows the other Nodes that matter here: its peers, and those that share with it the site's
- * label or a label that a Service's topology keys name. It stands between the reflectors and the
- * sink, to learn which those are.
+ * Watches the other Nodes that this node needs: its peers, and those that share its site label or a
+ * label in a Service's topology keys. It sits between the reflectors and the sink, so that it can
+ * see from this node's Node and from the Services which labels those are.
  */
 import {
   type ClusterObject,
@@ -17,12 +17,13 @@ import type { Reflector } from "../../kube/watch/reflector.ts";
 import type { Resource, Sink } from "../../kube/watch/resource.ts";
 import { nodeNamed, peersWith, type ReportedNode } from "./resources.ts";
 
-export interface PeerNodeOptions {
+interface PeerNodeOptions {
   readonly sink: Sink;
   readonly nodeName: string;
   readonly siteLabel?: string;
-  readonly patienceMs: number;
-  /** Makes a reflector and sets it going. `onFailure` is told of each failed request. */
+  /** The longest that commits are paused for a new list. */
+  readonly timeoutMs: number;
+  /** Creates a reflector and starts it. `onFailure` is called for each failed request. */
   start(resource: Resource, sink: Sink, onFailure: () => void): Reflector;
 }
 
@@ -35,11 +36,11 @@ interface Selection {
 interface Group extends Selection {
   readonly reflector: Reflector;
   readonly resume: () => void;
-  /** Absent until listed. */
+  /** This is undefined until the first list arrives. */
   nodes?: Map<string, ClusterObject>;
 }
 
-/** As `key=value`. A label that this node lacks matches no Node. */
+/** Returns the labels as `key=value`. A key that this node lacks is left out. */
 export function labelsToFollow(
   own: Node | undefined,
   siteLabel: string | undefined,
@@ -54,12 +55,12 @@ export function labelsToFollow(
 
 export class PeerNodes implements Sink {
   readonly #groups = new Map<string, Group>();
-  /** Of the Services that have any. */
+  /** The topology keys of each Service that has any. */
   readonly #topologyKeys = new Map<string, readonly string[]>();
   /** How many Services name each key. */
   readonly #keyCounts = new Map<string, number>();
   #own?: Node;
-  /** A deleted Node's labels stay in force. */
+  /** This outlives the deletion of the Node, so that its labels still apply. */
   #lastOwn?: Node;
   #peers: readonly string[] = [];
   #hasListedOwn = false;
@@ -82,7 +83,7 @@ export class PeerNodes implements Sink {
 
   replace(kind: Kind, objects: readonly ClusterObject[]): void {
     if (kind === "Node") {
-      this.#setOwn(this.#lessHeartbeat(objects[0]));
+      this.#setOwn(this.#stripHeartbeat(objects[0]));
       this.#hasListedOwn = true;
       return this.#replaceNodes();
     }
@@ -96,7 +97,7 @@ export class PeerNodes implements Sink {
   }
 
   change(change: ObjectChange): void {
-    if (change.kind === "Node") change = { ...change, object: this.#lessHeartbeat(change.object) };
+    if (change.kind === "Node") change = { ...change, object: this.#stripHeartbeat(change.object) };
     const { kind, key, object } = change;
     const hasDroppedGroup = kind === "Node"
       ? this.#setOwn(object as Node | undefined)
@@ -121,8 +122,8 @@ export class PeerNodes implements Sink {
     for (const { resume } of this.#groups.values()) resume();
   }
 
-  /** A Node that changed with each heartbeat would be written to the disk each time. */
-  #lessHeartbeat(object: ClusterObject | undefined): Node | undefined {
+  /** Strips the heartbeat, or else each one would change the Node and cause a write to disk. */
+  #stripHeartbeat(object: ClusterObject | undefined): Node | undefined {
     if (!object) return undefined;
     const { heartbeat, ...node } = object as ReportedNode;
     this.#heartbeats.set(node.key, heartbeat);
@@ -135,7 +136,7 @@ export class PeerNodes implements Sink {
     return this.#regroup();
   }
 
-  /** Returns whether they have changed. */
+  /** Records a Service's topology keys, and returns whether they have changed. */
   #noteKeys(service: string, object?: ClusterObject): boolean {
     const keys = object?.kind === "Service" ? object.topologyKeys : undefined;
     const former = this.#topologyKeys.get(service);
@@ -153,7 +154,7 @@ export class PeerNodes implements Sink {
     else this.#keyCounts.delete(key);
   }
 
-  /** Returns whether a group has been dropped. */
+  /** Starts and stops watches to match what is needed now. Returns whether any was stopped. */
   #regroup(): boolean {
     const keys = Object.keys(this.#lastOwn?.labels ?? {}).filter((key) => this.#keyCounts.has(key));
     const { siteLabel, nodeName } = this.options;
@@ -173,11 +174,11 @@ export class PeerNodes implements Sink {
   }
 
   #addGroup(id: string, selection: Selection): void {
-    const { patienceMs, sink, start } = this.options;
-    // Until its list is in, a Service would seem to have no endpoint nearby. A peer that has just
-    // been found bears on no rule yet.
+    const { timeoutMs, sink, start } = this.options;
+    // Pause commits until the list arrives, or a Service would seem to have no endpoint nearby. A
+    // newly discovered peer needs no pause, because no rule depends on it yet.
     const endPause = selection.resource.isPeer && this.#hasListedOwn ? undefined : this.pause();
-    const timer = setTimeout(() => resume(), patienceMs);
+    const timer = setTimeout(() => resume(), timeoutMs);
     const resume = (): void => {
       clearTimeout(timer);
       endPause?.();
@@ -186,13 +187,13 @@ export class PeerNodes implements Sink {
     const groupSink: Sink = {
       replace: (_, nodes) => {
         if (!isFollowed()) return;
-        group.nodes = new Map(nodes.map((node) => [node.key, this.#lessHeartbeat(node)!]));
+        group.nodes = new Map(nodes.map((node) => [node.key, this.#stripHeartbeat(node)!]));
         this.#replaceNodes();
         resume();
       },
       change: (change) => {
         if (!isFollowed()) return;
-        const object = this.#lessHeartbeat(change.object);
+        const object = this.#stripHeartbeat(change.object);
         if (object) group.nodes!.set(change.key, object);
         else group.nodes!.delete(change.key);
         sink.change({ ...change, object: object ?? this.#find(change.key) });
@@ -216,7 +217,7 @@ export class PeerNodes implements Sink {
     this.options.sink.replace("Node", nodes, (known) => this.#isYetToBeListed(known as Node));
   }
 
-  /** What was saved of a group stands until its list is in. */
+  /** A Node from the saved state is kept until the list that covers it has arrived. */
   #isYetToBeListed(node: Node): boolean {
     return node.key !== this.options.nodeName &&
       this.#groups.values().some((group) => !group.nodes && group.includes(node));

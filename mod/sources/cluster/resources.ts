@@ -1,4 +1,4 @@
-/** The collections that a proxy follows. */
+/** The collections that the agent lists and watches. */
 import type { V1EndpointSlice, V1Node } from "@kubernetes/client-node";
 import {
   HEADLESS_LABEL,
@@ -54,7 +54,10 @@ export function resourcesOf(nodeName: string, serviceSelector?: string): Resourc
       name: "servicecidrs.networking.k8s.io",
       path: "/apis/networking.k8s.io/v1/servicecidrs",
       selectors: {},
-      optional: true,
+      optional: {
+        whenAbsent:
+          "Running without ServiceCIDRs, so unallocated Service addresses are not dropped",
+      },
       noBookmarks: true,
       message: SERVICE_CIDR,
       fromApi: serviceCidrFromApi,
@@ -62,12 +65,12 @@ export function resourcesOf(nodeName: string, serviceSelector?: string): Resourc
   ];
 }
 
-/** As a list of one, since a role that may list and watch Nodes need not allow `get`. */
+/** Selects one Node as a list, since a role that may list and watch Nodes may not allow `get`. */
 export function nodeNamed(name: string): Resource {
   return { ...NODES, selectors: { fieldSelector: `metadata.name=${asFieldValue(name)}` } };
 }
 
-/** The other Nodes that have a label, given as `key=value`. */
+/** Selects the other Nodes that have a label, given as `key=value`. */
 export function peersWith(label: string, nodeName: string): Resource {
   const fieldSelector = `metadata.name!=${asFieldValue(nodeName)}`;
   return { ...NODES, selectors: { labelSelector: label, fieldSelector } };

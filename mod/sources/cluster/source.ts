@@ -1,4 +1,4 @@
-/** The cluster as a source: one connection at a time, replaced for ever as each one fails. */
+/** The cluster as a source: runs the reflectors over one connection, and reconnects on failure. */
 import {
   type ClusterObject,
   distinct,
@@ -10,44 +10,42 @@ import {
 import { attempt, sleep } from "../../async/mod.ts";
 import type { ClusterSettings } from "../../config/settings.ts";
 import type { Connection } from "../../kube/connection.ts";
-import type { Access } from "../../kube/credentials/access.ts";
+import { identityOf, readAccess } from "../../kube/credentials/access.ts";
 import { Credentials, type Lifetimes, lifetimesOf } from "../../kube/credentials/credentials.ts";
-import { identityOf } from "../../kube/credentials/identity.ts";
-import { readAccess } from "../../kube/credentials/read_access.ts";
 import { Dialer } from "../../kube/dialer.ts";
 import { EventPoster } from "../../kube/events.ts";
 import { SilenceError } from "../../kube/failure.ts";
 import { Heartbeat } from "../../kube/heartbeat.ts";
 import { backoffMs, METERED, TIMING, type Timing } from "../../kube/timing.ts";
+import { StateAge } from "../../kube/watch/freshness.ts";
 import { listAll } from "../../kube/watch/list.ts";
 import { Reflector } from "../../kube/watch/reflector.ts";
 import type { Resource, Sink } from "../../kube/watch/resource.ts";
 import { describeError, log } from "../../log/mod.ts";
 import type { NodesByName, Source, SourceStatus } from "../source.ts";
-import { StateAge } from "./age.ts";
-import { LinkLog } from "./link_log.ts";
+import { ConnectionLog, warnOfUnverifiedServers } from "./connection_log.ts";
 import { listOnce } from "./list_once.ts";
 import { PeerNodes } from "./peer_nodes.ts";
 import { nodeNamed, resourcesOf } from "./resources.ts";
 
-/** Between the turns of the other watches. */
-const NEIGHBOURS_PHASE = 1 / 8;
-const REMOTE_PLAIN_HTTP = /^http:\/\/(?!(localhost|127\.[\d.]+|\[::1\])([:/]|$))/;
+/** The watches of other Nodes end halfway between two of the four main watches. */
+const PEER_NODES_PHASE = 1 / 8;
 
-/** Throws an OperatorError of status 2 for a bad kubeconfig. Connects only once it is used. */
+/** Connects only when first used. A bad kubeconfig throws an OperatorError with exit status 2. */
 export function openCluster(
   settings: ClusterSettings,
   nodeName: string,
   timing: Partial<Timing> = {},
 ): Source {
-  const { auditPeriodMs = TIMING.auditPeriodMs } = settings;
-  // A caller that shortens the watches wants silence found as soon, by whichever means.
+  // A caller that shortens the watches wants a dead connection found as quickly with pings.
   const { watchMs } = timing;
-  const pace = watchMs ? { pingMs: watchMs, longWatchMs: watchMs } : settings.metered && METERED;
+  const overrides = watchMs
+    ? { pingMs: watchMs, longWatchMs: watchMs }
+    : settings.metered && METERED;
   return new ClusterSource(settings, nodeName, {
     ...TIMING,
-    ...pace,
-    auditPeriodMs,
+    ...overrides,
+    relistPeriodMs: settings.auditPeriodMs ?? TIMING.relistPeriodMs,
     ...timing,
   });
 }
@@ -56,31 +54,31 @@ class ClusterSource implements Source {
   readonly nodes: NodesByName = {
     find: (name) => this.#findNode(name),
     follow: (names) => {
-      this.#peers = names;
-      this.#neighbours?.followPeers(names);
+      this.#peerNames = names;
+      this.#peerNodes?.followPeers(names);
     },
-    heartbeat: (name) => this.#neighbours?.heartbeat(name),
+    heartbeat: (name) => this.#peerNodes?.heartbeat(name),
   };
   readonly #resources: readonly Resource[];
   readonly #events: EventPoster;
-  readonly #log = new LinkLog();
+  readonly #log = new ConnectionLog();
   #credentials: Credentials;
   #ownReflectors: readonly Reflector[] = [];
-  #neighbours?: PeerNodes;
-  #peers: readonly string[] = [];
+  #peerNodes?: PeerNodes;
+  #peerNames: readonly string[] = [];
   #sink?: Sink;
-  /** The one that is being followed, or was last. */
+  /** The current connection, or else the last one. */
   #connection?: Connection;
   #age?: StateAge;
   #heartbeat?: Heartbeat;
-  /** Sets a new reflector going, on the connection that is being followed. */
-  #join?: (reflector: Reflector) => void;
+  /** Starts a new reflector on the current connection. It is undefined while disconnected. */
+  #startReflector?: (reflector: Reflector) => void;
   #serverIndex = 0;
   #error?: string;
-  /** When the present connection first brought everything up to date. */
+  /** When the current connection first brought everything up to date. */
   #currentSince?: number;
   #lostAt?: number;
-  #extrasTimer?: ReturnType<typeof setTimeout>;
+  #nonEssentialTimer?: ReturnType<typeof setTimeout>;
 
   constructor(
     private readonly settings: ClusterSettings,
@@ -99,7 +97,7 @@ class ClusterSource implements Source {
     const dialer = new Dialer(this.timing);
     for (let failures = 0; !signal.aborted;) {
       const began = performance.now();
-      const error = await this.#follow(dialer, signal);
+      const error = await this.#runConnection(dialer, signal);
       if (signal.aborted) break;
 
       const lasted = performance.now() - (this.#currentSince ?? Infinity) > longestRetryMs;
@@ -114,13 +112,13 @@ class ClusterSource implements Source {
       this.#serverIndex++;
       const rounds = failures / this.#servers.length;
       if (Number.isInteger(rounds)) {
-        // An attempt that timed out has been a wait already.
+        // The time that a failed attempt took counts towards the back-off.
         const spentMs = lasted ? 0 : performance.now() - began;
         await sleep(backoffMs(rounds, firstRetryMs, longestRetryMs) - spentMs, signal);
       }
       this.#rereadAccess();
     }
-    this.#neighbours?.close();
+    this.#peerNodes?.close();
     dialer.close();
   }
 
@@ -133,7 +131,7 @@ class ClusterSource implements Source {
     const contacts = this.#reflectors
       .filter(({ absent, resource }) => connected ? !absent : resource.essential)
       .map(({ lastContact }) => lastContact ?? 0);
-    // While one connection carries them all, a sign of life on any watch speaks for the others.
+    // All watches share one connection, so while it is up a sign of life on any counts for all.
     const lastContact = connected ? Math.max(...contacts) : Math.min(...contacts);
     return {
       type: "cluster",
@@ -150,7 +148,7 @@ class ClusterSource implements Source {
     };
   }
 
-  /** Read anew, since a connection that lasts goes on with what has been replaced on disk. */
+  /** Reads the files again, since an old connection may use credentials that were replaced. */
   lifetimes(): Lifetimes | undefined {
     const secrets = attempt(() => new Credentials(readAccess(this.settings)).stored()) ??
       attempt(() => this.#credentials.stored());
@@ -178,15 +176,15 @@ class ClusterSource implements Source {
   }
 
   get #reflectors(): readonly Reflector[] {
-    return this.#ownReflectors.concat(this.#neighbours?.reflectors ?? []);
+    return this.#ownReflectors.concat(this.#peerNodes?.reflectors ?? []);
   }
 
-  /** Beginning to follow more Nodes is no loss of the connection, nor is listing a peer's again. */
+  /** Neither a first list of more Nodes nor a relist of a peer counts as being disconnected. */
   get #connected(): boolean {
     return this.#ownReflectors.length > 0 &&
-      this.#ownReflectors.every(isInOrder) &&
-      this.#neighbours!.reflectors.every((each) =>
-        each.isNew || each.resource.isPeer || isInOrder(each)
+      this.#ownReflectors.every(isCurrentOrSkipped) &&
+      this.#peerNodes!.reflectors.every((each) =>
+        each.isNew || each.resource.isPeer || isCurrentOrSkipped(each)
       );
   }
 
@@ -217,20 +215,20 @@ class ClusterSource implements Source {
           this.#onFailure(error, connection);
         },
       });
-    const neighbours = this.#neighbours = new PeerNodes({
+    const peerNodes = this.#peerNodes = new PeerNodes({
       sink,
       nodeName: this.nodeName,
       siteLabel: this.settings.siteLabel,
-      patienceMs: this.timing.peersMs,
+      timeoutMs: this.timing.peersMs,
       start: (resource, groupSink, failed) => {
-        const reflector = make(resource, groupSink, NEIGHBOURS_PHASE, failed);
-        this.#join?.(reflector);
+        const reflector = make(resource, groupSink, PEER_NODES_PHASE, failed);
+        this.#startReflector?.(reflector);
         return reflector;
       },
     });
-    neighbours.followPeers(this.#peers);
+    peerNodes.followPeers(this.#peerNames);
     this.#ownReflectors = this.#resources.map((each, i, all) =>
-      make(each, neighbours, i / all.length)
+      make(each, peerNodes, i / all.length)
     );
     const essential = this.#ownReflectors.filter(({ resource }) => resource.essential);
     this.#age = new StateAge(essential.map(({ freshness }) => freshness), this.#ownNode);
@@ -242,8 +240,8 @@ class ClusterSource implements Source {
     if (hasYetToList) this.#sink!.missed?.();
   }
 
-  /** Follows the cluster over one connection, and returns what ended it. */
-  async #follow(dialer: Dialer, signal: AbortSignal): Promise<unknown> {
+  /** Runs the reflectors over one connection, and returns the error that ended it. */
+  async #runConnection(dialer: Dialer, signal: AbortSignal): Promise<unknown> {
     const began = performance.now();
     let connection: Connection;
     try {
@@ -260,22 +258,22 @@ class ClusterSource implements Source {
     const { proxyUrl } = this.#credentials.access;
     const answered = (sentAt: number): boolean => this.#pingAnswered(sentAt, connection);
     this.#heartbeat = new Heartbeat(connection, proxyUrl, this.timing, answered);
-    const clusterVersion = await this.#checkHistory(connection);
+    const clusterVersion = await this.#checkForRestore(connection);
     if (clusterVersion) this.#age!.expect({ version: clusterVersion, askedAt: began });
-    if (performance.now() - began > this.timing.routineMs) this.#loseContact();
-    const following = new Set<Promise<unknown>>();
-    this.#join = (reflector) => {
-      const task = reflector.follow(connection, clusterVersion).catch(close);
-      following.add(task);
-      task.then(() => following.delete(task));
+    if (performance.now() - began > this.timing.quickReconnectMs) this.#loseContact();
+    const running = new Set<Promise<unknown>>();
+    this.#startReflector = (reflector) => {
+      const task = reflector.run(connection, clusterVersion).catch(close);
+      running.add(task);
+      task.then(() => running.delete(task));
     };
-    this.#reflectors.forEach(this.#join);
-    while (following.size) await Promise.all(following);
+    this.#reflectors.forEach(this.#startReflector);
+    while (running.size) await Promise.all(running);
 
-    this.#join = undefined;
+    this.#startReflector = undefined;
     signal.removeEventListener("abort", close);
-    clearTimeout(this.#extrasTimer);
-    this.#extrasTimer = undefined;
+    clearTimeout(this.#nonEssentialTimer);
+    this.#nonEssentialTimer = undefined;
     const { connected, lastContact } = this.status();
     for (const reflector of this.#reflectors) {
       if (connected) reflector.lastContact = lastContact;
@@ -285,31 +283,32 @@ class ClusterSource implements Source {
   }
 
   /**
-   * A cluster restored from a backup would accept a watch from its future, and send nothing. Any
-   * list gives the cluster's version, and that of one Node is short without a limit. Returns it.
+   * Returns the cluster's resourceVersion, or forces a relist if that is below ours. A cluster that
+   * was restored from a backup would accept a watch from a future version, and send nothing. Any
+   * list gives the version, and that of this one Node is short without needing a limit.
    */
-  async #checkHistory(connection: Connection): Promise<number | undefined> {
-    const ours = Math.max(...this.#reflectors.map(({ version }) => Number(version) || 0));
+  async #checkForRestore(connection: Connection): Promise<number | undefined> {
+    const ours = Math.max(...this.#reflectors.map((each) => Number(each.resourceVersion) || 0));
     if (!ours) return;
     const listing = await Promise.race([
       listAll(connection, this.#ownNode, {}).catch(() => undefined),
-      sleep(this.timing.extrasMs + connection.liveness.slackMs, connection.signal),
+      sleep(this.timing.nonEssentialMs + connection.liveness.slackMs, connection.signal),
     ]);
     if (!listing || !(Number(listing.version) < ours)) return Number(listing?.version) || undefined;
-    log.info("Listing everything again: the cluster has gone back to an older state");
-    for (const reflector of this.#reflectors) reflector.startOver();
+    log.info("Listing everything again: the cluster's resourceVersion has gone backwards");
+    for (const reflector of this.#reflectors) reflector.forceRelist();
   }
 
-  /** Renewing a certificate rewrites the kubeconfig that embeds it. True if that has changed. */
+  /** Returns whether the kubeconfig has changed, as when an embedded certificate is renewed. */
   #rereadAccess(): boolean {
     try {
       const [old, access] = [this.#credentials.access, readAccess(this.settings)];
       if (sameJson(access, old)) return false;
       this.#credentials = new Credentials(access);
-      log.info("The kubeconfig has changed, and is used as it is now");
+      log.info("The kubeconfig has changed, and has been reloaded");
       const [before, after] = [identityOf(old), identityOf(access)];
       if (!before || !after || !sameCluster(before, after)) {
-        for (const reflector of this.#reflectors) reflector.startOver();
+        for (const reflector of this.#reflectors) reflector.forceRelist();
       }
       return true;
     } catch (error) {
@@ -323,7 +322,7 @@ class ClusterSource implements Source {
     return this.#age!.answered(sentAt, connection);
   }
 
-  /** A 403 may be fixed in the kubeconfig, by naming another user. */
+  /** Rereads the kubeconfig, because a 403 may have been fixed by naming another user in it. */
   #onFailure(error: unknown, connection: Connection): void {
     this.#log.failed(error);
     if (this.#rereadAccess()) connection.close(error);
@@ -331,11 +330,11 @@ class ClusterSource implements Source {
 
   #onCurrent(): void {
     if (this.#reflectors.every(({ current, resource }) => current || !resource.essential)) {
-      this.#extrasTimer ??= setTimeout(() => {
-        for (const each of this.#ownReflectors) if (!each.resource.essential) each.letOthersGoOn();
-        for (const each of this.#neighbours!.reflectors) if (!each.isNew) each.letOthersGoOn();
+      this.#nonEssentialTimer ??= setTimeout(() => {
+        for (const each of this.#ownReflectors) if (!each.resource.essential) each.stopWaiting();
+        for (const each of this.#peerNodes!.reflectors) if (!each.isNew) each.stopWaiting();
         this.#onCurrent();
-      }, this.timing.extrasMs);
+      }, this.timing.nonEssentialMs);
     }
     if (!this.#connected) return;
     this.#currentSince ??= performance.now();
@@ -344,21 +343,7 @@ class ClusterSource implements Source {
   }
 }
 
-function isInOrder({ current, error, resource }: Reflector): boolean {
+/** A kind that is not essential is skipped while it has an error. */
+function isCurrentOrSkipped({ current, error, resource }: Reflector): boolean {
   return current || !resource.essential && error !== undefined;
-}
-
-function warnOfUnverifiedServers({ insecure, servers }: Access): void {
-  if (insecure) {
-    log.warn(
-      "insecure-skip-tls-verify is set, so anyone on the way to the API server can take the " +
-        "credentials and steer this node's traffic. Give a certificate-authority instead",
-    );
-  }
-  for (const server of servers.filter((each) => REMOTE_PLAIN_HTTP.test(each))) {
-    log.warn(
-      `${server} is plain HTTP, so anyone on the way to it can steer this node's traffic. ` +
-        "Use https:// and a certificate-authority",
-    );
-  }
 }

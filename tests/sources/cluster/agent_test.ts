@@ -22,7 +22,7 @@ const blockUplink = (family, port) =>
         add chain ${family} uplink out { type filter hook output priority 0; }
         add rule ${family} uplink out tcp dport ${port} tcp flags & rst == 0 reject with tcp reset'`;
 
-Deno.test("in a pod, the agent signs in with its service account's token", async () => {
+Deno.test("in a pod, the agent authenticates with its service account's token", async () => {
   await api.call("POST", "/api/v1/namespaces/kube-system/serviceaccounts", {
     metadata: { name: "edgeproxy" },
   });
@@ -63,7 +63,7 @@ Deno.test("render prints the cluster's ruleset, and says why when it cannot", as
   assert.match(failed.stderr, /403[^]*system:node-proxier/);
 });
 
-Deno.test("the runtime's own authorities are not trusted beside the kubeconfig's", async () => {
+Deno.test("the runtime's own CAs are not trusted beside the kubeconfig's", async () => {
   await using lab = await startLab([], { api, start: false });
   const cluster = { "certificate-authority": await makeAuthority(api.directory, "other") };
   const flags = ["--kubeconfig", api.writeKubeconfig("other", { cluster })];
@@ -136,14 +136,14 @@ Deno.test("a Node that is missing, made, deleted and made with other pod CIDRs i
     assert.equal(
       (await lab.probe("ext", "web")).source,
       address("node-a"),
-      "its ranges still hold",
+      "its ranges still apply",
     );
     await lab.apply(node("node-a", { podCIDRs: ["10.244.9.0/24"] }));
     await seenAs("a3", "node-a");
   });
 });
 
-Deno.test("the agent passes a dead address, and moves on when its server's address dies", async () => {
+Deno.test("the agent skips a dead address, and moves on when its server's address dies", async () => {
   const [dead, first] = ["10.250.0.99", "[fd00:250::1]"].map((ip) => `https://${ip}:${api.port}`);
   const flags = [`--api-servers=${dead},${first},${api.url}`];
   await using lab = await startLab(service("web", { endpoints: ["a1"] }), { api, flags });

@@ -1,4 +1,4 @@
-/** An API server that is slow, partly broken or restored, and a cache that stands in for one. */
+/** An API server that is slow, partly broken or restored from a backup, and YurtHub's cache. */
 import assert from "node:assert/strict";
 import { follow, followMock, listOnce, PATIENT } from "../../kube/harness.ts";
 import {
@@ -61,7 +61,7 @@ Deno.test("a watch whose end waits behind a rollout is not taken for an outage",
 });
 
 for (const [fault, answer] of [["fails", () => refusal(500)], ["hangs", never]]) {
-  Deno.test(`a /version that ${fault} holds nothing back`, async () => {
+  Deno.test(`a /version that ${fault} delays nothing`, async () => {
     using mock = startMock({
       services,
       answer: ({ resource }) => resource === "version" && answer(),
@@ -79,14 +79,14 @@ for (
     ["Node", "nodes", "no answer", never],
   ]
 ) {
-  Deno.test(`${fault} on ${broken} is named, gone on without, and asked about again`, async () => {
+  Deno.test(`${fault} on ${broken} is logged, skipped and retried`, async () => {
     using mock = startMock({ services, answer: ({ resource }) => resource === broken && answer() });
-    await using cluster = await followMock(mock, { extrasMs: 200, stuckMs: 2000 });
-    await cluster.wait(() => cluster.doneWithout, [kind]);
+    await using cluster = await followMock(mock, { nonEssentialMs: 200, stuckMs: 2000 });
+    await cluster.wait(() => cluster.skipped, [kind]);
     const { behind, error } = cluster.source.status();
     assert.deepEqual([behind, cluster.keys("Service")], [[kind], ["default/web"]]);
     assert.match(error, new RegExp(broken));
-    assert.equal(cluster.logged(new RegExp(`Going on without ${broken}`)).length, 1);
+    assert.equal(cluster.logged(new RegExp(`Continuing without ${broken}`)).length, 1);
     assert.equal((await listOnce(mock.settings, { stuckMs: 500 })).length, 1);
 
     mock.answer = () => undefined;
@@ -95,16 +95,16 @@ for (
 }
 
 for (const [kind, broken] of [["Service", "services"], ["EndpointSlice", "endpointslices"]]) {
-  Deno.test(`a 500 on ${broken} is never gone on without`, async () => {
+  Deno.test(`a 500 on ${broken} is never skipped`, async () => {
     using mock = startMock({ answer: ({ resource }) => resource === broken && refusal(500) });
-    await using cluster = follow(mock.settings, { ...PATIENT, extrasMs: 10 });
+    await using cluster = follow(mock.settings, { ...PATIENT, nonEssentialMs: 10 });
     await cluster.wait(() => mock.requests("list", broken).length > 5);
     const { connected, behind } = cluster.source.status();
-    assert.deepEqual([connected, behind, cluster.doneWithout], [false, [kind], []]);
+    assert.deepEqual([connected, behind, cluster.skipped], [false, [kind], []]);
   });
 }
 
-Deno.test("watches that are accepted and end at once do not count as following", async () => {
+Deno.test("watches that are accepted and end at once do not count as connected", async () => {
   using mock = startMock();
   await using cluster = await followMock(mock);
   mock.answer = ({ verb, resource }) =>
@@ -119,7 +119,7 @@ Deno.test("watches that are accepted and end at once do not count as following",
 Deno.test("a restore that has passed our version is found by one list, and at most one a period", async () => {
   using mock = startMock({ services: [apiService("lost", 9)] });
   using uplink = await startUplink(Number(new URL(mock.url).port));
-  const timing = { auditDelayMs: 100, auditPeriodMs: 60_000 };
+  const timing = { relistDelayMs: 100, relistPeriodMs: 60_000 };
   await using cluster = await followMock(
     { settings: { master: `http://${uplink.address}` } },
     timing,

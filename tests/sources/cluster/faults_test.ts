@@ -35,7 +35,7 @@ Deno.test("lists ask for gzip, watches for protobuf, and both for no more than t
 });
 
 for (const how of ["a status", "an error event"]) {
-  Deno.test(`410 as ${how} brings a consistent list of that kind alone`, async () => {
+  Deno.test(`410 as ${how} causes a consistent relist of that kind alone`, async () => {
     using mock = startMock({ services: [apiService("doomed", 1), apiService("kept", 2)] });
     await using cluster = await followMock(mock);
     Object.assign(mock, { services: [apiService("kept", 2)], version: 20 });
@@ -91,7 +91,7 @@ Deno.test("an event may arrive a byte at a time", async () => {
   assert.equal(cluster.get("Service", "default/web").ports[0].name, "é€");
 });
 
-Deno.test("an event over the limit, or a line that is no event, is passed by a list", async () => {
+Deno.test("an event over the limit, or a line that is no event, is skipped by a relist", async () => {
   using mock = startMock();
   await using cluster = await followMock(mock);
   for (const [name, text] of [["huge", "x".repeat(MAX_EVENT_CHARS + 1)], ["odd", "<html>\n"]]) {
@@ -235,7 +235,7 @@ Deno.test("an Event is tried again after a failure, and dropped when it is forbi
   assert.equal(cluster.logged(/Cannot create events.*403/).length, 1);
 });
 
-Deno.test("a server may present the trusted authority itself, once tls-server-name is set", async () => {
+Deno.test("a server may present the trusted CA itself, once tls-server-name is set", async () => {
   const folder = Deno.makeTempDirSync();
   const [own, other] = [await makeAuthority(folder, "own"), await makeAuthority(folder, "other")];
   const tls = { cert: Deno.readTextFileSync(own), key: Deno.readTextFileSync(`${folder}/own.key`) };
@@ -245,7 +245,10 @@ Deno.test("a server may present the trusted authority itself, once tls-server-na
 
   await assert.rejects(listOnce(trusting(other)), /certificate .* is not trusted/);
   await assert.rejects(listOnce(trusting(own, { "tls-server-name": "x.test" })), /not trusted/);
-  await assert.rejects(listOnce(trusting(own)), { message: /authority/, fix: /tls-server-name/ });
+  await assert.rejects(listOnce(trusting(own)), {
+    message: /marked as a CA/,
+    fix: /tls-server-name/,
+  });
   assert.deepEqual(mock.requests(), []);
   assert.equal((await listOnce(trusting(own, { "tls-server-name": "127.0.0.1" }))).length, 1);
   assert.equal(mock.requests()[0].headers.authorization, "Bearer t");
@@ -295,7 +298,7 @@ Deno.test("attempts on a server or proxy that never answers leave no socket open
 Deno.test("a process that was busy itself does not take the server for dead", async () => {
   let silences = 0;
   const timer = new SilenceTimer(50, () => silences++);
-  setTimeout(() => timer.heard(), 100);
+  setTimeout(() => timer.received(), 100);
   stall(400);
   await sleep(1);
   assert.equal(silences, 0);

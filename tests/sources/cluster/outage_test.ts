@@ -1,4 +1,4 @@
-/** What the metrics say of a node that nobody could scrape meanwhile, and of its credentials. */
+/** The metrics for an outage during which nothing could scrape the node, and for credentials. */
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { OUTAGE_FILE } from "../../../mod/state/files.ts";
@@ -32,7 +32,7 @@ async function beginOutage(lab) {
   return [before, seconds()];
 }
 
-Deno.test("an outage is timed from the loss of the connection, and told after a restart too", async () => {
+Deno.test("an outage is timed from the loss of the connection, and still reported after a restart", async () => {
   await using lab = await start();
   // Quiet time before it must not count.
   await sleep(3000);
@@ -51,7 +51,7 @@ Deno.test("an outage is timed from the loss of the connection, and told after a 
   assert.equal(await lab.agent.metric("edgeproxy_outages_total"), 0);
 });
 
-Deno.test("a server that goes silent is away from its last sign of life, and not from when that is noticed", async () => {
+Deno.test("a silent server's outage is timed from its last sign of life, not from its detection", async () => {
   await using lab = await start();
   const before = seconds();
   await lab.settle();
@@ -63,7 +63,7 @@ Deno.test("a server that goes silent is away from its last sign of life, and not
   await endOutage(lab, [before, after], () => lab.api.thaw());
 });
 
-Deno.test("an outage with a power cut in it counts whole", async () => {
+Deno.test("an outage with a power cut in it is counted in full", async () => {
   await using lab = await start();
   await isSaved(lab, "a1");
   const loss = await beginOutage(lab);

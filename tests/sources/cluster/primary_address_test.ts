@@ -18,7 +18,7 @@ async function labWithTunnel() {
   return lab;
 }
 
-Deno.test("when the tunnel goes, no other interface gets its NodePorts, and that is said", async () => {
+Deno.test("when the tunnel goes, no other interface gets its NodePorts, and that is logged", async () => {
   await using lab = await labWithTunnel();
   assert.equal(await at(lab, PUBLIC), "refused");
   await lab.sh("node-a", "ip link del wg0");
@@ -30,7 +30,7 @@ Deno.test("when the tunnel goes, no other interface gets its NodePorts, and that
   assert.equal(await at(lab, PUBLIC), "refused");
 });
 
-Deno.test("the tunnel is remembered through a reboot, with the cluster away or not", async () => {
+Deno.test("the tunnel is remembered through a reboot, with the cluster reachable or not", async () => {
   await using lab = await labWithTunnel();
   await isSaved(lab, "b1");
   await lab.agent.stop();

@@ -25,7 +25,7 @@ Deno.test("kube-proxy's role is enough to list and follow all four kinds", async
   assert.equal(cluster.lists.length, 4);
 });
 
-Deno.test("an object that stops being this proxy's business is removed", async () => {
+Deno.test("an object that is no longer for this proxy is removed", async () => {
   await api.apply(service("taken"), service("alias"));
   await using cluster = follow(api.kubeconfig);
   await cluster.sees("alias");
@@ -120,7 +120,7 @@ Deno.test("an outage shows in the status; changes and Events cross when it ends"
   assert.deepEqual([type, reason, message], ["Warning", "InvalidValue", "é".repeat(512)]);
 });
 
-Deno.test("a closed port and a frozen server are passed over, at start and later", async () => {
+Deno.test("a closed port and a frozen server are skipped, at start and later", async () => {
   using frozen = Deno.listen({ hostname: "127.0.0.1", port: 0 });
   using uplink = await startUplink(api.port);
   const apiServers = ["127.0.0.1:7443", `127.0.0.1:${frozen.addr.port}`, uplink.address, api.url];
@@ -136,7 +136,7 @@ Deno.test("a closed port and a frozen server are passed over, at start and later
   assert.deepEqual([cluster.source.status().location, cluster.lists.length], [api.url, 4]);
 });
 
-Deno.test("a server that is stopped counts as lost, and is followed again when it goes on", async () => {
+Deno.test("a server that is stopped counts as lost, and is followed again when it resumes", async () => {
   await using cluster = follow(api.kubeconfig, { graceMs: 500, connectMs: 500 });
   await cluster.connected();
   api.freeze();

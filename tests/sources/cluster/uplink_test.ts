@@ -35,7 +35,11 @@ Deno.test("a server's name whose first address drops packets is reached at its s
     wrapper: withMounts(`mount --bind ${hosts} /etc/hosts`),
   });
   assert.equal(await lab.connect("a3", "web"), "a1");
-  assert.match(lab.agent.log(), /no answer within/, "The dead address was to be tried first");
+  assert.match(
+    lab.agent.log(),
+    /no answer within/,
+    "The dead address should have been tried first",
+  );
 });
 
 Deno.test("without the right to read Nodes, Services are served, and status and metrics say so", async () => {
@@ -65,7 +69,7 @@ Deno.test("without the right to read Nodes, Services are served, and status and 
   await until(() => behind("Node"), 0);
 });
 
-Deno.test("on a thin link with a long queue, the first list and a rollout show no outage", async () => {
+Deno.test("on a slow link with a long queue, the first list and a rollout show no outage", async () => {
   const random = () => crypto.getRandomValues(new Uint8Array(3)).join(".");
   const bulk = () =>
     range(20).map((n) => {
@@ -89,16 +93,20 @@ Deno.test("on a busy link, the age is never less than a change's delay, and stat
   const late = () => lab.agent.metric('edgeproxy_concerns{reason="SourceLate"');
   const [link] = (await must(["ip", "link"])).match(/node-a\.\d+/g).slice(-1);
   await must(`tc qdisc add dev ${link} root tbf rate 128kbit burst 4k latency 1s`.split(" "));
-  const crowd = (n) => range(250).map((i) => `11.0.${n}.${i}`);
+  const addresses = (n) => range(250).map((i) => `11.0.${n}.${i}`);
   for (const n of range(240)) {
-    await api.apply(service("bulk", { families: [4], endpoints: crowd(n) }).slice(1));
+    await api.apply(service("bulk", { families: [4], endpoints: addresses(n) }).slice(1));
   }
   await lab.apply(web("b1"));
   const changedAt = Date.now();
   while (!await late()) {
     const waited = (Date.now() - changedAt) / 1000;
     const reading = await age();
-    assert.equal(await lab.connect("a3", "web"), "a1", "The change was to be behind the others");
+    assert.equal(
+      await lab.connect("a3", "web"),
+      "a1",
+      "The change should have queued behind the others",
+    );
     assert.ok(reading >= waited, `The age was ${reading} s with a change ${waited} s late`);
     await sleep(500);
   }
