@@ -1,4 +1,5 @@
 import { main } from "./mod/cli/program.ts";
 
-// With no top-level await the bundle can be CommonJS, in which node:* modules load only when used.
+// Avoid top-level await, so that the bundle can be CommonJS. There, node:* modules load only when
+// they are used.
 main(Deno.args).then(Deno.exit);

@@ -1,3 +1,4 @@
+/** The `cleanup` command, which removes edgeproxy's rules and files, or kube-proxy's rules. */
 import { Given } from "../config/given.ts";
 import type { LoadedSettings } from "../config/load.ts";
 import type { Settings } from "../config/settings.ts";
@@ -34,7 +35,10 @@ export async function cleanup(
   return reportSteps([...steps.length ? steps : [NOTHING], ...warnings], settings.log);
 }
 
-/** What kube-proxy's accept rules have hidden, and the next reboot would bring to light. */
+/**
+ * Finds firewall rules that block pods. kube-proxy's accept rules have masked them so far, and the
+ * operator would otherwise find out at the next reboot.
+ */
 async function firewallWarnings(own: Settings, flags: Given): Promise<Finding[]> {
   try {
     const effective = await findEffectiveSettings(own, flags);
@@ -52,7 +56,7 @@ function ownFiles({ savedState, runtimeDirectory }: Settings): OwnFiles {
   return {
     socket,
     folders: [savedState.directory, runtimeDirectory],
-    // A setup that was cut short leaves a draft of the node's name, ending in a UUID.
+    // An interrupted `setup` leaves a temporary node-name file, whose name ends in a UUID.
     isOwn: (name) => names.includes(name) || /^node-name(?:\.[0-9a-f-]{36})?$/.test(name),
   };
 }

@@ -1,6 +1,6 @@
-/** The commands and their own flags. Each body is a file of this folder. */
+/** The list of commands. Each one imports its code only when it starts. */
 import { text } from "../config/value_types.ts";
-import type { Command, Flag } from "../feature/command.ts";
+import { API_SERVER_FLAGS, type Command, type Flag } from "../feature/command.ts";
 import { FEATURES } from "../features.ts";
 import { DIFF, EXPLAIN, RENDER, SERVICES, STATUS } from "./inspection_commands.ts";
 import { CLEANUP, DOCTOR, REPORT, SETUP } from "./node_commands.ts";
@@ -18,6 +18,7 @@ const HANDOVER: Command = {
   details: "Writes the kubeconfig's current context, with the files that it names, as one file " +
     "that the caller's group can read. edgeproxy-credentials.service runs it.",
   flags: [TO],
+  settings: [...API_SERVER_FLAGS, "manifests"],
   examples: ["edgeproxy handover --config /etc/edgeproxy/config.yaml"],
   start: async ({ loaded, option }) =>
     (await import("../setup/handover.ts")).handOver(loaded.settings, option(TO)),
@@ -25,9 +26,9 @@ const HANDOVER: Command = {
 
 const RUN: Command = {
   name: "run",
-  summary: "Keep the kernel in step with the Services (the default)",
-  details: "It needs NET_ADMIN. A stop leaves the rules in place, SIGHUP reads the " +
-    "configuration again, and SIGUSR2 hands announced addresses to other nodes.",
+  summary: "Run the agent, which programs nftables (the default)",
+  details: "It needs NET_ADMIN. Stopping it leaves the rules in place. SIGHUP reloads the " +
+    "configuration, and SIGUSR2 hands this node's VIPs over to other nodes.",
   examples: [
     "edgeproxy --config /etc/edgeproxy/config.yaml",
     "edgeproxy run --kubeconfig kubeconfig --cluster-cidr 10.244.0.0/16",

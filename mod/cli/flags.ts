@@ -1,4 +1,7 @@
-/** Flags as Go's pflag spells them, which is how kube-proxy's are written in manifests and units. */
+/**
+ * Splits arguments by the syntax of Go's pflag, so that kube-proxy's flags work unchanged in
+ * existing manifests and units.
+ */
 import { closest } from "../config/suggest.ts";
 import type { ValueType } from "../config/value_types.ts";
 import { configError } from "../log/mod.ts";
@@ -12,7 +15,7 @@ export interface FlagSyntax {
 }
 
 export interface SplitArguments {
-  /** Each flag's text, by its long name. */
+  /** The unparsed value of each flag, by its long name. */
   readonly flags: ReadonlyMap<string, string>;
   readonly words: readonly string[];
 }
@@ -37,7 +40,9 @@ export function splitArguments(
   return { flags, words };
 }
 
-/** `--name`, `--name=value`, `-n`, `-n=value` or `-nvalue`. Underscores stand for dashes. */
+/**
+ * Reads `--name`, `--name=value`, `-n`, `-n=value` or `-nvalue`. An underscore counts as a dash.
+ */
 function identify(arg: string, known: readonly FlagSyntax[]): [FlagSyntax, string | undefined] {
   const [, typed, value] = /^(-+[^=]*)(?:=(.*))?$/s.exec(arg)!;
   const name = typed.replace(/^--?/, "").replaceAll("_", "-");

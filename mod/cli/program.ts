@@ -1,4 +1,4 @@
-/** The program: from arguments to an exit status. */
+/** The entry point. It parses the arguments, loads the settings and runs a command. */
 import { type LoadedSettings, loadSettings } from "../config/load.ts";
 import { TABLE } from "../config/table/table.ts";
 import { SCHEMA } from "../features.ts";
@@ -13,8 +13,14 @@ import {
   OperatorError,
   writeErrorLine,
 } from "../log/mod.ts";
-import { checkUsage, type CommandLine, knownCommand, parseCommandLine } from "./command_line.ts";
-import { VERSION, WRITE_CONFIG_TO } from "./program_flags.ts";
+import {
+  checkUsage,
+  type CommandLine,
+  knownCommand,
+  parseCommandLine,
+  VERSION,
+  WRITE_CONFIG_TO,
+} from "./command_line.ts";
 
 export async function main(args: readonly string[]): Promise<number> {
   let logFormat: LogSettings["format"] = "text";
@@ -23,14 +29,14 @@ export async function main(args: readonly string[]): Promise<number> {
     logFormat = settings.format;
   };
   onUncaught((error) => {
-    report(error, logFormat);
+    reportError(error, logFormat);
     flushLog().then(() => Deno.exit(1));
   });
   try {
     const line = parseCommandLine(args);
-    if (await answeredAboutItself(line)) return 0;
+    if (await printedHelpOrVersion(line)) return 0;
     if (knownCommand(line.commandName ?? "run").isDaemon) neverWaitForLog();
-    // So that a bad file is reported in the format that the flag asked for.
+    // Apply the flag before the file is read, so that an error in the file is logged as JSON too.
     if (line.settingFlags.value(TABLE.loggingFormat) === "json") {
       useLog({ format: "json", verbosity: 0 });
     }
@@ -38,25 +44,28 @@ export async function main(args: readonly string[]): Promise<number> {
     useLog(loaded.settings.log);
     return await runCommand(line, loaded) ?? Deno.exitCode;
   } catch (error) {
-    return report(error, logFormat);
+    return reportError(error, logFormat);
   } finally {
     await flushLog();
   }
 }
 
-/** Deno's own report would be raw, would lose the lines that wait, and could block for good. */
+/**
+ * Replaces Deno's report of an uncaught error. That report would be neither escaped nor in the
+ * log's format, would lose the queued log lines, and could block forever on a full pipe.
+ */
 function onUncaught(end: (error: unknown) => void): void {
   addEventListener("error", (event) => (event.preventDefault(), end(event.error)));
   addEventListener("unhandledrejection", (event) => (event.preventDefault(), end(event.reason)));
 }
 
-async function answeredAboutItself(line: CommandLine): Promise<boolean> {
+async function printedHelpOrVersion(line: CommandLine): Promise<boolean> {
   const version = line.option(VERSION);
   if (line.wantsHelp) {
     const { helpText } = await import("./help.ts");
     console.log(helpText(line.commandName ? knownCommand(line.commandName) : undefined));
   } else if (version === true || version === "raw") {
-    const { versionText } = await import("./version.ts");
+    const { versionText } = await import("./help.ts");
     console.log(versionText(version === "raw"));
   } else return false;
   return true;
@@ -83,14 +92,15 @@ async function runCommand(line: CommandLine, loaded: LoadedSettings): Promise<nu
   return await command.start({ loaded, operand: line.operands[0], option: line.option });
 }
 
-function report(error: unknown, logFormat: LogSettings["format"]): number {
-  // The reader of our output has had enough, as `head` does.
+function reportError(error: unknown, logFormat: LogSettings["format"]): number {
+  // The reader of our output has closed it, as `head` does. That needs no message.
   if (error instanceof Deno.errors.BrokenPipe) return 1;
   const expected = error instanceof OperatorError;
   const stack = !expected && error instanceof Error ? error.stack : undefined;
   if (logFormat === "json") log.error(describeError(error), { stack });
   else {
-    // A stack has lines of its own, but the message in it must not add any.
+    // Keep the stack's own line breaks, but escape any in the message, which may quote untrusted
+    // input.
     const message = describeError(error);
     const text = (stack ?? message).replace(message, escapeControls);
     `edgeproxy: ${text}`.split("\n").forEach(writeErrorLine);

@@ -1,3 +1,6 @@
+/**
+ * The `run` command, which starts the agent and connects it to signals and configuration changes.
+ */
 import { Agent } from "../agent/agent.ts";
 import { BUILD } from "../config/build_info.ts";
 import type { LoadedSettings } from "../config/load.ts";

@@ -1,4 +1,4 @@
-/** The settings that a command line gives. */
+/** Extracts the settings from a parsed command line. */
 import { Given } from "../config/given.ts";
 import type { Invocation } from "../feature/command.ts";
 import { SCHEMA } from "../features.ts";
@@ -11,7 +11,7 @@ export function settingFlagsOf(option: Option): Given {
     const { flag } = setting;
     const typed = flag && asTyped(option, flag);
     if (!flag || typed === undefined) continue;
-    // An empty flag resets the file's value to the default, unless empty is a value of its own.
+    // An empty flag overrides the file with the default, unless an empty value means "off".
     const resets = typed === "" && typeof setting.default === "string" && !setting.emptyIsOff;
     const value = resets ? setting.default : option({ ...setting, flag });
     given.set(setting, { name: `--${flag}`, value });
@@ -19,7 +19,7 @@ export function settingFlagsOf(option: Option): Given {
   return given;
 }
 
-/** For passing on to another run of the program. */
+/** The settings' flags as they were typed, to pass on to another run of the program. */
 export function settingArguments(option: Option): string[] {
   return SCHEMA.all.flatMap(({ flag }) => {
     const typed = flag && asTyped(option, flag);

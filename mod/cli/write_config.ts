@@ -1,3 +1,4 @@
+/** `--write-config-to`, which writes the effective settings as a configuration file. */
 import { dump } from "js-yaml";
 import type { Settings } from "../config/settings.ts";
 import { describeError, log, OperatorError } from "../log/mod.ts";

@@ -5,6 +5,6 @@ export interface Build {
   readonly commit: string;
 }
 
-/** The build prepends `EDGEPROXY_BUILD` to the bundle; a run from source has none. */
+/** The build prepends `EDGEPROXY_BUILD` to the bundle. A run from source does not have it. */
 export const BUILD: Build = (globalThis as { EDGEPROXY_BUILD?: Build }).EDGEPROXY_BUILD ??
   { version: manifest.version, commit: "unknown" };

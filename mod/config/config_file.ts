@@ -1,4 +1,4 @@
-/** From a file's text to the KubeProxyConfiguration in it, with every scalar left as text. */
+/** Reads the KubeProxyConfiguration from a file. Every scalar is left as text. */
 import { FAILSAFE_SCHEMA, mergeTag, nullCoreTag } from "js-yaml";
 import { readTextFileOrPipe } from "../files/text_file.ts";
 import { YamlFault } from "../files/yaml/fault.ts";
@@ -9,11 +9,20 @@ import { badValue, type Note } from "./given.ts";
 export const API_VERSION = "kubeproxy.config.k8s.io/v1alpha1";
 export const KIND = "KubeProxyConfiguration";
 
-/** No ConfigMap can hold more. */
+/** This is the largest size of a ConfigMap. */
 const MAX_BYTES = 1024 * 1024;
-/** The table knows each field's type, so YAML need not guess: a node may be named 007. */
+/**
+ * The table knows each field's type, so YAML must not guess one. It would read a node named 007 as
+ * a number.
+ */
 const SCHEMA = FAILSAFE_SCHEMA.withTags(nullCoreTag, mergeTag);
 const LIMITS = { maxAliases: 16, maxDepth: 16 };
+const ADD_HEADER = `Begin it with "apiVersion: ${API_VERSION}" and "kind: ${KIND}"`;
+const FIX_FOR_KIND: ReadonlyMap<unknown, string> = new Map([
+  ["ConfigMap", "Give the file inside the ConfigMap, which kubeadm names config.conf"],
+  ["Config", "Give a kubeconfig with --kubeconfig"],
+  ["Service", "Give Services with --manifests"],
+]);
 
 export type Mapping = Readonly<Record<string, unknown>>;
 
@@ -24,25 +33,18 @@ export function isMapping(value: unknown): value is Mapping {
 export function readConfigFile(path: string, notes: Note[]): Mapping {
   const documents = parseYaml(path, readTextFileOrPipe(path, MAX_BYTES), notes).filter(Boolean);
   const mappings = documents.filter(isMapping);
-  // kubeadm prints it after two documents of its own.
+  // kubeadm prints the configuration after two documents of its own, so other kinds are skipped.
   const [found, another] = mappings.filter((document) => document.kind === KIND);
-  if (!documents.length) throw configError(`${path} is empty`, BEGINNING);
-  if (another) throw configError(`${path} holds more than one ${KIND}`, "Keep one");
+  if (!documents.length) throw configError(`${path} is empty`, ADD_HEADER);
+  if (another) throw configError(`${path} contains more than one ${KIND}`, "Keep one");
   if (!found) throw wrongKind(path, mappings[0]?.kind);
   const { apiVersion, kind: _kind, ...fields } = found;
   if (apiVersion === API_VERSION) return fields;
   throw badValue({ file: path, name: "apiVersion" }, apiVersion ?? "", `Give ${API_VERSION}`);
 }
 
-const BEGINNING = `Begin it with "apiVersion: ${API_VERSION}" and "kind: ${KIND}"`;
-const FIX_FOR_KIND: ReadonlyMap<unknown, string> = new Map([
-  ["ConfigMap", "Give the file inside the ConfigMap, which kubeadm names config.conf"],
-  ["Config", "Give a kubeconfig with --kubeconfig"],
-  ["Service", "Give Services with --manifests"],
-]);
-
 function wrongKind(path: string, kind: unknown): OperatorError {
-  if (typeof kind !== "string") return configError(`${path} holds no ${KIND}`, BEGINNING);
+  if (typeof kind !== "string") return configError(`${path} contains no ${KIND}`, ADD_HEADER);
   return badValue({ file: path, name: "kind" }, kind, FIX_FOR_KIND.get(kind) ?? `Give ${KIND}`);
 }
 
@@ -58,7 +60,7 @@ function parseYaml(path: string, text: string, notes: Note[], lastKeyWins = fals
         error.fix ?? "Correct the YAML or JSON there",
       );
     }
-    // kube-proxy runs on such a file, so a swap must too.
+    // kube-proxy accepts a repeated key, so a file that works there must work here.
     notes.push({ level: "warn", message: `${where}: a field is given twice; the last one counts` });
     return parseYaml(path, text, notes, true);
   }

@@ -1,4 +1,4 @@
-/** Go's durations, such as `1h30m` and `0.5s`, as milliseconds. */
+/** Converts between Go's durations, such as `1h30m` and `0.5s`, and milliseconds. */
 
 const UNIT_MS: Readonly<Record<string, number>> = {
   ns: 1e-6,
@@ -14,7 +14,7 @@ const TERM = /(\d+\.?\d*|\.\d+)(ns|[u\u00b5\u03bc]s|ms|s|m|h)/gy;
 /** Go counts nanoseconds in 63 bits. */
 const LONGEST_MS = 2 ** 63 / 1e6;
 
-/** Undefined for what is no duration, or a negative one: no setting takes those. */
+/** Returns undefined for invalid text, and for a negative duration, which no setting takes. */
 export function parseDuration(text: string): number | undefined {
   const unsigned = text.replace(/^\+/, "");
   if (unsigned === "0") return 0;

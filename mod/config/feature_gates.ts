@@ -1,8 +1,8 @@
-/** kube-proxy's gates, up to 1.37, that change what a Service does. */
+/** The feature gates of kube-proxy, up to 1.37, that change how a Service behaves. */
 import type { Given } from "./given.ts";
 import { TABLE } from "./table/table.ts";
 
-/** `group` sets a gate that is not named itself. */
+/** A gate that is not named itself takes the value of its `group`, such as AllBeta. */
 const GATES = {
   AllowServiceExternalIPs: { byDefault: true, group: "" },
   PreferSameTrafficDistribution: { byDefault: true, group: "AllBeta" },

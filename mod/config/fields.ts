@@ -1,11 +1,11 @@
-/** Between the table's settings and the nested fields of a KubeProxyConfiguration. */
+/** Converts between the table's settings and the nested fields of a KubeProxyConfiguration. */
 import { excerpt } from "../files/excerpt.ts";
 import { API_VERSION, isMapping, KIND, type Mapping } from "./config_file.ts";
 import { badValue, Given, type Note, parseOrRefuse } from "./given.ts";
 import { closest } from "./suggest.ts";
 import type { Schema } from "./table/table.ts";
 
-const MAX_UNKNOWN_TOLD = 50;
+const MAX_UNKNOWN_REPORTED = 50;
 
 export function readFields(schema: Schema, file: string, document: Mapping, notes: Note[]): Given {
   const byField = new Map(schema.all.flatMap((each) => each.field ? [[each.field, each]] : []));
@@ -22,7 +22,7 @@ export function readFields(schema: Schema, file: string, document: Mapping, note
       const name = prefix + key;
       const setting = byField.get(name);
       if (!setting && !sections.has(name)) {
-        if (unknown++ < MAX_UNKNOWN_TOLD) {
+        if (unknown++ < MAX_UNKNOWN_REPORTED) {
           notes.push(unknownField(file, prefix, excerpt(key), known));
         }
       } else if (raw === null || raw === "" && !setting?.emptyIsOff) continue;
@@ -33,8 +33,8 @@ export function readFields(schema: Schema, file: string, document: Mapping, note
     }
   };
   readSection("", document);
-  if (unknown > MAX_UNKNOWN_TOLD) {
-    const message = `${file}: ${unknown - MAX_UNKNOWN_TOLD} more unknown fields are ignored`;
+  if (unknown > MAX_UNKNOWN_REPORTED) {
+    const message = `${file}: ${unknown - MAX_UNKNOWN_REPORTED} more unknown fields are ignored`;
     notes.push({ level: "warn", message });
   }
   return given;
@@ -43,7 +43,7 @@ export function readFields(schema: Schema, file: string, document: Mapping, note
 function unknownField(file: string, prefix: string, key: string, known: readonly string[]): Note {
   const siblings = known.filter((name) => name === prefix + lastPart(name)).map(lastPart);
   const sibling = closest(key, siblings);
-  // Else it may be in the wrong section, and then perhaps several have such a field.
+  // The field may instead be in the wrong section. Several sections may then have one of that name.
   const elsewhere = closest(key, known.map(lastPart));
   const meant = sibling && (sibling === elsewhere || !known.map(lastPart).includes(key))
     ? [prefix + sibling]
@@ -56,7 +56,7 @@ function lastPart(field: string): string {
   return field.slice(field.lastIndexOf(".") + 1);
 }
 
-/** A document that reads back as the same settings, with the defaults spelt out. */
+/** Builds a document that reads back as the same settings, with the defaults written out. */
 export function writeFields(schema: Schema, given: Given): Record<string, unknown> {
   const document: Record<string, unknown> = { apiVersion: API_VERSION, kind: KIND };
   for (const setting of schema.effective) {

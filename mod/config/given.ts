@@ -1,4 +1,6 @@
-/** The values that an operator gave, each with its place, so that a message can point at it. */
+/**
+ * The values that the operator gave. Each records its flag or field, so that an error can name it.
+ */
 import { excerpt } from "../files/excerpt.ts";
 import { OperatorError } from "../log/mod.ts";
 import type { Setting } from "./table/setting.ts";
@@ -13,14 +15,14 @@ export interface GivenValue {
   readonly value: unknown;
   /** The flag with its dashes, or the field's path. */
   readonly name: string;
-  /** Absent for a flag. */
+  /** The configuration file. Absent for a flag. */
   readonly file?: string;
 }
 
 export type Place = Omit<GivenValue, "value">;
 
 export class Given extends Map<Setting, GivenValue> {
-  /** What was given, else the default. */
+  /** The value that was given, or else the default. */
   value<T>(setting: Setting<T>): T {
     const given = this.get(setting);
     return given ? given.value as T : setting.default;

@@ -1,8 +1,8 @@
-/** Settings in the syntax of Kubernetes's labels. */
+/** The value types for Kubernetes label keys and label selectors. */
 import { isLabelKey, isLabelValue } from "../../rules/model/mod.ts";
 import { scalar, type ValueType } from "./value_types.ts";
 
-/** It goes into every request's URL. */
+/** The selector goes into the URL of every request for Services and EndpointSlices. */
 const MAX_SELECTOR_CHARS = 4096;
 const REQUIREMENT =
   /^(?:! ?([^ ]+)|([^ !=<>]+)(?: ?(?:==?|!=) ?([^ ]*)| ?[<>] ?\d+| (?:not)?in ?\((.*)\))?)$/;
@@ -19,7 +19,7 @@ export const labelSelector: ValueType<string> = scalar(
   (given) => {
     if (given.length > MAX_SELECTOR_CHARS) return undefined;
     const text = given.replace(/\s+/g, " ");
-    // A comma between brackets belongs to a list of values.
+    // A comma inside parentheses separates values, and not requirements.
     return !text || text.split(/,(?![^(]*\))/).every(isRequirement) ? text : undefined;
   },
 );

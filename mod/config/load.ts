@@ -1,18 +1,22 @@
-/** Flags over the file over the defaults. */
+/** Loads the settings. A flag overrides the file, and the file overrides the default. */
+import { sameJson } from "../../rules/model/mod.ts";
+import { excerpt } from "../files/excerpt.ts";
 import { readConfigFile } from "./config_file.ts";
+import { gatesWithoutEffect } from "./feature_gates.ts";
 import { readFields } from "./fields.ts";
 import { Given, type Note } from "./given.ts";
-import { moveFlagsToModeSection } from "./proxy_mode.ts";
+import { moveFlagsToModeSection, settingsOfOtherModes } from "./proxy_mode.ts";
 import { type Environment, resolveSettings } from "./resolve.ts";
 import type { Settings } from "./settings.ts";
+import { IGNORED_SETTINGS } from "./table/ignored.ts";
+import type { Setting } from "./table/setting.ts";
 import { type Schema, TABLE } from "./table/table.ts";
-import { settingsWithoutEffect } from "./without_effect.ts";
 
 export interface LoadedSettings {
   readonly settings: Settings;
-  /** What the operator should know of how the settings were read. */
+  /** Messages for the log about how the settings were read. */
   readonly notes: readonly Note[];
-  /** Reads the file again under the same flags. Bad content throws an OperatorError. */
+  /** Reads the file again, with the same flags. Throws an OperatorError if it is invalid. */
   reload(): LoadedSettings;
 }
 
@@ -36,15 +40,55 @@ function merge(fields: Given, flags: Given): Given {
   for (const [setting, { value }] of given) {
     if (setting.zeroIsDefault && value === 0) given.delete(setting);
   }
-  // An unset variable in `--hostname-override=$NAME` leaves the choice to the next in line.
+  // `--hostname-override=$NAME` is empty if the variable is unset. It must not hide the file's
+  // name.
   const nameInFile = fields.get(TABLE.hostnameOverride);
   if (nameInFile && !given.value(TABLE.hostnameOverride)) {
     given.set(TABLE.hostnameOverride, nameInFile);
   }
-  // A flag also beats a different field that would leave it with no effect.
+  // A flag also overrides any other field that would leave the flag with no effect.
   const namesCluster = flags.value(TABLE.kubeconfig) || flags.value(TABLE.master) ||
     flags.value(TABLE.apiServers).length;
   if (namesCluster && !flags.has(TABLE.manifests)) given.delete(TABLE.manifests);
   if (flags.value(TABLE.master) && !flags.has(TABLE.apiServers)) given.delete(TABLE.apiServers);
   return given;
+}
+
+/** Names each setting that was given and changes nothing, so that none is ignored silently. */
+function settingsWithoutEffect(schema: Schema, given: Given): Note[] {
+  const note = (level: Note["level"], where: string, settings: readonly Setting[]): Note[] => {
+    const names = settings.filter((each) => isSet(given, each)).map((each) =>
+      given.place(each).name
+    );
+    return names.length ? [{ level, message: `No effect ${where}: ${names.join(", ")}` }] : [];
+  };
+  const detection = given.value(TABLE.detectLocalMode);
+  const mode = given.value(TABLE.mode) || "iptables";
+  const overridden = given.value(TABLE.apiServers).length ? [TABLE.master] : [];
+  const gates = excerpt(gatesWithoutEffect(given).join(", "), 2000);
+  return [
+    ...note("info", "in edgeproxy", IGNORED_SETTINGS),
+    ...gates
+      ? [{ level: "info", message: `No effect among the feature gates: ${gates}` } as const]
+      : [],
+    ...note("warn", `in mode ${mode}`, settingsOfOtherModes(given)),
+    ...note("warn", `with detectLocalMode ${detection}`, [
+      ...detection === "BridgeInterface" ? [] : [TABLE.bridgeInterface],
+      ...detection === "InterfaceNamePrefix" ? [] : [TABLE.interfaceNamePrefix],
+    ]),
+    ...given.value(TABLE.manifests)
+      ? note("info", "with manifests", schema.effective.filter((each) => each.needsCluster))
+      : note("warn", "beside --api-servers", overridden),
+  ];
+}
+
+/**
+ * Whether the operator chose the value. kubeadm writes out every field, with a zero or the default
+ * in those that nobody set.
+ */
+function isSet(given: Given, setting: Setting): boolean {
+  if (given.isFlag(setting)) return true;
+  const value = given.value(setting);
+  const isZero = value === 0 || ["0", "0s", "[]"].includes(value as string);
+  return !isZero && !sameJson(value, setting.default);
 }

@@ -1,4 +1,4 @@
-/** The value types that hold addresses, ranges and interface names. */
+/** The value types for addresses, ranges, URLs and interface names. */
 import { familyOf, joinHostPort, parseAddress, parseCidr } from "../../rules/model/mod.ts";
 import type { ListenAddress } from "./settings.ts";
 import { integer, listOf, MAX_TEXT_LENGTH, scalar, type ValueType } from "./value_types.ts";
@@ -27,7 +27,7 @@ export const nodePortAddress: ValueType<string> = scalar(
   (word) => /^(?:all|primary|localhost)$/i.test(word) ? word.toLowerCase() : parseCidr(word),
 );
 
-/** Null is a listener that is turned off. */
+/** An empty value parses as null, which turns the listener off. */
 export function listenAddress(defaultPort: number): ValueType<ListenAddress | null> {
   const parse = (text: string): ListenAddress | null | undefined => {
     if (!text) return null;
@@ -42,7 +42,7 @@ export function listenAddress(defaultPort: number): ValueType<ListenAddress | nu
   };
 }
 
-/** The kernel allows 15 bytes; `*` and `\` would be a pattern to nftables. */
+/** The kernel allows 15 bytes. nftables would read `*` and `\` as a pattern. */
 export const interfaceName: ValueType<string> = scalar(
   "NAME",
   "at most 15 characters of an interface's name, with no space or wildcard, such as cni0",

@@ -1,4 +1,4 @@
-/** Which Node this machine is. */
+/** Finds the name of this machine's Node. */
 import { attempt } from "../async/mod.ts";
 import { readTextFile } from "../files/text_file.ts";
 import type { Given } from "./given.ts";
@@ -6,13 +6,13 @@ import { TABLE } from "./table/table.ts";
 
 export interface NodeName {
   readonly name: string;
-  /** Where it came from, for the log. */
+  /** Where the name came from, for the log. */
   readonly origin: string;
-  /** Whether it was set, as against found on the machine. */
+  /** True if the operator set the name, and false if it was found on the machine. */
   readonly overridden: boolean;
 }
 
-/** Where setup records the name; the first that exists counts. */
+/** The files in which `setup` records the name. The first that contains one is used. */
 export function recordedNodeNamePaths(stateDirectory: string, runtimeDirectory: string): string[] {
   return [`${stateDirectory}/node-name`, `${runtimeDirectory}/node-name`];
 }
@@ -30,16 +30,16 @@ export function findNodeName(
     [`${field} in ${file}`, override],
   ];
   for (const [origin, name] of overrides) {
-    if (name?.trim()) return { name: tidy(name), origin, overridden: true };
+    if (name?.trim()) return { name: normalise(name), origin, overridden: true };
   }
   for (const path of recordPaths) {
-    // A state directory that is missing, closed to this user or on a bad disk must stop nothing.
-    const name = tidy(attempt(() => readTextFile(path, 1024)) ?? "");
+    // A state directory that is missing, unreadable or on a failing disk must not prevent a start.
+    const name = normalise(attempt(() => readTextFile(path, 1024)) ?? "");
     if (name) return { name, origin: path, overridden: false };
   }
-  return { name: tidy(Deno.hostname()), origin: "the hostname", overridden: false };
+  return { name: normalise(Deno.hostname()), origin: "the hostname", overridden: false };
 }
 
-function tidy(name: string): string {
+function normalise(name: string): string {
   return name.trim().toLowerCase();
 }

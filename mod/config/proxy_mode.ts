@@ -1,4 +1,7 @@
-/** What kube-proxy's `mode` still decides: which section is read, and where NodePorts answer. */
+/**
+ * What kube-proxy's `mode` decides, although the rules are always nftables: which section of the
+ * file is read, where NodePorts answer, and whether invalid packets are dropped.
+ */
 import { anyContains, familyOf, isLoopback, splitCidr } from "../../rules/model/address.ts";
 import type { NodePortAddresses } from "../../rules/model/mod.ts";
 import { FAMILY_NAMES } from "../../rules/model/objects.ts";
@@ -38,7 +41,7 @@ export function modeSection(given: Given): ModeSection {
   return mode === "nftables" ? NFTABLES : mode === "ipvs" ? IPVS : IPTABLES;
 }
 
-/** The nftables section has no flags of its own; those of iptables stand for it. */
+/** The nftables section has no flags of its own, so in that mode the iptables flags set it. */
 export function moveFlagsToModeSection(given: Given): void {
   if (modeSection(given) !== NFTABLES) return;
   for (const key of Object.keys(IPTABLES) as (keyof ModeSection)[]) {
@@ -65,7 +68,7 @@ export function nodePortAddresses(given: Given, notes: Note[]): NodePortAddresse
   const ranges = listed.filter((each) => each.includes("/"));
   if (!listed.length && !legacy) return { primary: true, localhost: false, cidrs: [] };
 
-  // As in kube-proxy, a list of nothing but ranges does not restrict a family that it leaves out.
+  // As in kube-proxy, a list that has only ranges does not restrict a family that it omits.
   const open = listed.includes("all")
     ? EVERY_ADDRESS
     : ranges.length < listed.length
@@ -94,12 +97,16 @@ export function nodePortAddresses(given: Given, notes: Note[]): NodePortAddresse
   return { primary: listed.includes("primary"), localhost, cidrs };
 }
 
+/** A flag overrides the file, so `--iptables-localhost-nodeports=false` cancels its `localhost`. */
 function flagForbidsLocalhost(given: Given): boolean {
   return modeSection(given) !== NFTABLES && given.isFlag(TABLE.localhostNodePorts) &&
     !given.value(TABLE.localhostNodePorts) && !given.isFlag(TABLE.nodePortAddresses);
 }
 
-/** As kube-proxy, which does so in iptables mode alone, and not where conntrack is liberal. */
+/**
+ * kube-proxy drops packets that conntrack finds invalid only in iptables mode, and only if
+ * conntrack is not liberal.
+ */
 export function dropsInvalid(given: Given): boolean {
   return modeSection(given) === IPTABLES && !given.value(TABLE.conntrackTcpBeLiberal);
 }

@@ -1,4 +1,4 @@
-/** From what was given to the Settings that the program runs on. */
+/** Turns the given values into the `Settings` that the program runs on. */
 import { familyOf, type PodDetection } from "../../rules/model/mod.ts";
 import { formatDuration } from "./duration.ts";
 import { isEnabled } from "./feature_gates.ts";
@@ -34,7 +34,7 @@ export function resolveSettings(
     { level: "info", message: `The node's name is ${node.name}, from ${node.origin}` },
     ...describeMode(given, nodePorts),
   );
-  // The cast stands for the fields that the groups are about to add.
+  // The cast is needed because the features have yet to add their fields.
   const core = {
     configFile: given.value(TABLE.config) || undefined,
     manifests: given.value(TABLE.manifests) || undefined,
@@ -129,7 +129,7 @@ function syncPeriods(given: Given): Pick<Settings, "syncPeriodMs" | "minSyncPeri
 }
 
 function conntrack(given: Given): ConntrackSettings {
-  // Rounded up, since zero would mean "leave it".
+  // Round up, because zero would mean "keep the kernel's value".
   const seconds = (setting: Setting<number>): number => Math.ceil(given.value(setting) / 1000);
   return {
     maxPerCore: given.value(TABLE.conntrackMaxPerCore),

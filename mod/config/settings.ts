@@ -1,3 +1,4 @@
+/** The type of the effective settings, which the rest of the program reads. */
 import type { RuleSettings } from "../../rules/model/mod.ts";
 import type { LogSettings } from "../log/mod.ts";
 
@@ -13,17 +14,17 @@ export interface ClusterSettings {
   readonly master?: string;
   /** Replaces the server's URL with several, tried in turn. */
   readonly apiServers: readonly string[];
-  /** The least time between the lists that follow reconnections. */
+  /** The minimum time between two of the full lists that follow reconnections. */
   readonly auditPeriodMs?: number;
-  /** The uplink is paid by the byte. */
+  /** The uplink is paid for by the byte, so an idle agent sends less. */
   readonly metered?: boolean;
-  /** The Nodes that have this node's value of it are followed. */
+  /** The agent watches the Nodes that share this node's value of this label. */
   readonly siteLabel?: string;
   /** A label selector for Services and EndpointSlices. */
   readonly serviceSelector?: string;
 }
 
-/** Zero, or false, leaves the kernel's value. */
+/** Zero, or false, keeps the kernel's value. */
 export interface ConntrackSettings {
   readonly maxPerCore: number;
   readonly min: number;
@@ -36,26 +37,26 @@ export interface ConntrackSettings {
 
 export interface SavedStateSettings {
   readonly directory: string;
-  /** Zero sets no bound. */
+  /** Zero means no limit. */
   readonly maxAgeMs: number;
 }
 
 /**
- * Flags, environment, file and defaults, merged and checked. It is plain JSON. Each feature adds
- * its own fields by declaration merging, in its `settings.ts`.
+ * The flags, environment, file and defaults, merged and checked. It is plain JSON, because it is
+ * sent to commands. Each feature adds its own fields by declaration merging, in its `settings.ts`.
  */
 export interface Settings {
   readonly configFile?: string;
-  /** A file or folder that stands in for the cluster. */
+  /** A file or folder of manifests that is read in place of a cluster. */
   readonly manifests?: string;
   readonly cluster: ClusterSettings;
   readonly rules: RuleSettings;
-  /** `clusterCIDR`, whichever way pods are detected. */
+  /** `clusterCIDR`. It is set even if `detectLocalMode` recognises pods in another way. */
   readonly clusterCidrs: readonly string[];
   readonly syncPeriodMs: number;
-  /** Zero commits a lone change at once. */
+  /** With zero, an isolated change is committed at once. */
   readonly minSyncPeriodMs: number;
-  /** Absent where the listener is turned off. */
+  /** Each of the two addresses is absent if its listener is turned off. */
   readonly healthzAddress?: ListenAddress;
   readonly metricsAddress?: ListenAddress;
   readonly bindAddressHardFail: boolean;

@@ -1,6 +1,6 @@
 import { distance as editDistance } from "fastest-levenshtein";
 
-/** The known name that a mistyped one most likely meant, if any is near. */
+/** Returns the known name that is closest to a mistyped one, if any is close enough. */
 export function closest(given: string, known: Iterable<string>): string | undefined {
   const typed = simplify(given);
   let best: string | undefined;

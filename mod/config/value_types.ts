@@ -1,16 +1,19 @@
-/** What a setting can hold. Flags and the file's scalars both arrive as text, so one reader serves. */
+/**
+ * The types of value that a setting can have. Flags and the file's scalars both arrive as text, so
+ * one parser serves both.
+ */
 import { formatDuration, parseDuration } from "./duration.ts";
 
 export interface ValueType<T> {
-  /** Stands for the value in help. A type without one is a switch, as in `--bool`. */
+  /** The name of the value in help. A type without one is a switch, which needs no value. */
   readonly placeholder?: string;
-  /** Completes the fix "Give …". */
+  /** Completes the sentence "Give …" in the error for a bad value. */
   readonly expected: string;
   /** Whether a flag given twice adds to its value, instead of replacing it. */
   readonly repeats?: boolean;
-  /** Undefined for a bad value. */
+  /** Returns undefined for a bad value. */
   parse(raw: unknown): T | undefined;
-  /** The value as the file would hold it, where that differs. */
+  /** Returns the value as it is written in the file. Absent if that is the value itself. */
   format?(value: T): unknown;
 }
 
@@ -26,7 +29,7 @@ export function scalar<T>(
   };
 }
 
-/** Names, paths and URLs, which messages quote. No path can be longer. */
+/** The limit for names, paths and URLs, which messages quote in full. It is Linux's PATH_MAX. */
 export const MAX_TEXT_LENGTH = 4096;
 
 export function text(placeholder: string): ValueType<string> {
@@ -37,7 +40,7 @@ export function text(placeholder: string): ValueType<string> {
   );
 }
 
-/** The spellings of Go's flags, and those of YAML 1.1, which kube-proxy reads. */
+/** Accepts the spellings of Go's flags and those of YAML 1.1, as kube-proxy does. */
 export const boolean: ValueType<boolean> = scalar(undefined, "true or false", (word) => {
   if (/^(?:true|t|1|yes|y|on)$/i.test(word)) return true;
   return /^(?:false|f|0|no|n|off)$/i.test(word) ? false : undefined;
@@ -65,7 +68,7 @@ export const duration: ValueType<number> = {
   format: formatDuration,
 };
 
-/** A duration that a timer can wait: past 2^31 ms, timers fire at once. */
+/** A duration that is short enough for a timer. One of over 2^31 ms would fire at once. */
 export const period: ValueType<number> = {
   ...duration,
   expected: "a duration with its unit, such as 500ms, 30s or 1h30m, of at most 576h",
@@ -83,7 +86,7 @@ export function oneOf<const T extends string>(placeholder: string, ...words: T[]
   );
 }
 
-/** A YAML list, or items between commas. */
+/** A YAML list, or comma-separated items. */
 export function listOf<T>(item: ValueType<T>): ValueType<readonly T[]> {
   return {
     placeholder: `${item.placeholder},...`,
@@ -98,7 +101,7 @@ export function listOf<T>(item: ValueType<T>): ValueType<readonly T[]> {
   };
 }
 
-/** A YAML mapping, or `name=true` pairs between commas. */
+/** A YAML mapping, or comma-separated `name=true` pairs. */
 export const switches: ValueType<Readonly<Record<string, boolean>>> = {
   placeholder: "NAME=BOOL,...",
   expected: "names that are each set to true or false",
@@ -113,7 +116,9 @@ export const switches: ValueType<Readonly<Record<string, boolean>>> = {
   },
 };
 
-/** For a setting that is never read, and whose value has a syntax of its own. It is kept as text. */
+/**
+ * Accepts any value and keeps it as text. It is for ignored settings that have a special syntax.
+ */
 export function unchecked(placeholder: string): ValueType<string> {
   return {
     placeholder,

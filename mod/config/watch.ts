@@ -1,13 +1,19 @@
-/** Follows the configuration file while the agent runs. */
+/** Reloads the configuration file when it changes. */
 import { sameJson } from "../../rules/model/mod.ts";
 import { attempt, sleep } from "../async/mod.ts";
 import { fileVersion, watchFiles } from "../files/watch.ts";
 import { describeError, log } from "../log/mod.ts";
 import type { LoadedSettings } from "./load.ts";
 
-/** A writer truncates first, and half a file can be valid, so wait for it to go quiet. */
+/**
+ * How long the file must be unchanged before it is read. A writer truncates it first, and half a
+ * file can be valid.
+ */
 const QUIET_MS = 200;
-/** For a file system that sends no events. It rarely changes, and each look wakes an idle agent. */
+/**
+ * The poll for file systems that send no events. It is slow, because the file rarely changes and
+ * each poll wakes an idle agent.
+ */
 const RECHECK_MS = 120_000;
 
 export interface ConfigWatch {
@@ -15,7 +21,9 @@ export interface ConfigWatch {
   reloadNow(): Promise<void>;
 }
 
-/** `onChange` may throw to refuse the new settings; it need not log them or their notes. */
+/**
+ * `onChange` may throw to refuse the new settings. This function logs the outcome and the notes.
+ */
 export function watchConfig(
   loaded: LoadedSettings,
   onChange: (next: LoadedSettings) => void | Promise<void>,
@@ -24,23 +32,26 @@ export function watchConfig(
   let current = loaded;
   let lastRefusal: string | undefined;
   let last = Promise.resolve();
-  const reloadInTurn = (asked: boolean): Promise<void> => last = last.then(() => reload(asked));
+  const queueReload = (isRequested: boolean): Promise<void> =>
+    last = last.then(() => reload(isRequested));
 
-  async function reload(asked: boolean): Promise<void> {
+  async function reload(isRequested: boolean): Promise<void> {
     if (signal.aborted) return;
     try {
       const next = current.reload();
       const changed = !sameJson(next.settings, current.settings);
       if (changed) await onChange(next);
       if (changed) log.info("The configuration changed", { file: next.settings.configFile });
-      else if (asked || lastRefusal) log.info("The configuration is the same as the one in use");
-      const told = new Set(current.notes.map((note) => note.message));
-      for (const { level, message } of next.notes) if (!told.has(message)) log[level](message);
+      else if (isRequested || lastRefusal) {
+        log.info("The configuration is the same as the one in use");
+      }
+      const logged = new Set(current.notes.map((note) => note.message));
+      for (const { level, message } of next.notes) if (!logged.has(message)) log[level](message);
       current = next;
       lastRefusal = undefined;
     } catch (error) {
       const refusal = describeError(error);
-      if (asked || refusal !== lastRefusal) {
+      if (isRequested || refusal !== lastRefusal) {
         log.error(`The new configuration is refused, and the old one stays. ${refusal}`);
       }
       lastRefusal = refusal;
@@ -48,8 +59,8 @@ export function watchConfig(
   }
 
   const { configFile } = loaded.settings;
-  if (configFile) whenRewritten(configFile, () => reloadInTurn(false), signal);
-  return { reloadNow: () => reloadInTurn(true) };
+  if (configFile) whenRewritten(configFile, () => queueReload(false), signal);
+  return { reloadNow: () => queueReload(true) };
 }
 
 async function whenRewritten(path: string, act: () => void, signal: AbortSignal): Promise<void> {

@@ -1,8 +1,12 @@
+/** How a command and its flags are declared. `mod/cli/commands.ts` lists the commands. */
 import type { LoadedSettings } from "../config/load.ts";
 import { boolean, type ValueType } from "../config/value_types.ts";
 
+/** The settings that say how to reach the API server, for `Command.settings`. */
+export const API_SERVER_FLAGS = ["kubeconfig", "master", "api-servers"];
+
 export interface Flag<T = unknown> {
-  /** Without its dashes. */
+  /** The flag's name, without the leading dashes. */
   readonly flag: string;
   readonly short?: string;
   readonly type: ValueType<T>;
@@ -19,21 +23,32 @@ export interface Invocation {
 
 export interface Command {
   readonly name: string;
-  /** A line for the list of commands. */
+  /** One line for the list of commands. */
   readonly summary: string;
-  /** More for the command's own help. */
+  /** Further sentences for the command's own help. */
   readonly details?: string;
-  /** `<REQUIRED>` or `[OPTIONAL]`. */
+  /** The operand as help shows it: `<REQUIRED>` or `[OPTIONAL]`. */
   readonly operand?: string;
-  /** Its own; every command takes the settings' flags too. */
+  /** The flags that belong to this command. Other commands refuse them. */
   readonly flags?: readonly Flag[];
+  /**
+   * The flags of the settings that the command reads, in the order in which its help shows them.
+   * Help adds `--config` and the log's flags. Only the agent omits the list, and shows nearly all.
+   * Every command still accepts every setting, so that one set of flags serves them all.
+   */
+  readonly settings?: readonly string[];
   readonly examples: readonly string[];
   readonly needsLinux?: true;
-  /** It never waits for its log to be read. Other commands do, as a pager expects. */
+  /**
+   * A daemon never blocks on a log that nobody reads. Other commands do wait, as a pager expects.
+   */
   readonly isDaemon?: true;
-  /** Log how the settings were read, and not just the warnings. */
+  /** Log every note on how the settings were read, and not only the warnings. */
   readonly logsSettings?: true;
-  /** Imports its body, so that no command loads another's code. A number is the exit status. */
+  /**
+   * Runs the command, and may return its exit status. It imports the command's code dynamically, so
+   * that no command loads the code of another.
+   */
   start(invocation: Invocation): Promise<number | void>;
 }
 

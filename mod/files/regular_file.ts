@@ -1,8 +1,11 @@
-/** Opening a FIFO waits for its other end, and no signal handler can run meanwhile. */
+/**
+ * Reads and writes files without ever opening a FIFO. That would block until its other end is
+ * opened, and no signal handler could run meanwhile.
+ */
 import { attempt } from "../async/mod.ts";
 import { describeError, OperatorError } from "../log/mod.ts";
 
-/** The message follows "it". */
+/** A file of the wrong type or size. The message completes a sentence that starts with "it". */
 export class UnfitFile extends Error {
   constructor(message: string, readonly fix: string) {
     super(message);
@@ -18,7 +21,10 @@ export function openRegularFile(path: string, maxBytes: number): Deno.FsFile {
   return Deno.openSync(path);
 }
 
-/** The size is only a first guess: a file may grow, and a pipe or a file in /proc states none. */
+/**
+ * Reads to the end of the file. The stated size is only a first guess, because a file may grow, and
+ * a pipe or a file in /proc states none.
+ */
 export function readAll(file: Deno.FsFile, maxBytes: number): Uint8Array {
   let bytes = new Uint8Array(Math.min(file.statSync().size || 4096, maxBytes) + 1);
   let length = 0;
@@ -42,13 +48,16 @@ export function overLimit(maxBytes: number): UnfitFile {
   );
 }
 
-/** Removes whatever has that name, so that it writes neither to a FIFO nor through a link. */
+/** First removes whatever has that name, so as to write neither to a FIFO nor through a link. */
 export function writeNewFile(path: string, text: string, mode: number): void {
   attempt(() => Deno.removeSync(path));
   Deno.writeTextFileSync(path, text, { createNew: true, mode });
 }
 
-/** For a file that root keeps for the agent's group, which never sees half of it. */
+/**
+ * Replaces a file atomically, and lets the caller's group read it. Root writes such files for the
+ * agent.
+ */
 export function replaceForGroup(path: string, text: string, fix: string): void {
   try {
     writeNewFile(`${path}.new`, text, 0o640);
@@ -58,7 +67,7 @@ export function replaceForGroup(path: string, text: string, fix: string): void {
   }
 }
 
-/** Puts a file on the disk or, of a folder, the names in it. */
+/** Calls fsync on a file, or on a folder to make the names in it durable. */
 export async function syncPath(path: string): Promise<void> {
   const file = await Deno.open(path);
   await file.sync().finally(() => file.close());

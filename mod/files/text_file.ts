@@ -1,5 +1,5 @@
-/** Text files as people save them: with or without a BOM, in UTF-8 or UTF-16, with any line ends. */
-// Its other entries touch `Buffer`, which makes Deno load 7 MB of Node.
+/** Reads text files in UTF-8 or UTF-16, with or without a BOM, and with any line endings. */
+// The package's other entry points use `Buffer`, which makes Deno load 7 MB of Node's modules.
 import { legacyHookDecode } from "@exodus/bytes/encoding-browser.js";
 import { attempt } from "../async/mod.ts";
 import type { Pacer, Steps } from "../async/pacer.ts";
@@ -8,13 +8,15 @@ import { notRegular, openRegularFile, overLimit, readAll, UnfitFile } from "./re
 
 export const DEFAULT_MAX_BYTES = 16 * 1024 * 1024;
 const CHUNK_LENGTH = 256 * 1024;
-/** YAML allows UTF-16 with no BOM, and then the place of the first zero byte says which. */
+/**
+ * YAML allows UTF-16 with no BOM. The position of the first zero byte then gives the byte order.
+ */
 const WITHOUT_BOM = ["utf-16be", "utf-16le"];
 
-/** What each pipe gave, by its path. */
+/** The text that was read from each pipe, by its path. */
 const piped = new Map<string, string>();
 let mayWaitForPipes = true;
-/** A pipe that was given at the start, and that `readLongTextFile` is yet to read. */
+/** A pipe that was named at the start, and that `readLongTextFile` has not read yet. */
 let pendingPipe: string | undefined;
 
 /**
@@ -26,8 +28,8 @@ export function readTextFile(path: string, maxBytes: number = DEFAULT_MAX_BYTES)
 }
 
 /**
- * As `readTextFile`, for what the operator may give as in `--config <(...)`. A pipe can be read
- * only once, so later calls return the same text.
+ * Like `readTextFile`, but also reads a pipe, as in `--config <(...)`. A pipe can be read only
+ * once, so later calls return the same text.
  */
 export function readTextFileOrPipe(path: string, maxBytes: number = DEFAULT_MAX_BYTES): string {
   const info = attempt(() => Deno.statSync(path));
@@ -39,15 +41,18 @@ export function readTextFileOrPipe(path: string, maxBytes: number = DEFAULT_MAX_
 }
 
 /**
- * Call before handling SIGTERM. From then on, nothing could end the wait for a pipe's writer. If
- * `longFile` is a pipe now, `readLongTextFile` may still read it once, since that does not block.
+ * Call this before installing a SIGTERM handler. From then on, the signal could not interrupt a
+ * blocking wait for a pipe's writer. If `longFile` is a pipe now, `readLongTextFile` may still read
+ * it once, because that function does not block.
  */
 export function refuseNewPipes(longFile?: string): void {
   mayWaitForPipes = false;
   if (longFile && attempt(() => !Deno.statSync(longFile).isFile)) pendingPipe = longFile;
 }
 
-/** For a file or a pipe, with the event loop turning however long the file or slow the disk. */
+/**
+ * Reads a file or a pipe without stalling the event loop, however long the file or slow the disk.
+ */
 export async function readLongTextFile(
   path: string,
   maxBytes: number,

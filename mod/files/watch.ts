@@ -1,39 +1,51 @@
-/** Tells when files may have new content: written in place, renamed over, or behind a new link. */
+/**
+ * Reports when files may have changed: written in place, replaced by a rename, or reached through a
+ * symlink that was swapped.
+ */
 
 import { distinct } from "../../rules/model/mod.ts";
 import { attempt, sleep } from "../async/mod.ts";
 import { Pacer, type Steps } from "../async/pacer.ts";
 import { describeError, log } from "../log/mod.ts";
 
-/** From an event to the reading, so that a truncation and its write are seen as one. */
+/**
+ * The delay from an event to the read, so that a truncation and the write after it are seen as one
+ * change.
+ */
 const SETTLE_MS = 40;
-/** Catches what inotify cannot: a network file system, a mount, or no watches left. */
+/**
+ * The poll that catches what inotify misses: a network file system, a new mount, or any change once
+ * the watches have run out.
+ */
 const RECHECK_MS = 10_000;
 
 export interface Watched {
   /** A file or a folder. */
   readonly root: string;
-  /** Those in use now, which may be links to other folders. */
+  /** The files that are in use now. They may be links to other folders. */
   files(): readonly string[];
-  /** Whether a file of this name could join them. */
+  /** Whether a new file of this name would be used too. */
   mayJoin?(name: string): boolean;
-  /** How soon to look again, where that is not as usual. */
+  /** The time until the next poll, if it is not `RECHECK_MS`. */
   dueInMs?(): number | undefined;
-  /** A quick check that spares an idle agent a look that no event has called for. */
+  /** A cheap test that lets an idle agent skip a poll when no event has arrived. */
   isUnchanged?(): boolean;
 }
 
-/** Yields whenever a look is due, and soon after the start for what changed before it. */
+/**
+ * Yields whenever the files should be checked. It also yields soon after the start, to catch
+ * changes that were made before the watch began.
+ */
 export async function* watchFiles(watched: Watched, signal: AbortSignal): AsyncGenerator<void> {
   let watcher: Deno.FsWatcher | undefined;
   let watching: string | undefined;
   let listening: Promise<void> | undefined;
   let hasWarned = false;
-  let stirred = new AbortController();
-  const wake = (): void => stirred.abort();
+  let woken = new AbortController();
+  const wake = (): void => woken.abort();
 
   async function listen(paths: string[], names: ReadonlySet<string>): Promise<void> {
-    // A ConfigMap changes by the swap of a link named "..data".
+    // The kubelet updates a ConfigMap volume by swapping a link named "..data".
     const matters = (name: string): boolean =>
       names.has(name) || name.startsWith("..") || (watched.mayJoin?.(name) ?? true);
     try {
@@ -50,11 +62,11 @@ export async function* watchFiles(watched: Watched, signal: AbortSignal): AsyncG
     }
   }
 
-  async function rest(): Promise<void> {
+  async function waitForEventOrPoll(): Promise<void> {
     do {
       const dueInMs = watched.dueInMs?.() ?? RECHECK_MS;
-      await sleep(hasWarned ? Math.min(dueInMs, RECHECK_MS) : dueInMs, stirred.signal);
-    } while (!hasWarned && !stirred.signal.aborted && watched.isUnchanged?.());
+      await sleep(hasWarned ? Math.min(dueInMs, RECHECK_MS) : dueInMs, woken.signal);
+    } while (!hasWarned && !woken.signal.aborted && watched.isUnchanged?.());
   }
 
   signal.addEventListener("abort", wake);
@@ -62,22 +74,24 @@ export async function* watchFiles(watched: Watched, signal: AbortSignal): AsyncG
     while (!signal.aborted) {
       const { root } = watched;
       const files = await new Pacer().run(realPaths(watched.files()));
-      // A plain file hears of its own end, and its folder may have a busy log in it. Otherwise
-      // the parent sees the root come, or a link swapped.
+      // A watch on a regular file reports the file's own removal, so leave out its folder, which
+      // may contain a busy log. In other cases watch the parent too, to see the root being created
+      // or a link being swapped.
       const isPlain = attempt(() => Deno.lstatSync(root).isFile) && isReadable(root);
       const folders = isPlain ? [] : [nearestParentOf(root), ...distinct(files.map(parentOf))];
       const paths = distinct([root, ...folders].flatMap(realPath));
       const wanted = paths.map((path) => `${path}:${inodeOf(path)}`).join();
-      // A new watch may have missed an event, so it is followed by a look at once.
+      // An event may have been missed before a new watch began, so the files are checked at once.
       if (wanted !== watching) {
-        // Deno would share the old watch of the same name, which is on another inode.
+        // Close the old watch first. Deno would otherwise reuse it for the same path, although it
+        // is on another inode.
         attempt(() => watcher?.close());
         await listening;
         listening = listen(paths, new Set([root, ...paths, ...files].map(nameOf)));
-      } else await rest();
+      } else await waitForEventOrPoll();
       watching = wanted;
       await sleep(SETTLE_MS, signal);
-      stirred = new AbortController();
+      woken = new AbortController();
       if (!signal.aborted) yield;
     }
   } finally {
@@ -85,12 +99,18 @@ export async function* watchFiles(watched: Watched, signal: AbortSignal): AsyncG
   }
 }
 
-/** Equal for a file that has not been written or replaced, within the grain of its times. */
+/**
+ * A value that changes when the file is written or replaced, as far as the resolution of its
+ * timestamps shows.
+ */
 export function fileVersion({ dev, ino, size, mtime, ctime }: Deno.FileInfo): string {
   return [dev, ino, size, Number(mtime), Number(ctime)].join();
 }
 
-/** Deno shares watches by name: closing one under another name would end both. */
+/**
+ * Resolves links. Deno shares watches by path, so with two paths to one inode, closing either watch
+ * would end both.
+ */
 function realPath(path: string): string[] {
   return attempt(() => [Deno.realPathSync(path)]) ?? [];
 }
@@ -104,7 +124,10 @@ function* realPaths(paths: readonly string[]): Steps<string[]> {
   return real;
 }
 
-/** A watch stays with its inode. A folder that is made again often gets the same number. */
+/**
+ * Identifies the inode that a watch is attached to. It includes the birth time, because a folder
+ * that is created again often gets the same inode number.
+ */
 function inodeOf(path: string): string {
   const info = attempt(() => Deno.statSync(path));
   return `${info?.ino}:${Number(info?.birthtime)}`;
@@ -118,7 +141,7 @@ function nameOf(path: string): string {
   return path.replace(/\/+$/, "").split("/").at(-1)!;
 }
 
-/** The parent may be yet to come too, as /var/lib/cni is on a new node. */
+/** The parent may not exist yet either, like /var/lib/cni on a new node. */
 function nearestParentOf(path: string): string {
   const parent = parentOf(path);
   return parent === path || realPath(parent).length ? parent : nearestParentOf(parent);

@@ -1,7 +1,13 @@
 import assert from "node:assert/strict";
-import { checkUsage, knownCommand, parseCommandLine } from "../../mod/cli/command_line.ts";
+import {
+  checkUsage,
+  knownCommand,
+  parseCommandLine,
+  PROGRAM_FLAGS,
+} from "../../mod/cli/command_line.ts";
 import { COMMANDS } from "../../mod/cli/commands.ts";
 import { helpText } from "../../mod/cli/help.ts";
+import { IGNORED_SETTINGS } from "../../mod/config/table/ignored.ts";
 import { SCHEMA } from "../../mod/features.ts";
 import { config, folder, settings, write } from "../config/support.ts";
 import { edgeproxyCommand, ROOT, run } from "../lab/mod.ts";
@@ -15,16 +21,59 @@ function accept(line) {
   return command.name;
 }
 
-Deno.test("each help fits 80 columns, and has an example, then everyday flags, then the rest", () => {
+const helpOf = (name) => helpText(name && knownCommand(name));
+const flagsIn = (help) => [...help.matchAll(/^ {2}(?:-\w, )?--([\w-]+)/gm)].map(([, flag]) => flag);
+
+Deno.test("each help fits 80 columns, and has an example and then the command's own flags", () => {
   for (const command of [undefined, ...COMMANDS]) {
     const help = helpText(command);
     assert.deepEqual(help.split("\n").filter((line) => line.length > 80), []);
-    assert.match(help, /Examples:\n {2}.*edgeproxy.*Everyday.*--manifests.*compat.*--ipvs-sch/s);
-    for (const { flag } of SCHEMA.all) assert.ok(!flag || help.includes(`--${flag}`), flag);
-    for (const { flag, hidden } of command?.flags ?? []) {
-      assert.equal(help.includes(`  --${flag}`) || help.includes(`, --${flag}`), !hidden, flag);
-    }
+    assert.match(help, /Examples:\n {2}.*edgeproxy.*\n {2}--/s);
+    const own = command?.flags?.map(({ flag }) => flag) ?? [];
+    assert.deepEqual(flagsIn(help).slice(0, own.length), own);
   }
+});
+
+Deno.test("the program's help and the agent's together show every flag", () => {
+  const shown = [...flagsIn(helpOf()), ...flagsIn(helpOf("run"))];
+  for (const { flag } of [...SCHEMA.effective, ...PROGRAM_FLAGS]) {
+    assert.ok(!flag || shown.includes(flag), flag);
+  }
+  const last = helpOf("run").split("\n\n").at(-1);
+  assert.match(last, /^Flags of kube-proxy .* no effect:/);
+  assert.deepEqual(
+    last.match(/(?<=--)[\w-]+/g),
+    IGNORED_SETTINGS.flatMap(({ flag }) => flag ?? []),
+  );
+});
+
+Deno.test("the agent's help shows each setting under the title of its subject", () => {
+  const sections = helpOf("run").split("\n\n");
+  for (const { title, table } of SCHEMA.subjects) {
+    assert.deepEqual(
+      flagsIn(sections.find((each) => each.startsWith(`${title}:`))),
+      Object.values(table).flatMap(({ flag, notForAgent }) => !notForAgent && flag || []),
+    );
+  }
+});
+
+Deno.test("any other command shows only the settings that it reads, and accepts them all", () => {
+  for (const { name, operand, flags = [], settings } of COMMANDS) {
+    if (name === "run") continue;
+    assert.ok(settings, `${name} does not list its settings`);
+    const always = ["logging-format", "v", ...settings.length ? ["config"] : []];
+    const expected = new Set([...flags.map(({ flag }) => flag), ...settings, ...always]);
+    assert.deepEqual(flagsIn(helpOf(name)).sort(), [...expected].sort(), name);
+    const words = operand ? `${name} x` : name;
+    assert.equal(accept(`edgeproxy ${words} --oom-score-adj=1 --ipvs-scheduler=lc`), name);
+  }
+});
+
+Deno.test("the controller's help is short, and starts with the pools", () => {
+  const help = helpOf("controller");
+  assert.equal(flagsIn(help)[0], "address-pools");
+  assert.ok(help.split("\n").length <= 48, help);
+  assert.ok(!flagsIn(helpOf("run")).includes("address-pools"));
 });
 
 Deno.test("the help sets each command's name apart from its summary", () => {
@@ -45,7 +94,7 @@ Deno.test("flags may come before their command, but not with another", () => {
   assert.equal(accept("edgeproxy --dry-run --config x setup"), "setup");
   assert.equal(accept("edgeproxy --init-only --dry-run"), "setup");
   assert.throws(() => accept("edgeproxy --dry-run"), /--dry-run is a flag of setup.*, not of run/);
-  assert.throws(() => accept("edgeproxy render web"), /render has no use for "web"/);
+  assert.throws(() => accept("edgeproxy render web"), /render does not take the argument "web"/);
   assert.throws(() => accept("edgeproxy rendr"), { fix: "Did you mean render?" });
 });
 

@@ -79,12 +79,12 @@ Deno.test("a bad value is refused with the file, the field, the value and the fi
   }
 });
 
-Deno.test("a file that is no configuration is refused with the reason", () => {
+Deno.test("a file that is not a configuration is refused with the reason", () => {
   const cases = [
     ["", /is empty/],
     ["# nothing\n---\n", /is empty/],
-    ["mode: nftables", /holds no KubeProxyConfiguration. Begin it with/],
-    ["[1, 2]", /holds no KubeProxyConfiguration/],
+    ["mode: nftables", /contains no KubeProxyConfiguration. Begin it with/],
+    ["[1, 2]", /contains no KubeProxyConfiguration/],
     ["kind: ConfigMap", /the file inside the ConfigMap/],
     ["kind: Config", /--kubeconfig/],
     [HEADER.replace("v1alpha1", "v2"), /apiVersion cannot be ".*v2"/],
@@ -115,7 +115,7 @@ Deno.test("a misspelt or misplaced field is a warning that suggests the right on
   }
 });
 
-Deno.test("of a field given twice the last counts, with a warning", () => {
+Deno.test("a repeated field takes its last value, with a warning", () => {
   const file = config("oomScoreAdj: 1\noomScoreAdj: 2");
   assert.equal(settings(file).oomScoreAdj, 2);
   assert.match(notes("warn", file)[0], /line 4: a field is given twice/);

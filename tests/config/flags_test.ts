@@ -44,7 +44,7 @@ Deno.test("--init-only and --cleanup name their commands", () => {
   assert.equal(commandOf("--init-only=false", "--cleanup=false"), undefined);
 });
 
-Deno.test("a flag beats the file, even when it gives the default, false or nothing", () => {
+Deno.test("a flag overrides the file, even when it gives the default, false or nothing", () => {
   const file = config(`
 mode: nftables
 clusterCIDR: 10.1.0.0/16
@@ -67,7 +67,7 @@ logging: {verbosity: 4}`);
   assert.deepEqual(rest, { ...defaults, metricsAddress: undefined });
 });
 
-Deno.test("a flag that names the cluster beats the file's other sources", () => {
+Deno.test("a flag that names the cluster overrides the file's other sources", () => {
   const file = config("edgeproxy: {manifests: /m, apiServers: [https://a]}");
   assert.equal(settings(file).manifests, "/m");
   assert.equal(settings(file, "--kubeconfig=/k").manifests, undefined);
@@ -117,8 +117,8 @@ Deno.test("listeners take an address, a port or both, and follow an IPv6 bindAdd
 
 Deno.test("settings with no effect are named once", () => {
   const file = config("ipvs: {scheduler: lc, strictARP: false}\nfeatureGates: {A: true}");
-  const told = notes("info", file, "--profiling=false", "--vmodule=a=1", "--vmodule=b=2");
-  assert.deepEqual(told.filter((note) => note.startsWith("No effect")), [
+  const logged = notes("info", file, "--profiling=false", "--vmodule=a=1", "--vmodule=b=2");
+  assert.deepEqual(logged.filter((note) => note.startsWith("No effect")), [
     "No effect in edgeproxy: ipvs.scheduler, --vmodule, --profiling",
     "No effect among the feature gates: A",
   ]);
@@ -168,6 +168,10 @@ Deno.test("the site's settings are checked as the API server would check them", 
   assert.match(refusal("--site-label=shop=17"), /Give a label's key alone/);
   assert.match(refusal("--stay-on-site"), /Name the site with .* --site-label too/);
   assert.equal(settings(config("edgeproxy: {reconnectGrace: 0}")).reconnectGraceMs, 0);
-  const unheard = ["--site-label=shop", "--pod-addresses=/cni", "--healthz-bind-address=127.0.0.1"];
-  assert.match(notes("warn", ...unheard).join(), /health port, which is closed to them/);
+  const onLoopback = [
+    "--site-label=shop",
+    "--pod-addresses=/cni",
+    "--healthz-bind-address=127.0.0.1",
+  ];
+  assert.match(notes("warn", ...onLoopback).join(), /health port, which is closed to them/);
 });

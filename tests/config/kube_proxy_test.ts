@@ -1,7 +1,7 @@
-/** Holds the table to the real kube-proxy and kubeadm. */
+/** Checks the table of settings against the real kube-proxy and kubeadm. */
 import assert from "node:assert/strict";
 import { load as parseYaml } from "js-yaml";
-import { PROGRAM_FLAGS } from "../../mod/cli/program_flags.ts";
+import { PROGRAM_FLAGS } from "../../mod/cli/command_line.ts";
 import { writeConfig } from "../../mod/cli/write_config.ts";
 import { SCHEMA } from "../../mod/features.ts";
 import { kubeBinary, must } from "../lab/mod.ts";
@@ -30,7 +30,8 @@ Deno.test("every flag of kube-proxy --help is known, with its kind and default",
     const [, byDefault] = /\(default "?([^"]*)"?\)$/.exec(help) ?? [];
     if (!byDefault) continue;
     load([`--${name}=${byDefault}`]);
-    // A lone change is not delayed here, and the identity files are never read.
+    // These defaults differ: edgeproxy does not delay an isolated change, and never reads the ID
+    // files.
     if (/min-sync-period|id-file/.test(name)) continue;
     assert.deepEqual(ours.default, ours.type.parse(byDefault), `the default of --${name}`);
   }

@@ -25,10 +25,10 @@ Deno.test("a value in another mode's section is a warning", () => {
 });
 
 Deno.test("any mode but nftables logs that nftables is used, and where NodePorts answer", () => {
-  const told = (...args) => notes("info", ...args).join("\n");
-  assert.match(told(), /not set: nftables is used.* answer on every address and localhost/);
-  assert.match(told("--proxy-mode=ipvs"), /is ipvs: nftables is used/);
-  assert.doesNotMatch(told("--proxy-mode=nftables"), /nftables is used/);
+  const logged = (...args) => notes("info", ...args).join("\n");
+  assert.match(logged(), /not set: nftables is used.* answer on every address and localhost/);
+  assert.match(logged("--proxy-mode=ipvs"), /is ipvs: nftables is used/);
+  assert.doesNotMatch(logged("--proxy-mode=nftables"), /nftables is used/);
 });
 
 Deno.test("NodePorts answer where kube-proxy's would, and on localhost when it is listed", () => {

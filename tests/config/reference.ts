@@ -1,10 +1,7 @@
-/** The tables of docs/reference/configuration.md. Run this file to write them again. */
-import { KERNEL_SETTINGS, MONITORING_SETTINGS } from "../../mod/config/table/host.ts";
+/** Generates the tables of docs/reference/configuration.md. Run this file to update them. */
 import { IGNORED_SETTINGS } from "../../mod/config/table/ignored.ts";
-import { describeDefault } from "../../mod/config/table/setting.ts";
-import { OFFLINE_SETTINGS, SOURCE_SETTINGS } from "../../mod/config/table/sources.ts";
-import { MODE_SETTINGS, TRAFFIC_SETTINGS } from "../../mod/config/table/traffic.ts";
-import { FEATURES } from "../../mod/features.ts";
+import { describeDefault, flagUsage } from "../../mod/config/table/setting.ts";
+import { SCHEMA } from "../../mod/features.ts";
 
 export const PAGE = new URL("../../docs/reference/configuration.md", import.meta.url);
 const MARK = "<!-- From here on, written by: deno run -A tests/config/reference.ts -->";
@@ -16,10 +13,7 @@ function table(title, header, rows) {
   return [`### ${title}\n`, row(header), row(header.map(() => "---")), ...rows.map(row)].join("\n");
 }
 
-function names({ flag, short, type, field }) {
-  const usage = [short && `-${short},`, `--${flag}`, type.placeholder].filter(Boolean).join(" ");
-  return [code(flag && usage), code(field)];
-}
+const names = (setting) => [code(setting.flag && flagUsage(setting)), code(setting.field)];
 
 function topic(title, settings) {
   const rows = Object.values(settings).map((each) => [
@@ -30,21 +24,21 @@ function topic(title, settings) {
   return table(title, ["Flag", "Field", "Default", "Meaning"], rows);
 }
 
+function ignored() {
+  const items = [...Map.groupBy(IGNORED_SETTINGS, ({ help }) => help)].map(([why, settings]) => {
+    const listed = settings.map(({ flag, field }) =>
+      flag && field ? `${code(`--${flag}`)} (${code(field)})` : code(field ?? `--${flag}`)
+    );
+    return `- **${why}** ${listed.join(", ")}`;
+  });
+  return ["### Accepted with no effect\n", ...items].join("\n");
+}
+
 export function withFreshTables(page) {
   return [
     page.split(MARK)[0] + MARK,
-    topic("The cluster and the node", SOURCE_SETTINGS),
-    topic("Traffic", TRAFFIC_SETTINGS),
-    topic("The modes' sections", MODE_SETTINGS),
-    topic("Running offline", OFFLINE_SETTINGS),
-    ...FEATURES.map(({ title, table }) => topic(title, table)),
-    topic("Health, metrics and the log", MONITORING_SETTINGS),
-    topic("The kernel", KERNEL_SETTINGS),
-    table(
-      "Accepted with no effect",
-      ["Flag", "Field", "Why"],
-      IGNORED_SETTINGS.map((each) => [...names(each), each.help]),
-    ),
+    ...SCHEMA.subjects.map(({ title, table }) => topic(title, table)),
+    ignored(),
   ].join("\n\n") + "\n";
 }
 

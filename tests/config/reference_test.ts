@@ -6,7 +6,9 @@ import { notes, write } from "./support.ts";
 const page = Deno.readTextFileSync(PAGE);
 
 Deno.test("the reference page is in step with the table", () => {
-  const unpadded = (text) => text.replace(/ +/g, " ").replace(/-{3,}/g, "---").split("\n");
+  // `deno fmt` pads the tables and wraps the lists.
+  const unpadded = (text) =>
+    text.replace(/\s+/g, " ").replace(/-{3,}/g, "---").split(/(?<=\|) (?=\|)/);
   assert.deepEqual(
     unpadded(page),
     unpadded(withFreshTables(page)),

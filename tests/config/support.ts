@@ -20,7 +20,7 @@ export function write(content) {
   return path;
 }
 
-/** The flag for a file with these fields. */
+/** Writes a configuration file with these fields, and returns the flag that names it. */
 export function config(yaml) {
   return `--config=${write(HEADER + yaml)}`;
 }
@@ -42,7 +42,7 @@ export function notes(level, ...args) {
   return load(args).notes.filter((note) => note.level === level).map((note) => note.message);
 }
 
-/** The message with which these arguments are refused. */
+/** Returns the message with which these arguments are refused. */
 export function refusal(...args) {
   try {
     load(args);

@@ -5,7 +5,7 @@ import { until } from "../lab/mod.ts";
 import { folder, HEADER, load } from "./support.ts";
 
 const scored = (score) => `${HEADER}oomScoreAdj: ${score}\n`;
-/** Below the slow recheck, so that it is the watch which passes. */
+/** This is shorter than the poll, so a test passes only if the inotify watch works. */
 const PROMPTLY = { withinMs: 9000 };
 
 function follow(path, ...flags) {
@@ -74,7 +74,7 @@ Deno.test("a bad, empty or missing file is refused and logged, until it is fixed
   await watch.logs(/Did you mean mode\?/);
 });
 
-Deno.test("a change that a comment or a flag makes void is no change", async () => {
+Deno.test("an edit to a comment, or to a field that a flag overrides, changes nothing", async () => {
   const path = newFile(0);
   using watch = follow(path, "--oom-score-adj=7");
   Deno.writeTextFileSync(path, `# edited\n${scored(1)}`);

@@ -1,4 +1,4 @@
-/** What edgeproxy tunes on the host, and how it is watched. */
+/** The settings for the kernel, for health and metrics, and for the log. */
 import { listenAddress } from "../network_types.ts";
 import { boolean, integer, oneOf, period } from "../value_types.ts";
 import { setting } from "./setting.ts";
@@ -9,43 +9,43 @@ export const KERNEL_SETTINGS = {
     field: "conntrack.maxPerCore",
     type: integer(),
     default: 32768,
-    help: "Tracked connections to allow for each core. 0 leaves the kernel's limit, whatever " +
-      "the minimum.",
+    help: "Conntrack entries to allow for each CPU core. 0 keeps the kernel's limit, and " +
+      "ignores --conntrack-min.",
   }),
   conntrackMin: setting({
     flag: "conntrack-min",
     field: "conntrack.min",
     type: integer(),
     default: 131072,
-    help: "Tracked connections to allow, however few the cores.",
+    help: "The minimum number of conntrack entries to allow.",
   }),
   conntrackTcpEstablished: setting({
     flag: "conntrack-tcp-timeout-established",
     field: "conntrack.tcpEstablishedTimeout",
     type: period,
     default: 86_400_000,
-    help: "How long an idle TCP connection is remembered. 0 leaves the kernel's value.",
+    help: "The conntrack timeout of an established TCP connection. 0 keeps the kernel's value.",
   }),
   conntrackTcpCloseWait: setting({
     flag: "conntrack-tcp-timeout-close-wait",
     field: "conntrack.tcpCloseWaitTimeout",
     type: period,
     default: 3_600_000,
-    help: "How long a half-closed TCP connection is remembered. 0 leaves the kernel's value.",
+    help: "The conntrack timeout of a TCP connection in CLOSE_WAIT. 0 keeps the kernel's value.",
   }),
   conntrackUdp: setting({
     flag: "conntrack-udp-timeout",
     field: "conntrack.udpTimeout",
     type: period,
     default: 0,
-    help: "How long an unanswered UDP flow is remembered. 0 leaves the kernel's value.",
+    help: "The conntrack timeout of an unreplied UDP flow. 0 keeps the kernel's value.",
   }),
   conntrackUdpStream: setting({
     flag: "conntrack-udp-timeout-stream",
     field: "conntrack.udpStreamTimeout",
     type: period,
     default: 0,
-    help: "How long an answered UDP flow is remembered. 0 leaves the kernel's value.",
+    help: "The conntrack timeout of an assured UDP flow. 0 keeps the kernel's value.",
   }),
   conntrackTcpBeLiberal: setting({
     flag: "conntrack-tcp-be-liberal",
@@ -59,15 +59,15 @@ export const KERNEL_SETTINGS = {
     field: "oomScoreAdj",
     type: integer(-1000, 1000),
     default: -999,
-    help: "The agent's OOM score adjustment, set where it has CAP_SYS_RESOURCE.",
+    help: "The agent's OOM score adjustment, set if it has CAP_SYS_RESOURCE.",
   }),
   skipVersionCheck: setting({
     flag: "skip-version-check",
     field: "edgeproxy.skipVersionCheck",
     type: boolean,
     default: false,
-    help: "Accept a kernel whose version is below the minimum, as a vendor's " +
-      "with backports may be.",
+    help: "Accept a kernel whose version is below the minimum, such as a vendor's " +
+      "kernel with backports.",
     everyday: true,
   }),
 };
@@ -118,6 +118,9 @@ export const MONITORING_SETTINGS = {
     help: "Count each Service's new connections, as metrics.",
     everyday: true,
   }),
+};
+
+export const LOG_SETTINGS = {
   loggingFormat: setting({
     flag: "logging-format",
     field: "logging.format",
@@ -132,7 +135,7 @@ export const MONITORING_SETTINGS = {
     field: "logging.verbosity",
     type: integer(),
     default: 0,
-    help: "How much is logged: 3 adds each commit, and 5 the transactions.",
+    help: "Verbosity: 3 logs each commit, and 5 its nftables transaction too.",
     everyday: true,
   }),
 };

@@ -1,4 +1,7 @@
-/** kube-proxy's settings that mean nothing here. They are checked, and named in the log if set. */
+/**
+ * kube-proxy's settings that have no effect here. Their values are still checked, and the log names
+ * those that are set.
+ */
 import { cidr } from "../network_types.ts";
 import {
   boolean,

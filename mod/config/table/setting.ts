@@ -1,35 +1,48 @@
 import type { ValueType } from "../value_types.ts";
 
-/** One row of the table. It has a flag, a field or both. */
+/** One row of the table of settings. It has a flag, a field or both. */
 export interface Setting<T = unknown> {
-  /** Without its dashes. */
+  /** The flag's name, without the leading dashes. */
   readonly flag?: string;
   readonly short?: string;
-  /** Its dotted path in the configuration file. */
+  /** The dotted path of the field in the configuration file. */
   readonly field?: string;
   readonly type: ValueType<T>;
   readonly default: T;
   /** The default in words, where it depends on something else. */
   readonly defaultText?: string;
-  /** kubeadm writes `0s` for a period that was never set. */
+  /** Zero selects the default, because kubeadm writes `0s` for a period that was never set. */
   readonly zeroIsDefault?: true;
-  /** In a file an empty value is the default, as it is to kube-proxy, unless this is set. */
+  /**
+   * An empty value turns the setting off. Otherwise an empty field selects the default, as in
+   * kube-proxy.
+   */
   readonly emptyIsOff?: true;
-  /** A file or folder. A command resolves it against the folder that the agent runs in. */
+  /**
+   * The value is a path. A command that adopts the agent's settings resolves it against the agent's
+   * working directory.
+   */
   readonly isPath?: true;
-  /** It has no effect with manifests, and the log says so. */
+  /** The setting has no effect with manifests, and the log says so. */
   readonly needsCluster?: true;
   readonly help: string;
-  /** Listed first in `--help`. */
+  /** The setting is used often enough to be shown by `edgeproxy --help`. */
   readonly everyday?: true;
+  /** Only another command reads the setting, so `edgeproxy run --help` leaves it out. */
+  readonly notForAgent?: true;
 }
 
-/** Holds a row's default to its type. */
+/** Makes the compiler check a row's default against its type. */
 export function setting<T>(row: Setting<NoInfer<T>> & { readonly type: ValueType<T> }): Setting<T> {
   return row;
 }
 
-/** The default as help shows it; empty where it is nothing, or a switch that is off. */
+/** The default as help shows it. It is empty for an empty value, and for a switch that is off. */
 export function describeDefault({ type, default: value, defaultText }: Setting): string {
   return defaultText ?? (value === false ? "" : String(type.format?.(value) ?? value));
+}
+
+/** A flag as help shows it, such as `-o, --output FORMAT`. */
+export function flagUsage({ flag, short, type }: Setting): string {
+  return [short && `-${short},`, `--${flag}`, type.placeholder].filter(Boolean).join(" ");
 }

@@ -1,4 +1,4 @@
-/** Where Services come from, which node this is, and what holds while the cluster is away. */
+/** The settings for the source of Services, the node's identity, and the saved state. */
 import { labelSelector } from "../label_types.ts";
 import { address, serverUrl } from "../network_types.ts";
 import { boolean, duration, listOf, text } from "../value_types.ts";
@@ -9,7 +9,8 @@ export const SOURCE_SETTINGS = {
     flag: "config",
     type: text("PATH"),
     default: "",
-    help: "A KubeProxyConfiguration in YAML or JSON. Changes to it are followed.",
+    help:
+      "A KubeProxyConfiguration in YAML or JSON. The agent and the controller reload it when it changes.",
     everyday: true,
   }),
   kubeconfig: setting({
@@ -36,7 +37,7 @@ export const SOURCE_SETTINGS = {
     type: listOf(serverUrl),
     default: [],
     needsCluster: true,
-    help: "Several addresses of the API server, to fail over among.",
+    help: "Several URLs of the API server, for failover.",
     everyday: true,
   }),
   configSyncPeriod: setting({
@@ -46,14 +47,15 @@ export const SOURCE_SETTINGS = {
     default: 900_000,
     zeroIsDefault: true,
     help: "After a reconnection the cluster is listed again, in case it was restored from a " +
-      "backup. This is the least time between two such lists.",
+      "backup. This is the minimum time between two such lists.",
   }),
   meteredUplink: setting({
     flag: "metered-uplink",
     field: "edgeproxy.meteredUplink",
     type: boolean,
     default: false,
-    help: "Send fewer bytes while idle, and notice a dead uplink within 45 s in place of 13 s.",
+    help:
+      "Send fewer bytes while idle. A dead uplink is then usually noticed within 45 s instead of 13 s.",
   }),
   serviceSelector: setting({
     flag: "service-selector",
@@ -61,7 +63,7 @@ export const SOURCE_SETTINGS = {
     type: labelSelector,
     default: "",
     needsCluster: true,
-    help: "Follow only the Services and EndpointSlices that have these labels.",
+    help: "Watch only the Services and EndpointSlices that have these labels.",
     everyday: true,
   }),
   manifests: setting({
@@ -87,11 +89,11 @@ export const SOURCE_SETTINGS = {
     field: "bindAddress",
     type: address,
     default: "0.0.0.0",
-    help: "Stands in for the Node's primary address. Nothing listens on it.",
+    help: "Replaces the Node's primary address in its family. Nothing listens on it.",
   }),
 };
 
-export const OFFLINE_SETTINGS = {
+export const STATE_SETTINGS = {
   stateDir: setting({
     flag: "state-dir",
     field: "edgeproxy.stateDir",
@@ -99,7 +101,8 @@ export const OFFLINE_SETTINGS = {
     default: "",
     defaultText: "$STATE_DIRECTORY, else /var/lib/edgeproxy",
     isPath: true,
-    help: "Where the last committed state is saved, for a start with no cluster.",
+    help:
+      "Where the last committed state is saved, so that the agent can start while the cluster is unreachable.",
     everyday: true,
   }),
   stateMaxAge: setting({
@@ -107,7 +110,7 @@ export const OFFLINE_SETTINGS = {
     field: "edgeproxy.stateMaxAge",
     type: duration,
     default: 0,
-    help: "Saved state older than this is not used. 0 sets no bound.",
+    help: "Saved state older than this is not used. 0 means no limit.",
     everyday: true,
   }),
 };

@@ -1,4 +1,4 @@
-/** What shapes the rules. */
+/** The settings that shape the rules, and that pace their commits. */
 import { cidrOfEachFamily, interfaceName, nodePortAddress } from "../network_types.ts";
 import { boolean, integer, listOf, oneOf, period, switches } from "../value_types.ts";
 import { setting } from "./setting.ts";
@@ -10,8 +10,8 @@ export const TRAFFIC_SETTINGS = {
     type: oneOf("MODE", "", "nftables", "iptables", "ipvs"),
     default: "",
     defaultText: "as iptables",
-    help: "Whose section and defaults apply: nftables, iptables or ipvs. The rules are " +
-      "nftables in all three.",
+    help: "Which kube-proxy mode's settings and defaults apply: nftables, iptables or ipvs. " +
+      "The rules are nftables in all three.",
     everyday: true,
   }),
   clusterCidr: setting({
@@ -43,7 +43,7 @@ export const TRAFFIC_SETTINGS = {
     field: "edgeproxy.localhostRelayPort",
     type: integer(1, 65_535),
     default: 10_286,
-    help: "The one loopback port on which the agent takes all localhost NodePorts.",
+    help: "The loopback port of the relay that serves all localhost NodePorts.",
   }),
   featureGates: setting({
     flag: "feature-gates",
@@ -67,14 +67,14 @@ export const TRAFFIC_SETTINGS = {
     field: "detectLocal.bridgeInterface",
     type: interfaceName,
     default: "",
-    help: "The pods' bridge, for BridgeInterface.",
+    help: "The pods' bridge, for --detect-local-mode=BridgeInterface.",
   }),
   interfaceNamePrefix: setting({
     flag: "pod-interface-name-prefix",
     field: "detectLocal.interfaceNamePrefix",
     type: interfaceName,
     default: "",
-    help: "How the names of pods' interfaces begin, for InterfaceNamePrefix.",
+    help: "The prefix of the pods' interface names, for --detect-local-mode=InterfaceNamePrefix.",
   }),
 };
 
@@ -84,7 +84,7 @@ export const MODE_SETTINGS = {
     field: "iptables.masqueradeAll",
     type: boolean,
     default: false,
-    help: "Masquerade every connection to a ClusterIP, a pod's too.",
+    help: "Masquerade every connection to a ClusterIP, even from a pod.",
     everyday: true,
   }),
   iptablesMasqueradeBit: setting({
@@ -100,8 +100,8 @@ export const MODE_SETTINGS = {
     type: period,
     default: 30_000,
     zeroIsDefault: true,
-    help: "A change that has waited twice this long fails /healthz. Damage to the rules is " +
-      "noticed as it happens, and they are compared with the kernel's every 60 of these periods.",
+    help: "/healthz fails once a change has waited twice this long. The kernel's rules are " +
+      "compared in full every 60 periods, but damage to them is noticed at once.",
   }),
   iptablesMinSyncPeriod: setting({
     flag: "iptables-min-sync-period",
@@ -109,8 +109,8 @@ export const MODE_SETTINGS = {
     type: period,
     default: 0,
     zeroIsDefault: true,
-    help: "The least time between commits. With 0, a lone change goes in at once and a burst " +
-      "is batched.",
+    help: "The minimum time between commits. With 0, an isolated change is committed at once " +
+      "and a burst is batched.",
   }),
   nftablesMasqueradeAll: setting({
     field: "nftables.masqueradeAll",
@@ -144,7 +144,7 @@ export const MODE_SETTINGS = {
     type: period,
     default: 30_000,
     zeroIsDefault: true,
-    help: "As iptables.syncPeriod, in mode ipvs.",
+    help: "The sync period in mode ipvs. See --iptables-sync-period.",
   }),
   ipvsMinSyncPeriod: setting({
     flag: "ipvs-min-sync-period",
@@ -152,6 +152,6 @@ export const MODE_SETTINGS = {
     type: period,
     default: 0,
     zeroIsDefault: true,
-    help: "As iptables.minSyncPeriod, in mode ipvs.",
+    help: "The minimum time between commits in mode ipvs.",
   }),
 };

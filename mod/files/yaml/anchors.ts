@@ -1,7 +1,8 @@
 /**
- * Carries anchors from one piece of a document to the next. js-yaml neither takes nor gives any,
- * so a piece is put in a list: after empty nodes, whose tags yield the earlier values, and before
- * an alias of each of its own anchors.
+ * Carries YAML anchors from one piece of a long list to the next. js-yaml has no way to pass
+ * anchors in or out, so the piece is wrapped in a list. Before the piece come empty nodes, whose
+ * custom tags construct the values of earlier anchors. After it comes an alias to each of its own
+ * anchors, which brings their values out.
  */
 import {
   constructFromEvents,
@@ -17,28 +18,31 @@ import { FEWER_ALIASES, YamlFault } from "./fault.ts";
 
 const [MAPPING_TAG, OTHER_TAG] = ["!earlier-mapping", "!earlier-value"];
 const [, LIST, EMPTY, END] = parseEvents("-", {});
-/** js-yaml merges no longer list of mappings. */
-const MOST_MERGED = 100;
+/** js-yaml refuses a merge key that lists more mappings than this. */
+const MAX_MERGED_MAPPINGS = 100;
 
 export class Anchors {
   readonly byName = new Map<string, { readonly size: Size; readonly value: unknown }>();
   #values = 0;
 
-  /** The one document of `events`. Keeps the anchors that come before the offset `keepBefore`. */
+  /**
+   * Builds the single document in `events`, and remembers the anchors that it defines before the
+   * offset `keepBefore`.
+   */
   construct(
     events: Event[],
-    { defined, borrowed }: AnchorUse,
+    { defined, fromEarlier }: AnchorUse,
     options: ConstructorOptions & { schema: Schema },
     keepBefore: number,
   ): unknown {
     const { source } = options;
-    const lent = [...borrowed].flatMap(([name, { anchorStart, anchorEnd }]) => {
+    const inherited = [...fromEarlier].flatMap(([name, { anchorStart, anchorEnd }]) => {
       const { value } = this.byName.get(name)!;
-      // To merge a list, js-yaml must have met its items.
-      const items = Array.isArray(value) && value.length <= MOST_MERGED ? value : [];
+      // js-yaml merges a list of mappings only if it has constructed each of them itself.
+      const items = Array.isArray(value) && value.length <= MAX_MERGED_MAPPINGS ? value : [];
       return [{ value, anchorStart, anchorEnd }, ...items.map((value) => ({ value }))];
     });
-    const standIns = lent.map(({ value, ...anchor }) => {
+    const placeholders = inherited.map(({ value, ...anchor }) => {
       const isMapping = typeof value === "object" && value !== null && !Array.isArray(value);
       const tagStart = source.length + (isMapping ? 0 : MAPPING_TAG.length);
       const tagEnd = tagStart + (isMapping ? MAPPING_TAG : OTHER_TAG).length;
@@ -48,9 +52,9 @@ export class Anchors {
     const aliases = kept.map(([, { name }]) => name);
 
     let next = 0;
-    const create = (): never => lent[next++]?.value as never;
+    const create = (): never => inherited[next++]?.value as never;
     const [values] = constructFromEvents(
-      [events[0], LIST].concat(standIns, events.slice(1, -1), aliases, END, END),
+      [events[0], LIST].concat(placeholders, events.slice(1, -1), aliases, END, END),
       {
         ...options,
         source: source + MAPPING_TAG + OTHER_TAG,
@@ -61,14 +65,14 @@ export class Anchors {
         maxAliases: options.maxAliases! + aliases.length,
       },
     ) as unknown[][];
-    kept.forEach(([name, { size }], i) => this.#keep(name, size, values[lent.length + 1 + i]));
-    return values[lent.length];
+    kept.forEach(([name, { size }], i) => this.#keep(name, size, values[inherited.length + 1 + i]));
+    return values[inherited.length];
   }
 
   #keep(name: string, size: Size, value: unknown): void {
     this.#values += size.values - (this.byName.get(name)?.size.values ?? 0);
     this.byName.set(name, { size, value });
     if (this.#values <= MAX_ADDED_VALUES) return;
-    throw new YamlFault(`anchors hold over ${MAX_ADDED_VALUES} values`, 0, FEWER_ALIASES);
+    throw new YamlFault(`anchors contain over ${MAX_ADDED_VALUES} values`, 0, FEWER_ALIASES);
   }
 }

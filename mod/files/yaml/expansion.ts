@@ -1,12 +1,14 @@
-/** What aliases and merge keys stand for, reckoned before anything is built from them. */
+/** Measures how far aliases and merge keys expand, before anything is built from them. */
 import { type AliasEvent, type Event, EVENT_ID } from "js-yaml";
 import { countLines, FEWER_ALIASES, tooDeep, YamlFault } from "./fault.ts";
 
-/** What aliases may add to a file. A few nested ones can stand for billions. */
+/**
+ * The limits on what aliases add to a file. A few nested aliases can expand to billions of values.
+ */
 export const MAX_ADDED_VALUES = 1_000_000;
 export const MAX_ADDED_LENGTH = 32 * 1024 * 1024;
 
-/** Of a node, with its aliases written out. */
+/** The size of a node with its aliases expanded. */
 export interface Size {
   values: number;
   length: number;
@@ -14,32 +16,32 @@ export interface Size {
 }
 
 interface Node extends Size {
-  /** Absent once it is whole. */
+  /** Counts the children while the node is open. Absent once it is complete. */
   children?: number;
   readonly isMapping?: boolean;
 }
 
 export interface AnchorUse {
-  /** The last node of each name, and where the name stands. */
+  /** The last definition of each anchor, with an alias event that refers to it. */
   readonly defined: Map<string, { readonly size: Node; readonly name: AliasEvent }>;
-  /** An alias of each name that only `earlier` has. */
-  readonly borrowed: Map<string, AliasEvent>;
+  /** One alias for each anchor that was defined in an earlier piece. */
+  readonly fromEarlier: Map<string, AliasEvent>;
 }
 
-/** One file's allowance. */
+/** Counts what aliases have added to one file. */
 export class Expansion {
   #values = 0;
   #length = 0;
 
   constructor(private readonly maxDepth: number) {}
 
-  get isSpent(): boolean {
+  get isExhausted(): boolean {
     return this.#values > MAX_ADDED_VALUES || this.#length > MAX_ADDED_LENGTH;
   }
 
-  /** Throws a YamlFault. */
+  /** Counts the aliases in `events`, and throws a YamlFault if they exceed a limit. */
   charge(text: string, events: Event[], earlier?: ReadonlyMap<string, { size: Size }>): AnchorUse {
-    const use: AnchorUse = { defined: new Map(), borrowed: new Map() };
+    const use: AnchorUse = { defined: new Map(), fromEarlier: new Map() };
     if (!events.some((each) => "anchorStart" in each && each.anchorStart >= 0)) return use;
     const open: Node[] = [];
     for (const event of events) {
@@ -50,9 +52,9 @@ export class Expansion {
       } else if (event.type === EVENT_ID.ALIAS) {
         const name = text.slice(event.anchorStart, event.anchorEnd);
         const node = use.defined.get(name)?.size ?? earlier?.get(name)?.size;
-        // js-yaml will say that it is unknown.
+        // js-yaml reports an unknown alias later.
         if (!node) continue;
-        if (!use.defined.has(name)) use.borrowed.set(name, event);
+        if (!use.defined.has(name)) use.fromEarlier.set(name, event);
         const reason = this.#spend(node, open.length - 1);
         if (reason) {
           throw new YamlFault(reason, countLines(text.slice(0, event.anchorStart)), FEWER_ALIASES);
@@ -79,13 +81,13 @@ export class Expansion {
     return use;
   }
 
-  /** The reason, if it is too much. */
+  /** Counts one alias. Returns the reason if it must be refused. */
   #spend({ values, length, depth, children }: Node, level: number): string | undefined {
     if (children !== undefined) return "an alias is inside what it stands for";
     if (level + depth > this.maxDepth) return `with its aliases, ${tooDeep(this.maxDepth)}`;
     this.#values += values;
     this.#length += length;
-    if (!this.isSpent) return;
+    if (!this.isExhausted) return;
     return this.#values > MAX_ADDED_VALUES
       ? `aliases expand to over ${MAX_ADDED_VALUES} values`
       : `aliases expand to over ${MAX_ADDED_LENGTH >> 20} MiB of text`;

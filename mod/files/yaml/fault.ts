@@ -1,8 +1,9 @@
+/** The error for YAML that is invalid or exceeds a limit. */
 import { YAMLException } from "js-yaml";
 import { excerpt } from "../excerpt.ts";
 
 export class YamlFault extends Error {
-  /** `line` counts from 0. With no `fix`, it is the syntax that is wrong. */
+  /** `line` counts from 0. A syntax error has no `fix`. */
   constructor(reason: string, readonly line = 0, readonly fix?: string) {
     super(reason);
   }
@@ -10,7 +11,7 @@ export class YamlFault extends Error {
 
 export const FEWER_ALIASES = "Write it with fewer aliases and less nesting";
 
-/** Throws what is no fault of the text. */
+/** Converts js-yaml's errors. Any other error is not caused by the text, and is thrown again. */
 export function asFault(error: unknown): YamlFault {
   if (error instanceof YamlFault) return error;
   if (!(error instanceof YAMLException)) throw error;

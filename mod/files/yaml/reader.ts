@@ -7,14 +7,17 @@ import { checkSize } from "./size.ts";
 
 export interface YamlRules {
   readonly schema: Schema;
-  /** Of a repeated key the last counts. Otherwise that is a fault. */
+  /** If true, the last value of a repeated key is used. Otherwise a repeated key is an error. */
   readonly json: boolean;
   readonly maxDepth: number;
-  /** In one document. */
+  /** The limit for one document. */
   readonly maxAliases: number;
 }
 
-/** For one file. Its methods throw a YamlFault. */
+/**
+ * Reads the documents of one file, which share the limits on aliases. Its methods throw a
+ * YamlFault.
+ */
 export class YamlReader {
   readonly expansion: Expansion;
 
@@ -29,14 +32,14 @@ export class YamlReader {
     });
   }
 
-  /** A document or, with `anchors`, a piece of one. */
+  /** Parses one document or, with `anchors`, one piece of a long list. */
   one(text: string, anchors?: Anchors, keepBefore: number = Infinity): unknown {
     return this.#read(text, (events, options) => {
       if (events.findLastIndex(({ type }) => type === EVENT_ID.DOCUMENT) > 0) {
         throw new YamlFault("a second document begins with no ---");
       }
       const use = this.expansion.charge(text, events, anchors?.byName);
-      return anchors && use.defined.size + use.borrowed.size
+      return anchors && use.defined.size + use.fromEarlier.size
         ? anchors.construct(events, use, options, keepBefore)
         : constructFromEvents(events, options)[0] ?? null;
     });

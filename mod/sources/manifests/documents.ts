@@ -1,4 +1,7 @@
-/** A manifest's text as documents. Each is parsed alone, so that a broken one spares the rest. */
+/**
+ * Splits a manifest into documents, and parses each one alone, so that a broken document does not
+ * affect the others.
+ */
 import { CORE_SCHEMA, mergeTag } from "js-yaml";
 import { attempt } from "../../async/mod.ts";
 import type { Steps } from "../../async/pacer.ts";
@@ -9,13 +12,13 @@ import { checkSize, earlySyntaxFault } from "../../files/yaml/size.ts";
 import { type DocumentText, lineInFile } from "./lines.ts";
 import { type CutDocument, cutLongList, PLACEHOLDER } from "./long_list.ts";
 
-export const MAX_DEPTH = 100;
-export const MAX_ALIASES = 10_000;
-const LINES_A_STEP = 1024;
+const MAX_DEPTH = 100;
+const MAX_ALIASES = 10_000;
+const LINES_PER_STEP = 1024;
 
 const YAML_RULES = {
   schema: CORE_SCHEMA.withTags(mergeTag),
-  // Of a repeated key the last counts, as with kubectl. Helm charts emit them.
+  // The last value of a repeated key is used, as with kubectl. Helm charts often repeat keys.
   json: true,
   maxDepth: MAX_DEPTH,
   maxAliases: MAX_ALIASES,
@@ -23,7 +26,7 @@ const YAML_RULES = {
 
 export type Document = DocumentText & { readonly value: unknown };
 
-export class Unreadable extends Error {
+export class UnreadableDocument extends Error {
   readonly line: number;
   readonly fix: string;
 
@@ -34,22 +37,22 @@ export class Unreadable extends Error {
   }
 }
 
-/** The one item of a list whose real items are still text. */
+/** Takes the place of the items of a long list, which have not been parsed yet. */
 export class LongList {
-  /** The value of each piece is a list. Throws an Unreadable. */
+  /** Iterating parses each piece as a list, and may throw an UnreadableDocument. */
   constructor(readonly pieces: Iterable<Document>) {}
 }
 
-/** For one file. */
+/** Parses the documents of one file. */
 export class DocumentParser {
   readonly #yaml = new YamlReader(YAML_RULES);
 
-  /** No later alias of the file could be followed. */
-  get isSpent(): boolean {
-    return this.#yaml.expansion.isSpent;
+  /** True once the file's aliases have exceeded a limit, so that any later alias would fail too. */
+  get isExhausted(): boolean {
+    return this.#yaml.expansion.isExhausted;
   }
 
-  /** Throws an Unreadable. */
+  /** Throws an UnreadableDocument. */
   *parse(document: DocumentText): Steps<Document> {
     const cut = yield* cutLongList(document);
     return (cut && (yield* this.#parseFrame(cut))) ?? this.#parse(document);
@@ -61,11 +64,12 @@ export class DocumentParser {
     try {
       parsed = this.#parse(frame, anchors, offset);
     } catch (error) {
-      if (!(error instanceof Unreadable)) throw error;
-      throw (yield* faultAmong(pieces)) ?? error;
+      if (!(error instanceof UnreadableDocument)) throw error;
+      throw (yield* firstSyntaxFault(pieces)) ?? error;
     }
     const list = (parsed.value as { items?: unknown })?.items ?? parsed.value;
-    // Otherwise the key is repeated, and a later one counts.
+    // The placeholder is missing if `items` is repeated and a later one won. The caller then parses
+    // the document whole.
     if (!Array.isArray(list) || list[0] !== PLACEHOLDER) return;
     list[0] = new LongList(pieces.values().map((piece) => this.#parse(piece, anchors)));
     return parsed;
@@ -77,21 +81,27 @@ export class DocumentParser {
       const value = parseJson(text) ?? this.#yaml.one(text, anchors, keepBefore);
       return { text, firstLine, gap, value };
     } catch (error) {
-      throw error instanceof YamlFault ? new Unreadable(error, document) : error;
+      throw error instanceof YamlFault ? new UnreadableDocument(error, document) : error;
     }
   }
 }
 
-/** A broken item hides where its list ends, and then the frame's own fault would mislead. */
-function* faultAmong(pieces: readonly DocumentText[]): Steps<Unreadable | undefined> {
+/**
+ * A broken item hides where its list ends. The frame then fails to parse too, but its error would
+ * point at the wrong line.
+ */
+function* firstSyntaxFault(pieces: readonly DocumentText[]): Steps<UnreadableDocument | undefined> {
   for (const piece of pieces) {
     const fault = attempt(() => parseJson(piece.text)) ? undefined : earlySyntaxFault(piece.text);
-    if (fault) return new Unreadable(fault, piece);
+    if (fault) return new UnreadableDocument(fault, piece);
     yield;
   }
 }
 
-/** Splits at `---`, and between JSON objects that follow one another, as `jq` writes them. Yields nothing to pause. */
+/**
+ * Splits at `---`, and between consecutive JSON objects, as `jq` writes them. It yields undefined
+ * wherever the caller may pause.
+ */
 export function* splitDocuments(text: string): Generator<DocumentText | undefined> {
   let start = 0, firstLine = 1, line = 1;
   let lastContent = "";
@@ -103,12 +113,15 @@ export function* splitDocuments(text: string): Generator<DocumentText | undefine
       [start, firstLine, lastContent] = [index, line, ""];
     }
     if (!/^(?:%|\s*(?:#|$))/.test(whole)) lastContent = whole.trimEnd();
-    if (line++ % LINES_A_STEP === 0) yield;
+    if (line++ % LINES_PER_STEP === 0) yield;
   }
   if (lastContent) yield { text: text.slice(start), firstLine };
 }
 
-/** What fails is YAML's flow style, or broken JSON, for which the YAML parser names the line. */
+/**
+ * Returns undefined for text that is not valid JSON. The YAML parser then either reads it as flow
+ * style, or reports the line of the error.
+ */
 function parseJson(text: string): unknown {
   if (!/^\s*[{[]/.test(text)) return;
   checkSize(text);

@@ -1,4 +1,7 @@
-/** Finds the line of a field. Only an error pays for this second parse. */
+/**
+ * Finds the line of a field, for an error message. It parses the document again, so that valid
+ * documents need not keep their positions.
+ */
 import { type Event, EVENT_ID, getScalarValue, parseEvents } from "js-yaml";
 import { attempt } from "../../async/mod.ts";
 import { countLines } from "../../files/yaml/fault.ts";
@@ -6,7 +9,7 @@ import { countLines } from "../../files/yaml/fault.ts";
 export interface DocumentText {
   readonly text: string;
   readonly firstLine: number;
-  /** The file has this many more `lines`, from `line` on. */
+  /** The file has `lines` more lines after `line`, which were cut out of this text. */
   readonly gap?: { readonly line: number; readonly lines: number };
 }
 
@@ -14,7 +17,7 @@ export type FieldPath = readonly PropertyKey[];
 
 const parsed = new WeakMap<DocumentText, Event[]>();
 
-/** The line of the field or, where it is missing, of its nearest parent. */
+/** Returns the line of the field or, if the field is missing, of its nearest parent. */
 export function lineOf(document: DocumentText, path: FieldPath): number {
   const events = eventsOf(document);
   let node = 1;
@@ -28,13 +31,13 @@ export function lineOf(document: DocumentText, path: FieldPath): number {
   return lineInFile(document, countLines(document.text.slice(0, offset)));
 }
 
-/** `line` counts from 0. */
+/** Converts a line of the document's text, counted from 0, to a line of the file. */
 export function lineInFile({ firstLine, gap }: DocumentText, line: number): number {
   return firstLine + line + (gap && firstLine + line > gap.line ? gap.lines : 0);
 }
 
 function eventsOf(document: DocumentText): Event[] {
-  // For JSON that is not also YAML, the document's first line has to do.
+  // JSON that is not valid YAML gives no events, so its errors name the document's first line.
   const events = parsed.get(document) ?? attempt(() => parseEvents(document.text, {})) ?? [];
   parsed.set(document, events);
   return events;
@@ -51,16 +54,16 @@ function findChild(
   let last: { start: number; value: number } | undefined;
   for (let start = parent + 1, index = 0; events[start].type !== EVENT_ID.POP; index++) {
     const first = events[start];
-    const value = isMapping ? after(events, start) : start;
+    const value = isMapping ? skipNode(events, start) : start;
     const name = isMapping && first.type === EVENT_ID.SCALAR ? getScalarValue(text, first) : index;
     if (name === step) last = { start, value };
     if (last && !isMapping) break;
-    start = after(events, value);
+    start = skipNode(events, value);
   }
   return last;
 }
 
-function after(events: Event[], node: number): number {
+function skipNode(events: Event[], node: number): number {
   let open = 0;
   do {
     if (isCollection(events[node])) open++;

@@ -1,4 +1,4 @@
-/** All that one manifest file holds, and all that is wrong with it. */
+/** Reads one manifest file into its objects, errors and warnings. */
 import { type ClusterObject, type Kind, KINDS } from "../../../rules/model/mod.ts";
 import type { Pacer, Steps } from "../../async/pacer.ts";
 import { closest } from "../../config/suggest.ts";
@@ -10,17 +10,17 @@ import {
   DocumentParser,
   LongList,
   splitDocuments,
-  Unreadable,
+  UnreadableDocument,
 } from "./documents.ts";
 import { type DocumentText, type FieldPath, lineOf } from "./lines.ts";
 import { badField, FieldError, objectFromManifest, valueAt } from "./objects.ts";
 
 export const MAX_FILE_BYTES = 64 * 1024 * 1024;
-/** Of each file, so many faults are told, and so many warnings. */
-export const MAX_TOLD = 20;
-/** With this many parts that are no object at all, it is not a manifest. */
+/** At most this many errors, and this many warnings, are reported for each file. */
+export const MAX_REPORTED = 20;
+/** Reading stops at this many unidentifiable parts, because the file cannot be a manifest. */
 const MAX_UNKNOWN_PARTS = 10_000;
-/** Longer than any valid kind, namespace and name. */
+/** This is longer than any valid kind, namespace and name together. */
 const MAX_SUBJECT_LENGTH = 530;
 const SERVICE_NAME_PATH = ["metadata", "labels", "kubernetes.io/service-name"];
 
@@ -51,9 +51,11 @@ export class ManifestFile {
   textLength = 0;
   /** The ids of objects that have a fault. */
   readonly #faulty = new Set<string>();
-  /** Those that could not be read far enough to tell which object they are. */
+  /** Counts the parts that could not be read far enough to tell which object they are. */
   #unknownParts = 0;
-  /** The objects of the document in hand, none of which counts if a later piece is unreadable. */
+  /**
+   * The objects of the current document. All are discarded if a later piece of it is unreadable.
+   */
   #taken: ClusterObject[] = [];
 
   private constructor(readonly path: string, private readonly nodeName: string) {}
@@ -77,7 +79,7 @@ export class ManifestFile {
     this.#unknownParts++;
   }
 
-  /** Whether this object may be missing only because of a fault. */
+  /** Whether an error in the file could be the only reason that this object is missing. */
   mayHide(id: string): boolean {
     return this.#unknownParts > 0 || this.#faulty.has(id);
   }
@@ -86,7 +88,7 @@ export class ManifestFile {
     const parser = new DocumentParser();
     for (const document of splitDocuments(text)) {
       if (document) yield* this.#takeDocument(document, parser);
-      if (parser.isSpent || this.#unknownParts >= MAX_UNKNOWN_PARTS) return;
+      if (parser.isExhausted || this.#unknownParts >= MAX_UNKNOWN_PARTS) return;
       yield;
     }
   }
@@ -106,7 +108,7 @@ export class ManifestFile {
         yield;
       }
     } catch (error) {
-      if (!(error instanceof Unreadable)) throw error;
+      if (!(error instanceof UnreadableDocument)) throw error;
       this.#fault(() => error.line, error.message, error.fix);
     }
     this.#taken = [];
@@ -141,14 +143,15 @@ export class ManifestFile {
       const subject = id ??
         (typeof kind === "string" && kind ? `this ${excerpt(kind, 80)}` : "this object");
       const line = (): number => lineOf(document, [...at, ...error.path]);
-      // Its labels are all that is wanted of it, which is no reason to refuse the file.
+      // Only the labels of another Node are used, so an error in it is no reason to refuse the
+      // file.
       if (isOtherNode) {
         this.#warn(
           `${subject} in ${this.path} is left out: it ${error.message}. ${error.fix}`,
         );
         return;
       }
-      // An object that is misnamed now may be any of those that were there before.
+      // An object with invalid metadata could be any of those that the file had before.
       const knownAs = error.path[0] === "metadata" ? undefined : id;
       this.#fault(line, `${subject} ${error.message}`, error.fix, knownAs);
     }
@@ -174,7 +177,7 @@ export class ManifestFile {
   #takeObject(kind: Kind, id: string | undefined, value: unknown): void {
     const object = objectFromManifest(kind, value);
     if (object) {
-      // A copy, since V8 would keep the file's whole text for the sake of a string cut from it.
+      // Store a copy. A substring would make V8 keep the file's whole text in memory.
       this.#taken.push(JSON.parse(JSON.stringify(object)));
     } else if (kind === "EndpointSlice" && !valueAt(value, SERVICE_NAME_PATH)) {
       this.#warn(
@@ -184,19 +187,22 @@ export class ManifestFile {
   }
 
   #warn(warning: string): void {
-    if (this.warnings.length < MAX_TOLD) this.warnings.push(warning);
+    if (this.warnings.length < MAX_REPORTED) this.warnings.push(warning);
   }
 
   #fault(line: () => number, reason: string, fix: string, id?: string): void {
     if (id) this.#faulty.add(id);
     else this.#unknownParts++;
-    if (this.faults.length >= MAX_TOLD) return;
+    if (this.faults.length >= MAX_REPORTED) return;
     const message = `Cannot read ${this.path}:${line()}: ${reason}`;
     this.faults.push(configError(message, fix));
   }
 }
 
-/** Undefined for other kinds, and for namesakes in other API groups, such as Knative's Service. */
+/**
+ * Returns undefined for other kinds, and for kinds of the same name in other API groups, such as
+ * Knative's Service.
+ */
 function recognise(kind: string, apiVersion: unknown): Kind | undefined {
   const ours = KINDS.find((each) => each === kind) ?? misspeltKind(kind);
   if (!ours) return;
@@ -212,7 +218,7 @@ function recognise(kind: string, apiVersion: unknown): Kind | undefined {
   return ours;
 }
 
-/** A slip of the keyboard would otherwise make a Service "another kind", and so remove it. */
+/** Without this, a typo would turn a Service into a kind that is skipped, and so remove it. */
 function misspeltKind(kind: string): Kind | undefined {
   const meant = closest(kind, [...KINDS, "Pod", "Endpoints"]);
   return KINDS.find((each) => each === meant);

@@ -1,23 +1,37 @@
-/** The objects of all files together, with the last good content of whatever is broken. */
-import type { ClusterObject } from "../../../rules/model/mod.ts";
-import { collectGarbage } from "../../async/mod.ts";
+/**
+ * Merges the objects of all manifest files, and keeps the last good content of any that is broken.
+ */
+import { type ClusterObject, compareText } from "../../../rules/model/mod.ts";
+import { attempt, collectGarbage } from "../../async/mod.ts";
 import type { Pacer, Steps } from "../../async/pacer.ts";
-import { OperatorError } from "../../log/mod.ts";
-import { listFiles } from "./listing.ts";
-import { emptyFileFault, idOf, ManifestFile, MAX_TOLD } from "./manifest_file.ts";
+import { fileVersion } from "../../files/watch.ts";
+import { configError, OperatorError } from "../../log/mod.ts";
+import { emptyFileFault, idOf, ManifestFile, MAX_REPORTED } from "./manifest_file.ts";
 
 /**
- * An object that vanishes stays this long. Editors rename a file away before they write it anew,
- * programs write in pieces, and an object may be on its way from one file to another.
+ * How long an object is still served after it disappears. Editors rename a file away before they
+ * write it again, programs write in pieces, and an object may be moving from one file to another.
  */
 export const REMOVAL_DELAY_MS = 1000;
 
-/** V8 would let several readings of this much text pile up before it collects them. */
-const LENGTH_WORTH_A_COLLECTION = 4 * 1024 * 1024;
+/**
+ * Collect garbage before reading this much text again. V8 would otherwise let the garbage of
+ * several reads pile up.
+ */
+const COLLECT_ABOVE_LENGTH = 4 * 1024 * 1024;
+
+/** Timestamps are coarse, so a second write this soon after the first may leave them unchanged. */
+const TIMESTAMP_RESOLUTION_MS = 20;
+
+interface ListedFile {
+  readonly path: string;
+  /** Equal versions mean equal content. Absent if the metadata cannot show that. */
+  readonly version?: string;
+}
 
 interface Kept {
   readonly object: ClusterObject;
-  /** Since when it has been missing with no fault to explain that. */
+  /** When the object went missing with no error in the file to explain it. */
   readonly since: number;
 }
 
@@ -25,10 +39,10 @@ interface Tracked {
   readonly version?: string;
   /** Absent once the file is deleted. */
   readonly file?: ManifestFile;
-  /** What earlier versions held, and this one does not. */
+  /** The objects that earlier versions of the file had, and this version lacks. */
   readonly kept: Map<string, Kept>;
   readonly readAt: number;
-  /** It has been broken since the start, so its last good content is unknown. */
+  /** The file has been broken since the start, so its last good content is unknown. */
   readonly neverGood: boolean;
 }
 
@@ -56,7 +70,10 @@ export class ManifestSet {
       );
   }
 
-  /** Serves these too, until each file that was broken at the start is fixed or deleted. */
+  /**
+   * Serves the previous run's objects too, until each file that was broken at the start is fixed or
+   * deleted.
+   */
   *inherit(objects: Iterable<ClusterObject>): Steps {
     for (const object of [...objects]) {
       this.#inherited.set(idOf(object), object);
@@ -67,14 +84,15 @@ export class ManifestSet {
 
   /** Reads the files that changed, and returns whether any did. */
   async refresh(pacer: Pacer): Promise<boolean> {
-    // What has returned since then has not been seen, however long the reading takes.
-    const lookedAt = performance.now();
+    // Measure the removal delay up to the start of the read. An object that returns during a long
+    // read is not seen until the next one, and must not be removed meanwhile.
+    const startedAt = performance.now();
     const hadRootFault = this.#rootFault !== undefined;
     let changed = true;
     try {
       changed = await this.#readChanged(pacer) || hadRootFault;
       this.#rootFault = undefined;
-      changed = await pacer.run(this.#expire(lookedAt - REMOVAL_DELAY_MS)) || changed;
+      changed = await pacer.run(this.#expire(startedAt - REMOVAL_DELAY_MS)) || changed;
     } catch (error) {
       if (!(error instanceof OperatorError)) throw error;
       this.#rootFault = error;
@@ -89,14 +107,14 @@ export class ManifestSet {
     const outdated = listed
       .filter(({ path, version }) => !version || version !== this.#tracked.get(path)?.version);
     const lengths = outdated.map(({ path }) => this.#tracked.get(path)?.file?.textLength ?? 0);
-    if (lengths.reduce((sum, each) => sum + each, 0) > LENGTH_WORTH_A_COLLECTION) collectGarbage();
+    if (lengths.reduce((sum, each) => sum + each, 0) > COLLECT_ABOVE_LENGTH) collectGarbage();
     let changed = false;
     for (const { path, version } of outdated) {
       const file = await ManifestFile.read(path, this.nodeName, pacer);
       const cause = file.faults[0]?.cause;
-      // It has gone while those before it were read, and the next look will find that.
+      // The file was deleted while earlier files were being read. The next refresh will notice.
       if (version && cause instanceof Deno.errors.NotFound) continue;
-      // An error of the system's may pass with no change to the file.
+      // A system error may clear up with no change to the file. With no version, it is read again.
       await pacer.run(this.#track(path, cause ? undefined : version, file));
       changed = true;
     }
@@ -143,7 +161,10 @@ export class ManifestSet {
     return changed;
   }
 
-  /** The file that sorts last wins, as with `kubectl apply`; content that is only kept loses. */
+  /**
+   * The file whose name sorts last wins, as with `kubectl apply`. An object that is only waiting
+   * out its removal delay loses to any current one.
+   */
   *#merge(): Steps {
     const tracked = this.paths.sort().map((path) => this.#tracked.get(path)!);
     const files = tracked.flatMap(({ file }) => file ?? []);
@@ -163,9 +184,9 @@ export class ManifestSet {
         if (file.mayHide(id)) objects.set(id, object);
         yield;
       }
-      let told = 0;
+      let reported = 0;
       for (const [id, object] of file.objects) {
-        if (owners.has(id) && told++ < MAX_TOLD) {
+        if (owners.has(id) && reported++ < MAX_REPORTED) {
           const both = `both ${owners.get(id)} and ${file.path}`;
           warnings.push(`${id} is in ${both}, and the latter is used. Remove one`);
         }
@@ -185,4 +206,47 @@ export class ManifestSet {
     this.faults = this.#rootFault ? [this.#rootFault] : files.flatMap(({ faults }) => faults);
     [this.objects, this.warnings] = [objects, warnings];
   }
+}
+
+/**
+ * Excludes the files of editors and of ConfigMap volumes, which are hidden or have other endings.
+ */
+export function isManifestName(name: string): boolean {
+  return /^[^.#].*\.(?:ya?ml|json)$/i.test(name) && !/^kustomization\.ya?ml$/.test(name);
+}
+
+/** Lists the manifest files at `root`, sorted by name. Throws an OperatorError. */
+function* listFiles(root: string): Steps<ListedFile[]> {
+  try {
+    const info = Deno.statSync(root);
+    // A pipe can be read only once, so its version never changes.
+    if (!info.isDirectory) return [{ path: root, version: info.isFile ? versionOf(info) : "pipe" }];
+    const files: ListedFile[] = [];
+    for (const { name } of Deno.readDirSync(root)) {
+      if (isManifestName(name)) files.push(...listFile(`${root.replace(/\/+$/, "")}/${name}`));
+      yield;
+    }
+    return files.sort((a, b) => compareText(a.path, b.path));
+  } catch (cause) {
+    const missing = cause instanceof Deno.errors.NotFound;
+    const reason = missing ? "there is no such file or folder" : (cause as Error).message;
+    throw configError(
+      `Cannot read ${root}: ${reason}`,
+      "Check the path given to --manifests, and that edgeproxy's user may read it",
+      cause,
+    );
+  }
+}
+
+function listFile(path: string): ListedFile[] {
+  const info = attempt(() => Deno.statSync(path));
+  // List the file anyway, so that the attempt to read it reports the error.
+  if (!info) return [{ path }];
+  return info.isFile ? [{ path, version: versionOf(info) }] : [];
+}
+
+function versionOf(info: Deno.FileInfo): string | undefined {
+  return Math.abs(Date.now() - Number(info.ctime)) < TIMESTAMP_RESOLUTION_MS
+    ? undefined
+    : fileVersion(info);
 }

@@ -1,6 +1,7 @@
-/** One manifest object to the compact model, with what an API server would check and fill in. */
+/** Converts one manifest object to our model, with the checks and defaults of an API server. */
 import type { V1EndpointSlice, V1Node, V1Service, V1ServiceCIDR } from "@kubernetes/client-node";
 import * as z from "zod/mini";
+// Import it by name. Any use of `z.core` as a value would keep all of zod in the bundle.
 import { toDotPath } from "zod/v4/core";
 import {
   nodeFromApi,
@@ -9,14 +10,26 @@ import {
   serviceFromApi,
   sliceFromApi,
 } from "../../../rules/model/from_api.ts";
-import type { ClusterObject, Kind, Service } from "../../../rules/model/mod.ts";
+import {
+  addressRequestOf,
+  balancerOf,
+  type ClusterObject,
+  FAMILY_NAMES,
+  familyOf,
+  inFamily,
+  type Kind,
+  LAN_CLASS,
+  parseAddress,
+  type Service,
+} from "../../../rules/model/mod.ts";
 import { excerpt } from "../../files/excerpt.ts";
-import { balancerFlaws, withRequestedIngress } from "./balancers.ts";
 import type { FieldPath } from "./lines.ts";
 import { nodeSchema, serviceCidrSchema, serviceSchema, sliceSchema } from "./schemas.ts";
-// By name: a use of `z.core` would keep all of zod, with its translations, in the bundle.
 
-/** As zod's own `validate` does. A list of a million wrong values would make a million issues. */
+/**
+ * Stop at the first error, as zod's own `validate` does. A list of a million wrong values would
+ * otherwise make a million issues.
+ */
 const FIRST_FAULT_ONLY: z.core.ParseContextInternal<z.core.$ZodIssue> = { abortEarly: true };
 
 export class FieldError extends Error {
@@ -25,7 +38,7 @@ export class FieldError extends Error {
   }
 }
 
-/** Undefined for what is no business of a proxy. Throws a FieldError. */
+/** Returns undefined for an object that a proxy ignores. Throws a FieldError. */
 export function objectFromManifest(kind: Kind, value: unknown): ClusterObject | undefined {
   switch (kind) {
     case "Service":
@@ -87,7 +100,10 @@ function serviceFromManifest(api: V1Service): Service | undefined {
   return flaws.length ? { ...service, flaws: [...service.flaws ?? [], ...flaws] } : service;
 }
 
-/** Throws for what an API server would refuse, and returns what it would have allocated. */
+/**
+ * Throws for ports that an API server would refuse. Returns a warning for each nodePort that it
+ * would have allocated.
+ */
 function checkPorts({ type, ports }: NonNullable<V1Service["spec"]>): string[] {
   if (!ports?.length) throw badField(["spec", "ports"], undefined, "List at least one port");
   const names = new Set<string>();
@@ -105,4 +121,36 @@ function checkPorts({ type, ports }: NonNullable<V1Service["spec"]>): string[] {
       ? [`Port ${port} has no nodePort: set one, since without a cluster nothing assigns it`]
       : [];
   });
+}
+
+/** With no cluster there is no controller, so a LoadBalancer gets the addresses that it asks for. */
+function withRequestedIngress(api: V1Service): V1Service {
+  const request = balancerOf(api.spec) && addressRequestOf(api);
+  if (!request) return api;
+  const given = api.status?.loadBalancer?.ingress ?? [];
+  // An address that the status already lists keeps its ipMode.
+  const listed = new Set(given.map(({ ip }) => ip && parseAddress(ip)));
+  const asked = request.items.filter((ip) => !listed.has(parseAddress(ip) ?? ip));
+  return {
+    ...api,
+    status: { loadBalancer: { ingress: [...given, ...asked.map((ip) => ({ ip }))] } },
+  };
+}
+
+/** Returns the problems that an API server or a controller would have reported. */
+function balancerFlaws({ spec }: V1Service, service: Service): string[] {
+  const { type, loadBalancerClass, loadBalancerIP } = spec!;
+  if (type !== "LoadBalancer" && (loadBalancerClass === LAN_CLASS || !type && loadBalancerIP)) {
+    return ["It has no load balancer IP: set spec.type to LoadBalancer"];
+  }
+  if (service.balancer !== "lan") return [];
+  if (!service.loadBalancerIPs) {
+    return [
+      "It has no address: set spec.loadBalancerIP, since without a cluster nothing assigns it",
+    ];
+  }
+  const stray = service.loadBalancerIPs
+    .find((each) => !inFamily(familyOf(each), service.clusterIPs).length);
+  const version = stray && FAMILY_NAMES[familyOf(stray)];
+  return stray ? [`${stray} is not served: add an ${version} address to spec.clusterIPs`] : [];
 }

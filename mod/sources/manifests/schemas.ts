@@ -1,4 +1,7 @@
-/** The fields that a proxy reads, checked as an API server would. Each message is the fix. */
+/**
+ * Validates the fields that a proxy reads, as an API server would. Each message says how to fix the
+ * field.
+ */
 import * as z from "zod/mini";
 import {
   ADDRESS_ANNOTATIONS,
@@ -40,8 +43,11 @@ function isName(text: string): boolean {
 
 const NAME_FIX = "Give up to 253 lower-case letters, digits, dashes and dots";
 const text = z.string("Give text, in quotes if it looks like a number");
-/** kubectl reads YAML 1.1's words. Taking them here alone leaves a namespace called "no" a name. */
-const flag = z.union(
+/**
+ * kubectl reads YAML 1.1, in which `yes` and `no` are booleans. They are accepted only in boolean
+ * fields, so that a namespace can still be called "no".
+ */
+const boolean = z.union(
   [z.boolean(), z.stringbool({ truthy: ["yes", "y", "on"], falsy: ["no", "n", "off"] })],
   "Give true or false, without quotes",
 );
@@ -58,7 +64,10 @@ const timestamp = textWhere(
   "Write it as 2025-01-31T12:00:00Z",
 );
 
-/** What only refines the choice of endpoints never makes a file broken: `shop: 17` means "17". */
+/**
+ * Converts any value to text, so that `shop: 17` means "17". It is for labels and other fields that
+ * only refine the choice of endpoints, which should never make a file invalid.
+ */
 const anyText = z.pipe(
   z.unknown(),
   z.transform((value) => typeof value === "object" ? JSON.stringify(value) : String(value)),
@@ -111,7 +120,7 @@ export const serviceSchema: Schema = fields({
 export const sliceSchema: Schema = fields({
   ports: listOf(fields({ name: text, protocol, port: portOrZero })),
   endpoints: listOf(fields({
-    conditions: fields({ ready: flag, serving: flag, terminating: flag }),
+    conditions: fields({ ready: boolean, serving: boolean, terminating: boolean }),
     nodeName: text,
     zone: anyText,
     targetRef: orAbsent(fields({ kind: orAbsent(text), name: orAbsent(text), uid: anyText })),

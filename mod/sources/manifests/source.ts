@@ -1,4 +1,4 @@
-/** A file or folder of manifests in place of a cluster. */
+/** The source that reads Services from a file or folder of manifests, in place of a cluster. */
 import {
   changeTo,
   type ClusterObject,
@@ -11,12 +11,11 @@ import { type Watched, watchFiles } from "../../files/watch.ts";
 import type { Sink } from "../../kube/watch/resource.ts";
 import { describeError, log } from "../../log/mod.ts";
 import type { Source, SourceStatus } from "../source.ts";
-import { isManifestName } from "./listing.ts";
-import { ManifestSet, REMOVAL_DELAY_MS } from "./manifest_set.ts";
+import { isManifestName, ManifestSet, REMOVAL_DELAY_MS } from "./manifest_set.ts";
 
 /**
- * What the previous run served: its saved state, or `[]` if it left nothing in the kernel, or
- * undefined if that is not known. Asked only when a manifest is broken at the start.
+ * Returns what the previous run served: its saved state, or `[]` if it left no rules in the kernel,
+ * or undefined if that is unknown. It is called only if a manifest is broken at the start.
  */
 export type LastRun = () => Iterable<ClusterObject> | undefined;
 
@@ -44,7 +43,7 @@ class ManifestSource implements Source {
     return [...manifests.objects.values()];
   }
 
-  /** Rejects only at the start, where going on could lose rules or would serve nothing. */
+  /** Rejects only at the start, if continuing could delete rules or there is nothing to serve. */
   async watch(sink: Sink, signal: AbortSignal): Promise<void> {
     try {
       await this.#follow(sink, signal);
@@ -53,7 +52,10 @@ class ManifestSource implements Source {
     }
   }
 
-  /** A broken file is an `error`, but the others' changes still arrive, so it is `connected`. */
+  /**
+   * A broken file sets `error`. The source is still `connected`, because changes to other files
+   * arrive.
+   */
   status(): SourceStatus {
     const fault = this.#manifests?.faults[0];
     const connected = this.#manifests !== undefined;
@@ -62,13 +64,13 @@ class ManifestSource implements Source {
       location: this.path,
       connected,
       lastContact: connected && !fault ? Date.now() : this.#lastGood,
-      // A large file or a slow disk can keep a change waiting.
+      // While a large file or a slow disk is being read, a change may be waiting.
       currentAt: this.#isReading ? this.#lastGood : undefined,
       error: fault && describeError(fault),
     };
   }
 
-  /** A file has no owner to tell, and the agent has logged the problem. */
+  /** There is no cluster to post an Event to, and the agent has already logged the problem. */
   report(): void {}
 
   async #follow(sink: Sink, signal: AbortSignal): Promise<void> {
@@ -99,7 +101,7 @@ class ManifestSource implements Source {
     }
     this.#manifests = manifests;
     this.#lastGood = Date.now();
-    this.#logNews(manifests);
+    this.#logChangedProblems(manifests);
     return manifests;
   }
 
@@ -107,20 +109,20 @@ class ManifestSource implements Source {
     const before = manifests.objects;
     if (!manifests.faults.length) this.#lastGood = Date.now();
     if (!await manifests.refresh(pacer)) return;
-    this.#logNews(manifests);
+    this.#logChangedProblems(manifests);
     sink.statusChanged?.();
-    // All in one turn, so that no commit has a part of them.
+    // Deliver all changes in one turn of the event loop, so that no commit has only some of them.
     for (const change of await pacer.run(differences(before, manifests.objects))) {
       sink.change(change);
     }
   }
 
-  #logNews({ faults, warnings }: ManifestSet): void {
+  #logChangedProblems({ faults, warnings }: ManifestSet): void {
     const errors = faults.map((fault) => `${describeError(fault)}. Its last good content stays`);
     for (const error of errors) if (!this.#logged.has(error)) log.error(error);
     for (const warning of warnings) if (!this.#logged.has(warning)) log.warn(warning);
     if (this.#logged.size && !errors.length && !warnings.length) {
-      log.info("The manifests are in order again", { path: this.path });
+      log.info("The manifests are valid again", { path: this.path });
     }
     this.#logged = new Set([...errors, ...warnings]);
   }

@@ -1,4 +1,4 @@
-/** What must not exhaust the program, in each kind of YAML that it reads. */
+/** No manifest, configuration file or kubeconfig may exhaust memory or flood the log. */
 import assert from "node:assert/strict";
 import { readConfigFile } from "../../../mod/config/config_file.ts";
 import { Given } from "../../../mod/config/given.ts";
@@ -92,14 +92,14 @@ Deno.test("a manifest is refused for a long string aliased often, and for a huge
   }
 });
 
-/** The text with each of its words in turn made very long. */
+/** Yields the text once for each of its words, with that word made very long. */
 function* lengthened(text) {
   for (const { 0: word, index } of text.matchAll(/[\w./-]*\w/g)) {
     yield text.slice(0, index) + word + LONG + text.slice(index + word.length);
   }
 }
 
-/** All that is said of the file, whether or not it is accepted. */
+/** Checks the number and length of the messages about a file, whether or not it is accepted. */
 async function assertBrief(text, messagesOf, most) {
   const log = captureLog();
   const messages = await withFile(text, messagesOf).catch((error) => {
@@ -110,7 +110,7 @@ async function assertBrief(text, messagesOf, most) {
   for (const each of [...messages, ...log]) assert.ok(each.length < most, each.slice(0, 300));
 }
 
-Deno.test("nothing that is said of a manifest is as long as its values", async () => {
+Deno.test("no message about a manifest is as long as its values", async () => {
   const flaws = async (path) => (await READERS.manifest(path)).flatMap(({ flaws }) => flaws ?? []);
   const node = "kind: Node\nmetadata: {name: b, namespace: c}\nspec: {podCIDR: [d]}\n";
   const web = `${service("web")}  externalIPs: [a]\n  loadBalancerSourceRanges: [b]\n`;
@@ -120,7 +120,7 @@ Deno.test("nothing that is said of a manifest is as long as its values", async (
   await assertBrief(documents(...Array(500).fill(service("web"))), flaws, 1500);
 });
 
-Deno.test("nothing that is said of the configuration is as long as its values", async () => {
+Deno.test("no message about the configuration is as long as its values", async () => {
   const notes = (path) =>
     loadSettings(SCHEMA, new Given([[TABLE.config, { name: "--config", value: path }]])).notes
       .map(({ message }) => message);
@@ -134,7 +134,7 @@ Deno.test("nothing that is said of the configuration is as long as its values", 
   await assertBrief(CONFIG + chain(500, "1", () => "1"), notes, 1500);
 });
 
-Deno.test("nothing that is said of a kubeconfig is as long as its values", async () => {
+Deno.test("no message about a kubeconfig is as long as its values", async () => {
   const text = `current-context: a
 contexts: [{name: a, context: {cluster: b, user: c}}]
 clusters: [{name: b, cluster: {server: "https://192.0.2.1", certificate-authority: ca.pem}}]

@@ -79,7 +79,7 @@ Deno.test("a condition may be written yes or no, as kubectl takes it", async () 
   }
 });
 
-Deno.test("what is no business of this proxy is skipped", async () => {
+Deno.test("objects and files that this proxy does not use are skipped", async () => {
   const text = documents(
     "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\n",
     "apiVersion: v1\nkind: PodList\nitems: [{metadata: {name: web}}]\n",
@@ -160,7 +160,7 @@ Deno.test("of two files with one object the later name wins, with a warning", as
   assert.match(log.join(), /Service default\/web is in both .*a.yaml and .*b.yaml/);
 });
 
-Deno.test("what only a cluster would fill in is pointed out", async () => {
+Deno.test("a missing field that only a cluster would fill in is reported", async () => {
   const log = captureLog();
   const orphan = slice("web").replace(/, labels.*/, "}");
   const [web] = await list({ "a.yaml": documents(`${service("web")}  type: NodePort\n`, orphan) });

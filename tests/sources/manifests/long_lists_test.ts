@@ -1,4 +1,4 @@
-/** Lists that are read in pieces must read as the same text does when js-yaml takes it whole. */
+/** A list that is read in pieces must give the same result as js-yaml gives for the whole text. */
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { CORE_SCHEMA, dump, load, mergeTag } from "js-yaml";
@@ -45,7 +45,7 @@ const FORMS = {
     }  ],\n  kind: "List",\n}\n`,
 };
 
-Deno.test("a long list is cut only between its items, whatever its strings hold", async () => {
+Deno.test("a long list is cut only between its items, whatever its strings contain", async () => {
   const unit = fc.constantFrom(..."[]{},:#'\"\\\n -&*!?a", "\n- ", "\nitems:\n", ", ", " #", "é");
   const text = fc.string({ unit });
   const item = fc.dictionary(text, fc.oneof(text, fc.array(text)), { noNullPrototype: true });
@@ -85,7 +85,7 @@ Deno.test("aliases and merge keys reach across the pieces of a list", async () =
   await assertReadsInPieces(`${head}items: [${items.join(",\n  ")}]\ny: *head\n`);
 });
 
-Deno.test("a list may hold more than one object may, in every form", async () => {
+Deno.test("a list may exceed the limits on one object, in every form", async () => {
   const filler = { kind: "Pod", commas: ",".repeat(MAX_PARSED_VALUES / 100) };
   const items = [...Array.from({ length: 110 }, () => structuredClone(filler)), load(service("a"))];
   for (const [form, write] of Object.entries(FORMS)) {
@@ -105,7 +105,7 @@ Deno.test("a long typed list, with any line ends, gives all its objects", async 
   }
 });
 
-Deno.test("a fault in a long list has its line, and broken syntax lets none of it count", async () => {
+Deno.test("an error in a long list names its line, and bad syntax discards the whole list", async () => {
   const texts = services(600);
   const yaml = blockList(texts);
   const json = JSON.stringify({ items: texts.map((each) => load(each)), kind: "List" }, null, 1);

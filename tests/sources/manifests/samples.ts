@@ -23,10 +23,10 @@ export const documents = (...texts) => texts.join("---\n");
 export const blockItems = (texts, indent = "") =>
   texts.map((text) => `${indent}- ${text.trimEnd().replaceAll("\n", `\n${indent}  `)}\n`).join("");
 
-/** As kubectl writes one, with its kind last. */
+/** A List as kubectl writes it, with its kind last. */
 export const blockList = (texts) => `apiVersion: v1\nitems:\n${blockItems(texts)}kind: List\n`;
 
-/** A folder `path` with these files, inside a temporary one. */
+/** Creates these files in the folder `path`, which is inside the temporary folder `parent`. */
 export function folderOf(files = {}) {
   const parent = Deno.makeTempDirSync();
   const path = `${parent}/manifests`;

@@ -7,7 +7,7 @@ import { sleep, until } from "../../lab/mod.ts";
 import { captureLog } from "../../log/captured_log.ts";
 import { blockList, documents, folderOf, service } from "./samples.ts";
 
-/** Less than the slow recheck, so that only an event can have brought the change. */
+/** This is shorter than the poll, so only an inotify event can have delivered the change. */
 const BY_EVENT = { withinMs: 8000 };
 
 async function watch(path, lastRun) {
@@ -71,7 +71,7 @@ Deno.test("an editor's save, a slow writer and a renamed file remove nothing", a
   assert.deepEqual(seen.changes, ["put default/b", "put default/a"]);
 });
 
-Deno.test("an object is removed from a file that is never still for a second", async () => {
+Deno.test("an object is removed from a file that changes more than once a second", async () => {
   using folder = folderOf({ "all.yaml": documents(on("busy", 1), on("gone", 1)) });
   await using seen = await watch(folder.path);
   let port = 1;
@@ -86,7 +86,7 @@ Deno.test("an object is removed from a file that is never still for a second", a
   );
 });
 
-Deno.test("what breaks keeps its last good content, and stops nothing else", async () => {
+Deno.test("a broken file keeps its last good content, and does not block the others", async () => {
   const log = captureLog();
   using folder = folderOf({
     "empty.yaml": on("empty", 1),
@@ -149,7 +149,7 @@ Deno.test("a single file of any name is followed through renames and writes", as
   }
 });
 
-Deno.test("a folder that vanishes keeps its content, and its successor is followed", async () => {
+Deno.test("a folder that vanishes keeps its content, and its replacement is watched", async () => {
   using folder = folderOf({ "web.yaml": on("web", 1) });
   await using seen = await watch(folder.path);
   await sleep(150);
@@ -164,7 +164,7 @@ Deno.test("a folder that vanishes keeps its content, and its successor is follow
   assert.deepEqual(seen.changes, Array(2).fill("put default/web"));
 });
 
-Deno.test("a file that is broken at the start is stood in for by the last run", async () => {
+Deno.test("a file that is broken at the start is covered by the last run's objects", async () => {
   using folder = folderOf({ "a.yaml": on("a", 1), "b.yaml": documents(on("b", 1), on("c", 1)) });
   const lastRun = await openManifests(folder.path, "node-a").list();
   folder.write("a.yaml", on("a", 2));
@@ -189,20 +189,25 @@ Deno.test("a broken file ends the start only if rules could be lost or nothing s
   await fresh.fails(/b.yaml:1/);
 });
 
-const crowd = (port, count = 4000) => Array.from({ length: count }, (_, i) => on(`s${i}`, port));
+const manyServices = (port, count = 4000) =>
+  Array.from({ length: count }, (_, i) => on(`s${i}`, port));
 const LARGE = {
-  "many documents": (port) => ({ "all.yaml": documents(...crowd(port)) }),
-  "a YAML List": (port) => ({ "all.yaml": blockList(crowd(port)) }),
+  "many documents": (port) => ({ "all.yaml": documents(...manyServices(port)) }),
+  "a YAML List": (port) => ({ "all.yaml": blockList(manyServices(port)) }),
   "a JSON List": (port) => ({
-    "all.json": JSON.stringify({ kind: "List", items: crowd(port).map((each) => load(each)) }),
+    "all.json": JSON.stringify({
+      kind: "List",
+      items: manyServices(port).map((each) => load(each)),
+    }),
   }),
 };
 
 for (const [shape, filesFor] of Object.entries(LARGE)) {
-  Deno.test(`the loop turns while it reads ${shape}, and the changes come all at once`, async () => {
+  Deno.test(`the event loop runs while it reads ${shape}, and the changes come all at once`, async () => {
     using folder = folderOf(filesFor(1));
     await using seen = await watch(folder.path);
-    // Each step moves the clock, so that the count of turns does not rest on the machine's speed.
+    // Each step advances the clock, so that the number of turns does not depend on the machine's
+    // speed.
     const [now, sizes] = [performance.now, new Set()];
     let [skew, turns] = [0, 0];
     performance.now = () => now.call(performance) + (skew += 0.1);
@@ -222,7 +227,7 @@ for (const [shape, filesFor] of Object.entries(LARGE)) {
   });
 }
 
-Deno.test("while a file is being read, the state is current only as of the start of that", async () => {
+Deno.test("while a file is being read, the state is current only as of the start of the read", async () => {
   using folder = folderOf({ "all.yaml": on("s0", 1) });
   await using seen = await watch(folder.path);
   const lag = () => {
@@ -242,8 +247,8 @@ Deno.test("while a file is being read, the state is current only as of the start
   await until(lag, 0);
 });
 
-Deno.test("a stop does not wait for a long reading, and delivers no part of it", async () => {
-  using folder = folderOf({ "all.yaml": blockList(crowd(1)) });
+Deno.test("a stop does not wait for a long read, and delivers no part of it", async () => {
+  using folder = folderOf({ "all.yaml": blockList(manyServices(1)) });
   const [stop, delivered] = [new AbortController(), []];
   const done = openManifests(folder.path, "node-a")
     .watch({ replace: (kind) => delivered.push(kind) }, stop.signal);
