@@ -1,4 +1,4 @@
-/** The text of `--help` and `--version`. Help is made from the same tables that the parser reads. */
+/** The text of `--help` and `--version`. Help is made from the tables that the parser reads. */
 import { BUILD } from "../config/build_info.ts";
 import { IGNORED_SETTINGS } from "../config/table/ignored.ts";
 import { describeDefault, flagUsage, type Setting } from "../config/table/setting.ts";
