@@ -1,54 +1,65 @@
-/** Shares out the limit on open files, so that listeners and clients never take the agent's own. */
+/**
+ * Divides the limit on open files among its users, so that listeners and their clients cannot use
+ * up the descriptors that the agent itself needs.
+ */
 import { descriptorLimit } from "./libc.ts";
 
-/** For the runtime, the kernel, the state file, the API server, and the fixed listeners. */
-const LEAST_KEPT = 64;
-const MOST_HTTP_CLIENTS = 256;
-const LEAST_CLIENTS = 4;
-/** Health, metrics, the Services' health checks, and the control socket. */
+/** The reserve is for the runtime, netlink, the state file, the API server and fixed listeners. */
+const MIN_RESERVED = 64;
+const MAX_HTTP_CLIENTS = 256;
+const MIN_CLIENTS = 4;
+/**
+ * Four things each get `httpClientLimit` clients: the health listener, the metrics listener, the
+ * Services' health check ports together, and the control socket.
+ */
 const HTTP_LIMITS = 4;
 
-/** Each takes two: a port itself and the client it is accepting, or a relayed connection's ends. */
-const pairsTaken = { ports: 0, relayed: 0 };
+/**
+ * Descriptors are counted in pairs. A health check port needs one to listen and one to accept, and
+ * a relayed connection needs one for each end.
+ */
+const pairsInUse = { ports: 0, relayed: 0 };
 
-function kept(): number {
-  return Math.max(LEAST_KEPT, descriptorLimit() / 4);
+function reserved(): number {
+  return Math.max(MIN_RESERVED, descriptorLimit() / 4);
 }
 
 function spare(): number {
-  return descriptorLimit() - kept();
+  return descriptorLimit() - reserved();
 }
 
-/** For each of the two probers, out of what is kept. */
+/** How many probes each of the two probers may have in flight. They come out of the reserve. */
 export function probeLimit(): number {
-  return Math.floor(kept() / 4);
+  return Math.floor(reserved() / 4);
 }
 
 export function httpClientLimit(): number {
-  return Math.max(LEAST_CLIENTS, Math.min(MOST_HTTP_CLIENTS, Math.floor(spare() / 24)));
+  return Math.max(MIN_CLIENTS, Math.min(MAX_HTTP_CLIENTS, Math.floor(spare() / 24)));
 }
 
 function pairs(): number {
   return Math.floor((spare() - HTTP_LIMITS * httpClientLimit()) / 2);
 }
 
-/** Half at most, so that its clients cannot keep health check ports shut. */
+/**
+ * The relay gets at most half of the pairs, so that its clients cannot starve health check ports.
+ */
 export function relayedLimit(): number {
-  return Math.max(LEAST_CLIENTS, Math.min(pairs() >> 1, pairs() - pairsTaken.ports));
+  return Math.max(MIN_CLIENTS, Math.min(pairs() >> 1, pairs() - pairsInUse.ports));
 }
 
 export function hasRoomForPort(): boolean {
-  return pairsTaken.ports + Math.max(LEAST_CLIENTS, pairsTaken.relayed) < pairs();
+  return pairsInUse.ports + Math.max(MIN_CLIENTS, pairsInUse.relayed) < pairs();
 }
 
-/** Returns the way to give it back. */
-export function takePair(use: keyof typeof pairsTaken): () => void {
-  pairsTaken[use]++;
-  return () => void pairsTaken[use]--;
+/** Counts a pair of descriptors as in use. Returns the function that releases it. */
+export function takePair(use: keyof typeof pairsInUse): () => void {
+  pairsInUse[use]++;
+  return () => void pairsInUse[use]--;
 }
 
 export class OutOfDescriptors extends Error {
   constructor() {
-    super(`The limit of ${descriptorLimit()} open files leaves no room for it`);
+    super(`The limit of ${descriptorLimit()} open files is too low to open it`);
   }
 }

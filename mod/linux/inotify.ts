@@ -1,6 +1,9 @@
-/** inotify(7) as a plain descriptor, which can outlive the runtime as Deno's own watcher cannot. */
+/**
+ * inotify(7) as a plain descriptor. Unlike Deno's file watcher, it can be handed to another program
+ * by `sleepInShell`.
+ */
 import { attempt } from "../async/mod.ts";
-import { checked, Errno, errno, lastError, libc } from "./libc.ts";
+import { checked, cString, Errno, errno, lastError, libc } from "./libc.ts";
 import { openLibrary } from "./shared_library.ts";
 import { CLOEXEC } from "./sockets/options.ts";
 
@@ -9,6 +12,7 @@ const SYMBOLS = {
   inotify_add_watch: { parameters: ["i32", "buffer", "u32"], result: "i32" },
 } as const satisfies Deno.ForeignLibraryInterface;
 
+// From linux/inotify.h.
 const IN_MODIFY = 0x2;
 const IN_ATTRIB = 0x4;
 const IN_MOVED_FROM = 0x40;
@@ -24,17 +28,16 @@ const ADDED = IN_CREATE | IN_MOVED_TO;
 const CHANGED = ADDED | IN_DELETE | IN_MOVED_FROM | IN_MODIFY | IN_ATTRIB;
 const REPLACED = IN_DELETE_SELF | IN_MOVE_SELF | IN_DONT_FOLLOW;
 
-const ENOTDIR = 20;
-/** The kernel gives up at the same number. */
+/** The kernel follows at most this many symbolic links in a path (MAXSYMLINKS). */
 const MAX_LINKS = 40;
 
-/** Its descriptor can be read from the first event on. */
+/** The descriptor becomes readable at the first event. Nothing here reads the events. */
 export class Inotify implements Disposable {
   readonly descriptor: number;
   readonly #calls = openLibrary("libc.so.6", SYMBOLS).symbols;
 
   constructor() {
-    // errno can be read only once this has loaded.
+    // Load libc first, since errno cannot be read until it is loaded.
     libc();
     this.descriptor = checked(this.#calls.inotify_init1(CLOEXEC), "Cannot use inotify");
   }
@@ -44,7 +47,10 @@ export class Inotify implements Disposable {
     this.#add(folder, CHANGED);
   }
 
-  /** Watches the way to a folder: for a missing part to come, and for any part to be replaced. */
+  /**
+   * Watches every component of a path, following symbolic links. An event comes when a missing
+   * component is created, or when an existing one is deleted or moved.
+   */
   watchPath(path: string): void {
     const names = path.split("/");
     let folder = path.startsWith("/") ? "/" : "./";
@@ -52,7 +58,7 @@ export class Inotify implements Disposable {
       const next = folder + names.shift();
       if (!this.#add(next, REPLACED)) {
         this.#add(folder, ADDED);
-        // It may have come between the two calls.
+        // Try again, since the component may have been created before its parent was watched.
         if (!this.#add(next, REPLACED)) return;
       }
       const target = attempt(() => Deno.readLinkSync(next));
@@ -66,11 +72,11 @@ export class Inotify implements Disposable {
   }
 
   #add(path: string, events: number): boolean {
-    const name = new TextEncoder().encode(`${path}\0`);
+    const name = cString(path);
     if (this.#calls.inotify_add_watch(this.descriptor, name, events | IN_MASK_ADD) >= 0) {
       return true;
     }
-    if (errno() === Errno.ENOENT || errno() === ENOTDIR) return false;
+    if (errno() === Errno.ENOENT || errno() === Errno.ENOTDIR) return false;
     throw lastError(`Cannot watch ${path}`);
   }
 

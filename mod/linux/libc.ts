@@ -1,4 +1,4 @@
-/** The C library's calls that Deno has no API for. */
+/** The C library's functions that Deno has no API for, and errors made from errno. */
 import { openLibrary } from "./shared_library.ts";
 
 const TRANSFER = { parameters: ["i32", "buffer", "usize", "i32"], result: "i32" } as const;
@@ -35,6 +35,34 @@ const SYMBOLS = {
   malloc_trim: { parameters: ["usize"], result: "i32", optional: true },
 } as const satisfies Deno.ForeignLibraryInterface;
 
+// From asm-generic/errno-base.h and errno.h.
+export const Errno = {
+  EPERM: 1,
+  ENOENT: 2,
+  EINTR: 4,
+  ENXIO: 6,
+  EBADF: 9,
+  EAGAIN: 11,
+  ENOMEM: 12,
+  EACCES: 13,
+  ENODEV: 19,
+  ENOTDIR: 20,
+  EINVAL: 22,
+  EMSGSIZE: 90,
+  EADDRNOTAVAIL: 99,
+  ENETUNREACH: 101,
+  ECONNRESET: 104,
+  ENOBUFS: 105,
+  ECONNREFUSED: 111,
+  EHOSTDOWN: 112,
+  EHOSTUNREACH: 113,
+  EINPROGRESS: 115,
+} as const;
+
+// From sys/resource.h and malloc.h.
+const RLIMIT_NOFILE = 7;
+const M_ARENA_MAX = -8;
+
 type Libc = Deno.DynamicLibrary<typeof SYMBOLS>["symbols"];
 
 let loaded: Libc | undefined;
@@ -48,19 +76,8 @@ export function libc(): Libc {
   return loaded;
 }
 
-export const Errno = {
-  EPERM: 1,
-  ENOENT: 2,
-  EINTR: 4,
-  EBADF: 9,
-  EAGAIN: 11,
-  ENOMEM: 12,
-  EMSGSIZE: 90,
-  ENOBUFS: 105,
-} as const;
-
 export class SystemError extends Error {
-  /** The errno in the C library's words. */
+  /** The text that strerror(3) gives for the errno. */
   readonly reason: string;
 
   constructor(what: string, readonly errno: number) {
@@ -70,7 +87,10 @@ export class SystemError extends Error {
   }
 }
 
-/** Read at once after a blocking call on this thread has failed. */
+/**
+ * Call this straight after the failed call, before another overwrites errno. It does not work for
+ * `nonblocking` functions, which run on another thread with an errno of its own.
+ */
 export function errno(): number {
   return errnoView?.getInt32() ?? 0;
 }
@@ -79,15 +99,26 @@ export function lastError(what = "System call failed"): SystemError {
   return new SystemError(what, errno());
 }
 
-/** The result of a call that gives -1 for failure. */
+/** Returns the result of a C call, or throws a SystemError if the result is negative. */
 export function checked(result: number, what: string): number {
   if (result < 0) throw lastError(what);
   return result;
 }
 
-const RLIMIT_NOFILE = 7;
+/** Returns undefined if `request` fails with ENOENT, and throws any other error. */
+export function unlessMissing<T>(request: () => T): T | undefined {
+  try {
+    return request();
+  } catch (error) {
+    if (!(error instanceof SystemError && error.errno === Errno.ENOENT)) throw error;
+  }
+}
 
-/** The soft limit, and then the hard one. */
+export function cString(text: string): Uint8Array<ArrayBuffer> {
+  return new TextEncoder().encode(`${text}\0`);
+}
+
+/** Returns the soft limit and the hard limit, in that order. */
 function descriptorLimits(): BigUint64Array<ArrayBuffer> {
   const limits = new BigUint64Array(2);
   checked(libc().getrlimit(RLIMIT_NOFILE, limits), "Cannot read the limit on open files");
@@ -100,22 +131,20 @@ export function descriptorLimit(): number {
 }
 
 /**
- * Raises the soft limit to the hard one. `deno run` does so itself, but the runtime of a compiled
- * binary does not. If the kernel refuses, the listeners share out the limit as it is.
+ * Raises the soft limit to the hard one. `deno run` does this itself, but the runtime of a compiled
+ * binary does not. A refusal is ignored, since descriptors.ts adapts to any limit.
  */
 export function raiseDescriptorLimit(): void {
   const [, hard] = descriptorLimits();
   libc().setrlimit(RLIMIT_NOFILE, BigUint64Array.of(hard, hard));
 }
 
-const M_ARENA_MAX = -8;
-
-/** Each thread would otherwise get a heap of its own, which `trimHeap` cannot shrink. */
+/** Limits malloc to one arena. Otherwise each thread gets one, which `trimHeap` cannot shrink. */
 export function shareOneHeap(): void {
   libc().mallopt?.(M_ARENA_MAX, 1);
 }
 
-/** Gives freed C heap back to the system: a large transaction leaves many megabytes of it. */
+/** Returns freed C heap to the system. A large transaction leaves many megabytes of it. */
 export function trimHeap(): void {
   libc().malloc_trim?.(0n);
 }

@@ -1,19 +1,35 @@
-/** The system's own tools, for the few jobs that have no system call. */
-
+/** Runs other programs, either as children or in place of this process. */
 import { attempt } from "../async/mod.ts";
 import { checked, lastError } from "./libc.ts";
 import { openLibrary } from "./shared_library.ts";
 
-export interface ProgramResult {
+interface ProgramResult {
   readonly output: string;
-  /** Absent where it succeeded. */
+  /** The program's error message. It is absent if the program succeeded. */
   readonly failure?: string;
 }
 
-/** A unit or a user's shell often lacks these on its PATH. */
+/** These are searched too, since the PATH of a systemd unit or a user's shell often lacks them. */
 const ADMIN_FOLDERS = ["/usr/local/sbin", "/usr/sbin", "/sbin"];
 
-export function findProgram(name: string): string | undefined {
+const SYMBOLS = {
+  dup2: { parameters: ["i32", "i32"], result: "i32" },
+  execv: { parameters: ["buffer", "buffer"], result: "i32" },
+} as const satisfies Deno.ForeignLibraryInterface;
+
+/**
+ * Waits until standard input is readable, and then runs its arguments. It uses dd because the
+ * shell's `read` reads one byte, and inotify rejects a buffer that is smaller than an event. The
+ * descriptor moves to 3 because a background command gets no standard input.
+ */
+const WAIT_SCRIPT = `dd=$1; shift; exec 3<&0 </dev/null
+trap 'kill $! 2>/dev/null; exit 0' HUP INT TERM
+"$dd" bs=4096 count=1 <&3 >/dev/null 2>&1 &
+wait $! || exit
+trap - HUP INT TERM
+exec "$@" 3<&-`;
+
+function findProgram(name: string): string | undefined {
   const folders = [...Deno.env.get("PATH")?.split(":") ?? [], ...ADMIN_FOLDERS];
   return folders.filter((folder) => folder.startsWith("/"))
     .map((folder) => `${folder}/${name}`)
@@ -31,7 +47,7 @@ export async function runProgram(
   return await runFile(path, args, input, signal);
 }
 
-/** `signal` kills it. */
+/** Runs the executable at `path`. Aborting `signal` kills it. */
 export async function runFile(
   path: string,
   args: string[],
@@ -42,21 +58,21 @@ export async function runFile(
   const child = new Deno.Command(path, { args, stdin: "piped", stdout: "piped", stderr: "piped" })
     .spawn();
   signal?.addEventListener("abort", () => attempt(() => child.kill("SIGKILL")));
-  // A program that stops reading early says why on its standard error.
-  const fed = new Blob([input]).stream().pipeTo(child.stdin).catch(() => {});
+  // A write error is ignored, since a program that stops reading says why on standard error.
+  const written = new Blob([input]).stream().pipeTo(child.stdin).catch(() => {});
   const [{ success, code, signal: cause, stdout, stderr }] = await Promise.all([
     child.output(),
-    fed,
+    written,
   ]);
   const decoder = new TextDecoder();
   const output = decoder.decode(stdout);
   if (success) return { output };
-  const complaint = decoder.decode(stderr).trim().replace(/\s+/g, " ");
+  const errorText = decoder.decode(stderr).trim().replace(/\s+/g, " ");
   const ending = `${path.split("/").at(-1)} ended with ${cause ?? `status ${code}`}`;
-  return { output, failure: complaint || ending };
+  return { output, failure: errorText || ending };
 }
 
-/** What starts this program again, whether it is compiled, a bundle or source. */
+/** The command that starts edgeproxy again, whether it is compiled, a bundle or source. */
 export function ownCommand(): string[] {
   const words = Deno.readTextFileSync("/proc/self/cmdline").split("\0").slice(0, -1);
   return [Deno.readLinkSync("/proc/self/exe"), ...words.slice(1, words.length - Deno.args.length)];
@@ -67,34 +83,17 @@ function isExecutable(path: string): boolean {
   return info?.isFile === true && ((info.mode ?? 0) & 0o111) !== 0;
 }
 
-/** Waits for a change to files with no runtime in memory: a shell takes this process's place. */
-
-const SYMBOLS = {
-  dup2: { parameters: ["i32", "i32"], result: "i32" },
-  execv: { parameters: ["buffer", "buffer"], result: "i32" },
-} as const satisfies Deno.ForeignLibraryInterface;
-
 /**
- * The shell's own `read` takes one byte, and inotify refuses a buffer that is smaller than an event.
- * A command in the background gets no standard input, so the descriptor moves to 3.
- */
-const SCRIPT = `dd=$1; shift; exec 3<&0 </dev/null
-trap 'kill $! 2>/dev/null; exit 0' HUP INT TERM
-"$dd" bs=4096 count=1 <&3 >/dev/null 2>&1 &
-wait $! || exit
-trap - HUP INT TERM
-exec "$@" 3<&-`;
-
-/**
- * Once `descriptor` can be read, `command` runs under this same process id, so a service manager
- * sees one process throughout. Returns only by throwing.
+ * Replaces this process with a shell, so that no JavaScript runtime stays in memory during a long
+ * wait. Once `descriptor` is readable, the shell runs `command` under the same process id, so a
+ * service manager sees one process throughout. Returns only by throwing.
  */
 export function sleepInShell(descriptor: number, command: readonly string[]): never {
   const dd = findProgram("dd");
   if (!dd) throw new Error("dd is not installed");
   const { dup2, execv } = openLibrary("libc.so.6", SYMBOLS).symbols;
-  const words = ["/bin/sh", "-c", SCRIPT, "edgeproxy", dd, ...command];
-  // One buffer holds the pointers and their strings, so the call keeps all of them alive.
+  const words = ["/bin/sh", "-c", WAIT_SCRIPT, "edgeproxy", dd, ...command];
+  // One buffer contains both argv and its strings, so none is garbage-collected before the call.
   const text = new TextEncoder().encode(words.map((word) => `${word}\0`).join(""));
   const start = (words.length + 1) * BigUint64Array.BYTES_PER_ELEMENT;
   const block = new Uint8Array(new ArrayBuffer(start + text.length));

@@ -1,16 +1,24 @@
-/** sd_notify(3). Without a service manager every call does nothing, and none ever rejects. */
+/**
+ * Notifies systemd as sd_notify(3) does. Without a service manager the methods do nothing, and they
+ * never reject.
+ */
 import { sleep } from "../async/mod.ts";
 import { describeError, escapeControls, log } from "../log/mod.ts";
 import { checked, Errno, errno, lastError, libc } from "./libc.ts";
-import { CLOEXEC, MSG_DONTWAIT } from "./sockets/options.ts";
+import { CLOEXEC, MSG_DONTWAIT, SOCK_DGRAM } from "./sockets/options.ts";
 
+const AF_UNIX = 1;
 const RETRY_MS = 200;
 
+const encoder = new TextEncoder();
+/** The socket stays open, so that running out of descriptors cannot stop the watchdog messages. */
+let socket: number | undefined;
+
 export class SystemdNotifier {
-  /** How often to call `watchdog`; absent where the unit has none. */
+  /** How often to call `watchdog`. It is absent if the unit has no watchdog. */
   readonly watchdogIntervalMs?: number;
   readonly #path?: string;
-  /** The latest of each kind, in order, since READY must not overtake RELOADING. */
+  /** The latest unsent message of each kind, in order, since READY must not overtake RELOADING. */
   readonly #waiting = new Map<string, string>();
   #retrying?: Promise<void>;
   #isStopping = false;
@@ -24,7 +32,7 @@ export class SystemdNotifier {
     if (this.#path && isOurs && microseconds > 0) this.watchdogIntervalMs = microseconds / 1000 / 3;
   }
 
-  /** Also ends a reload. */
+  /** Reports that the start, or a reload, has finished. */
   ready(): Promise<void> {
     return this.#send("READY=1");
   }
@@ -39,7 +47,9 @@ export class SystemdNotifier {
     return this.#send("RELOADING=1");
   }
 
-  /** Waits for no service manager that has stopped reading. */
+  /**
+   * Ends the retries too, so that a service manager that has stopped reading cannot delay a stop.
+   */
   stopping(): Promise<void> {
     this.#isStopping = true;
     return this.#send("STOPPING=1");
@@ -54,19 +64,19 @@ export class SystemdNotifier {
     const [kind] = message.split("=", 1);
     this.#waiting.delete(kind);
     this.#waiting.set(kind, message);
-    if (!this.#offerAll(this.#path)) await (this.#retrying ??= this.#retry(this.#path));
+    if (!this.#sendWaiting(this.#path)) await (this.#retrying ??= this.#retry(this.#path));
   }
 
   async #retry(path: string): Promise<void> {
-    do await sleep(RETRY_MS); while (!this.#offerAll(path) && !this.#isStopping);
+    do await sleep(RETRY_MS); while (!this.#sendWaiting(path) && !this.#isStopping);
     this.#retrying = undefined;
   }
 
-  /** Whether none is left waiting. */
-  #offerAll(path: string): boolean {
+  /** Returns false if the receiver's queue filled up before every message was sent. */
+  #sendWaiting(path: string): boolean {
     for (const [kind, message] of this.#waiting) {
       try {
-        if (!offerDatagram(path, message)) return false;
+        if (!trySend(path, message)) return false;
       } catch (error) {
         if (!this.#hasWarned) log.warn("Cannot notify systemd", { error: describeError(error) });
         this.#hasWarned = true;
@@ -77,17 +87,11 @@ export class SystemdNotifier {
   }
 }
 
-/** Not by Deno's datagrams, which spin on a whole core while the receiver's queue is full. */
-
-const AF_UNIX = 1;
-const SOCK_DGRAM = 2;
-const encoder = new TextEncoder();
-
-/** Kept open, so that a shortage of descriptors cannot silence the watchdog. */
-let socket: number | undefined;
-
-/** False where the receiver has no room now. An abstract `path` starts with a NUL. */
-export function offerDatagram(path: string, text: string): boolean {
+/**
+ * Returns false if the receiver's queue is full. Deno's datagram sockets are not used because they
+ * spin on a whole core in that case. An abstract `path` starts with a NUL.
+ */
+function trySend(path: string, text: string): boolean {
   socket ??= checked(libc().socket(AF_UNIX, SOCK_DGRAM | CLOEXEC, 0), "Cannot open a socket");
   const [bytes, to] = [encoder.encode(text), Uint8Array.of(AF_UNIX, 0, ...encoder.encode(path))];
   const sent = libc().sendto(socket, bytes, BigInt(bytes.length), MSG_DONTWAIT, to, to.length);

@@ -1,8 +1,9 @@
 type Functions = Readonly<Record<string, Deno.ForeignFunction>>;
 
 /**
- * As `Deno.dlopen`, which would compile a trampoline for each function. Only V8's top compiler
- * uses those, and making them takes 2 MB and 15 ms of each start.
+ * Works like `Deno.dlopen`, but calls each function through a pointer. `Deno.dlopen` compiles a
+ * trampoline for each function, which only V8's optimising compiler uses, and which together cost 2
+ * MB and 15 ms at each start.
  */
 export function openLibrary<const All extends Functions>(
   path: string,

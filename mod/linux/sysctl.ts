@@ -1,3 +1,4 @@
+/** Reads and writes sysctls and the kernel's other files. */
 import type { Family } from "../../rules/model/mod.ts";
 import { attempt } from "../async/mod.ts";
 import { readTextFile } from "../files/text_file.ts";
@@ -5,7 +6,7 @@ import { readTextFile } from "../files/text_file.ts";
 export const IPV4_FORWARDING = "net.ipv4.ip_forward";
 export const IPV6_FORWARDING = "net.ipv6.conf.all.forwarding";
 
-/** The kernel's files under /proc and /sys. Another root stands in for them in tests. */
+/** The files under /proc and /sys. Tests pass another `root`, which contains fakes of them. */
 export class KernelFiles {
   readonly #root: string;
 
@@ -21,9 +22,10 @@ export class KernelFiles {
     return attempt(() => Deno.statSync(this.locate(path))) !== undefined;
   }
 
-  /** Undefined for what is missing or unreadable. */
+  /** Returns undefined if the file is missing or unreadable. */
   read(path: string): string | undefined {
-    // The kernel's own files always end, and its tables of sockets may be of any length.
+    // `readTextFile` guards against endless and oversized files. The kernel's own files always end,
+    // and its socket tables may be of any length, so they are read without that guard.
     const readText = /^\/(?:proc|sys)\//.test(path) ? Deno.readTextFileSync : readTextFile;
     return attempt(() => readText(this.locate(path)).trim());
   }
@@ -43,7 +45,7 @@ export class KernelFiles {
   }
 }
 
-/** As in sysctl(8), dots and slashes swap, which keeps the dot in a VLAN's name. */
+/** Swaps dots and slashes as sysctl(8) does, so that a VLAN interface's name keeps its dot. */
 export function sysctlPath(name: string): string {
   return `/proc/sys/${name.replace(/[./]/g, (mark) => mark === "." ? "/" : ".")}`;
 }

@@ -1,10 +1,13 @@
-/** File system labels, read from the superblocks: a container has neither udev nor blkid. */
+/**
+ * Finds a block device by its file system label, and mounts it for reading. Labels are read from
+ * the superblocks, since a container has neither udev nor blkid.
+ */
 import { attempt } from "../async/mod.ts";
-import { checked, libc } from "./libc.ts";
+import { checked, cString, libc } from "./libc.ts";
 import { openLibrary } from "./shared_library.ts";
 import type { KernelFiles } from "./sysctl.ts";
 
-export interface Volume {
+interface Volume {
   readonly device: string;
   readonly type: string;
 }
@@ -15,13 +18,21 @@ const FORMATS = [
   { type: "vfat", magic: "FAT", magicAt: 54, labelAt: 43, labelLength: 11 },
   { type: "ext4", magic: "\x53\xef", magicAt: 1080, labelAt: 1144, labelLength: 16 },
 ] as const;
+/** Every superblock above lies within this many bytes of the device's start. */
 const HEAD_BYTES = 34816;
 
-/** Case is ignored, since FAT tools write labels in capitals. */
+// These system calls have the same numbers on every architecture. glibc wraps them from 2.36.
+const SYS = { fsopen: 430n, fsconfig: 431n, fsmount: 432n };
+// From linux/mount.h.
+const [FSOPEN_CLOEXEC, FSMOUNT_CLOEXEC] = [1n, 1n];
+const FSCONFIG = { SET_FLAG: 0n, SET_STRING: 1n, CMD_CREATE: 6n };
+const MOUNT_ATTR = { RDONLY: 1n, NOSUID: 2n, NODEV: 4n, NOEXEC: 8n };
+
+/** `label` must be in lower case. The device's may be in either, since FAT tools write capitals. */
 export function findVolume(files: KernelFiles, label: string): Volume | undefined {
   const named = [label, label.toUpperCase()].map((each) => `/dev/disk/by-label/${each}`);
   const all = files.list("/sys/class/block")
-    // Opening an absent floppy takes seconds.
+    // Skip floppy drives, since opening an empty one takes seconds.
     .filter((name) => !/^fd\d/.test(name) && files.readNumber(`/sys/class/block/${name}/size`))
     .map((name) => `/dev/${name.replaceAll("!", "/")}`);
   for (const device of [...named, ...all].map((path) => files.locate(path))) {
@@ -39,24 +50,16 @@ export function findVolume(files: KernelFiles, label: string): Volume | undefine
 
 function readHead(device: string): Uint8Array {
   const head = new Uint8Array(HEAD_BYTES);
-  // A drive with no medium, or one that we may not open, has no label.
+  // An empty drive, or one that this process may not open, reads as zeros and so has no label.
   const file = attempt(() => Deno.openSync(device));
   attempt(() => file?.readSync(head));
   file?.close();
   return head;
 }
 
-/** Reading a file from a block device that is not mounted. */
-
-// These calls have the same numbers on every architecture, and no wrappers before glibc 2.36.
-const FSOPEN = 430n, FSCONFIG = 431n, FSMOUNT = 432n;
-const CLOEXEC = 1n;
-const SET_FLAG = 0n, SET_STRING = 1n, CREATE = 6n;
-const READ_ONLY_NO_SUID_DEV_EXEC = 0xfn;
-
 /**
- * Mounts `device` read-only and lends `use` the path of its root. The mount is attached nowhere, so
- * it needs no writable folder, no other process sees it, and it cannot outlive this one.
+ * Mounts `device` read-only, and calls `use` with the path of its root. The mount is detached, so
+ * it needs no mount point, no other process sees it, and it cannot outlive this process.
  */
 export function withReadOnlyMount<T>(device: string, type: string, use: (root: string) => T): T {
   const system = libc();
@@ -67,24 +70,21 @@ export function withReadOnlyMount<T>(device: string, type: string, use: (root: s
   cleanUp.defer(() => library.close());
 
   const call = (number: bigint, ...args: (bigint | string)[]): bigint => {
-    const held = args.map((arg) => typeof arg === "string" ? cString(arg) : arg);
-    const [a = 0n, b = 0n, c = 0n, d = 0n, e = 0n] = held.map(asRegister);
-    // The kernel is given only the strings' addresses, which do not keep them alive.
-    cleanUp.adopt(held, () => {});
+    const encoded = args.map((arg) => typeof arg === "string" ? cString(arg) : arg);
+    const [a = 0n, b = 0n, c = 0n, d = 0n, e = 0n] = encoded.map(asRegister);
+    // Keep a reference, since passing only a string's address does not prevent its collection.
+    cleanUp.adopt(encoded, () => {});
     return BigInt(checked(library.symbols.syscall(number, a, b, c, d, e), "mount"));
   };
   const close = (descriptor: bigint): void => void system.close(Number(descriptor));
 
-  const context = cleanUp.adopt(call(FSOPEN, type, CLOEXEC), close);
-  call(FSCONFIG, context, SET_STRING, "source", device);
-  call(FSCONFIG, context, SET_FLAG, "ro");
-  call(FSCONFIG, context, CREATE);
-  const mount = cleanUp.adopt(call(FSMOUNT, context, CLOEXEC, READ_ONLY_NO_SUID_DEV_EXEC), close);
+  const context = cleanUp.adopt(call(SYS.fsopen, type, FSOPEN_CLOEXEC), close);
+  call(SYS.fsconfig, context, FSCONFIG.SET_STRING, "source", device);
+  call(SYS.fsconfig, context, FSCONFIG.SET_FLAG, "ro");
+  call(SYS.fsconfig, context, FSCONFIG.CMD_CREATE);
+  const flags = MOUNT_ATTR.RDONLY | MOUNT_ATTR.NOSUID | MOUNT_ATTR.NODEV | MOUNT_ATTR.NOEXEC;
+  const mount = cleanUp.adopt(call(SYS.fsmount, context, FSMOUNT_CLOEXEC, flags), close);
   return use(`/proc/self/fd/${mount}`);
-}
-
-function cString(text: string): Uint8Array<ArrayBuffer> {
-  return new TextEncoder().encode(`${text}\0`);
 }
 
 function asRegister(arg: bigint | Uint8Array<ArrayBuffer>): bigint {

@@ -1,7 +1,6 @@
 import assert from "node:assert/strict";
-import { isAtLeast } from "../../mod/linux/modules.ts";
 import { prepareNode } from "../../mod/setup/setup.ts";
-import { requireLinux } from "../../mod/setup/versions.ts";
+import { isAtLeast, requireLinux } from "../../mod/setup/versions.ts";
 import { must } from "../lab/mod.ts";
 import { CONNTRACK, HASH_SIZE, NO_BRIDGE_NETFILTER, said, StandIn } from "./stand_in.ts";
 

@@ -1,6 +1,7 @@
-/** Reads iptables-legacy's tables as libiptc does, so that it takes no program and only NET_ADMIN. */
+/** Reads iptables-legacy's tables as libiptc does, so that no iptables program is needed. */
 import { addressFromBytes, FAMILIES, type Family } from "../../../rules/model/mod.ts";
 import { lastError, libc } from "../libc.ts";
+import { CLOEXEC, SOCK_DGRAM } from "../sockets/options.ts";
 import type { KernelFiles } from "../sysctl.ts";
 import {
   allOf,
@@ -14,32 +15,43 @@ import {
 } from "./model.ts";
 import { xtMatches } from "./xt_matches.ts";
 
-/** The socket's domain and level, then offsets in struct ipt_entry or ip6t_entry. */
+/**
+ * For each family: the socket's domain and option level, the bytes in an address, the goto flag,
+ * and the offsets of `flags`, `target_offset` and `elems` in `struct ipt_entry` or `ip6t_entry`.
+ */
 const LAYOUTS = {
   ip: { domain: 2, level: 0, width: 4, flags: 82, goto: 2, offsets: 88, matches: 112 },
   ip6: { domain: 10, level: 41, width: 16, flags: 131, goto: 4, offsets: 140, matches: 168 },
 } as const;
 type Layout = typeof LAYOUTS[Family];
 
-const SOCK_DGRAM_CLOEXEC = 0x80002;
-const GET_INFO = 64, GET_ENTRIES = 65;
+// From linux/netfilter_ipv4/ip_tables.h. ip6_tables.h has the same values.
+const IPT_SO = { GET_INFO: 64, GET_ENTRIES: 65 };
+const IPT_INV = { VIA_IN: 1, VIA_OUT: 2, SRCIP: 8, DSTIP: 0x10, PROTO: 0x40 };
+/** The size of `struct ipt_getinfo`, and the offsets of `valid_hooks`, `hook_entry` and `size`. */
+const Info = { BYTES: 84, VALID_HOOKS: 32, HOOK_ENTRY: 36, SIZE: 80 };
+/** The offset of `entrytable` in `struct ipt_get_entries`. */
+const ENTRIES_AT = 40;
+
 const BUILT_IN = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
+/** A standard target stores NF_DROP and NF_ACCEPT as `-verdict - 1`, and XT_RETURN is -5. */
 const VERDICTS: Record<number, FirewallRule["verdict"]> = {
   [-1]: "drop",
   [-2]: "accept",
   [-5]: "return",
 };
-const Invert = { IN: 1, OUT: 2, SOURCE: 8, DESTINATION: 0x10, PROTOCOL: 0x40 };
-/** Of a match or a target: its size, name and revision. */
+/** The length of the header of a match or a target, which has its size, name and revision. */
 const EXTENSION_HEADER = 32;
+/** Checking for the letter E first saves decoding the name of nearly every target. */
 const INITIAL_OF_ERROR = 0x45;
 
-/** Reading a table makes it, so read only these. */
+/** Lists the tables that exist. Read no others, since reading a missing table creates it. */
 export function legacyTableNames(files: KernelFiles, family: Family): string[] {
   const listed = files.read(`/proc/net/${family}_tables_names`);
   if (listed !== undefined) return listed.split("\n").filter(Boolean);
-  // Only root may read that list, but a table with rules in it holds on to its module. The nat
-  // module is no guide, since pods' sidecars fill that table in their own namespaces.
+  // Only root may read that list, so fall back on the module's reference count, which a table in
+  // use raises. The nat module's count would mislead, since pods' sidecars fill that table in their
+  // own namespaces.
   return files.readNumber(`/sys/module/${family}table_filter/refcnt`) ? ["filter"] : [];
 }
 
@@ -47,10 +59,10 @@ export function hasLegacyTables(files: KernelFiles): boolean {
   return FAMILIES.some((family) => legacyTableNames(files, family).length);
 }
 
-/** Its rules are parsed as they are asked for. */
+/** A chain whose rules are parsed only when they are iterated. */
 export interface LegacyChain extends Omit<FirewallChain, "rules"> {
   rules(): IteratorObject<FirewallRule>;
-  /** As iptables would, but with only the names of the matches. */
+  /** Prints the rules as iptables does, except that each match is only named. */
   describe(): string[];
 }
 
@@ -58,30 +70,30 @@ export function readLegacyTable(family: Family, table: string): FirewallChain[] 
   return openLegacyTable(family, table).map((chain) => ({ ...chain, rules: [...chain.rules()] }));
 }
 
-/** It changes when a chain or a rule comes or goes, and takes no copy of the table. */
+/** The size changes when a chain or a rule is added or removed, and reading it copies no rules. */
 export function legacyTableSize(family: Family, table: string): number {
-  return ask(LAYOUTS[family], GET_INFO, table, 84).getUint32(80, true);
+  return query(LAYOUTS[family], IPT_SO.GET_INFO, table, Info.BYTES).getUint32(Info.SIZE, true);
 }
 
 export function openLegacyTable(family: Family, table: string): LegacyChain[] {
   const layout = LAYOUTS[family];
-  const info = ask(layout, GET_INFO, table, 84);
-  const size = info.getUint32(80, true);
-  const reply = ask(layout, GET_ENTRIES, table, 40 + size, size);
+  const info = query(layout, IPT_SO.GET_INFO, table, Info.BYTES);
+  const size = info.getUint32(Info.SIZE, true);
+  const reply = query(layout, IPT_SO.GET_ENTRIES, table, ENTRIES_AT + size, size);
   const hookStarts = new Map(
-    BUILT_IN.map((_, hook) => [info.getUint32(36 + hook * 4, true), hook] as const)
-      .filter(([, hook]) => info.getUint32(32, true) & 1 << hook),
+    BUILT_IN.map((_, hook) => [info.getUint32(Info.HOOK_ENTRY + hook * 4, true), hook] as const)
+      .filter(([, hook]) => info.getUint32(Info.VALID_HOOKS, true) & 1 << hook),
   );
-  return parseChains(layout, new DataView(reply.buffer, 40), hookStarts);
+  return parseChains(layout, new DataView(reply.buffer, ENTRIES_AT), hookStarts);
 }
 
-function ask(layout: Layout, option: number, table: string, length: number, size = 0): DataView {
+function query(layout: Layout, option: number, table: string, length: number, size = 0): DataView {
   const { socket, getsockopt, close } = libc();
   const bytes = new Uint8Array(length);
   const view = new DataView(bytes.buffer);
   new TextEncoder().encodeInto(table, bytes);
   view.setUint32(32, size, true);
-  const descriptor = socket(layout.domain, SOCK_DGRAM_CLOEXEC, 0);
+  const descriptor = socket(layout.domain, SOCK_DGRAM | CLOEXEC, 0);
   try {
     const failed = descriptor < 0 ||
       getsockopt(descriptor, layout.level, option, bytes, Uint32Array.of(length)) < 0;
@@ -104,7 +116,8 @@ function parseChains(
   for (let entry = 0; entry < blob.byteLength; entry = next(entry)) {
     const hook = hookStarts.get(entry);
     if (hook !== undefined) chains.push({ name: BUILT_IN[hook], hook, entries: [] });
-    // A user's chain starts with an ERROR target that holds its name; one more ends the table.
+    // A user-defined chain starts with an ERROR target that contains its name. Another ERROR target
+    // ends the table.
     const name = targetOf(entry) + 2;
     if (blob.getUint8(name) === INITIAL_OF_ERROR && text(blob, name) === "ERROR") {
       chains.push({ name: text(blob, targetOf(entry) + EXTENSION_HEADER), entries: [] });
@@ -133,7 +146,7 @@ function parseChains(
     return [...selectors(layout, blob, entry), ...jump].join(" ");
   };
   return chains.map(({ name, hook, entries }): LegacyChain => {
-    // The last entry is the policy, or a user's chain's return.
+    // The last entry is a built-in chain's policy, or a user-defined chain's implicit return.
     const last = entries.pop()!;
     const rules = (): IteratorObject<FirewallRule> => entries.values().map(parseRule);
     const describe = (): string[] => entries.map(describeRule);
@@ -160,12 +173,12 @@ function evaluate(layout: Layout, blob: DataView, entry: number, packet: Packet)
   const protocol = blob.getUint16(entry + 4 * width + 64, true);
   const ofProtocol = packet.protocol === undefined ? undefined : packet.protocol === protocol;
   const matches = [
-    invertedIf(inverted & Invert.SOURCE, masked(0, width, packet.source)),
-    invertedIf(inverted & Invert.DESTINATION, masked(width, width, packet.destination)),
-    invertedIf(inverted & Invert.IN, named(4 * width, packet.in)),
-    invertedIf(inverted & Invert.OUT, named(4 * width + 16, packet.out)),
-    !protocol || invertedIf(inverted & Invert.PROTOCOL, ofProtocol),
-    // IPv4's flag for later fragments.
+    invertedIf(inverted & IPT_INV.SRCIP, masked(0, width, packet.source)),
+    invertedIf(inverted & IPT_INV.DSTIP, masked(width, width, packet.destination)),
+    invertedIf(inverted & IPT_INV.VIA_IN, named(4 * width, packet.in)),
+    invertedIf(inverted & IPT_INV.VIA_OUT, named(4 * width + 16, packet.out)),
+    !protocol || invertedIf(inverted & IPT_INV.PROTO, ofProtocol),
+    // IPT_F_FRAG makes a rule match only later fragments, which is not evaluated.
     width === 4 && blob.getUint8(entry + layout.flags) & 1 ? undefined : true,
   ];
   const end = entry + blob.getUint16(entry + layout.offsets, true);
@@ -185,11 +198,11 @@ function selectors(layout: Layout, blob: DataView, entry: number): string[] {
   const range = (at: number): string =>
     blob.getUint8(entry + at + 2 * width) ? `${address(at)}/${address(at + 2 * width)}` : "";
   const words = ([
-    ["-s", Invert.SOURCE, range(0)],
-    ["-d", Invert.DESTINATION, range(width)],
-    ["-i", Invert.IN, text(blob, entry + 4 * width)],
-    ["-o", Invert.OUT, text(blob, entry + 4 * width + 16)],
-    ["-p", Invert.PROTOCOL, blob.getUint16(entry + 4 * width + 64, true)],
+    ["-s", IPT_INV.SRCIP, range(0)],
+    ["-d", IPT_INV.DSTIP, range(width)],
+    ["-i", IPT_INV.VIA_IN, text(blob, entry + 4 * width)],
+    ["-o", IPT_INV.VIA_OUT, text(blob, entry + 4 * width + 16)],
+    ["-p", IPT_INV.PROTO, blob.getUint16(entry + 4 * width + 64, true)],
   ] as const).flatMap(([flag, bit, value]) =>
     value ? `${inverted & bit ? "! " : ""}${flag} ${value}` : []
   );

@@ -1,15 +1,18 @@
-/** Other software's rules, in just enough detail to follow a connection's first packet. */
+/**
+ * A model of other programs' firewall rules, with just enough detail to follow the first packet of
+ * a connection.
+ */
 import type { Family } from "../../../rules/model/mod.ts";
 
 export type Hook = "input" | "forward";
 
-/** By the kernel's numbers. */
+/** The hooks, by their NF_INET_ numbers. */
 export const HOOKS: Readonly<Record<number, Hook>> = { 1: "input", 2: "forward" };
 
-/** The first packet of a connection, as a filter sees it. What is absent may be anything. */
+/** The first packet of a connection, as a filter sees it. An absent field is unknown. */
 export interface Packet {
   readonly family: Family;
-  /** Whether it was sent to another destination. */
+  /** Whether DNAT has changed the packet's destination. */
   readonly translated: boolean;
   readonly source?: readonly number[];
   readonly destination?: readonly number[];
@@ -19,29 +22,27 @@ export interface Packet {
   readonly out?: { readonly name: string; readonly index: number };
 }
 
-/** Undefined where that depends on something unknown. */
+/** Whether a rule matches. It is undefined if that depends on something unknown. */
 export type Match = boolean | undefined;
 
 export interface FirewallRule {
-  /** For nftables; iptables-legacy has none. */
+  /** Only nftables rules have a handle. */
   readonly handle?: number;
   matches(packet: Packet): Match;
   /** A reject counts as a drop. */
   readonly verdict?: "accept" | "drop" | "return" | "jump" | "goto";
-  /** Where a jump or goto leads. */
+  /** The chain that a jump or goto leads to. */
   readonly target?: string;
 }
 
 export interface FirewallChain {
   readonly name: string;
-  /** Present on the chains that the kernel itself calls. */
+  /** Present on base chains, which iptables calls built-in chains. */
   readonly base?: { readonly hook?: Hook; readonly policy: "accept" | "drop" };
   readonly rules: FirewallRule[];
 }
 
-/** conntrack's bits. */
-export const STATE_NEW = 1 << 3, STATUS_DNAT = 1 << 5;
-/** Among TCP's flags. */
+/** The only TCP flag that is set in a connection's first packet. */
 export const SYN = 2;
 
 export function allOf(matches: readonly Match[]): Match {
@@ -53,7 +54,7 @@ export function invertedIf(inverted: number | boolean, match: Match): Match {
   return match === undefined ? undefined : match !== Boolean(inverted);
 }
 
-/** Padded, as the kernel compares it. */
+/** Pads the name with zeros to IFNAMSIZ, which is how the kernel compares it. */
 export function interfaceNameBytes(name: string): number[] {
   const bytes = new Uint8Array(16);
   new TextEncoder().encodeInto(name, bytes);

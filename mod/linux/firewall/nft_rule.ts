@@ -1,4 +1,8 @@
-/** One rule of another program's: its verdict, and whether its expressions match a packet. */
+/**
+ * Decodes another program's nftables rule: its verdict, and whether it matches a packet. It does
+ * not use `readExpressions`, which decodes every expression of a rule in advance, and only the
+ * kinds that edgeproxy writes.
+ */
 import {
   attributeList,
   type Attributes,
@@ -12,12 +16,15 @@ import { PROTOCOL_NUMBERS } from "../../../rules/nft/json.ts";
 import {
   Base,
   CtKey,
+  CtState,
+  CtStatus,
   ElementAttr,
   MetaKey,
   RuleAttr,
   Verdict,
+  VERDICT_REGISTER,
 } from "../../../rules/nft/netlink/constants.ts";
-import { readData } from "../../../rules/nft/netlink/data.ts";
+import { DataAttr, readData } from "../../../rules/nft/netlink/data.ts";
 import {
   allOf,
   type FirewallRule,
@@ -25,20 +32,28 @@ import {
   invertedIf,
   type Match,
   type Packet,
-  STATE_NEW,
-  STATUS_DNAT,
   SYN,
 } from "./model.ts";
 import { xtMatches } from "./xt_matches.ts";
 
+// From linux/netfilter/nf_tables.h and nf_tables_compat.h. `ct` numbers these two as `meta` does.
+const NFTA_META = { DREG: 1, KEY: 2 };
+const NFTA_PAYLOAD = { BASE: 2, OFFSET: 3, LEN: 4 };
+const NFTA_BITWISE = { MASK: 4, XOR: 5 };
+const NFTA_CMP = { OP: 2, DATA: 3 };
+const NFTA_LOOKUP = { SET: 1, DREG: 3, FLAGS: 5 };
+const NFTA_IMMEDIATE_DATA = 2;
+const NFTA_TARGET_NAME = 1;
+const NFT_CMP = { LTE: 3, GTE: 5 };
+
 const VERDICTS = ["drop", "accept", "jump", "goto", "return"] as const;
-/** Where the protocol, source and destination are in the network header. */
+/** The offsets of the protocol, the source and the destination in the network header. */
 const OFFSETS = { ip: [9, 12, 16], ip6: [6, 8, 24] };
 const PORT_AT = 2, TCP_FLAGS_AT = 13;
-/** By cmp's operator, the orders that satisfy it. */
+/** For each NFT_CMP_ operator, the results of a three-way comparison that satisfy it. */
 const ORDERS = [[0], [-1, 1], [-1], [-1, 0], [1], [0, 1]];
-/** They do not narrow a rule. */
-const BYSTANDERS = ["counter", "log", "reject", "target"];
+/** These expressions have no effect on whether a rule matches. */
+const NOT_MATCHES = ["counter", "log", "reject", "target"];
 const LOADS = ["meta", "ct", "payload"];
 
 interface Expression {
@@ -46,37 +61,42 @@ interface Expression {
   readonly data: Attributes;
 }
 
-/** A register's bytes, where they are known. */
+/** A register's bytes, or undefined if they are unknown. */
 type Value = readonly number[] | undefined;
 
-/** A set's element for a key, false if it has none, and undefined if it cannot be asked. */
+/** Returns a set's element for a key, false if there is none, or undefined if the look-up fails. */
 export type LookUp = (set: string, key: readonly number[]) => Attributes | false | undefined;
 
-type Ending = Pick<FirewallRule, "verdict" | "target">;
+type RuleVerdict = Pick<FirewallRule, "verdict" | "target">;
 
-/** For any packet, so with no look into sets. */
+/** Decodes a rule that can be tested against any packet. Its set look-ups count as unknown. */
 export function decodeRule(rule: Attributes): FirewallRule {
-  // A copy, since the socket's buffer is used again.
+  // Copy the bytes, since the socket reuses its buffer.
   const expressions = attributeList(rule[RuleAttr.EXPRESSIONS]?.slice());
   const matches = (packet: Packet): Match => evaluate(expressions, packet, () => undefined).match;
   const ending = decodeVerdict(decodeExpression(expressions.at(-1)));
   return { handle: networkNumber(rule[RuleAttr.HANDLE]), matches, ...ending };
 }
 
-/** For one packet. Undefined where the rule cannot decide its fate, or with `sureOnly` need not. */
-export function judgeRule(
+/**
+ * Decodes a rule and evaluates it for one packet. Returns undefined if the rule does not match or
+ * has no verdict. With `certainOnly`, it also does so if the rule only might match.
+ */
+export function decodeRuleFor(
   rule: Attributes,
   packet: Packet,
   lookUp: LookUp,
-  sureOnly = false,
+  certainOnly = false,
 ): FirewallRule | undefined {
   const expressions = attributeList(rule[RuleAttr.EXPRESSIONS]);
-  const { match, element } = evaluate(expressions, packet, lookUp, sureOnly);
+  const { match, element } = evaluate(expressions, packet, lookUp, certainOnly);
   if (match === false) return undefined;
   const last = decodeExpression(expressions.at(-1));
   const known = decodeVerdict(last) ?? verdictIn(element?.[ElementAttr.DATA]);
   if (known) return { ...known, matches: () => match };
-  return handsOver(last) && !sureOnly ? { verdict: "accept", matches: () => undefined } : undefined;
+  return delegatesVerdict(last) && !certainOnly
+    ? { verdict: "accept", matches: () => undefined }
+    : undefined;
 }
 
 function decodeExpression(bytes?: Uint8Array): Expression {
@@ -84,57 +104,59 @@ function decodeExpression(bytes?: Uint8Array): Expression {
   return { name: text(name), data: attributes(data) };
 }
 
-function decodeVerdict(last?: Expression): Ending | undefined {
+function decodeVerdict(last?: Expression): RuleVerdict | undefined {
   if (last?.name === "reject" || isTarget(last, "REJECT")) return { verdict: "drop" };
-  return last?.name === "immediate" ? verdictIn(last.data[2]) : undefined;
+  return last?.name === "immediate" ? verdictIn(last.data[NFTA_IMMEDIATE_DATA]) : undefined;
 }
 
-function verdictIn(data?: Uint8Array): Ending | undefined {
+function verdictIn(data?: Uint8Array): RuleVerdict | undefined {
   const ending = readData(data);
   if (!("code" in ending)) return undefined;
   return { verdict: VERDICTS.find((each) => Verdict[each] === ending.code), target: ending.chain };
 }
 
-/** To a verdict map, or to a program. */
-function handsOver(last?: Expression): boolean {
+/** Whether the rule leaves its verdict to a verdict map, or to a program in user space. */
+function delegatesVerdict(last?: Expression): boolean {
   if (last?.name === "queue" || isTarget(last, "NFQUEUE")) return true;
-  return last?.name === "lookup" && last.data[3] !== undefined && !networkNumber(last.data[3]);
+  const register = last?.name === "lookup" ? last.data[NFTA_LOOKUP.DREG] : undefined;
+  return register !== undefined && networkNumber(register) === VERDICT_REGISTER;
 }
 
 function isTarget(expression: Expression | undefined, name: string): boolean {
-  return expression?.name === "target" && text(expression.data[1]) === name;
+  return expression?.name === "target" && text(expression.data[NFTA_TARGET_NAME]) === name;
 }
 
-/** nft and iptables test each value right after they load it, so one register will do. */
+/** nft and iptables test each value straight after loading it, so only one register is modelled. */
 function evaluate(
   expressions: readonly Uint8Array[],
   packet: Packet,
   lookUp: LookUp,
-  sureOnly = false,
+  certainOnly = false,
 ): { match: Match; element?: Attributes } {
   const matches: Match[] = [];
   let value: Value;
   let element: ReturnType<LookUp>;
-  // Decoded one by one, since most rules are out at their first test.
+  // Decode the expressions one at a time, since most rules fail their first test.
   for (const bytes of expressions) {
     const { name, data } = decodeExpression(bytes);
-    if (BYSTANDERS.includes(name)) continue;
-    if (name === "meta") value = meta(networkNumber(data[2]), packet);
-    else if (name === "ct") value = ct(networkNumber(data[2]), packet);
+    if (NOT_MATCHES.includes(name)) continue;
+    if (name === "meta") value = meta(networkNumber(data[NFTA_META.KEY]), packet);
+    else if (name === "ct") value = ct(networkNumber(data[NFTA_META.KEY]), packet);
     else if (name === "payload") value = payload(data, packet);
     else if (name === "immediate") value = undefined;
     else if (name === "bitwise") value = bitwise(data, value);
-    else if (name === "cmp") matches.push(compare(value, networkNumber(data[2]), data[3]));
-    else if (name === "range") matches.push(inRange(data, value));
+    else if (name === "cmp") {
+      matches.push(compare(value, networkNumber(data[NFTA_CMP.OP]), data[NFTA_CMP.DATA]));
+    } else if (name === "range") matches.push(inRange(data, value));
     else if (name === "match") matches.push(extension(data, packet));
     else if (name === "lookup") {
-      element = value && lookUp(text(data[1]), value);
-      matches.push(invertedIf(networkNumber(data[5]), element && true));
+      element = value && lookUp(text(data[NFTA_LOOKUP.SET]), value);
+      matches.push(invertedIf(networkNumber(data[NFTA_LOOKUP.FLAGS]), element && true));
       value = undefined;
     } else matches.push(value = undefined);
-    const isOut = sureOnly &&
-      (LOADS.includes(name) ? data[1] && !value : matches.includes(undefined));
-    if (isOut || matches.at(-1) === false) return { match: false };
+    const isUncertain = certainOnly &&
+      (LOADS.includes(name) ? data[NFTA_META.DREG] && !value : matches.includes(undefined));
+    if (isUncertain || matches.at(-1) === false) return { match: false };
   }
   return { match: allOf(matches), element: element || undefined };
 }
@@ -150,12 +172,13 @@ function meta(key: number, packet: Packet): Value {
 }
 
 function ct(key: number, { translated }: Packet): Value {
-  if (key === CtKey.state) return [...hostUint32Bytes(STATE_NEW)];
-  return key === CtKey.status ? [...hostUint32Bytes(translated ? STATUS_DNAT : 0)] : undefined;
+  if (key === CtKey.state) return [...hostUint32Bytes(CtState.new)];
+  return key === CtKey.status ? [...hostUint32Bytes(translated ? CtStatus.dnat : 0)] : undefined;
 }
 
 function payload(data: Attributes, packet: Packet): Value {
-  const [base, offset, length] = [data[2], data[3], data[4]].map(networkNumber);
+  const { BASE, OFFSET, LEN } = NFTA_PAYLOAD;
+  const [base, offset, length] = [data[BASE], data[OFFSET], data[LEN]].map(networkNumber);
   const { protocol, source, destination, port } = packet;
   const part = (start: number, bytes: Value): Value =>
     bytes && offset >= start && offset + length <= start + bytes.length
@@ -172,7 +195,9 @@ function payload(data: Attributes, packet: Packet): Value {
 }
 
 function bitwise(data: Attributes, value: Value): Value {
-  const [mask, xor] = [data[4], data[5]].map((each) => attributes(each)[1]);
+  const [mask, xor] = [data[NFTA_BITWISE.MASK], data[NFTA_BITWISE.XOR]].map((each) =>
+    attributes(each)[DataAttr.VALUE]
+  );
   return mask && xor && value?.slice(0, mask.length).map((byte, at) => byte & mask[at] ^ xor[at]);
 }
 
@@ -184,8 +209,7 @@ function compare(value: Value, operator: number, operand?: Uint8Array): Match {
 }
 
 function inRange([, , inverted, from, to]: Attributes, value: Value): Match {
-  const [atMost, atLeast] = [3, 5];
-  const within = allOf([compare(value, atLeast, from), compare(value, atMost, to)]);
+  const within = allOf([compare(value, NFT_CMP.GTE, from), compare(value, NFT_CMP.LTE, to)]);
   return invertedIf(networkNumber(inverted), within);
 }
 

@@ -1,4 +1,4 @@
-/** Reads other software's nftables tables, whichever nft or iptables-nft wrote them. */
+/** Reads the whole of another program's nftables table, whether nft or iptables-nft wrote it. */
 import {
   attribute,
   type Attributes,
@@ -13,11 +13,13 @@ import { decodeRule } from "./nft_rule.ts";
 
 const ATTEMPTS = 5;
 
-/** `wanted` sees the chains before any rule is read, and may decline the table. */
+/**
+ * Unlike `dumpAll`, this throws if every attempt is interrupted. Its callers decide what to delete,
+ * so they must not act on a table with gaps.
+ */
 export function readForeignTable(
   family: number,
   table: string,
-  wanted: (chains: readonly FirewallChain[]) => boolean = () => true,
 ): FirewallChain[] {
   using socket = new NetlinkSocket("netfilter");
   const header = netfilterHeader(family);
@@ -29,7 +31,7 @@ export function readForeignTable(
         if (text(chain[TABLE_NAME]) !== table) continue;
         chains.set(text(chain[ChainAttr.NAME]), decodeChain(chain));
       }
-      if (!chains.size || !wanted([...chains.values()])) return [];
+      if (!chains.size) return [];
       for (const { body } of socket.dump(Get.RULE, header, attribute(TABLE_NAME, table))) {
         const rule = attributes(body, 4);
         chains.get(text(rule[RuleAttr.CHAIN]))?.rules.push(decodeRule(rule));

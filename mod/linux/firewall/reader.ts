@@ -1,6 +1,6 @@
 /**
- * Reads as little of other programs' tables as one packet's fate takes, off the main thread, and
- * tells from their notifications when any of that has changed.
+ * Reads only the parts of other programs' tables that one packet would pass through, with the dumps
+ * on another thread. It uses notifications to detect when any of those parts has changed.
  */
 import {
   attribute,
@@ -14,51 +14,62 @@ import {
 } from "../../../rules/netlink/message.ts";
 import {
   ChainAttr,
+  Delete,
   DORMANT,
+  ElementAttr,
   ElementsAttr,
   Get,
+  New,
   RuleAttr,
   TABLE_NAME,
   TableAttr,
 } from "../../../rules/nft/netlink/constants.ts";
+import { DataAttr } from "../../../rules/nft/netlink/data.ts";
 import { Mutex } from "../../async/mod.ts";
-import { Errno, SystemError } from "../libc.ts";
-import { netfilterHeader, NetlinkSocket } from "../netlink/socket.ts";
+import { SystemError, unlessMissing } from "../libc.ts";
+import { isInterrupted, netfilterHeader, NetlinkSocket } from "../netlink/socket.ts";
+import { setSelector } from "../nftables/dump.ts";
 import type { RulesetListener } from "../nftables/monitor.ts";
 import type { FirewallChain, FirewallRule, Hook, Packet } from "./model.ts";
-import { judgeRule, type LookUp } from "./nft_rule.ts";
+import { decodeRuleFor, type LookUp } from "./nft_rule.ts";
 import { decodeChain } from "./nft_tables.ts";
 
-// From linux/netfilter/nf_tables.h: each kind's messages for new, delete and destroy.
-const TABLE_NEWS = [0xa00, 0xa02, 0xa1a], CHAIN_NEWS = [0xa03, 0xa05, 0xa1b];
-const DUMP_INTERRUPTED = 0x10;
-const LISTINGS = 3;
+// From linux/netfilter/nf_tables.h.
+const NFT_MSG = { DESTROYTABLE: 0xa1a, DESTROYCHAIN: 0xa1b };
+const NFTA_LIST_ELEM = 1;
 
-// Kept open: closing a netfilter socket waits for the kernel's deferred clean-up.
+const TABLE_CHANGES = [New.TABLE, Delete.TABLE, NFT_MSG.DESTROYTABLE];
+const CHAIN_CHANGES = [New.CHAIN, Delete.CHAIN, NFT_MSG.DESTROYCHAIN];
+const ATTEMPTS = 3;
+
+// These stay open, since closing a socket waits for netfilter's deferred clean-up.
 let dumpSocket: NetlinkSocket | undefined;
-let askSocket: NetlinkSocket | undefined;
+let requestSocket: NetlinkSocket | undefined;
 const dumps = new Mutex();
 
 export class FirewallReader implements RulesetListener {
-  /** How many changes have touched what was read. It counts only if it overhears them. */
+  /** Counts the changes to what was read, if the reader is registered for notifications. */
   changes = 0;
-  /** By family and table, the chains that have been seen on a hook. */
-  readonly #hooked = new Map<number, Map<string, Set<string>>>();
-  /** By table, the chains and sets that were read. */
-  readonly #heeded = new Map<string, Set<string>>();
+  /** The names of the base chains on the input and forward hooks, by family and table. */
+  readonly #baseChains = new Map<number, Map<string, Set<string>>>();
+  /** The names of the chains and sets that were read, by table. */
+  readonly #tracked = new Map<string, Set<string>>();
 
-  /** By table, with no rules. Those of a dormant table see no packet, and are left out. */
+  /**
+   * Returns the base chains on a hook, by table and without their rules. Dormant tables are left
+   * out, since they see no packets.
+   */
   async baseChains(family: number, hook: Hook): Promise<Map<string, FirewallChain[]>> {
-    const awake: string[] = [];
+    const active: string[] = [];
     await dump(Get.TABLE, family, [], (table) => {
-      if (!(networkNumber(table[TableAttr.FLAGS]) & DORMANT)) awake.push(text(table[TABLE_NAME]));
+      if (!(networkNumber(table[TableAttr.FLAGS]) & DORMANT)) active.push(text(table[TABLE_NAME]));
     });
-    const hooked = this.#hooked.get(family) ?? await this.#listHooked(family);
-    for (const table of hooked.keys()) {
-      if (!ask(Get.TABLE, family, attribute(TABLE_NAME, table))) hooked.delete(table);
+    const known = this.#baseChains.get(family) ?? await this.#listBaseChains(family);
+    for (const table of known.keys()) {
+      if (!getObject(Get.TABLE, family, attribute(TABLE_NAME, table))) known.delete(table);
     }
-    return new Map(awake.map((table) => {
-      const names = hooked.get(table) ?? new Set();
+    return new Map(active.map((table) => {
+      const names = known.get(table) ?? new Set();
       const chains = [...names].flatMap((name) => {
         const chain = findChain(family, table, name);
         if (!chain) names.delete(name);
@@ -68,13 +79,13 @@ export class FirewallReader implements RulesetListener {
     }));
   }
 
-  /** Those of one chain's rules that could decide this packet's fate. */
+  /** Returns the rules of one chain that could give this packet a verdict. */
   async rules(
     family: number,
     table: string,
     chain: string,
     packet: Packet,
-    sureOnly = false,
+    certainOnly = false,
   ): Promise<FirewallRule[]> {
     this.heed(table, chain);
     const lookUp: LookUp = (set, key) => {
@@ -82,66 +93,69 @@ export class FirewallReader implements RulesetListener {
       return findElement(family, table, set, key);
     };
     const rules: FirewallRule[] = [];
-    const naming = [attribute(TABLE_NAME, table), attribute(RuleAttr.CHAIN, chain)];
-    await dump(Get.RULE, family, naming, (each) => {
-      const rule = judgeRule(each, packet, lookUp, sureOnly);
+    const selector = [attribute(TABLE_NAME, table), attribute(RuleAttr.CHAIN, chain)];
+    await dump(Get.RULE, family, selector, (each) => {
+      const rule = decodeRuleFor(each, packet, lookUp, certainOnly);
       if (rule) rules.push(rule);
     });
     return rules;
   }
 
-  /** From now on, changes to this chain or set count. */
+  /** Counts later changes to this chain or set in `changes`. */
   heed(table: string, name: string): void {
-    add(this.#heeded, table, name);
+    add(this.#tracked, table, name);
   }
 
-  /** Call before reading anew. */
+  /** Stops tracking the chains and sets that were read. Call this before reading them again. */
   forget(): void {
-    this.#heeded.clear();
+    this.#tracked.clear();
   }
 
   hear({ type, body }: Message): void {
     const object = attributes(body, 4);
-    const isChain = CHAIN_NEWS.includes(type);
-    const isHooked = isChain && this.#noteHook(body[0], object);
-    // Rules name their chain, and elements their set, in the same attribute.
+    const isChain = CHAIN_CHANGES.includes(type);
+    const isBaseChain = isChain && this.#noteBaseChain(body[0], object);
+    // A rule's chain and an element's set have the same attribute number.
     const name = object[isChain ? ChainAttr.NAME : ElementsAttr.SET];
-    const isHeeded = this.#heeded.get(text(object[TABLE_NAME]))?.has(text(name));
-    if (isHooked || isHeeded || TABLE_NEWS.includes(type)) this.changes++;
+    const isTracked = this.#tracked.get(text(object[TABLE_NAME]))?.has(text(name));
+    if (isBaseChain || isTracked || TABLE_CHANGES.includes(type)) this.changes++;
   }
 
   missed(): void {
-    this.#hooked.clear();
+    this.#baseChains.clear();
     this.changes++;
   }
 
-  /** The kernel can list only every chain of a family, so this is done once. */
-  async #listHooked(family: number): Promise<Map<string, Set<string>>> {
-    const hooked = new Map<string, Set<string>>();
-    this.#hooked.set(family, hooked);
+  /**
+   * The kernel cannot list only the base chains, and a family may have very many others. So this
+   * runs once, and notifications then keep the result up to date.
+   */
+  async #listBaseChains(family: number): Promise<Map<string, Set<string>>> {
+    const known = new Map<string, Set<string>>();
+    this.#baseChains.set(family, known);
     try {
-      // A listing that a commit has interrupted may have gaps, though hardly the same ones twice.
-      for (let listing = 0; listing < LISTINGS; listing++) {
-        if (await dump(Get.CHAIN, family, [], (chain) => this.#noteHook(family, chain))) break;
+      // An interrupted dump may have gaps. The attempts add up, and are unlikely to share a gap.
+      for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
+        if (await dump(Get.CHAIN, family, [], (chain) => this.#noteBaseChain(family, chain))) break;
       }
     } catch (error) {
-      this.#hooked.delete(family);
+      this.#baseChains.delete(family);
       throw error;
     }
-    return hooked;
+    return known;
   }
 
-  #noteHook(family: number, chain: Attributes): boolean {
+  #noteBaseChain(family: number, chain: Attributes): boolean {
     if (!chain[ChainAttr.HOOK] || !decodeChain(chain).base?.hook) return false;
-    const hooked = this.#hooked.get(family);
-    if (hooked) add(hooked, text(chain[TABLE_NAME]), text(chain[ChainAttr.NAME]));
+    const known = this.#baseChains.get(family);
+    if (known) add(known, text(chain[TABLE_NAME]), text(chain[ChainAttr.NAME]));
     return true;
   }
 }
 
-/** With no rules. */
+/** Returns the chain without its rules. */
 export function findChain(family: number, table: string, name: string): FirewallChain | undefined {
-  const chain = ask(
+  const chain = getObject(
     Get.CHAIN,
     family,
     attribute(TABLE_NAME, table),
@@ -150,7 +164,7 @@ export function findChain(family: number, table: string, name: string): Firewall
   return chain && decodeChain(chain);
 }
 
-/** The kernel does the search, so a set's size costs nothing. */
+/** The kernel does the look-up, so a large set costs no more than a small one. */
 function findElement(
   family: number,
   table: string,
@@ -159,35 +173,37 @@ function findElement(
 ): ReturnType<LookUp> {
   const element = nested(
     ElementsAttr.LIST,
-    nested(1, nested(1, attribute(1, Uint8Array.from(key)))),
+    nested(
+      NFTA_LIST_ELEM,
+      nested(ElementAttr.KEY, attribute(DataAttr.VALUE, Uint8Array.from(key))),
+    ),
   );
   try {
-    const found = ask(
+    const found = getObject(
       Get.ELEMENTS,
       family,
-      attribute(TABLE_NAME, table),
-      attribute(ElementsAttr.SET, set),
+      ...setSelector(table, set),
       element,
     );
     return found ? attributes(attributeList(found[ElementsAttr.LIST])[0]) : false;
   } catch (error) {
-    // A key of several fields is refused, since only the last is given.
+    // The kernel rejects the look-up for a concatenated key, since only its last field is passed.
     if (error instanceof SystemError) return undefined;
     throw error;
   }
 }
 
-function ask(type: number, family: number, ...naming: Uint8Array[]): Attributes | undefined {
-  askSocket ??= new NetlinkSocket("netfilter");
-  try {
-    return attributes(askSocket.request(type, netfilterHeader(family), ...naming)[0].body, 4);
-  } catch (error) {
-    if (error instanceof SystemError && error.errno === Errno.ENOENT) return undefined;
-    throw error;
-  }
+function getObject(
+  type: number,
+  family: number,
+  ...selector: Uint8Array[]
+): Attributes | undefined {
+  const socket = requestSocket ??= new NetlinkSocket("netfilter");
+  const reply = unlessMissing(() => socket.request(type, netfilterHeader(family), ...selector));
+  return reply && attributes(reply[0].body, 4);
 }
 
-/** False if a commit came in between. */
+/** Returns false if a commit interrupted the dump. */
 function dump(
   type: number,
   family: number,
@@ -196,17 +212,17 @@ function dump(
 ): Promise<boolean> {
   return dumps.run(async () => {
     const socket = dumpSocket ??= new NetlinkSocket("netfilter");
-    let isWhole = true;
+    let isComplete = true;
     try {
       for await (const messages of socket.slowDump(type, netfilterHeader(family), ...filter)) {
-        for (const { body, flags } of messages) {
-          isWhole &&= !(flags & DUMP_INTERRUPTED);
-          visit(attributes(body, 4));
+        for (const message of messages) {
+          isComplete &&= !isInterrupted(message);
+          visit(attributes(message.body, 4));
         }
       }
-      return isWhole;
+      return isComplete;
     } catch (error) {
-      // It may hold the rest of the dump.
+      // Discard the socket, since the rest of the dump may still be queued on it.
       socket[Symbol.dispose]();
       dumpSocket = undefined;
       throw error;

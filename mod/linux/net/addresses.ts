@@ -1,4 +1,4 @@
-/** Every address of every interface, over rtnetlink. */
+/** Lists the addresses of every interface, over rtnetlink. */
 import { addressFromBytes } from "../../../rules/model/mod.ts";
 import {
   attributes,
@@ -10,14 +10,17 @@ import {
 import { wholeDump } from "../netlink/rtnetlink.ts";
 
 // From linux/rtnetlink.h and linux/if_addr.h.
-const [NEW_ADDRESS, GET_ADDRESSES] = [20, 22];
-export const ADDRESS_HEADER_BYTES = 8;
-export const AddressAttr = { ADDRESS: 1, LOCAL: 2, LABEL: 3, LIFETIMES: 6, FLAGS: 8, METRIC: 9 };
-export const ADDRESS_GROUPS = 0x10 | 0x100;
-const SECONDARY_OR_TEMPORARY = 1;
+export const RTM = { NEWADDR: 20, DELADDR: 21, GETADDR: 22 };
+const RTMGRP = { IPV4_IFADDR: 0x10, IPV6_IFADDR: 0x100 };
+export const IFA = { ADDRESS: 1, LOCAL: 2, LABEL: 3, CACHEINFO: 6, FLAGS: 8, RT_PRIORITY: 9 };
+/** For IPv6, the bit of SECONDARY means TEMPORARY. */
+export const IFA_F = { SECONDARY: 1, NODAD: 2, NOPREFIXROUTE: 0x200 };
+export const IFADDRMSG_BYTES = 8;
+
+export const ADDRESS_GROUPS = RTMGRP.IPV4_IFADDR | RTMGRP.IPV6_IFADDR;
 /**
- * Marks an announced address as ours. It has no route for the metric to affect; labels are IPv4's
- * alone, and the protocol field came only with Linux 5.18.
+ * This metric marks an address as one of edgeproxy's VIPs. A VIP has no prefix route, so the metric
+ * has no other effect. A label would work only for IPv4, and IFA_PROTO needs Linux 5.18.
  */
 export const VIP_METRIC = 0xed9e;
 
@@ -25,38 +28,39 @@ export interface InterfaceAddress {
   readonly address: string;
   readonly prefixLength: number;
   readonly index: number;
+  /** False for a secondary IPv4 address and for a temporary IPv6 address. */
   readonly lasting: boolean;
   readonly label: string;
-  /** It is a Service's, and not the host's. */
+  /** Whether edgeproxy added the address for a Service. If not, it is the host's own. */
   readonly isVip: boolean;
 }
 
 export function listAddresses(): InterfaceAddress[] {
-  return wholeDump(decodeAddress, GET_ADDRESSES, new Uint8Array(ADDRESS_HEADER_BYTES));
+  return wholeDump(decodeAddress, RTM.GETADDR, new Uint8Array(IFADDRMSG_BYTES));
 }
 
 export function isLinkLocal(address: string): boolean {
   return /^fe[89ab][0-9a-f]:/.test(address);
 }
 
-/** Whether a notification tells only of a lease that was added or renewed. */
-export function isRenewal(message: Message): boolean {
-  return message.type === NEW_ADDRESS && decodeAddress(message)?.isVip === true;
+/** Whether a notification only reports that a VIP was added, or that its lifetime was renewed. */
+export function isVipRenewal(message: Message): boolean {
+  return message.type === RTM.NEWADDR && decodeAddress(message)?.isVip === true;
 }
 
 function decodeAddress({ body }: Message): InterfaceAddress | undefined {
-  const attrs = attributes(body, ADDRESS_HEADER_BYTES);
-  // On a point-to-point link ADDRESS is the peer's.
-  const bytes = attrs[AddressAttr.LOCAL] ?? attrs[AddressAttr.ADDRESS];
+  const attrs = attributes(body, IFADDRMSG_BYTES);
+  // On a point-to-point link, IFA_ADDRESS is the address of the other end.
+  const bytes = attrs[IFA.LOCAL] ?? attrs[IFA.ADDRESS];
   const [family, prefixLength, flags] = body;
   if (!bytes || !Object.values(FAMILY_NUMBERS).includes(family)) return undefined;
-  const metric = attrs[AddressAttr.METRIC];
+  const metric = attrs[IFA.RT_PRIORITY];
   return {
     address: addressFromBytes(bytes),
     prefixLength,
     index: hostUint32(body, 4),
-    lasting: !(flags & SECONDARY_OR_TEMPORARY),
-    label: text(attrs[AddressAttr.LABEL]),
+    lasting: !(flags & IFA_F.SECONDARY),
+    label: text(attrs[IFA.LABEL]),
     isVip: prefixLength === bytes.length * 8 && !!metric && hostUint32(metric) === VIP_METRIC,
   };
 }

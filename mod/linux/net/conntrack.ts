@@ -1,4 +1,4 @@
-/** Reading and deleting tracked flows over ctnetlink, so that a node needs no `conntrack` program. */
+/** Reads and deletes conntrack entries over ctnetlink, so a node needs no `conntrack` program. */
 import {
   addressBytes,
   addressFromBytes,
@@ -19,61 +19,72 @@ import {
 import { PROTOCOL_NUMBERS } from "../../../rules/nft/json.ts";
 import type { Flow, FlowTest } from "../../../rules/nft/mod.ts";
 import { sleep } from "../../async/mod.ts";
-import { Errno, SystemError } from "../libc.ts";
+import { unlessMissing } from "../libc.ts";
 import { netfilterHeader, NetlinkSocket } from "../netlink/socket.ts";
+import type { SocketAddress } from "../sockets/address.ts";
 
-// From linux/netfilter/nfnetlink_conntrack.h.
-const Request = { GET: 0x101, DELETE: 0x102 };
-const Attr = { ORIGINAL: 1, REPLY: 2, STATUS: 3, ID: 12, ZONE: 18, FILTER: 25, STATUS_MASK: 26 };
-const TupleAttr = { ADDRESSES: 1, TRANSPORT: 2 };
-const Transport = { NUMBER: 1, SOURCE_PORT: 2, DESTINATION_PORT: 3 };
+// From linux/netfilter/nfnetlink_conntrack.h. The high byte of a type is NFNL_SUBSYS_CTNETLINK.
+const IPCTNL_MSG_CT = { GET: 0x101, DELETE: 0x102 };
+const CTA = {
+  TUPLE_ORIG: 1,
+  TUPLE_REPLY: 2,
+  STATUS: 3,
+  ID: 12,
+  ZONE: 18,
+  FILTER: 25,
+  STATUS_MASK: 26,
+};
+const CTA_TUPLE = { IP: 1, PROTO: 2 };
+const CTA_PROTO = { NUM: 1, SRC_PORT: 2, DST_PORT: 3 };
+/** CTA_IP_V4_SRC, CTA_IP_V4_DST, and the same for V6. */
 const ADDRESS_ATTRS = { ip: { source: 1, destination: 2 }, ip6: { source: 3, destination: 4 } };
-const FILTER_ORIGINAL_FLAGS = 1;
-const FILTER_BY_PROTOCOL = 1 << 3;
-const SEEN_REPLY = 2;
-/** How long a sweep may hold up the loop that commits rules. */
+const CTA_FILTER_ORIG_FLAGS = 1;
+// From the kernel's private header net/netfilter/nf_internals.h.
+const CTA_FILTER_F_CTA_PROTO_NUM = 1 << 3;
+// From linux/netfilter/nf_conntrack_common.h.
+const IPS_SEEN_REPLY = 2;
+
+/** `deleteFlows` yields to the event loop this often, so that it does not delay commits. */
 const SLICE_MS = 1;
 
-interface End {
-  readonly address: string;
-  readonly port: number;
-}
-
-/** A connection as its first packet has it. */
+/** A connection's addresses and ports in the original direction, before any NAT. */
 export interface Tuple {
   readonly protocol: Protocol;
-  readonly from: End;
-  readonly to: End;
+  readonly from: SocketAddress;
+  readonly to: SocketAddress;
 }
 
 export interface TrackedFlow extends Flow {
   readonly source: string;
-  /** The source, after any masquerade. */
+  /** The source address as the server sees it, which is after any masquerade. */
   readonly seenAs: string;
 }
 
-/** Does one sweep at a time. */
+/** `deleteFlows` and `list` share a socket, so run only one of them at a time. */
 export class Conntrack implements Disposable {
-  readonly #reader = new NetlinkSocket("netfilter");
-  readonly #asker = new NetlinkSocket("netfilter");
+  readonly #dumpSocket = new NetlinkSocket("netfilter");
+  readonly #requestSocket = new NetlinkSocket("netfilter");
 
   /**
-   * Streams the table, and returns how many flows went. Call after the commit: any sooner, and
-   * the old rules would pin the flow again.
+   * Deletes the stale flows, and returns how many. Call this after the commit, or the old rules
+   * would send the flow's next packet to the same backend again.
    */
   async deleteFlows(family: Family, protocol: Protocol, isStale: FlowTest): Promise<number> {
     const header = netfilterHeader(FAMILY_NUMBERS[family]);
     const ofProtocol = [
-      // Of connections, only the unanswered can be stale. Linux 5.15 and later leave out the rest.
+      // A TCP or SCTP connection can be stale only if it has had no reply. Linux 5.15 and later
+      // leave the others out of the dump.
       ...protocol === "udp" ? [] : [
-        attribute(Attr.STATUS, Uint8Array.of(0, 0, 0, 0)),
-        attribute(Attr.STATUS_MASK, Uint8Array.of(0, 0, 0, SEEN_REPLY)),
+        attribute(CTA.STATUS, Uint8Array.of(0, 0, 0, 0)),
+        attribute(CTA.STATUS_MASK, Uint8Array.of(0, 0, 0, IPS_SEEN_REPLY)),
       ],
       ...protocolFilter(protocol),
     ];
     let deleted = 0;
     let sliceEnd = performance.now() + SLICE_MS;
-    for await (const messages of this.#reader.slowDump(Request.GET, header, ...ofProtocol)) {
+    for await (
+      const messages of this.#dumpSocket.slowDump(IPCTNL_MSG_CT.GET, header, ...ofProtocol)
+    ) {
       for (const { body } of messages) {
         const entry = attributes(body, 4);
         const flow = decodeFlow(entry, family, protocol);
@@ -86,76 +97,86 @@ export class Conntrack implements Disposable {
     return deleted;
   }
 
-  /** The port that a TCP client asked for, before it was translated to `server`. None after a reset. */
+  /**
+   * Returns the port that a TCP client connected to, before DNAT sent it to `server`. Returns
+   * undefined if the entry has gone, as it does after a reset.
+   */
   originalPort(server: Deno.NetAddr, client: Deno.NetAddr): number | undefined {
     const family = familyOf(server.hostname);
     const [from, to] = [server, client].map(({ hostname, port }) => ({ address: hostname, port }));
-    const reply = encodeTuple(Attr.REPLY, { protocol: "tcp", from, to });
+    const reply = encodeTuple(CTA.TUPLE_REPLY, { protocol: "tcp", from, to });
     const header = netfilterHeader(FAMILY_NUMBERS[family]);
-    const [entry] = unlessGone(() => this.#asker.request(Request.GET, header, reply)) ?? [];
+    const [entry] =
+      unlessMissing(() => this.#requestSocket.request(IPCTNL_MSG_CT.GET, header, reply)) ?? [];
     return entry && decodeFlow(attributes(entry.body, 4), family, "tcp")?.port;
   }
 
   find(tuple: Tuple): TrackedFlow | undefined {
-    const [entry] = this.#askAbout(Request.GET, tuple);
+    const [entry] = this.#requestByTuple(IPCTNL_MSG_CT.GET, tuple);
     return entry && decodeTracked(entry.body, familyOf(tuple.to.address), tuple.protocol);
   }
 
   forget(tuple: Tuple): void {
-    this.#askAbout(Request.DELETE, tuple);
+    this.#requestByTuple(IPCTNL_MSG_CT.DELETE, tuple);
   }
 
   async *list(family: Family, protocol: Protocol): AsyncGenerator<TrackedFlow[]> {
     const request = [netfilterHeader(FAMILY_NUMBERS[family]), ...protocolFilter(protocol)];
-    for await (const messages of this.#reader.slowDump(Request.GET, ...request)) {
+    for await (const messages of this.#dumpSocket.slowDump(IPCTNL_MSG_CT.GET, ...request)) {
       yield messages.flatMap(({ body }) => decodeTracked(body, family, protocol) ?? []);
     }
   }
 
   [Symbol.dispose](): void {
-    this.#reader[Symbol.dispose]();
-    this.#asker[Symbol.dispose]();
+    this.#dumpSocket[Symbol.dispose]();
+    this.#requestSocket[Symbol.dispose]();
   }
 
-  #askAbout(request: number, tuple: Tuple): Message[] {
+  #requestByTuple(request: number, tuple: Tuple): Message[] {
     const header = netfilterHeader(FAMILY_NUMBERS[familyOf(tuple.to.address)]);
-    const original = encodeTuple(Attr.ORIGINAL, tuple);
-    return unlessGone(() => this.#asker.request(request, header, original)) ?? [];
+    const original = encodeTuple(CTA.TUPLE_ORIG, tuple);
+    return unlessMissing(() => this.#requestSocket.request(request, header, original)) ?? [];
   }
 
-  /** With the entry's id, so that a new flow between the same ports is spared. */
+  /** The request includes the entry's id, so that a new flow with the same tuple is not deleted. */
   #delete(header: Uint8Array, entry: Attributes): boolean {
-    const identity = [Attr.ID, Attr.ZONE]
+    const identity = [CTA.ID, CTA.ZONE]
       .flatMap((type) => entry[type] ? [attribute(type, entry[type])] : []);
-    const tuple = nested(Attr.ORIGINAL, entry[Attr.ORIGINAL]!);
-    return !!unlessGone(() => this.#asker.request(Request.DELETE, header, tuple, ...identity));
+    const tuple = nested(CTA.TUPLE_ORIG, entry[CTA.TUPLE_ORIG]!);
+    return !!unlessMissing(() =>
+      this.#requestSocket.request(IPCTNL_MSG_CT.DELETE, header, tuple, ...identity)
+    );
   }
 }
 
 function protocolFilter(protocol: Protocol): Uint8Array[] {
-  const number = attribute(Transport.NUMBER, Uint8Array.of(PROTOCOL_NUMBERS[protocol]));
+  const number = attribute(CTA_PROTO.NUM, Uint8Array.of(PROTOCOL_NUMBERS[protocol]));
   return [
-    nested(Attr.ORIGINAL, nested(TupleAttr.TRANSPORT, number)),
-    nested(Attr.FILTER, attribute(FILTER_ORIGINAL_FLAGS, hostUint32Bytes(FILTER_BY_PROTOCOL))),
+    nested(CTA.TUPLE_ORIG, nested(CTA_TUPLE.PROTO, number)),
+    nested(
+      CTA.FILTER,
+      attribute(CTA_FILTER_ORIG_FLAGS, hostUint32Bytes(CTA_FILTER_F_CTA_PROTO_NUM)),
+    ),
   ];
 }
 
 function encodeTuple(direction: number, { protocol, from, to }: Tuple): Uint8Array {
   const { source, destination } = ADDRESS_ATTRS[familyOf(to.address)];
-  const address = ({ address }: End): Uint8Array => Uint8Array.from(addressBytes(address));
-  const port = ({ port }: End): Uint8Array => Uint8Array.of(port >> 8, port);
+  const address = ({ address }: SocketAddress): Uint8Array =>
+    Uint8Array.from(addressBytes(address));
+  const port = ({ port }: SocketAddress): Uint8Array => Uint8Array.of(port >> 8, port);
   return nested(
     direction,
     nested(
-      TupleAttr.ADDRESSES,
+      CTA_TUPLE.IP,
       attribute(source, address(from)),
       attribute(destination, address(to)),
     ),
     nested(
-      TupleAttr.TRANSPORT,
-      attribute(Transport.NUMBER, Uint8Array.of(PROTOCOL_NUMBERS[protocol])),
-      attribute(Transport.SOURCE_PORT, port(from)),
-      attribute(Transport.DESTINATION_PORT, port(to)),
+      CTA_TUPLE.PROTO,
+      attribute(CTA_PROTO.NUM, Uint8Array.of(PROTOCOL_NUMBERS[protocol])),
+      attribute(CTA_PROTO.SRC_PORT, port(from)),
+      attribute(CTA_PROTO.DST_PORT, port(to)),
     ),
   );
 }
@@ -169,38 +190,30 @@ function decodeTracked(
   const flow = decodeFlow(entry, family, protocol);
   const address = (direction: number, end: "source" | "destination"): string =>
     addressFromBytes(
-      attributes(attributes(entry[direction])[TupleAttr.ADDRESSES])[ADDRESS_ATTRS[family][end]]!,
+      attributes(attributes(entry[direction])[CTA_TUPLE.IP])[ADDRESS_ATTRS[family][end]]!,
     );
   return flow &&
     {
       ...flow,
-      source: address(Attr.ORIGINAL, "source"),
-      seenAs: address(Attr.REPLY, "destination"),
+      source: address(CTA.TUPLE_ORIG, "source"),
+      seenAs: address(CTA.TUPLE_REPLY, "destination"),
     };
 }
 
-function unlessGone<Answer>(ask: () => Answer): Answer | undefined {
-  try {
-    return ask();
-  } catch (error) {
-    if (!(error instanceof SystemError && error.errno === Errno.ENOENT)) throw error;
-  }
-}
-
-/** Undefined for another protocol's entry, which a kernel that ignores the filter would send. */
+/** Returns undefined for another protocol's entry, which a kernel that ignores the filter sends. */
 function decodeFlow(entry: Attributes, family: Family, protocol: Protocol): Flow | undefined {
-  const [original, reply] = [attributes(entry[Attr.ORIGINAL]), attributes(entry[Attr.REPLY])];
-  const transport = attributes(original[TupleAttr.TRANSPORT]);
-  const address = attributes(original[TupleAttr.ADDRESSES])[ADDRESS_ATTRS[family].destination];
-  const replyAddress = attributes(reply[TupleAttr.ADDRESSES])[ADDRESS_ATTRS[family].source];
-  if (transport[Transport.NUMBER]?.[0] !== PROTOCOL_NUMBERS[protocol]) return undefined;
+  const [original, reply] = [attributes(entry[CTA.TUPLE_ORIG]), attributes(entry[CTA.TUPLE_REPLY])];
+  const transport = attributes(original[CTA_TUPLE.PROTO]);
+  const address = attributes(original[CTA_TUPLE.IP])[ADDRESS_ATTRS[family].destination];
+  const replyAddress = attributes(reply[CTA_TUPLE.IP])[ADDRESS_ATTRS[family].source];
+  if (transport[CTA_PROTO.NUM]?.[0] !== PROTOCOL_NUMBERS[protocol]) return undefined;
   return address && replyAddress && {
-    id: networkNumber(entry[Attr.ID]),
+    id: networkNumber(entry[CTA.ID]),
     protocol,
     address: addressFromBytes(address),
-    port: networkNumber(transport[Transport.DESTINATION_PORT]),
+    port: networkNumber(transport[CTA_PROTO.DST_PORT]),
     replyAddress: addressFromBytes(replyAddress),
-    replyPort: networkNumber(attributes(reply[TupleAttr.TRANSPORT])[Transport.SOURCE_PORT]),
-    answered: (networkNumber(entry[Attr.STATUS]) & SEEN_REPLY) !== 0,
+    replyPort: networkNumber(attributes(reply[CTA_TUPLE.PROTO])[CTA_PROTO.SRC_PORT]),
+    answered: (networkNumber(entry[CTA.STATUS]) & IPS_SEEN_REPLY) !== 0,
   };
 }

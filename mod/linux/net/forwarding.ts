@@ -1,14 +1,17 @@
-/** Whether the host forwards, and whether that is edgeproxy's doing. */
+/**
+ * Reads whether the host forwards packets, and whether `setup` turned that on for Services alone.
+ */
 import type { Family, Forwarding } from "../../../rules/model/mod.ts";
 import { IPV4_FORWARDING, IPV6_FORWARDING, type KernelFiles, sysctlPath } from "../sysctl.ts";
 
 export const FORWARDING = { ip: IPV4_FORWARDING, ip6: IPV6_FORWARDING } as const;
 
 /**
- * The kernel forwards at any value but zero, so the value itself records that setup turned it on
- * for Services alone. Unlike a file or a rule, that lasts exactly as long as the setting does, and
- * any user or container can read it. A program that needs a router, such as Docker, writes 1.
- * Some hosts have 2, which once had a meaning of its own for IPv6.
+ * The value that `setup` writes when it turns forwarding on for Services alone. The kernel forwards
+ * at any value but zero, so the value itself can serve as the record. Unlike a file or a rule, it
+ * lasts exactly as long as the setting, and any user or container can read it. A program that needs
+ * a router, such as Docker, overwrites it with 1. The value 2 is avoided because it once had a
+ * special meaning for IPv6, and some hosts still set it.
  */
 export const FOR_SERVICES = 3;
 
@@ -17,7 +20,7 @@ export function forwardingOf(files: KernelFiles, family: Family): Forwarding {
   return value === FOR_SERVICES ? "services" : value ? "all" : "off";
 }
 
-/** An interface can be set to forward by itself, while the host's setting is off. */
+/** Forwarding can be on for a single interface while the host-wide setting is off. */
 export function anyInterfaceForwards(files: KernelFiles, family: Family): boolean {
   const [folder, setting] = family === "ip"
     ? ["/proc/sys/net/ipv4/conf", "forwarding"]

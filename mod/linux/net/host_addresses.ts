@@ -1,4 +1,4 @@
-/** The host's own addresses, over rtnetlink. None of this needs a capability. */
+/** Reads and watches the host's own addresses and forwarding settings. It needs no capability. */
 import { FAMILIES, type Family, familyOf, type Host, isUnicast } from "../../../rules/model/mod.ts";
 import { sleep } from "../../async/mod.ts";
 import { NetlinkSocket } from "../netlink/socket.ts";
@@ -7,7 +7,7 @@ import {
   ADDRESS_GROUPS,
   type InterfaceAddress,
   isLinkLocal,
-  isRenewal,
+  isVipRenewal,
   listAddresses,
 } from "./addresses.ts";
 import { forwardingOf } from "./forwarding.ts";
@@ -15,8 +15,9 @@ import { bridgeNames, IPVS_INTERFACE, listLinks } from "./links.ts";
 import { defaultRoute } from "./routes.ts";
 
 const TCP_BE_LIBERAL = "/proc/sys/net/netfilter/nf_conntrack_tcp_be_liberal";
+/** The mask for RTNLGRP_IPV4_NETCONF (24) and RTNLGRP_IPV6_NETCONF (25). */
 const NETCONF_GROUPS = 1 << 23 | 1 << 24;
-/** An address mostly comes with its routes, a moment later. */
+/** A change is reported after this delay, since a new address's routes usually follow it. */
 const SETTLE_MS = 100;
 
 export function readHost(families: readonly Family[] = FAMILIES): Host {
@@ -25,7 +26,7 @@ export function readHost(families: readonly Family[] = FAMILIES): Host {
   const ipvs = all.find(({ label }) => label === IPVS_INTERFACE)?.index;
   const own = all.filter(({ index }) => index !== ipvs);
   const links = new Map(listLinks().map((link) => [link.index, link]));
-  // Some network plugins give every pod's interface the same address.
+  // List each address once. Some network plugins put the same one on every pod's interface.
   const placements = [...Map.groupBy(own, ({ address }) => address).values()]
     .map(([{ address, index, lasting, prefixLength }]) => ({
       address,
@@ -47,16 +48,22 @@ export function readHost(families: readonly Family[] = FAMILIES): Host {
   };
 }
 
-/** Listens from the moment of the call. It also hears forwarding being turned on or off. */
+/**
+ * Calls `changed` when an address or a forwarding setting changes. It subscribes before it first
+ * yields, so no change after the call is missed.
+ */
 export async function watchAddresses(changed: () => void, signal: AbortSignal): Promise<void> {
   using socket = new NetlinkSocket("route", ADDRESS_GROUPS | NETCONF_GROUPS);
   for await (const _ of socket.wakeUps(signal)) {
     await sleep(SETTLE_MS);
-    if (socket.hasNews((message) => !isRenewal(message))) changed();
+    if (socket.hasNotification((message) => !isVipRenewal(message))) changed();
   }
 }
 
-/** On the interface of the best default route; on an air-gapped host with none, the first. */
+/**
+ * Picks an address on the interface of the best default route. On a host with no default route,
+ * such as an air-gapped one, it picks the first address.
+ */
 function defaultAddress(
   family: Family,
   addresses: readonly InterfaceAddress[],

@@ -1,4 +1,4 @@
-/** Interfaces over netlink, since /sys may show another namespace's. */
+/** Lists interfaces over rtnetlink, since /sys may show those of another network namespace. */
 import {
   attribute,
   attributes,
@@ -10,65 +10,67 @@ import {
 import { macFromBytes } from "../../../rules/packet/ethernet.ts";
 import { wholeDump } from "../netlink/rtnetlink.ts";
 import { NetlinkSocket } from "../netlink/socket.ts";
-import { ADDRESS_GROUPS, isRenewal } from "./addresses.ts";
+import { ADDRESS_GROUPS, isVipRenewal } from "./addresses.ts";
 
-/** kube-proxy's IPVS mode puts every Service's address there, and may have left it behind. */
+// From linux/rtnetlink.h, linux/if_link.h, linux/if.h and linux/if_arp.h.
+const RTM_GETLINK = 18;
+const RTMGRP_LINK = 1;
+const RTEXT_FILTER_SKIP_STATS = 8;
+const IFLA = { ADDRESS: 1, IFNAME: 3, MASTER: 10, LINKINFO: 18, EXT_MASK: 29, LINK_NETNSID: 37 };
+const IFLA_INFO = { KIND: 1, SLAVE_KIND: 4, SLAVE_DATA: 5 };
+const IFLA_BRPORT_MODE = 4;
+const IFF = { UP: 1, LOOPBACK: 8, RUNNING: 0x40, NOARP: 0x80, PROMISC: 0x100 };
+const ARPHRD_ETHER = 1;
+const IFINFOMSG_BYTES = 16;
+
+/** kube-proxy's IPVS mode puts every Service address on this interface, and may leave it behind. */
 export const IPVS_INTERFACE = "kube-ipvs0";
 
 export interface Link {
   readonly index: number;
   readonly name: string;
-  /** `bridge`, `veth` and so on; empty for hardware. */
+  /** The link type, such as `bridge` or `veth`. It is empty for hardware. */
   readonly kind: string;
   readonly up: boolean;
-  /** It is up and has a carrier. */
+  /** Whether the interface is up and has a carrier. */
   readonly running: boolean;
-  /** Only for an Ethernet interface that speaks ARP. */
+  /** Present only for an Ethernet interface that uses ARP. */
   readonly mac?: string;
   readonly loopback: boolean;
-  /** Set by an administrator, as against by a packet capture. */
+  /** Whether an administrator set promiscuous mode. A packet capture does not count. */
   readonly promiscuous: boolean;
-  /** The index of its bridge or bond. */
+  /** The index of the bridge or bond that the interface belongs to. */
   readonly master?: number;
-  /** Whether its bridge may send a frame back out of it. */
+  /** Whether its bridge may send a frame back out of this port when the frame came in by it. */
   readonly hairpin: boolean;
   /** The id of the namespace that has a veth's other end. */
   readonly peerNamespace?: number;
 }
 
-// From linux/rtnetlink.h and linux/if_link.h.
-const GET_LINK = 18;
-const LINK_HEADER_BYTES = 16;
-const LinkAttr = { MAC: 1, NAME: 3, MASTER: 10, INFO: 18, FILTER: 29, PEER_NAMESPACE: 37 };
-const InfoAttr = { KIND: 1, PORT_KIND: 4, PORT_DATA: 5 };
-const ETHERNET = 1;
-const HAIRPIN_MODE = 4;
-const SKIP_STATISTICS = 8;
-const Flag = { UP: 1, LOOPBACK: 8, RUNNING: 0x40, NO_ARP: 0x80, PROMISCUOUS: 0x100 };
-
 export function listLinks(): Link[] {
-  const filter = attribute(LinkAttr.FILTER, hostUint32Bytes(SKIP_STATISTICS));
-  return wholeDump(decodeLink, GET_LINK, new Uint8Array(LINK_HEADER_BYTES), filter);
+  const filter = attribute(IFLA.EXT_MASK, hostUint32Bytes(RTEXT_FILTER_SKIP_STATS));
+  return wholeDump(decodeLink, RTM_GETLINK, new Uint8Array(IFINFOMSG_BYTES), filter);
 }
 
 function decodeLink({ body }: Message): Link {
   const flags = hostUint32(body, 8);
-  const link = attributes(body, LINK_HEADER_BYTES);
-  const info = attributes(link[LinkAttr.INFO]);
-  const [master, peer] = [link[LinkAttr.MASTER], link[LinkAttr.PEER_NAMESPACE]];
-  const mac = hostUint32(body) >>> 16 === ETHERNET && !(flags & Flag.NO_ARP) && link[LinkAttr.MAC];
+  const link = attributes(body, IFINFOMSG_BYTES);
+  const info = attributes(link[IFLA.LINKINFO]);
+  const [master, peer] = [link[IFLA.MASTER], link[IFLA.LINK_NETNSID]];
+  const mac = hostUint32(body) >>> 16 === ARPHRD_ETHER && !(flags & IFF.NOARP) &&
+    link[IFLA.ADDRESS];
   return {
     index: hostUint32(body, 4),
-    name: text(link[LinkAttr.NAME]),
-    kind: text(info[InfoAttr.KIND]),
-    up: (flags & Flag.UP) !== 0,
-    running: (flags & Flag.RUNNING) !== 0,
+    name: text(link[IFLA.IFNAME]),
+    kind: text(info[IFLA_INFO.KIND]),
+    up: (flags & IFF.UP) !== 0,
+    running: (flags & IFF.RUNNING) !== 0,
     mac: mac ? macFromBytes(mac) : undefined,
-    loopback: (flags & Flag.LOOPBACK) !== 0,
-    promiscuous: (flags & Flag.PROMISCUOUS) !== 0,
+    loopback: (flags & IFF.LOOPBACK) !== 0,
+    promiscuous: (flags & IFF.PROMISC) !== 0,
     master: master && hostUint32(master),
-    hairpin: text(info[InfoAttr.PORT_KIND]) === "bridge" &&
-      attributes(info[InfoAttr.PORT_DATA])[HAIRPIN_MODE]?.[0] === 1,
+    hairpin: text(info[IFLA_INFO.SLAVE_KIND]) === "bridge" &&
+      attributes(info[IFLA_INFO.SLAVE_DATA])[IFLA_BRPORT_MODE]?.[0] === 1,
     peerNamespace: peer && hostUint32(peer),
   };
 }
@@ -77,15 +79,13 @@ export function bridgeNames(links: readonly Link[]): string[] {
   return links.filter(({ kind }) => kind === "bridge").map(({ name }) => name).sort();
 }
 
-const LINK_GROUP = 1;
-
-/** For a caller that wakes often anyway. It listens from the moment that it is made. */
+/** Detects changes by polling, for a caller that wakes often anyway. It subscribes when created. */
 export class LinkChanges implements Disposable {
-  readonly #socket = new NetlinkSocket("route", LINK_GROUP | ADDRESS_GROUPS);
+  readonly #socket = new NetlinkSocket("route", RTMGRP_LINK | ADDRESS_GROUPS);
 
   /** Whether an interface or an address has changed since the last call. */
   happened(): boolean {
-    return this.#socket.hasNews((message) => !isRenewal(message));
+    return this.#socket.hasNotification((message) => !isVipRenewal(message));
   }
 
   [Symbol.dispose](): void {

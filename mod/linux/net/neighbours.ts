@@ -1,4 +1,4 @@
-/** The kernel's ARP and NDP caches. */
+/** Reads and changes the kernel's ARP and NDP caches. */
 import { addressBytes, addressFromBytes, familyOf } from "../../../rules/model/mod.ts";
 import {
   attribute,
@@ -10,24 +10,28 @@ import {
 } from "../../../rules/netlink/message.ts";
 import { macFromBytes } from "../../../rules/packet/ethernet.ts";
 import type { Station } from "../../../rules/packet/neighbour.ts";
-import { Errno, SystemError } from "../libc.ts";
+import { unlessMissing } from "../libc.ts";
 import { changeOnce, wholeDump } from "../netlink/rtnetlink.ts";
 import { NetlinkSocket } from "../netlink/socket.ts";
 
 // From linux/rtnetlink.h and linux/neighbour.h.
-const Request = { NEW: 28, DELETE: 29, GET: 30 };
-const [STATE_AT, FLAGS_AT, HEADER_BYTES] = [8, 10, 12];
-const Attr = { ADDRESS: 1, MAC: 2, CACHE_INFO: 3, INTERFACE: 8 };
-const Flag = { USE: 1, PROXY: 8, EXTERNAL: 0x10 };
-const State = { INCOMPLETE: 1, REACHABLE: 2, PROBE: 0x10, NOARP: 0x40, PERMANENT: 0x80 };
+const RTM = { NEWNEIGH: 28, DELNEIGH: 29, GETNEIGH: 30 };
+const NDA = { DST: 1, LLADDR: 2, CACHEINFO: 3, IFINDEX: 8 };
+const NTF = { USE: 1, PROXY: 8, EXT_LEARNED: 0x10 };
+const NUD = { INCOMPLETE: 1, REACHABLE: 2, PROBE: 0x10, NOARP: 0x40, PERMANENT: 0x80 };
+/** The offsets of `ndm_state` and `ndm_flags` in `struct ndmsg`, and its size. */
+const [STATE_AT, FLAGS_AT, NDMSG_BYTES] = [8, 10, 12];
 
 export interface Neighbour {
   readonly index: number;
   readonly address: string;
 }
 
-export interface NeighbourEntry {
-  /** `fixed` is somebody's setting, and `remembered` an answer that may be old. */
+interface NeighbourEntry {
+  /**
+   * In the words of `ip neighbour`, `asking` is INCOMPLETE, `confirmed` is REACHABLE, and
+   * `remembered` is STALE, DELAY or PROBE. `fixed` is PERMANENT, NOARP or extern_learn.
+   */
   readonly state: "asking" | "failed" | "confirmed" | "remembered" | "fixed";
   readonly mac?: string;
 }
@@ -36,28 +40,29 @@ export function readNeighbour(neighbour: Neighbour): NeighbourEntry | undefined 
   const body = get(neighbour, 0);
   if (!body) return undefined;
   const { state, mac } = decodeEntry(body);
-  // Callers confirm an entry that has a MAC address, which would undo a fixed one.
+  // Hide a fixed entry's MAC address. Callers probe an entry that has one, which would turn a fixed
+  // entry into a dynamic one.
   return state === "fixed" ? { state } : { state, mac };
 }
 
-/** The hosts that one interface has a MAC address for, the most recently confirmed first. */
+/** Lists an interface's neighbours that have a MAC address, the most recently confirmed first. */
 export function listNeighbours(index: number): Station[] {
   return wholeDump(
     ({ body }) => {
       const { address, mac, age } = decodeEntry(body);
-      // Entries that need no ARP are those of multicast and broadcast addresses.
-      return address && mac && !(body[STATE_AT] & State.NOARP) ? { address, mac, age } : undefined;
+      // NOARP entries are skipped, since they are for multicast and broadcast addresses.
+      return address && mac && !(body[STATE_AT] & NUD.NOARP) ? { address, mac, age } : undefined;
     },
-    Request.GET,
-    new Uint8Array(HEADER_BYTES),
-    attribute(Attr.INTERFACE, hostUint32Bytes(index)),
+    RTM.GETNEIGH,
+    new Uint8Array(NDMSG_BYTES),
+    attribute(NDA.IFINDEX, hostUint32Bytes(index)),
   ).sort((a, b) => a.age - b.age);
 }
 
 function decodeEntry(body: Uint8Array): NeighbourEntry & { address?: string; age: number } {
-  const { [Attr.ADDRESS]: address, [Attr.MAC]: mac, [Attr.CACHE_INFO]: times } = attributes(
+  const { [NDA.DST]: address, [NDA.LLADDR]: mac, [NDA.CACHEINFO]: times } = attributes(
     body,
-    HEADER_BYTES,
+    NDMSG_BYTES,
   );
   return {
     address: address && addressFromBytes(address),
@@ -68,45 +73,50 @@ function decodeEntry(body: Uint8Array): NeighbourEntry & { address?: string; age
 }
 
 function stateOf(bits: number, flags: number, hasMac: boolean): NeighbourEntry["state"] {
-  if (bits & (State.NOARP | State.PERMANENT) || flags & Flag.EXTERNAL) return "fixed";
-  if (!hasMac) return bits & State.INCOMPLETE ? "asking" : "failed";
-  return bits & State.REACHABLE ? "confirmed" : "remembered";
+  if (bits & (NUD.NOARP | NUD.PERMANENT) || flags & NTF.EXT_LEARNED) return "fixed";
+  if (!hasMac) return bits & NUD.INCOMPLETE ? "asking" : "failed";
+  return bits & NUD.REACHABLE ? "confirmed" : "remembered";
 }
 
-/** Whether this host answers in the address's stead, by `ip neighbour add proxy`. */
+/** Whether this host has a proxy entry for the address, as `ip neighbour add proxy` creates. */
 export function isProxied(neighbour: Neighbour): boolean {
-  return get(neighbour, Flag.PROXY) !== undefined;
+  return get(neighbour, NTF.PROXY) !== undefined;
 }
 
-/** Asks the whole link, as a packet for it would. Not for a fixed entry. Takes NET_ADMIN. */
+/**
+ * Makes the kernel resolve the address by broadcast or multicast, as a packet to it would. Do not
+ * use this on a fixed entry. It needs NET_ADMIN.
+ */
 export function askForNeighbour(neighbour: Neighbour): void {
-  changeOnce(Request.NEW, Mode.CREATE, ...naming(neighbour, 0, Flag.USE));
+  changeOnce(RTM.NEWNEIGH, Mode.CREATE, ...encodeEntry(neighbour, 0, NTF.USE));
 }
 
-/** Asks the host that is remembered, to which packets go on flowing. Takes NET_ADMIN. */
+/**
+ * Makes the kernel probe the cached MAC address by unicast. Packets still flow to that address
+ * meanwhile. It needs NET_ADMIN.
+ */
 export function confirmNeighbour(neighbour: Neighbour): void {
-  changeOnce(Request.NEW, 0, ...naming(neighbour, State.PROBE, 0));
+  changeOnce(RTM.NEWNEIGH, 0, ...encodeEntry(neighbour, NUD.PROBE, 0));
 }
 
 export function forgetNeighbour(neighbour: Neighbour): void {
-  changeOnce(Request.DELETE, 0, ...naming(neighbour, 0, 0));
+  changeOnce(RTM.DELNEIGH, 0, ...encodeEntry(neighbour, 0, 0));
 }
 
 function get(neighbour: Neighbour, flags: number): Uint8Array | undefined {
   const socket = new NetlinkSocket("route");
   try {
-    return socket.request(Request.GET, ...naming(neighbour, 0, flags))[0].body;
-  } catch (error) {
-    if (!(error instanceof SystemError && error.errno === Errno.ENOENT)) throw error;
+    return unlessMissing(() => socket.request(RTM.GETNEIGH, ...encodeEntry(neighbour, 0, flags)))
+      ?.[0].body;
   } finally {
     socket[Symbol.dispose]();
   }
 }
 
-function naming({ index, address }: Neighbour, state: number, flags: number): Uint8Array[] {
+function encodeEntry({ index, address }: Neighbour, state: number, flags: number): Uint8Array[] {
   const family = FAMILY_NUMBERS[familyOf(address)];
   return [
     Uint8Array.of(family, 0, 0, 0, ...hostUint32Bytes(index), state, 0, flags, 0),
-    attribute(Attr.ADDRESS, Uint8Array.from(addressBytes(address))),
+    attribute(NDA.DST, Uint8Array.from(addressBytes(address))),
   ];
 }

@@ -1,4 +1,4 @@
-/** The host's routes, and the kernel's own answer to `ip route get`. Neither needs a capability. */
+/** Lists the host's routes, and looks one up as `ip route get` does. Neither needs a capability. */
 import type { HostRoute } from "../../../rules/diagnose/mod.ts";
 import { addressBytes, addressFromBytes, type Family, familyOf } from "../../../rules/model/mod.ts";
 import {
@@ -13,33 +13,34 @@ import { NetlinkSocket } from "../netlink/socket.ts";
 import { listLinks } from "./links.ts";
 
 // From linux/rtnetlink.h.
-const GET_ROUTE = 26;
-const HEADER_BYTES = 12;
-const [LENGTH_AT, PROTOCOL_AT, TYPE_AT] = [1, 5, 7];
-const MAIN_TABLE = 254;
-const BY_KERNEL = 2;
-const Attr = {
-  DESTINATION: 1,
-  INTERFACE: 4,
+const RTM_GETROUTE = 26;
+const RT_TABLE_MAIN = 254;
+const RTPROT_KERNEL = 2;
+const RTA = {
+  DST: 1,
+  OIF: 4,
   GATEWAY: 5,
-  METRIC: 6,
-  SOURCE: 7,
+  PRIORITY: 6,
+  PREFSRC: 7,
   MULTIPATH: 9,
   TABLE: 15,
   VIA: 18,
 };
+/** The offsets of `rtm_dst_len`, `rtm_protocol` and `rtm_type` in `struct rtmsg`, and its size. */
+const [LENGTH_AT, PROTOCOL_AT, TYPE_AT, RTMSG_BYTES] = [1, 5, 7, 12];
+/** The names of the route types, indexed by their RTN_ numbers. */
 const TYPES =
   "unspec unicast local broadcast anycast multicast blackhole unreachable prohibit throw"
     .split(" ");
 
 export interface Route {
   readonly cidr: string;
-  /** As `ip route` spells it. `local` is for this host's own addresses. */
+  /** The type as `ip route` spells it. `local` is for this host's own addresses. */
   readonly type: string;
   readonly table: number;
-  /** It is a unicast default route of the main table. */
+  /** Whether this is a unicast default route in the main table. */
   readonly isDefault: boolean;
-  /** The kernel added the route for an address of its interface. */
+  /** Whether the kernel added the route for one of the interface's addresses. */
   readonly isConnected: boolean;
   readonly isMultipath: boolean;
   /** The index of the outgoing interface. */
@@ -51,7 +52,7 @@ export interface Route {
 
 /** The routes of every table. A node may have thousands, so `keep` filters them as they arrive. */
 export function listRoutes(family: Family, keep: (route: Route) => boolean = () => true): Route[] {
-  const header = new Uint8Array(HEADER_BYTES);
+  const header = new Uint8Array(RTMSG_BYTES);
   header[0] = FAMILY_NUMBERS[family];
   return wholeDump(
     ({ body }) => {
@@ -59,7 +60,7 @@ export function listRoutes(family: Family, keep: (route: Route) => boolean = () 
       const route = body[0] === header[0] ? decodeRoute(body, family) : undefined;
       return route && keep(route) ? route : undefined;
     },
-    GET_ROUTE,
+    RTM_GETROUTE,
     header,
   );
 }
@@ -75,7 +76,7 @@ export function listGatewayRoutes(family: Family): Route[] {
   return listRoutes(family, ({ type, gateway }) => type === "unicast" && gateway !== undefined);
 }
 
-/** Asks once for each address, so use it for one question only. */
+/** Returns a route look-up that caches its answers. They never expire, so do not keep it. */
 export function hostRoutes(): (address: string) => HostRoute | undefined {
   const names = new Map(listLinks().map(({ index, name }) => [index, name]));
   const routes = new Map<string, HostRoute | undefined>();
@@ -99,10 +100,10 @@ function hostRouteTo(address: string, names: ReadonlyMap<number, string>): HostR
 export function routeTo(address: string): Route | undefined {
   using socket = new NetlinkSocket("route");
   const [family, bytes] = [familyOf(address), Uint8Array.from(addressBytes(address))];
-  const header = new Uint8Array(HEADER_BYTES);
+  const header = new Uint8Array(RTMSG_BYTES);
   header.set([FAMILY_NUMBERS[family], bytes.length * 8]);
   try {
-    const [{ body }] = socket.request(GET_ROUTE, header, attribute(Attr.DESTINATION, bytes));
+    const [{ body }] = socket.request(RTM_GETROUTE, header, attribute(RTA.DST, bytes));
     return decodeRoute(body, family);
   } catch (error) {
     // The kernel answers with an error for unreachable, prohibit and blackhole routes.
@@ -112,22 +113,22 @@ export function routeTo(address: string): Route | undefined {
 }
 
 function decodeRoute(body: Uint8Array, family: Family): Route {
-  const route = attributes(body, HEADER_BYTES);
+  const route = attributes(body, RTMSG_BYTES);
   const address = (bytes?: Uint8Array): string | undefined => bytes && addressFromBytes(bytes);
   const number = (bytes?: Uint8Array): number | undefined => bytes && hostUint32(bytes);
-  const destination = address(route[Attr.DESTINATION]) ?? (family === "ip" ? "0.0.0.0" : "::");
-  const [type, table] = [TYPES[body[TYPE_AT]] ?? "other", number(route[Attr.TABLE]) ?? 0];
+  const destination = address(route[RTA.DST]) ?? (family === "ip" ? "0.0.0.0" : "::");
+  const [type, table] = [TYPES[body[TYPE_AT]] ?? "other", number(route[RTA.TABLE]) ?? 0];
   return {
     cidr: `${destination}/${body[LENGTH_AT]}`,
     type,
     table,
-    isDefault: type === "unicast" && table === MAIN_TABLE && body[LENGTH_AT] === 0,
-    isConnected: body[PROTOCOL_AT] === BY_KERNEL,
-    isMultipath: route[Attr.MULTIPATH] !== undefined,
-    index: number(route[Attr.INTERFACE]),
+    isDefault: type === "unicast" && table === RT_TABLE_MAIN && body[LENGTH_AT] === 0,
+    isConnected: body[PROTOCOL_AT] === RTPROT_KERNEL,
+    isMultipath: route[RTA.MULTIPATH] !== undefined,
+    index: number(route[RTA.OIF]),
     // RTA_VIA starts with an address family, since an IPv4 route may have an IPv6 next hop.
-    gateway: address(route[Attr.GATEWAY] ?? route[Attr.VIA]?.subarray(2)),
-    source: address(route[Attr.SOURCE]),
-    metric: number(route[Attr.METRIC]),
+    gateway: address(route[RTA.GATEWAY] ?? route[RTA.VIA]?.subarray(2)),
+    source: address(route[RTA.PREFSRC]),
+    metric: number(route[RTA.PRIORITY]),
   };
 }

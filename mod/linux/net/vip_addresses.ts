@@ -1,6 +1,6 @@
 /**
- * Announced addresses in the kernel. Each has a lifetime, so it outlasts a restart of the agent,
- * and goes by itself if the agent stays away.
+ * Adds VIPs to interfaces, and removes them. Each has a lifetime (`valid_lft`), so it survives a
+ * restart of the agent, but the kernel removes it if the agent stays down.
  */
 import { addressBytes, addressFromBytes, familyOf } from "../../../rules/model/mod.ts";
 import {
@@ -12,19 +12,22 @@ import {
   Mode,
 } from "../../../rules/netlink/message.ts";
 import { attempt } from "../../async/mod.ts";
-import { SystemError } from "../libc.ts";
+import { Errno, SystemError } from "../libc.ts";
 import { changeOnce, wholeDump } from "../netlink/rtnetlink.ts";
 import { NetlinkSocket } from "../netlink/socket.ts";
-import { ADDRESS_HEADER_BYTES, AddressAttr, listAddresses, VIP_METRIC } from "./addresses.ts";
+import { IFA, IFA_F, IFADDRMSG_BYTES, listAddresses, RTM, VIP_METRIC } from "./addresses.ts";
 
-// From linux/rtnetlink.h and linux/if_addr.h.
-const [NEW_ADDRESS, DELETE_ADDRESS] = [20, 21];
-const [NO_DAD, NO_PREFIX_ROUTE] = [0x2, 0x200];
-const [ENODEV, ENXIO, EADDRNOTAVAIL] = [19, 6, 99];
+// From linux/rtnetlink.h and linux/if_addrlabel.h.
+const [RTM_NEWADDRLABEL, RTM_DELADDRLABEL, RTM_GETADDRLABEL] = [72, 73, 74];
+const IFAL = { ADDRESS: 1, LABEL: 2 };
+const IFADDRLBLMSG_BYTES = 12;
+
+/** Deleting an address gives one of these if the address, or its interface, has already gone. */
+const ALREADY_GONE: readonly number[] = [Errno.ENODEV, Errno.ENXIO, Errno.EADDRNOTAVAIL];
 
 export interface Vip {
   readonly address: string;
-  /** Its interface's. */
+  /** The index of the interface that has the address. */
   readonly index: number;
 }
 
@@ -33,46 +36,47 @@ export function listVips(): Vip[] {
 }
 
 /** Throws if the interface has the address already. */
-export function addVip(lease: Vip, seconds: number): void {
-  write([lease], seconds, Mode.CREATE | Mode.EXCLUSIVE);
-  if (familyOf(lease.address) === "ip6") addLabel(lease.address);
+export function addVip(vip: Vip, seconds: number): void {
+  write([vip], seconds, Mode.CREATE | Mode.EXCLUSIVE);
+  if (familyOf(vip.address) === "ip6") addLabel(vip.address);
 }
 
-export function renewVips(leases: readonly Vip[], seconds: number): void {
-  write(leases, seconds, Mode.CREATE | Mode.REPLACE);
+export function renewVips(vips: readonly Vip[], seconds: number): void {
+  write(vips, seconds, Mode.CREATE | Mode.REPLACE);
 }
 
-export function removeVip(lease: Vip): void {
+export function removeVip(vip: Vip): void {
   try {
-    changeOnce(DELETE_ADDRESS, 0, ...naming(lease));
+    changeOnce(RTM.DELADDR, 0, ...encodeAddress(vip));
   } catch (error) {
-    const isGone = error instanceof SystemError &&
-      [ENODEV, ENXIO, EADDRNOTAVAIL].includes(error.errno);
-    if (!isGone) throw error;
+    if (!(error instanceof SystemError && ALREADY_GONE.includes(error.errno))) throw error;
   }
-  if (familyOf(lease.address) === "ip6") removeLabel(lease.address);
+  if (familyOf(vip.address) === "ip6") removeLabel(vip.address);
 }
 
-/** In a subnet of its own and never preferred, so that the node does not send from it. */
-function write(leases: readonly Vip[], seconds: number, mode: number): void {
+/**
+ * Each VIP is a /32 or /128 with a `preferred_lft` of zero, so that the node does not choose it as
+ * a source address.
+ */
+function write(vips: readonly Vip[], seconds: number, mode: number): void {
   using socket = new NetlinkSocket("route");
   const lifetimes = new Uint8Array(Uint32Array.of(0, seconds, 0, 0).buffer);
-  for (const lease of leases) {
-    const flags = NO_PREFIX_ROUTE | (familyOf(lease.address) === "ip6" ? NO_DAD : 0);
+  for (const vip of vips) {
+    const flags = IFA_F.NOPREFIXROUTE | (familyOf(vip.address) === "ip6" ? IFA_F.NODAD : 0);
     socket.change(
-      NEW_ADDRESS,
+      RTM.NEWADDR,
       mode,
-      ...naming(lease),
-      attribute(AddressAttr.LIFETIMES, lifetimes),
-      attribute(AddressAttr.FLAGS, hostUint32Bytes(flags)),
-      attribute(AddressAttr.METRIC, hostUint32Bytes(VIP_METRIC)),
+      ...encodeAddress(vip),
+      attribute(IFA.CACHEINFO, lifetimes),
+      attribute(IFA.FLAGS, hostUint32Bytes(flags)),
+      attribute(IFA.RT_PRIORITY, hostUint32Bytes(VIP_METRIC)),
     );
   }
 }
 
-function naming({ address, index }: Vip): Uint8Array[] {
+function encodeAddress({ address, index }: Vip): Uint8Array[] {
   const bytes = Uint8Array.from(addressBytes(address));
-  const header = new Uint8Array(ADDRESS_HEADER_BYTES);
+  const header = new Uint8Array(IFADDRMSG_BYTES);
   header.set([
     FAMILY_NUMBERS[familyOf(address)],
     bytes.length * 8,
@@ -80,58 +84,56 @@ function naming({ address, index }: Vip): Uint8Array[] {
     0,
     ...hostUint32Bytes(index),
   ]);
-  return [header, attribute(AddressAttr.LOCAL, bytes), attribute(AddressAttr.ADDRESS, bytes)];
+  return [header, attribute(IFA.LOCAL, bytes), attribute(IFA.ADDRESS, bytes)];
 }
 
 /**
- * IPv6 takes a deprecated source address when the node's own is deprecated too, as it is once the
- * router has been away for long. It then goes by labels (RFC 6724), and ours matches no destination.
+ * Gives an IPv6 VIP an address label that matches no destination. The kernel may choose a
+ * deprecated source address when the node's own is deprecated too, as it is once the router has
+ * been away for long. It then chooses by label (RFC 6724), and so passes over the VIP.
  */
-
-// From linux/rtnetlink.h and linux/if_addrlabel.h.
-const [NEW_LABEL, DELETE_LABEL, GET_LABELS] = [72, 73, 74];
-const LabelAttr = { ADDRESS: 1, LABEL: 2 };
-const HEADER_BYTES = 12;
-
-export function addLabel(address: string): void {
-  changeOnce(NEW_LABEL, Mode.CREATE | Mode.REPLACE, ...namingLabel(address));
+function addLabel(address: string): void {
+  changeOnce(RTM_NEWADDRLABEL, Mode.CREATE | Mode.REPLACE, ...encodeLabel(address));
 }
 
-/** One that is left does no harm. */
+/** Errors are ignored, since a label that is left behind does no harm. */
 export function removeLabel(address: string): void {
-  attempt(() => changeOnce(DELETE_LABEL, 0, ...namingLabel(address)));
+  attempt(() => changeOnce(RTM_DELADDRLABEL, 0, ...encodeLabel(address)));
 }
 
-/** Unlike its address, a label has no lifetime. */
+/**
+ * Lists the addresses that have edgeproxy's label. A label has no lifetime, so it can outlast its
+ * VIP.
+ */
 export function labelledAddresses(): string[] {
-  // A kernel without IPv6 refuses.
+  // A kernel without IPv6 refuses the dump.
   return attempt(() =>
     wholeDump(
       ({ body }) => {
-        const { [LabelAttr.ADDRESS]: bytes, [LabelAttr.LABEL]: label } = attributes(
+        const { [IFAL.ADDRESS]: bytes, [IFAL.LABEL]: label } = attributes(
           body,
-          HEADER_BYTES,
+          IFADDRLBLMSG_BYTES,
         );
         return bytes && label && hostUint32(label) === VIP_METRIC
           ? addressFromBytes(bytes)
           : undefined;
       },
-      GET_LABELS,
-      header(0),
+      RTM_GETADDRLABEL,
+      labelHeader(0),
     )
   ) ?? [];
 }
 
-function header(prefixLength: number): Uint8Array {
-  const bytes = new Uint8Array(HEADER_BYTES);
+function labelHeader(prefixLength: number): Uint8Array {
+  const bytes = new Uint8Array(IFADDRLBLMSG_BYTES);
   bytes.set([FAMILY_NUMBERS.ip6, 0, prefixLength]);
   return bytes;
 }
 
-function namingLabel(address: string): Uint8Array[] {
+function encodeLabel(address: string): Uint8Array[] {
   return [
-    header(128),
-    attribute(LabelAttr.ADDRESS, Uint8Array.from(addressBytes(address))),
-    attribute(LabelAttr.LABEL, hostUint32Bytes(VIP_METRIC)),
+    labelHeader(128),
+    attribute(IFAL.ADDRESS, Uint8Array.from(addressBytes(address))),
+    attribute(IFAL.LABEL, hostUint32Bytes(VIP_METRIC)),
   ];
 }

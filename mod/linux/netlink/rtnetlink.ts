@@ -1,13 +1,14 @@
-/** Single questions and changes to links, addresses and routes, each on a socket of its own. */
+/** One-off rtnetlink dumps and changes. Each opens a socket of its own. */
 import type { Message } from "../../../rules/netlink/message.ts";
 import { DumpInterrupted, NetlinkSocket } from "./socket.ts";
 
 const ATTEMPTS = 3;
 
 /**
- * What `decode` makes of a dump, read again if something changed meanwhile. Under churn every
- * reading may have gaps, so each fills the others': to list what has just gone does less harm than
- * to miss what has stayed, and the notification of the change leads to another reading.
+ * Returns the decoded items of a dump, and repeats the dump if a change interrupted it. Under churn
+ * every attempt may have gaps, so the attempts are then merged. Listing an item that has just gone
+ * does less harm than missing one that is still there, and the notification of the change causes
+ * another dump anyway.
  */
 export function wholeDump<T>(
   decode: (message: Message) => T | undefined,
@@ -15,10 +16,10 @@ export function wholeDump<T>(
   ...parts: Uint8Array[]
 ): T[] {
   using socket = new NetlinkSocket("route");
-  const readings: T[][] = [];
-  while (readings.length < ATTEMPTS) {
+  const attempts: T[][] = [];
+  while (attempts.length < ATTEMPTS) {
     const items: T[] = [];
-    readings.unshift(items);
+    attempts.unshift(items);
     try {
       for (const message of socket.dump(type, ...parts)) {
         const item = decode(message);
@@ -29,12 +30,12 @@ export function wholeDump<T>(
       if (!(error instanceof DumpInterrupted)) throw error;
     }
   }
-  return [...new Map(readings.flat().map((item) => [JSON.stringify(item), item])).values()];
+  return [...new Map(attempts.flat().map((item) => [JSON.stringify(item), item])).values()];
 }
 
 /** Throws a SystemError if the kernel refuses. */
 export function changeOnce(type: number, mode: number, ...parts: Uint8Array[]): void {
-  // Not `using`: the minifier would inline the variable, and never close it.
+  // With `using`, the minifier would inline the variable, and the socket would never be closed.
   const socket = new NetlinkSocket("route");
   try {
     socket.change(type, mode, ...parts);

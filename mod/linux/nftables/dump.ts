@@ -1,4 +1,4 @@
-/** Reading nftables' tables, chains, rules, sets and elements. */
+/** Reads nftables' tables, chains, rules, sets and elements. */
 import type { Family } from "../../../rules/model/mod.ts";
 import {
   attribute,
@@ -44,16 +44,16 @@ import { Errno, SystemError } from "../libc.ts";
 import { DumpInterrupted, netfilterHeader, NetlinkSocket } from "../netlink/socket.ts";
 
 const USUAL_FLAGS = SetFlag.MAP | SetFlag.TIMEOUT | SetFlag.EVAL;
-/** The families `arp` and `netdev` number their hooks in their own way. */
+/** The families `arp` (3) and `netdev` (5) number their hooks differently from the others. */
 const OTHER_HOOKS: Record<number, string[]> = { 3: ["input", "output"], 5: ["ingress", "egress"] };
 const ATTEMPTS = 5;
 
-// Kept open: closing a netfilter socket waits for the kernel's deferred clean-up.
+// These stay open, since closing a socket waits for netfilter's deferred clean-up.
 let sharedSocket: NetlinkSocket | undefined;
 let slowSocket: NetlinkSocket | undefined;
 const slowReads = new Mutex();
 
-/** Everyone's, by the kernel's family numbers. */
+/** Lists every program's tables. `family` is an NFPROTO_ number, and 0 means all families. */
 export function listTables(family = 0): { family: number; name: string; dormant: boolean }[] {
   return dumpAll(Get.TABLE, family, [], (table, family) => ({
     family,
@@ -66,14 +66,14 @@ export function listChainNames(family: number, table: string): string[] {
   return dumpChains(family, table).map(([name]) => name);
 }
 
-/** Undefined where edgeproxy has no table of this family. */
+/** Reads edgeproxy's table of this family. Returns undefined if there is none. */
 export function readTable(family: Family, withElements = true): KernelTable | undefined {
   const number = FAMILY_NUMBERS[family];
   const table = listTables(number).find(({ name }) => name === TABLE);
   if (!table) return undefined;
 
   const layouts = new Map(dumpSets(family).map((set) => [set.name, set]));
-  // The kernel numbers anonymous maps as they come, so their values stand in for their names.
+  // The name of an anonymous map depends on when it was created, so compare its values instead.
   const bytecodeOf = ({ expressions }: KernelRule): string =>
     bytecodeText(expressions.map((each) => {
       const map = each.name === "lookup" && layouts.get(each.set!);
@@ -89,27 +89,27 @@ export function readTable(family: Family, withElements = true): KernelTable | un
     return [name, { hook, fingerprints, bytecode: withElements ? own.map(bytecodeOf) : undefined }];
   });
   const sets = [...layouts.values()].filter((set) => !isAnonymous(set))
-    .map((set): [string, KernelSet] => [set.name, heldSet(family, set, withElements)]);
+    .map((set): [string, KernelSet] => [set.name, readSet(family, set, withElements)]);
   return { dormant: table.dormant, chains: new Map(chains), sets: new Map(sets) };
 }
 
-function heldSet(family: Family, set: NamedLayout, withElements: boolean): KernelSet {
+function readSet(family: Family, set: NamedLayout, withElements: boolean): KernelSet {
   const dynamic = (set.flags & SetFlag.TIMEOUT) !== 0;
-  const isOdd = (set.flags & ~USUAL_FLAGS) !== 0 || (!dynamic && Boolean(set.size)) ||
+  const isUnusual = (set.flags & ~USUAL_FLAGS) !== 0 || (!dynamic && Boolean(set.size)) ||
     !canWriteKey(set.key);
-  const elements = withElements && !dynamic && !isOdd ? dumpElements(family, set) : new Map();
+  const elements = withElements && !dynamic && !isUnusual ? dumpElements(family, set) : new Map();
   return {
     key: set.key.map(({ name }) => name),
     value: set.value?.map(({ name }) => name).join(),
     dynamic,
-    unusual: isOdd || elements.has(CATCH_ALL),
+    unusual: isUnusual || elements.has(CATCH_ALL),
     elements,
   };
 }
 
 /**
- * The elements of one of edgeproxy's sets that `keep` accepts; none where it is missing. Read off
- * the main thread, since packets may have filled it.
+ * Returns the elements that `keep` accepts from one of edgeproxy's sets, or none if the set is
+ * missing. It reads on another thread, since packets may have made the set very large.
  */
 export function searchElements(
   family: Family,
@@ -120,11 +120,11 @@ export function searchElements(
     const set = dumpSets(family).find((each) => each.name === name);
     if (!set) return [];
     slowSocket ??= new NetlinkSocket("netfilter");
-    // By key: a set that is resized during a dump gives some elements twice, and may skip some.
+    // Deduplicate by key. If a set is resized during a dump, elements may be repeated or skipped.
     const kept = new Map<string, KernelElement>();
     const header = netfilterHeader(FAMILY_NUMBERS[family]);
     for await (
-      const messages of slowSocket.slowDump(Get.ELEMENTS, header, ...namingSet(TABLE, name))
+      const messages of slowSocket.slowDump(Get.ELEMENTS, header, ...setSelector(TABLE, name))
     ) {
       for (const { body } of messages) {
         for (const each of readElements(attributes(body, 4), set).filter(keep)) {
@@ -136,12 +136,14 @@ export function searchElements(
   });
 }
 
-/** For a small set that packets fill. False where it is missing. */
+/**
+ * Returns false if the set is empty or missing. It reads the whole set, so use it on small ones.
+ */
 export function hasElements(family: Family, name: string): boolean {
   return dumpSets(family).some((set) => set.name === name && dumpElements(family, set).size > 0);
 }
 
-/** By chain. */
+/** Returns a table's rules, grouped by the name of their chain. */
 export function dumpRules(
   family: number,
   table: string,
@@ -176,21 +178,22 @@ function dumpSets(family: Family): NamedLayout[] {
 function dumpElements(family: Family, set: NamedLayout): KernelSet["elements"] {
   for (let attempt = 1;; attempt++) {
     const decode = (message: Attributes): KernelElement[] => readElements(message, set);
-    const read = dumpAll(Get.ELEMENTS, FAMILY_NUMBERS[family], namingSet(TABLE, set.name), decode)
+    const read = dumpAll(Get.ELEMENTS, FAMILY_NUMBERS[family], setSelector(TABLE, set.name), decode)
       .flat();
     const elements = new Map(read.map(({ key, value }) => [key, value]));
-    // Repeats mean that the set was resized meanwhile, and then others were skipped.
+    // Repeated keys mean that the set was resized during the dump, which may also skip elements.
     if (elements.size === read.length || attempt === ATTEMPTS) return elements;
   }
 }
 
-export function namingSet(table: string, set: string): Uint8Array[] {
+export function setSelector(table: string, set: string): Uint8Array[] {
   return [attribute(TABLE_NAME, table), attribute(ElementsAttr.SET, set)];
 }
 
 /**
- * Any commit, to any table, marks a dump as interrupted. On a busy host the last attempt is taken
- * as it is: a commit to our own table is heard, and leads to another reading.
+ * Repeats a dump that was interrupted, which a commit to any table does. On a busy host the last
+ * attempt is accepted even so, because a commit to edgeproxy's own table sends a notification and
+ * causes another read. Elements are not read again here: `dumpElements` decides that.
  */
 export function dumpAll<T>(
   type: number,

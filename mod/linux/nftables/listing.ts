@@ -1,9 +1,9 @@
-/** Every program's tables, whole, for a person to read. */
+/** Reads every program's tables in full, for `edgeproxy report`. */
 import type { ListedTable } from "../../../rules/diagnose/listing.ts";
 import { attribute, attributeList, attributes } from "../../../rules/netlink/message.ts";
 import { ElementsAttr, Get, TABLE_NAME } from "../../../rules/nft/netlink/constants.ts";
 import { readLayout } from "../../../rules/nft/netlink/sets.ts";
-import { dumpAll, dumpChains, dumpRules, listTables, namingSet } from "./dump.ts";
+import { dumpAll, dumpChains, dumpRules, listTables, setSelector } from "./dump.ts";
 
 export function* readAllTables(): Generator<ListedTable> {
   for (const { family, name, dormant } of listTables()) {
@@ -16,11 +16,11 @@ export function* readAllTables(): Generator<ListedTable> {
       rules: dumpRules(family, name),
       sets: sets.map((set) => ({
         ...set,
-        // A copy, since the socket's buffer is used again.
+        // Copy the bytes, since the socket reuses its buffer.
         elements: dumpAll(
           Get.ELEMENTS,
           family,
-          namingSet(name, set.name),
+          setSelector(name, set.name),
           (message) =>
             attributeList(message[ElementsAttr.LIST]?.slice()).map((each) => attributes(each)),
         ).flat(),

@@ -1,36 +1,38 @@
+/** Receives nftables' notifications, to detect the changes that other programs make. */
 import { attributes, FAMILY_NUMBERS, type Message, text } from "../../../rules/netlink/message.ts";
 import { TABLE } from "../../../rules/nft/mod.ts";
 import { TABLE_NAME } from "../../../rules/nft/netlink/constants.ts";
 import { sleep } from "../../async/mod.ts";
 import { NetlinkSocket } from "../netlink/socket.ts";
 
-const NFTABLES_GROUP = 7;
-const NEW_GENERATION = 0xa0f;
-/** Enough for another program's load of some 100,000 rules. */
+// From linux/netfilter/nfnetlink.h and nf_tables.h.
+const NFNLGRP_NFTABLES = 7;
+const NFT_MSG_NEWGEN = 0xa0f;
+
+/** The receive buffer is large enough for another program to load about 100,000 rules. */
 const QUEUE_BYTES = 32 << 20;
-/** Busy neighbours are read in batches, so that they cost few wake-ups. */
+/** Pausing between reads batches a busy program's notifications, which saves wake-ups. */
 const PAUSE_MS = 50;
 const OUR_FAMILIES = Object.values(FAMILY_NUMBERS);
 
 export interface ForeignChange {
-  /** False where notifications were lost, and may all have been about other tables. */
+  /** False if notifications were lost, so that the change may have been to other tables only. */
   readonly certain: boolean;
 }
 
-/** Hears of each change that another program makes, to any table. */
+/** Receives the notifications about tables other than edgeproxy's. */
 export interface RulesetListener {
   hear(message: Message): void;
-  /** Some notifications were lost. */
+  /** Called when some notifications were lost. */
   missed(): void;
 }
 
-/** Listens to nftables' notifications. */
 export class Monitor {
   readonly overhearers: RulesetListener[] = [];
   #socket?: NetlinkSocket;
   #hasMissed = false;
 
-  /** `ownPortId` names the socket by which this process commits. */
+  /** `ownPortId` identifies the socket that this process commits through. */
   constructor(private readonly ownPortId: () => number) {}
 
   get isListening(): boolean {
@@ -38,16 +40,16 @@ export class Monitor {
   }
 
   listen(isOn: boolean): void {
-    this.#socket?.setMembership(NFTABLES_GROUP, isOn);
+    this.#socket?.setMembership(NFNLGRP_NFTABLES, isOn);
   }
 
-  /** Another program has committed while we did not listen. */
+  /** Records that another program committed while the monitor was unsubscribed. */
   missed(): void {
     this.#hasMissed = true;
     this.#socket?.wake();
   }
 
-  /** Others' changes to edgeproxy's tables. One iteration at a time. */
+  /** Yields when another program changes edgeproxy's tables. Run only one iteration at a time. */
   async *foreignChanges(signal: AbortSignal): AsyncGenerator<ForeignChange> {
     using socket = this.#socket = new NetlinkSocket("netfilter");
     try {
@@ -67,7 +69,7 @@ export class Monitor {
   #drain(socket: NetlinkSocket): ForeignChange | undefined {
     let certain = false;
     const complete = socket.drain((message) => {
-      if (message.type === NEW_GENERATION) return;
+      if (message.type === NFT_MSG_NEWGEN) return;
       if (!isAboutOurTable(message)) {
         for (const each of this.overhearers) each.hear(message);
         return;
@@ -81,7 +83,8 @@ export class Monitor {
 }
 
 function isAboutOurTable({ body }: Message): boolean {
-  // The table's name comes first, so its length alone rules out most of what others commit.
+  // The table's name is the first attribute, so its length alone rules out most other tables
+  // without decoding the message.
   const nameLength = body[4] - 4 - 1;
   if (body[6] === TABLE_NAME && nameLength !== TABLE.length) return false;
   return OUR_FAMILIES.includes(body[0]) &&

@@ -1,17 +1,28 @@
-/** The addresses of a socket's two ends. */
-import { addressFromBytes } from "../../../rules/model/mod.ts";
+/** Encodes and decodes `struct sockaddr_in` and `struct sockaddr_in6`. */
+import { addressBytes, addressFromBytes, familyOf } from "../../../rules/model/mod.ts";
 import { FAMILY_NUMBERS, networkNumber } from "../../../rules/netlink/message.ts";
 import { libc } from "../libc.ts";
 
 /** The size of `struct sockaddr_in6`, which is the larger of the two. */
-const SOCKADDR_BYTES = 28;
+export const SOCKADDR_BYTES = 28;
+
+const name = new Uint8Array(SOCKADDR_BYTES);
+const nameLength = new Uint32Array(1);
 
 export interface SocketAddress {
   readonly address: string;
   readonly port: number;
 }
 
-/** Undefined for anything but IPv4 and IPv6. */
+export function encodeSocketAddress(address: string, port: number): Uint8Array<ArrayBuffer> {
+  const family = familyOf(address);
+  const bytes = new Uint8Array(SOCKADDR_BYTES);
+  bytes.set([FAMILY_NUMBERS[family], 0, port >> 8, port]);
+  bytes.set(addressBytes(address), family === "ip" ? 4 : 8);
+  return bytes;
+}
+
+/** Returns undefined for any family but IPv4 and IPv6. */
 export function decodeSocketAddress(bytes: Uint8Array): SocketAddress | undefined {
   const { ip, ip6 } = FAMILY_NUMBERS;
   if (bytes[0] !== ip && bytes[0] !== ip6) return undefined;
@@ -19,10 +30,7 @@ export function decodeSocketAddress(bytes: Uint8Array): SocketAddress | undefine
   return { address, port: networkNumber(bytes.subarray(2, 4)) };
 }
 
-const name = new Uint8Array(SOCKADDR_BYTES);
-const nameLength = new Uint32Array(1);
-
-/** Undefined unless `fd` is an IP socket that has such an end. Then `errno` may say why. */
+/** Returns undefined if `fd` is not an IP socket, or has no such end. `errno` may then say why. */
 export function addressOf(fd: number, end: "local" | "peer"): SocketAddress | undefined {
   const ask = end === "local" ? libc().getsockname : libc().getpeername;
   nameLength[0] = SOCKADDR_BYTES;

@@ -1,4 +1,4 @@
-/** Connecting with a deadline. */
+/** Opens a TCP connection with a timeout. */
 import { deadline } from "../../async/mod.ts";
 
 export interface Destination {
@@ -6,7 +6,7 @@ export interface Destination {
   readonly port: number;
 }
 
-/** An attempt that times out or is stopped gives its socket back at once. */
+/** An attempt that times out or is stopped is aborted, which closes its socket at once. */
 export async function connect(
   { address, port }: Destination,
   timeoutMs: number,

@@ -1,22 +1,27 @@
-/** TCP keepalive, for which Deno's HTTP client has no option. The kernel then does all the work. */
+/**
+ * Turns on TCP keepalive, for which Deno's HTTP client has no option. The kernel sends the probes,
+ * so they do not wake this process.
+ */
 import { isLoopback, parseAddress } from "../../../rules/model/mod.ts";
 import { addressOf } from "./address.ts";
-import { IPPROTO_TCP, openDescriptors, setOption, SOL_SOCKET } from "./options.ts";
+import { IPPROTO_TCP, openDescriptors, setOption, SO, SOL_SOCKET } from "./options.ts";
 
-const SO_KEEPALIVE = 9;
-const TcpOption = { KEEPIDLE: 4, KEEPINTVL: 5, KEEPCNT: 6 };
-const MOST_PROBES = 127;
+// From linux/tcp.h.
+const TCP = { KEEPIDLE: 4, KEEPINTVL: 5, KEEPCNT: 6 };
+/** The kernel rejects a higher TCP_KEEPCNT. */
+const MAX_TCP_KEEPCNT = 127;
 
-export interface Keepalive {
-  /** The silence before the first probe. */
+interface Keepalive {
+  /** How long the connection must be idle before the first probe. */
   readonly idleMs: number;
-  /** How long it is repeated, once a second, before the connection is given up. */
+  /** How long the probe is repeated, once a second, before the kernel drops the connection. */
   readonly graceMs: number;
 }
 
 /**
- * For each of this process's connections to that address and port, unless it is a loopback
- * address. Returns how many. A name matches none, so resolve it first.
+ * Turns keepalive on for each of this process's connections to that address and port, and returns
+ * how many there were. Loopback addresses are skipped. A host name matches nothing, so resolve it
+ * first.
  */
 export function keepAliveTo(address: string, port: number, { idleMs, graceMs }: Keepalive): number {
   const wanted = parseAddress(address);
@@ -25,9 +30,9 @@ export function keepAliveTo(address: string, port: number, { idleMs, graceMs }: 
   return openDescriptors().filter((fd) => {
     const peer = addressOf(fd, "peer");
     return peer?.port === port && peer.address === wanted &&
-      setOption(fd, IPPROTO_TCP, TcpOption.KEEPIDLE, seconds(idleMs)) &&
-      setOption(fd, IPPROTO_TCP, TcpOption.KEEPINTVL, 1) &&
-      setOption(fd, IPPROTO_TCP, TcpOption.KEEPCNT, Math.min(seconds(graceMs), MOST_PROBES)) &&
-      setOption(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+      setOption(fd, IPPROTO_TCP, TCP.KEEPIDLE, seconds(idleMs)) &&
+      setOption(fd, IPPROTO_TCP, TCP.KEEPINTVL, 1) &&
+      setOption(fd, IPPROTO_TCP, TCP.KEEPCNT, Math.min(seconds(graceMs), MAX_TCP_KEEPCNT)) &&
+      setOption(fd, SOL_SOCKET, SO.KEEPALIVE, 1);
   }).length;
 }

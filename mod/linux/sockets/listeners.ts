@@ -1,24 +1,24 @@
-/** What listens in this thread's network namespace. It needs no capability. */
+/** Lists the listening sockets of this thread's network namespace. It needs no capability. */
 import { addressFromBytes, parseAddress } from "../../../rules/model/mod.ts";
 import { KernelFiles } from "../sysctl.ts";
-import type { Place } from "./probe.ts";
+import type { SocketAddress } from "./address.ts";
 
-/** TCP_LISTEN, and for UDP TCP_CLOSE, which is a socket with no peer. */
-const WAITING = { tcp: "0A", udp: "07" };
+/** The states as /proc prints them: TCP_LISTEN, and TCP_CLOSE for an unconnected UDP socket. */
+const LISTENING = { tcp: "0A", udp: "07" };
 const ETH_P_ARP = "0806";
 
-export function listListeners(protocol: "tcp" | "udp"): Place[] {
+export function listListeners(protocol: "tcp" | "udp"): SocketAddress[] {
   return [protocol, `${protocol}6`].flatMap(rowsOf)
-    .filter(([, , , state]) => state === WAITING[protocol])
+    .filter(([, , , state]) => state === LISTENING[protocol])
     .map(([, local]) => {
       const [hex, port] = local.split(":");
-      // Each word is printed in the host's order.
+      // The kernel prints each 32-bit word of the address in host byte order.
       const bytes = hex.match(/.{8}/g)!.flatMap((word) => [...Uint8Array.fromHex(word).reverse()]);
       return { address: parseAddress(addressFromBytes(bytes))!, port: Number.parseInt(port, 16) };
     });
 }
 
-/** Whether a program reads the interface's ARP itself, as MetalLB's speaker does. */
+/** Whether a program has a packet socket for ARP on the interface, as MetalLB's speaker does. */
 export function hasArpListener(index: number): boolean {
   return rowsOf("packet")
     .some(([, , , protocol, link]) => protocol === ETH_P_ARP && Number(link) === index);

@@ -1,26 +1,42 @@
-/** What sockets of all kinds have in common. */
+/** Socket options and classic BPF filters, for sockets of every kind. */
 import { hostUint32Bytes } from "../../../rules/netlink/message.ts";
 import { checked, libc } from "../libc.ts";
 
-export const SOCK_RAW = 3;
-export const CLOEXEC = 0x80000;
+// From sys/socket.h and netinet/in.h.
+export const [SOCK_STREAM, SOCK_DGRAM, SOCK_RAW] = [1, 2, 3];
+/** The O_ and SOCK_ flags of these names have the same values, as have EFD_ and IN_CLOEXEC. */
+export const [CLOEXEC, NONBLOCK] = [0x80000, 0x800];
 export const MSG_DONTWAIT = 0x40;
-export const SOL_SOCKET = 1;
 export const IPPROTO_TCP = 6;
-const Option = { SNDBUF: 7, RCVBUF: 8, ATTACH_FILTER: 26, SNDBUFFORCE: 32, RCVBUFFORCE: 33 };
 
-/** Classic BPF: an operation, its operand, and how many to skip if a test holds and if not. */
+// From asm-generic/socket.h.
+export const SOL_SOCKET = 1;
+export const SO = {
+  TYPE: 3,
+  ERROR: 4,
+  SNDBUF: 7,
+  RCVBUF: 8,
+  KEEPALIVE: 9,
+  LINGER: 13,
+  BINDTODEVICE: 25,
+  ATTACH_FILTER: 26,
+  SNDBUFFORCE: 32,
+  RCVBUFFORCE: 33,
+  MEMINFO: 55,
+};
+
+/** A `struct sock_filter`: an opcode, its operand, and how many instructions a jump skips. */
 export type Instruction = readonly [code: number, k: number, ifTrue?: number, ifFalse?: number];
 
 export const Bpf = {
-  LOAD_WORD: 0x20,
-  LOAD_HALF: 0x28,
-  LOAD_BYTE: 0x30,
-  COPY_TO_X: 0x07,
-  IF_EQUAL: 0x15,
-  IF_EQUAL_X: 0x1d,
-  IF_ANY_BIT: 0x45,
-  RETURN: 0x06,
+  LOAD_WORD: 0x20, // BPF_LD | BPF_W | BPF_ABS
+  LOAD_HALF: 0x28, // BPF_LD | BPF_H | BPF_ABS
+  LOAD_BYTE: 0x30, // BPF_LD | BPF_B | BPF_ABS
+  COPY_TO_X: 0x07, // BPF_MISC | BPF_TAX
+  IF_EQUAL: 0x15, // BPF_JMP | BPF_JEQ | BPF_K
+  IF_EQUAL_X: 0x1d, // BPF_JMP | BPF_JEQ | BPF_X
+  IF_ANY_BIT: 0x45, // BPF_JMP | BPF_JSET | BPF_K
+  RETURN: 0x06, // BPF_RET | BPF_K
 } as const;
 export const KEEP: Instruction = [Bpf.RETURN, 0xffffffff];
 export const DISCARD: Instruction = [Bpf.RETURN, 0];
@@ -32,18 +48,21 @@ export function attachFilter(fd: number, instructions: readonly Instruction[]): 
   const address = Deno.UnsafePointer.value(Deno.UnsafePointer.of(program));
   const filter = BigUint64Array.of(BigInt(instructions.length), address);
   checked(
-    libc().setsockopt(fd, SOL_SOCKET, Option.ATTACH_FILTER, filter, 16),
+    libc().setsockopt(fd, SOL_SOCKET, SO.ATTACH_FILTER, filter, 16),
     "Cannot attach a filter to a socket",
   );
 }
 
-/** Past the system's limit where NET_ADMIN allows. It costs memory only while it is filled. */
+/**
+ * Enlarges a socket's buffer, beyond rmem_max or wmem_max if this process has NET_ADMIN. The buffer
+ * uses memory only while it has data in it.
+ */
 export function growQueue(fd: number, bytes: number, queue: "RCVBUF" | "SNDBUF" = "RCVBUF"): void {
   const set = (option: number): boolean => setOption(fd, SOL_SOCKET, option, bytes);
-  if (!set(Option[`${queue}FORCE`])) set(Option[queue]);
+  if (!set(SO[`${queue}FORCE`])) set(SO[queue]);
 }
 
-/** False where the kernel refuses. */
+/** Returns false if the kernel refuses. */
 export function setOption(fd: number, level: number, option: number, value: number): boolean {
   return libc().setsockopt(fd, level, option, hostUint32Bytes(value), 4) === 0;
 }
@@ -53,7 +72,7 @@ export function getOption(fd: number, level: number, option: number): number | u
   return libc().getsockopt(fd, level, option, value, length) ? undefined : value[0];
 }
 
-/** Those of this process, a library's and the runtime's included. */
+/** Lists every descriptor of this process, including those of libraries and the runtime. */
 export function openDescriptors(): number[] {
   return Array.from(Deno.readDirSync("/proc/self/fd"), ({ name }) => Number(name));
 }

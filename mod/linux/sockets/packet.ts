@@ -1,4 +1,7 @@
-/** Whole Ethernet frames on one interface. It takes NET_RAW, and passes no firewall. */
+/**
+ * Sends and receives raw Ethernet frames on one interface. It needs NET_RAW, and bypasses the
+ * firewall.
+ */
 import { addressBytes, familyOf } from "../../../rules/model/mod.ts";
 import { FAMILY_NUMBERS, hostUint32Bytes } from "../../../rules/netlink/message.ts";
 import { EtherType } from "../../../rules/packet/ethernet.ts";
@@ -14,31 +17,39 @@ import {
   type Instruction,
   KEEP,
   MSG_DONTWAIT,
+  setOption,
+  SOCK_DGRAM,
   SOCK_RAW,
 } from "./options.ts";
 
-// From linux/if_packet.h, linux/filter.h and linux/in.h.
+// From sys/socket.h, linux/if_packet.h, linux/if_ether.h and linux/filter.h.
 const AF_PACKET = 17;
-const SOCK_DGRAM = 2;
-const [SOL_PACKET, IGNORE_OUTGOING] = [263, 23];
-const EVERY_PROTOCOL = [0, 3];
-const Ancillary = { VLAN_TAG: -0x1000 + 44, HAS_VLAN_TAG: -0x1000 + 48 };
-const JOIN_GROUP = { ip: [0, 35], ip6: [41, 20] } as const;
-const FRAME_BYTES = 1514;
-/** What the kernel may charge for a small frame. */
+const [SOL_PACKET, PACKET_IGNORE_OUTGOING] = [263, 23];
+const ETH_P_ALL = 3;
+const SKF_AD = { OFF: -0x1000, VLAN_TAG: 44, VLAN_TAG_PRESENT: 48 };
+/** The level and the option: IP_ADD_MEMBERSHIP, and IPV6_ADD_MEMBERSHIP. */
+const ADD_MEMBERSHIP = { ip: [0, 35], ip6: [41, 20] } as const;
+const ETH_FRAME_LEN = 1514;
+/** The most that a small frame is expected to count against the socket's receive buffer. */
 const QUEUED_FRAME_BYTES = 2048;
 
-/** Leaves the frame's type loaded. A tagged frame is another interface's. */
+/**
+ * Discards frames with a VLAN id, since they belong to a VLAN interface. It then loads the
+ * EtherType for the instructions that follow.
+ */
 const UNTAGGED: readonly Instruction[] = [
-  [Bpf.LOAD_WORD, Ancillary.HAS_VLAN_TAG],
+  [Bpf.LOAD_WORD, SKF_AD.OFF + SKF_AD.VLAN_TAG_PRESENT],
   [Bpf.IF_EQUAL, 0, 3, 0],
-  [Bpf.LOAD_WORD, Ancillary.VLAN_TAG],
+  [Bpf.LOAD_WORD, SKF_AD.OFF + SKF_AD.VLAN_TAG],
   [Bpf.IF_ANY_BIT, 0xfff, 0, 1],
   DISCARD,
   [Bpf.LOAD_HALF, 12],
 ];
 
-/** For one type of frame: keeps it if it has these bytes, and else discards it. */
+/**
+ * Keeps a frame of this EtherType if it has these bytes, and otherwise discards it. Frames of other
+ * types go on to the next instruction.
+ */
 function ofType(type: number, ...bytes: [at: number, value: number][]): Instruction[] {
   const tests = bytes.flatMap(([at, value]): Instruction[] => [
     [Bpf.LOAD_BYTE, at],
@@ -49,14 +60,16 @@ function ofType(type: number, ...bytes: [at: number, value: number][]): Instruct
 }
 
 const FILTERS = {
+  // VRRP advertisements.
   adverts: [
     ...ofType(EtherType.ip, [23, VRRP_PROTOCOL]),
     ...ofType(EtherType.ip6, [20, VRRP_PROTOCOL]),
     DISCARD,
   ],
+  // Neighbour advertisements, ARP replies and gratuitous ARP.
   claims: [
     ...ofType(EtherType.ip6, [20, ICMPV6], [54, Ndp.ADVERTISEMENT]),
-    // An ARP reply, or a request for the sender's own address.
+    // A gratuitous request has the same sender address (at 28) and target address (at 38).
     [Bpf.IF_EQUAL, EtherType.arp, 0, 7],
     [Bpf.LOAD_HALF, 20],
     [Bpf.IF_EQUAL, Arp.REPLY, 4, 0],
@@ -69,22 +82,23 @@ const FILTERS = {
   ],
 } satisfies Record<string, Instruction[]>;
 
-const buffer = new Uint8Array(FRAME_BYTES);
+const buffer = new Uint8Array(ETH_FRAME_LEN);
 
 export class PacketSocket implements Disposable {
   readonly #fd: number;
-  #mostFrames = 0;
+  #queueFrames = 0;
 
-  constructor(index: number, hears: keyof typeof FILTERS) {
-    // With no protocol it hears nothing until it is bound, and by then it has its filter.
+  constructor(index: number, filter: keyof typeof FILTERS) {
+    // With protocol 0 the socket receives nothing until it is bound, so no frame skips the filter.
     const fd = libc().socket(AF_PACKET, SOCK_RAW | CLOEXEC, 0);
     this.#fd = checked(fd, "Cannot open a packet socket");
     try {
-      attachFilter(fd, [...UNTAGGED, ...FILTERS[hears]]);
-      libc().setsockopt(fd, SOL_PACKET, IGNORE_OUTGOING, hostUint32Bytes(1), 4);
-      // Bound to IP alone, it would come after the IP stack, which would then clone every packet.
+      attachFilter(fd, [...UNTAGGED, ...FILTERS[filter]]);
+      setOption(fd, SOL_PACKET, PACKET_IGNORE_OUTGOING, 1);
+      // Bind to every protocol. A socket bound to IP alone would get packets after the IP stack,
+      // which would then have to clone every packet.
       const address = new Uint8Array(20);
-      address.set([AF_PACKET, 0, ...EVERY_PROTOCOL, ...hostUint32Bytes(index)]);
+      address.set([AF_PACKET, 0, 0, ETH_P_ALL, ...hostUint32Bytes(index)]);
       checked(libc().bind(fd, address, address.length), "Cannot listen on the interface");
     } catch (error) {
       this[Symbol.dispose]();
@@ -92,19 +106,19 @@ export class PacketSocket implements Disposable {
     }
   }
 
-  /** A frame that cannot go is lost, as it might be on the wire. */
+  /** Errors are ignored, since a frame can be lost on the wire too. */
   send(frame: Uint8Array): void {
     const bytes = frame as Uint8Array<ArrayBuffer>;
     libc().send(this.#fd, bytes, BigInt(frame.length), MSG_DONTWAIT);
   }
 
-  /** Reads what waits, `most` frames at most. False if there may have been more. */
-  drain(most: number, visit: (frame: Uint8Array) => void): boolean {
-    if (most > this.#mostFrames) {
-      growQueue(this.#fd, (this.#mostFrames = most) * QUEUED_FRAME_BYTES);
+  /** Reads up to `limit` queued frames. Returns false if more may be queued. */
+  drain(limit: number, visit: (frame: Uint8Array) => void): boolean {
+    if (limit > this.#queueFrames) {
+      growQueue(this.#fd, (this.#queueFrames = limit) * QUEUED_FRAME_BYTES);
     }
-    for (let count = 0; count < most; count++) {
-      const length = libc().recv(this.#fd, buffer, BigInt(FRAME_BYTES), MSG_DONTWAIT);
+    for (let count = 0; count < limit; count++) {
+      const length = libc().recv(this.#fd, buffer, BigInt(ETH_FRAME_LEN), MSG_DONTWAIT);
       if (length < 0) return true;
       visit(buffer.subarray(0, length));
     }
@@ -116,7 +130,7 @@ export class PacketSocket implements Disposable {
   }
 }
 
-/** Has the network card, and switches that snoop, pass a multicast group's frames. */
+/** Joins a multicast group, so that the network card and snooping switches pass its frames. */
 export function joinGroup(index: number, group: string): Disposable {
   const family = familyOf(group);
   const fd = libc().socket(FAMILY_NUMBERS[family], SOCK_DGRAM | CLOEXEC, 0);
@@ -124,7 +138,7 @@ export function joinGroup(index: number, group: string): Disposable {
   const leave = (): void => void libc().close(fd);
   const anyAddress = family === "ip" ? [0, 0, 0, 0] : [];
   const request = Uint8Array.of(...addressBytes(group), ...anyAddress, ...hostUint32Bytes(index));
-  const [level, option] = JOIN_GROUP[family];
+  const [level, option] = ADD_MEMBERSHIP[family];
   try {
     checked(libc().setsockopt(fd, level, option, request, request.length), `Cannot join ${group}`);
   } catch (error) {

@@ -1,15 +1,18 @@
-/** The C library's resolver. `Deno.resolveDns` skips /etc/hosts, and node:dns loads megabytes. */
+/**
+ * Resolves names by getaddrinfo(3). `Deno.resolveDns` skips /etc/hosts, and importing node:dns
+ * would load megabytes of code.
+ */
 import { distinct } from "../../../rules/model/mod.ts";
-import { libc } from "../libc.ts";
+import { cString, libc } from "../libc.ts";
 import { decodeSocketAddress } from "./address.ts";
 
 /** The offsets of these fields in a 64-bit `struct addrinfo`. */
 const AddrInfo = { ADDRLEN: 16, ADDR: 24, NEXT: 40 };
 
-/** The addresses of a name, which are none if it cannot be resolved. */
+/** Returns an empty list if the name cannot be resolved. */
 export async function resolveName(name: string): Promise<string[]> {
   const result = new BigUint64Array(1);
-  if (await libc().getaddrinfo(new TextEncoder().encode(`${name}\0`), null, null, result)) {
+  if (await libc().getaddrinfo(cString(name), null, null, result)) {
     return [];
   }
   const list = Deno.UnsafePointer.create(result[0]);

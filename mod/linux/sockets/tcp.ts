@@ -1,22 +1,24 @@
-/** The socket under one of Deno's TCP connections, for the resets that Deno has no API for. */
+/**
+ * Gives access to the socket under a Deno TCP connection, since Deno has no API to send a reset.
+ */
 import { parseAddress } from "../../../rules/model/mod.ts";
 import { checked, Errno, errno, libc } from "../libc.ts";
 import { addressOf, type SocketAddress } from "./address.ts";
-import { getOption, IPPROTO_TCP, SOL_SOCKET } from "./options.ts";
+import { getOption, IPPROTO_TCP, SO, SOL_SOCKET } from "./options.ts";
 
-const [SO_TYPE, SO_LINGER] = [3, 13];
+// From linux/tcp.h.
 const TCP_INFO = 11;
 /** A `struct sockaddr` of the family AF_UNSPEC. */
 const NO_ADDRESS = new Uint8Array(16);
 /**
- * A new descriptor gets the lowest free number, so the only free ones below it are those that have
- * been closed since. A search that has passed this many is beyond the last one in use.
+ * The search for a descriptor stops after this many unused numbers. A new descriptor gets the
+ * lowest free number, so the only unused numbers below it are those that have been closed since.
  */
-const MOST_FREE_DESCRIPTORS = 4096;
+const MAX_FREE_DESCRIPTORS = 4096;
 
 export const TcpState = { FIN_WAIT2: 5, CLOSE: 7 } as const;
 
-/** The descriptors that have been found already, which a search need not ask about. */
+/** The descriptors that already belong to a TcpSocket, which the search skips. */
 const found = new Set<number>();
 
 export class TcpSocket {
@@ -25,13 +27,14 @@ export class TcpSocket {
   }
 
   /**
-   * Deno does not tell a connection's descriptor, so it is found by its two addresses. Undefined
-   * if the connection has been reset already, since it then has no peer.
+   * Deno does not expose a connection's descriptor, so this searches for the socket that has its
+   * two addresses. Returns undefined if the connection has been reset already, since it then has no
+   * peer.
    */
   static of({ localAddr, remoteAddr }: Deno.TcpConn): TcpSocket | undefined {
-    for (let fd = 0, free = 0; free < MOST_FREE_DESCRIPTORS; fd++) {
+    for (let fd = 0, free = 0; free < MAX_FREE_DESCRIPTORS; fd++) {
       if (found.has(fd)) continue;
-      if (getOption(fd, SOL_SOCKET, SO_TYPE) === undefined) {
+      if (getOption(fd, SOL_SOCKET, SO.TYPE) === undefined) {
         if (errno() === Errno.EBADF) free++;
       } else if (
         isSame(addressOf(fd, "peer"), remoteAddr) && isSame(addressOf(fd, "local"), localAddr)
@@ -39,26 +42,28 @@ export class TcpSocket {
     }
   }
 
-  /** It is the first byte of `struct tcp_info`. */
+  /** The TCP state, which is the first byte of `struct tcp_info`. */
   get state(): number {
     return getOption(this.fd, IPPROTO_TCP, TCP_INFO)! & 0xff;
   }
 
-  /** Whether the kernel sends a reset in place of a FIN if this process dies. */
+  /** Sets whether the kernel sends a reset instead of a FIN if this process dies. */
   resetOnExit(isOn: boolean): void {
     const linger = Uint32Array.of(Number(isOn), 0);
-    checked(libc().setsockopt(this.fd, SOL_SOCKET, SO_LINGER, linger, 8), "Cannot set SO_LINGER");
+    checked(libc().setsockopt(this.fd, SOL_SOCKET, SO.LINGER, linger, 8), "Cannot set SO_LINGER");
   }
 
   /**
-   * Sends a reset now, by disconnecting. SO_LINGER is not enough for that: Deno shuts a socket
-   * down before it closes it, so a FIN would go first.
+   * Sends a reset at once, by connecting to AF_UNSPEC. SO_LINGER is not enough, because Deno shuts
+   * a socket down before closing it, so a FIN would go first.
    */
   reset(): void {
     libc().connect(this.fd, NO_ADDRESS, NO_ADDRESS.length);
   }
 
-  /** Call as the connection is closed, since its number may go to another at once. */
+  /**
+   * Call this when the connection is closed, since its descriptor's number may be reused at once.
+   */
   forget(): void {
     found.delete(this.fd);
   }
