@@ -1,4 +1,4 @@
-/** `edgeproxy cleanup --kube-proxy`. It leaves edgeproxy's own rules, so it suits a live node. */
+/** `edgeproxy cleanup --kube-proxy`. It leaves edgeproxy's rules, so it is safe on a live node. */
 import { counted } from "../../rules/diagnose/mod.ts";
 import { FAMILIES, type Family } from "../../rules/model/mod.ts";
 import { FAMILY_NUMBERS } from "../../rules/netlink/message.ts";
@@ -40,7 +40,7 @@ export async function removeKubeProxy(dryRun = false): Promise<Finding[]> {
   }];
 }
 
-/** One table's failure does not stop the others. */
+/** Returns a failure as a finding, so that the other tables are still cleaned. */
 async function tryRemoval(
   check: string,
   table: string,
@@ -80,7 +80,7 @@ async function removeFromNft(
   return plan;
 }
 
-/** Through its own tools, which take the lock that other writers of these tables respect. */
+/** Uses the iptables-legacy programs, since they take the lock that other writers respect. */
 async function removeFromLegacy(
   family: Family,
   table: string,
@@ -96,7 +96,7 @@ async function removeFromLegacy(
   const saved = await legacyTool(`${family}tables-legacy-save`, ["-t", table]);
   const script = [
     `*${table}`,
-    // Declaring a chain empties it.
+    // In iptables-restore's input, declaring a chain empties it.
     ...plan.chains.map((chain) => `:${chain} - [0:0]`),
     ...saved.split("\n").filter(isJump).map((line) => line.replace("-A", "-D")),
     ...plan.chains.map((chain) => `-X ${chain}`),

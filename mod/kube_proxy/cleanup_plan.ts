@@ -1,4 +1,4 @@
-/** Which of one iptables table's chains and rules go with kube-proxy. */
+/** Decides which chains and rules of one iptables table to remove along with kube-proxy. */
 import type { Family } from "../../rules/model/mod.ts";
 import { droppingChains } from "../linux/firewall/forward_verdict.ts";
 import type { FirewallChain, FirewallRule, Hook } from "../linux/firewall/model.ts";
@@ -17,14 +17,14 @@ export function planRemoval(
   chains: readonly FirewallChain[],
   family: Family = "ip",
 ): RemovalPlan {
-  const doomed = new Map(
+  const removable = new Map(
     chains.filter(({ name }) => isKubeProxyChain(table, name)).map((chain) => [chain.name, chain]),
   );
   const kept = new Map<string, string>();
   const keep = (name: string, reason?: string): void => {
-    const chain = doomed.get(name);
+    const chain = removable.get(name);
     if (!chain) return;
-    doomed.delete(name);
+    removable.delete(name);
     if (reason) kept.set(name, reason);
     for (const { target } of chain.rules) if (target) keep(target);
     if (name === "KUBE-MARK-MASQ") keep("KUBE-POSTROUTING", "it acts on KUBE-MARK-MASQ's mark");
@@ -38,7 +38,7 @@ export function planRemoval(
   if (drops("forward")) {
     keep(FORWARD_CHAIN, "this host drops forwarded packets that no rule accepts");
   }
-  const opensPorts = doomed.get(HEALTH_PORTS_CHAIN)?.rules.some(({ verdict }) =>
+  const opensPorts = removable.get(HEALTH_PORTS_CHAIN)?.rules.some(({ verdict }) =>
     verdict === "accept"
   );
   if (table === "filter" && opensPorts && drops("input")) {
@@ -47,17 +47,17 @@ export function planRemoval(
   for (const { name, base, rules } of chains) {
     if (isKubeProxyChain(table, name)) continue;
     for (const { target } of rules) {
-      // kube-proxy hooks into built-in chains alone, and never with KUBE-MARK-MASQ, which the
-      // portmap plugin may borrow.
+      // Any other program's jump keeps its target. kube-proxy itself jumps only from built-in
+      // chains, and never from there to KUBE-MARK-MASQ, which the portmap plugin may use.
       if (target && (!base || target === "KUBE-MARK-MASQ")) keep(target, `${name} jumps to it`);
     }
   }
 
   const jumps = chains.filter(({ base }) => base).flatMap(({ name, rules }) =>
-    rules.filter(({ target }) => target && doomed.has(target)).map((rule) => ({
+    rules.filter(({ target }) => target && removable.has(target)).map((rule) => ({
       chain: name,
       rule,
     }))
   );
-  return { chains: [...doomed.keys()], jumps, kept };
+  return { chains: [...removable.keys()], jumps, kept };
 }

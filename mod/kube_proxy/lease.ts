@@ -13,9 +13,9 @@ import { needsAttention } from "../log/finding.ts";
 import { describeError, log } from "../log/mod.ts";
 import { isKubeProxyWrite } from "./names.ts";
 
-/** As late as is safe, since waking costs an idle agent more than the renewal does. */
+/** An idle agent renews as late as is safe, since waking up costs it more than the renewal does. */
 const RENEWAL_MS = (LEASE_SECONDS - 4) * 1000;
-/** A busy agent is awake anyway, and is the one that may stall for some seconds. */
+/** A busy agent renews sooner, since it is awake anyway and may stall for some seconds. */
 const EARLY_RENEWAL_MS = 30_000;
 const RETRY_MS = 1000;
 /** How long the rules stay ahead of kube-proxy's stale ones after a stop, to bridge a restart. */
@@ -23,48 +23,53 @@ const RESTART_SECONDS = 3;
 
 /** Renews the lease that keeps edgeproxy's rules ahead of kube-proxy's, and ends it at a stop. */
 export class Lease {
-  /** Those whose table has a set for the lease. */
+  /** The families whose table has a set for the lease. */
   #families: readonly Family[] = [];
   /** Set for as long as the lease is being renewed. */
   #timer?: ReturnType<typeof setTimeout>;
-  /** Absent until the lease has been taken, and after a write has failed. */
-  #held?: { readonly kubeProxyIsStale: boolean; renew(): Promise<void> };
+  /** This is absent until the lease has been taken, and after a write has failed. */
+  #taken?: { readonly kubeProxyIsStale: boolean; renew(): Promise<void> };
   #renewedAt = 0;
   #hasRules = false;
   #isClosed = false;
-  /** kube-proxy has written rules since the last change to ours, so they are as good. */
-  #kubeProxyKeepsUp = false;
+  /**
+   * True if kube-proxy has written rules since edgeproxy's last changed, so both are up to date.
+   */
+  #kubeProxyIsCurrent = false;
 
-  /** `seesLeftovers` tells whether the last check of the host found rules of kube-proxy. */
+  /** `seesLeftovers` returns whether the last check of the host found kube-proxy's rules. */
   constructor(
     private readonly dataplane: Dataplane,
     private readonly seesLeftovers: () => boolean,
   ) {
     dataplane.addListener({
-      hear: (message) => this.#kubeProxyKeepsUp ||= isKubeProxyWrite(message),
+      hear: (message) => this.#kubeProxyIsCurrent ||= isKubeProxyWrite(message),
       missed: () => {},
     });
     this.#inBackground(this.#resume());
   }
 
   committed({ scope, changes }: Committed): void {
-    if (changes.length) this.#kubeProxyKeepsUp = false;
+    if (changes.length) this.#kubeProxyIsCurrent = false;
     this.#hasRules = true;
     if (scope === "full") this.#inBackground(this.#restore());
   }
 
-  /** Adopted rules may be older than kube-proxy's, so the source gets this long to answer first. */
+  /**
+   * Rules adopted from the last run may be older than kube-proxy's. Their lease is taken here and
+   * not in `committed`, which gives the source until the next tick to answer.
+   */
   tick(): void {
     if (!this.#hasRules) return;
     const isDue = performance.now() - this.#renewedAt > EARLY_RENEWAL_MS;
-    if (isDue || this.#held?.kubeProxyIsStale !== this.#kubeProxyIsStale()) this.#renew();
+    if (isDue || this.#taken?.kubeProxyIsStale !== this.#kubeProxyIsStale()) this.#renew();
   }
 
   async close(): Promise<void> {
     this.#isClosed = true;
     clearTimeout(this.#timer);
     if (this.#timer === undefined || !this.#families.length) return;
-    const isStale = !this.#kubeProxyKeepsUp && await this.#findLeftovers();
+    const isStale = !this.#kubeProxyIsCurrent && await this.#findLeftovers();
     await this.dataplane
       .apply(leaseCommands(this.#families, isStale ? RESTART_SECONDS : 0, isStale))
       .catch((error) =>
@@ -72,7 +77,10 @@ export class Lease {
       );
   }
 
-  /** The last run's rules go ahead again at once, unless kube-proxy has served since. */
+  /**
+   * At a start, puts the last run's rules ahead again at once, unless kube-proxy has served
+   * connections since that run stopped.
+   */
   async #resume(): Promise<void> {
     this.#findFamilies();
     if (!this.#families.length) return;
@@ -80,49 +88,54 @@ export class Lease {
     if (!wasSuperseded.includes(true)) this.#take();
   }
 
-  /** Only a lease that has gone is written, or two agents would repair each other without end. */
+  /** A lease that is still there is not rewritten, or two agents would undo each other for ever. */
   async #restore(): Promise<void> {
     this.#findFamilies();
-    if (!this.#held || (await this.#hasElements(LEASE)).includes(false)) this.#take();
+    if (!this.#taken || (await this.#hasElements(LEASE)).includes(false)) this.#take();
   }
 
   #take(): void {
     if (this.#isClosed || !this.#families.length) return;
     const [{ dataplane }, kubeProxyIsStale] = [this, this.#kubeProxyIsStale()];
-    this.#held = { kubeProxyIsStale, renew: dataplane.prepare(renewalCommands(this.#families)) };
-    this.#written(dataplane.apply(leaseCommands(this.#families, LEASE_SECONDS, kubeProxyIsStale)));
+    this.#taken = { kubeProxyIsStale, renew: dataplane.prepare(renewalCommands(this.#families)) };
+    this.#afterWrite(
+      dataplane.apply(leaseCommands(this.#families, LEASE_SECONDS, kubeProxyIsStale)),
+    );
   }
 
   #renew(): void {
     const hasLapsed = performance.now() - this.#renewedAt > LEASE_SECONDS * 1000;
-    if (hasLapsed || this.#held?.kubeProxyIsStale !== this.#kubeProxyIsStale()) this.#take();
-    else this.#written(this.#held.renew());
+    if (hasLapsed || this.#taken?.kubeProxyIsStale !== this.#kubeProxyIsStale()) this.#take();
+    else this.#afterWrite(this.#taken.renew());
   }
 
-  #written(write: Promise<void>): void {
+  #afterWrite(write: Promise<void>): void {
     this.#renewedAt = performance.now();
-    this.#plan(RENEWAL_MS, () => this.#renew());
+    this.#schedule(RENEWAL_MS, () => this.#renew());
     this.#inBackground(write);
   }
 
-  #plan(ms: number, step: () => void): void {
+  #schedule(ms: number, step: () => void): void {
     clearTimeout(this.#timer);
     if (!this.#isClosed) this.#timer = setTimeout(step, ms);
   }
 
-  /** Most likely the ruleset has been flushed, and the repair will bring a lease with it. */
+  /**
+   * A failure most likely means that the ruleset was flushed. The repair recreates the lease's set,
+   * so retry quietly.
+   */
   #inBackground(task: Promise<void>): void {
     task.catch((error) => {
       log.debug("Cannot renew the lease", { error: describeError(error) });
-      this.#held = undefined;
-      this.#plan(RETRY_MS, () => this.#inBackground(this.#restore()));
+      this.#taken = undefined;
+      this.#schedule(RETRY_MS, () => this.#inBackground(this.#restore()));
     });
   }
 
   #findFamilies(): void {
     const { dataplane } = this;
     const families = FAMILIES.filter((family) => dataplane.read(family, false)?.sets.has(LEASE));
-    if (families.join() !== this.#families.join()) this.#held = undefined;
+    if (families.join() !== this.#families.join()) this.#taken = undefined;
     this.#families = families;
   }
 
@@ -133,10 +146,13 @@ export class Lease {
   }
 
   #kubeProxyIsStale(): boolean {
-    return !this.#kubeProxyKeepsUp && this.seesLeftovers();
+    return !this.#kubeProxyIsCurrent && this.seesLeftovers();
   }
 
-  /** The concern may be a few seconds behind, as just after `cleanup --kube-proxy`. */
+  /**
+   * Checks the kernel again, since `seesLeftovers` may be a few seconds out of date, as it is just
+   * after `cleanup --kube-proxy`.
+   */
   async #findLeftovers(): Promise<boolean> {
     try {
       const { checkLeftovers } = await import("./leftovers.ts");

@@ -1,4 +1,4 @@
-/** Finds what kube-proxy has left in the kernel, with NET_ADMIN alone and no other program. */
+/** Finds what kube-proxy has left in the kernel. It needs NET_ADMIN, but no other program. */
 import { FAMILIES, type Family } from "../../rules/model/mod.ts";
 import { FAMILY_NUMBERS } from "../../rules/netlink/message.ts";
 import {
@@ -13,8 +13,11 @@ import type { KernelFiles } from "../linux/sysctl.ts";
 import type { Finding } from "../log/finding.ts";
 import { MARKER_CHAIN, MARKER_TABLES, NFTABLES_TABLE } from "./names.ts";
 
-/** The agent asks again and again, and a legacy table can only be read whole. */
-const legacyAnswers = new Map<string, { readonly size: number; readonly has: boolean }>();
+/**
+ * Results are cached by the table's size, since the agent checks repeatedly and a legacy table can
+ * only be read whole.
+ */
+const legacyResults = new Map<string, { readonly size: number; readonly has: boolean }>();
 
 export function checkLeftovers(files: KernelFiles): Finding {
   const check = "kube-proxy";
@@ -36,10 +39,10 @@ export function hasIpvsInterface(): boolean {
 
 function hasLegacyMarker(family: Family, table: string): boolean {
   const [key, size] = [`${family} ${table}`, legacyTableSize(family, table)];
-  const known = legacyAnswers.get(key);
+  const known = legacyResults.get(key);
   if (known?.size === size) return known.has;
   const has = openLegacyTable(family, table).some(({ name }) => name === MARKER_CHAIN);
-  legacyAnswers.set(key, { size, has });
+  legacyResults.set(key, { size, has });
   return has;
 }
 

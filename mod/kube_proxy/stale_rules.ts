@@ -6,14 +6,15 @@ import { log } from "../log/mod.ts";
 import { DISPATCH_CHAINS, isKubeProxyWrite } from "./names.ts";
 
 /**
- * Keeps a dead kube-proxy's rules from serving old endpoints once the agent has stopped, when they
- * would come first. It empties only the chain that leads to them, which any kube-proxy rewrites as
- * it starts; the rules that open a firewall or masquerade may still be relied on.
+ * Once the agent stops, a dead kube-proxy's rules would come first and send connections to old
+ * endpoints. To prevent that, this empties the chain that leads to them, which kube-proxy rewrites
+ * if it starts again. Its other chains stay, since the host may still rely on the rules that open a
+ * firewall or masquerade.
  */
 export class StaleKubeProxyRules {
-  /** Runs from a change of endpoints until kube-proxy writes anything. */
+  /** The timer starts at a change of endpoints, and any write by kube-proxy cancels it. */
   #timer?: ReturnType<typeof setTimeout>;
-  #heardAt = -Infinity;
+  #lastWriteAt = -Infinity;
   #isDone = false;
 
   constructor(
@@ -23,7 +24,7 @@ export class StaleKubeProxyRules {
   ) {
     const mayBeAlive = (): void => {
       this.close();
-      [this.#heardAt, this.#isDone] = [performance.now(), false];
+      [this.#lastWriteAt, this.#isDone] = [performance.now(), false];
     };
     dataplane.addListener({
       hear: (message) => isKubeProxyWrite(message) && mayBeAlive(),
@@ -33,15 +34,15 @@ export class StaleKubeProxyRules {
 
   committed(commit: Committed): void {
     if (this.#isDone || this.#timer !== undefined || commit.scope !== "partial") return;
-    // A change of this node's own making is none that kube-proxy would follow.
+    // Only a change from the cluster counts. kube-proxy does not see those that the agent makes.
     const isFromCluster = commit.confirmed?.some(({ kind }) => kind === "EndpointSlice");
     const settings = this.settings();
     if (!commit.changed || !isFromCluster || settings.manifests) return;
     // A kube-proxy that is this far behind fails its own health check.
-    const patienceMs = 2 * settings.syncPeriodMs;
-    // It may have taken this very change in first.
-    if (performance.now() - this.#heardAt < patienceMs) return;
-    this.#timer = setTimeout(() => this.#disarm(), patienceMs);
+    const timeoutMs = 2 * settings.syncPeriodMs;
+    // A recent write may mean that kube-proxy applied this same change before the agent did.
+    if (performance.now() - this.#lastWriteAt < timeoutMs) return;
+    this.#timer = setTimeout(() => this.#flushDispatchChains(), timeoutMs);
   }
 
   close(): void {
@@ -49,16 +50,16 @@ export class StaleKubeProxyRules {
     this.#timer = undefined;
   }
 
-  async #disarm(): Promise<void> {
+  async #flushDispatchChains(): Promise<void> {
     [this.#timer, this.#isDone] = [undefined, true];
     if (!this.seesLeftovers()) return;
     for (
       const chain of FAMILIES.flatMap((family) => DISPATCH_CHAINS.map((at) => ({ family, ...at })))
     ) {
-      // The kernel refuses for the modes and families that kube-proxy did not use.
+      // Errors are ignored, since the chain is missing for the modes and families that were not
+      // used.
       await this.dataplane.apply([{ flush: { chain } }]).then(
-        () =>
-          log.info("kube-proxy has stopped following the cluster, so its chain is emptied", chain),
+        () => log.info("kube-proxy no longer updates its rules, so its chain is emptied", chain),
         () => {},
       );
     }

@@ -1,4 +1,4 @@
-/** Whether edgeproxy is ready to take over from the kube-proxy rules that are to be removed. */
+/** Checks that edgeproxy serves the Services before kube-proxy's rules are removed. */
 import { FAMILIES, type Family, FAMILY_NAMES } from "../../rules/model/mod.ts";
 import { FAMILY_NUMBERS } from "../../rules/netlink/message.ts";
 import { CLUSTER_IPS, isLive, SUPERSEDED_IPS } from "../../rules/nft/mod.ts";
@@ -10,11 +10,14 @@ import { KernelFiles } from "../linux/sysctl.ts";
 import type { Finding } from "../log/finding.ts";
 import { NFTABLES_TABLE } from "./names.ts";
 
-/** An error where the removal would leave Services unserved. Mere debris may always go. */
+/**
+ * Returns an error if the removal would leave Services unserved. Leftovers that serve nothing may
+ * be removed, unless an agent is running that has no rules yet.
+ */
 export function checkSuccessor(agentRuns: boolean): Finding | undefined {
   const working = FAMILIES.filter((family) => {
     const table = readTable(family);
-    // A stopped agent's rules do not take back what kube-proxy has served since.
+    // A stopped agent's rules do not take back the Services that kube-proxy has served since.
     return isLive(table) && !table?.dormant && table?.sets.get(CLUSTER_IPS)?.elements.size &&
       !hasElements(family, SUPERSEDED_IPS);
   });
@@ -38,7 +41,10 @@ function isServing(family: Family): boolean {
       readLegacyTable(family, "nat").some(leadsToEndpoint);
 }
 
-/** DNAT is no verdict. In IPVS mode the servers would stay, but not the masquerade they need. */
+/**
+ * An endpoint's chain has a DNAT rule, which is decoded as a rule with no verdict. KUBE-NODE-PORT
+ * shows IPVS mode, whose servers would survive the removal but lose the masquerade that they need.
+ */
 function leadsToEndpoint({ name, rules }: FirewallChain): boolean {
   return name === "KUBE-NODE-PORT" ||
     name.startsWith("KUBE-SEP-") && rules.some(({ verdict }) => !verdict);

@@ -28,8 +28,8 @@ const ADDED = IN_CREATE | IN_MOVED_TO;
 const CHANGED = ADDED | IN_DELETE | IN_MOVED_FROM | IN_MODIFY | IN_ATTRIB;
 const REPLACED = IN_DELETE_SELF | IN_MOVE_SELF | IN_DONT_FOLLOW;
 
-/** The kernel follows at most this many symbolic links in a path (MAXSYMLINKS). */
-const MAX_LINKS = 40;
+/** The kernel follows at most this many symbolic links in a path. */
+const MAXSYMLINKS = 40;
 
 /** The descriptor becomes readable at the first event. Nothing here reads the events. */
 export class Inotify implements Disposable {
@@ -54,7 +54,7 @@ export class Inotify implements Disposable {
   watchPath(path: string): void {
     const names = path.split("/");
     let folder = path.startsWith("/") ? "/" : "./";
-    for (let links = 0; names.length && links < MAX_LINKS;) {
+    for (let links = 0; names.length && links < MAXSYMLINKS;) {
       const next = folder + names.shift();
       if (!this.#add(next, REPLACED)) {
         this.#add(folder, ADDED);

@@ -1,4 +1,4 @@
-/** What the agent does about the kernel as it starts, with whatever privileges it has. */
+/** The part of setup that the agent does itself as it starts, as far as its privileges allow. */
 import type { Family } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { hasCapability, requireNetAdmin } from "../linux/capabilities.ts";
@@ -12,7 +12,7 @@ import { NETFILTER_MODULES, prepareModules } from "./modules.ts";
 import { RUN_SETUP } from "./tunables.ts";
 import { checkKernelVersion, requireNftables } from "./versions.ts";
 
-/** Throws an OperatorError on an unsuitable node, before anything is changed. */
+/** If the node is unsuitable, this throws an OperatorError before it changes any setting. */
 export async function prepareForAgent(
   settings: Settings,
   sysRoot?: string,
@@ -20,18 +20,23 @@ export async function prepareForAgent(
   const host = readHostFacts(settings, sysRoot);
   const { files, families } = host;
   requireNetAdmin();
-  insist(checkKernelVersion(kernelRelease(files), settings.skipVersionCheck));
-  // Never br_netfilter: loading it turns the bridge settings on.
-  if (hasCapability("SYS_MODULE")) report(await prepareModules(files, NETFILTER_MODULES, "apply"));
+  throwIfError(checkKernelVersion(kernelRelease(files), settings.skipVersionCheck));
+  // The agent never loads br_netfilter, since loading it turns on the bridge-nf-call sysctls.
+  if (hasCapability("SYS_MODULE")) {
+    logFindings(await prepareModules(files, NETFILTER_MODULES, "apply"));
+  }
   await requireNftables();
 
-  report(prepareConntrack(host));
+  logFindings(prepareConntrack(host));
   adjustOomScore(settings.oomScoreAdj);
   if (!families.includes("ip6")) log.info("This host has no IPv6, so only IPv4 is served");
   return { families };
 }
 
-/** A kernel may have a family, yet lack its nftables modules. `reason` says which, and the fix. */
+/**
+ * Finds the families whose rules the kernel accepts, since it may have IPv6, say, but lack the
+ * nftables modules for it. `reason` says what is missing and how to fix it.
+ */
 export async function tryFamilies(
   settings: Settings,
 ): Promise<{ usable: Family[]; reason?: string }> {
@@ -56,15 +61,15 @@ function adjustOomScore(score: number): void {
   try {
     if (current !== score) files.write(path, score);
   } catch {
-    log.info(`oomScoreAdj stays ${current}: lowering it to ${score} takes CAP_SYS_RESOURCE`);
+    log.info(`oomScoreAdj stays ${current}: lowering it to ${score} needs CAP_SYS_RESOURCE`);
   }
 }
 
-function insist(finding: Finding): void {
+function throwIfError(finding: Finding): void {
   if (isError(finding)) throw new OperatorError(finding.message, { fix: finding.fix ?? "" });
 }
 
-function report(findings: readonly Finding[]): void {
+function logFindings(findings: readonly Finding[]): void {
   for (const finding of findings) {
     if (needsAttention(finding)) log.warn(describeFinding(finding));
     else if (finding.status === "changed") log.info(finding.message);

@@ -1,4 +1,4 @@
-/** `edgeproxy cleanup`. Modules and sysctls that the pod network may rely on stay. */
+/** `edgeproxy cleanup`. It leaves modules and sysctls, since the pod network may rely on them. */
 import { FAMILIES, type Family } from "../../rules/model/mod.ts";
 import { deleteTable } from "../../rules/nft/edit.ts";
 import { forwardFilterCommands } from "../../rules/nft/forward_filter.ts";
@@ -16,7 +16,7 @@ import { tune } from "./tunables.ts";
 
 export interface OwnFiles {
   readonly socket: string;
-  /** They may be shared with other software, so only what `isOwn` accepts is removed. */
+  /** These may be shared with other software, so only files that `isOwn` accepts are removed. */
   readonly folders: readonly string[];
   isOwn(name: string): boolean;
 }
@@ -30,24 +30,23 @@ export async function removeOwn(files: OwnFiles, dryRun = false): Promise<Findin
   const { findings, filtered } = await endForwarding(dryRun);
   return [
     ...findings,
-    // Before the rules, which keep the node's own ports off them.
-    ...removeAnnounced(dryRun),
+    // Remove the VIPs first. Without the rules, the node's own ports would be reachable on them.
+    ...removeVips(dryRun),
     ...await removeTables(TABLE, dryRun, FAMILIES.filter((each) => !filtered.includes(each))),
     ...[...new Set(files.folders)].flatMap((folder) => emptyFolder(folder, files.isOwn, dryRun)),
   ];
 }
 
-function removeAnnounced(dryRun: boolean): Finding[] {
-  const leases = listVips();
+function removeVips(dryRun: boolean): Finding[] {
+  const vips = listVips();
   if (!dryRun) {
-    leases.forEach(removeVip);
+    vips.forEach(removeVip);
     labelledAddresses().forEach(removeLabel);
   }
-  return leases.map(({ address }) =>
-    removal("announce", `the announced address ${address}`, dryRun)
-  );
+  return vips.map(({ address }) => removal("announce", `the VIP ${address}`, dryRun));
 }
 
+/** Whether a process accepts connections on this Unix socket. */
 export async function answers(path: string): Promise<boolean> {
   const connection = await Deno.connect({ transport: "unix", path }).catch(() => undefined);
   connection?.close();
@@ -71,18 +70,19 @@ function emptyFolder(folder: string, isOwn: OwnFiles["isOwn"], dryRun: boolean):
 }
 
 function removeIfEmpty(folder: string): void {
-  // It may hold someone else's files, or be a mount point.
+  // Errors are ignored, since the folder may contain other files or be a mount point.
   attempt(() => Deno.lstatSync(folder).isDirectory && Deno.removeSync(folder));
 }
 
-/** Turns off the forwarding that setup turned on for Services alone, before its filter goes. */
-
-const check = "forwarding";
-
-/** In the families that it returns as `filtered`, forwarding is still on and the table must stay. */
-export async function endForwarding(
+/**
+ * Turns off the forwarding that setup turned on for Services alone. This must come before the
+ * forward filter is removed. `filtered` lists the families in which it failed, whose tables must
+ * stay.
+ */
+async function endForwarding(
   dryRun: boolean,
 ): Promise<{ findings: Finding[]; filtered: Family[] }> {
+  const check = "forwarding";
   const files = new KernelFiles();
   const findings: Finding[] = [];
   const filtered: Family[] = [];
@@ -99,6 +99,7 @@ export async function endForwarding(
 }
 
 async function leaveFilter(family: Family, cause: Finding): Promise<Finding> {
+  const { check } = cause;
   const fix = "Run `edgeproxy cleanup` as root on the host, or in a privileged container";
   try {
     const filter = forwardFilterCommands(family, bridgeNames(listLinks()));
@@ -106,11 +107,12 @@ async function leaveFilter(family: Family, cause: Finding): Promise<Finding> {
   } catch (error) {
     return failure(check, error, fix);
   }
-  const message = `${cause.message}, so the chain ${FORWARD_FILTER} stays, alone in its table`;
+  const message =
+    `${cause.message}, so the chain ${FORWARD_FILTER} stays, and the rest of its table is removed`;
   return { check, status: "warning", message, fix };
 }
 
-/** The tables of this name, in one transaction. */
+/** Removes the tables of this name from the given families, in one transaction. */
 export async function removeTables(
   name: string,
   dryRun = false,

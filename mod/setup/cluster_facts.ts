@@ -1,7 +1,13 @@
-/** What the checks of a node need to know of its cluster. Small, and plain JSON. */
+/**
+ * What the checks of a node need to know about its cluster. The agent sends this to `doctor`, so it
+ * is small and is plain JSON.
+ */
 import { type ClusterState, distinct, type Family, type Protocol } from "../../rules/model/mod.ts";
 
-export interface SampleEndpoint {
+/** The agent collects these facts often, so the search must not grow with the cluster. */
+const MAX_SEARCHED = 5000;
+
+interface SampleEndpoint {
   readonly family: Family;
   readonly address: string;
   readonly protocol: Protocol;
@@ -12,9 +18,12 @@ export interface SampleEndpoint {
 export interface ClusterFacts {
   readonly serviceCidrs: readonly string[];
   readonly podCidrs: readonly string[];
-  /** In each family, one on this node and one elsewhere. None has an address of the host's. */
+  /**
+   * For each family, up to one ready endpoint on this node and one elsewhere. Endpoints at the
+   * host's own addresses are left out, since traffic to them is not forwarded.
+   */
   readonly endpoints: readonly SampleEndpoint[];
-  /** Some Service takes connections from outside the cluster. */
+  /** Whether any Service accepts connections from outside the cluster. */
   readonly servesOutsiders: boolean;
   readonly healthCheckNodePort?: number;
 }
@@ -25,9 +34,6 @@ export const NO_FACTS: ClusterFacts = {
   endpoints: [],
   servesOutsiders: false,
 };
-
-/** The agent asks often, so the search for samples must not grow with the cluster. */
-const MOST_SEARCHED = 5000;
 
 export function factsOf(
   state: ClusterState,
@@ -43,9 +49,9 @@ export function factsOf(
       if (state !== "ready" || samples.has(kind) || hostAddresses.includes(address)) continue;
       samples.set(kind, { family, address, protocol: first.protocol, port: first.port, isLocal });
     }
-    if ((searched += endpoints.length + 1) > MOST_SEARCHED) break;
+    if ((searched += endpoints.length + 1) > MAX_SEARCHED) break;
   }
-  const services = state.services.values().take(MOST_SEARCHED).toArray();
+  const services = state.services.values().take(MAX_SEARCHED).toArray();
   return {
     serviceCidrs: distinct([...state.serviceCidrs.values()].flatMap(({ cidrs }) => cidrs)),
     podCidrs: state.nodes.get(nodeName)?.podCIDRs ?? [],

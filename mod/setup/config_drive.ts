@@ -1,4 +1,7 @@
-/** The node's name from an OpenStack config drive, recorded so that the agent need not mount. */
+/**
+ * Reads the node's name from an OpenStack config drive, and records it in a file so that the agent
+ * does not have to mount the drive.
+ */
 import * as z from "zod/mini";
 import { attempt } from "../async/mod.ts";
 import { recordedNodeNamePaths } from "../config/node_name.ts";
@@ -55,12 +58,15 @@ function readNodeName(files: KernelFiles): string {
   } catch (error) {
     if (error instanceof OperatorError) throw error;
     throw new OperatorError(`Cannot mount ${device} as ${type} (${reasonOf(error)})`, {
-      fix: `It takes CAP_SYS_ADMIN, a kernel with ${type}, and no writable mount of the drive`,
+      fix: `It needs CAP_SYS_ADMIN, a kernel with ${type}, and no writable mount of the drive`,
     });
   }
 }
 
-/** OpenStack's cloud provider names a Node after its server; `hostname` is that name made legal. */
+/**
+ * Prefers `name`, since OpenStack's cloud provider names a Node after its server. `hostname` is the
+ * same name made into a valid host name.
+ */
 function nameInMetadata(path: string, device: string): string {
   try {
     const { isFile, size } = Deno.statSync(path);
@@ -77,30 +83,30 @@ function nameInMetadata(path: string, device: string): string {
   }
 }
 
-/**
- * Root writes this file into a folder that the agent's unprivileged user owns, so nothing that is
- * already there is followed or written through.
- */
-
-export function isRecorded(path: string, name: string): boolean {
+/** Does not follow a link, since the agent's unprivileged user could have put one there. */
+function isRecorded(path: string, name: string): boolean {
   const { isFile, size } = attempt(() => Deno.lstatSync(path)) ?? {};
   const fits = isFile === true && size === name.length + 1;
   return fits && attempt(() => Deno.readTextFileSync(path)) === `${name}\n`;
 }
 
-export function record(path: string, name: string): void {
-  const draft = `${path}.${crypto.randomUUID()}`;
-  // The agent must be able to read it, whatever mask setup was started with.
+/**
+ * Root writes this file into a folder that the agent's unprivileged user owns. So it creates a new
+ * file and renames it, and never writes through a link that is already there.
+ */
+function record(path: string, name: string): void {
+  const temporary = `${path}.${crypto.randomUUID()}`;
+  // The agent must be able to read the file, whatever umask setup was started with.
   const mask = Deno.umask(0o022);
   try {
     Deno.mkdirSync(path.slice(0, path.lastIndexOf("/")), { recursive: true });
-    using file = Deno.openSync(draft, { write: true, createNew: true, mode: 0o644 });
+    using file = Deno.openSync(temporary, { write: true, createNew: true, mode: 0o644 });
     try {
       file.writeSync(new TextEncoder().encode(`${name}\n`));
       file.syncSync();
-      Deno.renameSync(draft, path);
+      Deno.renameSync(temporary, path);
     } catch (error) {
-      Deno.removeSync(draft);
+      Deno.removeSync(temporary);
       throw error;
     }
   } finally {

@@ -1,10 +1,11 @@
+/** Sets conntrack's table size and timeouts, as kube-proxy does. */
 import type { ConntrackSettings } from "../config/settings.ts";
 import type { KernelFiles } from "../linux/sysctl.ts";
 import { type Finding, needsAttention } from "../log/finding.ts";
 import { type Mode, type Tunable, tune } from "./tunables.ts";
 
-/** Of the computed size, as in kube-proxy: on many cores the table would take gigabytes. */
-const LARGEST_SCALED_LIMIT = 1024 * 1024;
+/** kube-proxy caps the per-core size too, since on many cores the table would take gigabytes. */
+const MAX_SCALED_LIMIT = 1024 * 1024;
 
 export function tuneConntrack(
   files: KernelFiles,
@@ -13,17 +14,18 @@ export function tuneConntrack(
 ): Finding[] {
   const findings: Finding[] = [];
   for (const tunable of conntrackTunables(files, settings)) {
-    // Where the limit is refused, this is a guest's namespace, and the hash size is not ours either.
+    // If the limit was refused, this is a container's network namespace. The hash size applies to
+    // the whole machine, so leave it alone too.
     if (tunable.writeTo && mode === "apply" && findings.some(needsAttention)) continue;
     findings.push(tune(files, tunable, mode));
   }
   return findings;
 }
 
-/** The values that kube-proxy sets. Zero leaves the kernel's. */
+/** A value of zero leaves the kernel's own setting. */
 function conntrackTunables(files: KernelFiles, settings: ConntrackSettings): Tunable[] {
   const scaled = settings.maxPerCore * countCores(files);
-  const limit = scaled && Math.max(Math.min(scaled, LARGEST_SCALED_LIMIT), settings.min);
+  const limit = scaled && Math.max(Math.min(scaled, MAX_SCALED_LIMIT), settings.min);
   const tunable = (suffix: string, value: number): Tunable => ({
     check: "conntrack",
     name: `net.netfilter.nf_conntrack_${suffix}`,
@@ -34,7 +36,8 @@ function conntrackTunables(files: KernelFiles, settings: ConntrackSettings): Tun
     {
       ...tunable("buckets", Math.floor(limit / 4)),
       orMore: true,
-      // Only root can read the parameter, and only the first namespace can write the sysctl.
+      // Read the sysctl but write the module parameter. Only root can read the parameter, and only
+      // the initial network namespace can write the sysctl.
       writeTo: "/sys/module/nf_conntrack/parameters/hashsize",
     },
     tunable("tcp_timeout_established", settings.tcpEstablishedSeconds),
@@ -45,7 +48,7 @@ function conntrackTunables(files: KernelFiles, settings: ConntrackSettings): Tun
   ].filter(({ value }) => value > 0);
 }
 
-/** The machine's cores, since the table is the machine's: a container may be pinned to fewer. */
+/** Counts the machine's cores, since the table is machine-wide. A container may see fewer. */
 function countCores(files: KernelFiles): number {
   const online = files.read("/sys/devices/system/cpu/online");
   if (!online) return navigator.hardwareConcurrency;

@@ -1,5 +1,7 @@
-/** The settings that let pods' packets through the node. The agent never writes them. */
+/** Turns on the sysctls that let pods' packets through the node. The agent never writes them. */
 import { type Family, FAMILY_NAMES } from "../../rules/model/mod.ts";
+import { forwardFilter, forwardFilterCommands } from "../../rules/nft/forward_filter.ts";
+import { buildChain, FORWARD_FILTER, sameRules } from "../../rules/nft/mod.ts";
 import { absentModules } from "../linux/modules.ts";
 import {
   anyInterfaceForwards,
@@ -7,12 +9,15 @@ import {
   FORWARDING,
   forwardingOf,
 } from "../linux/net/forwarding.ts";
+import { bridgeNames } from "../linux/net/links.ts";
+import { readTable } from "../linux/nftables/dump.ts";
+import { nftables } from "../linux/nftables/writer.ts";
 import { bridgeFiltering, interfaceSysctl, sysctlPath } from "../linux/sysctl.ts";
-import { type Finding, needsAttention } from "../log/finding.ts";
-import { prepareForwardFilter } from "./forward_filter.ts";
+import { type Finding, needsAttention, reasonOf } from "../log/finding.ts";
 import { hasPodRange, type HostFacts, podBridges } from "./host_facts.ts";
 import { type Mode, type Tunable, tune } from "./tunables.ts";
 
+/** From linux/ipv6_route.h: the route was learnt from a router advertisement. */
 const RTF_ADDRCONF = 0x40000;
 
 export async function prepareForwarding(
@@ -29,7 +34,7 @@ export async function prepareForwarding(
 export function inspectForwarding(host: HostFacts): Finding[] {
   const { settings, families, files } = host;
   const ipv6 = needsIpv6(host);
-  // An IPv6-only cluster does without, so there its lack is no fault.
+  // An IPv6-only cluster does not need IPv4 forwarding.
   const ipv4 = families.includes("ip") && (!ipv6 || hasPodRange(settings, "ip"));
   return [
     ...ipv4 ? [forwarding("ip")] : [],
@@ -54,24 +59,24 @@ async function turnOn(
   mode: Exclude<Mode, "inspect">,
 ): Promise<Finding[]> {
   const { settings, files } = host;
-  const now = forwardingOf(files, family);
-  if (now === "all") return [tune(files, forwarding(family), mode)];
+  const current = forwardingOf(files, family);
+  if (current === "all") return [tune(files, forwarding(family), mode)];
 
   const isForServices = Boolean(settings.manifests) &&
-    (now === "services" || !anyInterfaceForwards(files, family));
+    (current === "services" || !anyInterfaceForwards(files, family));
   const filter = isForServices ? [await prepareForwardFilter(host, family, mode)] : [];
   if (filter.some(needsAttention)) return filter;
   const tunable = { ...forwarding(family), value: isForServices ? FOR_SERVICES : 1, orMore: false };
-  const mayLoseRoutes = family === "ip6" && now === "off";
+  const mayLoseRoutes = family === "ip6" && current === "off";
   return [
     ...filter,
     ...mayLoseRoutes ? turnOnIpv6(host, tunable, mode) : [tune(files, tunable, mode)],
   ];
 }
 
-/** Turning forwarding on drops the routes that routers advertised, unless accept_ra is 2 first. */
+/** Sets accept_ra to 2 first, or the kernel would drop the routes that it learnt from routers. */
 function turnOnIpv6(host: HostFacts, tunable: Tunable, mode: Mode): Finding[] {
-  const kept = uplinksThatHeedRouters(host).map((link) => {
+  const kept = uplinksAcceptingRa(host).map((link) => {
     const name = interfaceSysctl("ipv6", link, "accept_ra");
     return tune(host.files, { check: "forwarding", name, value: 2 }, mode);
   });
@@ -82,10 +87,11 @@ function turnOnIpv6(host: HostFacts, tunable: Tunable, mode: Mode): Finding[] {
 }
 
 /**
- * At boot no route has been learnt yet, so whatever could be an uplink counts. Pods' interfaces do
- * not: a pod must not become the node's router.
+ * Lists the uplinks that would stop accepting router advertisements. At boot no route has been
+ * learnt yet, so anything that could be an uplink counts. Pods' interfaces do not, since a pod must
+ * not become the node's router.
  */
-function uplinksThatHeedRouters({ settings, files, links }: HostFacts): string[] {
+function uplinksAcceptingRa({ settings, files, links }: HostFacts): string[] {
   const learnt = (files.read("/proc/net/ipv6_route") ?? "").split("\n")
     .map((line) => line.split(/\s+/))
     .filter((fields) => fields[1] === "00" && Number.parseInt(fields[8], 16) & RTF_ADDRCONF)
@@ -112,7 +118,7 @@ function bridgeTunables(
   { settings, families, bridgedBy, files }: HostFacts,
   mode: Mode,
 ): Tunable[] {
-  // A missing br_netfilter is a finding of its own, though in a dry run it is yet to be loaded.
+  // A missing br_netfilter is reported separately. A dry run assumes that it would be loaded.
   if (!bridgedBy || (mode !== "plan" && absentModules(files, ["br_netfilter"]).length)) return [];
   const harm = `pods on one bridge cannot reach each other through a Service (${bridgedBy})`;
   // Without a configured range, pods may be of either family.
@@ -120,4 +126,32 @@ function bridgeTunables(
     .filter((family) => !settings.clusterCidrs.length || hasPodRange(settings, family))
     .map(bridgeFiltering)
     .map((name) => ({ check: "bridge-netfilter", name, value: 1, harm }));
+}
+
+/** Adds the chain that limits forwarding to Service traffic, on a host with no cluster. */
+async function prepareForwardFilter(
+  { links }: HostFacts,
+  family: Family,
+  mode: Exclude<Mode, "inspect">,
+): Promise<Finding> {
+  const check = "forwarding";
+  const bridges = bridgeNames(links);
+  const what = `${FAMILY_NAMES[family]} forwarding to Service traffic`;
+  try {
+    const table = readTable(family, false);
+    const rules = table?.chains.get(FORWARD_FILTER)?.fingerprints ?? [];
+    if (!table?.dormant && sameRules(buildChain(forwardFilter(bridges)), rules)) {
+      return { check, status: "ok", message: `The chain ${FORWARD_FILTER} limits ${what}` };
+    }
+    if (mode === "plan") return { check, status: "planned", message: `Limit ${what}` };
+    await nftables.apply(forwardFilterCommands(family, bridges));
+    return { check, status: "changed", message: `Limited ${what}` };
+  } catch (error) {
+    return {
+      check,
+      status: "warning",
+      message: `Cannot limit ${what}, so it is not turned on (${reasonOf(error)})`,
+      fix: "See what `edgeproxy doctor` says about nftables, and run `edgeproxy setup` again",
+    };
+  }
 }

@@ -1,4 +1,7 @@
-/** Root's kubeconfig and key files, as one file that an agent of another user can read. */
+/**
+ * Copies root's kubeconfig and the key files that it names into one file, which an agent that runs
+ * as another user can read.
+ */
 import { attempt } from "../async/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { replaceForGroup } from "../files/regular_file.ts";
@@ -26,8 +29,9 @@ export function handOver({ cluster, manifests }: Settings, folder: string): void
   }
   const failures: unknown[] = [];
   const text = flattened(cluster.kubeconfig, readAccess(cluster), failures);
-  // A key that is missing in mid-rotation must not cost a good copy. At boot, half a copy is
-  // better than none: with it the agent starts, and serves its saved state.
+  // A key that is briefly missing during a rotation must not replace a good copy. If there is no
+  // copy yet, as at boot, an incomplete one is written, so that the agent can start and serve its
+  // saved state.
   if (failures.length === 0 || contentOf(copy) === undefined) {
     replace(copy, text);
     replace(environment, `KUBECONFIG_FLAG=--kubeconfig=${copy}\n`);
@@ -35,13 +39,13 @@ export function handOver({ cluster, manifests }: Settings, folder: string): void
   if (failures.length > 0) throw failures[0];
 }
 
-/** The current context alone: the file's other users are none of the agent's business. */
+/** Copies only the current context, since the agent must not get other users' credentials. */
 function flattened(path: string, access: Access, failures: unknown[]): string {
   function inline(material: Material | undefined, fileField: string, dataField: string): Fields {
     const none = { [fileField]: undefined, [dataField]: undefined };
     if (!material) return none;
     try {
-      const text = "text" in material ? material.text : readFilled(material.path);
+      const text = "text" in material ? material.text : readNonEmpty(material.path);
       const data = dataField === "token" ? text.trim() : new TextEncoder().encode(text).toBase64();
       return { ...none, [dataField]: data };
     } catch (error) {
@@ -76,7 +80,7 @@ function flattened(path: string, access: Access, failures: unknown[]): string {
   });
 }
 
-/** `readAccess` has checked the names already. */
+/** `readAccess` has already checked that the names exist. */
 function named<Entry extends { name?: string | null }>(
   entries: readonly Entry[] | null | undefined,
   name: string | null | undefined,
@@ -84,10 +88,10 @@ function named<Entry extends { name?: string | null }>(
   return name ? entries?.findLast((entry) => entry.name === name) : entries?.[0];
 }
 
-function readFilled(path: string): string {
+function readNonEmpty(path: string): string {
   const text = readTextFile(path);
   if (text.trim()) return text;
-  throw configError(`${path} is empty`, "Put the credential back");
+  throw configError(`${path} is empty`, "Restore the credential in that file");
 }
 
 function contentOf(path: string): string | undefined {

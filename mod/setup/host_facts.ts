@@ -1,3 +1,4 @@
+/** Reads the facts about the host that the steps of `setup` and the checks of `doctor` share. */
 import { anyContains, type Family, inFamily, parseAddress } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { type Link, listLinks } from "../linux/net/links.ts";
@@ -5,17 +6,20 @@ import { interfaceSysctl, KernelFiles, sysctlPath } from "../linux/sysctl.ts";
 import type { ClusterFacts } from "./cluster_facts.ts";
 import { requireLinux } from "./versions.ts";
 
-/** What every step needs to know of the node. */
+const USUAL_BRIDGES = ["cni0", "cbr0", "kube-bridge", "weave"];
+const CNI_FOLDERS = ["/etc/cni/net.d", "/var/lib/rancher/k3s/agent/etc/cni/net.d"];
+const BRIDGING_PLUGIN = /"type"\s*:\s*"(?:bridge|flannel|weave-net)"/;
+
 export interface HostFacts {
   readonly settings: Settings;
   readonly files: KernelFiles;
   readonly families: Family[];
   readonly links: readonly Link[];
-  /** What shows that pods are bridged; absent where they are not. */
+  /** The bridge or CNI file that shows that pods are bridged. It is absent if they are not. */
   readonly bridgedBy?: string;
 }
 
-/** `sysRoot` stands in for the root above /proc, /sys, /dev, /lib/modules and /etc/cni. */
+/** Tests pass `sysRoot`, a folder with fakes of /proc, /sys, /dev, /lib/modules and /etc/cni. */
 export function readHostFacts(settings: Settings, sysRoot?: string): HostFacts {
   requireLinux();
   const files = new KernelFiles(sysRoot);
@@ -25,8 +29,8 @@ export function readHostFacts(settings: Settings, sysRoot?: string): HostFacts {
 }
 
 /**
- * Addresses are no guide, since the agent may start before the network does. Linux cannot be
- * without IPv4, and IPv4 rules are harmless on a host that has no such address.
+ * This does not go by the host's addresses, since the agent may start before the network is up.
+ * Linux always has IPv4, and IPv4 rules are harmless on a host with no IPv4 address.
  */
 export function hostFamilies(files: KernelFiles): Family[] {
   return lacksIpv6(files) ? ["ip"] : ["ip", "ip6"];
@@ -43,7 +47,7 @@ function lacksIpv6(files: KernelFiles): boolean {
   return disabled("all") && files.list("/proc/sys/net/ipv6/conf").every(disabled);
 }
 
-/** Those in which this node must forward, as far as anything shows. */
+/** The families in which this node must forward, judging by the pod ranges and the endpoints. */
 export function forwardedFamilies(
   { settings, families }: { readonly settings: Settings; readonly families: readonly Family[] },
   { podCidrs, endpoints }: ClusterFacts,
@@ -51,12 +55,6 @@ export function forwardedFamilies(
   const signs = [...settings.clusterCidrs, ...podCidrs, ...endpoints.map(({ address }) => address)];
   return families.filter((family) => inFamily(family, signs).length);
 }
-
-/** Whether pods share a Linux bridge, whose traffic nftables sees only through br_netfilter. */
-
-const USUAL_BRIDGES = ["cni0", "cbr0", "kube-bridge", "weave"];
-const CNI_FOLDERS = ["/etc/cni/net.d", "/var/lib/rancher/k3s/agent/etc/cni/net.d"];
-const BRIDGING_PLUGIN = /"type"\s*:\s*"(?:bridge|flannel|weave-net)"/;
 
 export function podBridges(settings: Settings, links: readonly Link[]): Link[] {
   const bridges = links.filter(({ kind }) => kind === "bridge");
@@ -68,15 +66,18 @@ export function podBridges(settings: Settings, links: readonly Link[]): Link[] {
   return bridges.filter(({ name }) => names.includes(name));
 }
 
-/** What shows that pods are bridged, or undefined where they are not. */
-export function bridgingEvidence(
+/**
+ * Returns the bridge or CNI file that shows that pods share a Linux bridge, if any does. It matters
+ * because nftables sees bridged traffic only through br_netfilter.
+ */
+function bridgingEvidence(
   settings: Settings,
   links: readonly Link[],
   files: KernelFiles,
 ): string | undefined {
   const [bridge] = podBridges(settings, links);
   if (bridge) return `bridge ${bridge.name}`;
-  // At boot there is no bridge yet: the first pod makes it.
+  // At boot the bridge does not exist yet, since it is created for the first pod.
   const expected = configuredBridge(settings);
   if (expected && !links.some(({ name }) => name === expected)) return `bridge ${expected}`;
   return CNI_FOLDERS.map((folder) => activeCniFile(files, folder))
@@ -87,7 +88,7 @@ function configuredBridge({ rules: { podDetection } }: Settings): string | undef
   return podDetection.mode === "BridgeInterface" ? podDetection.name : undefined;
 }
 
-/** Runtimes use the first file by name, and ignore the rest. */
+/** Container runtimes use the first file in name order, and ignore the rest. */
 function activeCniFile(files: KernelFiles, folder: string): string | undefined {
   const first = files.list(folder).find((name) => /\.(?:conf|conflist|json)$/.test(name));
   return first && `${folder}/${first}`;

@@ -1,10 +1,11 @@
+/** Loads the kernel modules that edgeproxy needs. */
 import { absentModules, kernelTakesModules, loadModules } from "../linux/modules.ts";
 import type { KernelFiles } from "../linux/sysctl.ts";
 import type { Finding } from "../log/finding.ts";
 import type { HostFacts } from "./host_facts.ts";
 import type { Mode } from "./tunables.ts";
 
-/** The kernel itself asks for the module of each expression that a rule uses. */
+/** The smaller modules are not listed, since the kernel loads each when a rule first uses it. */
 export const NETFILTER_MODULES: readonly string[] = [
   "nf_tables",
   "nf_conntrack",
@@ -17,7 +18,9 @@ export function neededModules({ bridgedBy }: HostFacts): readonly string[] {
   return bridgedBy ? [...NETFILTER_MODULES, "br_netfilter"] : NETFILTER_MODULES;
 }
 
-/** Never an error: whether a feature is there is for its proof to say. */
+/**
+ * Never reports an error, since a module may be built in. The feature tests decide what is missing.
+ */
 export async function prepareModules(
   files: KernelFiles,
   names: readonly string[],
@@ -42,7 +45,7 @@ export async function prepareModules(
   ];
 }
 
-/** No rule can prove br_netfilter, but its settings exist only with it. */
+/** No rule can test for br_netfilter, so it is detected by its sysctls. */
 export function checkBridgeNetfilter({ files, bridgedBy }: HostFacts): Finding[] {
   if (!bridgedBy || !absentModules(files, ["br_netfilter"]).length) return [];
   return [{

@@ -11,11 +11,11 @@ import { checkBridgeNetfilter } from "./modules.ts";
 export interface SetupOptions {
   readonly dryRun?: boolean;
   readonly configDrive?: boolean;
-  /** A stand-in for the root above /proc and /sys. */
+  /** For tests: a folder with fakes of /proc and /sys. */
   readonly sysRoot?: string;
 }
 
-/** A finding for each step. An unsuitable node's settings are left as they were. */
+/** Returns a finding for each step. If the node is unsuitable, no sysctl is written. */
 export async function prepareNode(settings: Settings, options: SetupOptions): Promise<Finding[]> {
   const host = readHostFacts(settings, options.sysRoot);
   const mode = options.dryRun ? "plan" : "apply";

@@ -1,23 +1,23 @@
-/** Kernel settings: read first, and written only where they fall short. */
+/** Reads a sysctl, and writes it only if it does not already have the wanted value. */
 import { type KernelFiles, sysctlPath } from "../linux/sysctl.ts";
 import { type Finding, reasonOf } from "../log/finding.ts";
 
 export interface Tunable {
   readonly check: string;
-  /** As sysctl(8) spells it. */
+  /** The name as sysctl(8) spells it. */
   readonly name: string;
   readonly value: number;
-  /** A limit: a higher value is left alone. */
+  /** Set for a limit, so that a higher value is left alone. */
   readonly orMore?: boolean;
-  /** Where to write, if not to the sysctl itself. */
+  /** The path to write, if it is not the sysctl itself. */
   readonly writeTo?: string;
-  /** What goes wrong without it; absent for mere tuning. */
+  /** What breaks without this value. It is absent for a setting that is only tuning. */
   readonly harm?: string;
 }
 
 export const RUN_SETUP = "Run `edgeproxy setup` as root, with the agent's configuration";
 
-/** `plan` says what would be written; `inspect` treats the same as a fault. */
+/** `plan` reports what would be written, and `inspect` reports the same things as problems. */
 export type Mode = "apply" | "plan" | "inspect";
 
 export function tune(files: KernelFiles, tunable: Tunable, mode: Mode): Finding {

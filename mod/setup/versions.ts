@@ -1,3 +1,4 @@
+/** Checks the operating system, the kernel's version, and that nftables answers. */
 import { nftables } from "../linux/nftables/writer.ts";
 import { type Finding, reasonOf } from "../log/finding.ts";
 import { OperatorError } from "../log/mod.ts";
@@ -33,7 +34,9 @@ export async function requireNftables(): Promise<void> {
   }
 }
 
-/** Compares the leading numbers, so 1.0.10 is above 1.0.9 and a vendor's suffix is ignored. */
+/**
+ * Compares the leading numbers, so 1.0.10 is later than 1.0.9, and a vendor's suffix is ignored.
+ */
 export function isAtLeast(version: string, minimum: string): boolean {
   const have = (/\d+(?:\.\d+)*/.exec(version)?.[0] ?? "0").split(".").map(Number);
   const gaps = minimum.split(".").map((part, i) => (have[i] ?? 0) - Number(part));

@@ -1,4 +1,4 @@
-/** The real kube-proxy on node-a, in each of its ways to write rules. */
+/** Runs the real kube-proxy on node-a, in each of its modes and iptables back ends. */
 import { Agent, kubeBinary, must, until } from "../lab/mod.ts";
 
 export const KUBE_PROXY_MODES = [
@@ -7,7 +7,7 @@ export const KUBE_PROXY_MODES = [
   { name: "iptables-legacy", mode: "iptables", backEnd: "legacy" },
 ];
 
-/** kube-proxy uses whichever back end the programs on its PATH are of. */
+/** Returns a PATH that selects an iptables back end, since kube-proxy uses whichever it finds. */
 export async function pathWith(lab, backEnd) {
   const folder = `${lab.directory}/bin`;
   Deno.mkdirSync(folder);
@@ -20,7 +20,14 @@ export async function pathWith(lab, backEnd) {
   return `${folder}:${Deno.env.get("PATH")}`;
 }
 
-/** It has ports of its own, so that it can run beside the agent. It is yet to be started. */
+export async function listKubeProxyRules(lab, mode, env) {
+  const listing = mode === "nftables"
+    ? "nft list table ip kube-proxy; nft list table ip6 kube-proxy"
+    : "iptables-save; ip6tables-save";
+  return (await lab.trySh("node-a", listing, { env })).stdout;
+}
+
+/** Returns a kube-proxy that is not yet started. It has its own ports, to run beside the agent. */
 export async function kubeProxyIn(lab, { mode, backEnd }) {
   const process = new Agent("node-a", `${lab.directory}/kube-proxy`, {
     kubeconfig: lab.api.kubeconfig,
@@ -31,10 +38,7 @@ export async function kubeProxyIn(lab, { mode, backEnd }) {
     healthzBindAddress: "127.0.0.1:20256",
     metricsBindAddress: "127.0.0.1:20249",
   };
-  const listing = mode === "nftables"
-    ? "nft list table ip kube-proxy; nft list table ip6 kube-proxy"
-    : "iptables-save; ip6tables-save";
-  const rules = async () => (await lab.trySh("node-a", listing, { env })).stdout;
+  const rules = () => listKubeProxyRules(lab, mode, env);
   return {
     start: () => process.start({ command: [kubeBinary("kube-proxy")], config, env, wait: false }),
     stop: () => process.stop("SIGKILL"),

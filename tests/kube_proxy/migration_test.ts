@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { DOCKER } from "../diagnose/firewalls.ts";
 import { kubeBinary, service, sharedApiServer, startLab, until } from "../lab/mod.ts";
-import { pathWith } from "./kube_proxy.ts";
+import { mustRun } from "../setup/stand_in.ts";
+import { KUBE_PROXY_MODES, listKubeProxyRules, pathWith } from "./kube_proxy.ts";
 
 const NODE_PORT = 30080;
 const PATHS = [
@@ -11,9 +12,7 @@ const PATHS = [
   ["ext", "node-a", { family: 4, port: NODE_PORT }],
 ];
 
-for (const [mode, backEnd] of [["nftables", "nft"], ["iptables", "nft"], ["iptables", "legacy"]]) {
-  const name = mode === "nftables" ? mode : `iptables-${backEnd}`;
-
+for (const { name, mode, backEnd } of KUBE_PROXY_MODES) {
   Deno.test(`no connection fails on the way from kube-proxy (${name}) and back`, async () => {
     const web = (...endpoints) => service("web", { endpoints, nodePort: NODE_PORT });
     await using lab = await startLab([web("a1", "b1")], {
@@ -21,18 +20,12 @@ for (const [mode, backEnd] of [["nftables", "nft"], ["iptables", "nft"], ["iptab
       start: false,
     });
     const env = { PATH: await pathWith(lab, backEnd) };
-    const listing = mode === "nftables"
-      ? "nft list table ip kube-proxy; nft list table ip6 kube-proxy"
-      : "iptables-save; ip6tables-save";
-    const kubeProxyRules = async () => (await lab.trySh("node-a", listing, { env })).stdout;
+    const kubeProxyRules = () => listKubeProxyRules(lab, mode, env);
     const startKubeProxy = async () => {
       await lab.agent.start({ command: [kubeBinary("kube-proxy")], config: { mode }, env });
       await until(kubeProxyRules, /10\.244\.2\.1\d[^]*fd00:244:0:2::1\d/, { withinMs: 60_000 });
     };
-    const cleanUp = async (...flags) => {
-      const { code, output } = await lab.agent.run(["cleanup", ...flags]);
-      assert.equal(code, 0, output);
-    };
+    const cleanUp = (...flags) => mustRun(lab, ["cleanup", ...flags]);
 
     async function thereAndBack() {
       await lab.agent.stop();
@@ -62,7 +55,7 @@ for (const [mode, backEnd] of [["nftables", "nft"], ["iptables", "nft"], ["iptab
   });
 }
 
-for (const [mode, backEnd] of [["nftables", "nft"], ["iptables", "nft"], ["iptables", "legacy"]]) {
+for (const { mode, backEnd } of KUBE_PROXY_MODES) {
   Deno.test(`cleanup warns of a firewall that kube-proxy (${mode}, ${backEnd}) may have opened`, async () => {
     const local = {
       ingress: ["192.0.2.10"],

@@ -1,4 +1,4 @@
-/** Whichever of edgeproxy and kube-proxy is running wins, where both have rules in the kernel. */
+/** When both edgeproxy and kube-proxy have rules in the kernel, the one that is running wins. */
 import assert from "node:assert/strict";
 import {
   address,
@@ -31,7 +31,10 @@ async function expectOnAll(lab, paths, who) {
 
 const inBoth = (name) => FAMILIES.map((family) => ["a3", name, { family }]);
 
-/** kube-proxy's ICMPv6 error does not end a connect at once, and legacy rules are not traced. */
+/**
+ * This uses UDP because kube-proxy's ICMPv6 error does not end a TCP connect at once. Only nftables
+ * mode is traced, since legacy rules cannot be.
+ */
 async function expectRejected(lab, { mode }, name) {
   for (const family of FAMILIES) {
     const options = { family, protocol: "udp" };
@@ -83,7 +86,7 @@ for (const kind of KUBE_PROXY_MODES) {
     await expectOnAll(lab, PATHS, "b1");
   });
 
-  Deno.test(`kube-proxy's leftovers (${kind.name}) lose to the agent, and not for ever`, async () => {
+  Deno.test(`kube-proxy's leftovers (${kind.name}) lose to the agent, but only while it runs`, async () => {
     await using lab = await startLab([web("a1")], { api: await sharedApiServer(), start: false });
     await using kubeProxy = await kubeProxyIn(lab, kind);
     await kubeProxy.start();
@@ -117,7 +120,7 @@ for (const kind of KUBE_PROXY_MODES) {
 }
 
 for (const kind of KUBE_PROXY_MODES.filter(({ backEnd }) => backEnd === "nft")) {
-  Deno.test(`a kube-proxy (${kind.name}) that runs beside the agent wins as it stops`, async () => {
+  Deno.test(`a kube-proxy (${kind.name}) that runs beside the agent wins as soon as the agent stops`, async () => {
     await using lab = await startLab([web("a1")], { api: await sharedApiServer() });
     await using kubeProxy = await kubeProxyIn(lab, kind);
     await kubeProxy.start();
@@ -129,7 +132,7 @@ for (const kind of KUBE_PROXY_MODES.filter(({ backEnd }) => backEnd === "nft")) 
     assert.doesNotMatch(await leaseIn(lab), /elements/);
   });
 
-  Deno.test(`only a kube-proxy (${kind.name}) that has missed a change is put out of the way`, async () => {
+  Deno.test(`only a kube-proxy (${kind.name}) that has missed a change has its chain emptied`, async () => {
     const config = { mode: kind.mode, [kind.mode]: { syncPeriod: "2s" } };
     await using lab = await startLab([web("a1")], { api: await sharedApiServer(), config });
     await using kubeProxy = await kubeProxyIn(lab, kind);
@@ -170,11 +173,11 @@ Deno.test("the lease is renewed while the agent runs, and ends within a minute o
   assert.match(await lab.sh("node-b", "nft list set ip6 edgeproxy agent-lease"), /timeout 59s/);
 });
 
-Deno.test("with no kube-proxy, stopped rules go on serving a flood, refusing and dropping", async () => {
+Deno.test("with no kube-proxy, a stopped agent's rules still serve a flood, refuse and drop", async () => {
   await using lab = await startLab([web("a1"), service("empty", { endpoints: [] })]);
   await lab.unbrokenOnAll(PATHS, async () => {
     await lab.agent.stop();
-    // More than the set of yielded flows holds.
+    // This is more connections than the set `yielded-flows` has space for.
     assert.deepEqual(await lab.tally("a3", "web", { count: 1500 }), { a1: 1500 });
     assert.equal(await lab.connect("a3", "web", { protocol: "udp" }), "a1");
     assert.equal(await lab.fate("a3", "empty"), "refused");

@@ -1,4 +1,4 @@
-/** Transactions as the agent sends them, against the same JSON through nft. */
+/** Compares transactions as the agent sends them with the same JSON sent through nft. */
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { Errno } from "../../mod/linux/libc.ts";
@@ -11,10 +11,9 @@ import { history, SEED, settings } from "../rules/histories.ts";
 import { NODE, service, slice } from "../rules/model.ts";
 import { assertListingLoads, linesOf, throughNft } from "./nft_oracle.ts";
 
-const EINVAL = 22;
 const runs = (numRuns) => ({ seed: SEED, numRuns, endOnFailure: true });
 
-/** For each transaction, what was sent and why it was refused; and the ruleset in the end. */
+/** Returns what was sent for each transaction and any error, followed by the final ruleset. */
 async function replay(transactions, send) {
   await runNft("flush ruleset");
   const outcomes = [];
@@ -86,7 +85,7 @@ function editOf(family, address) {
   return fc.record({ family: fc.constant(family), add: some(8), remove: some(1) });
 }
 
-Deno.test("any elements are taken or refused alike, and a refused batch changes nothing", () => {
+Deno.test("any elements are accepted or refused as through nft, and a refused batch changes nothing", () => {
   const v4 = fc.constantFrom("0.0.0.0", "10.0.100.9", "255.255.255.255");
   const v6 = fc.constantFrom("::", "fd00::1:0", "2001:db8:1:2:3:4:5:ffff");
   const edits = fc.array(fc.oneof(editOf("ip", v4), editOf("ip6", v6)), { maxLength: 2 });
@@ -114,7 +113,7 @@ Deno.test("a refusal has the errno, and the first command that was refused", asy
   add[20_000] = { set: "single", key: "fd00::1" };
   const elements = commandsOf({ family: "ip", flushSets: ["pairs"], add });
   const { errno, command } = await kernel.check(elements);
-  assert.deepEqual([errno, elements.indexOf(command)], [EINVAL, 1]);
+  assert.deepEqual([errno, elements.indexOf(command)], [Errno.EINVAL, 1]);
 
   const chains = commandsOf({
     family: "ip",
@@ -143,59 +142,59 @@ Deno.test("a batch of many messages is one transaction, however many of them fai
   const absent = Array.from({ length: 3000 }, (_, i) => ({ set: `absent-${i}`, key: nth(i) }));
   const count = () => kernel.read("ip").sets.get("single").elements.size;
   await startWithTable();
-  const doomed = commandsOf({ family: "ip", add: add.concat(absent) });
-  await assert.rejects(kernel.apply(doomed), /No such file/);
+  const failing = commandsOf({ family: "ip", add: add.concat(absent) });
+  await assert.rejects(kernel.apply(failing), /No such file/);
   assert.equal(count(), 0);
   await kernel.apply(commandsOf({ family: "ip", add }));
   assert.equal(count(), add.length);
 });
 
-/** The netfilter sockets that are in a multicast group. */
+/** Counts the netfilter sockets that are in a multicast group. */
 const listeners = () =>
   Deno.readTextFileSync("/proc/net/netlink").split("\n").map((line) => line.split(/\s+/))
     .filter(([, protocol, , groups]) => protocol === "12" && Number.parseInt(groups, 16)).length;
 
 async function watching(test) {
-  const [heard, stop] = [[], new AbortController()];
+  const [changes, stop] = [[], new AbortController()];
   const watch = (async () => {
-    for await (const change of kernel.watch(stop.signal)) heard.push(change);
+    for await (const change of kernel.watch(stop.signal)) changes.push(change);
   })();
   try {
-    await test(heard);
+    await test(changes);
   } finally {
     stop.abort();
     await watch;
   }
 }
 
-Deno.test("own commits are not taken for another's, whatever their size", async () => {
+Deno.test("the agent's own commits are not reported as another program's, whatever their size", async () => {
   const rig = await startReconciler({ objects: [NODE, service("web")] });
-  await watching(async (heard) => {
+  await watching(async (changes) => {
     await rig.commit();
     await rig.commit([slice("web", ["10.244.2.1"])]);
     await rig.commit([slice("web", many(900).map(({ key }) => key))]);
     await runNft("table ip other { set s { type ipv4_addr; }; }");
     await rig.commit([slice("web", many(9).map(({ key }) => key))]);
     await sleep(200);
-    assert.deepEqual(heard, []);
+    assert.deepEqual(changes, []);
     await runNft("flush set ip edgeproxy cluster-ips");
-    await until(() => heard, [{ certain: true }]);
+    await until(() => changes, [{ certain: true }]);
   });
 });
 
-Deno.test("nobody listens during a large transaction, and a commit in that time is not missed", async () => {
+Deno.test("the monitor unsubscribes during a large transaction, and a commit in that time is not missed", async () => {
   await startWithTable();
-  await watching(async (heard) => {
+  await watching(async (changes) => {
     assert.equal(listeners(), 1);
     const applying = kernel.apply(commandsOf({ family: "ip", add: many(30_000) }));
     for (let turns = 0; listeners(); turns++) {
-      assert.ok(turns < 10_000, "It went on listening");
+      assert.ok(turns < 10_000, "The monitor stayed subscribed");
       await sleep(0);
     }
     new Deno.Command("nft", { args: ["add set ip edgeproxy extra { type mark; }"] }).outputSync();
     await applying;
     assert.equal(listeners(), 1);
-    await until(() => heard, [{ certain: false }]);
+    await until(() => changes, [{ certain: false }]);
   });
 });
 

@@ -1,4 +1,4 @@
-/** The netlink encoder against nft, on every shape that the types of `rules/nft/json.ts` admit. */
+/** Compares the netlink encoder with nft, on every shape that `rules/nft/json.ts` allows. */
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { parseCidr } from "../../rules/model/mod.ts";
@@ -38,7 +38,7 @@ function setsOf(family) {
   ];
 }
 
-/** By name, the statements of a rule. */
+/** Returns generators of a rule's statements, by the name of the shape. */
 function shapesOf(family) {
   const [saddr, daddr, original] = [
     nft.saddr(family),

@@ -6,7 +6,7 @@ import { must } from "../lab/mod.ts";
 
 const NFTABLES_GROUP = 1 << 6;
 
-Deno.test("only what a forwarded packet meets is read, and only changes to that count", async () => {
+Deno.test("only what a forwarded packet passes through is read, and only changes to that count", async () => {
   await must([
     "nft",
     `add table ip busy; add chain ip busy apart; add chain ip busy met
@@ -38,9 +38,9 @@ Deno.test("only what a forwarded packet meets is read, and only changes to that 
 
   const hooked = (name) =>
     `add chain ip busy ${name} { type filter hook forward priority 0; policy drop; }`;
-  assert.equal(await counts(hooked("heard")), true);
+  assert.equal(await counts(hooked("notified")), true);
   await must(["nft", hooked("lost")]);
-  assert.deepEqual(await drops(), ["heard"]);
+  assert.deepEqual(await drops(), ["notified"]);
   reader.missed();
-  assert.deepEqual(await drops(), ["heard", "lost"]);
+  assert.deepEqual(await drops(), ["notified", "lost"]);
 });

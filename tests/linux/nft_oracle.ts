@@ -1,4 +1,4 @@
-/** What the installed nft sends the kernel for some JSON, and batches in a form that can be compared. */
+/** Captures what the installed nft sends to the kernel, and prints batches in a comparable form. */
 import assert from "node:assert/strict";
 import { decodeMessages, hostUint32, padded, text } from "../../rules/netlink/message.ts";
 import { kernelRules, loadedRules, must, run } from "../lab/mod.ts";
@@ -28,7 +28,7 @@ export async function throughNft(commands, wrapper = []) {
         ...littleEndian(match[3] | (match[2] === "N" && NESTED), 2),
       ];
     }
-    // It shows only four of a message's flags, and those of the modes are not among them.
+    // nft shows only four of a message's flags, which do not include NLM_F_CREATE and the like.
     if ((match = /^\| (\d{5}) \| .{4} \|/.exec(row))) return littleEndian(match[1], 4);
     return [];
   });
@@ -39,9 +39,9 @@ export async function throughNft(commands, wrapper = []) {
 }
 
 /**
- * A line for each message of a batch, or for each element. It leaves out what differs between two
- * runs or versions of nft, and means nothing: the ids of named sets, the order of an object's
- * attributes, and how elements are divided among messages.
+ * Returns a line for each message of a batch, or for each element. It leaves out what has no
+ * meaning and differs between runs or versions of nft: the ids of named sets, the order of an
+ * object's attributes, and how elements are divided among messages.
  */
 export function linesOf(bytes) {
   const messages = [...decodeMessages(bytes)];
@@ -78,7 +78,7 @@ export function linesOf(bytes) {
   });
 }
 
-/** As a firewall does that saves the whole ruleset, and restores it at boot. */
+/** Saves the whole ruleset and loads it again, as a firewall does across a reboot. */
 export async function assertListingLoads() {
   const listing = await must(["nft", "-s", "list", "ruleset"]);
   const again = await loadedRules(listing, "");
@@ -100,8 +100,8 @@ const { stdout: version } = await run(["nft", "--version"]);
 const NFT_VERSION = /v([\d.]+)/.exec(version)[1];
 
 /**
- * A newer nft writes "typeof" notes that crash older ones, and gives an anonymous map no size. So
- * there those are not compared.
+ * A newer nft writes "typeof" metadata that crashes older ones, and gives an anonymous map no size.
+ * So with a newer nft, those two are not compared.
  */
 function asOlderNft(attribute, _, all) {
   const [SIZE, USERDATA, TYPEOF_NOTES] = [9, 13, [3, 4]];

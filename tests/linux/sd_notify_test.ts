@@ -32,14 +32,14 @@ for (const path of ["/run/notify", "@notify"]) {
   });
 }
 
-Deno.test("the watchdog is fed thrice a period, if it is this process's", () => {
+Deno.test("the watchdog is notified three times a period, if it watches this process", () => {
   const env = { NOTIFY_SOCKET: "/run/notify", WATCHDOG_USEC: "30000000" };
   assert.equal(notifier(env).watchdogIntervalMs, 10_000);
   assert.equal(notifier({ ...env, WATCHDOG_PID: `${Deno.pid}` }).watchdogIntervalMs, 10_000);
   assert.equal(notifier({ ...env, WATCHDOG_PID: `${Deno.pid + 1}` }).watchdogIntervalMs, undefined);
 });
 
-Deno.test("no socket is silence, and a dead one is one warning", async () => {
+Deno.test("without a socket nothing is logged, and a dead socket gives one warning", async () => {
   const log = captureLog();
   await notifier({}).ready();
   assert.deepEqual(log, []);

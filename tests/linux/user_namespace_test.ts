@@ -29,7 +29,7 @@ function inUserNamespace(directory, files, command) {
   ], { env: { STATE_DIRECTORY: directory, RUNTIME_DIRECTORY: directory } });
 }
 
-Deno.test("in a user namespace, a load and a change too large for one transaction still go in", async () => {
+Deno.test("in a user namespace, a load and a change too large for one transaction are still applied", async () => {
   const directory = Deno.makeTempDirSync();
   writeManifests(`${directory}/first.json`, ["a1", "a2", "a3", "b1", "b2"]);
   writeManifests(`${directory}/second.json`, [1, 2, 3, 4, 5].map((n) => `10.244.9.${n}`));
@@ -37,12 +37,12 @@ Deno.test("in a user namespace, a load and a change too large for one transactio
   const listings = await inUserNamespace(directory, "first.json second.json", list);
   const lastSlots = listings.trim().split("\n")
     .map((listing) => JSON.parse(listing).nftables[1].map.elem.map(([, address]) => address));
-  // TCP and UDP.
+  // Each Service has one element for TCP and one for UDP.
   const all = (address) => Array(2 * SERVICES).fill(address);
   assert.deepEqual(lastSlots, [all("10.244.2.12"), all("10.244.9.5")]);
 });
 
-Deno.test("there a Service that no transaction can hold is left out, and the others are served", async () => {
+Deno.test("in a user namespace, a Service too large for any transaction is left out, and the others are served", async () => {
   const directory = Deno.makeTempDirSync();
   // The send buffer may grow to twice this, and an endpoint takes 28 bytes for each protocol.
   const count = Math.ceil(Number(Deno.readTextFileSync("/proc/sys/net/core/wmem_max")) / 25);

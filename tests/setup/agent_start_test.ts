@@ -6,11 +6,11 @@ import { prepareForAgent } from "../../mod/setup/agent_start.ts";
 import { service, startLab, until } from "../lab/mod.ts";
 import {
   CONNTRACK,
+  FakeHost,
   NET_ADMIN_ONLY,
   NO_BRIDGE_NETFILTER,
   NO_CAPABILITIES,
   READ_ONLY_SYSCTLS,
-  StandIn,
   withMounts,
 } from "./stand_in.ts";
 
@@ -20,7 +20,7 @@ const start = (node, ...flags) => prepareForAgent(node.settings(...flags), node.
 
 Deno.test("a privileged agent loads modules and tunes conntrack, and nothing more", async () => {
   assert.ok(hasCapability("SYS_MODULE"), "This test needs CAP_SYS_MODULE, though it loads nothing");
-  using node = new StandIn({
+  using node = new FakeHost({
     "proc/modules": "",
     "etc/cni/net.d/10-pods.conf": '{"type": "bridge"}',
     ...NO_BRIDGE_NETFILTER,
@@ -40,7 +40,7 @@ Deno.test("a privileged agent loads modules and tunes conntrack, and nothing mor
 });
 
 Deno.test("an agent on too old a kernel ends with an error, having changed nothing", async () => {
-  using node = new StandIn({ "proc/sys/kernel/osrelease": "5.10.0" });
+  using node = new FakeHost({ "proc/sys/kernel/osrelease": "5.10.0" });
   const before = node.snapshot();
   await assert.rejects(start(node), { message: /older than 5\.13/, fix: /skip-version-check/ });
   assert.deepEqual(node.snapshot(), before);
@@ -77,8 +77,8 @@ Deno.test("an agent without NET_ADMIN says so, and the node's rules stay", async
   assert.equal(await lab.connect("a2", "web"), "a1");
 });
 
-Deno.test("an agent that may not list iptables-legacy's tables goes by the module's use", () => {
-  using node = new StandIn({
+Deno.test("an agent that may not list iptables-legacy's tables goes by the module's refcount", () => {
+  using node = new FakeHost({
     "sys/module/iptable_filter/refcnt": 1,
     "sys/module/ip6table_filter/refcnt": 0,
   });
@@ -92,7 +92,7 @@ Deno.test("an agent that may not list iptables-legacy's tables goes by the modul
 Deno.test("a host without IPv6 serves IPv4", async () => {
   await using lab = await startLab([WEB], { start: false });
   await lab.sh("node-a", "sysctl -w net.ipv6.conf.all.disable_ipv6=1");
-  // What ipv6.disable=1 on the kernel's command line leaves of /proc/sys/net.
+  // This imitates /proc/sys/net on a kernel that was booted with ipv6.disable=1.
   const bootedWithout = withMounts(
     `cd "$(mktemp -d)"; mkdir ipv4 netfilter
     for each in *; do mount --bind /proc/sys/net/$each $each; done; mount --rbind . /proc/sys/net`,

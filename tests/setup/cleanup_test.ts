@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { service, startLab, until } from "../lab/mod.ts";
-import { NET_ADMIN_ONLY } from "./stand_in.ts";
+import { mustRun, NET_ADMIN_ONLY } from "./stand_in.ts";
 
 const namesIn = (folder) => [...Deno.readDirSync(folder)].map(({ name }) => name).sort();
 
@@ -43,13 +43,7 @@ COMMIT
 COMMIT
 `;
 
-async function mustRun(lab, args, options) {
-  const { code, output } = await lab.agent.run(args, options);
-  assert.equal(code, 0, output);
-  return output;
-}
-
-Deno.test("cleanup waits for the agent to stop, then removes its things and no others", async () => {
+Deno.test("cleanup waits for the agent to stop, then removes only its own tables and files", async () => {
   await using lab = await startLab([service("web", { endpoints: ["a1"] })]);
   const { stateDirectory, runtimeDirectory } = lab.agent;
   await lab.sh("node-a", "nft add table inet edgeproxy; nft add table ip kube-proxy");
@@ -154,7 +148,7 @@ for (const [mode, backEnd] of [["nftables"], ["iptables", "nft"], ["iptables", "
   });
 }
 
-Deno.test("cleanup --dry-run names edgeproxy's own things, and leaves them", async () => {
+Deno.test("cleanup --dry-run lists edgeproxy's tables and files, and leaves them", async () => {
   await using lab = await startLab([service("web", { endpoints: ["a1"] })]);
   await lab.agent.stop();
   const files = namesIn(lab.agent.stateDirectory);
@@ -165,7 +159,7 @@ Deno.test("cleanup --dry-run names edgeproxy's own things, and leaves them", asy
   ]);
 });
 
-Deno.test("a leftover that accepts everything hides no dropping firewall", async () => {
+Deno.test("a leftover that accepts everything does not hide a firewall that drops", async () => {
   await using lab = await startLab([service("web", { endpoints: ["a1"] })]);
   const opened = "-A KUBE-FORWARD -j ACCEPT\n-A FORWARD -j REJECT\nCOMMIT\n";
   await lab.sh("node-a", "iptables-nft-restore -n", {

@@ -1,7 +1,7 @@
 /** A host with no cluster forwards Service traffic alone, where setup turned forwarding on. */
 import assert from "node:assert/strict";
 import { FAMILIES, matchesRender, service, sharedApiServer, startLab, until } from "../lab/mod.ts";
-import { READ_ONLY_SYSCTLS } from "./stand_in.ts";
+import { mustRun, READ_ONLY_SYSCTLS } from "./stand_in.ts";
 
 const SETTINGS = ["net.ipv4.ip_forward", "net.ipv6.conf.all.forwarding"];
 const WEB = service("web", { endpoints: ["a1"] });
@@ -9,13 +9,9 @@ const WEB = service("web", { endpoints: ["a1"] });
 const setForwarding = (lab, value) =>
   lab.sh("node-a", `sysctl -w ${SETTINGS.map((name) => `${name}=${value}`).join(" ")}`);
 const forwarding = (lab) => lab.sh("node-a", `sysctl -n ${SETTINGS.join(" ")}`);
-const inBoth = (look) => Promise.all(FAMILIES.map(look));
+const inBoth = (test) => Promise.all(FAMILIES.map(test));
 
-async function run(lab, args, options) {
-  const { code, output } = await lab.agent.run([...args, ...lab.agent.args], options);
-  assert.equal(code, 0, output);
-  return output;
-}
+const run = (lab, args, options) => mustRun(lab, [...args, ...lab.agent.args], options);
 
 async function startHost(options) {
   const lab = await startLab(WEB, { start: false, ...options });
@@ -66,7 +62,7 @@ Deno.test("only Services are forwarded, from setup on and through restarts and r
   await expectNoRouter(lab);
 });
 
-Deno.test("an agent that runs already keeps the filter that setup adds", async () => {
+Deno.test("an agent that is already running keeps the filter that setup adds", async () => {
   await using lab = await startHost();
   await lab.agent.start();
   // This stops setup between its two steps, with the filter in and forwarding still off.
@@ -78,7 +74,7 @@ Deno.test("an agent that runs already keeps the filter that setup adds", async (
   await expectServicesAlone(lab);
 });
 
-Deno.test("setup's filter is not taken for an earlier run's rules", async () => {
+Deno.test("setup's filter is not mistaken for an earlier run's rules", async () => {
   await using lab = await startHost();
   await run(lab, ["setup"]);
   Deno.writeTextFileSync(`${lab.manifests}/broken.yaml`, "kind: [");

@@ -2,14 +2,14 @@ import assert from "node:assert/strict";
 import { Errno } from "../../mod/linux/libc.ts";
 import { Refusal } from "../../mod/linux/nftables/refusal.ts";
 import { nftables } from "../../mod/linux/nftables/writer.ts";
-import { proveFeatures } from "../../mod/setup/nft_proofs.ts";
+import { checkFeatures } from "../../mod/setup/nft_features.ts";
 import { edgeproxyCommand, requireIsolation, run } from "../lab/mod.ts";
-import { said } from "./stand_in.ts";
+import { messagesOf } from "./stand_in.ts";
 
 requireIsolation();
 
-/** The real kernel, except that it refuses the commands that match, as one without them does. */
-async function proveWithout(missing, families, needed = families, counters = false) {
+/** Tests the real kernel, but refuses the matching commands as a kernel without them would. */
+async function checkWithout(missing, families, needed = families, counters = false) {
   let checks = 0;
   const check = (commands) => {
     checks++;
@@ -19,27 +19,27 @@ async function proveWithout(missing, families, needed = families, counters = fal
     return Promise.resolve(new Refusal(Errno.ENOENT));
   };
   const isNeeded = (family) => needed.includes(family);
-  return { ...await proveFeatures({ check }, families, isNeeded, counters), checks };
+  return { ...await checkFeatures({ check }, families, isNeeded, counters), checks };
 }
 
-Deno.test("a kernel that has every feature is proven by one check-load", async () => {
-  const { usable, checks } = await proveWithout(/nothing/, ["ip", "ip6"]);
+Deno.test("a kernel that has every feature needs only one dry run", async () => {
+  const { usable, checks } = await checkWithout(/nothing/, ["ip", "ip6"]);
   assert.deepEqual({ usable, checks }, { usable: ["ip", "ip6"], checks: 1 });
 });
 
 Deno.test("each missing feature is named with its module and kernel option", async () => {
-  const { findings, usable } = await proveWithout(/"(numgen|masquerade|fib)"/, ["ip6"]);
+  const { findings, usable } = await checkWithout(/"(numgen|masquerade|fib)"/, ["ip6"]);
   assert.deepEqual(usable, []);
-  assert.deepEqual(said(findings, "error").match(/nft_\w+ \(CONFIG_\w+\)/g), [
+  assert.deepEqual(messagesOf(findings, "error").match(/nft_\w+ \(CONFIG_\w+\)/g), [
     "nft_masq (CONFIG_NFT_MASQ)",
     "nft_numgen (CONFIG_NFT_NUMGEN)",
     "nft_fib_ipv6 (CONFIG_NFT_FIB_IPV6)",
   ]);
 });
 
-Deno.test("counters are asked of the kernel only when they are on", async () => {
+Deno.test("counters are tested only when they are on", async () => {
   const errors = async (counters) =>
-    said((await proveWithout(/counter/, ["ip"], ["ip"], counters)).findings, "error");
+    messagesOf((await checkWithout(/counter/, ["ip"], ["ip"], counters)).findings, "error");
   assert.equal(await errors(false), "");
   assert.match(await errors(true), /nft_counter/);
 });
@@ -47,11 +47,11 @@ Deno.test("counters are asked of the kernel only when they are on", async () => 
 Deno.test("a family without nftables is an error only where pods use it", async () => {
   for (const [lacking, other] of [["ip6", "ip"], ["ip", "ip6"]]) {
     const missing = new RegExp(`"family":"${lacking}"`);
-    const spare = await proveWithout(missing, ["ip", "ip6"], [other]);
-    assert.deepEqual([spare.usable, said(spare.findings, "error")], [[other], ""]);
-    assert.match(said(spare.findings, "warning"), /Services will not be served/);
-    const needed = await proveWithout(missing, ["ip", "ip6"]);
-    assert.match(said(needed.findings, "error"), /^[^\n]*CONFIG_NF_TABLES_IPV[46][^\n]*$/);
+    const spare = await checkWithout(missing, ["ip", "ip6"], [other]);
+    assert.deepEqual([spare.usable, messagesOf(spare.findings, "error")], [[other], ""]);
+    assert.match(messagesOf(spare.findings, "warning"), /Services will not be served/);
+    const needed = await checkWithout(missing, ["ip", "ip6"]);
+    assert.match(messagesOf(needed.findings, "error"), /^[^\n]*CONFIG_NF_TABLES_IPV[46][^\n]*$/);
   }
 });
 

@@ -35,15 +35,15 @@ Deno.test("turning IPv6 forwarding on keeps a default route learnt from a router
   assert.equal(await lab.sh("node-a", values), "3\n2\n1\n");
 });
 
-Deno.test("--init-only prepares a bridged node with no credentials, a line a step", async () => {
+Deno.test("--init-only prepares a bridged node with no credentials, and prints one line for each step", async () => {
   await using lab = await startLab([], { start: false, bridged: true });
   const names = "net.ipv4.ip_forward net.bridge.bridge-nf-call-iptables";
   await lab.sh("node-a", `for name in ${names}; do sysctl -w $name=0; done`);
   const flags = ["--init-only", "--kubeconfig=/absent", "--cluster-cidr=10.244.0.0/16"];
 
-  const powerless = await lab.agent.run(flags, { wrapper: NO_CAPABILITIES });
-  assert.equal(powerless.code, 1);
-  assert.match(powerless.output, /^error .*CAP_NET_ADMIN/m);
+  const unprivileged = await lab.agent.run(flags, { wrapper: NO_CAPABILITIES });
+  assert.equal(unprivileged.code, 1);
+  assert.match(unprivileged.output, /^error .*CAP_NET_ADMIN/m);
 
   const readOnly = await lab.agent.run([...flags, "--logging-format=json"], {
     wrapper: READ_ONLY_SYSCTLS,

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { prepareNode } from "../../mod/setup/setup.ts";
 import { isAtLeast, requireLinux } from "../../mod/setup/versions.ts";
 import { must } from "../lab/mod.ts";
-import { CONNTRACK, HASH_SIZE, NO_BRIDGE_NETFILTER, said, StandIn } from "./stand_in.ts";
+import { CONNTRACK, FakeHost, HASH_SIZE, messagesOf, NO_BRIDGE_NETFILTER } from "./stand_in.ts";
 
 const IP_FORWARD = "proc/sys/net/ipv4/ip_forward";
 const IPV6_FORWARDING = "proc/sys/net/ipv6/conf/all/forwarding";
@@ -15,7 +15,7 @@ const setUp = (node, flags = [], options = {}) =>
   prepareNode(node.settings(...flags), { sysRoot: node.root, ...options });
 
 Deno.test("setup sets kube-proxy's conntrack values, and a second run changes nothing", async () => {
-  using node = new StandIn();
+  using node = new FakeHost();
   const flags = [
     "--conntrack-tcp-be-liberal",
     "--conntrack-udp-timeout=45s",
@@ -43,7 +43,7 @@ Deno.test("setup sets kube-proxy's conntrack values, and a second run changes no
 });
 
 Deno.test("a small machine gets conntrack.min, and a higher limit is never lowered", async () => {
-  using node = new StandIn({ "sys/devices/system/cpu/online": "0", [HASH_SIZE]: 500000 });
+  using node = new FakeHost({ "sys/devices/system/cpu/online": "0", [HASH_SIZE]: 500000 });
   await setUp(node);
   assert.deepEqual([node.read(`${CONNTRACK}max`), node.read(HASH_SIZE)], ["131072", "500000"]);
   node.write(`${CONNTRACK}max`, 2000000);
@@ -52,7 +52,7 @@ Deno.test("a small machine gets conntrack.min, and a higher limit is never lower
 });
 
 Deno.test("a large machine's conntrack limit is capped as kube-proxy's is, but not below the minimum", async () => {
-  using node = new StandIn({ "sys/devices/system/cpu/online": "0-127" });
+  using node = new FakeHost({ "sys/devices/system/cpu/online": "0-127" });
   await setUp(node);
   assert.equal(node.read(`${CONNTRACK}max`), "1048576");
   await setUp(node, ["--conntrack-min=2000000"]);
@@ -60,7 +60,7 @@ Deno.test("a large machine's conntrack limit is capped as kube-proxy's is, but n
 });
 
 Deno.test("zero leaves the kernel's conntrack values", async () => {
-  using node = new StandIn({ [IP_FORWARD]: 1, [`${CONNTRACK}tcp_be_liberal`]: 1 });
+  using node = new FakeHost({ [IP_FORWARD]: 1, [`${CONNTRACK}tcp_be_liberal`]: 1 });
   const before = node.snapshot();
   await setUp(node, [
     "--conntrack-max-per-core=0",
@@ -71,9 +71,9 @@ Deno.test("zero leaves the kernel's conntrack values", async () => {
 });
 
 Deno.test("a dry run names each change and makes none", async () => {
-  using node = new StandIn({ ...MODULAR, ...FLANNEL });
+  using node = new FakeHost({ ...MODULAR, ...FLANNEL });
   const before = node.snapshot();
-  const planned = said(await setUp(node, [], { dryRun: true }), "planned");
+  const planned = messagesOf(await setUp(node, [], { dryRun: true }), "planned");
   for (const change of ["nf_tables", "nf_conntrack_max=262144", "ip_forward=1", "iptables=1"]) {
     assert.ok(planned.includes(change), `${change} in ${planned}`);
   }
@@ -81,31 +81,31 @@ Deno.test("a dry run names each change and makes none", async () => {
 });
 
 Deno.test("a value that cannot be written is a warning, and the rest are still set", async () => {
-  using node = new StandIn({ [`${CONNTRACK}tcp_timeout_established`]: undefined });
+  using node = new FakeHost({ [`${CONNTRACK}tcp_timeout_established`]: undefined });
   const findings = await setUp(node);
-  assert.match(said(findings, "warning"), /Cannot set .*tcp_timeout_established=86400/);
-  assert.equal(said(findings, "error"), "");
+  assert.match(messagesOf(findings, "warning"), /Cannot set .*tcp_timeout_established=86400/);
+  assert.equal(messagesOf(findings, "error"), "");
   assert.equal(node.read(`${CONNTRACK}tcp_timeout_close_wait`), "3600");
 });
 
 Deno.test("where the conntrack limit is refused, the hash size is left too", async () => {
-  using node = new StandIn({ [`${CONNTRACK}max`]: undefined });
-  assert.match(said(await setUp(node), "warning"), /nf_conntrack_max/);
+  using node = new FakeHost({ [`${CONNTRACK}max`]: undefined });
+  assert.match(messagesOf(await setUp(node), "warning"), /nf_conntrack_max/);
   assert.equal(node.read(HASH_SIZE), "16384");
 });
 
 Deno.test("IPv6 forwarding is turned on only with an IPv6 pod range", async () => {
-  using node = new StandIn();
+  using node = new FakeHost();
   await setUp(node, ["--cluster-cidr=10.244.0.0/16"]);
   assert.equal(node.read(IPV6_FORWARDING), "0");
   await setUp(node, ["--cluster-cidr=10.244.0.0/16,fd00:244::/48"]);
   assert.equal(node.read(IPV6_FORWARDING), "1");
 });
 
-Deno.test("at boot, uplinks keep hearing routers and pods' interfaces do not", async () => {
+Deno.test("at boot, uplinks keep accepting router advertisements and pods' interfaces do not", async () => {
   const links = { "up0.7": "type vxlan id 7 dstport 4789", pod0: "type veth", cni0: "type bridge" };
   const acceptRa = (link) => `proc/sys/net/ipv6/conf/${link}/accept_ra`;
-  using node = new StandIn();
+  using node = new FakeHost();
   for (const [link, type] of Object.entries(links)) {
     await must(["ip", "link", "add", link, ...type.split(" ")]);
     node.write(acceptRa(link), 1);
@@ -121,7 +121,7 @@ Deno.test("at boot, uplinks keep hearing routers and pods' interfaces do not", a
     await must(["mount", "--bind", "-o", "ro", file, file]);
     const findings = await setUp(node, ["--cluster-cidr=fd00:244::/48"]);
     await must(["umount", file]);
-    assert.match(said(findings, "warning"), /could lose its default route/);
+    assert.match(messagesOf(findings, "warning"), /could lose its default route/);
     assert.equal(node.read(IPV6_FORWARDING), "0");
   } finally {
     for (const link of Object.keys(links)) await must(["ip", "link", "delete", link]);
@@ -129,7 +129,7 @@ Deno.test("at boot, uplinks keep hearing routers and pods' interfaces do not", a
 });
 
 Deno.test("only missing modules are loaded, and br_netfilter only for bridged pods", async () => {
-  using node = new StandIn({
+  using node = new FakeHost({
     ...MODULAR,
     ...NO_BRIDGE_NETFILTER,
     "lib/modules/6.1.0-28-amd64/modules.builtin": "kernel/net/netfilter/nf_nat.ko",
@@ -150,33 +150,42 @@ Deno.test("only missing modules are loaded, and br_netfilter only for bridged po
 });
 
 Deno.test("a failed modprobe is no error where the features are there anyway", async () => {
-  using node = new StandIn(MODULAR);
+  using node = new FakeHost(MODULAR);
   node.modprobe("echo 'Module nf_tables not found in directory /lib/modules' >&2; exit 1");
   const findings = await setUp(node);
-  assert.equal(said(findings, "error") + said(findings, "warning"), "");
-  assert.match(said(findings, "ok"), /not found in directory[^]*features check-loaded/);
+  assert.equal(messagesOf(findings, "error") + messagesOf(findings, "warning"), "");
+  assert.match(
+    messagesOf(findings, "ok"),
+    /not found in directory[^]*supports \d+ nftables features/,
+  );
   assert.equal(node.read(IP_FORWARD), "1");
 });
 
 Deno.test("a kernel without modules is not asked for any", async () => {
-  using node = new StandIn();
+  using node = new FakeHost();
   await setUp(node);
   assert.deepEqual(node.modulesAskedFor, []);
 });
 
 Deno.test("bridged pods without br_netfilter are an error that names it", async () => {
-  using node = new StandIn({ ...MODULAR, ...NO_BRIDGE_NETFILTER });
+  using node = new FakeHost({ ...MODULAR, ...NO_BRIDGE_NETFILTER });
   const flags = ["--detect-local-mode=BridgeInterface", "--pod-bridge-interface=pods0"];
-  assert.match(said(await setUp(node, flags), "error"), /pods0.*CONFIG_BRIDGE_NETFILTER/);
+  assert.match(messagesOf(await setUp(node, flags), "error"), /pods0.*CONFIG_BRIDGE_NETFILTER/);
   assert.equal(node.read(IP_FORWARD), "0");
 });
 
 Deno.test("an old kernel is refused before any change, unless the check is skipped", async () => {
-  using node = new StandIn({ ...MODULAR, "proc/sys/kernel/osrelease": "4.18.0-553.el8_10.x86_64" });
+  using node = new FakeHost({
+    ...MODULAR,
+    "proc/sys/kernel/osrelease": "4.18.0-553.el8_10.x86_64",
+  });
   const before = node.snapshot();
-  assert.match(said(await setUp(node), "error"), /4\.18.*older than 5\.13.*--skip-version-check/);
+  assert.match(
+    messagesOf(await setUp(node), "error"),
+    /4\.18.*older than 5\.13.*--skip-version-check/,
+  );
   assert.deepEqual(node.snapshot(), before);
-  assert.equal(said(await setUp(node, ["--skip-version-check"]), "error"), "");
+  assert.equal(messagesOf(await setUp(node, ["--skip-version-check"]), "error"), "");
   assert.equal(node.read(IP_FORWARD), "1");
 });
 

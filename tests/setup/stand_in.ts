@@ -1,4 +1,5 @@
-/** A folder that stands in for /proc and /sys, since some of their settings are machine-wide. */
+/** A folder with fakes of /proc and /sys, since some of the real settings are machine-wide. */
+import assert from "node:assert/strict";
 import { parseCommandLine } from "../../mod/cli/command_line.ts";
 import { loadSettings } from "../../mod/config/load.ts";
 import { SCHEMA } from "../../mod/features.ts";
@@ -29,18 +30,18 @@ export const NO_BRIDGE_NETFILTER = {
   "proc/sys/net/bridge/bridge-nf-call-ip6tables": undefined,
 };
 
-export class StandIn {
+export class FakeHost {
   root = Deno.makeTempDirSync();
   #path = Deno.env.get("PATH");
   #files = [];
 
-  /** `files` go over those of a fresh node; undefined leaves one out. */
+  /** `files` override those of a fresh node. A value of undefined leaves the file out. */
   constructor(files = {}) {
     requireIsolation();
     for (const [path, value] of Object.entries({ ...FRESH_NODE, ...files })) {
       if (value !== undefined) this.write(path, value);
     }
-    // One value with two names, as in the kernel.
+    // The kernel shows the hash size under both names.
     Deno.removeSync(`${this.root}/${CONNTRACK}buckets`);
     Deno.symlinkSync(`${this.root}/${HASH_SIZE}`, `${this.root}/${CONNTRACK}buckets`);
     this.modprobe("exit 1");
@@ -61,7 +62,7 @@ export class StandIn {
     return Object.fromEntries(this.#files.map((path) => [path, this.read(path)]));
   }
 
-  /** Takes the place of the real one. `script` runs in the root, with the modules as arguments. */
+  /** Installs a fake modprobe. `script` runs in the fake root, with the modules as arguments. */
   modprobe(script) {
     this.write("modprobe.log", "");
     this.write(
@@ -86,8 +87,8 @@ export class StandIn {
   }
 }
 
-/** The findings of one status, as text. */
-export function said(findings, status) {
+/** Returns the messages and fixes of the findings that have this status. */
+export function messagesOf(findings, status) {
   return findings.filter((each) => each.status === status)
     .map(({ message, fix = "" }) => `${message} ${fix}`).join("\n");
 }
@@ -100,3 +101,10 @@ export function withMounts(mounts) {
 export const READ_ONLY_SYSCTLS = withMounts("mount --bind -o ro /proc/sys /proc/sys");
 export const NET_ADMIN_ONLY = ["setpriv", "--bounding-set=-all,+net_admin", "--no-new-privs"];
 export const NO_CAPABILITIES = ["setpriv", "--bounding-set=-all", "--no-new-privs"];
+
+/** Runs an edgeproxy command that must succeed, and returns its output. */
+export async function mustRun(lab, args, options) {
+  const { code, output } = await lab.agent.run(args, options);
+  assert.equal(code, 0, output);
+  return output;
+}

@@ -1,4 +1,4 @@
-/** Reads iptables-legacy's tables as libiptc does, so that no iptables program is needed. */
+/** Reads iptables-legacy's tables as libiptc does. It needs NET_ADMIN, but no iptables program. */
 import { addressFromBytes, FAMILIES, type Family } from "../../../rules/model/mod.ts";
 import { lastError, libc } from "../libc.ts";
 import { CLOEXEC, SOCK_DGRAM } from "../sockets/options.ts";
