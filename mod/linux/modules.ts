@@ -16,7 +16,7 @@ export function kernelTakesModules(files: KernelFiles): boolean {
   return files.exists("/proc/modules");
 }
 
-/** Those of `names` that are neither loaded nor known to be built in. */
+/** Returns the modules in `names` that are neither loaded nor known to be built in. */
 export function absentModules(files: KernelFiles, names: readonly string[]): string[] {
   const unseen = names.filter((name) =>
     !files.exists(name in MODULE_SYSCTLS ? sysctlPath(MODULE_SYSCTLS[name]) : `/sys/module/${name}`)

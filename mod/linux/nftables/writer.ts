@@ -1,6 +1,4 @@
-/**
- * Sends nftables transactions to the kernel. Every transaction of this process goes through here.
- */
+/** Sends every one of this process's nftables transactions to the kernel. */
 import { attributes, hostUint32, networkNumber } from "../../../rules/netlink/message.ts";
 import { type Command, objectsIn } from "../../../rules/nft/json.ts";
 import { encodeBatch } from "../../../rules/nft/netlink/batch.ts";
@@ -106,9 +104,7 @@ class BatchSocket {
     return this.#socket.portId;
   }
 
-  /**
-   * `batch` is the encoding of `commands`. Either all are applied, or none and a Refusal is thrown.
-   */
+  /** `batch` encodes `commands`. Either all are applied, or none is and a Refusal is thrown. */
   async send(batch: Uint8Array<ArrayBuffer>, commands: readonly Command[]): Promise<void> {
     const start = performance.now();
     try {
@@ -121,8 +117,7 @@ class BatchSocket {
       throw error instanceof SystemError ? new Refusal(error.errno) : error;
     }
     this.#lastWasQuick = performance.now() - start < QUICK_MS;
-    // The kernel replies only to messages that fail. Keep the first, which may have caused the
-    // rest.
+    // The kernel replies only to failed messages. Keep the first, which may have caused the rest.
     let refusal: Refusal | undefined;
     const complete = this.#socket.drain((message) => {
       refusal ??= new Refusal(

@@ -72,8 +72,7 @@ export class ProbeSocket {
     this.#isHalfOpen = isHalfOpen;
     try {
       // The filter drops the SYN-ACK, so TCP cannot acknowledge it, and the drop counter shows that
-      // it came. Delaying the ACK would work only if the agent always closed the socket within 200
-      // ms.
+      // it came. A delayed ACK would work only if the socket were always closed within 200 ms.
       if (isHalfOpen) {
         attachFilter(fd, [
           [Bpf.LOAD_BYTE, TCP_FLAGS_AT],
