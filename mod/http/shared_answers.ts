@@ -1,8 +1,6 @@
 import { atMost, restAfter, TimeShare } from "../async/mod.ts";
 
-/**
- * An answer that is still pending after this long is waiting for I/O, so the next one may start.
- */
+/** An answer still pending after this long is waiting for I/O, so the next one may start. */
 const LONGEST_TURN_MS = 20;
 
 /**

@@ -56,9 +56,7 @@ export class LocalhostRelay {
     });
   }
 
-  /**
-   * Sets the port that the rules redirect to. It is open only while there is something to relay.
-   */
+  /** Sets the port that the rules redirect to. It is open only while a NodePort has endpoints. */
   listenOn(port: number): void {
     this.#port = port;
     for (const family of this.#bindings.keys()) this.#rebind(family);

@@ -1,6 +1,4 @@
-/**
- * Writes a snapshot, or appends a batch. After a power cut, either is complete or has no effect.
- */
+/** Writes a snapshot or appends a batch. After a power cut, each is complete or has no effect. */
 import {
   changeTo,
   type ClusterObject,

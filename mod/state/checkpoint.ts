@@ -61,9 +61,7 @@ export class Checkpoint {
     attempt(() => writeNewFile(this.#bootMark, bootId() ?? "", 0o644));
   }
 
-  /**
-   * An idle agent writes nothing, so the time of last contact is saved when the connection ends.
-   */
+  /** An idle agent writes nothing, so the time of last contact is saved on disconnection. */
   noteContact(connected: boolean, lastContact?: number): void {
     if (this.#wasConnected && !connected && lastContact) this.file.markCurrent(lastContact);
     // Identify the cluster at each reconnection. After a rotation of its CA, the state would

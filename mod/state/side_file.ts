@@ -1,6 +1,4 @@
-/**
- * A small JSON file beside the state. Each write replaces it atomically, and failures are retried.
- */
+/** A small JSON file beside the state. It is replaced atomically, and failures are retried. */
 import { attempt, retryDelayMs } from "../async/mod.ts";
 import { syncPath, UnfitFile } from "../files/regular_file.ts";
 import { readTextFile } from "../files/text_file.ts";

@@ -25,9 +25,7 @@ export class StateFile {
   /** The identity of the cluster in the file when it was opened. */
   savedCluster?: string;
   readonly #writer: StateWriter;
-  /**
-   * When the source last confirmed the state, on the monotonic clock. Absent until it first does.
-   */
+  /** When the source last confirmed the state, on the monotonic clock. Absent until it does. */
   #currentAt?: number;
   #isDirty = false;
   #isClosed = false;

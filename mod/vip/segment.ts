@@ -9,9 +9,7 @@ import { describeError, log } from "../log/mod.ts";
 import type { Series } from "../metrics/registry.ts";
 import type { HostNetwork } from "./host_network.ts";
 
-/**
- * A VIP's `valid_lft`. The kernel removes the VIP within this time if the agent crashes or hangs.
- */
+/** A VIP's `valid_lft`. The kernel removes it within this time if the agent crashes or hangs. */
 const LIFETIME_SECONDS = 10;
 const RENEWAL_MS = 3000;
 /** The most frames to read from each socket in one step, besides the answers to our own probes. */
@@ -26,9 +24,7 @@ export interface SegmentOptions {
   network(): HostNetwork;
 }
 
-/**
- * One LAN segment: an interface with its election, its packet sockets and its VIPs in the kernel.
- */
+/** One LAN segment: an interface with its election, its sockets and its VIPs in the kernel. */
 export class Segment implements LocalNode {
   readonly node: string;
   readonly mac: string;
@@ -144,9 +140,7 @@ export class Segment implements LocalNode {
     return this.options.network().sourceFor(this.link.index, address) ?? unspecified;
   }
 
-  /**
-   * The router comes first. It is known from the routes, even while the neighbour table is empty.
-   */
+  /** The router comes first. The routes name it even while the neighbour table is empty. */
   neighbours(): ReturnType<LocalNode["neighbours"]> {
     const { index } = this.link;
     const router = this.options.network().routers.entries().find(([, each]) => each === index)

@@ -180,9 +180,7 @@ export class VipStateMachine {
     this.actions.release(this.address, why);
   }
 
-  /**
-   * Releases the VIP, and then probes at the slowest pace, so that any other node takes it first.
-   */
+  /** Releases the VIP and then probes at the slowest pace, so that another node takes it first. */
   handOver(now: number): void {
     if (!this.#isActive) return;
     this.release("it is being handed over", now);

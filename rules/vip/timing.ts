@@ -24,9 +24,7 @@ export function probeIntervalsFor(addresses: number): ProbeIntervals {
   };
 }
 
-/**
- * Allows half a step, since a timer may fire early and what is due should not wait a whole step.
- */
+/** Allows half a step, since a timer may fire early and what is due should not wait a step. */
 export function hasPassed(ms: number, since: number, now: number): boolean {
   return now - since >= ms - STEP_MS / 2;
 }

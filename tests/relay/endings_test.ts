@@ -1,6 +1,4 @@
-/**
- * A relayed connection ends with a FIN only if its stream is complete, and otherwise with a reset.
- */
+/** A relayed connection ends with a FIN only if it is complete, and otherwise with a reset. */
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { connect, createServer } from "node:net";

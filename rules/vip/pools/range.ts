@@ -9,9 +9,7 @@ import {
   parseCidr,
 } from "../../model/address.ts";
 
-/**
- * Returns the canonical form, or undefined if the text is not a pool. One address is a pool too.
- */
+/** Returns the canonical form, or undefined if the text is not a pool. One address is a pool. */
 export function parsePool(text: string): string | undefined {
   const ends = text.split(/[-\u2013]/).map(parseAddress);
   const range = ends.length <= 2 && ends.every(Boolean) ? `${ends[0]}-${ends.at(-1)}` : undefined;
