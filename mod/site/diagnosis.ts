@@ -1,4 +1,4 @@
-/** What `status` prints about the site, and what commands can tell of it from saved state. */
+/** The site's rows in `status`, and the overrides that a command can work out from saved state. */
 import {
   counted,
   listed,
@@ -35,7 +35,10 @@ export function statusFields(status: FeatureStatus & Troubles): StatusField[] {
 }
 
 function describePeer({ name, address, error, unconfirmed }: PeerStatus): string {
-  const remarks = [...error ? [error] : [], ...unconfirmed ? ["its kubelet is awaited"] : []];
+  const remarks = [
+    ...error ? [error] : [],
+    ...unconfirmed ? ["waiting for its kubelet to report"] : [],
+  ];
   return `${name}${address ? ` at ${address}` : ""}: ${remarks.join("; ") || "answers"}`;
 }
 
@@ -50,11 +53,11 @@ export function savedOverrides({ settings, state, context, host, rebooted }: Nod
     if (hold.spentMs < reconnectGraceMs) holds.add(hold);
   }
   holds.review(holds.services(), state, !rebooted);
-  const isInDoubt = rebooted ||
+  const isUnconfirmed = rebooted ||
     new PeersFile(directory).read()?.some(({ name }) => name === context.settings.nodeName);
   return mergeOverrides([
     holds.overrides(state, context, host, trustPodAddresses),
-    ...isInDoubt && !trustPodAddresses ? [unconfirmedLocalPods(state, context, host)] : [],
+    ...isUnconfirmed && !trustPodAddresses ? [unconfirmedLocalPods(state, context, host)] : [],
   ]);
 }
 

@@ -1,4 +1,7 @@
-/** Times the spells without the cluster. Nobody can scrape a site during one, so it is told after. */
+/**
+ * Measures the periods in which the cluster is unreachable. Nothing can scrape a site during one,
+ * so the metrics report it afterwards.
+ */
 import type { AgentContext } from "../feature/feature.ts";
 import type { Observer } from "../feature/observer.ts";
 import type { Snapshot } from "../feature/view.ts";
@@ -7,15 +10,27 @@ import { ageOf, currentMoment, earlierBy, type Moment } from "../state/clock.ts"
 import { OUTAGE_FILE } from "../state/files.ts";
 import { SideFile } from "../state/side_file.ts";
 
-/** A connection that is replaced sooner was a routine break. */
+/** A connection that is replaced sooner than this was a routine reconnection, not an outage. */
 const SHORTEST_MS = 3000;
+
+interface Outage {
+  readonly seconds: number;
+  /** Milliseconds since 1970. */
+  readonly endedAt: number;
+}
+
+interface SavedOutages {
+  /** The start of the outage that is under way. */
+  readonly since?: Moment;
+  readonly last?: Outage;
+}
 
 export class Outages implements Observer {
   readonly #file: OutageFile;
   #saved: SavedOutages;
   #count = 0;
   #seconds = 0;
-  /** When the present trouble was first seen, by `performance.now()`. */
+  /** When the current connection error was first seen, by `performance.now()`. */
   #seenAt?: number;
 
   constructor(private readonly agent: Pick<AgentContext, "view" | "metrics">) {
@@ -32,7 +47,8 @@ export class Outages implements Observer {
     const hasLasted = performance.now() - (this.#seenAt ?? Infinity) >= SHORTEST_MS;
     if (this.#saved.since || !hasLasted) return;
     const lostAt = source.lostAt ?? source.lastContact ?? currentAt;
-    // Saved state is as old as its last change, which says nothing of when contact ended.
+    // Count from no earlier than this process's start. The time in saved state is that of its last
+    // change, which does not show when contact ended.
     const ms = Math.min(lostAt ? Date.now() - lostAt : Infinity, performance.now());
     this.#save({ ...this.#saved, since: earlierBy(Math.max(ms, SHORTEST_MS), currentMoment()) });
   }
@@ -48,11 +64,11 @@ export class Outages implements Observer {
     metrics.read("gauge", "edgeproxy_last_outage_duration_seconds",
       "Length of the last outage that has ended, or 0.", current(() => this.#saved.last?.seconds ?? 0));
     metrics.read("gauge", "edgeproxy_last_outage_end_timestamp_seconds",
-      "When it ended, or 0.", current(() => (this.#saved.last?.endedAt ?? 0) / 1000));
+      "When the last outage ended, or 0.", current(() => (this.#saved.last?.endedAt ?? 0) / 1000));
     metrics.read("counter", "edgeproxy_outages_total",
-      "Spells without the cluster that have ended.", current(() => this.#count));
+      "Outages of the connection to the cluster that have ended.", current(() => this.#count));
     metrics.read("counter", "edgeproxy_outage_seconds_total",
-      "Their total length.", current(() => this.#seconds));
+      "Total length of the outages that have ended.", current(() => this.#seconds));
   }
 
   #end(): void {
@@ -70,19 +86,7 @@ export class Outages implements Observer {
   }
 }
 
-/** Keeps an outage that is under way, and the last one, over a restart or a power cut. */
-
-export interface Outage {
-  readonly seconds: number;
-  /** Milliseconds since 1970. */
-  readonly endedAt: number;
-}
-
-export interface SavedOutages {
-  readonly since?: Moment;
-  readonly last?: Outage;
-}
-
+/** Keeps the current outage and the last one across a restart or a power failure. */
 export class OutageFile extends SideFile<SavedOutages> {
   constructor(directory: string) {
     super(

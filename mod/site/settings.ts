@@ -1,9 +1,8 @@
-/** The site: which nodes it has, what stays on it, and how it gets through an outage. */
+/** The site's flags and configuration fields. */
 import { isLoopback } from "../../rules/model/mod.ts";
 import { badValue, type Given, type Note } from "../config/given.ts";
 import { labelKey } from "../config/label_types.ts";
 import type { Settings } from "../config/settings.ts";
-import { DEFAULT_HEALTH_PORT } from "../config/table/host.ts";
 import { setting } from "../config/table/setting.ts";
 import type { SettingsGroup } from "../config/table/table.ts";
 import { boolean, duration, text } from "../config/value_types.ts";
@@ -25,7 +24,7 @@ declare module "../config/settings.ts" {
 export interface PodAddressSettings {
   /** The container runtime's CNI result cache. */
   readonly directory: string;
-  /** What `edgeproxy handover-pods` makes of it, for an agent that may not read it. */
+  /** The copy that `edgeproxy handover-pods` writes, for an agent that may not read the cache. */
   readonly copy?: string;
 }
 
@@ -35,8 +34,8 @@ const ROWS = {
     field: "edgeproxy.siteLabel",
     type: labelKey,
     default: "",
-    help: "The site is the Nodes that have this node's value of this label, in place of those " +
-      "found on its subnets. PreferClose and PreferSameZone then mean the site first.",
+    help: "Define the site as the Nodes that share this node's value of this label, instead of " +
+      "those found on its subnets. PreferClose and PreferSameZone then prefer the site.",
     everyday: true,
   }),
   stayOnSite: setting({
@@ -53,8 +52,8 @@ const ROWS = {
     field: "edgeproxy.trustSavedPodAddresses",
     type: boolean,
     default: false,
-    help: "After a reboot, serve the site's saved pod addresses before anyone confirms them. " +
-      "Only for networks that keep pod addresses.",
+    help: "After a reboot, serve the site's saved pod addresses before they are confirmed. " +
+      "Only for pod networks that give each pod its old address again.",
     everyday: true,
   }),
   offlineProbes: setting({
@@ -62,8 +61,8 @@ const ROWS = {
     field: "edgeproxy.offlineProbes",
     type: boolean,
     default: true,
-    help:
-      "While the cluster is out of reach, or with manifests, withdraw endpoints that do not answer TCP.",
+    help: "While the cluster is unreachable, or with manifests, withdraw endpoints that fail " +
+      "TCP probes.",
     everyday: true,
   }),
   reconnectGrace: setting({
@@ -72,8 +71,8 @@ const ROWS = {
     type: duration,
     default: 60_000,
     needsCluster: true,
-    help: "How long to keep using pods that the cluster wrote off during an outage, once it " +
-      "is heard again. 0 takes its word at once.",
+    help: "How long after reconnecting to keep using pods that were marked unready while their " +
+      "node was unreachable. 0 drops them at once.",
     everyday: true,
   }),
   podAddresses: setting({
@@ -82,8 +81,8 @@ const ROWS = {
     type: text("DIR"),
     default: "/var/lib/cni/results",
     isPath: true,
-    help: "Find restarted pods in this CNI result cache of the runtime's, and ask the site's " +
-      "agents for theirs. Empty turns both off.",
+    help: "Find restarted pods in this CNI result cache, and ask the site's other agents for " +
+      "theirs. Empty turns both off.",
     emptyIsOff: true,
     everyday: true,
   }),
@@ -91,7 +90,7 @@ const ROWS = {
     flag: "pod-addresses-copy",
     type: text("PATH"),
     default: "",
-    help: "Read that cache from the file that the handover-pods command keeps. The systemd " +
+    help: "Read the CNI cache from this copy, which the handover-pods command keeps. The systemd " +
       "units set it.",
   }),
 };
@@ -122,20 +121,10 @@ function resolve(settings: Settings, given: Given, notes: Note[]): Settings {
   };
 }
 
-/** Running on without one would send to other sites what was meant to stay. */
+/** `--stay-on-site` needs a label. Ignoring it would let traffic leave that was meant to stay. */
 function siteLabelOf(given: Given): string | undefined {
   const label = given.value(ROWS.siteLabel);
   if (label || !given.value(ROWS.stayOnSite)) return label || undefined;
   const fix = "Name the site with edgeproxy.siteLabel or --site-label too";
   throw badValue(given.place(ROWS.stayOnSite), "true", fix);
-}
-
-/** Manifests have no kubelet to wait for. */
-export function trustsAddresses({ savedState, manifests }: Settings): boolean {
-  return savedState.trustPodAddresses || manifests !== undefined;
-}
-
-/** A site's agents all have the same. */
-export function healthPortOf({ healthzAddress }: Settings): number {
-  return healthzAddress?.port ?? DEFAULT_HEALTH_PORT;
 }

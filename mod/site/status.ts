@@ -25,7 +25,7 @@ declare module "../feature/view.ts" {
     // These three are absent while `--pod-addresses` is empty.
     readonly cache?: { readonly directory: string; readonly sandboxes: number };
     readonly peers?: readonly PeerStatus[];
-    /** So many peers have been found that no more are looked for. */
+    /** The limit on peers has been reached, so discovery has stopped. */
     readonly peersAreCapped?: boolean;
   }
 }
@@ -33,7 +33,7 @@ declare module "../feature/view.ts" {
 export interface PeerStatus {
   readonly name: string;
   readonly address?: string;
-  /** Why its agent did not answer the last question. */
+  /** Why the last request to its agent failed. */
   readonly error?: string;
   /** It has rebooted, or may have, and its kubelet has not reported since. */
   readonly unconfirmed: boolean;
@@ -75,16 +75,16 @@ export class SiteStatus implements Observer {
         [
           "EndpointsHeld",
           troubles.held,
-          "are held: the cluster wrote them off while it could not hear the site",
+          "are held: the cluster marked them unready while the site was unreachable",
         ],
         ["EndpointsStarting", troubles.notListening, "have restarted, and do not listen yet"],
       ] as const
     ) if (length) yield warning(reason, `Endpoints of ${counted(length, "Service")} ${what}`);
     if (!troubles.heldBack.length) return;
     for (
-      const doubt of describeDoubts(withOwnBackends(ruleset.frontends()).flatMap(everyBackendOf))
+      const reason of describeDoubts(withOwnBackends(ruleset.frontends()).flatMap(everyBackendOf))
     ) {
-      yield warning("EndpointsHeldBack", doubt);
+      yield warning("EndpointsHeldBack", reason);
     }
   }
 }
@@ -95,7 +95,7 @@ function addMetrics(metrics: Registry<Snapshot>): void {
     "Endpoints withdrawn by offline probes.",
     ({ ruleset }) => [...ruleset?.overrides.values() ?? []].flatMap((each) => each.deadPorts ?? []).length);
   metrics.read("gauge", "edgeproxy_endpoints_overridden",
-    "Endpoints about which the node knows better than the cluster, by reason.", overriddenByReason);
+    "Endpoints that this node treats differently from how the cluster lists them, by reason.", overriddenByReason);
   metrics.read("gauge", "edgeproxy_services_off_site",
     "Services that prefer the site, and are sent to another.", ({ troubles }) => troubles.offSite.length);
   metrics.read("gauge", "edgeproxy_site_nodes",

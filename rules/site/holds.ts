@@ -1,4 +1,7 @@
-/** The endpoints that stay usable although the cluster has written them off, and what ends that. */
+/**
+ * A hold keeps an endpoint in use through the reconnection, although the cluster marked it unready
+ * while its node was unreachable. This is the list of holds, and the changes that end one.
+ */
 import type { AppliedChange, ClusterState, Endpoint, Host, NodeContext } from "../model/mod.ts";
 import { nearnessOf } from "../select/nearness.ts";
 import {
@@ -7,18 +10,18 @@ import {
   podKey,
   unconfirmedLocalPods,
 } from "../select/overrides.ts";
-import { holdId, type WriteOff } from "./marked_unready.ts";
+import { holdId, type UnreadyMark } from "./marked_unready.ts";
 
-/** Plain JSON, since it is saved as it is. */
+/** A hold is saved as it is, so it must be plain JSON. */
 export interface Hold {
   readonly service: string;
-  /** As the cluster lists it now. */
+  /** The address at which the cluster lists the pod now. */
   address: string;
   readonly uid?: string;
   readonly node?: string;
-  /** The boot of this node in which that address was last known to be the pod's. */
+  /** This node's boot ID when that address was last known to be the pod's. */
   boot?: string;
-  /** How much of its grace has run. */
+  /** How much of `--reconnect-grace` it has used. */
   spentMs: number;
 }
 
@@ -32,9 +35,9 @@ export const HOLD_ENDINGS = [
 export type HoldEnding = typeof HOLD_ENDINGS[number];
 
 export class HoldList {
-  /** Raised by each change but the running of a grace. */
+  /** This increases with every change, except one to `spentMs`. */
   revision = 0;
-  /** By Service, and then by `holdId`. */
+  /** The holds by Service, and then by `holdId`. */
   readonly #holds = new Map<string, Map<string, Hold>>();
 
   constructor(
@@ -54,7 +57,7 @@ export class HoldList {
     return [...this.#holds.values().flatMap((ofService) => ofService.values())];
   }
 
-  /** Call `review` afterwards. */
+  /** Call `review` afterwards, since the cluster may already list the pod differently. */
   add(hold: Hold): void {
     const ofService = this.#holds.get(hold.service) ?? new Map();
     this.#holds.set(hold.service, ofService.set(holdId(hold.service, hold), hold));
@@ -69,7 +72,10 @@ export class HoldList {
     this.ended(hold, why);
   }
 
-  /** Follows what the cluster now says of these Services' held pods, as of this boot or not. */
+  /**
+   * Ends or updates these Services' holds to match the state. `isOfThisBoot` is false if the
+   * addresses in the state may be from before this node's reboot.
+   */
   review(services: Iterable<string>, state: ClusterState, isOfThisBoot = true): void {
     for (const service of [...services]) {
       const holds = this.#holds.get(service);
@@ -81,7 +87,7 @@ export class HoldList {
         if (!listed) this.end(hold, "gone");
         else if (listed.some(({ state }) => state !== "unready")) this.end(hold, "serving");
         else if (!listed.some(({ address }) => address === hold.address)) {
-          // Its kubelet reports a new address before it reports the pod ready.
+          // A kubelet reports a pod's new address before it reports the pod ready.
           [hold.address, hold.boot] = [listed[0].address, isOfThisBoot ? this.boot : undefined];
           this.revision++;
         }
@@ -89,7 +95,7 @@ export class HoldList {
     }
   }
 
-  /** Ends those whose address is newly listed for another pod, unless `isSafe` knows better. */
+  /** Ends each hold whose address is newly listed for another pod, unless `isSafe` exempts it. */
   endReused(changes: readonly AppliedChange[], isSafe: (hold: Hold) => boolean): void {
     const newcomers = changes.flatMap(({ before, object }) => {
       if (object?.kind !== "EndpointSlice") return [];
@@ -104,10 +110,18 @@ export class HoldList {
     }
   }
 
-  /** Unless addresses are trusted, a hold from an earlier boot vouches for none of this node's. */
-  overrides(state: ClusterState, context: NodeContext, host: Host, trusts: boolean): Overrides {
+  /**
+   * A local pod whose hold is from an earlier boot may have lost its address, so it is also
+   * unconfirmed, unless `trustsAddresses`.
+   */
+  overrides(
+    state: ClusterState,
+    context: NodeContext,
+    host: Host,
+    trustsAddresses: boolean,
+  ): Overrides {
     const byPod = Map.groupBy(this.all(), podKey);
-    const isOld = ({ boot }: Hold): boolean => !trusts && (!boot || boot !== this.boot);
+    const isOld = ({ boot }: Hold): boolean => !trustsAddresses && (!boot || boot !== this.boot);
     const held: Overrides = new Map(
       byPod.entries().map(([key, holds]) => [key, {
         heldFor: holds.map(({ service }) => service),
@@ -119,13 +133,16 @@ export class HoldList {
   }
 }
 
-/** Leaves out other sites' endpoints where the Service could never be down to those. */
+/**
+ * Leaves out the endpoints that the Service's topology would never use: those in no tier, and those
+ * on other sites while this site has some.
+ */
 export function worthHolding(
-  writeOffs: readonly WriteOff[],
+  marks: readonly UnreadyMark[],
   state: ClusterState,
   context: NodeContext,
-): WriteOff[] {
-  return [...Map.groupBy(writeOffs, ({ service }) => service)].flatMap(([key, ofService]) => {
+): UnreadyMark[] {
+  return [...Map.groupBy(marks, ({ service }) => service)].flatMap(([key, ofService]) => {
     const service = state.services.get(key);
     const nearness = service && nearnessOf(service, state, context);
     if (!nearness) return ofService;

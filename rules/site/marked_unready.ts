@@ -1,4 +1,8 @@
-/** Tells a pod that the cluster wrote off unheard from one that is sick. In a slice they look alike. */
+/**
+ * Tells a pod that was marked unready because its node was unreachable from a pod that is really
+ * failing. The two look the same in an EndpointSlice, so this goes by when the change was made:
+ * while the agent was out of contact, or while a Node's Ready condition was `Unknown`.
+ */
 import {
   type AppliedChange,
   type ClusterState,
@@ -12,17 +16,22 @@ import {
   ownLabels,
 } from "../model/mod.ts";
 
-/** An endpoint that was serving, and is not. */
-export interface WriteOff {
+/**
+ * An endpoint that has gone from serving to unready. `version` is the resourceVersion of its slice.
+ */
+export interface UnreadyMark {
   readonly service: string;
   readonly endpoint: Endpoint;
   readonly version?: number;
 }
 
-/** Write-offs that may yet turn out to follow a Node's silence, whose news comes by another watch. */
-const MOST_KEPT = 256;
+/**
+ * How many accepted marks to remember. Nodes and slices come by separate watches, so the Node
+ * change that explains a mark may arrive after it.
+ */
+const MAX_ACCEPTED = 256;
 
-/** The same while the cluster lists the pod at one address after another. */
+/** Identifies a pod in one Service and family. It stays the same when the pod's address changes. */
 export function holdId(
   service: string,
   { address, uid }: Pick<Endpoint, "address" | "uid">,
@@ -30,8 +39,8 @@ export function holdId(
   return `${service} ${familyOf(address)} ${uid ?? address}`;
 }
 
-/** The Nodes whose silence explains a write-off: this one, and the pod's if it is on the site. */
-export function witnessesOf(
+/** The Nodes whose outage would explain a mark: this one, and the pod's if that is on the site. */
+export function relevantNodes(
   podNode: string | undefined,
   state: ClusterState,
   context: NodeContext,
@@ -43,60 +52,72 @@ export function witnessesOf(
   return isOnSite ? [nodeName, node.key] : [nodeName];
 }
 
-export class WriteOffs {
-  /** The versions between which each Node was last `Unknown`. */
-  readonly #silences = new Map<string, { from?: number; until?: number }>();
-  readonly #obeyed = new Map<string, WriteOff>();
+export class UnreadyMarks {
+  /** For each Node, the resourceVersions between which it was last `Unknown`. */
+  readonly #unknownPeriods = new Map<string, { from?: number; until?: number }>();
+  /** The recent marks that were taken for real failures, by `holdId`. */
+  readonly #accepted = new Map<string, UnreadyMark>();
 
-  /** Those in `news`, or just before it, that were made out of the node's hearing. */
-  unheardIn(
+  /**
+   * Returns the marks that an outage explains: those in this delivery, and earlier ones that a Node
+   * change in it now accounts for.
+   */
+  causedByOutage(
     { changes, wasMissed, isRestart }: Delivery,
     state: ClusterState,
     context: NodeContext,
-  ): WriteOff[] {
-    const turned = changes.filter((each) => each.kind === "Node" && this.#noteNode(each));
-    const fresh = writeOffsIn(changes);
-    if (!fresh.length && !turned.length) return fresh;
+  ): UnreadyMark[] {
+    const flipped = changes.filter((each) => each.kind === "Node" && this.#noteNode(each));
+    const fresh = marksIn(changes);
+    if (!fresh.length && !flipped.length) return fresh;
 
-    const witnesses = ({ endpoint }: WriteOff): string[] =>
-      witnessesOf(endpoint.node, state, context);
-    const fallsInSilence = (writeOff: WriteOff): boolean =>
-      witnesses(writeOff).some((name) => {
-        const { from = Infinity, until = Infinity } = this.#silences.get(name) ?? {};
-        return writeOff.version! > from && writeOff.version! < until;
+    const nodesOf = ({ endpoint }: UnreadyMark): string[] =>
+      relevantNodes(endpoint.node, state, context);
+    const wasMadeWhileUnknown = (mark: UnreadyMark): boolean =>
+      nodesOf(mark).some((name) => {
+        const { from = Infinity, until = Infinity } = this.#unknownPeriods.get(name) ?? {};
+        return mark.version! > from && mark.version! < until;
       });
-    const meetsSilence = (writeOff: WriteOff): boolean =>
-      witnesses(writeOff).some((name) =>
-        state.nodes.get(name)?.unheard || turned.some(({ key }) => key === name)
+    const arrivedWhileUnknown = (mark: UnreadyMark): boolean =>
+      nodesOf(mark).some((name) =>
+        state.nodes.get(name)?.unheard || flipped.some(({ key }) => key === name)
       );
 
-    // The controllers write off no pod of a Node that has been Ready all along.
-    const unsteady = new Set(changes.filter(changesReadiness).map(({ key }) => key));
+    // The controllers do not mark the pods of a Node that stayed Ready. So a mark that was missed
+    // only because the agent was restarting is a real failure, unless a Ready condition changed.
+    const readyChanged = new Set(changes.filter(changesReadiness).map(({ key }) => key));
     const isReady = state.nodes.get(context.settings.nodeName)?.readySince !== undefined;
-    const mayBeOutage = (writeOff: WriteOff): boolean =>
+    const mayBeOutage = (mark: UnreadyMark): boolean =>
       wasMissed &&
-      (!isRestart || !isReady || witnesses(writeOff).some((name) => unsteady.has(name)));
+      (!isRestart || !isReady || nodesOf(mark).some((name) => readyChanged.has(name)));
 
-    const unheard = turned.length ? [...this.#obeyed.values()].filter(fallsInSilence) : [];
-    for (const { service, endpoint } of unheard) this.#obeyed.delete(holdId(service, endpoint));
-    for (const writeOff of fresh) {
-      const id = holdId(writeOff.service, writeOff.endpoint);
-      this.#obeyed.delete(id);
-      if (mayBeOutage(writeOff) || meetsSilence(writeOff) || fallsInSilence(writeOff)) {
-        unheard.push(writeOff);
-      } else this.#obeyed.set(id, writeOff);
-      if (this.#obeyed.size > MOST_KEPT) this.#obeyed.delete(this.#obeyed.keys().next().value!);
+    const explained = flipped.length
+      ? [...this.#accepted.values()].filter(wasMadeWhileUnknown)
+      : [];
+    for (const { service, endpoint } of explained) this.#accepted.delete(holdId(service, endpoint));
+    for (const mark of fresh) {
+      const id = holdId(mark.service, mark.endpoint);
+      this.#accepted.delete(id);
+      if (mayBeOutage(mark) || arrivedWhileUnknown(mark) || wasMadeWhileUnknown(mark)) {
+        explained.push(mark);
+      } else this.#accepted.set(id, mark);
+      if (this.#accepted.size > MAX_ACCEPTED) {
+        this.#accepted.delete(this.#accepted.keys().next().value!);
+      }
     }
-    return unheard;
+    return explained;
   }
 
-  /** Returns whether it has become `Unknown`, or has ceased to be. */
+  /** Returns whether the Node has become `Unknown`, or has stopped being so. */
   #noteNode({ key, before, object, version }: AppliedChange): boolean {
     const [was, is] = [before, object].map((node) => (node as Node | undefined)?.unheard);
-    if (!object) this.#silences.delete(key);
-    else if (is && !was) this.#silences.set(key, { from: version });
+    if (!object) this.#unknownPeriods.delete(key);
+    else if (is && !was) this.#unknownPeriods.set(key, { from: version });
     else if (was && !is) {
-      this.#silences.set(key, { from: this.#silences.get(key)?.from ?? 0, until: version ?? 0 });
+      this.#unknownPeriods.set(key, {
+        from: this.#unknownPeriods.get(key)?.from ?? 0,
+        until: version ?? 0,
+      });
     }
     return was !== is;
   }
@@ -107,9 +128,11 @@ function changesReadiness({ kind, before, object }: AppliedChange): boolean {
   return kind === "Node" && was !== is;
 }
 
-/** An endpoint may change slices as it is written off, so all of the delivery's count together. */
-function writeOffsIn(changes: readonly AppliedChange[]): WriteOff[] {
-  const unready: WriteOff[] = [];
+/**
+ * An endpoint may move to another slice as it is marked, so all the changes are compared together.
+ */
+function marksIn(changes: readonly AppliedChange[]): UnreadyMark[] {
+  const unready: UnreadyMark[] = [];
   for (const { object, version } of changes) {
     if (object?.kind !== "EndpointSlice") continue;
     for (const endpoint of object.endpoints) {
@@ -129,7 +152,7 @@ function writeOffsIn(changes: readonly AppliedChange[]): WriteOff[] {
         endpoints.filter(({ state }) => state !== "unready").map((each) => holdId(service, each))
       ),
   );
-  // State that 0.1.0 saved has no UIDs.
+  // State that version 0.1.0 saved has no UIDs, so match by the address alone too.
   return unready.filter(({ service, endpoint }) =>
     [endpoint, { address: endpoint.address }].some((each) => wasServing.has(holdId(service, each)))
   );

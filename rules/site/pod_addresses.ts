@@ -1,4 +1,8 @@
-/** Where a site's pods are now, by the word of the nodes that run them. */
+/**
+ * Compares where the cluster lists a pod with where the node that runs it finds it, and turns the
+ * difference into an override. The node wins, because after a power failure the API server repeats
+ * the old addresses until the kubelets have reported.
+ */
 import {
   anyContains,
   type Delivery,
@@ -12,11 +16,11 @@ import { podKey, type PodOverride } from "../select/overrides.ts";
 /** A pod's network, as its node's container runtime has set it up in this boot. */
 export interface Sandbox {
   readonly id: string;
-  /** Its pod's. cri-dockerd does not tell it. */
+  /** The pod's UID. cri-dockerd does not record it. */
   readonly uid?: string;
-  /** Its pod's `namespace/name`. */
+  /** The pod's `namespace/name`. */
   readonly name?: string;
-  /** Those of its main interface come first. */
+  /** The main interface's addresses come first. */
   readonly addresses: readonly string[];
 }
 
@@ -27,23 +31,25 @@ export interface PlacedPod {
   readonly tcpPorts: readonly number[];
 }
 
-/** What a node says of one of its pods. With no address, it knows that the pod is not running. */
+/** What a node reports about one of its pods. No addresses means that the pod is not running. */
 export interface PodReport {
   readonly addresses: readonly string[];
-  /** Where it has not begun to listen. */
+  /** The TCP ports on which the pod does not listen yet. */
   readonly silent?: readonly { readonly address: string; readonly port: number }[];
 }
 
-/** What a node says of the pods that it was asked about, by UID. It leaves out those it lacks. */
+/**
+ * The answer to `GET /pods`. `pods` is by UID, and leaves out those that the node does not know.
+ */
 export interface NodeReport {
   readonly node: string;
-  /** Its pods may have new addresses that the cluster has not confirmed. */
+  /** The node has rebooted and its kubelet has not reported since, so pods may have moved. */
   readonly rebooted: boolean;
   /** The kernel's boot ID. */
   readonly boot?: string;
-  /** It changes whenever the answer to the same question may have. */
+  /** This changes whenever the same request might get a different answer. */
   readonly revision?: string;
-  /** Those of the addresses in the question that a pod has. It may be one that nobody asked about. */
+  /** The addresses in the request that any pod has, even a pod that was not asked about. */
   readonly occupied?: readonly string[];
   readonly pods: Readonly<Record<string, PodReport>>;
 }
@@ -52,11 +58,13 @@ export interface NodeReport {
 export interface PeerAnswer {
   readonly pods: ReadonlyMap<string, PodReport>;
   readonly occupied: readonly string[];
-  /** The `podKey` of each, as the cluster listed it when the question was asked. */
+  /** The `podKey` of each pod that was asked about, as the cluster listed it at that time. */
   readonly listed: ReadonlySet<string>;
 }
 
-/** The runtime knows a static pod by a hash, and the cluster by another UID. */
+/**
+ * The runtime knows a static pod by a hash, which is not the UID of its mirror pod in the cluster.
+ */
 export function hasClusterUid({ uid }: Sandbox): boolean {
   return uid !== undefined && !/^[\da-f]{32}$/.test(uid);
 }
@@ -65,7 +73,7 @@ export function podNameOf({ namespace, endpoint: { pod } }: PlacedPod): string |
   return pod && `${namespace}/${pod}`;
 }
 
-/** Its listed address if it still has that, else its first of the family. */
+/** Returns the listed address if the pod still has it, or else its first of the same family. */
 export function addressNow(
   { address }: Endpoint,
   addresses: readonly string[],
@@ -73,7 +81,10 @@ export function addressNow(
   return addresses.includes(address) ? address : inFamily(familyOf(address), addresses)[0];
 }
 
-/** For a pod that its node has reported. It is served nowhere but where `isCredible` allows. */
+/**
+ * The override for a pod that its node has reported. A pod that has moved to an address which
+ * `isCredible` rejects is not served at all.
+ */
 export function overrideFrom(
   { endpoint, tcpPorts }: PlacedPod,
   { addresses, silent = [] }: PodReport,
@@ -91,14 +102,15 @@ export function overrideFrom(
   };
 }
 
-/** Whether the pod is anything but what the cluster says: at its listed address, and listening. */
+/** Whether the pod is gone, at another address than the listed one, or not listening. */
 export function contradictsCluster({ unconfirmed, address, silentPorts }: PodOverride): boolean {
   return Boolean(unconfirmed || address || silentPorts);
 }
 
 /**
- * Where a node may say that a pod has moved to: its own pod ranges or, for a network that hands
- * out addresses regardless of those, the cluster's. Never to an address of a node.
+ * Whether to accept a peer's report that its pod has moved to `address`. That must be in the peer's
+ * pod CIDRs or, if the pod network ignores those (as Calico does), in the cluster's. It must never
+ * be a node's own address.
  */
 export function isCredibleMove(
   listed: string,
@@ -111,11 +123,14 @@ export function isCredibleMove(
   return anyContains(ranges, address) && !nodeAddresses.includes(address);
 }
 
-/** Where a peer's word differs from the cluster's, or is needed and missing. */
+/**
+ * The overrides for a peer's pods: those that it reports differently from the cluster, and those
+ * that need its confirmation and lack it.
+ */
 export function peerOverrides(
   pods: readonly PlacedPod[],
   answer: PeerAnswer | undefined,
-  needsItsWord: (endpoint: Endpoint) => boolean,
+  needsConfirming: (endpoint: Endpoint) => boolean,
   isCredible: (listed: string, address: string) => boolean,
 ): [string, PodOverride][] {
   const reports = pods.map(({ endpoint }) => answer && reportIn(answer, endpoint));
@@ -123,17 +138,17 @@ export function peerOverrides(
     pods.map(({ endpoint }, i) => addressNow(endpoint, reports[i]?.addresses ?? [])),
   );
   const occupied = new Set(answer?.occupied);
-  // A pod that was listed after the question may itself be the one at its address.
+  // A pod that was listed after the request was sent may itself be the occupant of its address.
   const isTaken = (endpoint: Endpoint): boolean =>
     answer?.listed.has(podKey(endpoint)) === true &&
     (taken.has(endpoint.address) || occupied.has(endpoint.address));
   const overrideOf = (pod: PlacedPod, report?: PodReport): PodOverride | undefined => {
     const { address, uid } = pod.endpoint;
     if (report) return overrideFrom(pod, report, (found) => isCredible(address, found));
-    // It names no pod, so no peer could ever vouch for it.
+    // The endpoint names no pod, so no peer could ever confirm it.
     if (!uid) return undefined;
     if (isTaken(pod.endpoint)) return { unconfirmed: "address taken" };
-    if (needsItsWord(pod.endpoint)) {
+    if (needsConfirming(pod.endpoint)) {
       return { unconfirmed: answer ? "peer rebooted" : "node silent" };
     }
   };
@@ -143,7 +158,10 @@ export function peerOverrides(
   });
 }
 
-/** Of a pod that the cluster has listed anew since, it counts only where the two agree. */
+/**
+ * If the cluster has listed the pod at a new address since the request, the report may be the older
+ * of the two. It then counts only if it agrees.
+ */
 function reportIn({ pods, listed }: PeerAnswer, endpoint: Endpoint): PodReport | undefined {
   const report = pods.get(endpoint.uid ?? "");
   const counts = listed.has(podKey(endpoint)) || report?.addresses.includes(endpoint.address);
@@ -151,10 +169,10 @@ function reportIn({ pods, listed }: PeerAnswer, endpoint: Endpoint): PodReport |
 }
 
 /**
- * The pods that have just become ready or been given another address, which only their kubelet can
- * have reported. What happened out of contact may be older than a reboot, and does not count.
+ * The pods that have just become ready or changed address, which only their kubelet can have
+ * reported. Changes that were missed in an outage may be older than a reboot, so they do not count.
  */
-export function relistedIn({ changes, wasMissed }: Delivery): Endpoint[] {
+export function reportedByKubelet({ changes, wasMissed }: Delivery): Endpoint[] {
   return (wasMissed ? [] : changes).flatMap(({ before, object }) => {
     if (before?.kind !== "EndpointSlice" || object?.kind !== "EndpointSlice") return [];
     const byUid = new Map(before.endpoints.map((each) => [each.uid, each]));

@@ -3,7 +3,7 @@ import { API_ADDRESS } from "../lab/mod.ts";
 
 const PORT = 8001;
 
-/** Knows the selectors for Nodes, which are the only ones that match anything here. */
+/** Only the selectors for Nodes are applied, since no other would exclude anything here. */
 function isSelected({ kind, metadata: { name, labels } }, query) {
   if (kind !== "Node") return true;
   const [, not, wanted] = query.get("fieldSelector").match(/(!?)=(.*)/);
@@ -22,7 +22,7 @@ export class ControlPlane {
     for (const object of objects.flat(Infinity)) {
       object.metadata.resourceVersion = String(++this.#version);
       this.#objects.set(`${object.kind}/${object.metadata.name}`, object);
-      for (const tell of this.#watchers) tell(object);
+      for (const notify of this.#watchers) notify(object);
     }
   }
 
@@ -46,13 +46,14 @@ export class ControlPlane {
     const { readable, writable } = new TextEncoderStream();
     const writer = writable.getWriter();
     const send = (text) => writer.write(`${text}\n`).catch(() => {});
-    const tell = (object) => isWanted(object) && send(JSON.stringify({ type: "MODIFIED", object }));
+    const notify = (object) =>
+      isWanted(object) && send(JSON.stringify({ type: "MODIFIED", object }));
     send("");
     items.filter(({ metadata }) => +metadata.resourceVersion > +query.get("resourceVersion"))
-      .forEach(tell);
-    this.#watchers.add(tell);
+      .forEach(notify);
+    this.#watchers.add(notify);
     setTimeout(() => {
-      this.#watchers.delete(tell);
+      this.#watchers.delete(notify);
       writer.close().catch(() => {});
     }, 1000 * query.get("timeoutSeconds"));
     return new Response(readable);

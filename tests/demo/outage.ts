@@ -1,3 +1,4 @@
+/** The demo's story: a cut uplink, a dead pod, a power failure and the reconnection. */
 import { styleText } from "node:util";
 import { address, node, service, sleep, startLab, until } from "../lab/mod.ts";
 import { isConnected, listenAs, peersOf, pod, Runtime, UNREADY } from "../site/shop.ts";
@@ -72,7 +73,7 @@ export async function showOutage() {
   step("All is well, and the agents find each other");
   await until(() => peersOf(lab.agent), ["node-b"]);
   await showSpread(TILLS);
-  // For the state to be saved, and each pod to answer its first probe.
+  // Wait for the state to be saved, and for each pod to answer its first probe.
   await sleep(3000);
 
   step("The uplink is cut, and till-2 dies: the probes withdraw it");

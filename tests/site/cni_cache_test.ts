@@ -46,7 +46,7 @@ Deno.test("a sandbox's main interface comes first, and loopback is no address", 
   assert.deepEqual(found(runtime), podAt("web", "10.244.1.1", "192.0.2.1"));
 });
 
-Deno.test("empty, torn, huge and foreign files are passed over, and a missing folder is empty", () => {
+Deno.test("empty, torn, huge and foreign files are skipped, and a missing folder is empty", () => {
   const runtime = new Runtime();
   const whole = Deno.readTextFileSync(runtime.start("web", ["10.244.1.1"]));
   const litter = [

@@ -1,4 +1,4 @@
-/** The real controller manager, and kubelets that say to it what real ones would. */
+/** The real controller manager, and fake kubelets that report what real ones would. */
 import { bootId } from "../../mod/state/clock.ts";
 import { FAMILIES, kubeBinary, sleep } from "../lab/mod.ts";
 import { signal, spawnLogged } from "../lab/shell.ts";
@@ -7,7 +7,7 @@ import { address } from "../lab/topology.ts";
 const PODS = "/api/v1/namespaces/default/pods";
 const HEARTBEAT_MS = 500;
 
-/** It gives a node up after 4 s, where the default is 50. */
+/** The controllers mark a Node `Unknown` after 4 s, where the default is 50 s. */
 export function startControllers(api) {
   const kubeconfig = api.writeKubeconfig("controllers", { user: { token: api.tokens.admin } });
   const process = spawnLogged([
@@ -21,7 +21,7 @@ export function startControllers(api) {
 
 export class Kubelet {
   /** Whether its heartbeats arrive. */
-  isSourceConnected = true;
+  isReachable = true;
   boot = bootId();
   #isRunning = true;
   #beating;
@@ -33,14 +33,17 @@ export class Kubelet {
 
   async #beat() {
     for (; this.#isRunning; await sleep(HEARTBEAT_MS)) {
-      if (!this.isSourceConnected) continue;
+      if (!this.isReachable) continue;
       const conditions = [{ type: "Ready", status: "True", lastHeartbeatTime: new Date() }];
       const status = { conditions, nodeInfo: { bootID: this.boot } };
       await this.api.call("PATCH", `/api/v1/nodes/${this.name}/status`, { status });
     }
   }
 
-  /** A ready pod at `host`'s addresses, evicted after `seconds` unheard or never. Gives its UID. */
+  /**
+   * Creates a ready pod at `host`'s addresses, and returns its UID. It is evicted once its node has
+   * been unreachable for `seconds`, or never.
+   */
   async run(name, app, host, seconds) {
     const { metadata } = await this.api.call("POST", PODS, {
       metadata: { name, labels: { app } },
@@ -61,7 +64,7 @@ export class Kubelet {
     return this.api.call("PATCH", `${PODS}/${name}/status`, { status });
   }
 
-  /** What it does, once it has stopped a pod that was evicted. */
+  /** Deletes the pod, as a kubelet does once it has stopped an evicted one. */
   remove(name) {
     return this.api.call("DELETE", `${PODS}/${name}?gracePeriodSeconds=0`);
   }

@@ -103,7 +103,7 @@ Deno.test("an agent that starts late makes itself known, and a made-up name is n
   for (const name of ["nobody", "a%2Cb%3Dc"]) {
     await lab.get("ext", "node-a", 10256, `/pods?from=${name}`);
   }
-  // By then it has stopped trying by itself.
+  // By then discovery has stopped retrying.
   await sleep(12_000);
   assert.deepEqual(await peersOf(lab.agent), []);
   await lab.neighbour.start();

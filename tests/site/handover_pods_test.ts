@@ -33,7 +33,7 @@ function startHelper(flags, wrapper = []) {
   };
 }
 
-Deno.test("it sleeps as a shell, and wakes for each change, whatever its file says by then", async () => {
+Deno.test("it sleeps as a shell, and wakes for each change, even if its configuration has since gone bad", async () => {
   const runtime = new Runtime();
   const config = Deno.makeTempFileSync();
   Deno.writeTextFileSync(
@@ -97,7 +97,7 @@ Deno.test("a sandbox that is known by its time alone outlives a jump of the cloc
   await using helper = startHelper([runtime.flag]);
   await helper.has("web");
   await helper.sleeps();
-  // So the file looks once the clock has been set forward.
+  // This is how the file looks once the clock has been set forward.
   Deno.utimeSync(entry, 1e9, 1e9);
   runtime.start("db", ["10.244.1.2"], { netns });
   await helper.has("web", "db");

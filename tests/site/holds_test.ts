@@ -1,4 +1,4 @@
-/** What the cluster wrote off unheard stays in use, and what is really sick does not. */
+/** Pods that were marked unready because of an outage stay in use, and pods that really fail do not. */
 import assert from "node:assert/strict";
 import { range } from "../dataplane/packets/expect.ts";
 import { ask, command } from "../diagnose/helpers.ts";
@@ -44,7 +44,7 @@ async function outage(lab, ...steps) {
   await lab.settle();
 }
 
-Deno.test("pods that were written off and evicted stay in use, and the reports say why", async () => {
+Deno.test("pods that were marked unready and evicted in an outage stay in use, and the reports say why", async () => {
   await using lab = await start();
   await lab.unbroken(
     "a3",
@@ -88,7 +88,7 @@ Deno.test("no step of a replayed history reaches the kernel, even on a thin link
     ).then(() => must(["tc", "qdisc", "del", "dev", link, "root"])), { timeoutMs: 10_000 });
 });
 
-Deno.test("a readiness failure is obeyed while connected, across a reset, and with no grace", async () => {
+Deno.test("a readiness failure takes effect while connected, across a reset, and with no grace", async () => {
   await using lab = await start();
   await lab.settle(slices("web", pods(UNREADY)));
   assert.equal(await lab.connect("a3", "web"), "refused");
@@ -108,7 +108,7 @@ Deno.test("a readiness failure is obeyed while connected, across a reset, and wi
   assert.equal(await lab.connect("a3", "web"), "refused");
 });
 
-Deno.test("the grace stands still while a neighbour is Unknown, and then runs out", async () => {
+Deno.test("the grace pauses while a peer is Unknown, and then runs out", async () => {
   await using lab = await start({ flags: [ON_SITE, "--reconnect-grace=1s"] });
   await lab.unbroken("a3", "web", async () => {
     await setReady(api, "node-b", "Unknown");
@@ -144,7 +144,7 @@ Deno.test("a hold outlives a flap, a restart and a reboot", async () => {
   assert.deepEqual(await lab.reached("a3", "web"), ["b1"], "a1's address is from the last boot");
 });
 
-Deno.test("what was written off while the agent was stopped is held", async () => {
+Deno.test("a pod that was marked unready while the agent was stopped is held", async () => {
   await using lab = await start();
   await hasSaved(lab.agent, /default\/web-v6/);
   await lab.unbroken("a3", "web", async () => {
@@ -155,7 +155,7 @@ Deno.test("what was written off while the agent was stopped is held", async () =
   });
 });
 
-Deno.test("a readiness failure during a restart is obeyed, unless the Node was not Ready throughout", async () => {
+Deno.test("a readiness failure during a restart takes effect, unless the Node was not Ready throughout", async () => {
   await using lab = await start();
   const restartAround = async (...steps) => {
     await lab.settle(slices("web", pods()));
@@ -177,7 +177,7 @@ Deno.test("a readiness failure during a restart is obeyed, unless the Node was n
   assert.deepEqual(await lab.reached("a3", "web"), ["a1", "b1"]);
 });
 
-Deno.test("a hold outlives a switch that restarts before the agent has missed the cluster", async () => {
+Deno.test("a hold outlives a switch that restarts before the agent has noticed the outage", async () => {
   await using lab = await start({}, { endpoints: [pod("two", "b1")] });
   await setReady(api, "node-a", "Unknown");
   await lab.settle(slices("web", [pod("two", "b1", UNREADY)]));
@@ -208,7 +208,7 @@ Deno.test("a pod that was withdrawn as the link returned gets nothing, and is he
   });
 });
 
-Deno.test("a held pod that stops answering is let go, though offline only until it answers", async () => {
+Deno.test("a held pod that stops answering loses its hold, but offline is only withdrawn", async () => {
   await using lab = await start();
   await outage(lab, slices("web", pods(UNREADY)));
   lab.stopEchoes("a1");
@@ -231,8 +231,12 @@ Deno.test("a held pod with no TCP port is kept while its address answers", async
     "b2",
     `nft 'table ip shut { chain in { type filter hook input priority 0; ${noTcp}; }; }'`,
   );
-  const writtenOff = slice("web", both(UNREADY), { ports: ports({ port: 8080 }, ["UDP"]) });
-  await outage(lab, writtenOff, () => lab.sh("b1", `ip address del ${address("b1")}/32 dev eth0`));
+  const markedUnready = slice("web", both(UNREADY), { ports: ports({ port: 8080 }, ["UDP"]) });
+  await outage(
+    lab,
+    markedUnready,
+    () => lab.sh("b1", `ip address del ${address("b1")}/32 dev eth0`),
+  );
   await until(() => ended(lab, "not_answering"), 1);
   assert.deepEqual(await lab.reached("a3", "web", { protocol: "udp" }), ["b2"]);
 });

@@ -136,10 +136,10 @@ Deno.test("a node pays nothing for other sites: no rule, commit, write, probe or
     await lab.sh("node-a", "nft --handle --stateless list table ip edgeproxy"),
     Deno.statSync(`${lab.agent.stateDirectory}/state`).size,
   ];
-  const heard = () => lab.agent.metric("kubeproxy_sync_proxy_rules_endpoint_changes_total");
-  const [before, heardBefore] = [await costs(), await heard()];
+  const received = () => lab.agent.metric("kubeproxy_sync_proxy_rules_endpoint_changes_total");
+  const [before, receivedBefore] = [await costs(), await received()];
   await lab.apply(slice("web", ["b1", ...fleet(1)]));
-  await until(heard, heardBefore + 1);
+  await until(received, receivedBefore + 1);
   await sleep(2500);
   assert.deepEqual(await costs(), before);
 
@@ -162,7 +162,7 @@ Deno.test("offline, dead tiers fall back in turn, and come back", async () => {
 
   await using uplink = uplinkOf(api);
   await uplink.cut([lab.agent]);
-  // The site's tier dies while it is on standby, so it never gets to answer a probe.
+  // The site's tier dies while it is unused, so it never gets to answer a probe.
   lab.stopEchoes("b1");
   lab.stopEchoes("a1");
   await reaches(lab, "web", ["b2"]);

@@ -53,7 +53,7 @@ Deno.test("offline, a dead pod gets no traffic unless it is the last or never an
   await until(() => lab.reached("a3", "web"), ["a1", "b1", "b2"]);
 });
 
-Deno.test("an endpoint is probed once while the cluster is heard, and never accepts a probe", async () => {
+Deno.test("an endpoint is probed once while the cluster is reachable, and never accepts a probe", async () => {
   await using api = await startApiServer();
   const spec = { endpoints: ["b1"], ports: ports({ port: 80, targetPort: 3306 }, ["TCP"]) };
   await using lab = await startLab([service("db", spec), service("twin", spec)], {

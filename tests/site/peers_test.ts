@@ -1,9 +1,9 @@
-/** What takes too long, or too many pods, to show with two whole agents. */
+/** Cases that would take too long, or too many pods, with two whole agents. */
 import assert from "node:assert/strict";
 import { serveHttp } from "../../mod/http/http.ts";
 import { Peer } from "../../mod/site/peers/peer.ts";
 import { askForPods, PodsEndpoint } from "../../mod/site/peers/protocol.ts";
-import { Doubts } from "../../mod/site/pods/unconfirmed.ts";
+import { UnconfirmedNodes } from "../../mod/site/pods/unconfirmed.ts";
 import { ClusterState, NO_NEWS } from "../../rules/model/mod.ts";
 import { range } from "../dataplane/packets/expect.ts";
 import { requireIsolation, sleep, until } from "../lab/mod.ts";
@@ -16,46 +16,47 @@ const NODE = { kind: "Node", key: "node-b", addresses: ["127.0.0.2"], podCIDRs: 
 function cluster() {
   const site = { heartbeat: 1, source: { connected: true, lastContact: 0 }, ended: [] };
   const agent = { nodes: { heartbeat: () => site.heartbeat }, view: () => site };
-  site.doubts = new Doubts(agent, {
+  site.unconfirmed = new UnconfirmedNodes(agent, {
     isAway: () => false,
-    ended: (doubt) => site.ended.push(doubt),
+    ended: (node) => site.ended.push(node),
   });
-  site.says = (fields) => site.doubts.review(new ClusterState([{ ...NODE, ...fields }]), NO_NEWS);
+  site.says = (fields) =>
+    site.unconfirmed.review(new ClusterState([{ ...NODE, ...fields }]), NO_NEWS);
   return site;
 }
 
-Deno.test("a report from an earlier boot, or of a Node that is Unknown, ends no doubt", () => {
-  const { doubts, says } = cluster();
-  doubts.raise("node-b", "reboot", NODE, "three");
+Deno.test("a report from an earlier boot, or of a Node that is Unknown, confirms nothing", () => {
+  const { unconfirmed, says } = cluster();
+  unconfirmed.add("node-b", "reboot", NODE, "three");
   for (const fields of [{}, { boot: "two", readySince: 5 }, { boot: "three", unheard: true }]) {
     says(fields);
-    assert.equal(doubts.get("node-b").reportedMs, undefined);
+    assert.equal(unconfirmed.get("node-b").reportedMs, undefined);
   }
   says({ boot: "three" });
-  assert.equal(doubts.get("node-b").reportedMs, 0);
-  doubts.close();
+  assert.equal(unconfirmed.get("node-b").reportedMs, 0);
+  unconfirmed.close();
 });
 
 Deno.test("the wait for a kubelet's pods counts only once the link is proven to have lasted", async () => {
-  const { doubts, says, source, ended } = cluster();
-  doubts.raise("node-b", "absence", NODE);
+  const { unconfirmed, says, source, ended } = cluster();
+  unconfirmed.add("node-b", "absence", NODE);
   says({ boot: "two" });
   await sleep(12_000);
   assert.deepEqual(ended, []);
   source.lastContact = Date.now();
   await until(() => ended.length, 1);
-  doubts.close();
+  unconfirmed.close();
 });
 
 Deno.test("a peer is given up only when its kubelet reports after its agent has long been gone", async () => {
   const site = cluster();
   const peer = new Peer({ name: "node-b", isFound: true, address: "127.0.0.2" }, NODE, {
-    doubts: site.doubts,
+    unconfirmed: site.unconfirmed,
     facts: () => ({ settings: {} }),
     changed() {},
   });
   const kubeletReports = async () => {
-    await until(() => site.doubts.get("node-b")?.cause, "no agent");
+    await until(() => site.unconfirmed.get("node-b")?.cause, "no agent");
     site.heartbeat++;
     site.says({});
     peer.confirmed(site.ended.pop());

@@ -36,7 +36,7 @@ async function afterPowerFailure(objects, runtime, flags, whileDown) {
 }
 
 /** Stands in for node-b's agent. `answer` gets the UIDs that were asked about. */
-function fakeNeighbour(answer) {
+function fakePeer(answer) {
   const server = inHost("node-b", () =>
     Deno.serve({ port: 10256, onListen() {} }, (request) => {
       const reply = server.answer(new URL(request.url).searchParams.getAll("uid"));
@@ -70,7 +70,7 @@ Deno.test("pods that swap addresses are served where they are, in both families"
     await lab.agent.start(lab.options);
     await lab.uplink.restore([lab.agent]);
   });
-  assert.deepEqual(await lab.reached("a3", "web"), ["a2"], "the cluster's word is the older");
+  assert.deepEqual(await lab.reached("a3", "web"), ["a2"], "the cluster's address is the older");
 });
 
 Deno.test("a pod that has not begun to listen takes nothing from one that has", async () => {
@@ -124,7 +124,7 @@ Deno.test("a cache that lacks a pod, or is emptied by hand, costs no connection"
   });
 });
 
-Deno.test("a static pod, and one of a runtime that tells no UID, is found by its name", async () => {
+Deno.test("a static pod, and one of a runtime that records no UID, is found by its name", async () => {
   const runtime = new Runtime();
   const objects = [serviceOf("db", pod("db", "a2")), serviceOf("web", pod("web", "a1"))];
   await using lab = await afterPowerFailure(objects, runtime, [], () => {
@@ -166,7 +166,7 @@ Deno.test("an agent answers only for the UIDs that it is asked about", async () 
   assert.deepEqual(JSON.parse((await waiting).body).pods, {});
 });
 
-Deno.test("a neighbour is believed about its own pods, in the pod ranges, and nothing else", async () => {
+Deno.test("a peer is trusted about its own pods, in the pod ranges, and nothing else", async () => {
   const runtime = new Runtime();
   const objects = [
     serviceOf("far", { ...pod("far", "b2"), nodeName: "far-away" }),
@@ -185,15 +185,15 @@ Deno.test("a neighbour is believed about its own pods, in the pod ranges, and no
     ),
   });
   let asked;
-  await using neighbour = fakeNeighbour((uids) => (asked = uids, allAt("b2")));
+  await using peer = fakePeer((uids) => (asked = uids, allAt("b2")));
   await reaches(lab, "web", ["b2"]);
   assert.deepEqual(asked, [uidOf("web")]);
   assert.deepEqual(await lab.reached("a3", "mine"), ["refused"]);
 
   for (const host of ["ext", "a2", "node-b"]) {
-    neighbour.answer = () => allAt(host);
+    peer.answer = () => allAt(host);
     await reaches(lab, "web", ["refused"]);
-    neighbour.answer = () => allAt("b1");
+    peer.answer = () => allAt("b1");
     await reaches(lab, "web", ["b1"]);
   }
   assert.deepEqual(await lab.reached("a3", "far"), ["b2"]);
@@ -206,13 +206,13 @@ Deno.test("a neighbour is believed about its own pods, in the pod ranges, and no
       [() => Response.redirect(`http://${address("b2")}:8080/`), /status 302/],
     ]
   ) {
-    neighbour.answer = answer;
+    peer.answer = answer;
     await until(() => concerns(lab), cause);
     assert.deepEqual(await lab.reached("a3", "web"), ["b1"], "the last good answer stays");
   }
 });
 
-Deno.test("when only the neighbour reboots, its pods wait for its word", async () => {
+Deno.test("when only the peer reboots, its pods wait for it to confirm them", async () => {
   const [here, there] = [new Runtime(), new Runtime()];
   there.start("web", "b1");
   const objects = [shops("1", "1"), serviceOf("web", pod("web", "b1"))];

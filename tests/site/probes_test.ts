@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { FirstProbes } from "../../mod/site/probes/first.ts";
 import { Prober } from "../../mod/site/probes/prober.ts";
 import { DEFAULT_PACE } from "../../mod/site/probes/schedule.ts";
-import { synProbe } from "../../mod/site/probes/syn.ts";
+import { synProbe } from "../../mod/site/probes/sender.ts";
 import { joinHostPort } from "../../rules/model/address.ts";
 import { must, requireIsolation, sleep, stall, until } from "../lab/mod.ts";
 
@@ -70,7 +70,7 @@ Deno.test("a probe tells open from closed and silent, and the application never 
   for (const address of ["127.0.0.2", "::1"]) {
     const server = serve(address, 70);
     const outcomes = [70, 71, 72].map((port) => synProbe({ address, port }, 100, signal));
-    // For longer than any ACK is delayed.
+    // Stall for longer than any delayed ACK could take.
     stall(600);
     assert.deepEqual(await Promise.all(outcomes), ["answered", "refused", "silent"]);
     const accepted = server.listener.accept().then(() => "a connection", () => {});
@@ -98,11 +98,11 @@ Deno.test("a port that stops answering is withdrawn, and its address with the la
   back.close();
 });
 
-Deno.test("an answer counts though the agent was held up until after the timeout", async () => {
+Deno.test("an answer counts though the agent stalled until after the timeout", async () => {
   const [live, dying] = [serve("127.0.0.2", 80), serve("127.0.0.3", 80)];
   const sent = await countProbes("ip daddr 127.0.0.3");
   await using site = probe([]);
-  // It is read just before a round of probes starts.
+  // The list is read just before a round of probes starts.
   Object.defineProperty(site, "endpoints", {
     get() {
       queueMicrotask(() => stall(QUICK.timeoutMs + 50));
@@ -128,7 +128,7 @@ Deno.test("what earlier probes found counts from the start", async () => {
   server.close();
 });
 
-Deno.test("while online each pod is probed until it answers, and one stands for the silent", async () => {
+Deno.test("while online each pod is probed until it answers, and one is retried for all that did not", async () => {
   const at = (n, uid) => ({ address: `127.3.0.${n}`, port: 92, uid });
   const sent = await countProbes("tcp dport 92");
   const servers = [serve("127.3.0.1", 92)];
@@ -137,13 +137,13 @@ Deno.test("while online each pod is probed until it answers, and one stands for 
     services: () => new Map(Object.entries(targets)),
     targetsOf: (key) => targets[key],
   });
-  const look = () => (probes.changed(Object.keys(targets)), probes.resume());
-  for (const _ of [1, 2]) await look();
+  const probeAll = () => (probes.changed(Object.keys(targets)), probes.resume());
+  for (const _ of [1, 2]) await probeAll();
   const answered = () => Object.values(targets).flat().filter((each) => probes.answered.has(each));
   assert.deepEqual([await sent(), answered()], [[4], targets.web]);
 
   targets.web = [at(1, "another pod")];
-  await look();
+  await probeAll();
   await until(sent, [5]);
   await until(sent, [6]);
   await sleep(200);
@@ -154,7 +154,7 @@ Deno.test("while online each pod is probed until it answers, and one stands for 
   assert.deepEqual(await sent(), [9]);
 
   const departed = targets.late.pop();
-  for (const _ of [1, 2]) await look();
+  for (const _ of [1, 2]) await probeAll();
   assert.deepEqual([probes.answered.has(departed), answered().length], [false, 3]);
   probes.pause();
   for (const server of servers) server.close();

@@ -1,4 +1,4 @@
-/** With no settings, no connection reaches the wrong pod, whoever rebooted and whoever is heard. */
+/** With no settings, no connection reaches the wrong pod, whichever node rebooted, online or offline. */
 import assert from "node:assert/strict";
 import { encodeHeader, RecordEncoder } from "../../mod/state/format.ts";
 import { loadState } from "../../mod/state/read_state.ts";
@@ -88,7 +88,7 @@ async function neverWrong(lab, names, action) {
 const allFound = (lab, names) =>
   Promise.all(names.map((name) => reaches(lab, name, [SWAPPED[name]])));
 
-Deno.test("a server that repeats the old addresses after a power failure is not believed", async () => {
+Deno.test("a server that repeats the old addresses after a power failure is overridden", async () => {
   await using shop = await openShop();
   for (const node of ["a", "b"]) await shop.losePower(node);
   await neverWrong(shop, Object.keys(PODS), async () => {
@@ -104,7 +104,7 @@ Deno.test("a server that repeats the old addresses after a power failure is not 
   });
 });
 
-Deno.test("a peer that was off the network must vouch for its pods, after a restart here too", async () => {
+Deno.test("a peer that was off the network must confirm its pods, after a restart here too", async () => {
   for (const isOffline of [false, true]) {
     await using shop = await openShop();
     await using uplink = uplinkOf(api);
@@ -188,12 +188,12 @@ Deno.test("with no cache, a rebooted node's pods wait for its kubelet's report o
     await shop.apply(["till", "web"].map((name) => slices(name, [pod(name, SWAPPED[name])])));
     await allFound(shop, ["till", "web"]);
   });
-  // The others have the addresses that they had, for all that the cluster says.
+  // The others have the addresses that they had, as far as the cluster knows.
   for (const name of ["stock", "db"]) await reaches(shop, name, [PODS[name]]);
   await until(async () => (await ask(shop, { command: "status" })).healthy);
 });
 
-Deno.test("with no agent there, the doubt ends at its kubelet's next report", async () => {
+Deno.test("with no agent there, a peer's pods are confirmed by its kubelet's next report", async () => {
   await using shop = await openShop();
   await shop.neighbour.stop();
   await shop.losePower("a");
@@ -224,7 +224,7 @@ Deno.test("a peer whose agent is frozen, behind a firewall, killed or restarted 
   });
 });
 
-Deno.test("a pod is served where its node says, although the cluster is heard and says otherwise", async () => {
+Deno.test("a pod is served where its node says, although the cluster is reachable and says otherwise", async () => {
   await using shop = await openShop();
   for (const [node, moving, leaving] of [["a", "till", "stock"], ["b", "web", "db"]]) {
     shop.runtimes[node].stop(leaving);

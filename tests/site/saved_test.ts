@@ -27,7 +27,7 @@ Deno.test("what 0.1.0 saved is served whole with every setting of the site on", 
   Deno.copyFileSync(fixture, `${lab.agent.stateDirectory}/state`);
   await lab.addAddresses("b1", ["10.244.2.6/32"]);
   lab.listen("b1", "10.244.2.6", 8080);
-  // An authority that cannot be read leaves the state's cluster unquestioned.
+  // With an unreadable CA, the agent cannot tell that the state is from another cluster.
   const cluster = { "certificate-authority": "/nowhere/ca.crt" };
   const kubeconfig = `--kubeconfig=${api.writeKubeconfig("late", { cluster })}`;
   await lab.agent.start({

@@ -11,7 +11,7 @@ export const ON_SITE = `--site-label=${SHOP}`;
 export const UNREADY = { ready: false, serving: false };
 export const EVICTED = { ...UNREADY, terminating: true };
 
-/** The Nodes, in these shops. */
+/** The two Nodes, labelled as being in the shops `a` and `b`. */
 export const shops = (a, b) =>
   [["node-a", a], ["node-b", b]].map(([name, shop]) => node(name, { labels: { [SHOP]: shop } }));
 
@@ -70,7 +70,7 @@ export const reaches = (lab, target, hosts, { from = "a3", withinMs = 30_000, ..
 export const isConnected = (agent, want) =>
   until(() => agent.metric("edgeproxy_source_connected"), Number(want), { withinMs: 60_000 });
 
-/** The nodes' way to the API server, which the test can still write to. */
+/** The nodes' connection to the API server. The test itself can still reach that while it is cut. */
 export function uplinkOf(api) {
   const nodes = `{ ${address("node-a")}, ${address("node-b")} }`;
   const uplink = {
@@ -116,7 +116,7 @@ export function hasSaved(agent, check, host = "node-a") {
 export class Runtime {
   directory = Deno.makeTempDirSync({ prefix: "cni-" });
   flag = `--pod-addresses=${this.directory}`;
-  /** A wrapper under which an agent with no flag finds it. */
+  /** A command wrapper that mounts the cache at its default path, for an agent with no flag. */
   inUsualPlace = [
     ...["unshare", "--mount", "sh", "-ec"],
     "mount -t tmpfs none /var/lib; mkdir -p /var/lib/cni/results; " +
@@ -164,14 +164,14 @@ export class Runtime {
     this.#sandboxes.delete(name);
   }
 
-  /** The files stay, and the clock says nothing: only the namespaces are gone. */
+  /** Removes only the namespaces. The cache files stay, and their times look current. */
   losePower() {
     for (const { netns } of this.#sandboxes.values()) Deno.removeSync(netns);
     this.#sandboxes.clear();
   }
 }
 
-/** Has the pod `name` answer at `host`'s addresses, in place of whoever did. */
+/** Has the pod `name` answer at `host`'s addresses, in place of the current listener. */
 export async function listenAs(lab, name, host) {
   lab.stopEchoes(host);
   // A listener lets go of its port only once its wait for a client has ended.

@@ -1,20 +1,20 @@
-/** A slow node that stands still for seconds must not take those it waits for as silent. */
+/** An agent that stalls for seconds must not mistake its own delay for a timeout of a pod or peer. */
 import assert from "node:assert/strict";
 import { presenceOf } from "../../mod/site/peers/link.ts";
 import { askForPods } from "../../mod/site/peers/protocol.ts";
-import { Listening } from "../../mod/site/pods/listening.ts";
+import { ListenChecks } from "../../mod/site/pods/listening.ts";
 import { requireIsolation, stall } from "../lab/mod.ts";
 
 requireIsolation();
 
 Deno.test("a restarted pod that listens is found at the first try", async () => {
   using _pod = Deno.listen({ hostname: "127.0.0.2", port: 80 });
-  const listening = new Listening(() => {});
-  const hasBegun = () => listening.hasBegun("sandbox", { address: "127.0.0.2", port: 80 });
-  assert.equal(hasBegun(), false);
+  const listening = new ListenChecks(() => {});
+  const isListening = () => listening.isListening("sandbox", { address: "127.0.0.2", port: 80 });
+  assert.equal(isListening(), false);
   stall(500);
   await listening.settle();
-  const found = hasBegun();
+  const found = isListening();
   listening.close();
   assert.equal(found, true);
 });

@@ -7,9 +7,9 @@ import { Kubelet, podStates, startControllers } from "./control_plane.ts";
 import { hasSaved, listenAs, ON_SITE, peersOf, Runtime, SHOP, shops, uplinkOf } from "./shop.ts";
 
 const APPS = ["till", "stock"];
-/** Behind node-a, and node-b itself. */
+/** One client is a pod on node-a, and the other is node-b itself. */
 const CLIENTS = ["a3", "node-b"];
-/** As docs/reference/site.md states it. */
+/** This is the time that docs/reference/site.md promises. */
 const WITHDRAWAL_MS = 15_000;
 const PATIENTLY = { withinMs: 90_000, everyMs: 200 };
 
@@ -47,7 +47,7 @@ async function openShop(stack, { evictAfter, isLabelled } = {}) {
       const wrapper = [...boot, ...runtime.inUsualPlace];
       return agent.start({ flags: isLabelled ? [ON_SITE] : [], wrapper });
     },
-    setHeard: (isSourceConnected) => a.isSourceConnected = b.isSourceConnected = isSourceConnected,
+    setReachable: (isReachable) => a.isReachable = b.isReachable = isReachable,
     allAre: (state) =>
       until(() => podStates(api), {
         ...Object.fromEntries(Object.keys(uids).map((name) => [name, state])),
@@ -126,7 +126,7 @@ Deno.test("the cut, a dead pod, a power failure with swapped addresses, and the 
   const traffic = stack.use(startTraffic(lab));
 
   traffic.chapter = "the cut";
-  shop.setHeard(false);
+  shop.setReachable(false);
   await uplink.cut(agents, { silent: true });
   await shop.allAre("unready");
 
@@ -164,7 +164,7 @@ Deno.test("the cut, a dead pod, a power failure with swapped addresses, and the 
   await allReach(lab, EVERY_POD);
 
   traffic.chapter = "the kubelets report";
-  shop.setHeard(true);
+  shop.setReachable(true);
   for (const isReady of [false, true]) {
     for (
       const [name, host] of Object.entries({
@@ -198,7 +198,7 @@ async function loseHeartbeats(isLabelled) {
   const traffic = stack.use(startTraffic(lab));
 
   traffic.chapter = "heartbeats are lost while the watch lives";
-  shop.setHeard(false);
+  shop.setReachable(false);
   await shop.allAre("unready");
   await allReach(lab, EVERY_POD);
 
@@ -212,7 +212,7 @@ async function loseHeartbeats(isLabelled) {
 
   traffic.chapter = "the pods are replaced";
   await uplink.restore(agents);
-  shop.setHeard(true);
+  shop.setReachable(true);
   const { kubelet, runtime } = nodes.a;
   for (const [app, host] of [["till", "a1"], ["stock", "a2"]]) {
     await kubelet.remove(`${app}-a`);

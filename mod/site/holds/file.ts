@@ -1,12 +1,21 @@
-/** Writes the holds so that after any power cut the file has all that the saved state needs. */
+/**
+ * Saves the holds across restarts and reboots. They are not written together with the state, so a
+ * hold is added to its file early and removed late. After a power failure at any moment, the file
+ * then has every hold that the saved state needs.
+ */
 import type { Hold, HoldList } from "../../../rules/site/mod.ts";
 import { HOLDS_FILE } from "../../state/files.ts";
 import { SideFile } from "../../state/side_file.ts";
 
-/** Longer than the state may lag: a hold must not leave its file before the pod is ready there. */
+/**
+ * This is longer than the saved state can lag. A hold must stay in its file until the saved state
+ * shows the pod as ready.
+ */
 const DELAY_MS = 5000;
 /** The file is written whole, so a large one is written less often. */
 const DELAY_MS_PER_HOLD = 2;
+/** This is enough for some 150,000 endpoints. */
+const MAX_BYTES = 32 * 1024 * 1024;
 
 export class HoldSaver {
   #directory?: string;
@@ -29,11 +38,12 @@ export class HoldSaver {
     return holds;
   }
 
-  /** At once, to be on the disk before the write-off is. */
+  /** Saves at once, so that the hold is on disk before the state that shows the pod as unready. */
   added(): void {
     this.#save();
   }
 
+  /** Saves after a delay. A hold that ends meanwhile stays in the file for one more delay. */
   changed(): void {
     if (this.#timer !== undefined) return;
     this.#recent = this.list.all();
@@ -59,18 +69,15 @@ export class HoldSaver {
   }
 }
 
-/** Keeps the holds over restarts and reboots. */
-
-/** Enough for some 150,000 endpoints. */
-const MAX_BYTES = 32 * 1024 * 1024;
-
 export class HoldsFile extends SideFile<readonly Hold[]> {
   constructor(directory: string) {
     super(directory, HOLDS_FILE, (all) => all.every(isHold), MAX_BYTES);
   }
 }
 
-/** A hold only names an endpoint of the state, so nothing in it reaches the kernel. */
+/**
+ * Checking the types is enough: a hold only selects an endpoint, and none of it reaches the kernel.
+ */
 function isHold({ service, address, uid = "", node = "", boot = "", spentMs }: Hold): boolean {
   return Number.isFinite(spentMs) &&
     [service, address, uid, node, boot].every((each) => typeof each === "string");

@@ -1,4 +1,8 @@
-/** Keeps in use the pods that the cluster wrote off while it could not hear their site. */
+/**
+ * Keeps using the pods that the cluster marked unready while their site was unreachable. When the
+ * link returns, the agent receives those marks seconds before the kubelets correct them, and
+ * applying them would leave the site's Services empty. This starts, times and ends the holds.
+ */
 import { type Delivery, distinct } from "../../../rules/model/mod.ts";
 import { mergeOverrides, NO_OVERRIDES, type Overrides, podKey } from "../../../rules/select/mod.ts";
 import {
@@ -6,34 +10,41 @@ import {
   HOLD_ENDINGS,
   type HoldEnding,
   HoldList,
-  witnessesOf,
+  relevantNodes,
+  type UnreadyMark,
+  UnreadyMarks,
   worthHolding,
-  type WriteOff,
-  WriteOffs,
 } from "../../../rules/site/mod.ts";
 import type { AgentContext } from "../../feature/feature.ts";
 import type { NodeFacts, Overrider } from "../../feature/observer.ts";
 import { log } from "../../log/mod.ts";
 import type { Series } from "../../metrics/registry.ts";
 import { bootId } from "../../state/clock.ts";
-import { GraceClock } from "../grace_clock.ts";
+import { ConnectedClock } from "../contact.ts";
 import { HoldSaver } from "./file.ts";
 import { HoldProbes } from "./probes.ts";
 
 const TICK_MS = 500;
-/** The grace counts only up to the last sign of life, and an idle link gives few. */
+/**
+ * How often to ask the API server for a sign of life. The grace period counts only up to the last
+ * one, and an idle connection gives few.
+ */
 const PROOF_MS = 8000;
-/** The same goes for a pod's silence, which should end its hold sooner. */
+/** It is asked more often while a held pod fails its probes, so that the hold can end sooner. */
 const PROOF_WHILE_FAILING_MS = 2000;
 
 export class Holds implements Overrider {
   readonly #boot = bootId();
   readonly #list = new HoldList(this.#boot, (hold, why) => this.#ended(hold, why));
-  readonly #writeOffs = new WriteOffs();
+  readonly #unreadyMarks = new UnreadyMarks();
   readonly #saver = new HoldSaver(this.#list);
   #facts?: NodeFacts;
-  /** Only while there are holds. */
-  #running?: { probes: HoldProbes; clock: GraceClock<Hold>; timer: ReturnType<typeof setInterval> };
+  /** Present only while there are holds, so that an idle agent has no timer. */
+  #running?: {
+    probes: HoldProbes;
+    clock: ConnectedClock<Hold>;
+    timer: ReturnType<typeof setInterval>;
+  };
   #last?: { revision: number; verdicts?: Overrides; overrides: Overrides };
   #endings: [Hold, HoldEnding][] = [];
 
@@ -53,7 +64,7 @@ export class Holds implements Overrider {
     );
   }
 
-  overrides(facts: NodeFacts, news: Delivery): Overrides {
+  overrides(facts: NodeFacts, delivery: Delivery): Overrides {
     const [former, list] = [this.#facts, this.#list];
     const { settings, state, context, host } = this.#facts = facts;
     if (former !== facts) this.#last = undefined;
@@ -62,14 +73,18 @@ export class Holds implements Overrider {
       if (facts.isSaved && hold.spentMs < settings.reconnectGraceMs) list.add(hold);
     }
 
-    let writeOffs: readonly WriteOff[] = [];
+    let marks: readonly UnreadyMark[] = [];
     if (settings.reconnectGraceMs && !settings.manifests) {
-      writeOffs = worthHolding(this.#writeOffs.unheardIn(news, state, context), state, context);
-      const begun = this.#begin(writeOffs, former?.rebooted ? undefined : this.#boot);
-      if (!list.isEmpty) this.#review(news, begun, former);
+      marks = worthHolding(
+        this.#unreadyMarks.causedByOutage(delivery, state, context),
+        state,
+        context,
+      );
+      const begun = this.#begin(marks, former?.rebooted ? undefined : this.#boot);
+      if (!list.isEmpty) this.#review(delivery, begun, former);
     } else for (const hold of list.all()) list.end(hold, "expired");
     this.#afterChanges();
-    for (const writeOff of writeOffs) this.#keepWithdrawn(writeOff);
+    for (const mark of marks) this.#keepWithdrawn(mark);
     if (list.isEmpty) return NO_OVERRIDES;
 
     const [{ revision }, verdicts] = [list, this.#running?.probes.verdicts];
@@ -89,23 +104,26 @@ export class Holds implements Overrider {
     return this.#saver.close();
   }
 
-  /** Returns the Services. */
-  #begin(writeOffs: readonly WriteOff[], boot: string | undefined): string[] {
-    if (!writeOffs.length) return [];
-    for (const { service, endpoint: { address, uid, node } } of writeOffs) {
+  /** Starts a hold for each mark, and returns the Services that they belong to. */
+  #begin(marks: readonly UnreadyMark[], boot: string | undefined): string[] {
+    if (!marks.length) return [];
+    for (const { service, endpoint: { address, uid, node } } of marks) {
       this.#list.add({ service, address, uid, node, boot, spentMs: 0 });
     }
-    const services = distinct(writeOffs.map(({ service }) => service));
-    log.info("The cluster wrote off pods while it could not hear them, so they are held", {
-      endpoints: writeOffs.length,
+    const services = distinct(marks.map(({ service }) => service));
+    log.info("Holding pods that were marked unready while their node was unreachable", {
+      endpoints: marks.length,
       services: services.slice(0, 10),
     });
     this.#saver.added();
     return services;
   }
 
-  /** A pod that the probes had withdrawn is held too, since it may only have been cut off. */
-  #keepWithdrawn({ endpoint }: WriteOff): void {
+  /**
+   * A pod that the offline probes had withdrawn is held too, since it may only have been cut off.
+   * It stays withdrawn until it answers.
+   */
+  #keepWithdrawn({ endpoint }: UnreadyMark): void {
     const known = this.agent.view().ruleset?.overrides;
     const address = known?.get(podKey(endpoint))?.address ?? endpoint.address;
     const { isDead, deadPorts } = known?.get(address) ?? {};
@@ -122,7 +140,8 @@ export class Holds implements Overrider {
       : this.#list.services();
     this.#list.review(services, state, !rebooted && !former?.rebooted);
     const known = this.agent.view().ruleset?.overrides;
-    // Pods on a node's own network share its address, and one that was found elsewhere needs none.
+    // A shared address is harmless in two cases: host-network pods all have their node's, and a pod
+    // that was found at another address is not served at the listed one.
     this.#list.endReused(changes, (hold) =>
       host.addresses.includes(hold.address) ||
       state.nodes.get(hold.node ?? "")?.addresses.includes(hold.address) ||
@@ -133,7 +152,7 @@ export class Holds implements Overrider {
     const [{ settings, state, context }, { source }] = [this.#facts!, this.agent.view()];
     const [{ probes, clock }, list, { revision }] = [this.#running!, this.#list, this.#list];
     const isReporting = ({ node }: Hold): boolean =>
-      !witnessesOf(node, state, context).some((name) => state.nodes.get(name)?.unheard);
+      !relevantNodes(node, state, context).some((name) => state.nodes.get(name)?.unheard);
     const holds = list.all();
     if (holds.some((each) => probes.isFailing(each))) {
       this.agent.confirmSource(PROOF_WHILE_FAILING_MS);
@@ -141,7 +160,8 @@ export class Holds implements Overrider {
     for (const [hold, ms] of clock.advance(source, holds.filter(isReporting))) hold.spentMs += ms;
     for (const hold of holds) {
       if (hold.spentMs >= settings.reconnectGraceMs) list.end(hold, "expired");
-      // Offline nobody could bring it back, so a pod that is only restarting is just withdrawn.
+      // While offline, a failing pod is only withdrawn. It may just be restarting, and nothing
+      // could put it back in use if its hold ended.
       else if (probes.hasDied(hold, source)) list.end(hold, "not_answering");
     }
     this.#saver.changed();
@@ -164,7 +184,7 @@ export class Holds implements Overrider {
     if (this.#list.isEmpty) return this.#stop();
     this.#running ??= {
       probes: new HoldProbes(this.agent, this.#list),
-      clock: new GraceClock(),
+      clock: new ConnectedClock(),
       timer: setInterval(() => this.#tick(), TICK_MS),
     };
   }

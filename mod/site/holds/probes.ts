@@ -1,4 +1,7 @@
-/** Probes the held pods that are in use: nobody else vouches for them. */
+/**
+ * Probes the held pods that are in use. The cluster calls them unready, so a probe is the only
+ * evidence that they are alive.
+ */
 import {
   type Backend,
   backendsInUse,
@@ -14,21 +17,21 @@ import {
 import type { Hold, HoldList } from "../../../rules/site/mod.ts";
 import type { AgentContext } from "../../feature/feature.ts";
 import type { SourceStatus } from "../../sources/source.ts";
-import { DEFAULT_PACE, type ProbeTarget } from "../probes/schedule.ts";
+import { DEFAULT_PACE, type ListedTarget } from "../probes/schedule.ts";
 
 const PACE = { ...DEFAULT_PACE, restMs: 1000, relistMs: 200 };
-/** Long enough for a probe that was lost to time out, and for the next to be answered. */
+/** This is long enough for a lost probe to time out, and for the next one to be answered. */
 const ONE_MORE_PROBE_MS = PACE.timeoutMs + 2 * PACE.restMs;
 
 export class HoldProbes {
-  /** Under each pod's key. */
+  /** The outcomes of the probes, by `podKey`. */
   verdicts = NO_OVERRIDES;
   readonly #stop = new AbortController();
   /** The pods at each probed address. */
   #podsAt = new Map<string, Backend[]>();
   #byAddress = NO_OVERRIDES;
-  /** For each one that fails its probes: since when, and when the cluster was first heard after. */
-  readonly #failing = new WeakMap<Hold, { readonly since: number; heardAt?: number }>();
+  /** For each failing hold: when it began to fail, and the first contact with the cluster since. */
+  readonly #failing = new WeakMap<Hold, { readonly since: number; contactAt?: number }>();
 
   constructor(
     private readonly agent: Pick<AgentContext, "view" | "requestCommit">,
@@ -37,7 +40,7 @@ export class HoldProbes {
     this.#run();
   }
 
-  /** Starts a pod off as the probes of the outage left it. */
+  /** Starts a pod with the verdict that the offline probes had reached. */
   takeOver(pod: string, address: string, asHeld: Verdict): void {
     this.#byAddress = new Map(this.#byAddress).set(address, asHeld);
     this.verdicts = new Map(this.verdicts).set(pod, { asHeld });
@@ -48,8 +51,8 @@ export class HoldProbes {
   }
 
   /**
-   * Whether it went on failing between two signs of life from the cluster. One is not enough: a
-   * switch that restarts cuts off both, and the cluster may be the first to be heard again.
+   * Whether the pod kept failing between two contacts with the cluster. One contact is not enough:
+   * a switch that restarts cuts off both the pod and the cluster, and the cluster may return first.
    */
   hasDied(hold: Hold, { connected, lastContact = 0 }: Partial<SourceStatus> = {}): boolean {
     if (!connected || !this.isFailing(hold)) {
@@ -58,8 +61,8 @@ export class HoldProbes {
     }
     const failing = this.#failing.get(hold) ?? { since: Date.now() };
     this.#failing.set(hold, failing);
-    if (lastContact > failing.since) failing.heardAt ??= lastContact;
-    return lastContact - (failing.heardAt ?? Infinity) >= ONE_MORE_PROBE_MS;
+    if (lastContact > failing.since) failing.contactAt ??= lastContact;
+    return lastContact - (failing.contactAt ?? Infinity) >= ONE_MORE_PROBE_MS;
   }
 
   stop(): void {
@@ -70,12 +73,12 @@ export class HoldProbes {
     const { Prober } = await import("../probes/prober.ts");
     await new Prober({
       endpoints: () => this.#targets(),
-      onChange: (verdicts) => this.#take(verdicts),
+      onChange: (verdicts) => this.#publish(verdicts),
       pace: PACE,
     }).run(this.#stop.signal);
   }
 
-  #targets(): ProbeTarget[] {
+  #targets(): ListedTarget[] {
     const { tables = [] } = this.agent.view().ruleset ?? {};
     const frontends = [...this.list.services()]
       .flatMap((service) => tables.flatMap(({ claims }) => withOwnBackends(claims.of(service))));
@@ -86,19 +89,20 @@ export class HoldProbes {
     const others = frontends.filter((each) => !isTcp(each)).flatMap(heldIn);
     const withTcp = new Set(tcp.map(({ address }) => address));
     this.#podsAt = Map.groupBy([...tcp, ...others], ({ address }) => address);
-    this.#take(this.#byAddress);
-    const targetOf = ({ address, port }: Backend): ProbeTarget => (
+    this.#publish(this.#byAddress);
+    const targetOf = ({ address, port }: Backend): ListedTarget => (
       { address, port, mustAnswer: true, isWithdrawn: this.#byAddress.get(address)?.isDead }
     );
     return [
       ...tcp.map(targetOf),
-      // UDP has no answer to ask for, but a refusal of TCP shows that the pod is there.
+      // UDP and SCTP ports are not probed, but a TCP reset from the address shows that the pod
+      // exists.
       ...others.filter(({ address }) => !withTcp.has(address))
         .map((each) => ({ ...targetOf(each), mayRefuse: true })),
     ];
   }
 
-  #take(byAddress: Overrides): void {
+  #publish(byAddress: Overrides): void {
     this.#byAddress = byAddress;
     const verdicts = new Map(
       byAddress.entries().flatMap(([address, asHeld]) =>

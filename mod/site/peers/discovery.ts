@@ -17,20 +17,22 @@ import type { NodeFacts } from "../../feature/observer.ts";
 import { listLinks } from "../../linux/net/links.ts";
 import { listNeighbours } from "../../linux/net/neighbours.ts";
 import { listGatewayRoutes } from "../../linux/net/routes.ts";
-import { healthPortOf } from "../settings.ts";
-import { isSourceConnected } from "../source_state.ts";
-import { askForPods } from "./protocol.ts";
+import { isSourceConnected } from "../contact.ts";
+import { askForPods, healthPortOf } from "./protocol.ts";
 
 export const MAX_PEERS = 16;
-/** In a cluster whose endpoints are on no more nodes than this, each of those is looked up. */
+/** If the endpoints are on no more nodes than this, each of those Nodes is looked up. */
 const SMALL_CLUSTER = 32;
-/** Of the hosts on the LAN, so many are asked for their names in one round, and so many in all. */
-const [MOST_ASKED_AT_ONCE, MOST_ASKED] = [32, 1024];
-/** Anyone on the LAN can call under any name, and each name costs a request on the uplink. */
-const [MOST_CALLERS, CALLERS_MS] = [32, 60_000];
+/** How many hosts on the LAN are asked for their names in one round, and how many in all. */
+const [MAX_ASKED_AT_ONCE, MAX_ASKED] = [32, 1024];
+/**
+ * Callers are limited to this many a minute. Anyone on the LAN can call under any name, and each
+ * name costs a request on the uplink.
+ */
+const [MAX_CALLERS, CALLERS_MS] = [32, 60_000];
 const SOON_MS = 200;
 
-export interface Membership {
+interface Membership {
   facts(): NodeFacts;
   has(name: string): boolean;
   isFull(): boolean;
@@ -40,10 +42,10 @@ export interface Membership {
 export class Discovery {
   /** The nodes that had endpoints in the last round. */
   #names = new Set<string>();
-  /** Those of them that have been looked up. */
+  /** The Nodes that have been looked up and are not peers, kept to save looking them up again. */
   readonly #nodes = new Map<string, Node>();
-  /** Names that an agent on the LAN gave, which are yet to be checked. */
-  readonly #heard = new Set<string>();
+  /** The names that agents on the LAN have given, and that have not been checked yet. */
+  readonly #unchecked = new Set<string>();
   #callers = { names: new Set<string>(), since: 0 };
   /** Each host is asked once: an agent that starts there later looks for this one itself. */
   readonly #asked = new Set<string>();
@@ -58,7 +60,7 @@ export class Discovery {
     private readonly peers: Membership,
   ) {}
 
-  /** This node's addresses or the peers have changed. */
+  /** Call this when this node's addresses or the set of peers have changed. */
   startOver(): void {
     this.#isDue = true;
     this.#retries.reset();
@@ -79,13 +81,13 @@ export class Discovery {
     }
     const { names } = this.#callers;
     // A Node's name has the same form as a pod's.
-    if (!isPodName(name) || names.has(name) || names.size >= MOST_CALLERS) return;
+    if (!isPodName(name) || names.has(name) || names.size >= MAX_CALLERS) return;
     names.add(name);
-    if (this.#heard.size < MOST_CALLERS) this.#heard.add(name);
+    if (this.#unchecked.size < MAX_CALLERS) this.#unchecked.add(name);
     this.#soon();
   }
 
-  /** Runs a round if one is due and the cluster is there to ask. */
+  /** Runs a round if one is due and the cluster is reachable. */
   async tick(): Promise<void> {
     if (!this.#isDue || this.#isRunning || this.#isClosed) return;
     if (this.peers.isFull() || !isSourceConnected(this.peers.facts(), this.agent)) return;
@@ -93,7 +95,7 @@ export class Discovery {
     [this.#isDue, this.#isRunning] = [false, true];
     const isSettled = await this.#round();
     this.#isRunning = false;
-    if (this.#isDue || this.#heard.size) this.#soon();
+    if (this.#isDue || this.#unchecked.size) this.#soon();
     else if (!isSettled && !this.#isClosed) this.#retries.failed();
   }
 
@@ -123,20 +125,20 @@ export class Discovery {
     let isSettled = isSmall;
     const checkAll = async (names: Iterable<string>): Promise<void> => {
       for (const name of distinct(names)) {
-        const isFresh = this.#heard.delete(name);
+        const isFresh = this.#unchecked.delete(name);
         if (name === context.settings.nodeName || this.peers.has(name)) continue;
         if (this.peers.isFull() || this.#isClosed) continue;
         if (!await this.#check(name, isFresh).catch(() => false)) isSettled = false;
       }
     };
     for (const name of this.#nodes.keys()) if (!this.#names.has(name)) this.#nodes.delete(name);
-    await checkAll([...this.#heard, ...isSmall ? this.#names : this.#nodes.keys()]);
+    await checkAll([...this.#unchecked, ...isSmall ? this.#names : this.#nodes.keys()]);
     await this.#askHosts(isSmall);
-    await checkAll(this.#heard);
+    await checkAll(this.#unchecked);
     return isSettled;
   }
 
-  /** Resolves to whether it is a peer now, or never will be at this address. */
+  /** Resolves to true if the Node has become a peer, or has no address on a local subnet. */
   async #check(name: string, isFresh: boolean): Promise<boolean> {
     const known = isFresh ? undefined : this.#nodes.get(name);
     const node = known ?? await this.agent.nodes.find(name);
@@ -156,9 +158,10 @@ export class Discovery {
   }
 
   /**
-   * A node that this one has sent pods' traffic to is a route's gateway or, under an overlay, is in
-   * the neighbour table. That has every till and printer too, and so is read only where the cluster
-   * is too large to go by names. No subnet is ever swept.
+   * Asks likely hosts for their names. A node that has had pod traffic from this one is the gateway
+   * of a route or, with an overlay network, is in the neighbour table. That table also has every
+   * till and printer, so it is read only if the cluster is too large to go by the endpoints' node
+   * names. No subnet is ever scanned.
    */
   async #askHosts(onlyGateways: boolean): Promise<void> {
     const { host, context } = this.peers.facts();
@@ -176,12 +179,12 @@ export class Discovery {
       ...gateways.flatMap(({ gateway, isDefault }) => !isDefault && gateway || []),
       ...neighbours.map(({ address }) => address),
     ]).filter((address) => anyContains(cidrs, address) && !this.#asked.has(address))
-      .slice(0, Math.min(MOST_ASKED_AT_ONCE, Math.max(0, MOST_ASKED - this.#asked.size)));
+      .slice(0, Math.min(MAX_ASKED_AT_ONCE, Math.max(0, MAX_ASKED - this.#asked.size)));
     if (this.peers.isFull()) return;
     for (const name of await Promise.all(addresses.map((address) => this.#nameAt(address)))) {
-      if (isPodName(name)) this.#heard.add(name);
+      if (isPodName(name)) this.#unchecked.add(name);
     }
-    if (addresses.length === MOST_ASKED_AT_ONCE) this.#isDue = true;
+    if (addresses.length === MAX_ASKED_AT_ONCE) this.#isDue = true;
   }
 
   #nameAt(address: string): Promise<string | undefined> {

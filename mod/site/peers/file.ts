@@ -1,19 +1,20 @@
-/** Keeps the peers, and whose pod addresses are in doubt, over restarts and reboots. */
+/** Saves the peers, and which nodes are unconfirmed, across restarts and reboots. */
 import { parseAddress, parseCidr } from "../../../rules/model/mod.ts";
 import { PEERS_FILE } from "../../state/files.ts";
 import { SideFile } from "../../state/side_file.ts";
 
-/** A peer; or this node, for as long as it is in doubt. A peer's Node is in the state itself. */
+/** A peer, or this node while it is unconfirmed. A peer's Node object is in the saved state. */
 export interface SavedNode {
   readonly name: string;
-  /** It was found on the LAN, and is not a peer by its label. */
+  /** The peer was discovered on the LAN, not selected by the site label. */
   readonly isFound?: true;
   /** Which of its Node's addresses its agent has answered at. */
   readonly address?: string;
-  /** Kept here too, since this file can be written before the peer's Node is saved. */
+  /** These are copied from the Node, since this file can be written before the Node is saved. */
   readonly podCIDRs?: readonly string[];
   /** The boot ID under which the cluster last confirmed its pods' addresses. */
   readonly boot?: string;
+  /** The node is unconfirmed: its pods may not have the addresses that the cluster lists. */
   readonly inDoubt?: true;
 }
 

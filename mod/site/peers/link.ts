@@ -1,15 +1,21 @@
-/** Keeps in touch with one peer's agent. While all is well, neither agent wakes for it. */
+/**
+ * The connection to one peer's agent. It asks where the peer's pods are, and then waits on an idle
+ * connection for a change, so that neither agent wakes while all is well. When a request fails, it
+ * works out whether the whole node has gone or only its agent.
+ */
 import type { NodeReport, PlacedPod } from "../../../rules/site/mod.ts";
 import { attempt, sleep } from "../../async/mod.ts";
 import { causeOf } from "../../kube/failure.ts";
 import { confirmNeighbour, readNeighbour } from "../../linux/net/neighbours.ts";
 import { routeTo } from "../../linux/net/routes.ts";
 import type { Destination } from "../../linux/sockets/connect.ts";
-import { synProbe } from "../probes/syn.ts";
+import { synProbe } from "../probes/sender.ts";
 import { askForPods, awaitChange } from "./protocol.ts";
 
-/** However fast either side changes. */
+/** Requests are at least this far apart, however fast either side changes. */
 const LEAST_GAP_MS = 100;
+/** Several probes keep a lossy LAN from hiding a node. Together they take less than any reboot. */
+const PROBE_TIMEOUTS_MS = [200, 300, 500, 1000];
 const FAULTS: Readonly<Record<Exclude<Presence, "listening">, string>> = {
   refusing: "the connection is refused",
   filtered: "a firewall drops the connection",
@@ -17,10 +23,20 @@ const FAULTS: Readonly<Record<Exclude<Presence, "listening">, string>> = {
   silent: "it cannot be reached",
 };
 
+/**
+ * - `listening`, `refusing`: the health port answers a SYN with a SYN-ACK, or with a reset.
+ * - `filtered`: the node answers only ARP or NDP, as behind a firewall; or the probe was not sent.
+ * - `gone`: it does not answer ARP or NDP either.
+ * - `silent`: it could be either, as it is behind a router or has a static neighbour entry.
+ */
+type Presence = "listening" | "refusing" | "filtered" | "gone" | "silent";
+
 export interface Failure {
   readonly reason: string;
   readonly presence: Presence;
-  /** The connection was lost with no word, and now no agent is there: it looks like a reboot. */
+  /**
+   * The connection timed out or was reset, and now the port is closed. That looks like a reboot.
+   */
   readonly hasVanished: boolean;
 }
 
@@ -30,7 +46,7 @@ export interface LinkOwner {
   /** Undefined while its Node has no address. */
   destination(): Destination | undefined;
   pods(): readonly PlacedPod[];
-  /** How long to wait before asking again, where the peer will not tell of changes. */
+  /** How long to wait before asking again, if the request failed or the answer had no revision. */
   restMs(): number;
   answered(report: NodeReport, to: Destination, askedAbout: readonly PlacedPod[]): void;
   failed(failure: Failure): void;
@@ -43,11 +59,11 @@ export class PeerLink {
   #wasBroken = false;
 
   constructor(private readonly owner: LinkOwner) {
-    // Its owner may still be under construction.
+    // Start later, because the owner may still be in its constructor.
     queueMicrotask(() => this.#run());
   }
 
-  /** Resolves once the first question has been answered, or has failed. */
+  /** Resolves once the first request has been answered, or has failed. */
   get tried(): Promise<void> {
     return this.#tried.promise;
   }
@@ -99,27 +115,15 @@ export class PeerLink {
   }
 }
 
-/** Whether another node is on the network, by what its kernel answers. Its agent may be stopped. */
-
-/** Several, so that a lossy LAN does not hide a node; together far shorter than any reboot. */
-const TIMEOUTS_MS = [200, 300, 500, 1000];
-
-/**
- * - `listening` and `refusing`: so its port answers a SYN.
- * - `filtered`: only ARP or NDP is answered, as behind a firewall; or this host cannot tell.
- * - `gone`: not even that is.
- * - `silent`: it is behind a router, so that a firewall cannot be told from an absence.
- */
-export type Presence = "listening" | "refusing" | "filtered" | "gone" | "silent";
-
+/** Tells whether a node is on the network by its kernel's replies, so it needs no agent there. */
 export async function presenceOf(to: Destination, stop: AbortSignal): Promise<Presence> {
   let neighbour: { index: number; address: string } | undefined;
-  for (const [tries, timeoutMs] of TIMEOUTS_MS.entries()) {
+  for (const [tries, timeoutMs] of PROBE_TIMEOUTS_MS.entries()) {
     const outcome = await synProbe(to, timeoutMs, stop);
     if (outcome === "answered") return "listening";
     if (outcome === "refused") return "refusing";
     if (!outcome) return "filtered";
-    // An ICMP error comes at once, and may be the node's own firewall's.
+    // An ICMP error comes at once and may be from the peer's firewall, so wait and try again.
     if (outcome !== "silent") await sleep(timeoutMs, stop);
     if (!tries) neighbour = attempt(() => checkNeighbour(to.address));
   }
@@ -128,7 +132,10 @@ export async function presenceOf(to: Destination, stop: AbortSignal): Promise<Pr
   return entry?.state === "confirmed" ? "filtered" : "gone";
 }
 
-/** Has the kernel ask again, since its entry may be from before the silence. Undefined off-link. */
+/**
+ * Makes the kernel probe its neighbour entry again, since that may be from before the peer stopped
+ * answering. Returns undefined if the address is not on-link.
+ */
 function checkNeighbour(address: string): { index: number; address: string } | undefined {
   const { index, gateway } = routeTo(address) ?? {};
   if (index === undefined || gateway) return undefined;

@@ -1,4 +1,7 @@
-/** One other node of the site: what it has said of its pods, and whether that still holds. */
+/**
+ * One other node of the site: what it last reported about its pods, and whether it may have
+ * rebooted since. It turns the link's answers and failures into overrides for those pods.
+ */
 import type { Node } from "../../../rules/model/mod.ts";
 import { type Override, podKey } from "../../../rules/select/mod.ts";
 import {
@@ -12,21 +15,29 @@ import { retryDelayMs } from "../../async/mod.ts";
 import type { NodeFacts } from "../../feature/observer.ts";
 import type { Destination } from "../../linux/sockets/connect.ts";
 import { log } from "../../log/mod.ts";
-import type { Doubts, NodeDoubt } from "../pods/unconfirmed.ts";
-import { healthPortOf, trustsAddresses } from "../settings.ts";
+import {
+  trustsAddresses,
+  type UnconfirmedNode,
+  type UnconfirmedNodes,
+} from "../pods/unconfirmed.ts";
 import type { PeerStatus } from "../status.ts";
 import type { SavedNode } from "./file.ts";
 import { type Failure, type LinkOwner, PeerLink } from "./link.ts";
+import { healthPortOf } from "./protocol.ts";
 
-/** Far shorter than any reboot, so that one is noticed before a pod has another's address. */
+/**
+ * The retry interval is far shorter than a reboot, so one is noticed before pods swap addresses.
+ */
 const REST_MS = 1000;
-/** For a node of the site's label that has no agent. One that starts there will call this one. */
+/**
+ * Retries back off to this for a labelled node with no agent. An agent that starts there calls us.
+ */
 const LONGEST_REST_MS = 600_000;
-/** Longer than an upgrade takes. After it the node is taken to have gone back to another proxy. */
+/** This is longer than an upgrade takes. After it, assume that the node runs another proxy. */
 const AGENT_GONE_MS = 600_000;
 
 export interface PeerContext {
-  readonly doubts: Doubts;
+  readonly unconfirmed: UnconfirmedNodes;
   facts(): NodeFacts;
   podsOn(name: string): readonly PlacedPod[];
   changed(peer: Peer): void;
@@ -36,12 +47,12 @@ export class Peer implements LinkOwner {
   readonly name: string;
   readonly isFound?: true;
   readonly link = new PeerLink(this);
-  /** Where its agent has answered. Absent if it never has, or has been gone for long. */
+  /** The address at which its agent answered. Absent if it never has, or has long been gone. */
   address?: string;
-  /** Why the last question went unanswered. */
+  /** Why the last request failed. */
   failure?: Failure;
   overrides: readonly [string, Override][] = [];
-  /** The boot that the cluster's addresses for its pods are from. */
+  /** The peer's boot ID at the time when its pods got the addresses that the cluster lists. */
   #boot?: string;
   readonly #savedPodCidrs: readonly string[];
   #answer?: PeerAnswer;
@@ -67,26 +78,30 @@ export class Peer implements LinkOwner {
     return this.node?.podCIDRs ?? this.#savedPodCidrs;
   }
 
-  get isInDoubt(): boolean {
-    return (this.site.doubts.get(this.name)?.cause ?? "no agent") !== "no agent";
+  get isUnconfirmed(): boolean {
+    return (this.site.unconfirmed.get(this.name)?.cause ?? "no agent") !== "no agent";
   }
 
-  /** An answer is not saved, so a restart must not trust the cluster where that disagreed. */
+  /**
+   * The peer's answer is not saved. If it contradicts the cluster, the peer is saved as
+   * unconfirmed, so that a restarted agent does not go back to the listed addresses.
+   */
   saved(): SavedNode {
-    const inDoubt = this.isInDoubt ||
+    const inDoubt = this.isUnconfirmed ||
       this.overrides.some(([, { address, unconfirmed }]) => address || unconfirmed);
     const { name, isFound, address, podCIDRs } = this;
     return { name, isFound, address, podCIDRs, boot: this.#boot, inDoubt: inDoubt || undefined };
   }
 
   status(): PeerStatus {
-    const { name, failure, isInDoubt: unconfirmed } = this;
+    const { name, failure, isUnconfirmed: unconfirmed } = this;
     return { name, address: this.destination()?.address, error: failure?.reason, unconfirmed };
   }
 
   destination(): Destination | undefined {
     const all = this.addresses;
-    // One that has answered stays, or the other family's silence would look like an absence.
+    // Stay with an address that has answered. Silence in the other family would look like an
+    // absence.
     const address = all.find((each) => each === this.address) ??
       all[this.address ? 0 : this.#failures % all.length];
     return address ? { address, port: healthPortOf(this.site.facts().settings) } : undefined;
@@ -97,13 +112,13 @@ export class Peer implements LinkOwner {
   }
 
   restMs(): number {
-    const matters = this.address || this.isInDoubt;
+    const matters = this.address || this.isUnconfirmed;
     return matters ? REST_MS : retryDelayMs(this.#failures, REST_MS, LONGEST_REST_MS);
   }
 
   answered(report: NodeReport, to: Destination, askedAbout: readonly PlacedPod[]): void {
-    const { doubts } = this.site;
-    if (this.failure) log.info(`${this.name} says where its pods are again`);
+    const { unconfirmed } = this.site;
+    if (this.failure) log.info(`${this.name} answers again`);
     [this.address, this.failure, this.#failures] = [to.address, undefined, 0];
     this.#answeredAt = performance.now();
     this.#answer = {
@@ -111,46 +126,46 @@ export class Peer implements LinkOwner {
       occupied: report.occupied ?? [],
       listed: new Set(askedAbout.map(({ endpoint }) => podKey(endpoint))),
     };
-    const doubt = doubts.get(this.name);
+    const entry = unconfirmed.get(this.name);
     if (!this.#isOfAnotherBoot(report)) {
       this.#boot = report.boot;
-      doubts.lift(this.name);
-    } else if (doubt?.cause === "absence") {
-      // Its kubelet may have reported before its agent answered.
-      [doubt.cause, doubt.boot] = ["reboot", report.boot];
-    } else if (doubt?.cause !== "reboot" || doubt.boot !== report.boot) {
-      doubts.raise(this.name, "reboot", this.node, report.boot);
+      unconfirmed.delete(this.name);
+    } else if (entry?.cause === "absence") {
+      // Keep the entry, not a new one: the kubelet may have reported before the agent answered.
+      [entry.cause, entry.boot] = ["reboot", report.boot];
+    } else if (entry?.cause !== "reboot" || entry.boot !== report.boot) {
+      unconfirmed.add(this.name, "reboot", this.node, report.boot);
     }
     this.site.changed(this);
   }
 
   failed(failure: Failure): void {
-    const [{ doubts }, former] = [this.site, this.failure];
+    const [{ unconfirmed }, former] = [this.site, this.failure];
     this.failure = failure;
     this.#failures++;
     if (this.address && failure.reason !== former?.reason) {
       log.warn(`Cannot ask ${this.name} where its pods are: ${failure.reason}`);
     }
-    // Of a node that has never had an agent, nobody would say that it is back.
+    // Never mark a node that has no agent as unconfirmed, since no agent would report its return.
     if (!this.address) return;
     if (failure.hasVanished || isAbsence(failure) && !isAbsence(former)) {
       this.#answer = undefined;
-      doubts.raise(this.name, "absence", this.node);
-    } else if (!doubts.get(this.name)) doubts.raise(this.name, "no agent", this.node);
+      unconfirmed.add(this.name, "absence", this.node);
+    } else if (!unconfirmed.get(this.name)) unconfirmed.add(this.name, "no agent", this.node);
     if (failure.hasVanished || failure.presence !== former?.presence) this.site.changed(this);
   }
 
-  /** The cluster's addresses for its pods are its kubelet's latest. */
-  confirmed({ cause, boot }: NodeDoubt): void {
+  /** Called once the peer's kubelet has reported, so that the cluster's addresses are current. */
+  confirmed({ cause, boot }: UnconfirmedNode): void {
     if (cause !== "no agent") this.#boot = boot;
     if (!this.failure) return;
     this.#answer = undefined;
     if (performance.now() - this.#answeredAt > AGENT_GONE_MS) this.address = undefined;
   }
 
-  /** Works `overrides` out anew. */
+  /** Recomputes `overrides`. */
   update(): void {
-    const [{ settings, state, host }, { doubts }] = [this.site.facts(), this.site];
+    const [{ settings, state, host }, { unconfirmed }] = [this.site.facts(), this.site];
     const isCredible = (listed: string, address: string): boolean =>
       isCredibleMove(listed, address, this, settings.clusterCidrs, [
         ...host.addresses,
@@ -159,12 +174,15 @@ export class Peer implements LinkOwner {
     this.overrides = peerOverrides(
       this.pods(),
       this.#answer,
-      (endpoint) => !trustsAddresses(settings) && doubts.covers(this.name, endpoint),
+      (endpoint) => !trustsAddresses(settings) && unconfirmed.needsConfirming(this.name, endpoint),
       isCredible,
     );
   }
 
-  /** Its own doubt ends by what it hears of the cluster, which this node may not have heard. */
+  /**
+   * Boot IDs are preferred to `rebooted`. The peer clears that flag when it receives its kubelet's
+   * report, which this node may not have received yet.
+   */
   #isOfAnotherBoot({ boot, rebooted }: NodeReport): boolean {
     if (boot && this.#boot) return boot !== this.#boot;
     return rebooted || Boolean(boot && this.node?.boot && boot !== this.node.boot);

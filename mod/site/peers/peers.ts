@@ -1,4 +1,4 @@
-/** Which nodes are this one's peers: those of its site label, or else those that it has found. */
+/** The set of this node's peers: the Nodes that share its site label, or else those discovered. */
 import { type Delivery, type Node, sameJson, siteOf } from "../../../rules/model/mod.ts";
 import type { AgentContext } from "../../feature/feature.ts";
 import type { NodeFacts } from "../../feature/observer.ts";
@@ -12,7 +12,7 @@ export class Peers {
   #facts?: NodeFacts;
   #discovery?: Discovery;
 
-  /** `saved` is what the last run knew of them. */
+  /** `saved` has the peers as the last run saved them. */
   constructor(
     private readonly agent: Pick<AgentContext, "view" | "nodes">,
     private readonly site: PeerContext,
@@ -33,9 +33,11 @@ export class Peers {
     return [...this.#byName.values()];
   }
 
-  /** `isAfterReboot` where this node has been off the network, and so has missed their reboots. */
-  update(facts: NodeFacts, news: Delivery, isAfterReboot: boolean): void {
-    this.#discovery?.note(news);
+  /**
+   * `isAfterReboot` means that this node was down, and so may have missed the reboot of any peer.
+   */
+  update(facts: NodeFacts, delivery: Delivery, isAfterReboot: boolean): void {
+    this.#discovery?.note(delivery);
     const former = this.#facts;
     if (facts === former) return;
     const { settings, state, context, host, isSaved } = this.#facts = facts;
@@ -52,22 +54,24 @@ export class Peers {
     for (const name of wanted.filter((each) => !this.#byName.has(each))) {
       const [saved, node] = [known.find((each) => each.name === name), state.nodes.get(name)];
       this.#byName.set(name, new Peer(saved ?? { name }, node, this.site));
-      if (isAfterReboot || saved?.inDoubt) this.site.doubts.raise(name, "absence", node);
+      if (isAfterReboot || saved?.inDoubt) this.site.unconfirmed.add(name, "absence", node);
     }
     this.saved = [];
 
     for (const peer of this.all()) {
-      const isDeleted = news.changes.some(({ kind, key }) => kind === "Node" && key === peer.name);
+      const isDeleted = delivery.changes.some(({ kind, key }) =>
+        kind === "Node" && key === peer.name
+      );
       const node = state.nodes.get(peer.name) ?? (isDeleted ? undefined : peer.node);
       if (!sameJson(node?.addresses, peer.node?.addresses)) peer.link.askAgain();
       peer.node = node;
-      // A cache that is offline may lack the Node, and its pods stay in doubt even so.
-      if (!node && !isSaved && !(peer.isInDoubt && peer.pods().length)) this.#remove(peer);
+      // An offline API cache, such as YurtHub, may lack the Node. Its pods must stay unconfirmed.
+      if (!node && !isSaved && !(peer.isUnconfirmed && peer.pods().length)) this.#remove(peer);
     }
     this.#follow(this.all());
   }
 
-  /** A node that was found by its agent is no peer once that has gone for good. */
+  /** A discovered node stops being a peer once its agent has gone for good. */
   dropIfAgentless(peer: Peer): void {
     if (!this.#discovery || peer.address) return;
     log.info(`${peer.name} has no agent any more, and is no longer a peer`);
@@ -118,11 +122,11 @@ export class Peers {
   #remove(peer: Peer): void {
     peer.link.close();
     this.#byName.delete(peer.name);
-    this.site.doubts.lift(peer.name);
+    this.site.unconfirmed.delete(peer.name);
     this.#discovery?.startOver();
   }
 
-  /** Those of a label are followed by that. */
+  /** Has the source watch the discovered peers' Nodes by name. A site label has its own watch. */
   #follow(peers: readonly Pick<SavedNode, "name" | "isFound">[]): void {
     const isByName = !this.agent.view().settings.rules.siteLabel;
     this.agent.nodes.follow(peers.flatMap(({ name, isFound }) => isByName && isFound ? name : []));

@@ -1,22 +1,27 @@
 /**
- * What agents say to each other on the health port. `GET /pods?uid=U&address=A` asks where a pod is
- * and whether any has that address. `GET /pods?after=REVISION` is answered once that may have changed.
+ * Both ends of the protocol between peers, on the health port. `GET /pods?uid=U&address=A` asks
+ * where a pod is, and whether any pod has that address. `GET /pods?after=REVISION` is a long poll,
+ * which is answered once the answers may have changed.
  */
 import * as z from "zod/mini";
 import { distinct, type Endpoint, joinHostPort } from "../../../rules/model/mod.ts";
 import type { NodeReport, PodReport } from "../../../rules/site/mod.ts";
 import { attempt, deadline } from "../../async/mod.ts";
+import type { Settings } from "../../config/settings.ts";
+import { DEFAULT_HEALTH_PORT } from "../../config/table/host.ts";
 import { type Handler, jsonResponse, textResponse } from "../../http/http.ts";
 import { connect, type Destination } from "../../linux/sockets/connect.ts";
 import { keepAliveTo } from "../../linux/sockets/keepalive.ts";
 import { ADDRESS } from "../pods/copy.ts";
 
 const MAX_UIDS = 128;
-/** With their IPv6 addresses, so many fit into the 16 KiB that a request's head may have. */
+/** This many pods, with IPv6 addresses, fit in the 16 KiB that a request's head may have. */
 const PODS_PER_REQUEST = 100;
 const MAX_ANSWER_BYTES = 1024 * 1024;
 const TIMEOUT_MS = 1000;
-/** The two kernels then notice within 4 s that the other has gone, and neither agent wakes. */
+/**
+ * With TCP keepalives each kernel notices within 4 s that the other has gone, and no agent wakes.
+ */
 const KEEPALIVE = { idleMs: 1000, graceMs: 3000 };
 
 const IS_WORD = /^[\w-]{1,64}$/;
@@ -36,11 +41,11 @@ const ANSWER = z.object({
   ),
 });
 
-export interface Answering {
+interface LocalNode {
   about(): Omit<NodeReport, "pods" | "occupied" | "revision">;
   reportOf(uid: string): PodReport | undefined;
   isOccupied(address: string): boolean;
-  /** The name that a caller gives itself, which anyone may make up. */
+  /** `name` is what the caller says it is, and is not authenticated. */
   calledBy(name: string): void;
 }
 
@@ -48,7 +53,7 @@ export class PodsEndpoint {
   #revision = crypto.randomUUID();
   readonly #waiting = new Set<() => void>();
 
-  constructor(private readonly node: Answering) {}
+  constructor(private readonly node: LocalNode) {}
 
   readonly answer: Handler = async (request, park) => {
     const query = new URL(request.url).searchParams;
@@ -73,18 +78,24 @@ export class PodsEndpoint {
   }
 }
 
-/** Throws with the reason where there is no answer. `from` is this node's name. */
+/** The port on which to call a peer. All of a site's agents must use the same health port. */
+export function healthPortOf({ healthzAddress }: Settings): number {
+  return healthzAddress?.port ?? DEFAULT_HEALTH_PORT;
+}
+
+/** Throws an error with the reason if there is no valid answer. `from` is this node's name. */
 export async function askForPods(
   to: Destination,
   from: string,
   endpoints: readonly Endpoint[],
 ): Promise<NodeReport> {
-  // Straight there, whatever $HTTP_PROXY says.
+  // Connect directly, whatever $HTTP_PROXY says.
   const { origin, hostname } = new URL(`http://${joinHostPort(to.address, to.port)}`);
   using client = Deno.createHttpClient({ proxy: { transport: "tcp", hostname, port: to.port } });
   const reports: NodeReport[] = [];
   for (let i = 0; i === 0 || i < endpoints.length; i += PODS_PER_REQUEST) {
-    // An API server checks no UID in a `targetRef`, and a long one would spoil the whole request.
+    // The API server does not validate the UID in a `targetRef`, and a long one would fail the
+    // request.
     const some = endpoints.slice(i, i + PODS_PER_REQUEST).filter(({ uid = "" }) =>
       IS_WORD.test(uid)
     );
@@ -93,9 +104,7 @@ export async function askForPods(
       ...distinct(some.map(({ uid }) => uid!)).map((uid) => ["uid", uid]),
       ...some.map(({ address }) => ["address", address]),
     ]);
-    reports.push(
-      await request(`${origin}/pods?${query}`, client),
-    );
+    reports.push(await request(`${origin}/pods?${query}`, client));
   }
   // The first revision is the one to wait on, so that a change between two requests is not missed.
   return {
@@ -128,9 +137,9 @@ async function request(url: string, client: Deno.HttpClient): Promise<NodeReport
 }
 
 /**
- * Resolves once there may be news. It is `broken` where the connection timed out or was reset, as
- * by a node that lost power; an agent that is stopped or killed closes it. `fetch` would not tell
- * those apart.
+ * Waits for the peer's revision to change. The result is `broken` if the connection timed out or
+ * was reset, as when the node loses power. An agent that is stopped or killed closes it cleanly.
+ * This uses a plain socket because `fetch` does not tell those cases apart.
  */
 export async function awaitChange(
   to: Destination,

@@ -1,4 +1,7 @@
-/** The endpoints on the site's nodes, kept up so that no change has to read the whole cluster. */
+/**
+ * An index of the endpoints on each of the site's nodes, so that a change need not scan the
+ * cluster.
+ */
 import { type Delivery, distinct, type EndpointSlice, runsHere } from "../../../rules/model/mod.ts";
 import { podKey } from "../../../rules/select/mod.ts";
 import type { PlacedPod } from "../../../rules/site/mod.ts";
@@ -6,12 +9,12 @@ import type { NodeFacts } from "../../feature/observer.ts";
 
 interface OnNode {
   readonly bySlice: Map<string, readonly PlacedPod[]>;
-  /** Absent until it is next asked for. */
+  /** The merged list. A change clears it, and `on` builds it again. */
   pods?: readonly PlacedPod[];
 }
 
 export class PlacedPods {
-  /** Only the nodes that have been asked about. */
+  /** A node is indexed only once `on` has been called for it. */
   readonly #nodes = new Map<string, OnNode>();
 
   /** `addressesOf` gives a peer's addresses, since the state may not have its Node yet. */
@@ -45,11 +48,11 @@ export class PlacedPods {
     return onNode.pods ??= merged([...onNode.bySlice.values()].flat());
   }
 
-  /** Returns whether it has any pod there. */
+  /** Returns whether the slice has any pod on that node. */
   #index(name: string, { bySlice }: OnNode, { key, ports, endpoints }: EndpointSlice): boolean {
     const { context, host } = this.facts;
     const isOwn = name === context.settings.nodeName;
-    // A pod on its node's own network has no sandbox, and keeps its address.
+    // Host-network pods are left out: they have no sandbox, and they keep their address.
     const pods = endpoints.filter((each) =>
       isOwn
         ? runsHere(each, context) && !host.addresses.includes(each.address)
@@ -63,7 +66,7 @@ export class PlacedPods {
   }
 }
 
-/** A pod may be in several Services. It is ready if any calls it so. */
+/** A pod may be in several Services. It counts as ready if any of them lists it as ready. */
 function merged(listings: readonly PlacedPod[]): PlacedPod[] {
   const byPod = Map.groupBy(listings, ({ endpoint }) => podKey(endpoint));
   return Array.from(byPod.values(), (all) =>

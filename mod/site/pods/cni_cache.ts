@@ -1,4 +1,8 @@
-/** Reads libcni's result cache: one file for each network of each sandbox, in this boot or another. */
+/**
+ * Finds this node's pods and their addresses in libcni's result cache. That has one file for each
+ * network of each sandbox. Files outlive a power failure, so those of earlier boots are filtered
+ * out.
+ */
 import * as z from "zod/mini";
 import { distinct, isUnicast, parseAddress } from "../../../rules/model/mod.ts";
 import type { Sandbox } from "../../../rules/site/mod.ts";
@@ -9,9 +13,9 @@ import { describeError, OperatorError } from "../../log/mod.ts";
 
 const MAX_FILES = 20_000;
 const MAX_FILE_BYTES = 1024 * 1024;
-/** What containerd and CRI-O call a pod's main interface. */
+/** This is what containerd and CRI-O call a pod's main interface. */
 const MAIN_INTERFACE = "eth0";
-/** The uptime comes in whole seconds. */
+/** The uptime is in whole seconds, so the time of the boot is not exact. */
 const CLOCK_SLACK_MS = 2000;
 
 const ENTRY = z.object({
@@ -30,21 +34,24 @@ interface Entry extends Sandbox {
   readonly isMain: boolean;
   readonly netns?: string;
   readonly writtenAt: number;
-  /** Judged once, since the clock may jump later. */
+  /** This is decided when the file is read, since the clock may jump later. */
   readonly seemsOfThisBoot: boolean;
 }
 
 export class CniCache {
-  /** By name. A file that is no pod's entry has none. */
+  /** The files by name. One that does not describe a pod has no `entry`. */
   #files = new Map<string, { version: string; entry?: Entry }>();
 
-  /** `earlier` has the ids that an earlier run found live in this boot, before any jump of the clock. */
+  /**
+   * `earlier` has the IDs of the sandboxes that a previous run found live in this boot. They still
+   * count as of this boot if the clock has jumped since.
+   */
   constructor(
     private readonly directory: string,
     private readonly earlier: readonly string[] = [],
   ) {}
 
-  /** The live ones, no two of one pod or with one address. Throws an OperatorError. */
+  /** Returns the live sandboxes. No two have the same pod or address. Throws an OperatorError. */
   read(): Sandbox[] {
     try {
       this.#readChanged();
@@ -53,9 +60,8 @@ export class CniCache {
       if (cause instanceof Deno.errors.NotFound) return [];
       throw cause instanceof OperatorError ? cause : this.#unreadable(cause);
     }
-    const entries = [...this.#files.values()].flatMap(({ entry }) => entry ?? []).filter(
-      livenessTest(new Set(this.earlier)),
-    )
+    const entries = [...this.#files.values()].flatMap(({ entry }) => entry ?? [])
+      .filter(livenessTest(new Set(this.earlier)))
       .sort((a, b) => b.writtenAt - a.writtenAt);
     const [pods, taken] = [new Set<string>(), new Set<string>()];
     const sandboxes: Sandbox[] = [];
@@ -95,7 +101,7 @@ export class CniCache {
 
   #unreadable(cause: unknown): OperatorError {
     const fix = cause instanceof Deno.errors.PermissionDenied
-      ? "It is root's: run the agent from the systemd units, or as root with NET_ADMIN alone"
+      ? "Only root can read it: use the systemd units, or run as root with NET_ADMIN alone"
       : "Check that --pod-addresses names a folder";
     const message = `Cannot read the CNI cache in ${this.directory}: ${describeError(cause)}`;
     return new OperatorError(message, { fix, cause });
@@ -136,14 +142,15 @@ function readEntry(path: string, { mtime }: Deno.FileInfo): Entry | undefined {
 }
 
 /**
- * A sandbox lives as long as the path of its namespace, which no reboot keeps. The file's time
- * decides only where those paths cannot be seen, since a board's clock may be anywhere at boot.
+ * A sandbox is live while the path of its network namespace exists, and no such path survives a
+ * reboot. The file's time decides only if those paths are not visible, since a board without a
+ * real-time clock may boot with any time.
  */
 function livenessTest(earlier: ReadonlySet<string>): (entry: Entry) => boolean {
   const listings = new Map<string, ReadonlySet<string>>();
   return ({ id, netns, seemsOfThisBoot }) => {
     const isOfThisBoot = seemsOfThisBoot || earlier.has(id);
-    // A process's number comes again.
+    // A path under /proc proves nothing, because process IDs are reused.
     if (!netns || netns.startsWith("/proc/")) return isOfThisBoot;
     const slash = netns.lastIndexOf("/");
     const folder = netns.slice(0, slash + 1);

@@ -1,4 +1,7 @@
-/** The live sandboxes as one file, which root keeps for an agent that may not read the cache. */
+/**
+ * The file in which `handover-pods` lists the live sandboxes, for an agent that may not read the
+ * CNI cache.
+ */
 import * as z from "zod/mini";
 import { isUnicast, parseAddress } from "../../../rules/model/mod.ts";
 import type { Sandbox } from "../../../rules/site/mod.ts";
@@ -30,13 +33,13 @@ function parseCopy(path: string): z.infer<typeof COPY> | undefined {
   return COPY.safeParse(attempt(() => JSON.parse(readTextFile(path)))).data;
 }
 
-/** The ids of its sandboxes, if it was written in that boot. */
+/** Returns the IDs of the sandboxes in the copy, if it was written during `boot`. */
 export function idsInCopy(path: string, boot: string | undefined): string[] {
   const copy = parseCopy(path);
   return copy && "boot" in copy && copy.boot === boot ? copy.sandboxes.map(({ id }) => id) : [];
 }
 
-/** Throws an OperatorError, which may be the one that root met. */
+/** Throws an OperatorError, which may be the one that `handover-pods` got from the cache. */
 export function readCopy(path: string, directory: string): Sandbox[] {
   const copy = parseCopy(path);
   if (copy && "error" in copy) throw new OperatorError(copy.error, { fix: copy.fix });

@@ -1,4 +1,8 @@
-/** Serves the site's pods where they are now, which after a power failure the cluster cannot say. */
+/**
+ * Serves the site's pods at the addresses that they have now, which after a power failure the
+ * cluster does not know. It combines this node's CNI cache (`local.ts`), the peers' answers
+ * (`../peers/`) and the list of nodes that may have rebooted (`unconfirmed.ts`) into overrides.
+ */
 import { type Delivery, type Endpoint, NO_NEWS, sameJson } from "../../../rules/model/mod.ts";
 import {
   changedAddresses,
@@ -15,38 +19,42 @@ import type { FeatureStatus } from "../../feature/view.ts";
 import { type Finding, warning } from "../../log/finding.ts";
 import { describeError, log, OperatorError } from "../../log/mod.ts";
 import { bootId } from "../../state/clock.ts";
+import { isSourceConnected } from "../contact.ts";
 import { PeersFile } from "../peers/file.ts";
 import type { Peer } from "../peers/peer.ts";
 import { Peers } from "../peers/peers.ts";
 import { PodsEndpoint } from "../peers/protocol.ts";
-import { type PodAddressSettings, trustsAddresses } from "../settings.ts";
-import { isSourceConnected } from "../source_state.ts";
+import type { PodAddressSettings } from "../settings.ts";
 import { PlacedPods } from "./by_node.ts";
 import { followSandboxes } from "./follow.ts";
-import { OwnPods } from "./local.ts";
-import { Doubts, type NodeDoubt } from "./unconfirmed.ts";
+import { LocalPods } from "./local.ts";
+import { trustsAddresses, type UnconfirmedNode, UnconfirmedNodes } from "./unconfirmed.ts";
 
-/** How long the first rules wait for the peers, so that a restart holds nothing back. */
+/**
+ * The first commit waits this long for peers and local probes, so that a restart of the agent does
+ * not take their pods out of the rules.
+ */
 const FIRST_ANSWERS_MS = 500;
+/** How often to recompute the local overrides while some of them wait on a timeout. */
 const UNSETTLED_MS = 5000;
 
 export class PodFinder implements Overrider {
   readonly #boot = bootId();
-  readonly #doubts: Doubts;
-  readonly #own = new OwnPods(() => this.#update(), () => this.#endpoint.changed());
+  readonly #unconfirmed: UnconfirmedNodes;
+  readonly #local = new LocalPods(() => this.#update(), () => this.#endpoint.changed());
   readonly #endpoint = new PodsEndpoint({
     about: () => this.#about(),
-    reportOf: (uid) => this.#own.report(uid),
-    isOccupied: (address) => this.#own.isOccupied(address),
+    reportOf: (uid) => this.#local.report(uid),
+    isOccupied: (address) => this.#local.isOccupied(address),
     calledBy: (name) => this.#peers?.calledBy(name),
   });
   #peers?: Peers;
   #file?: PeersFile;
-  #wasInDoubt = false;
+  #wasUnconfirmed = false;
   #facts?: NodeFacts;
   #placed?: PlacedPods;
   #earlier = NO_OVERRIDES;
-  #ofOwnPods: readonly [string, Override][] = [];
+  #localOverrides: readonly [string, Override][] = [];
   #current = NO_OVERRIDES;
   #cache?: { readonly settings: PodAddressSettings; readonly stop: AbortController };
   #cacheError?: string;
@@ -60,9 +68,9 @@ export class PodFinder implements Overrider {
     >,
   ) {
     agent.healthRoutes["/pods"] = this.#endpoint.answer;
-    this.#doubts = new Doubts(agent, {
+    this.#unconfirmed = new UnconfirmedNodes(agent, {
       isAway: (name) => this.#peers?.get(name)?.failure?.presence === "gone",
-      ended: (doubt) => this.#confirmed(doubt),
+      ended: (node) => this.#confirmed(node),
     });
   }
 
@@ -70,9 +78,9 @@ export class PodFinder implements Overrider {
     this.#file = new PeersFile(settings.savedState.directory);
     const saved = this.#file.read() ?? [];
     const others = saved.filter(({ name }) => name !== settings.rules.nodeName);
-    this.#wasInDoubt = others.length < saved.length;
+    this.#wasUnconfirmed = others.length < saved.length;
     this.#peers = new Peers(this.agent, {
-      doubts: this.#doubts,
+      unconfirmed: this.#unconfirmed,
       facts: () => this.#facts!,
       podsOn: (name) => this.#placed!.on(name),
       changed: (peer) => this.#update(peer),
@@ -82,50 +90,53 @@ export class PodFinder implements Overrider {
 
   settle(): Promise<void> {
     const answers = this.#peers!.all().map(({ link }) => link.tried);
-    return atMost(FIRST_ANSWERS_MS, Promise.all([this.#own.settle(), ...answers]));
+    return atMost(FIRST_ANSWERS_MS, Promise.all([this.#local.settle(), ...answers]));
   }
 
-  overrides(facts: NodeFacts, news: Delivery, earlier: Overrides): Overrides {
+  overrides(facts: NodeFacts, delivery: Delivery, earlier: Overrides): Overrides {
     const [former, peers, { nodeName }] = [this.#facts, this.#peers!, facts.context.settings];
-    const isOwnNews = facts !== former || earlier !== this.#earlier;
+    const affectsLocal = facts !== former || earlier !== this.#earlier;
     [this.#facts, this.#earlier] = [facts, earlier];
     if (facts !== former) this.#takeFacts(facts, !former);
-    const moved = this.#placed!.update(news);
-    peers.update(facts, news, this.#doubts.get(nodeName) !== undefined);
-    if (isSourceConnected(facts, this.agent)) this.#doubts.review(facts.state, news);
+    const moved = this.#placed!.update(delivery);
+    peers.update(facts, delivery, this.#unconfirmed.get(nodeName) !== undefined);
+    if (isSourceConnected(facts, this.agent)) this.#unconfirmed.review(facts.state, delivery);
 
-    if (isOwnNews || moved.has(nodeName)) this.#updateOwn();
+    if (affectsLocal || moved.has(nodeName)) this.#updateLocal();
     const touched = peers.all().filter(({ name }) => facts !== former || moved.has(name));
     for (const peer of touched) {
       peer.update();
-      // A pod that the cluster has just listed is where it says, and its node tells of any move.
-      const matters = facts !== former || news.wasMissed || peer.isInDoubt || peer.overrides.length;
+      // Usually there is no need to ask: a pod that the cluster has just listed is at that address,
+      // and its node reports any later move.
+      const matters = facts !== former || delivery.wasMissed || peer.isUnconfirmed ||
+        peer.overrides.length;
       if (former && matters && !peer.failure) peer.link.askAgain();
     }
-    if (isOwnNews || moved.size) this.#publish();
+    if (affectsLocal || moved.size) this.#publish();
     return this.#current;
   }
 
   tick(): void {
     if (!this.#facts || !isSourceConnected(this.#facts, this.agent)) return;
-    this.#doubts.review(this.#facts.state, NO_NEWS);
+    this.#unconfirmed.review(this.#facts.state, NO_NEWS);
     this.#peers!.tick();
   }
 
   status(): FeatureStatus {
     if (!this.#cache) return {};
     return {
-      cache: { directory: this.#cache.settings.directory, sandboxes: this.#own.sandboxCount },
+      cache: { directory: this.#cache.settings.directory, sandboxes: this.#local.sandboxCount },
       peers: this.#peers!.all().map((peer) => peer.status()),
       peersAreCapped: this.#peers!.isFull,
     };
   }
 
   concerns(): Finding[] {
-    // While the cluster is heard and believed, a peer's agent may be upgraded in peace.
+    // A peer that does not answer is no concern while the cluster is reachable and the peer's pods
+    // are confirmed. Its agent may just be being upgraded.
     const isOffline = this.#facts && !isSourceConnected(this.#facts, this.agent);
     const unanswered = (this.#peers?.all() ?? [])
-      .filter((peer) => peer.failure && (peer.isInDoubt || isOffline) && peer.pods().length);
+      .filter((peer) => peer.failure && (peer.isUnconfirmed || isOffline) && peer.pods().length);
     return [
       ...this.#cacheError ? [`${this.#cacheError}.`] : [],
       ...unanswered.map(({ name, failure }) =>
@@ -139,7 +150,7 @@ export class PodFinder implements Overrider {
     this.#isClosed = true;
     clearTimeout(this.#timer);
     this.#cache?.stop.abort();
-    for (const part of [this.#own, this.#doubts, this.#peers]) part?.close();
+    for (const part of [this.#local, this.#unconfirmed, this.#peers]) part?.close();
     await this.#file?.flush();
   }
 
@@ -151,9 +162,11 @@ export class PodFinder implements Overrider {
     if (directory !== this.#file!.directory) this.#file = new PeersFile(directory);
     if (!isFirst || settings.manifests) return;
     const node = state.nodes.get(nodeName);
-    // With no saved state to compare with, the kubelet's last report tells of a reboot.
+    // With no saved state to compare with, the boot ID in the Node's status reveals a reboot.
     const rebooted = facts.isSaved ? facts.rebooted : node?.boot && node.boot !== this.#boot;
-    if (rebooted || this.#wasInDoubt) this.#doubts.raise(nodeName, "reboot", node, this.#boot);
+    if (rebooted || this.#wasUnconfirmed) {
+      this.#unconfirmed.add(nodeName, "reboot", node, this.#boot);
+    }
     this.#endpoint.changed();
   }
 
@@ -162,69 +175,75 @@ export class PodFinder implements Overrider {
     this.#cache?.stop.abort();
     this.#cache = settings && { settings, stop: new AbortController() };
     this.#cacheError = undefined;
-    this.#own.forget();
+    this.#local.forget();
     if (!this.#cache) return;
     followSandboxes(this.#cache.settings, (reading) => {
       this.#cacheError = reading instanceof OperatorError ? describeError(reading) : undefined;
       if (reading instanceof OperatorError) return;
-      this.#own.setSandboxes(reading);
+      this.#local.setSandboxes(reading);
       this.#update();
     }, this.#cache.stop.signal);
   }
 
-  /** A node whose pods keep their addresses has no reboot to tell of. */
+  /**
+   * A node whose pods keep their addresses reports no reboot, so that its peers keep serving them.
+   */
   #about(): { node: string; rebooted: boolean; boot?: string } {
     const { settings } = this.agent.view();
     const node = settings.rules.nodeName;
     if (trustsAddresses(settings)) return { node, rebooted: false };
-    return { node, rebooted: this.#doubts.get(node) !== undefined, boot: this.#boot };
+    return { node, rebooted: this.#unconfirmed.get(node) !== undefined, boot: this.#boot };
   }
 
-  #confirmed(doubt: NodeDoubt): void {
-    const peer = this.#peers!.get(doubt.name);
-    if (doubt.cause !== "no agent") {
-      log.info(`The kubelet of ${doubt.name} has reported, so its pods' addresses are believed`);
+  #confirmed(node: UnconfirmedNode): void {
+    const peer = this.#peers!.get(node.name);
+    if (node.cause !== "no agent") {
+      log.info(`The kubelet of ${node.name} has reported, so its pods' addresses are confirmed`);
     }
     if (peer) {
-      peer.confirmed(doubt);
+      peer.confirmed(node);
       this.#peers!.dropIfAgentless(peer);
     } else this.#endpoint.changed();
     this.#update(peer);
   }
 
-  /** For news of a peer, or else of this node, that no commit brought. */
+  /** Handles a change between commits: to a peer's pods or, with no `peer`, to this node's. */
   #update(peer?: Peer): void {
     if (!this.#facts || this.#isClosed) return;
     if (peer) peer.update();
-    else this.#updateOwn();
+    else this.#updateLocal();
     if (this.#publish()) this.agent.requestCommit();
   }
 
-  #updateOwn(): void {
+  #updateLocal(): void {
     const [facts, earlier] = [this.#facts!, this.#earlier];
     const { nodeName } = facts.context.settings;
     // An endpoint that names no pod was written by hand, so there is no kubelet to wait for.
-    const isInDoubt = (endpoint: Endpoint): boolean =>
-      !trustsAddresses(facts.settings) && this.#doubts.covers(nodeName, endpoint) &&
+    const isUnconfirmed = (endpoint: Endpoint): boolean =>
+      !trustsAddresses(facts.settings) && this.#unconfirmed.needsConfirming(nodeName, endpoint) &&
       (endpoint.uid !== undefined || facts.isSaved);
-    const mayDiffer = this.#own.knowsAny || this.#doubts.get(nodeName) || earlier.size;
-    this.#ofOwnPods = this.#own.overrides(mayDiffer ? this.#placed!.on(nodeName) : [], {
+    const mayDiffer = this.#local.knowsAny || this.#unconfirmed.get(nodeName) || earlier.size;
+    this.#localOverrides = this.#local.overrides(mayDiffer ? this.#placed!.on(nodeName) : [], {
       isConnected: isSourceConnected(facts, this.agent),
       predatesBoot: ({ endpoint }) =>
-        isInDoubt(endpoint) ||
+        isUnconfirmed(endpoint) ||
         earlier.size > 0 && earlier.get(podKey(endpoint))?.predatesBoot === true,
     });
     clearTimeout(this.#timer);
-    if (this.#own.isUnsettled) this.#timer = setTimeout(() => this.#update(), UNSETTLED_MS);
+    if (this.#local.isUnsettled) this.#timer = setTimeout(() => this.#update(), UNSETTLED_MS);
   }
 
   /** Returns whether the overrides have changed. */
   #publish(): boolean {
     const [peers, name] = [this.#peers!.all(), this.#facts!.context.settings.nodeName];
-    // The state will soon carry this boot's ID, and a restart would then forget the reboot.
-    const own = this.#doubts.get(name) ? [{ name, inDoubt: true } as const] : [];
+    // Save that this node is unconfirmed. The saved state will soon carry this boot's ID, so a
+    // restarted agent could not otherwise tell that there was a reboot.
+    const own = this.#unconfirmed.get(name) ? [{ name, inDoubt: true } as const] : [];
     this.#file!.save([...own, ...peers.map((peer) => peer.saved())]);
-    const overrides = new Map([...peers.flatMap((peer) => peer.overrides), ...this.#ofOwnPods]);
+    const overrides = new Map([
+      ...peers.flatMap((peer) => peer.overrides),
+      ...this.#localOverrides,
+    ]);
     if (!changedAddresses(this.#current, overrides).length) return false;
     this.#current = overrides;
     return true;

@@ -1,3 +1,4 @@
+/** Watches the CNI cache, or the copy of it, for changes to this node's sandboxes. */
 import { sameJson } from "../../../rules/model/mod.ts";
 import type { Sandbox } from "../../../rules/site/mod.ts";
 import { watchFiles } from "../../files/watch.ts";
@@ -6,12 +7,12 @@ import type { PodAddressSettings } from "../settings.ts";
 import { CniCache } from "./cni_cache.ts";
 import { readCopy } from "./copy.ts";
 
-/** A file that cannot be read cannot be watched either. */
+/** A file that cannot be read cannot be watched either, so it is polled. */
 const RETRY_MS = 1000;
-/** For an event that was lost. Each look wakes an idle agent. */
+/** This poll covers a lost inotify event. It is rare, because each one wakes an idle agent. */
 const RECHECK_MS = 600_000;
 
-/** Tells of this node's sandboxes before it returns, and then of each change until `signal`. */
+/** Calls `onChange` once before it first yields, and then for each change until `signal` aborts. */
 export async function followSandboxes(
   { directory, copy }: PodAddressSettings,
   onChange: (reading: readonly Sandbox[] | OperatorError) => void,
@@ -20,7 +21,7 @@ export async function followSandboxes(
 ): Promise<void> {
   const cache = new CniCache(directory, earlier);
   let last: readonly Sandbox[] | string | undefined;
-  const look = (): void => {
+  const check = (): void => {
     let reading: readonly Sandbox[] | OperatorError;
     try {
       reading = copy ? readCopy(copy, directory) : cache.read();
@@ -35,11 +36,11 @@ export async function followSandboxes(
     last = now;
     onChange(reading);
   };
-  look();
+  check();
   const watched = {
     root: copy ?? directory,
     files: (): string[] => [],
     dueInMs: (): number => typeof last === "string" ? RETRY_MS : RECHECK_MS,
   };
-  for await (const _ of watchFiles(watched, signal)) look();
+  for await (const _ of watchFiles(watched, signal)) check();
 }

@@ -1,8 +1,8 @@
 /**
- * Keeps a copy of root's CNI cache that an agent of another user can read.
+ * The `handover-pods` command: keeps a copy of root's CNI cache that the agent's user can read.
  *
- * Between changes the runtime makes way for a shell that waits on inotify. A systemd path unit
- * would not do: it drops its watches while its service runs, so it misses the changes of that time.
+ * To save memory between changes, the process replaces itself with a shell that waits on inotify.
+ * A systemd path unit would miss changes, because it drops its watches while its service runs.
  */
 import { sameJson } from "../../../rules/model/mod.ts";
 import type { Settings } from "../../config/settings.ts";
@@ -17,12 +17,14 @@ import { followSandboxes } from "./follow.ts";
 type OnReading = Parameters<typeof followSandboxes>[1];
 type Follow = (onReading: OnReading, signal: AbortSignal) => Promise<void>;
 
-/** The runtime stays for this long after a change, so that a burst of pods starts it once. */
+/** Deno stays running for this long after a change, so that a burst of pods starts it only once. */
 const QUIET_MS = 1000;
-/** A sandbox ends when its path here does. On most hosts the two are one folder. */
+/** A sandbox has ended when its path here is removed. On most hosts these two are one folder. */
 const NAMESPACE_FOLDERS = ["/run/netns", "/var/run/netns"];
 
-/** It handles no signal, since one that was caught just before the shell took over would be lost. */
+/**
+ * No signal is handled, because one that was caught just before the shell took over would be lost.
+ */
 export async function handOverPods(settings: Settings): Promise<void> {
   const notifier = new SystemdNotifier();
   if (!settings.podAddresses) {
@@ -59,7 +61,9 @@ export async function handOverPods(settings: Settings): Promise<void> {
   }
 }
 
-/** Writes only what is new, since the copy may be in a folder whose changes end the sleep. */
+/**
+ * Writes only changes. The copy may be in a watched folder, where each write would wake the shell.
+ */
 function copyWriter(copy: string, directory: string): OnReading {
   let last: unknown;
   return (reading) => {

@@ -1,34 +1,39 @@
-/** Finds out when a restarted pod begins to listen. No network policy keeps a node from its own pods. */
+/** Probes a restarted pod's TCP ports until they open, which no kubelet reports in an outage. */
 import { sleep } from "../../async/mod.ts";
 import type { Destination } from "../../linux/sockets/connect.ts";
-import { synProbe } from "../probes/syn.ts";
+import { type ProbeLimits, ProbeSender } from "../probes/sender.ts";
 
-const TIMEOUT_MS = 300;
+/**
+ * The pods are on this node, so they answer quickly and no network policy applies. The rate is not
+ * limited, because the first commit waits for the first answers.
+ */
+const LIMITS: ProbeLimits = { maxInFlight: Infinity, timeoutMs: 300 };
 const FIRST_REST_MS = 100;
 const LONGEST_REST_MS = 1000;
 
 interface Check {
   readonly stop: AbortController;
-  /** Resolves once it has been tried. */
+  /** Resolves once the first probe has ended. */
   readonly tried: Promise<unknown>;
   listens: boolean;
 }
 
-export class Listening {
-  #checks = new Map<string, Check>();
-  #asked = new Set<string>();
+export class ListenChecks {
+  readonly #sender = new ProbeSender(LIMITS);
+  readonly #checks = new Map<string, Check>();
+  readonly #asked = new Set<string>();
 
   constructor(private readonly changed: () => void) {}
 
-  /** False until it has answered. The first call sets the probes going. */
-  hasBegun(sandboxId: string, destination: Destination): boolean {
+  /** Returns false until the port has answered. The first call for a port starts its probes. */
+  isListening(sandboxId: string, destination: Destination): boolean {
     const key = `${sandboxId} ${destination.address} ${destination.port}`;
     this.#asked.add(key);
     if (!this.#checks.has(key)) this.#checks.set(key, this.#start(destination));
     return this.#checks.get(key)!.listens;
   }
 
-  /** Ends the probes that nobody has asked about since the last call. */
+  /** Stops probing each port that `isListening` was not called for since the last call of this. */
   forgetUnasked(): void {
     for (const [key, { stop }] of this.#checks) {
       if (this.#asked.has(key)) continue;
@@ -50,7 +55,7 @@ export class Listening {
   #start(destination: Destination): Check {
     const stop = new AbortController();
     const tryOnce = async (): Promise<void> => {
-      if (await synProbe(destination, TIMEOUT_MS, stop.signal) !== "answered") return;
+      if (!await this.#sender.send(destination, stop.signal)) return;
       check.listens = true;
       this.changed();
     };

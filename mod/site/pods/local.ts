@@ -1,4 +1,7 @@
-/** This node's pods, by its container runtime's word. */
+/**
+ * Compares this node's sandboxes with the endpoints that the cluster lists here. It gives the
+ * overrides for pods that have moved, gone or not begun to listen, and the reports for peers.
+ */
 import { sameJson } from "../../../rules/model/mod.ts";
 import { type Override, podKey } from "../../../rules/select/mod.ts";
 import {
@@ -12,41 +15,46 @@ import {
   type Sandbox,
 } from "../../../rules/site/mod.ts";
 import type { Destination } from "../../linux/sockets/connect.ts";
-import { Listening } from "./listening.ts";
+import { ListenChecks } from "./listening.ts";
 
-/** By then a kubelet has told the cluster of a restart, and its "ready" is of the new sandbox. */
-const VOUCHED_AFTER_MS = 60_000;
+/**
+ * By this time a kubelet has reported a restart, so "ready" in the cluster refers to the new
+ * sandbox.
+ */
+const CONFIRMED_AFTER_MS = 60_000;
 
-export interface Circumstances {
+interface Circumstances {
   readonly isConnected: boolean;
-  /** Whether its listed address is from before this node's boot, with nobody to confirm it. */
+  /** Whether the pod's listed address is from before this node's boot, and is unconfirmed. */
   predatesBoot(pod: PlacedPod): boolean;
 }
 
-/** The sandbox that a listed pod was last known to be serving from, and since when it has gone. */
+/** The last sandbox that a listed pod was seen in, and when that disappeared, if it has. */
 interface Served {
   readonly id: string;
   readonly goneAt?: number;
 }
 
-export class OwnPods {
-  /** Whether time alone may change what `overrides` says. */
+export class LocalPods {
+  /**
+   * Whether the result of `overrides` may change with time alone, so that it must be called again.
+   */
   isUnsettled = false;
   #sandboxes: readonly Sandbox[] = [];
   #byUid = new Map<string | undefined, Sandbox>();
-  /** Those that the cluster knows by another UID, or that have none. */
+  /** The sandboxes of static pods, whose UID is not the cluster's, and those with no UID. */
   #byName = new Map<string | undefined, Sandbox>();
   #byAddress = new Map<string, Sandbox>();
   #served = new Map<string, Served>();
-  /** When each sandbox that nobody has vouched for was found. */
+  /** When each restarted sandbox was found, by ID, until the cluster has caught up with it. */
   #restarted = new Map<string, number>();
-  /** Only those that say more than the sandbox of that UID does. */
+  /** The reports by UID, but only those that `#byUid` could not give. */
   #reports = new Map<string, PodReport>();
-  readonly #listening: Listening;
+  readonly #listening: ListenChecks;
 
   /** `reportsChanged` is called when a peer might get another answer. */
   constructor(changed: () => void, private readonly reportsChanged: () => void) {
-    this.#listening = new Listening(changed);
+    this.#listening = new ListenChecks(changed);
   }
 
   get sandboxCount(): number {
@@ -59,35 +67,39 @@ export class OwnPods {
   }
 
   setSandboxes(sandboxes: readonly Sandbox[]): void {
-    // Pods end one by one, so somebody has emptied the folder, and they are still running.
+    // Pods end one at a time. If all vanish at once, the folder was emptied and they still run.
     if (!sandboxes.length && this.#sandboxes.length > 1) this.#served.clear();
     this.#sandboxes = sandboxes;
     this.#byUid = new Map(sandboxes.filter(hasClusterUid).map((each) => [each.uid, each]));
     this.#byName = new Map(
-      sandboxes.filter((each) => each.name && !hasClusterUid(each)).map((
-        each,
-      ) => [each.name, each]),
+      sandboxes.filter((each) => each.name && !hasClusterUid(each))
+        .map((each) => [each.name, each]),
     );
     this.#byAddress = new Map(sandboxes.flatMap((each) => each.addresses.map((a) => [a, each])));
     this.reportsChanged();
   }
 
-  /** Another cache is to be followed, or none. */
+  /** Call this when the cache's location changes, or it is turned off. */
   forget(): void {
     this.#served.clear();
     this.setSandboxes([]);
   }
 
-  /** As of the last `overrides`, for the pods that were in it. */
+  /**
+   * What to tell a peer about a pod. For a listed pod this is as of the last call of `overrides`.
+   */
   report(uid: string): PodReport | undefined {
     const sandbox = this.#byUid.get(uid);
     return this.#reports.get(uid) ?? (sandbox && { addresses: sandbox.addresses });
   }
 
-  /** Only by a pod that would have been found by its UID, were it the one that is asked about. */
+  /**
+   * Only a sandbox with a cluster UID counts. Any other could be the very pod that the peer is
+   * asking about.
+   */
   isOccupied(address: string): boolean {
-    const tenant = this.#byAddress.get(address);
-    return tenant !== undefined && hasClusterUid(tenant);
+    const occupant = this.#byAddress.get(address);
+    return occupant !== undefined && hasClusterUid(occupant);
   }
 
   overrides(pods: readonly PlacedPod[], now: Circumstances): [string, Override][] {
@@ -107,10 +119,10 @@ export class OwnPods {
       const former = this.#served.get(uid);
       if (sandbox) served.set(uid, { id: sandbox.id });
       else if (former) served.set(uid, { goneAt: performance.now(), ...former });
-      const since = sandbox && this.#restartOf(sandbox, former, listings, now);
+      const since = sandbox && this.#restartedAt(sandbox, former, listings, now);
       if (since !== undefined) restarted.set(sandbox!.id, since);
 
-      const silent = since === undefined ? [] : this.#silent(sandbox!, listings);
+      const silent = since === undefined ? [] : this.#closedPorts(sandbox!, listings);
       const report = sandbox && { addresses: sandbox.addresses, silent };
       if (report && (silent.length || sandbox.uid !== uid)) reports.set(uid, report);
       for (const pod of listings) {
@@ -120,16 +132,17 @@ export class OwnPods {
         if (override && (contradictsCluster(override) || now.predatesBoot(pod))) {
           overrides.push([podKey(pod.endpoint), override]);
         }
-        // Of a pod that is only unconfirmed, the node knows nothing.
+        // A pod that is unconfirmed only because of the reboot is unknown, so do not report it
+        // gone.
         const isKnownGone = !report && override && override.unconfirmed !== "reboot";
         if (isKnownGone) reports.set(uid, { addresses: [] });
       }
     }
-    const isNews = !sameJson([...reports], [...this.#reports]);
+    const hasChanged = !sameJson([...reports], [...this.#reports]);
     [this.#served, this.#restarted, this.#reports] = [served, restarted, reports];
     this.isUnsettled ||= restarted.size > 0;
     this.#listening.forgetUnasked();
-    if (isNews) this.reportsChanged();
+    if (hasChanged) this.reportsChanged();
     return overrides;
   }
 
@@ -141,8 +154,11 @@ export class OwnPods {
     this.#listening.close();
   }
 
-  /** Undefined for a sandbox that the cluster's word is about. */
-  #restartOf(
+  /**
+   * Returns when a restarted sandbox was found, or undefined if the readiness that the cluster
+   * lists applies to this sandbox.
+   */
+  #restartedAt(
     sandbox: Sandbox,
     former: Served | undefined,
     listings: readonly PlacedPod[],
@@ -155,36 +171,39 @@ export class OwnPods {
         former && former.id !== sandbox.id;
       return isNew ? performance.now() : undefined;
     }
-    const isVouchedFor = now.isConnected && !hasMoved &&
-      performance.now() - since > VOUCHED_AFTER_MS &&
+    const isConfirmed = now.isConnected && !hasMoved &&
+      performance.now() - since > CONFIRMED_AFTER_MS &&
       !listings.some(now.predatesBoot);
-    return isVouchedFor ? undefined : since;
+    return isConfirmed ? undefined : since;
   }
 
-  #silent({ id, addresses }: Sandbox, listings: readonly PlacedPod[]): Destination[] {
+  #closedPorts({ id, addresses }: Sandbox, listings: readonly PlacedPod[]): Destination[] {
     return listings.flatMap(({ endpoint, tcpPorts }) => {
       const address = addressNow(endpoint, addresses);
       return address ? tcpPorts.map((port) => ({ address, port })) : [];
-    }).filter((destination) => !this.#listening.hasBegun(id, destination));
+    }).filter((destination) => !this.#listening.isListening(id, destination));
   }
 
-  /** An entry that is merely missing proves nothing: the folder may be the wrong one. */
+  /**
+   * A missing entry alone does not show that the pod is gone, since the folder may be the wrong
+   * one.
+   */
   #withoutSandbox(
     pod: PlacedPod,
     served: Served | undefined,
     now: Circumstances,
   ): Override | undefined {
-    const tenant = this.#byAddress.get(pod.endpoint.address);
-    const isAnother = tenant && (hasClusterUid(tenant) || tenant.name && podNameOf(pod));
+    const occupant = this.#byAddress.get(pod.endpoint.address);
+    const isAnother = occupant && (hasClusterUid(occupant) || occupant.name && podNameOf(pod));
     if (isAnother) return { unconfirmed: "address taken" };
     if (now.predatesBoot(pod)) {
       return { unconfirmed: this.#sandboxes.length ? "no sandbox" : "reboot" };
     }
     if (!served) return undefined;
-    // A kubelet that still calls it ready after so long knows better: its file was deleted.
-    const isVouchedFor = now.isConnected && pod.endpoint.state !== "unready" &&
-      performance.now() - served.goneAt! > VOUCHED_AFTER_MS;
-    this.isUnsettled ||= !isVouchedFor && pod.endpoint.state !== "unready";
-    return isVouchedFor ? undefined : { unconfirmed: "no sandbox" };
+    // If the kubelet still reports the pod ready after so long, only its cache file was deleted.
+    const isConfirmed = now.isConnected && pod.endpoint.state !== "unready" &&
+      performance.now() - served.goneAt! > CONFIRMED_AFTER_MS;
+    this.isUnsettled ||= !isConfirmed && pod.endpoint.state !== "unready";
+    return isConfirmed ? undefined : { unconfirmed: "no sandbox" };
   }
 }

@@ -1,12 +1,14 @@
 /**
- * The nodes whose pods may not be where the cluster lists them. An answer from the API server
- * settles nothing, since it repeats the old addresses until the node's kubelet has reported.
+ * Tracks the unconfirmed nodes: those whose pods may no longer have the addresses that the cluster
+ * lists. Reaching the API server confirms nothing, since it repeats the old addresses until the
+ * node's kubelet has reported. So this waits for that report.
  */
 import type { ClusterState, Delivery, Endpoint, Node } from "../../../rules/model/mod.ts";
 import { podKey } from "../../../rules/select/mod.ts";
-import { relistedIn } from "../../../rules/site/mod.ts";
+import { reportedByKubelet } from "../../../rules/site/mod.ts";
+import type { Settings } from "../../config/settings.ts";
 import type { AgentContext } from "../../feature/feature.ts";
-import { GraceClock } from "../grace_clock.ts";
+import { ConnectedClock } from "../contact.ts";
 
 /** A kubelet reports its Node first, and retries its pods' statuses every ten seconds. */
 const POD_STATUSES_MS = 10_000;
@@ -14,77 +16,86 @@ const TICK_MS = 1000;
 
 /**
  * - `reboot`: the node has rebooted.
- * - `absence`: it may have, since it or this node has been off the network.
- * - `no agent`: its agent's last answer stands, and nobody renews it.
+ * - `absence`: it may have rebooted, since it or this node has been off the network.
+ * - `no agent`: it is up but its agent does not answer. Its pods stay in use, and the entry only
+ *   serves to expire the agent's last answer when the kubelet next reports.
  */
-export type Cause = "reboot" | "absence" | "no agent";
+type Cause = "reboot" | "absence" | "no agent";
 
-export interface NodeDoubt {
+export interface UnconfirmedNode {
   readonly name: string;
   cause: Cause;
-  /** The boot ID that it has now, where that is known. */
+  /** The node's current boot ID, if that is known. */
   boot?: string;
-  /** Its Node and its kubelet's heartbeat when the doubt arose, or when they were first known. */
+  /**
+   * Its Node and heartbeat when it became unconfirmed, or when they were first known after that.
+   */
   before?: Node;
   heartbeat?: number;
-  /** By `podKey`, the pods that its kubelet has reported since. */
-  readonly relisted: Set<string>;
-  /** For how long the cluster has been heard since the kubelet's report. Absent until that. */
+  /** The `podKey` of each pod that its kubelet has reported since. */
+  readonly reportedPods: Set<string>;
+  /** How long the agent has been connected since the kubelet's report. Absent until that report. */
   reportedMs?: number;
 }
 
-export interface DoubtsOwner {
+interface UnconfirmedNodesOwner {
   /** Whether the node is known to be off the network, whatever its kubelet said last. */
   isAway(name: string): boolean;
-  ended(doubt: NodeDoubt): void;
+  ended(entry: UnconfirmedNode): void;
 }
 
-export class Doubts {
-  readonly #open = new Map<string, NodeDoubt>();
-  /** Only while a kubelet's pod statuses are awaited. */
-  #waiting?: { clock: GraceClock<NodeDoubt>; timer: ReturnType<typeof setInterval> };
+/** Whether listed addresses are served after a reboot. Manifests have no kubelet to wait for. */
+export function trustsAddresses({ savedState, manifests }: Settings): boolean {
+  return savedState.trustPodAddresses || manifests !== undefined;
+}
+
+export class UnconfirmedNodes {
+  readonly #byName = new Map<string, UnconfirmedNode>();
+  /** Present only while waiting for a kubelet to report its pods. */
+  #waiting?: { clock: ConnectedClock<UnconfirmedNode>; timer: ReturnType<typeof setInterval> };
 
   constructor(
     private readonly agent: Pick<AgentContext, "view" | "nodes" | "confirmSource">,
-    private readonly owner: DoubtsOwner,
+    private readonly owner: UnconfirmedNodesOwner,
   ) {}
 
-  get(name: string): NodeDoubt | undefined {
-    return this.#open.get(name);
+  get(name: string): UnconfirmedNode | undefined {
+    return this.#byName.get(name);
   }
 
-  /** Only what the kubelet reports from now on ends it. */
-  raise(name: string, cause: Cause, before: Node | undefined, boot?: string): void {
+  /** Only a report that the kubelet makes after this call confirms the node. */
+  add(name: string, cause: Cause, before: Node | undefined, boot?: string): void {
     const heartbeat = this.agent.nodes.heartbeat(name);
-    this.#open.set(name, { name, cause, boot, before, heartbeat, relisted: new Set() });
+    this.#byName.set(name, { name, cause, boot, before, heartbeat, reportedPods: new Set() });
   }
 
-  lift(name: string): void {
-    this.#open.delete(name);
+  delete(name: string): void {
+    this.#byName.delete(name);
   }
 
-  /** Whether the pod's listed address needs its node's word. */
-  covers(name: string, endpoint: Endpoint): boolean {
-    const doubt = this.#open.get(name);
-    if (!doubt || doubt.cause === "no agent") return false;
+  /** Whether the pod must not be served at its listed address until its node confirms that. */
+  needsConfirming(name: string, endpoint: Endpoint): boolean {
+    const entry = this.#byName.get(name);
+    if (!entry || entry.cause === "no agent") return false;
     if (this.owner.isAway(name)) return true;
-    return !doubt.relisted.has(podKey(endpoint));
+    return !entry.reportedPods.has(podKey(endpoint));
   }
 
-  /** Takes in the cluster's latest word. Call it only while that is heard. */
-  review(state: ClusterState, news: Delivery): void {
-    if (!this.#open.size) return;
-    for (const endpoint of relistedIn(news)) {
-      this.#open.get(endpoint.node ?? "")?.relisted.add(podKey(endpoint));
+  /** Looks for the kubelets' reports. Call it only while the cluster is reachable. */
+  review(state: ClusterState, delivery: Delivery): void {
+    if (!this.#byName.size) return;
+    for (const endpoint of reportedByKubelet(delivery)) {
+      this.#byName.get(endpoint.node ?? "")?.reportedPods.add(podKey(endpoint));
     }
-    for (const doubt of [...this.#open.values()]) {
-      const node = state.nodes.get(doubt.name);
-      if (!node || doubt.reportedMs !== undefined || !this.#hasReported(doubt, node)) continue;
-      if (doubt.cause !== "reboot" && node.boot === doubt.before!.boot) this.#end(doubt);
+    for (const entry of [...this.#byName.values()]) {
+      const node = state.nodes.get(entry.name);
+      if (!node || entry.reportedMs !== undefined || !this.#hasReported(entry, node)) continue;
+      // If the node turns out not to have rebooted, there are no new pod statuses to wait for.
+      if (entry.cause !== "reboot" && node.boot === entry.before!.boot) this.#end(entry);
       else {
-        doubt.reportedMs = 0;
+        entry.reportedMs = 0;
         this.#waiting ??= {
-          clock: new GraceClock(),
+          clock: new ConnectedClock(),
           timer: setInterval(() => this.#tick(), TICK_MS),
         };
       }
@@ -96,29 +107,31 @@ export class Doubts {
     this.#waiting = undefined;
   }
 
-  /** It compares no times, since after a power failure any clock of the site may be wrong. */
-  #hasReported(doubt: NodeDoubt, node: Node): boolean {
-    const heartbeat = this.agent.nodes.heartbeat(doubt.name);
-    const before = doubt.before ??= node;
-    doubt.heartbeat ??= heartbeat;
-    if (node.unheard || this.owner.isAway(doubt.name)) return false;
-    if (heartbeat !== undefined && heartbeat !== doubt.heartbeat) return true;
-    if (doubt.boot && node.boot) return node.boot === doubt.boot;
+  /** No times are compared, since after a power failure any clock on the site may be wrong. */
+  #hasReported(entry: UnconfirmedNode, node: Node): boolean {
+    const heartbeat = this.agent.nodes.heartbeat(entry.name);
+    const before = entry.before ??= node;
+    entry.heartbeat ??= heartbeat;
+    if (node.unheard || this.owner.isAway(entry.name)) return false;
+    if (heartbeat !== undefined && heartbeat !== entry.heartbeat) return true;
+    if (entry.boot && node.boot) return node.boot === entry.boot;
     return node.boot !== before.boot || node.readySince !== before.readySince;
   }
 
   #tick(): void {
-    const reported = [...this.#open.values()].filter(({ reportedMs }) => reportedMs !== undefined);
+    const reported = [...this.#byName.values()].filter(({ reportedMs }) =>
+      reportedMs !== undefined
+    );
     if (!reported.length) return this.close();
     this.agent.confirmSource(2 * TICK_MS);
-    for (const [doubt, ms] of this.#waiting!.clock.advance(this.agent.view().source, reported)) {
-      doubt.reportedMs! += ms;
-      if (doubt.reportedMs! >= POD_STATUSES_MS) this.#end(doubt);
+    for (const [entry, ms] of this.#waiting!.clock.advance(this.agent.view().source, reported)) {
+      entry.reportedMs! += ms;
+      if (entry.reportedMs! >= POD_STATUSES_MS) this.#end(entry);
     }
   }
 
-  #end(doubt: NodeDoubt): void {
-    this.#open.delete(doubt.name);
-    this.owner.ended(doubt);
+  #end(entry: UnconfirmedNode): void {
+    this.#byName.delete(entry.name);
+    this.owner.ended(entry);
   }
 }

@@ -1,23 +1,21 @@
 /**
- * The only probes that are sent while the cluster is heard. Silence in an outage shows that an
- * endpoint is dead only if no network policy blocks the probes, so each is probed until it has
- * answered once.
+ * Probes each endpoint until it has answered once, while the cluster is reachable. In an outage, a
+ * failed probe shows that an endpoint is dead only if no network policy blocks the probes, and an
+ * earlier answer is the evidence for that.
  */
 import { LazyRetry, sleep, TokenBucket } from "../../async/mod.ts";
-import { probeLimit } from "../../linux/descriptors.ts";
-import { DEFAULT_PACE, type Pace, type ProbeTarget } from "./schedule.ts";
-import { synProbe } from "./syn.ts";
+import { DEFAULT_LIMITS, ProbeSender, type ProbeTarget } from "./sender.ts";
 
-const ROUND_MS = 100;
-/** A site's endpoints are probed at the full pace, and the rest of a large cluster's slowly. */
-const RATE = { msPerToken: 100, burst: 1000 };
-/** A Service that changes this often between two looks waits, since its endpoints may not last. */
+/** The first 1,000 probes, enough for a site, go at full speed, and the rest at ten a second. */
+const BUDGET = { msPerToken: 100, burst: 1000 };
+const BUDGET_WAIT_MS = 1000;
+/** A Service that changed this often since the last pass waits, as its endpoints may not last. */
 const CHURN = 5;
-const LULL_MS = 1000;
+const BETWEEN_PASSES_MS = 1000;
 
-/** It keeps no object for each endpoint, since a large cluster has very many. */
-export class TargetSet {
-  /** By port, and then by address. Another pod at the same address may have another policy. */
+/** A set of targets that keeps no object for each, since a large cluster has very many. */
+class TargetSet {
+  /** UIDs by port and address. Another pod at the same address may have another network policy. */
   readonly #uids = new Map<number, Map<string, string>>();
 
   has({ address, port, uid = "" }: ProbeTarget): boolean {
@@ -39,34 +37,33 @@ export class TargetSet {
   }
 }
 
-export interface Probeable {
+interface ServiceTargets {
   services(): ReadonlyMap<string, unknown>;
   targetsOf(service: string): readonly ProbeTarget[];
 }
 
 export class FirstProbes {
   readonly answered = new TargetSet();
-  /** Those that have been probed, whatever came of it. */
+  /** The targets that have been probed and have not answered, or not yet. */
   readonly #tried = new TargetSet();
-  /** The Services that may have an endpoint that has not been probed, and their recent changes. */
+  /** The Services that may have an unprobed endpoint, each with its number of recent changes. */
   readonly #changed = new Map<string, number>();
-  /** Those that have one that did not answer, in the order of their next tries. */
+  /** The Services with an endpoint that did not answer, in the order in which to retry them. */
   readonly #unanswered = new Set<string>();
   #changesSinceSweep = 0;
-  readonly #bucket = new TokenBucket(RATE);
-  #sent = 0;
-  #inFlight = 0;
+  readonly #budget = new TokenBucket(BUDGET);
+  readonly #sender = new ProbeSender(DEFAULT_LIMITS);
   readonly #retries = new LazyRetry(() => this.#retry(this.#stop.signal));
   #isRunning = false;
   #stop = new AbortController();
 
-  constructor(private readonly cluster: Probeable, private readonly pace: Pace = DEFAULT_PACE) {}
+  constructor(private readonly cluster: ServiceTargets) {}
 
   changed(services: Iterable<string>): void {
     for (const each of services) this.#changed.set(each, (this.#changed.get(each) ?? 0) + 1);
   }
 
-  /** Probes what has changed, and then rests. */
+  /** Probes the Services that have changed. It then sets no timer, except to retry failures. */
   async resume(): Promise<void> {
     if (this.#isRunning) return;
     if (this.#stop.signal.aborted) this.#stop = new AbortController();
@@ -79,7 +76,7 @@ export class FirstProbes {
         if (changes < CHURN) await this.#probeNew(service, signal);
         else this.#changed.set(service, 0);
       }
-      if (this.#changed.size) await sleep(LULL_MS, signal);
+      if (this.#changed.size) await sleep(BETWEEN_PASSES_MS, signal);
     }
     this.#isRunning = false;
     if (hasWork) this.#retries.wake();
@@ -96,7 +93,7 @@ export class FirstProbes {
     this.#forgetDeparted();
     for (const target of this.cluster.targetsOf(service)) {
       if (this.#tried.has(target) || this.answered.has(target)) continue;
-      await this.#turn(stop);
+      await this.#waitForTurn(stop);
       if (stop.aborted) this.changed([service]);
       // If the Service has changed meanwhile, these may no longer be its endpoints.
       if (this.#changed.has(service)) return;
@@ -105,23 +102,14 @@ export class FirstProbes {
     }
   }
 
-  async #turn(stop: AbortSignal): Promise<void> {
-    const { perSecond, maxInFlight } = this.pace;
-    const perRound = Math.ceil(perSecond * ROUND_MS / 1000);
-    while (!stop.aborted) {
-      if (this.#bucket.waitMs) await sleep(1000, stop);
-      else if (this.#inFlight >= Math.min(maxInFlight, probeLimit())) await sleep(ROUND_MS, stop);
-      else {
-        this.#bucket.take();
-        return ++this.#sent % perRound ? undefined : await sleep(ROUND_MS, stop);
-      }
-    }
+  async #waitForTurn(stop: AbortSignal): Promise<void> {
+    while (this.#budget.waitMs && !stop.aborted) await sleep(BUDGET_WAIT_MS, stop);
+    await this.#sender.untilReady(stop);
+    if (!stop.aborted) this.#budget.take();
   }
 
   async #probe(service: string, target: ProbeTarget, stop: AbortSignal): Promise<boolean> {
-    this.#inFlight++;
-    const hasAnswered = await synProbe(target, this.pace.timeoutMs, stop) === "answered";
-    this.#inFlight--;
+    const hasAnswered = await this.#sender.send(target, stop) === true;
     if (hasAnswered) {
       this.answered.add(target);
       this.#tried.delete(target);
@@ -133,8 +121,9 @@ export class FirstProbes {
   }
 
   /**
-   * The routes to other nodes' pods may come later than the agent. One endpoint stands for all the
-   * silent ones, so that a policy which blocks thousands costs one probe now and then.
+   * Retries are needed because the routes to other nodes' pods may appear after the agent starts.
+   * One random endpoint is tried for all that did not answer, so that a network policy which blocks
+   * thousands costs only an occasional probe.
    */
   async #retry(stop: AbortSignal): Promise<void> {
     for (const service of this.#unanswered) {
@@ -152,7 +141,7 @@ export class FirstProbes {
     await this.resume();
   }
 
-  /** It reads every Service, and so waits for more changes than there are Services. */
+  /** This reads every Service, so it runs only after more changes than there are Services. */
   #forgetDeparted(): void {
     const services = this.cluster.services();
     if (++this.#changesSinceSweep <= services.size) return;

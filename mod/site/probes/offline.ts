@@ -1,4 +1,7 @@
-/** Withdraws dead endpoints while no cluster is there to mark them unready. */
+/**
+ * Withdraws dead endpoints while no control plane is there to mark them unready. It runs the first
+ * probes while the cluster is reachable, and the prober in an outage or with manifests.
+ */
 import { joinHostPort } from "../../../rules/model/mod.ts";
 import {
   backendsInUse,
@@ -12,12 +15,12 @@ import type { AgentContext } from "../../feature/feature.ts";
 import type { NodeFacts, Overrider } from "../../feature/observer.ts";
 import { log } from "../../log/mod.ts";
 import { FirstProbes } from "./first.ts";
-import type { ProbeTarget } from "./schedule.ts";
+import type { ListedTarget } from "./schedule.ts";
 
 export class OfflineProbes implements Overrider {
   /** Absent with `--offline-probes=false`. */
   #first?: FirstProbes;
-  /** Only while the cluster is out of reach. */
+  /** Present only while the prober runs. */
   #running?: { readonly stop: AbortController; verdicts: Overrides };
 
   constructor(private readonly agent: Pick<AgentContext, "view" | "requestCommit">) {}
@@ -41,7 +44,7 @@ export class OfflineProbes implements Overrider {
 
   tick(): void {
     const [first, { settings, source, basis }] = [this.#first, this.agent.view()];
-    // While the first lists are coming there is nothing to probe, and no outage to pay for.
+    // Until the first lists arrive there is nothing to probe, so do not load the prober.
     if (!first || basis === "none") return;
     if (settings.manifests || !source?.connected || basis !== "source") {
       first.pause();
@@ -52,7 +55,7 @@ export class OfflineProbes implements Overrider {
       const { stop, verdicts } = this.#running;
       stop.abort();
       this.#running = undefined;
-      logNews(verdicts, NO_OVERRIDES);
+      logChanges(verdicts, NO_OVERRIDES);
       if (verdicts.size) this.agent.requestCommit();
       first.changed(this.#services().keys());
     }
@@ -65,7 +68,7 @@ export class OfflineProbes implements Overrider {
     this.#first = this.#running = undefined;
   }
 
-  /** Most agents never lose the cluster, and should not carry the code. */
+  /** The prober is imported on demand, because most agents never lose the cluster. */
   async #run({ answered }: FirstProbes): Promise<void> {
     const running = this.#running = { stop: new AbortController(), verdicts: NO_OVERRIDES };
     const { Prober } = await import("./prober.ts");
@@ -76,11 +79,11 @@ export class OfflineProbes implements Overrider {
           .map((target) => ({ ...target, hasAnswered: answered.has(target) }));
       },
       onChange: (verdicts) => {
-        logNews(running.verdicts, verdicts);
+        logChanges(running.verdicts, verdicts);
         running.verdicts = verdicts;
         this.agent.requestCommit();
       },
-      // With manifests there is no later outage to remember it for.
+      // With manifests this prober never stops, so the answer need not be kept for a later one.
       onFirstAnswer: (target) => this.agent.view().settings.manifests || answered.add(target),
     }).run(running.stop.signal);
   }
@@ -89,14 +92,15 @@ export class OfflineProbes implements Overrider {
     return this.agent.view().ruleset?.state.services ?? new Map();
   }
 
-  /** Its TCP endpoints that are in use, and those that an answer would put back in use. */
-  #targetsOf(service: string): ProbeTarget[] {
+  /** The Service's TCP endpoints that are in use or withdrawn. Held ones have their own prober. */
+  #targetsOf(service: string): ListedTarget[] {
     const { ruleset, settings } = this.agent.view();
     const frontends = ruleset?.tables.flatMap(({ claims }) => claims.of(service)) ?? [];
     return withOwnBackends(frontends).flatMap((frontend) => {
       if (frontend.servicePort.protocol !== "tcp") return [];
       const withdrawn = withdrawnFrom(frontend);
-      // One that stands in for a dead tier has had no chance to answer, and may be as dead.
+      // An endpoint that replaces a dead topology tier was not in use before, so it had no first
+      // probe. It may be dead too, and must not be excused for never having answered.
       const mustAnswer = settings.manifests !== undefined || withdrawn.length > 0;
       return [...backendsInUse(frontend), ...withdrawn].filter(({ isHeld }) => !isHeld)
         .map(({ address, port, endpoint: { uid } }) => ({ address, port, uid, mustAnswer }));
@@ -104,7 +108,7 @@ export class OfflineProbes implements Overrider {
   }
 }
 
-function logNews(before: Overrides, after: Overrides): void {
+function logChanges(before: Overrides, after: Overrides): void {
   const [was, is] = [before, after].map((verdicts) =>
     new Set(
       verdicts.entries().flatMap(([address, { deadPorts = [] }]) =>
@@ -112,10 +116,10 @@ function logNews(before: Overrides, after: Overrides): void {
       ),
     )
   );
-  const [news, restored] = [[...is.difference(was)], was.difference(is).size];
-  if (news.length) {
-    const fields = { count: news.length, endpoints: news.slice(0, 10) };
+  const [withdrawn, restored] = [[...is.difference(was)], was.difference(is).size];
+  if (withdrawn.length) {
+    const fields = { count: withdrawn.length, endpoints: withdrawn.slice(0, 10) };
     log.warn("Withdrawing endpoints that have stopped answering", fields);
   }
-  if (restored) log.info("Withdrawn endpoints are restored", { count: restored });
+  if (restored) log.info("Restoring endpoints that were withdrawn", { count: restored });
 }

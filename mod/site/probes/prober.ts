@@ -1,24 +1,22 @@
-/** Finds dead endpoints with SYN probes, for the time when no cluster marks them unready. */
+/** Probes a changing list of endpoints over and over, and reports which of them are dead. */
 import { changedAddresses, NO_OVERRIDES, type Overrides } from "../../../rules/select/mod.ts";
 import { sleep } from "../../async/mod.ts";
-import { probeLimit } from "../../linux/descriptors.ts";
 import {
   DEFAULT_PACE,
+  type ListedTarget,
   type Pace,
   type Probed,
   ProbeSchedule,
-  type ProbeTarget,
 } from "./schedule.ts";
-import { synProbe } from "./syn.ts";
+import { BATCH_MS, ProbeSender, type ProbeTarget } from "./sender.ts";
 
-const BUSY_TICK_MS = 50;
 const TICK_MS = 200;
-/** Listing the endpoints costs in proportion to their number, so a large site does it less often. */
+/** Listing costs more with more endpoints, so a large site does it less often. */
 const RELIST_MS_PER_ENDPOINT = 0.2;
 
-export interface ProbeOptions {
-  /** Withdrawn ones included. */
-  readonly endpoints: () => Iterable<ProbeTarget>;
+interface ProbeOptions {
+  /** It must include withdrawn endpoints, or they could never be restored. */
+  readonly endpoints: () => Iterable<ListedTarget>;
   readonly onChange: (overrides: Overrides) => void;
   readonly onFirstAnswer?: (target: ProbeTarget) => void;
   readonly pace?: Pace;
@@ -28,12 +26,13 @@ export class Prober {
   #published = NO_OVERRIDES;
   readonly #pace: Pace;
   readonly #schedule: ProbeSchedule;
-  readonly #inFlight = new Set<Promise<void>>();
+  readonly #sender: ProbeSender;
   #mayHaveChanged = false;
 
   constructor(private readonly options: ProbeOptions) {
     this.#pace = options.pace ?? DEFAULT_PACE;
     this.#schedule = new ProbeSchedule(this.#pace);
+    this.#sender = new ProbeSender(this.#pace);
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -48,32 +47,24 @@ export class Prober {
         );
         relistAt = performance.now() + interval;
       }
-      const started = this.#startDue(signal);
+      const isBusy = this.#startDue(signal);
       this.#publish();
-      await sleep(started || this.#schedule.hasSuspects ? BUSY_TICK_MS : TICK_MS, signal);
+      await sleep(isBusy || this.#schedule.hasSuspects ? BATCH_MS : TICK_MS, signal);
     }
-    await Promise.all(this.#inFlight);
   }
 
-  /** Returns whether it had a whole tick's work, so that more is likely to be due. */
+  /** Returns whether it stopped at the sender's limits, so that more probes may be due. */
   #startDue(signal: AbortSignal): boolean {
-    const { perSecond } = this.#pace;
-    const maxInFlight = Math.min(this.#pace.maxInFlight, probeLimit());
-    const allowance = perSecond * BUSY_TICK_MS / 1000;
-    for (let started = 0; started < allowance; started++) {
-      if (this.#inFlight.size >= maxInFlight) return true;
+    while (this.#sender.isReady) {
       const probed = this.#schedule.takeDue();
       if (!probed) return false;
-      const probe = this.#probe(probed, signal).finally(() => this.#inFlight.delete(probe));
-      this.#inFlight.add(probe);
+      this.#probe(probed, signal);
     }
     return true;
   }
 
   async #probe(probed: Probed, signal: AbortSignal): Promise<void> {
-    const outcome = await synProbe(probed, this.#pace.timeoutMs, signal);
-    const answered = outcome &&
-      (outcome === "answered" || outcome === "refused" && probed.mayRefuse === true);
+    const answered = await this.#sender.send(probed, signal);
     if (answered && !probed.hasAnswered) this.options.onFirstAnswer?.(probed);
     if (this.#schedule.finish(probed, answered)) this.#mayHaveChanged = true;
   }

@@ -1,46 +1,33 @@
-/** What is known of each probed endpoint, and which is next. */
+/** The prober's bookkeeping: which endpoint to probe next, and which ones count as dead. */
 import type { Overrides } from "../../../rules/select/mod.ts";
-import type { Destination } from "../../linux/sockets/connect.ts";
+import { DEFAULT_LIMITS, type ProbeLimits, type ProbeTarget } from "./sender.ts";
 
 /** One lost probe must not withdraw an endpoint. */
 const FAILURES_TO_WITHDRAW = 3;
 
-export interface Pace {
-  readonly perSecond: number;
-  readonly maxInFlight: number;
-  readonly timeoutMs: number;
-  /** From a failure to the probe that checks it. */
+export interface Pace extends ProbeLimits {
+  /** The delay between a failed probe and the one that checks it. */
   readonly retryMs: number;
-  /** From the end of one probe of an endpoint to the start of the next. */
+  /** The usual delay between the end of one probe of an endpoint and the start of the next. */
   readonly restMs: number;
+  /** How often the list of endpoints is read again. */
   readonly relistMs: number;
 }
 
-/** 500 endpoints get a round in 5 s, and a verdict within 15 s, even if all go silent at once. */
-export const DEFAULT_PACE: Pace = {
-  perSecond: 200,
-  maxInFlight: 300,
-  // Time for the kernel to send a lost SYN once more.
-  timeoutMs: 1500,
-  retryMs: 500,
-  restMs: 3000,
-  relistMs: 2000,
-};
+/** 500 endpoints are all probed in 5 s, and withdrawn within 15 s even if all die at once. */
+export const DEFAULT_PACE: Pace = { ...DEFAULT_LIMITS, retryMs: 500, restMs: 3000, relistMs: 2000 };
 
-export interface ProbeTarget extends Destination {
-  /** Its pod's. */
-  readonly uid?: string;
-  /** It can be withdrawn although it has never answered. Read when it is first listed. */
+/** These fields are read only when the endpoint first appears in the list. */
+export interface ListedTarget extends ProbeTarget {
+  /** It can be withdrawn although it has never answered. */
   readonly mustAnswer?: boolean;
-  /** It answered an earlier probe. Read when it is first listed. */
+  /** It answered a probe before this prober started. */
   readonly hasAnswered?: boolean;
-  /** Earlier probes have withdrawn it, and so it stays until it answers. Read likewise. */
+  /** Earlier probes withdrew it, so it stays withdrawn until it answers. */
   readonly isWithdrawn?: boolean;
-  /** A refusal counts as an answer. */
-  readonly mayRefuse?: boolean;
 }
 
-export interface Probed extends ProbeTarget {
+export interface Probed extends ListedTarget {
   hasAnswered: boolean;
   failures: number;
   finishedAt: number;
@@ -51,7 +38,8 @@ export class ProbeSchedule {
   size = 0;
   #byAddress = new Map<string, Probed[]>();
   readonly #dead = new Set<Probed>();
-  // Three queues, each oldest first. An endpoint whose probe is in flight is in none.
+  // These three are queues, oldest first, in order of priority. An endpoint whose probe is in
+  // flight is in none of them.
   readonly #suspect = new Set<Probed>();
   readonly #unprobed = new Set<Probed>();
   readonly #resting = new Set<Probed>();
@@ -62,7 +50,7 @@ export class ProbeSchedule {
     return this.#suspect.size > 0;
   }
 
-  setEndpoints(endpoints: Iterable<ProbeTarget>): void {
+  setEndpoints(endpoints: Iterable<ListedTarget>): void {
     const before = this.#byAddress;
     this.#byAddress = new Map();
     this.size = 0;
@@ -94,16 +82,17 @@ export class ProbeSchedule {
       takeOlder(this.#resting, restMs);
   }
 
-  /** `answered` is undefined where it proved nothing. Returns whether a verdict may differ. */
+  /** Records an outcome, or undefined for none. Returns whether `verdicts` may have changed. */
   finish(probed: Probed, answered: boolean | undefined): boolean {
     if (probed.isGone) return false;
     const [wasDead, hadAnswered] = [isDead(probed), probed.hasAnswered];
     if (answered !== undefined) probed.failures = answered ? 0 : probed.failures + 1;
     probed.hasAnswered ||= answered === true;
     probed.finishedAt = performance.now();
-    // Endpoints behind a network policy must not take the turns of those that matter.
+    // Only endpoints that can be withdrawn are retried early. Otherwise those behind a network
+    // policy would use up the rate.
     const isSuspect = answered === false && probed.failures < FAILURES_TO_WITHDRAW &&
-      counts(probed);
+      canBeWithdrawn(probed);
     (isSuspect ? this.#suspect : this.#resting).add(probed);
     if (isDead(probed)) this.#dead.add(probed);
     else this.#dead.delete(probed);
@@ -113,7 +102,7 @@ export class ProbeSchedule {
   verdicts(): Overrides {
     return new Map(
       this.#dead.values().map(({ address }) => {
-        const ports = this.#byAddress.get(address)!.filter(counts);
+        const ports = this.#byAddress.get(address)!.filter(canBeWithdrawn);
         const deadPorts = ports.filter(isDead).map(({ port }) => port);
         const neverAnswered = !ports.some(({ hasAnswered }) => hasAnswered);
         return [address, { deadPorts, isDead: ports.every(isDead), neverAnswered }];
@@ -122,13 +111,13 @@ export class ProbeSchedule {
   }
 }
 
-/** One that has never answered may only be behind a network policy. */
-function counts({ hasAnswered, mustAnswer }: Probed): boolean {
+/** An endpoint that has never answered may be alive, behind a network policy. */
+function canBeWithdrawn({ hasAnswered, mustAnswer }: Probed): boolean {
   return hasAnswered || mustAnswer === true;
 }
 
 function isDead(probed: Probed): boolean {
-  return counts(probed) && probed.failures >= FAILURES_TO_WITHDRAW;
+  return canBeWithdrawn(probed) && probed.failures >= FAILURES_TO_WITHDRAW;
 }
 
 function takeOlder(queue: Set<Probed>, ms: number): Probed | undefined {
