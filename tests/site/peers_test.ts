@@ -15,7 +15,11 @@ const NODE = { kind: "Node", key: "node-b", addresses: ["127.0.0.2"], podCIDRs: 
 
 function cluster() {
   const site = { heartbeat: 1, source: { connected: true, lastContact: 0 }, ended: [] };
-  const agent = { nodes: { heartbeat: () => site.heartbeat }, view: () => site };
+  const agent = {
+    nodes: { heartbeat: () => site.heartbeat },
+    view: () => site,
+    confirmSource() {},
+  };
   site.unconfirmed = new UnconfirmedNodes(agent, {
     isAway: () => false,
     ended: (node) => site.ended.push(node),
