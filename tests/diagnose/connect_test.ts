@@ -266,7 +266,7 @@ Deno.test("a VIP passes on either node, and fails once no node is active for it"
   await lab.settle(till([]));
   await until(async () => /[.:]200\//.test(await lab.sh("node-a", "ip address")), false);
   for (const family of FAMILIES) {
-    (await tried(lab, fromTill(family))).failsAt("address", "seen", /has no holder/);
+    (await tried(lab, fromTill(family))).failsAt("address", "seen", /has no active node/);
   }
 });
 
