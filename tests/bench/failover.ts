@@ -1,4 +1,4 @@
-/** How long a LAN goes without a Service's address when its holder dies, with no API server. */
+/** How long a VIP is unreachable when its active node dies, with no API server. */
 import { sleep, startApiServer, startLab, until } from "../lab/mod.ts";
 import { usageOf } from "../lab/usage.ts";
 import {

@@ -1,6 +1,6 @@
 import { usageOf } from "../lab/usage.ts";
 
-/** What the kernel holds and cannot reclaim. It is the whole machine's, so nothing else may run. */
+/** The kernel's unreclaimable memory. It is the whole machine's, so nothing else may run. */
 export function kernelMib() {
   const lines = Deno.readTextFileSync("/proc/meminfo").matchAll(
     /(?:SUnreclaim|VmallocUsed):\s+(\d+)/g,
@@ -8,7 +8,7 @@ export function kernelMib() {
   return lines.reduce((sum, [, kib]) => sum + kib / 1024, 0);
 }
 
-/** The most that the proxy and its children hold while `action` runs, and that with the kernel. */
+/** The peak memory of the proxy and its children during `action`, without and with the kernel's. */
 export async function peakDuring(lab, action) {
   const before = kernelMib();
   const peak = { everMib: 0, withKernelMib: 0 };

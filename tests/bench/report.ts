@@ -114,15 +114,15 @@ const fleetLines = ({ sites, rows }) =>
 const FAILOVER_COLUMNS = [
   ["gapMs", "Gap, median (ms)"],
   ["worstGapMs", "Gap, worst (ms)"],
-  ["worstHealMs", "Two holders, worst (ms)"],
-  ["holderCpu", "Idle CPU, holder (%)"],
-  ["standbyCpu", "Idle CPU, standby (%)"],
+  ["worstHealMs", "Two active, worst (ms)"],
+  ["holderCpu", "Idle CPU, active (%)"],
+  ["standbyCpu", "Idle CPU, backup (%)"],
   ["mib", "Memory (MiB)"],
 ];
 
 const failoverLines = ({ count, rows }) =>
   table(
-    `The holder of an address dies, ${count} times:`,
+    `The node that is active for a VIP dies, ${count} times:`,
     [["name", "Elected by"]],
     FAILOVER_COLUMNS,
     rows,
@@ -168,7 +168,7 @@ function sizeLines(rows, options) {
     `connection is answered by a new endpoint, ${options.changes} times.`,
     "- Cold start runs from the start of the process, with no rules or saved state, to the first answer.",
     "- CPU and memory include child processes. Steady memory is resident; the kernel's is what it " +
-    "cannot reclaim, over what it held before the start.",
+    "cannot reclaim, over what it used before the start.",
     `- Catch-up is the delay of the last change in a storm of ${options.storm}. ` +
     "Peak memory covers the start and the storm.",
     ...rows.filter(({ failure }) => failure)

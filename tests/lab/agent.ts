@@ -50,7 +50,7 @@ export class Agent {
       clusterCIDR: CLUSTER_CIDRS.join(","),
       oomScoreAdj: 0,
       ...fields,
-      // With manifests the probes never rest, and would change the rules that a test is looking at.
+      // With manifests the probes run all the time, and would change the rules under a test.
       ...this.#source.manifests && { edgeproxy: { offlineProbes: false, ...fields.edgeproxy } },
       conntrack: { ...fields.conntrack, maxPerCore: 0 },
     };

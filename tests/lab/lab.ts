@@ -144,7 +144,7 @@ class Lab {
   /** How many of `count` connections each host answered. */
   async tally(from, target, { count = 40, ...options } = {}) {
     const tally = {};
-    // Each timeout takes long, and three tell as much as forty.
+    // Each timeout takes long, and three prove as much as forty.
     for (let i = 0; i < count && !(tally.timeout >= 3); i++) {
       const who = await this.connect(from, target, options);
       tally[who] = (tally[who] ?? 0) + 1;
@@ -243,7 +243,7 @@ class Lab {
   async reboot(host = "node-a") {
     const agent = host === "node-a" ? this.agent : this.neighbour;
     await agent.stop("SIGKILL");
-    // Only announced addresses have a lifetime here.
+    // Only VIPs have a lifetime here.
     await this.sh(host, "nft flush ruleset; conntrack -F; ip address flush dynamic");
     Deno.removeSync(agent.runtimeDirectory, { recursive: true });
     Deno.mkdirSync(agent.runtimeDirectory);

@@ -45,7 +45,7 @@ export async function renderedRules(lab, flags = []) {
   return loadedRules(stdout);
 }
 
-/** Waits until node-a's kernel holds exactly `wanted`. Unused chains and maps may go late. */
+/** Waits until node-a's kernel has exactly `wanted`. Unused chains and maps may go late. */
 export async function holdsRules(wanted, options) {
   assert.notDeepEqual(wanted, []);
   const difference = async () => {

@@ -128,7 +128,7 @@ export function kubeBinary(name) {
 async function isUsable(name) {
   const path = findKubeBinary(name);
   if (!path) return false;
-  // What $KUBEBUILDER_ASSETS holds was chosen; what PATH holds may be of any age.
+  // A program in $KUBEBUILDER_ASSETS was chosen on purpose, but one on PATH may be of any version.
   if (path !== which(name) || !["kube-apiserver", "kube-proxy"].includes(name)) return true;
   return (await run([path, "--version"])).stdout.includes("v1.34.");
 }

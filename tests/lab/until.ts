@@ -2,7 +2,7 @@ import { inspect, isDeepStrictEqual } from "node:util";
 
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
-/** Holds up this whole thread, as a long computation does. */
+/** Blocks this whole thread, as a long computation does. */
 export const stall = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
 
 /**

@@ -32,7 +32,7 @@ function ownCpuMs(pid) {
   return Number(time[0]) * 1000 + Number(time[1]) / 1e6;
 }
 
-/** `mib` is resident. `peakMib` is the most that any one of the living has held. */
+/** `mib` is resident memory. `peakMib` is the highest peak of any process that is still running. */
 export function usageOf(pid) {
   const all = [...Deno.readDirSync("/proc")].map(({ name }) => Number(name)).filter(Boolean)
     .flatMap(readProcess);

@@ -1,4 +1,4 @@
-/** What an agent holds once its work is done. */
+/** Measures the memory and descriptors that an agent keeps once its work is done. */
 import { sourceCommand } from "../lab/agent.ts";
 import { until } from "../lab/mod.ts";
 import { descriptorsOf, usageOf } from "../lab/usage.ts";
