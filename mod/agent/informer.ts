@@ -1,9 +1,8 @@
 import { type ClusterObject, type Problem, sameJson } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
+import { clusterIdentity } from "../kube/credentials/access.ts";
 import type { Lifetimes } from "../kube/credentials/credentials.ts";
-import { clusterIdentity } from "../kube/credentials/identity.ts";
-import { openSource } from "../sources/open.ts";
-import type { NodesByName, Source, SourceStatus } from "../sources/source.ts";
+import { type NodesByName, openSource, type Source, type SourceStatus } from "../sources/source.ts";
 import { Checkpoint, type CheckpointOwner } from "../state/checkpoint.ts";
 import { type Arrived, Queue } from "./queue.ts";
 

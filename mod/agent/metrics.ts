@@ -66,9 +66,9 @@ export function addAgentMetrics(metrics: Registry<Snapshot>, agent: Measured): v
     "The length of each credential's validity.", () => byCredential(agent, ({ from = NaN, until }) => until - from));
   metrics.read("gauge", "edgeproxy_services_left_out",
     "Services that are left out of the rules, wholly or in part.",
-    ({ troubles }) => new Set(troubles.problems.map(({ service }) => service)).size);
+    ({ issues }) => new Set(issues.problems.map(({ service }) => service)).size);
   metrics.read("gauge", "edgeproxy_services_without_endpoints",
-    "Services with no endpoint in use.", ({ troubles }) => troubles.withoutEndpoints.length);
+    "Services with no endpoint in use.", ({ issues }) => issues.withoutEndpoints.length);
   metrics.read("counter", "edgeproxy_service_connections_total",
     "New connections to each Service through this node.", (now) => byService(now, agent.dataplane));
   metrics.read("gauge", "kubeproxy_sync_proxy_rules_no_local_endpoints_total",

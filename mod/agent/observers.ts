@@ -8,11 +8,11 @@ import type { HostMonitor } from "../diagnose/host_monitor.ts";
 import type { AgentContext } from "../feature/feature.ts";
 import type { Observer } from "../feature/observer.ts";
 import type { Health } from "../http/health.ts";
-import { HealthPorts } from "../http/health_check_ports.ts";
+import { HealthCheckObserver } from "../http/health_check_ports.ts";
 import { Lease } from "../kube_proxy/lease.ts";
 import { StaleKubeProxyRules } from "../kube_proxy/stale_rules.ts";
 import type { KubeProxyMetrics } from "../metrics/kube_proxy.ts";
-import { Relay } from "../relay/observer.ts";
+import { RelayObserver } from "../relay/relay.ts";
 import { SavedStateRecorder } from "../state/recorder.ts";
 import { MemoryRelease } from "./memory.ts";
 import { CommitMetrics } from "./metrics.ts";
@@ -45,8 +45,8 @@ export function startObservers(parts: ObserverParts): Observer[] {
     new SavedStateRecorder(() => store.informer, metrics),
     new FlowSweeper(dataplane, kubeProxyMetrics),
     new AffinitySweeper(dataplane),
-    new HealthPorts(health),
-    new Relay(dataplane),
+    new HealthCheckObserver(health),
+    new RelayObserver(dataplane),
     ...features,
     new ProblemLog(agent),
     new MemoryRelease(),

@@ -1,4 +1,4 @@
-import { type Delivery, NO_NEWS } from "../../rules/model/mod.ts";
+import { type Delivery, NO_CHANGES } from "../../rules/model/mod.ts";
 import { mergeOverrides, NO_OVERRIDES, type Overrides } from "../../rules/select/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { NodeFacts, Observer, Overrider } from "../feature/observer.ts";
@@ -26,7 +26,7 @@ export class OverrideStage {
     for (const each of this.#overriders) each.prepare?.(settings);
     const facts = saved();
     if (!facts) return;
-    this.current(facts, NO_NEWS);
+    this.current(facts, NO_CHANGES);
     await Promise.all(this.#overriders.map((each) => each.settle?.()));
   }
 

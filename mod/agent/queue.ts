@@ -2,10 +2,10 @@ import {
   type ClusterObject,
   type ClusterState,
   type Delivery,
+  type IsOutOfScope,
   type Kind,
   KINDS,
   type ObjectChange,
-  type Spares,
 } from "../../rules/model/mod.ts";
 import type { Sink } from "../kube/watch/resource.ts";
 
@@ -14,7 +14,7 @@ export type Arrived = (kind?: Kind, count?: number) => void;
 
 interface Waiting {
   list?: readonly ClusterObject[];
-  spares?: Spares;
+  spares?: IsOutOfScope;
   /** Keyed by object, since only the latest version of each matters. */
   readonly changes: Map<string, ObjectChange>;
 }
@@ -44,7 +44,7 @@ export class Queue implements Sink {
     return !this.#unlisted.has(kind);
   }
 
-  replace(kind: Kind, list: readonly ClusterObject[], spares?: Spares): void {
+  replace(kind: Kind, list: readonly ClusterObject[], spares?: IsOutOfScope): void {
     this.#waiting.set(kind, { list, spares, changes: new Map() });
     this.#unlisted.delete(kind);
     this.#awaited.delete(kind);

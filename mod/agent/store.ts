@@ -3,7 +3,7 @@ import {
   ClusterState,
   type Delivery,
   type Host,
-  NO_NEWS,
+  NO_CHANGES,
   type Node,
   nodeContext,
   type NodeHistory,
@@ -112,7 +112,7 @@ export class Store {
   }
 
   newInformer(settings: Settings): Informer {
-    const owner = { objects: () => this.state.objects(), disown: () => this.#dropSaved() };
+    const owner = { objects: () => this.state.objects(), dropSaved: () => this.#dropSaved() };
     const informer: Informer = new Informer(settings, owner, (kind, count) => {
       this.arrived(kind, count);
       if (informer.queue.isComplete) this.changed();
@@ -145,7 +145,7 @@ export class Store {
   catchUp(): Delivery {
     const { queue, checkpoint, settings } = this.informer;
     checkpoint.identify();
-    if (!queue.isComplete) return NO_NEWS;
+    if (!queue.isComplete) return NO_CHANGES;
     const former = this.state;
     if (this.own.settings !== settings) {
       [this.state, this.own, this.#facts] = [new ClusterState(), new OwnNode(settings), undefined];

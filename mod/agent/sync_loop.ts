@@ -1,4 +1,4 @@
-import { type Delivery, NO_NEWS, sameJson } from "../../rules/model/mod.ts";
+import { type Delivery, NO_CHANGES, sameJson } from "../../rules/model/mod.ts";
 import { changedAddresses } from "../../rules/select/mod.ts";
 import type { ForeignChange } from "../dataplane/dataplane.ts";
 import type { Inputs } from "../dataplane/desired.ts";
@@ -32,14 +32,14 @@ export class SyncLoop {
   async startFromSaved(): Promise<void> {
     const { store, reconciler: { desired, applied } } = this.parts;
     if (!store.saved) return;
-    const inputs = this.#inputs(NO_NEWS);
+    const inputs = this.#inputs(NO_CHANGES);
     desired.update(inputs);
     const isSameBoot = !store.saved.rebooted || store.informer.checkpoint.wasConfirmedInThisBoot;
     // A pod may have moved while no agent ran. The rules in the kernel would then be wrong, however
     // recent they are.
     const podsMoved = inputs.overrides.values()
       .some(({ address, unconfirmed }) => address || unconfirmed && unconfirmed !== "reboot");
-    const canAdopt = isSameBoot && !podsMoved && applied.holds(desired.ruleset!);
+    const canAdopt = isSameBoot && !podsMoved && applied.canKeepServing(desired.ruleset!);
     store.phase = canAdopt ? "adopted" : "restored";
     if (store.phase === "restored") return await this.runner.runNow();
     log.info("The last run's rules stay as they are until the cluster answers");
@@ -96,7 +96,7 @@ export class SyncLoop {
     if (store.phase !== "adopted" || !store.saved || ruleset?.state !== state) return false;
     return sameJson(context, ruleset.context) &&
       !changedAddresses(ruleset.overrides, overrides).length &&
-      (!mayBeDamaged || applied.holds(ruleset));
+      (!mayBeDamaged || applied.canKeepServing(ruleset));
   }
 
   #committed(commit: Commit, wasDamaged: boolean, seconds: number): void {

@@ -1,17 +1,17 @@
 /** Writes edits to the kernel in a safe order, and deletes chains and sets that fell out of use. */
 import { FAMILIES, type Family } from "../../rules/model/mod.ts";
-import { addTable, commandsOf, deleteTable } from "../../rules/nft/edit.ts";
-import type { Element, Ruleset, TableEdit } from "../../rules/nft/mod.ts";
-import { LEASE } from "../../rules/nft/names.ts";
-import { leaseElement } from "../../rules/nft/precedence.ts";
+import { addTable, commandsOf, deleteTable } from "../../rules/nft/diff/edit.ts";
 import {
   isIntact,
   isLive,
   reconcile,
   stagedLoad,
   wholeRuleset,
-} from "../../rules/nft/reconcile.ts";
-import { type Transition, transitionOf } from "../../rules/nft/transition.ts";
+} from "../../rules/nft/diff/reconcile.ts";
+import { type Transition, transitionOf } from "../../rules/nft/diff/transition.ts";
+import type { Element, Ruleset, TableEdit } from "../../rules/nft/mod.ts";
+import { LEASE } from "../../rules/nft/names.ts";
+import { leaseElement } from "../../rules/nft/render/precedence.ts";
 import { sleep } from "../async/mod.ts";
 import { Errno } from "../linux/libc.ts";
 import { Refusal } from "../linux/nftables/refusal.ts";
@@ -52,7 +52,7 @@ export class Applied {
   }
 
   /** Whether the kernel's tables, which the previous agent may have left, can go on serving. */
-  holds({ tables }: Ruleset): boolean {
+  canKeepServing({ tables }: Ruleset): boolean {
     return tables.every((table) => isIntact(table, this.dataplane.read(table.family)));
   }
 

@@ -2,10 +2,9 @@
  * Finds out whose rules the kernel refuses. The refused command points to a Service, and a dry run
  * of that Service alone confirms it.
  */
-import { Users } from "../../rules/diagnose/users.ts";
+import { Dependents } from "../../rules/diagnose/dependents.ts";
 import { type ClusterObject, ClusterState, type NodeContext } from "../../rules/model/mod.ts";
 import type { Command } from "../../rules/nft/json.ts";
-import { needsLargePick } from "../../rules/nft/large_pick.ts";
 import {
   commandsOf,
   deleteTable,
@@ -14,6 +13,7 @@ import {
   Ruleset,
   wholeRuleset,
 } from "../../rules/nft/mod.ts";
+import { needsLargePick } from "../../rules/nft/render/large_pick.ts";
 import type { Refusal } from "../linux/nftables/refusal.ts";
 import type { Dataplane } from "./dataplane.ts";
 
@@ -76,7 +76,7 @@ async function servicesNeeding(
   const add = "add" in command && command.add;
   const table = add && ruleset.table(Object.values(add)[0].family);
   if (!table || "table" in add) return [];
-  const users = new Users(table, ruleset.context);
+  const users = new Dependents(table, ruleset.context);
   if ("element" in add) {
     // One command has many Services' elements. Send one command for each, to see which is refused.
     const { elem, ...set } = add.element;

@@ -22,7 +22,7 @@ export class LinuxDataplane implements Dataplane {
   }
 
   addListener(listener: RulesetListener): void {
-    nftables.monitor.overhearers.push(listener);
+    nftables.monitor.listeners.push(listener);
   }
 
   deleteFlows(family: Family, protocol: Protocol, isStale: FlowTest): Promise<number> {

@@ -114,7 +114,7 @@ export class HostMonitor implements Observer {
       if (this.#changes !== this.#changesAtCheck) this.#schedule(SETTLE_MS);
     };
     this.agent.dataplane.addListener({
-      hear: (message) => (reader.hear(message), scheduleIfChanged()),
+      notified: (message) => (reader.notified(message), scheduleIfChanged()),
       missed: () => (reader.missed(), scheduleIfChanged()),
     });
   }

@@ -1,5 +1,5 @@
 /** All that the rest of the program knows of a feature. `mod/features.ts` lists the features. */
-import type { Troubles } from "../../rules/diagnose/mod.ts";
+import type { ServiceIssues } from "../../rules/diagnose/mod.ts";
 import type { Problem } from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
 import type { Overrides } from "../../rules/select/mod.ts";
@@ -57,7 +57,7 @@ export type StatusField = readonly [label: string, values?: readonly string[]];
 
 /** The part of a feature that runs in the commands. */
 export interface FeatureDiagnosis {
-  statusFields(status: FeatureStatus & Troubles): readonly StatusField[];
+  statusFields(status: FeatureStatus & ServiceIssues): readonly StatusField[];
   /** For `doctor`. `status` is empty where no agent answers. */
   checkNode?(host: HostFacts, status: FeatureStatus): Finding[];
   /** What the agent would override in saved state, for a command that finds no agent. */

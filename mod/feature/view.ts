@@ -1,4 +1,4 @@
-import type { Troubles } from "../../rules/diagnose/mod.ts";
+import type { ServiceIssues } from "../../rules/diagnose/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
 import type { VipStatus } from "../../rules/vip/status.ts";
 import type { Settings } from "../config/settings.ts";
@@ -39,7 +39,7 @@ export interface AgentView {
 export interface Snapshot extends AgentView {
   /** In milliseconds since 1970. */
   readonly now: number;
-  readonly troubles: Troubles;
+  readonly issues: ServiceIssues;
 }
 
 /** The fields of `status` that observers give. A feature adds its own by declaration merging. */

@@ -10,7 +10,7 @@ import type { Ruleset } from "../../rules/nft/mod.ts";
 import { countLocalReady } from "../../rules/select/mod.ts";
 import type { ListenAddress } from "../config/settings.ts";
 import type { Committed } from "../dataplane/reconciler.ts";
-import { hasRoomForPort, OutOfDescriptors, takePair } from "../linux/descriptors.ts";
+import { canOpenPort, OutOfDescriptors, reserveDescriptors } from "../linux/descriptors.ts";
 import { Binding, type Close } from "./binding.ts";
 import type { Health } from "./health.ts";
 import { jsonResponse, serveOn } from "./http.ts";
@@ -81,9 +81,9 @@ export class HealthCheckPorts {
   }
 
   #open(address: ListenAddress, served: Served): Close {
-    if (!hasRoomForPort()) throw new OutOfDescriptors();
+    if (!canOpenPort()) throw new OutOfDescriptors();
     const close = serveOn(address, () => this.#answer(served));
-    const giveBack = takePair("ports");
+    const giveBack = reserveDescriptors("ports");
     return async () => {
       await close();
       giveBack();
@@ -103,7 +103,7 @@ export class HealthCheckPorts {
 }
 
 /** Keeps each `healthCheckNodePort` in step with the rules. */
-export class HealthPorts {
+export class HealthCheckObserver {
   readonly #ports: HealthCheckPorts;
   readonly #services = new Set<string>();
 

@@ -56,8 +56,6 @@ export class ConnectionError extends OperatorError {
   }
 }
 
-export { ConnectionError as LinkError };
-
 /** No byte has arrived on the connection for too long. */
 export class SilenceError extends ConnectionError {}
 

@@ -43,7 +43,7 @@ export class Lease {
     private readonly seesLeftovers: () => boolean,
   ) {
     dataplane.addListener({
-      hear: (message) => this.#kubeProxyIsCurrent ||= isKubeProxyWrite(message),
+      notified: (message) => this.#kubeProxyIsCurrent ||= isKubeProxyWrite(message),
       missed: () => {},
     });
     this.#inBackground(this.#resume());

@@ -27,7 +27,7 @@ export class StaleKubeProxyRules {
       [this.#lastWriteAt, this.#isDone] = [performance.now(), false];
     };
     dataplane.addListener({
-      hear: (message) => isKubeProxyWrite(message) && mayBeAlive(),
+      notified: (message) => isKubeProxyWrite(message) && mayBeAlive(),
       missed: mayBeAlive,
     });
   }

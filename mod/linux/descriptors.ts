@@ -48,12 +48,12 @@ export function relayedLimit(): number {
   return Math.max(MIN_CLIENTS, Math.min(pairs() >> 1, pairs() - pairsInUse.ports));
 }
 
-export function hasRoomForPort(): boolean {
+export function canOpenPort(): boolean {
   return pairsInUse.ports + Math.max(MIN_CLIENTS, pairsInUse.relayed) < pairs();
 }
 
 /** Counts a pair of descriptors as in use. Returns the function that releases it. */
-export function takePair(use: keyof typeof pairsInUse): () => void {
+export function reserveDescriptors(use: keyof typeof pairsInUse): () => void {
   pairsInUse[use]++;
   return () => void pairsInUse[use]--;
 }

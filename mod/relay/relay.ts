@@ -4,6 +4,10 @@
  * all to one port, and conntrack says which NodePort each client dialled.
  */
 import { type Family, LOOPBACK } from "../../rules/model/mod.ts";
+import type { Ruleset } from "../../rules/nft/mod.ts";
+import type { Frontend } from "../../rules/select/mod.ts";
+import type { Dataplane } from "../dataplane/dataplane.ts";
+import type { Committed } from "../dataplane/reconciler.ts";
 import { Binding } from "../http/binding.ts";
 import {
   type Client,
@@ -12,7 +16,7 @@ import {
   type Phase,
   rateLimitedWarning,
 } from "../http/connection_limit.ts";
-import { relayedLimit, takePair } from "../linux/descriptors.ts";
+import { relayedLimit, reserveDescriptors } from "../linux/descriptors.ts";
 import { connect, type Destination } from "../linux/sockets/connect.ts";
 import { describeError } from "../log/mod.ts";
 import { RelayedConnection, splice } from "./connection.ts";
@@ -105,7 +109,7 @@ export class LocalhostRelay {
       ended.abort();
       backend?.close();
     };
-    const giveBack = takePair("relayed");
+    const giveBack = reserveDescriptors("relayed");
     try {
       const balancer = this.#balancerOf(connection.tcp, family);
       backend = balancer && await this.#connect(balancer, ended.signal);
@@ -169,4 +173,38 @@ function choose(balancer: Balancer, failed: readonly Destination[]): Destination
 
 function isSame(one: Destination, other: Destination): boolean {
   return one.address === other.address && one.port === other.port;
+}
+
+/** Keeps the relay for NodePorts on localhost in step with the rules. */
+export class RelayObserver {
+  readonly #relay: LocalhostRelay;
+  readonly #relayed = new Map<string, Frontend>();
+
+  constructor(dataplane: Dataplane) {
+    this.#relay = new LocalhostRelay((client) =>
+      dataplane.originalPort(client.localAddr, client.remoteAddr)
+    );
+  }
+
+  committed({ scope, changes, ruleset }: Committed): void {
+    this.#relay.listenOn(ruleset.context.settings.relayPort);
+    const touched = scope === "partial"
+      ? changes.map(({ before, after }) => (after ?? before)!)
+      : [...this.#relayed.values(), ...ruleset.frontends()];
+    for (const frontend of touched) this.#update(frontend, ruleset);
+  }
+
+  close(): void {
+    this.#relay.close();
+  }
+
+  #update({ id, type, family, port, servicePort }: Frontend, ruleset: Ruleset): void {
+    if (type !== "nodePort" || servicePort.protocol !== "tcp") return;
+    const isOn = ruleset.context.settings.nodePortAddresses.localhost;
+    const frontend = isOn ? ruleset.table(family)?.claims.winner(id) : undefined;
+    if (frontend) this.#relayed.set(`${family} ${id}`, frontend);
+    else this.#relayed.delete(`${family} ${id}`);
+    const { selection, affinitySeconds } = frontend ?? {};
+    this.#relay.set(family, port, selection && { endpoints: selection.backends, affinitySeconds });
+  }
 }

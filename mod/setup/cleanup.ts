@@ -1,8 +1,8 @@
 /** `edgeproxy cleanup`. It leaves modules and sysctls, since the pod network may rely on them. */
 import { FAMILIES, type Family } from "../../rules/model/mod.ts";
-import { deleteTable } from "../../rules/nft/edit.ts";
-import { forwardFilterCommands } from "../../rules/nft/forward_filter.ts";
+import { deleteTable } from "../../rules/nft/diff/edit.ts";
 import { FORWARD_FILTER, TABLE } from "../../rules/nft/mod.ts";
+import { forwardFilterCommands } from "../../rules/nft/render/forward_filter.ts";
 import { attempt } from "../async/mod.ts";
 import { FORWARDING, forwardingOf } from "../linux/net/forwarding.ts";
 import { bridgeNames, listLinks } from "../linux/net/links.ts";

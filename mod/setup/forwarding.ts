@@ -1,7 +1,7 @@
 /** Turns on the sysctls that let pods' packets through the node. The agent never writes them. */
 import { type Family, FAMILY_NAMES } from "../../rules/model/mod.ts";
-import { forwardFilter, forwardFilterCommands } from "../../rules/nft/forward_filter.ts";
 import { buildChain, FORWARD_FILTER, sameRules } from "../../rules/nft/mod.ts";
+import { forwardFilter, forwardFilterCommands } from "../../rules/nft/render/forward_filter.ts";
 import { absentModules } from "../linux/modules.ts";
 import {
   anyInterfaceForwards,

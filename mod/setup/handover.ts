@@ -6,9 +6,8 @@ import { attempt } from "../async/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { replaceForGroup } from "../files/regular_file.ts";
 import { readTextFile } from "../files/text_file.ts";
-import type { Access, Material } from "../kube/credentials/access.ts";
+import { type Access, type Material, readAccess } from "../kube/credentials/access.ts";
 import { parseKubeconfig } from "../kube/credentials/kubeconfig.ts";
-import { readAccess } from "../kube/credentials/read_access.ts";
 import { configError } from "../log/mod.ts";
 
 type Fields = Record<string, unknown>;
@@ -60,7 +59,7 @@ function flattened(path: string, access: Access, failures: unknown[]): string {
   const cluster = {
     ...named(config.clusters, context?.cluster)?.cluster,
     server: access.servers[0],
-    ...inline(access.authority, "certificate-authority", "certificate-authority-data"),
+    ...inline(access.ca, "certificate-authority", "certificate-authority-data"),
   };
   const user = {
     ...given,

@@ -3,7 +3,7 @@ import {
   counted,
   listed,
   type ServiceEndpoints,
-  type Troubles,
+  type ServiceIssues,
   withPod,
 } from "../../rules/diagnose/mod.ts";
 import { mergeOverrides, type Overrides, unconfirmedLocalPods } from "../../rules/select/mod.ts";
@@ -17,7 +17,7 @@ import { HoldsFile } from "./holds/file.ts";
 import { PeersFile } from "./peers/file.ts";
 import type { PeerStatus } from "./status.ts";
 
-export function statusFields(status: FeatureStatus & Troubles): StatusField[] {
+export function statusFields(status: FeatureStatus & ServiceIssues): StatusField[] {
   const { site, peers = [], peersAreCapped, cache } = status;
   const ifAny = (values: readonly string[]): StatusField[1] => values.length ? values : undefined;
   const cap = peersAreCapped ? ["no more are looked for; --site-label names a larger site"] : [];

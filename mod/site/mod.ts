@@ -19,6 +19,7 @@ const HANDOVER_PODS: Command = {
   details: "Writes the UID and addresses of each running pod to the file --pod-addresses-copy, " +
     "and keeps that up to date until stopped. Between changes only a waiting shell stays in " +
     "memory. It exits if --pod-addresses is empty. edgeproxy-pods.service runs it.",
+  settings: ["pod-addresses-copy", "pod-addresses"],
   examples: ["edgeproxy handover-pods --config config.yaml --pod-addresses-copy /run/pods"],
   needsLinux: true,
   isDaemon: true,

@@ -1,7 +1,7 @@
 /** What the agent reports about its site: the fields and concerns of `status`, and the metrics. */
 import {
   counted,
-  describeDoubts,
+  describeUnconfirmed,
   everyBackendOf,
   OVERRIDE_KINDS,
   type OverrideKind,
@@ -60,7 +60,7 @@ export class SiteStatus implements Observer {
     return { site: { label: site.label, value: site.value, nodes } };
   }
 
-  *concerns({ ruleset, troubles }: Snapshot): Generator<Finding> {
+  *concerns({ ruleset, issues }: Snapshot): Generator<Finding> {
     if (!ruleset) return;
     const site = siteOf(ruleset.state, ruleset.context);
     if (site && site.value === undefined) {
@@ -71,18 +71,20 @@ export class SiteStatus implements Observer {
     }
     for (
       const [reason, { length }, what] of [
-        ["ProbesFailing", troubles.withdrawn, "fail their probes"],
+        ["ProbesFailing", issues.withdrawn, "fail their probes"],
         [
           "EndpointsHeld",
-          troubles.held,
+          issues.held,
           "are held: the cluster marked them unready while the site was unreachable",
         ],
-        ["EndpointsStarting", troubles.notListening, "have restarted, and do not listen yet"],
+        ["EndpointsStarting", issues.notListening, "have restarted, and do not listen yet"],
       ] as const
     ) if (length) yield warning(reason, `Endpoints of ${counted(length, "Service")} ${what}`);
-    if (!troubles.heldBack.length) return;
+    if (!issues.heldBack.length) return;
     for (
-      const reason of describeDoubts(withOwnBackends(ruleset.frontends()).flatMap(everyBackendOf))
+      const reason of describeUnconfirmed(
+        withOwnBackends(ruleset.frontends()).flatMap(everyBackendOf),
+      )
     ) {
       yield warning("EndpointsHeldBack", reason);
     }
@@ -97,16 +99,16 @@ function addMetrics(metrics: Registry<Snapshot>): void {
   metrics.read("gauge", "edgeproxy_endpoints_overridden",
     "Endpoints that this node treats differently from how the cluster lists them, by reason.", overriddenByReason);
   metrics.read("gauge", "edgeproxy_services_off_site",
-    "Services that prefer the site, and are sent to another.", ({ troubles }) => troubles.offSite.length);
+    "Services that prefer the site, and are sent to another.", ({ issues }) => issues.offSite.length);
   metrics.read("gauge", "edgeproxy_site_nodes",
     "Nodes of this site; 0 if this node lacks the site label.", siteSize);
 }
 
 /** An endpoint counts once for each Service that lists it. */
-function overriddenByReason({ troubles }: Snapshot): Sample[] {
+function overriddenByReason({ issues }: Snapshot): Sample[] {
   return OVERRIDE_KINDS.map((kind) => ({
     labels: { reason: REASON_LABELS[kind] },
-    value: troubles[kind].reduce((sum, { endpoints }) => sum + endpoints.length, 0),
+    value: issues[kind].reduce((sum, { endpoints }) => sum + endpoints.length, 0),
   }));
 }
 

@@ -15,7 +15,7 @@ export interface CheckpointOwner {
   identify(): string | undefined;
   objects(): Iterable<ClusterObject>;
   /** Called if the state that `load` could not verify turns out to be another cluster's. */
-  disown(): void;
+  dropSaved(): void;
 }
 
 /** The saved state of one source: which cluster it is from, and when it was last current. */
@@ -77,7 +77,7 @@ export class Checkpoint {
     const cluster = this.#identity.cluster = attempt(this.owner.identify) ?? this.#identity.cluster;
     if (!cluster || !this.#isUnverified) return;
     this.#isUnverified = false;
-    if (!sameCluster(cluster, this.file.savedCluster ?? "")) this.owner.disown();
+    if (!sameCluster(cluster, this.file.savedCluster ?? "")) this.owner.dropSaved();
   }
 
   close(lastContact?: number): Promise<void> {

@@ -74,7 +74,7 @@ function checkSockets(index: number): Finding {
     };
   }
   try {
-    new PacketSocket(index, "claims")[Symbol.dispose]();
+    new PacketSocket(index, "neighbours")[Symbol.dispose]();
     return { check, status: "ok", message: "The kernel has packet sockets" };
   } catch (error) {
     return failure(check, error, `Load the module af_packet (CONFIG_PACKET). ${GRANT_NET_RAW}`);

@@ -2,7 +2,7 @@
  * Virtual IP addresses (VIPs) for LoadBalancer Services. The controller allocates each VIP, and the
  * agents elect by VRRP the node that answers ARP and NDP for it. See docs/reference/vips.md.
  */
-import type { Command } from "../feature/command.ts";
+import { API_SERVER_FLAGS, type Command } from "../feature/command.ts";
 import type { Feature } from "../feature/feature.ts";
 import { VIP_SETTINGS } from "./settings.ts";
 
@@ -11,6 +11,13 @@ const CONTROLLER: Command = {
   summary: "Allocate VIPs to LoadBalancer Services, from address pools",
   details: "It serves the class edgeproxy/lan, whose VIPs the agents announce with --announce. " +
     "A cluster needs one controller, which has no privileges on its node. Several may run at once.",
+  settings: [
+    "address-pools",
+    "controller-namespace",
+    "announce-classless",
+    ...API_SERVER_FLAGS,
+    "hostname-override",
+  ],
   examples: ["edgeproxy controller --address-pools 192.168.1.200-192.168.1.220"],
   isDaemon: true,
   start: async ({ loaded }) => (await import("./controller/command.ts")).controller(loaded),

@@ -43,7 +43,7 @@ export class Segment implements LocalNode {
   constructor(readonly link: Link, private readonly options: SegmentOptions) {
     using opening = new DisposableStack();
     this.#adverts = opening.use(new PacketSocket(link.index, "adverts"));
-    this.#claims = opening.use(new PacketSocket(link.index, "claims"));
+    this.#claims = opening.use(new PacketSocket(link.index, "neighbours"));
     this.#open = opening.move();
     [this.node, this.mac] = [options.node, link.mac!];
     this.election = new Election(this, options.routerIds);

@@ -90,6 +90,7 @@ const ROWS = {
   }),
   addressPools: setting({
     flag: "address-pools",
+    notForAgent: true,
     field: "edgeproxy.addressPools",
     type: listOf(addressPool),
     default: [],
@@ -97,6 +98,7 @@ const ROWS = {
   }),
   controllerNamespace: setting({
     flag: "controller-namespace",
+    notForAgent: true,
     field: "edgeproxy.controllerNamespace",
     type: namespace,
     default: "kube-system",

@@ -18,7 +18,7 @@ export interface ServiceEndpoints {
 }
 
 /** `status --output json` prints these fields as they are, so their names are fixed. */
-export interface Troubles {
+export interface ServiceIssues {
   readonly problems: readonly Problem[];
   /** The Services that have an address in the rules, and no endpoint in use. */
   readonly withoutEndpoints: readonly string[];
@@ -39,7 +39,7 @@ export interface Troubles {
   readonly offSite: readonly string[];
 }
 
-export interface RulesetSummary extends Troubles {
+export interface RulesetSummary extends ServiceIssues {
   readonly counts: {
     readonly services: number;
     /** The number of address and port pairs in the rules. */
@@ -71,11 +71,11 @@ export function summaryOf(ruleset: Ruleset | undefined): RulesetSummary {
     counts.endpointsInUse += inUse.size;
     if (!inUse.size) counts.servicesWithoutEndpoints++;
   }
-  return { counts, ...troublesOf(ruleset) };
+  return { counts, ...issuesOf(ruleset) };
 }
 
 /** Each list in the result is sorted by Service. */
-export function troublesOf(ruleset: Ruleset | undefined): Troubles {
+export function issuesOf(ruleset: Ruleset | undefined): ServiceIssues {
   const problems: Problem[] = [];
   const withoutEndpoints: string[] = [];
   const offSite: string[] = [];

@@ -12,7 +12,7 @@ import {
   type Table,
   type TableEdit,
 } from "../nft/mod.ts";
-import { Users } from "./users.ts";
+import { Dependents } from "./dependents.ts";
 
 export interface Difference {
   readonly family: Family;
@@ -35,17 +35,21 @@ export function differences(
   read: (family: Family) => KernelTable | undefined,
 ): Difference[] {
   return ruleset.tables.flatMap((table) =>
-    compare(table, read(table.family), new Users(table, ruleset.context)).map((found) => ({
+    compare(table, read(table.family), new Dependents(table, ruleset.context)).map((found) => ({
       family: table.family,
       ...found,
     }))
   );
 }
 
-function compare(table: Table, actual: KernelTable | undefined, users: Users): TableDifference[] {
+function compare(
+  table: Table,
+  actual: KernelTable | undefined,
+  dependents: Dependents,
+): TableDifference[] {
   if (!actual) return [{ change: "missing", object: "table", name: TABLE, services: "all" }];
   const mismatch = (object: "chain" | "set", { name }: { name: string }): TableDifference => {
-    const services = object === "chain" ? users.ofChain(name) : users.ofSet(name);
+    const services = object === "chain" ? dependents.ofChain(name) : dependents.ofSet(name);
     return {
       change: actual[`${object}s`].has(name) ? "changed" : "missing",
       object,
@@ -87,14 +91,17 @@ function compare(table: Table, actual: KernelTable | undefined, users: Users): T
     ...strayChains.map(([name]) => stray("chain", name)),
     ...(edit.addSets ?? []).map((set) => mismatch("set", set)),
     ...straySets.map((name) => stray("set", name)),
-    ...elementDifferences(edit, users),
+    ...elementDifferences(edit, dependents),
   ];
 }
 
-function elementDifferences({ add = [], remove = [] }: TableEdit, users: Users): TableDifference[] {
+function elementDifferences(
+  { add = [], remove = [] }: TableEdit,
+  dependents: Dependents,
+): TableDifference[] {
   const byKey = new Map<string, TableDifference>();
   const about = (each: Element, change: TableDifference["change"]): TableDifference => {
-    const services = users.ofElement(each);
+    const services = dependents.ofElement(each);
     return { change, object: "element", name: each.set, key: each.key, services };
   };
   for (const each of remove) {

@@ -7,10 +7,10 @@ import type { Ruleset } from "../nft/mod.ts";
 import {
   type Backend,
   backendName,
-  type Doubt,
   type Frontend,
   nearnessOf,
   type Selection,
+  type UnconfirmedReason,
 } from "../select/mod.ts";
 import { listed, withPod } from "./words.ts";
 
@@ -31,7 +31,7 @@ export type OverrideKind = keyof typeof NAMES;
 export const OVERRIDE_KINDS = Object.keys(NAMES) as OverrideKind[];
 
 /** For each reason that an endpoint can be unconfirmed, the cause and then the fix. */
-export const UNCONFIRMED_MESSAGES: Readonly<Record<Doubt, string>> = {
+export const UNCONFIRMED_MESSAGES: Readonly<Record<UnconfirmedReason, string>> = {
   "reboot": "This node's pods are held back since its reboot, until its CNI cache lists them or " +
     "its kubelet has reported. Check that --pod-addresses names the runtime's cache, or set " +
     "--trust-saved-pod-addresses if pods keep their addresses.",
@@ -115,11 +115,11 @@ export function describeOverrides({ backends, unused }: Selection): string[] {
     ),
     ...some("notListening", (names) => `Restarted, and not yet listening: ${names}.`),
     ...some("withdrawn", (names) => `Not answering probes: ${names}.`),
-    ...describeDoubts(all),
+    ...describeUnconfirmed(all),
   ];
 }
 
-export function describeDoubts(backends: readonly Backend[]): string[] {
+export function describeUnconfirmed(backends: readonly Backend[]): string[] {
   const doubts = backends.flatMap(({ reason, doubt }) => reason === "held back" && doubt || []);
   return distinct(doubts).map((doubt) => UNCONFIRMED_MESSAGES[doubt]);
 }

@@ -24,10 +24,10 @@ export interface Delivery {
   readonly isRestart?: boolean;
 }
 
-export const NO_NEWS: Delivery = { changes: [], wasMissed: false };
+export const NO_CHANGES: Delivery = { changes: [], wasMissed: false };
 
 /** Whether a known object is outside a list's scope, and so stays although it is not listed. */
-export type Spares = (known: ClusterObject) => boolean;
+export type IsOutOfScope = (known: ClusterObject) => boolean;
 
 type AddressIndex = Multimap<EndpointSlice>;
 
@@ -114,7 +114,11 @@ export class ClusterState {
   }
 
   /** Replaces all objects of a kind, except those that are out of scope. Returns what changed. */
-  replace(kind: Kind, objects: readonly ClusterObject[], isOutOfScope?: Spares): AppliedChange[] {
+  replace(
+    kind: Kind,
+    objects: readonly ClusterObject[],
+    isOutOfScope?: IsOutOfScope,
+  ): AppliedChange[] {
     const gone = new Set(this.#objects[kind].keys());
     if (isOutOfScope) {
       for (const [key, object] of this.#objects[kind]) if (isOutOfScope(object)) gone.delete(key);

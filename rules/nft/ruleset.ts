@@ -24,8 +24,8 @@ import {
   NO_OVERRIDES,
   type Overrides,
 } from "../select/mod.ts";
-import type { TableEdit } from "./edit.ts";
-import { Table } from "./table.ts";
+import type { TableEdit } from "./diff/edit.ts";
+import { Table } from "./diff/table.ts";
 
 /** Whether the host's routes deliver an address to the host itself. */
 export type IsOwn = (address: string) => boolean;

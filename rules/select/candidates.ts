@@ -11,7 +11,7 @@ import {
   type Protocol,
 } from "../model/mod.ts";
 import type { Nearness } from "./nearness.ts";
-import { type Doubt, type Overrides, podKey, type Verdict } from "./overrides.ts";
+import { type Overrides, podKey, type UnconfirmedReason, type Verdict } from "./overrides.ts";
 
 /** What the node itself finds wrong with an endpoint. "held back" means that it is unconfirmed. */
 export type Fault = "held back" | "not listening" | "probe failed";
@@ -36,7 +36,7 @@ export interface Backend {
   /** The fault that an override reports, whether or not it decided the backend's use. */
   readonly override?: Fault;
   /** Why the endpoint is unconfirmed. */
-  readonly doubt?: Doubt;
+  readonly doubt?: UnconfirmedReason;
   /** It has never answered a probe, so a network policy may be blocking the probes. */
   readonly neverAnswered?: boolean;
   /** It stays in use although it was marked unready while its node was unreachable. */

@@ -113,7 +113,7 @@ export function flowKeepers({ selection, outsiderSelection }: Frontend): readonl
 }
 
 /** Returns the backends that are unused because they fail their probes. */
-export function withdrawnFrom({ selection, outsiderSelection }: Frontend): Backend[] {
+export function backendsFailingProbes({ selection, outsiderSelection }: Frontend): Backend[] {
   return [...selection.unused, ...outsiderSelection?.unused ?? []]
     .filter(({ reason }) => reason === "probe failed");
 }

@@ -11,14 +11,19 @@ import {
 } from "../model/mod.ts";
 
 /** Why a pod is unconfirmed: its listed address may lead to another pod, or to none. */
-export type Doubt = "reboot" | "no sandbox" | "address taken" | "node silent" | "peer rebooted";
+export type UnconfirmedReason =
+  | "reboot"
+  | "no sandbox"
+  | "address taken"
+  | "node silent"
+  | "peer rebooted";
 
 /** An override for one pod, stored under its `podKey`. */
 export interface PodOverride {
   /** The pod's current address. */
   readonly address?: string;
   /** The pod gets no traffic, even as a last resort. False cancels this in an earlier override. */
-  readonly unconfirmed?: Doubt | false;
+  readonly unconfirmed?: UnconfirmedReason | false;
   /** The TCP ports on which the pod has not begun to listen since its restart. */
   readonly silentPorts?: readonly number[];
   /** The pod listens on none of its TCP ports, so its UDP and SCTP ports count as closed too. */

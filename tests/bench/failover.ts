@@ -2,9 +2,9 @@
 import { sleep, startApiServer, startLab, until } from "../lab/mod.ts";
 import { usageOf } from "../lab/usage.ts";
 import {
+  activeNodes,
   agentOn,
   balancer,
-  holders,
   NODES,
   plug,
   startKeepalived,
@@ -46,7 +46,7 @@ async function measureRow(api, { name, flags = [], seconds }, { failovers, idleM
     api,
     flags,
   });
-  await lab.neighbour.start({ flags });
+  await lab.peer.start({ flags });
   // On the LAN, so that it outlives either node.
   lab.listen(undefined, backend, 8080, "router");
   await using others = new AsyncDisposableStack();
@@ -55,7 +55,7 @@ async function measureRow(api, { name, flags = [], seconds }, { failovers, idleM
   const daemons = (seconds ? NODES : [])
     .map((node) => others.use(startKeepalived(node, VIP[4], lines)));
   const holder = async () =>
-    (await until(() => holders(lab), ({ length }) => length === 1, { everyMs: 1 }))[0];
+    (await until(() => activeNodes(lab), ({ length }) => length === 1, { everyMs: 1 }))[0];
 
   const first = NODES.indexOf(await holder());
   await sleep(SETTLE_MS);

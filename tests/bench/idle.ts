@@ -45,7 +45,7 @@ async function makeSite(lab) {
     })
   );
   await lab.apply(tcpService("site"), tcpSlice("site", pods));
-  await lab.neighbour.start({ wrapper: runtimes["node-b"].inUsualPlace });
+  await lab.peer.start({ wrapper: runtimes["node-b"].inUsualPlace });
   return runtimes["node-a"].inUsualPlace;
 }
 

@@ -7,7 +7,7 @@ import { Reconciler } from "../../mod/dataplane/reconciler.ts";
 import { DEFAULT_PACE, ProbeSchedule } from "../../mod/site/probes/schedule.ts";
 import { ClusterState } from "../../rules/model/cluster_state.ts";
 import { serviceFromApi, sliceFromApi } from "../../rules/model/from_api.ts";
-import { deleteTable } from "../../rules/nft/edit.ts";
+import { deleteTable } from "../../rules/nft/diff/edit.ts";
 import { requireIsolation, sleep } from "../lab/mod.ts";
 import { contextOf, NODE } from "../rules/model.ts";
 import { fillerService, fillerSlice } from "./cluster.ts";

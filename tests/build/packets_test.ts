@@ -24,7 +24,7 @@ import {
   until,
 } from "../lab/mod.ts";
 import { spawnLogged } from "../lab/shell.ts";
-import { ANNOUNCE, balancer, heldBy, serves, VIP } from "../vip/lan.ts";
+import { ANNOUNCE, balancer, serves, VIP, waitForActive } from "../vip/lan.ts";
 
 requireIsolation();
 // The compiled form contains the same bundle, but needs a download.
@@ -137,7 +137,7 @@ Deno.test("the built controller assigns a VIP, and the agent announces it withou
   await using lab = await startLab(objects, { api, ...ANNOUNCE });
   const flags = [`--kubeconfig=${kubeconfig}`, `--address-pools=${Object.values(VIP)}`];
   const controller = spawnLogged([`${folder}/edgeproxy`, "controller", ...flags], `${folder}/log`);
-  await heldBy(lab, ["node-a"]).finally(() => controller.kill());
+  await waitForActive(lab, ["node-a"]).finally(() => controller.kill());
   assert.equal((await controller.status).code, 0);
   await serves(lab, "b1");
   for (const text of ["addOrUpdateItems", "PoolExhausted"]) {

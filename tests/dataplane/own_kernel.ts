@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { LinuxDataplane } from "../../mod/dataplane/linux.ts";
 import { Reconciler } from "../../mod/dataplane/reconciler.ts";
 import { ClusterState } from "../../rules/model/cluster_state.ts";
-import { wholeRuleset } from "../../rules/nft/reconcile.ts";
+import { wholeRuleset } from "../../rules/nft/diff/reconcile.ts";
 import { Ruleset } from "../../rules/nft/ruleset.ts";
 import { kernelRules, loadedRules, must, requireIsolation } from "../lab/mod.ts";
 import { contextOf } from "../rules/model.ts";

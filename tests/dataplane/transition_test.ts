@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { counted } from "../../rules/diagnose/mod.ts";
-import { commandsOf } from "../../rules/nft/edit.ts";
-import { wholeRuleset } from "../../rules/nft/reconcile.ts";
+import { commandsOf } from "../../rules/nft/diff/edit.ts";
+import { wholeRuleset } from "../../rules/nft/diff/reconcile.ts";
 import { history, runs } from "../rules/histories.ts";
 import { NODE, rulesetOf, update } from "../rules/model.ts";
 import { Generation, mishaps, servedBy } from "./in_flight.ts";

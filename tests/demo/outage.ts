@@ -24,7 +24,7 @@ export async function showOutage() {
   const cluster = new ControlPlane();
   const runtimes = { a: new Runtime(), b: new Runtime() };
   const hosts = {};
-  const agents = [lab.agent, lab.neighbour];
+  const agents = [lab.agent, lab.peer];
 
   async function startPods(places) {
     for (const [name, host] of Object.entries(places)) {

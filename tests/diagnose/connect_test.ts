@@ -255,12 +255,12 @@ Deno.test("a VIP passes on either node, and fails once no node is active for it"
     });
   const flags = ["--announce"];
   await using lab = await startLab([till(["a1"]), node("node-b")], { flags });
-  await lab.neighbour.start({ flags });
+  await lab.peer.start({ flags });
   const fromTill = (family) => [at(lanIp(200, family), 80), ...from("ext", family)];
   for (const family of FAMILIES) {
     await until(() => lab.connect("ext", lanIp(200, family)), "a1");
     (await tried(lab, fromTill(family))).isClean().has("address", "passed", "inferred");
-    (await tried({ agent: lab.neighbour }, fromTill(family))).isClean()
+    (await tried({ agent: lab.peer }, fromTill(family))).isClean()
       .has("address", "passed", "seen", /02:00:00:00:00:10/);
   }
   await lab.settle(till([]));

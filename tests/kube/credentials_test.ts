@@ -5,7 +5,7 @@ import {
   base64Of,
   follow,
   listOnce,
-  makeAuthority,
+  makeCa,
   settingsOf,
   shell,
   withEnvironment,
@@ -210,7 +210,7 @@ Deno.test("tls-server-name is the name that the certificate must have", async ()
 });
 
 Deno.test("an untrusted server is refused, unless insecure-skip-tls-verify is set", async () => {
-  const other = await makeAuthority(folder, "other");
+  const other = await makeCa(folder, "other");
   for (const name of [undefined, API_SERVER_NAME]) {
     for (const ca of [other, undefined]) {
       const cluster = { "certificate-authority": ca, "tls-server-name": name };
@@ -222,7 +222,7 @@ Deno.test("an untrusted server is refused, unless insecure-skip-tls-verify is se
 });
 
 Deno.test("the system's CAs count only where the kubeconfig names none", async () => {
-  const other = await makeAuthority(folder, "other");
+  const other = await makeCa(folder, "other");
   await withEnvironment({ SSL_CERT_FILE: api.caFile }, async () => {
     await assertLists(kubeconfig({ cluster: { "certificate-authority": undefined } }));
     const named = kubeconfig({ cluster: { "certificate-authority": other } });
@@ -247,7 +247,7 @@ for (const [scheme, start] of Object.entries(PROXIES)) {
       await assertFollows(kubeconfig({ cluster }));
       assert.ok(proxy.bytesDown > 1000);
 
-      const untrusted = { ...cluster, "certificate-authority": await makeAuthority(folder, "x") };
+      const untrusted = { ...cluster, "certificate-authority": await makeCa(folder, "x") };
       await assert.rejects(listOnce(kubeconfig({ cluster: untrusted })), /not trusted/);
       proxy.down = true;
       await assert.rejects(listOnce(kubeconfig({ cluster })), /Cannot reach/);
@@ -308,7 +308,7 @@ Deno.test("the doctor names a bad kubeconfig, a dead or untrusted server, and a 
     await failedChecks({ kubeconfig: api.kubeconfig, apiServers }),
     /^api-server: Cannot reach .*:7443.*refused.*$/,
   );
-  const cluster = { "certificate-authority": await makeAuthority(folder, "other") };
+  const cluster = { "certificate-authority": await makeCa(folder, "other") };
   assert.match(await failedChecks(kubeconfig({ cluster })), /^api-server: The certificate.*$/);
   assert.match(await failedChecks(api.kubeconfig, "node-z"), /^node: .*no Node named "node-z"$/);
 });

@@ -99,7 +99,7 @@ export const shell = (cwd, script) => must(["sh", "-ec", script], { cwd });
 export const base64Of = (path) => Deno.readFileSync(path).toBase64();
 
 /** Makes a self-signed CA, `NAME.crt` and `NAME.key`, that is also valid for 127.0.0.1. */
-export async function makeAuthority(folder, name) {
+export async function makeCa(folder, name) {
   await shell(
     folder,
     `openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=${name} \\

@@ -2,11 +2,11 @@ import assert from "node:assert/strict";
 import { clusterIdentity, readAccess } from "../../mod/kube/credentials/access.ts";
 import { proxyFor } from "../../mod/kube/transport/proxy.ts";
 import { sameCluster } from "../../rules/model/values.ts";
-import { base64Of, makeAuthority, settingsOf, shell, writeKubeconfig } from "./harness.ts";
+import { base64Of, makeCa, settingsOf, shell, writeKubeconfig } from "./harness.ts";
 
 const server = "https://192.0.2.1:6443";
 const folder = Deno.makeTempDirSync();
-const [oldCa, newCa] = [await makeAuthority(folder, "old"), await makeAuthority(folder, "new")];
+const [oldCa, newCa] = [await makeCa(folder, "old"), await makeCa(folder, "new")];
 const apiVersion = "client.authentication.k8s.io/v1";
 
 function file(text) {

@@ -161,7 +161,7 @@ for (const kind of KUBE_PROXY_MODES.filter(({ backEnd }) => backEnd === "nft")) 
 Deno.test("the lease is renewed while the agent runs, and ends within a minute of a kill", async () => {
   await using lab = await startLab([web("a1")], { api: await sharedApiServer() });
   await using kubeProxy = await kubeProxyIn(lab, KUBE_PROXY_MODES[0]);
-  await lab.neighbour.start();
+  await lab.peer.start();
   await lab.agent.stop("SIGKILL");
   const killed = performance.now();
   await lab.apply(web("a2"));

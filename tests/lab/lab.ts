@@ -26,7 +26,7 @@ class Lab {
   #objects = new Map();
   #echoes = new Map();
   #source;
-  #neighbour;
+  #peer;
   #removeNetwork;
   #markerPort = 1000;
   #isRemoving = false;
@@ -57,8 +57,8 @@ class Lab {
   }
 
   /** A second agent, on node-b, with the same source. It is yet to be started. */
-  get neighbour() {
-    return this.#neighbour ??= new Agent("node-b", `${this.directory}/node-b`, this.#source);
+  get peer() {
+    return this.#peer ??= new Agent("node-b", `${this.directory}/node-b`, this.#source);
   }
 
   /** Creates or replaces objects. The agent follows a little later: see `settle`. */
@@ -241,7 +241,7 @@ class Lab {
 
   /** What a reboot leaves of a node: the state directory, and nothing in the kernel. */
   async reboot(host = "node-a") {
-    const agent = host === "node-a" ? this.agent : this.neighbour;
+    const agent = host === "node-a" ? this.agent : this.peer;
     await agent.stop("SIGKILL");
     // Only VIPs have a lifetime here.
     await this.sh(host, "nft flush ruleset; conntrack -F; ip address flush dynamic");
@@ -250,7 +250,7 @@ class Lab {
   }
 
   async close() {
-    await this.#neighbour?.stop("SIGKILL");
+    await this.#peer?.stop("SIGKILL");
     await this.agent.stop("SIGKILL");
     for (const host of HOSTS) this.stopEchoes(host);
     await this.#removeNetwork?.();

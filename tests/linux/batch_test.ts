@@ -2,9 +2,9 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { Errno } from "../../mod/linux/libc.ts";
-import { commandsOf, deleteTable } from "../../rules/nft/edit.ts";
-import { leaseCommands } from "../../rules/nft/lease.ts";
+import { commandsOf, deleteTable } from "../../rules/nft/diff/edit.ts";
 import { encodeBatch } from "../../rules/nft/netlink/batch.ts";
+import { leaseCommands } from "../../rules/nft/render/precedence.ts";
 import { kernel, runNft, startReconciler } from "../dataplane/own_kernel.ts";
 import { kernelRules, must, sleep, until } from "../lab/mod.ts";
 import { history, SEED, settings } from "../rules/histories.ts";

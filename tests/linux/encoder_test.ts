@@ -2,13 +2,13 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { parseCidr } from "../../rules/model/mod.ts";
-import { commandsOf } from "../../rules/nft/edit.ts";
+import { commandsOf } from "../../rules/nft/diff/edit.ts";
 import * as nft from "../../rules/nft/json.ts";
-import { frontendKey } from "../../rules/nft/keys.ts";
 import { encodeBatch } from "../../rules/nft/netlink/batch.ts";
 import { compileRule } from "../../rules/nft/netlink/compile.ts";
 import { bytecodeText } from "../../rules/nft/netlink/expressions.ts";
 import { buildChain } from "../../rules/nft/parts.ts";
+import { frontendKey } from "../../rules/nft/render/maps.ts";
 import { kernel, runNft } from "../dataplane/own_kernel.ts";
 import { kernelRules, loadedRules } from "../lab/mod.ts";
 import { SEED } from "../rules/histories.ts";

@@ -22,7 +22,7 @@ Deno.test("only what a forwarded packet passes through is read, and only changes
   const counts = async (change) => {
     const before = reader.changes;
     await must(["nft", change]);
-    assert.ok(socket.drain((message) => reader.hear(message)));
+    assert.ok(socket.drain((message) => reader.notified(message)));
     return reader.changes > before;
   };
 

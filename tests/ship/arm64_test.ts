@@ -115,7 +115,7 @@ test("flushed rules are noticed and restored", async () => {
   await vm.sh(DELETE_TABLES);
   await until(() => metric("edgeproxy_repairs_total"), (count) => count > 0, PATIENTLY);
   await reaches("b2");
-  assert.match(await vm.sh("edgeproxy diff"), /holds what it should/);
+  assert.match(await vm.sh("edgeproxy diff"), /are as they should be/);
 });
 
 test("the metrics read the process's limits and the conntrack table", async () => {

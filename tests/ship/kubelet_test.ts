@@ -5,7 +5,7 @@ import { STATE_FILE } from "../../mod/state/files.ts";
 import { address, must, service, until } from "../lab/mod.ts";
 import { writeAtomically } from "../lab/shell.ts";
 import { anotherBoot } from "../state/reboot.ts";
-import { balancer, heldBy, holders, VIP } from "../vip/lan.ts";
+import { activeNodes, balancer, VIP, waitForActive } from "../vip/lan.ts";
 import { startApp } from "./app.ts";
 import { artifacts, IMAGE } from "./artifacts.ts";
 import { startCluster } from "./cluster.ts";
@@ -135,12 +135,12 @@ test("with two components a Service gets a VIP, which a rolling update keeps", a
   );
   await until(() => lab.connect("ext", VIP), "b1", PATIENTLY);
   await rolledOut("edgeproxy");
-  await heldBy(lab, ["node-a"], [VIP[4]]);
+  await waitForActive(lab, ["node-a"], [VIP[4]]);
   await lab.unbroken("ext", VIP, async () => {
     await kubectl("rollout", "restart", "ds/edgeproxy");
     await rolledOut("edgeproxy");
   }, { timeoutMs: 5000 });
-  assert.match(await kubectl("logs", "ds/edgeproxy", "-c", "edgeproxy"), /Keeping an address/);
+  assert.match(await kubectl("logs", "ds/edgeproxy", "-c", "edgeproxy"), /Keeping a VIP/);
   assert.doesNotMatch(await kubectl("logs", "deploy/edgeproxy-controller"), /ERROR/);
 });
 
@@ -151,7 +151,7 @@ test("the clean-up DaemonSet removes the rules, the VIPs and the saved state", a
   await kubectl("apply", "-k", `${release}/container/cleanup`);
   await rolledOut("edgeproxy-cleanup");
   assert.equal(await tables(), "");
-  assert.deepEqual(await holders(lab), []);
+  assert.deepEqual(await activeNodes(lab), []);
   assert.deepEqual([...Deno.readDirSync("/var/lib/edgeproxy")], []);
   await removeDaemonSet("-k", `${release}/container/cleanup`);
 });

@@ -46,7 +46,7 @@ export async function startPeer(lab) {
   const mountCache = `mount -t tmpfs node-b /var/lib; mkdir -p ${CNI_CACHE}
     mount --bind "$0" ${CNI_CACHE}; exec "$@"`;
   const startAgent = () =>
-    lab.neighbour.start({
+    lab.peer.start({
       command: [`${artifacts().release}/edgeproxy`],
       wrapper: [...anotherBoot(lab), "sh", "-ec", mountCache, runtime.directory],
     });
@@ -56,7 +56,7 @@ export async function startPeer(lab) {
   return {
     /** Resolves once each agent has saved the other, and a state that passes `check`. */
     async bothHaveSaved(check, stateOfNodeA) {
-      const peerOf = { [stateOfNodeA]: "node-b", [lab.neighbour.stateDirectory]: "node-a" };
+      const peerOf = { [stateOfNodeA]: "node-b", [lab.peer.stateDirectory]: "node-a" };
       for (const [folder, peer] of Object.entries(peerOf)) {
         const read = (file) => () => Deno.readTextFileSync(`${folder}/${file}`);
         await until(read(PEERS_FILE), (text) => text.includes(peer), PATIENTLY);

@@ -10,7 +10,7 @@ import {
   until,
 } from "../lab/mod.ts";
 import { pod, uidOf } from "../site/shop.ts";
-import { balancer, heldBy, holders, VIP } from "../vip/lan.ts";
+import { activeNodes, balancer, VIP, waitForActive } from "../vip/lan.ts";
 import { artifacts } from "./artifacts.ts";
 import {
   configuration,
@@ -289,29 +289,29 @@ test("status names the drop-in that VIPs need, and with it a VIP survives a rest
 
   const manual = Deno.readTextFileSync(`${artifacts().release}/docs/reference/vips.md`);
   await node.sh(manual.match(/^sudo install[^`]*/m)[0].replaceAll("sudo ", ""));
-  await heldBy(lab, ["node-a"]);
+  await waitForActive(lab, ["node-a"]);
   const status = await node.sh(`cat /proc/${await show("MainPID")}/status`);
   assert.equal(statusField(status, "CapEff"), "0000000000003000");
   await lab.unbroken("ext", VIP, () => node.sh("systemctl restart edgeproxy"), { timeoutMs: 5000 });
-  await until(() => node.sh("journalctl -u edgeproxy"), /Keeping an address/, PATIENTLY);
+  await until(() => node.sh("journalctl -u edgeproxy"), /Keeping a VIP/, PATIENTLY);
 });
 
 test("booted with no API server, the unit becomes ready on its saved state", async () => {
   await api.stop();
   await node.powerOff();
-  assert.deepEqual(await holders(lab), [], "a shutdown hands the VIPs over");
+  assert.deepEqual(await activeNodes(lab), [], "a shutdown hands the VIPs over");
   await lab.sh("node-a", "nft flush ruleset");
   await node.boot();
   await until(() => show("ActiveState"), "active", PATIENTLY);
   assert.equal(await lab.connect("a1", "web"), "b1");
-  await heldBy(lab, ["node-a"]);
+  await waitForActive(lab, ["node-a"]);
 });
 
 test("after an uninstall nothing is left", async () => {
   assert.notEqual(await node.traces(), "");
   await node.sh("/usr/local/lib/edgeproxy/current/install.sh --uninstall --purge");
   assert.equal(await node.traces(), "");
-  await heldBy(lab, []);
+  await waitForActive(lab, []);
 });
 
 test("under another prefix, a first start with no API server does not block the boot", async () => {

@@ -57,7 +57,7 @@ Deno.test("a peer is a Node on this subnet whose agent answers under that Node's
     service("twin", { endpoints: [{ ...pod("twin", "b2"), nodeName: "other-shop" }] }),
     web,
   ], { api });
-  await lab.neighbour.start();
+  await lab.peer.start();
   await until(() => peersOf(lab.agent), ["node-b"]);
   assert.match((await command(lab, ["status"])).text, /Peers node-b at 10.250.0.11: answers/);
   assert.deepEqual(asked(), [
@@ -71,7 +71,7 @@ Deno.test("a peer is a Node on this subnet whose agent answers under that Node's
 
   await hasSaved(lab.agent, /"key":"node-b"/);
   await lab.reboot();
-  await lab.neighbour.stop();
+  await lab.peer.stop();
   await using uplink = uplinkOf(api);
   await uplink.cut([]);
   await lab.agent.start({ wrapper: anotherBoot(lab) });
@@ -91,9 +91,9 @@ Deno.test("in a fleet the peers are found in the neighbour table, and only they 
     );
   }
   const [asked, sent] = [nodesAsked(), await countSent(lab, "10.250.0.64/26")];
-  for (const agent of [lab.neighbour, lab.agent]) await agent.start();
+  for (const agent of [lab.peer, lab.agent]) await agent.start();
   await until(() => peersOf(lab.agent), ["node-b"]);
-  await until(() => peersOf(lab.neighbour), ["node-a"]);
+  await until(() => peersOf(lab.peer), ["node-a"]);
   assert.deepEqual(asked(), ["node-a", "node-b"]);
   assert.deepEqual(await sent(), [0], "the subnet is not swept");
 });
@@ -106,7 +106,7 @@ Deno.test("an agent that starts late makes itself known, and a made-up name is n
   // By then discovery has stopped retrying.
   await sleep(12_000);
   assert.deepEqual(await peersOf(lab.agent), []);
-  await lab.neighbour.start();
+  await lab.peer.start();
   await until(() => peersOf(lab.agent), ["node-b"], { withinMs: 10_000 });
 
   await api.remove(node("node-b"));
@@ -118,7 +118,7 @@ Deno.test("an agent that starts late makes itself known, and a made-up name is n
 Deno.test("a site whose Nodes have only IPv6 addresses finds itself", async () => {
   const nodes = ["node-a", "node-b"].map((name) => node(name, { addresses: [address(name, 6)] }));
   await using lab = await startLab([nodes, web], { api });
-  await lab.neighbour.start();
+  await lab.peer.start();
   await until(
     async () => (await ask(lab, { command: "status" })).peers,
     [{ name: "node-b", address: address("node-b", 6), unconfirmed: false }],
@@ -150,9 +150,9 @@ Deno.test("no more than 16 peers are found, and status says so", async () => {
 
 Deno.test("a label overrides what was found, and an empty --pod-addresses has no peers", async () => {
   await using lab = await startLab([shops("1", "2"), web], { api });
-  await lab.neighbour.start({ config: { edgeproxy: { podAddresses: "" } } });
+  await lab.peer.start({ config: { edgeproxy: { podAddresses: "" } } });
   await until(() => peersOf(lab.agent), ["node-b"]);
-  assert.equal((await ask({ agent: lab.neighbour }, { command: "status" })).peers, undefined);
+  assert.equal((await ask({ agent: lab.peer }, { command: "status" })).peers, undefined);
   await lab.agent.start({ flags: [ON_SITE] });
   await sleep(2500);
   assert.deepEqual(await peersOf(lab.agent), []);

@@ -63,7 +63,7 @@ Deno.test("pods that were marked unready and evicted in an outage stay in use, a
   );
   assert.match(
     (await command(lab, ["explain", "default/web"])).text,
-    /Overrides The cluster wrote off/,
+    /Overrides The cluster marked .* unready/,
   );
 
   await lab.apply(slices("web", [pod("one", "a1"), pod("two", "b1", UNREADY)]));

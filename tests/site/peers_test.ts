@@ -4,7 +4,7 @@ import { serveHttp } from "../../mod/http/http.ts";
 import { Peer } from "../../mod/site/peers/peer.ts";
 import { askForPods, PodsEndpoint } from "../../mod/site/peers/protocol.ts";
 import { UnconfirmedNodes } from "../../mod/site/pods/unconfirmed.ts";
-import { ClusterState, NO_NEWS } from "../../rules/model/mod.ts";
+import { ClusterState, NO_CHANGES } from "../../rules/model/mod.ts";
 import { range } from "../dataplane/packets/expect.ts";
 import { requireIsolation, sleep, until } from "../lab/mod.ts";
 import { uidOf } from "./shop.ts";
@@ -25,7 +25,7 @@ function cluster() {
     ended: (node) => site.ended.push(node),
   });
   site.says = (fields) =>
-    site.unconfirmed.review(new ClusterState([{ ...NODE, ...fields }]), NO_NEWS);
+    site.unconfirmed.review(new ClusterState([{ ...NODE, ...fields }]), NO_CHANGES);
   return site;
 }
 

@@ -217,8 +217,8 @@ Deno.test("when only the peer reboots, its pods wait for it to confirm them", as
   there.start("web", "b1");
   const objects = [shops("1", "1"), serviceOf("web", pod("web", "b1"))];
   await using lab = await startLab(objects, { api, flags: [ON_SITE, here.flag] });
-  await lab.neighbour.start({ flags: [ON_SITE, there.flag] });
-  await hasSaved(lab.neighbour, /default\/web-v6/, "node-b");
+  await lab.peer.start({ flags: [ON_SITE, there.flag] });
+  await hasSaved(lab.peer, /default\/web-v6/, "node-b");
   await using uplink = uplinkOf(api);
   await uplink.cut([lab.agent]);
   await sleep(1500);
@@ -235,7 +235,7 @@ Deno.test("when only the peer reboots, its pods wait for it to confirm them", as
   }
   await until(() => concerns(lab), /refused/);
   assert.deepEqual(await lab.reached("a3", "web"), ["refused"], "it is up, and has not answered");
-  await lab.neighbour.start({ flags: [ON_SITE, there.flag], wrapper: anotherBoot(lab) });
+  await lab.peer.start({ flags: [ON_SITE, there.flag], wrapper: anotherBoot(lab) });
   await until(() => concerns(lab), /does not find running/);
   there.start("web", "b2");
   await reaches(lab, "web", ["b2"]);

@@ -28,7 +28,7 @@ async function openShop({ hasCache = true } = {}) {
   );
   const lab = await startLab(services, { api, start: false });
   const runtimes = { a: new Runtime(), b: new Runtime() };
-  const agents = { a: lab.agent, b: lab.neighbour };
+  const agents = { a: lab.agent, b: lab.peer };
   const boots = { a: [], b: [] };
   const startPods = (node, places) => {
     for (const [name, host] of Object.entries(places)) {

@@ -32,14 +32,14 @@ async function openShop(stack, { evictAfter, isLabelled } = {}) {
   stack.use(startControllers(api));
   const nodes = {
     a: { kubelet: a, agent: lab.agent, runtime: new Runtime() },
-    b: { kubelet: b, agent: lab.neighbour, runtime: new Runtime() },
+    b: { kubelet: b, agent: lab.peer, runtime: new Runtime() },
   };
   const uids = {};
   const shop = {
     api,
     lab,
     nodes,
-    agents: [lab.agent, lab.neighbour],
+    agents: [lab.agent, lab.peer],
     uplink: stack.use(uplinkOf(api)),
     startSandbox: (name, host) => nodes[host[0]].runtime.start(name, host, { uid: uids[name] }),
     startAgent: ({ agent, runtime, kubelet }, boot = []) => {
@@ -90,7 +90,7 @@ function startTraffic(lab) {
   traffic[Symbol.asyncDispose] = () => (isOver = true, Promise.all(callers));
   traffic.end = async () => {
     await traffic[Symbol.asyncDispose]();
-    const logs = [lab.agent, lab.neighbour].map((agent) => agent.log()).join("\n");
+    const logs = [lab.agent, lab.peer].map((agent) => agent.log()).join("\n");
     assert.deepEqual(
       [...new Set(traffic.faults)],
       [],
@@ -137,7 +137,7 @@ Deno.test("the cut, a dead pod, a power failure with swapped addresses, and the 
   await allReach(lab, { ...EVERY_POD, stock: ["stock-a"] });
 
   Object.assign(traffic, { chapter: "the power failure", mayFail: true });
-  for (const [name, agent] of [["node-a", lab.agent], ["node-b", lab.neighbour]]) {
+  for (const [name, agent] of [["node-a", lab.agent], ["node-b", lab.peer]]) {
     await hasSaved(agent, /stock/, name);
     await lab.reboot(name);
     nodes[name.at(-1)].runtime.losePower();

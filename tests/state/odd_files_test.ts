@@ -50,7 +50,7 @@ for (const [what, make] of Object.entries(ODD_FILES)) {
     const root = Deno.makeTempDirSync();
     const path = `${root}/odd`;
     await make(path);
-    for (const field of ["authority", "certificate", "key", "token"]) {
+    for (const field of ["ca", "certificate", "key", "token"]) {
       assert.throws(
         () => new Credentials({ servers: [], [field]: { path } }).stored(),
         /odd: it is (not a regular file|over the limit)/,

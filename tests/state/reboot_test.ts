@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { makeAuthority } from "../kube/harness.ts";
+import { makeCa } from "../kube/harness.ts";
 import { service, sharedApiServer, startLab, until } from "../lab/mod.ts";
 import { anotherBoot, isSaved } from "./reboot.ts";
 
@@ -97,7 +97,7 @@ Deno.test("a CA that is missing is no mismatch, but another cluster's CA is one 
 
   Deno.removeSync(late);
   await startWithoutCa();
-  Deno.copyFileSync(await makeAuthority(lab.directory, "other"), late);
+  Deno.copyFileSync(await makeCa(lab.directory, "other"), late);
   await until(() => lab.agent.log(), /set aside.*another cluster|another cluster.*set aside/);
   await until(() => lab.fate("a3", "web"), "sent on");
   assert.notEqual(await lab.connect("a3", "web", { timeoutMs: 100 }), "b1");

@@ -2,17 +2,17 @@
 import assert from "node:assert/strict";
 import { address, FAMILIES, matchesRender, podCidr, service, startLab, until } from "../lab/mod.ts";
 import {
+  activeNodes,
   ANNOUNCE,
   answerers,
   balancer,
   concernsOf,
-  heldBy,
-  holders,
   serves,
   startLan,
   statusOf,
   staysWith,
   VIP,
+  waitForActive,
 } from "./lan.ts";
 
 const OWN_PORT = 2222;
@@ -22,7 +22,7 @@ const one = (name, ip, options) => balancer(["a1"], { name, ingress: [ip], ...op
 
 async function startActiveNode(objects = balancer(["a1"]), options = ANNOUNCE) {
   const lab = await startLab(objects, options);
-  await heldBy(lab, ["node-a"]);
+  await waitForActive(lab, ["node-a"]);
   return lab;
 }
 
@@ -71,7 +71,7 @@ Deno.test("the node's listeners, host ports and NodePorts are not on the VIP", a
     /\.200/,
   );
   const { stdout } = await lab.agent.run(["explain", `${VIP[4]}:30080`, "--from", address("ext")]);
-  assert.match(stdout, /Refused +An announced address refuses every port/);
+  assert.match(stdout, /Refused +A VIP refuses every port/);
 });
 
 Deno.test("the node never sends from the VIP, even once its own address is deprecated", async () => {
@@ -115,11 +115,11 @@ Deno.test("only its class is announced, and of its addresses only those in a sub
   await lab.agent.start({
     flags: ["--announce", "--announce-classless", "--announce-interfaces=et*"],
   });
-  await heldBy(lab, ["node-a"], [v4(202)]);
+  await waitForActive(lab, ["node-a"], [v4(202)]);
   assert.deepEqual(await announced(), [v4(202), ...Object.values(VIP)]);
 
   await lab.agent.start({ flags: ["--announce", "--announce-interfaces=wlan0"] });
-  assert.deepEqual(await holders(lab), []);
+  assert.deepEqual(await activeNodes(lab), []);
   assert.deepEqual(await announced(), []);
 });
 
@@ -127,7 +127,9 @@ Deno.test("the VIP is removed with its Service, and before the rules that protec
   await using lab = await startActiveNode();
   lab.listen("node-a", "0.0.0.0", OWN_PORT);
   let isGone = false;
-  const removing = lab.remove("web").then(() => heldBy(lab, [])).finally(() => isGone = true);
+  const removing = lab.remove("web").then(() => waitForActive(lab, [])).finally(() =>
+    isGone = true
+  );
   while (!isGone) {
     assert.notEqual(await lab.connect("ext", VIP, { port: OWN_PORT, timeoutMs: 5 }), "node-a");
   }
@@ -141,33 +143,33 @@ Deno.test("cleanup, a start without --announce and a reload each remove the VIP"
   await lab.agent.stop();
   assert.match(
     (await lab.agent.run(["cleanup", "--dry-run"])).output,
-    /Remove the announced address/,
+    /Remove the VIP/,
   );
-  assert.deepEqual(await holders(lab), ["node-a"]);
+  assert.deepEqual(await activeNodes(lab), ["node-a"]);
   assert.equal((await lab.agent.run(["cleanup"])).code, 0);
-  for (const each of Object.values(VIP)) assert.deepEqual(await holders(lab, each), []);
+  for (const each of Object.values(VIP)) assert.deepEqual(await activeNodes(lab, each), []);
   assert.doesNotMatch(await lab.sh("node-a", "ip addrlabel"), /fd00:250/);
 
   await lab.agent.start(ANNOUNCE);
-  await heldBy(lab, ["node-a"]);
+  await waitForActive(lab, ["node-a"]);
   await lab.agent.stop();
   await lab.agent.start();
-  for (const each of Object.values(VIP)) assert.deepEqual(await holders(lab, each), []);
+  for (const each of Object.values(VIP)) assert.deepEqual(await activeNodes(lab, each), []);
   await matchesRender(lab);
   assert.doesNotMatch(await lab.sh("node-a", "nft list ruleset"), /announced|hook input/);
   assert.equal(await lab.sh("node-a", "ss -H --packet"), "");
 
   lab.agent.writeConfig({ edgeproxy: { announce: true } });
-  await heldBy(lab, ["node-a"]);
+  await waitForActive(lab, ["node-a"]);
   lab.agent.writeConfig();
-  await heldBy(lab, []);
+  await waitForActive(lab, []);
   await until(() => lab.sh("node-a", "ss -H --packet"), "");
 });
 
 Deno.test("the VIP is put back if a network manager removes it, and follows the subnet", async () => {
   await using lab = await startActiveNode();
   await lab.sh("node-a", `ip addr del ${VIP[4]}/32 dev eth0; ip addr del ${VIP[6]}/128 dev eth0`);
-  await heldBy(lab, ["node-a"]);
+  await waitForActive(lab, ["node-a"]);
   assert.doesNotMatch(lab.agent.log(), /Released/);
 
   const own = `${address("node-a")}/24 dev eth0`;
@@ -175,9 +177,9 @@ Deno.test("the VIP is put back if a network manager removes it, and follows the 
   await until(() => lab.sh("node-a", "ip -4 -br addr show eth0"), /0\.10\/24 +10\.250\.0\.200\/32/);
 
   await lab.sh("node-a", `ip addr del ${own}`);
-  await heldBy(lab, [], [VIP[4]]);
+  await waitForActive(lab, [], [VIP[4]]);
   await lab.sh("node-a", `ip addr add ${own}`);
-  await heldBy(lab, ["node-a"]);
+  await waitForActive(lab, ["node-a"]);
   await serves(lab, "a1");
 });
 
@@ -186,17 +188,17 @@ Deno.test("300 VIPs are active at once, and one past the limit is refused by nam
     Array.from({ length: count }, (_, n) => `fd00:250::1:${(n + 1).toString(16)}`);
   await using lab = await startLan(balancer(["a1"], { ingress: many(300) }));
   const counts = (agent, state) => agent.metric(`edgeproxy_announced_addresses{state="${state}"`);
-  assert.deepEqual([await counts(lab.agent, "held"), await counts(lab.neighbour, "standby")], [
+  assert.deepEqual([await counts(lab.agent, "held"), await counts(lab.peer, "standby")], [
     300,
     300,
   ]);
   await lab.sh("node-a", "ip link set eth0 down");
-  await until(() => counts(lab.neighbour, "held"), 300);
+  await until(() => counts(lab.peer, "held"), 300);
 
   await lab.apply(balancer(["b1"], { ingress: many(1025) }));
-  await until(() => counts(lab.neighbour, "held"), 1024);
+  await until(() => counts(lab.peer, "held"), 1024);
   assert.match(
-    await concernsOf(lab.neighbour),
+    await concernsOf(lab.peer),
     /::1:401 is not announced here.*all 1024 VIPs/,
   );
   await serves(lab, "b1", { 6: many(1024).at(-1) });

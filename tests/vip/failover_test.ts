@@ -4,14 +4,13 @@ import { encodeAdvert } from "../../rules/vip/mod.ts";
 import { Agent } from "../lab/agent.ts";
 import { address, FAMILIES, must, sleep, startLab, until } from "../lab/mod.ts";
 import {
+  activeNodes,
   agentOn,
   ANNOUNCE,
   answerers,
   balancer,
   concernsOf,
   filterVrrp,
-  heldBy,
-  holders,
   MACS,
   NODES,
   otherThan,
@@ -24,6 +23,7 @@ import {
   takeoversOf,
   unplug,
   VIP,
+  waitForActive,
   wireOf,
 } from "./lan.ts";
 
@@ -44,7 +44,7 @@ for (const first of NODES) {
     assert.equal(await takeoversOf(agentOn(lab, second)), 2);
 
     await plug(lab, first);
-    await heldBy(lab, [second]);
+    await waitForActive(lab, [second]);
     await staysWith(lab, [second]);
     for (const family of FAMILIES) assert.match(await cached(lab, family), RegExp(MACS[second]));
   });
@@ -54,9 +54,9 @@ for (const first of NODES) {
     await serves(lab, podOn(first));
     await lab.unbroken("ext", VIP, async () => {
       await unplug(lab, second);
-      await heldBy(lab, NODES);
+      await waitForActive(lab, NODES);
       await plug(lab, second);
-      await heldBy(lab, [first]);
+      await waitForActive(lab, [first]);
     });
     assert.doesNotMatch(agentOn(lab, first).log(), /Released/);
   });
@@ -66,7 +66,7 @@ Deno.test("a node that loses its link releases its VIPs, says so, and is a backu
   await using lab = await startLan(balancer(["b1"]));
   const port = await portOf(lab, "node-a");
   await must(["ip", "link", "set", port, "down"]);
-  await heldBy(lab, ["node-b"]);
+  await waitForActive(lab, ["node-b"]);
   await serves(lab, "b1");
   assert.match(await concernsOf(lab.agent), /eth0 has no link/);
   await must(["ip", "link", "set", port, "up"]);
@@ -77,12 +77,12 @@ Deno.test("a node that loses its link releases its VIPs, says so, and is a backu
 Deno.test("of nodes that start at once, one remains", async () => {
   await using lab = await startLan(balancer(["a1"]));
   await Promise.all(NODES.map((node) => lab.reboot(node)));
-  await heldBy(lab, []);
+  await waitForActive(lab, []);
   await Promise.all(NODES.map((node) => agentOn(lab, node).start(ANNOUNCE)));
   await serves(lab, "a1");
   for (const each of Object.values(VIP)) {
     await until(() => answerers(lab, each), ({ length }) => length === 1);
-    await staysWith(lab, await holders(lab, each), [each], 1000);
+    await staysWith(lab, await activeNodes(lab, each), [each], 1000);
   }
 });
 
@@ -93,13 +93,13 @@ Deno.test("of three nodes, one takes over, and the last when that one dies too",
   await third.start(ANNOUNCE);
   await until(() => third.metric('edgeproxy_announced_addresses{state="standby"'), 2);
 
-  const takeovers = () => Promise.all([lab.neighbour, third].map(takeoversOf));
+  const takeovers = () => Promise.all([lab.peer, third].map(takeoversOf));
   await unplug(lab, "node-a");
   await until(takeovers, ([b, c]) => b + c >= 2);
   await sleep(1500);
   const [b, c] = await takeovers();
   assert.equal(b + c, 2);
-  const [dying, last] = b ? ["node-b", third] : ["ext", lab.neighbour];
+  const [dying, last] = b ? ["node-b", third] : ["ext", lab.peer];
   await unplug(lab, dying);
   await until(() => takeoversOf(last), 2);
 });
@@ -117,12 +117,12 @@ Deno.test("a node waits while a higher one bids for the VIP, and takes it if tha
   const bidder = setInterval(() => wire.send(encodeAdvert({ ...bid, addresses: [VIP[4]] })), 20);
   try {
     await lab.settle(balancer(["a1"]));
-    await heldBy(lab, ["node-a"], [VIP[6]]);
+    await waitForActive(lab, ["node-a"], [VIP[6]]);
     await staysWith(lab, [], [VIP[4]], 500);
   } finally {
     clearInterval(bidder);
   }
-  await heldBy(lab, ["node-a"]);
+  await waitForActive(lab, ["node-a"]);
 });
 
 Deno.test("the active node's agent restarts, crashes and stalls, and nothing moves or fails", async () => {
@@ -142,7 +142,7 @@ Deno.test("the active node's agent restarts, crashes and stalls, and nothing mov
     agent.signal("SIGCONT");
     await staysWith(lab, ["node-a"], undefined, 1000);
   }, { timeoutMs: 950 });
-  assert.equal(await takeoversOf(lab.neighbour), 0);
+  assert.equal(await takeoversOf(lab.peer), 0);
 });
 
 Deno.test("a node that dies while its agent is stopped is not waited for", async () => {
@@ -153,20 +153,20 @@ Deno.test("a node that dies while its agent is stopped is not waited for", async
   await serves(lab, "b1");
   // The node returns with no agent to release the VIP, so the other node yields.
   await plug(lab, "node-a");
-  await heldBy(lab, ["node-a"]);
+  await waitForActive(lab, ["node-a"]);
   await serves(lab, "b1");
 });
 
 Deno.test("an agent that stays away loses its VIPs, at once with no grace", async () => {
   await using lab = await startLan(balancer(["b1"]), { flags: ["--announce-grace=0s"] });
   await lab.agent.stop();
-  assert.ok(!(await holders(lab)).includes("node-a"));
-  await heldBy(lab, ["node-b"]);
+  assert.ok(!(await activeNodes(lab)).includes("node-a"));
+  await waitForActive(lab, ["node-b"]);
 
   await lab.agent.start(ANNOUNCE);
-  lab.neighbour.signal("SIGSTOP");
-  await heldBy(lab, ["node-a"]);
-  lab.neighbour.signal("SIGCONT");
+  lab.peer.signal("SIGSTOP");
+  await waitForActive(lab, ["node-a"]);
+  lab.peer.signal("SIGCONT");
   await staysWith(lab, ["node-a"]);
   assert.doesNotMatch(lab.agent.log(), /Released/);
 });
@@ -174,11 +174,11 @@ Deno.test("an agent that stays away loses its VIPs, at once with no grace", asyn
 Deno.test("SIGUSR2 hands the VIPs over, and a node that is alone takes them back", async () => {
   await using lab = await startLan(balancer(["b1"]));
   lab.agent.signal("SIGUSR2");
-  await heldBy(lab, ["node-b"]);
+  await waitForActive(lab, ["node-b"]);
   await staysWith(lab, ["node-b"]);
   await lab.agent.stop();
-  lab.neighbour.signal("SIGUSR2");
-  await until(() => lab.neighbour.log(), /handed over[^]*Took a VIP/);
+  lab.peer.signal("SIGUSR2");
+  await until(() => lab.peer.log(), /handed over[^]*Took a VIP/);
   await serves(lab, "b1");
 });
 
@@ -187,14 +187,14 @@ Deno.test("behind a switch that filters VRRP only one answers, and status says w
   await using lab = await startLan(balancer(["b1"]));
   await staysWith(lab, ["node-a"]);
   assert.match(
-    await concernsOf(lab.neighbour),
+    await concernsOf(lab.peer),
     /00:10, already answers.*multicast, to 224\.0\.0\.18/,
   );
 
   await unplug(lab, "node-a");
-  await heldBy(lab, NODES);
+  await waitForActive(lab, NODES);
   await plug(lab, "node-a");
-  await heldBy(lab, ["node-b"]);
+  await waitForActive(lab, ["node-b"]);
   await staysWith(lab, ["node-b"]);
   await serves(lab, "b1");
 });
@@ -203,7 +203,7 @@ Deno.test("under Local the VIP follows the endpoint, and keeps the client's addr
   await using lab = await startLan(balancer(["b1"], LOCAL));
   for (const node of ["node-b", "node-a"]) {
     await lab.apply(balancer([podOn(node)], LOCAL));
-    await heldBy(lab, [node]);
+    await waitForActive(lab, [node]);
     await serves(lab, podOn(node));
     for (const family of FAMILIES) {
       assert.equal((await lab.probe("ext", VIP, { family })).source, address("ext", family));
@@ -216,10 +216,10 @@ Deno.test("under Local the VIP follows the endpoint, and keeps the client's addr
   await lab.apply(balancer([draining], LOCAL));
   await staysWith(lab, ["node-a"]);
   await lab.apply(balancer([draining, "b1"], LOCAL));
-  await heldBy(lab, ["node-b"]);
+  await waitForActive(lab, ["node-b"]);
 
   await lab.apply(balancer([{ host: "b1", ready: false }], LOCAL));
-  await heldBy(lab, []);
+  await waitForActive(lab, []);
   await staysWith(lab, []);
   assert.match((await lab.agent.run(["services"])).stdout, /no active node: no node has a usable/);
 });
@@ -229,20 +229,20 @@ Deno.test("under Local the VIP leaves a node whose pod fails its probes", async 
   await using lab = await startLan(balancer(["a1", "b1"], LOCAL), { flags });
   await serves(lab, "a1");
   lab.stopEchoes("a1");
-  await heldBy(lab, ["node-b"]);
+  await waitForActive(lab, ["node-b"]);
   await serves(lab, "b1");
 });
 
 Deno.test("status, services and explain name the active node, on either node", async () => {
   await using lab = await startLan(balancer(["a1"]));
-  for (const [agent, active] of [[lab.agent, "this node, node-a"], [lab.neighbour, "node-a"]]) {
+  for (const [agent, active] of [[lab.agent, "this node, node-a"], [lab.peer, "node-a"]]) {
     for (const command of [["status"], ["services"], ["explain", `${VIP[4]}:80`]]) {
       const { stdout, code } = await agent.run(command);
       assert.equal(code, 0, stdout);
       assert.ok(stdout.includes(`${VIP[4]} on eth0 is active on ${active}`), stdout);
     }
   }
-  const { stdout } = await lab.neighbour.run(["services", "-o", "json"]);
+  const { stdout } = await lab.peer.run(["services", "-o", "json"]);
   assert.deepEqual(JSON.parse(stdout).services[0].announced[0], {
     address: VIP[4],
     services: ["default/web"],

@@ -17,7 +17,7 @@ export const ANNOUNCE = { flags: ["--announce"] };
 
 export const otherThan = (node) => NODES.find((each) => each !== node);
 export const podOn = (node) => `${node.at(-1)}1`;
-export const agentOn = (lab, node) => node === "node-a" ? lab.agent : lab.neighbour;
+export const agentOn = (lab, node) => node === "node-a" ? lab.agent : lab.peer;
 
 export const balancer = (endpoints, { name = "web", ...options } = {}) =>
   service(name, {
@@ -46,16 +46,16 @@ export async function startLan(objects, { first = "node-a", flags = [], ...optio
 }
 
 /** The nodes that have the address on an interface. */
-export async function holders(lab, address = VIP[4]) {
+export async function activeNodes(lab, address = VIP[4]) {
   const has = await Promise.all(NODES.map((node) => lab.sh(node, `ip -o addr show to ${address}`)));
   return NODES.filter((_, i) => has[i]);
 }
 
-export async function heldBy(lab, nodes, addresses = Object.values(VIP)) {
+export async function waitForActive(lab, nodes, addresses = Object.values(VIP)) {
   for (const address of addresses) {
-    await until(() => holders(lab, address), nodes, { what: `Active nodes of ${address}` })
+    await until(() => activeNodes(lab, address), nodes, { what: `Active nodes of ${address}` })
       .catch((error) => {
-        throw new Error(`${error.message}\n${lab.agent.log()}\n${lab.neighbour.log()}`);
+        throw new Error(`${error.message}\n${lab.agent.log()}\n${lab.peer.log()}`);
       });
   }
 }
@@ -63,7 +63,9 @@ export async function heldBy(lab, nodes, addresses = Object.values(VIP)) {
 /** Watches for longer than any election takes, and fails if the active nodes ever differ. */
 export async function staysWith(lab, nodes, addresses = Object.values(VIP), ms = 2500) {
   for (const end = performance.now() + ms; performance.now() < end; await sleep(50)) {
-    for (const address of addresses) assert.deepEqual(await holders(lab, address), nodes, address);
+    for (const address of addresses) {
+      assert.deepEqual(await activeNodes(lab, address), nodes, address);
+    }
   }
 }
 

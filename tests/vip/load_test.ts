@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { fillerService, fillerSlice, nth } from "../bench/cluster.ts";
 import { range } from "../dataplane/packets/expect.ts";
 import { until } from "../lab/mod.ts";
-import { ANNOUNCE, balancer, holders, startLan, takeoversOf, VIP } from "./lan.ts";
+import { activeNodes, ANNOUNCE, balancer, startLan, takeoversOf, VIP } from "./lan.ts";
 
 const SERVICES = 10_000;
 
@@ -26,6 +26,6 @@ Deno.test("a load of 10,000 Services, and a restart with them, move nothing and 
     await lab.agent.start(ANNOUNCE);
     await until(() => lab.agent.log(), /Keeping a VIP/);
   }, { everyMs: 20, timeoutMs: 950 });
-  assert.deepEqual(await holders(lab), ["node-a"]);
-  assert.equal(await takeoversOf(lab.neighbour), 0);
+  assert.deepEqual(await activeNodes(lab), ["node-a"]);
+  assert.equal(await takeoversOf(lab.peer), 0);
 });

@@ -19,7 +19,6 @@ import {
   answerers,
   balancer,
   concernsOf,
-  heldBy,
   MACS,
   NODES,
   serves,
@@ -29,6 +28,7 @@ import {
   takeoversOf,
   unplug,
   VIP,
+  waitForActive,
   wireOf,
 } from "./lan.ts";
 
@@ -62,7 +62,7 @@ Deno.test("a VIP that a device answers for is left alone, reported, and taken on
   const device = await plugInDevice();
   await using lab = await startLan(balancer(["a1"]), { api });
   await staysWith(lab, []);
-  for (const agent of [lab.agent, lab.neighbour]) {
+  for (const agent of [lab.agent, lab.peer]) {
     await until(() => concernsOf(agent), RegExp(`${MACS.router}, already answers for ${VIP[4]}`));
     assert.equal(await agent.metric('edgeproxy_announced_addresses{state="blocked"'), 2);
   }
@@ -78,7 +78,7 @@ Deno.test("a VIP that a device answers for is left alone, reported, and taken on
 Deno.test("a device that turns up later with the VIP gets it", async () => {
   await using lab = await startLan(balancer(["a1"]));
   await using _ = await plugInDevice();
-  await heldBy(lab, []);
+  await waitForActive(lab, []);
   await staysWith(lab, []);
   for (const family of FAMILIES) assert.deepEqual(await answerers(lab, VIP[family]), ["router"]);
 });
@@ -97,7 +97,7 @@ Deno.test("no node takes a node's, a router's or the subnet's address, even whil
   });
   await unplug(lab, "node-b");
   await sleep(4000);
-  assert.doesNotMatch(lab.agent.log() + lab.neighbour.log(), /Took/);
+  assert.doesNotMatch(lab.agent.log() + lab.peer.log(), /Took/);
   assert.equal(await lab.connect("ext", "node-a", { port: 8080 }), "node-a");
   assert.match(await concernsOf(lab.agent), /0\.10 is not announced, since it is this node's own/);
   await until(() => eventsOn(api, "greedy"), /node-a AddressInUse 10\.250\.0\.255 .*broadcast/);
@@ -107,16 +107,16 @@ Deno.test("VIPs return after a reboot with no API server, and fail over without 
   const api = await sharedApiServer();
   await using lab = await startLan(balancer(["b1"]), { api });
   await hasSaved(
-    lab.neighbour,
+    lab.peer,
     /"balancer":"lan".*10\.250\.0\.200|10\.250\.0\.200.*"balancer"/,
     "node-b",
   );
   api.freeze();
   await lab.reboot("node-b");
-  await lab.neighbour.start({ ...ANNOUNCE, wrapper: anotherBoot(lab), wait: false });
-  await until(() => lab.neighbour.metric('edgeproxy_announced_addresses{state="standby"'), 2);
+  await lab.peer.start({ ...ANNOUNCE, wrapper: anotherBoot(lab), wait: false });
+  await until(() => lab.peer.metric('edgeproxy_announced_addresses{state="standby"'), 2);
   await unplug(lab, "node-a");
-  await heldBy(lab, NODES);
+  await waitForActive(lab, NODES);
   assert.deepEqual(await answerers(lab), ["node-b"]);
 });
 
@@ -146,7 +146,7 @@ for (const version of [2, 3]) {
     await staysWith(lab, [], [GATEWAY], 1500);
     assert.doesNotMatch(router.log().split("Entering MASTER STATE").slice(1).join(), /Entering/);
     await unplug(lab, "ext");
-    await heldBy(lab, ["node-b"], [GATEWAY]);
+    await waitForActive(lab, ["node-b"], [GATEWAY]);
     assert.match(spare.log(), /Entering MASTER STATE/);
   });
 }
@@ -158,7 +158,7 @@ Deno.test("a VIP that keepalived is active for counts as a conflict", async () =
     "virtual_router_id 7",
     "advert_int 0.1",
   ]);
-  await heldBy(lab, [], [VIP[4]]);
+  await waitForActive(lab, [], [VIP[4]]);
   await until(() => concernsOf(lab.agent), RegExp(`${MACS.ext}, already answers`));
 });
 
@@ -196,7 +196,7 @@ Deno.test("a flood of damaged and forged frames moves nothing, and changes still
     await flood;
   }
   await staysWith(lab, ["node-a"], undefined, 1000);
-  assert.equal(await takeoversOf(lab.neighbour), 0);
+  assert.equal(await takeoversOf(lab.peer), 0);
   assert.ok(await lab.agent.metric("edgeproxy_malformed_frames_total") > 100);
   assert.doesNotMatch(lab.agent.log(), /ERROR/);
 });

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { objectFromManifest } from "../../mod/sources/manifests/objects.ts";
 import { must, ROOT, startLab, until } from "../lab/mod.ts";
-import { agentOn, heldBy, holders, NODES, unplug, VIP } from "./lan.ts";
+import { activeNodes, agentOn, NODES, unplug, VIP, waitForActive } from "./lan.ts";
 
 const page = Deno.readTextFileSync(`${ROOT}/docs/reference/vips.md`);
 const BACKENDS = { one: "10.250.0.21", two: "10.250.0.22" };
@@ -29,16 +29,16 @@ Deno.test("backends on the LAN are served, through the loss of one of them and o
     const { code, output } = await agentOn(lab, node).run(["setup", ...args]);
     assert.equal(code, 0, output);
     await agentOn(lab, node).start({ args });
-    await heldBy(lab, ["node-a"], [VIP[4]]);
+    await waitForActive(lab, ["node-a"], [VIP[4]]);
   }
   const reached = () => lab.reached("ext", VIP, { timeoutMs: 200 });
   await until(reached, ["one", "two"]);
-  assert.equal((await lab.neighbour.run(["status"])).code, 0);
+  assert.equal((await lab.peer.run(["status"])).code, 0);
   echoes.one.close();
   await until(reached, ["two"]);
   await unplug(lab, "node-a");
   await until(reached, ["two"]);
-  assert.ok((await holders(lab)).includes("node-b"));
+  assert.ok((await activeNodes(lab)).includes("node-b"));
 });
 
 Deno.test("in manifests the address asked for counts, and a lack of one is named", () => {

@@ -171,7 +171,7 @@ export class FirewallMonitor {
     // iptables-legacy sends no notifications, so its tables are read every time.
     if (inputs !== this.#inputs || hasLegacyTables(host.files)) {
       reader.forget();
-      for (const table of MARKER_TABLES) reader.heed(table, MARKER_CHAIN);
+      for (const table of MARKER_TABLES) reader.track(table, MARKER_CHAIN);
       // Uncertain drops are left to `doctor`. An alert that cannot be cleared would hide the real
       // ones.
       const drops = (await forwardDrops(host, families, facts, reader))

@@ -1,5 +1,5 @@
 /** Collects the agent's concerns, which `status` prints and a metric counts by reason. */
-import { troublesOf } from "../../../rules/diagnose/mod.ts";
+import { issuesOf } from "../../../rules/diagnose/mod.ts";
 import { counted } from "../../../rules/diagnose/words.ts";
 import type { Observer } from "../../feature/observer.ts";
 import type { AgentView, Snapshot } from "../../feature/view.ts";
@@ -35,7 +35,7 @@ const LATE_SECONDS = 30;
 const PING_MARGIN_SECONDS = 10;
 
 export function snapshotOf(view: AgentView, now: number = Date.now()): Snapshot {
-  return { ...view, now, troubles: troublesOf(view.ruleset) };
+  return { ...view, now, issues: issuesOf(view.ruleset) };
 }
 
 export function concernsOf(snapshot: Snapshot, observers: readonly Observer[]): Finding[] {
@@ -98,7 +98,7 @@ function lateSeconds({ proofPeriodMs = 0 }: SourceStatus): number {
 }
 
 function* nodeConcerns(snapshot: Snapshot): Generator<Finding> {
-  const { ruleset, settings, source, troubles: { problems } } = snapshot;
+  const { ruleset, settings, source, issues: { problems } } = snapshot;
   // Manifests need no Node.
   const expectsNode = !settings.manifests && !source?.behind?.includes("Node");
   if (ruleset && !ruleset.context.nodeExists && expectsNode) {

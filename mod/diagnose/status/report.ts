@@ -47,7 +47,7 @@ export function statusOf(
     agoSeconds: ago(time),
   });
   const summary = summaryOf(ruleset);
-  const concerns = concernsOf({ ...view, now, troubles: summary }, observers);
+  const concerns = concernsOf({ ...view, now, issues: summary }, observers);
   return {
     healthy: !concerns.length,
     concerns: concerns.map(describeConcern),

@@ -27,7 +27,7 @@ export interface ExecPlugin {
 export interface Access {
   /** URLs with no trailing slash, in the order to try them. */
   readonly servers: readonly string[];
-  readonly authority?: Material;
+  readonly ca?: Material;
   readonly serverName?: string;
   readonly insecure?: boolean;
   readonly proxyUrl?: string;
@@ -54,7 +54,7 @@ export function readAccess({ kubeconfig, master, apiServers }: ClusterSettings):
 
 function podAccess(given: readonly string[] | undefined): Access {
   const account = {
-    authority: { path: `${SERVICE_ACCOUNT}/ca.crt` },
+    ca: { path: `${SERVICE_ACCOUNT}/ca.crt` },
     token: { path: `${SERVICE_ACCOUNT}/token` },
   };
   if (given) return { servers: given, ...attempt(() => Deno.statSync(SERVICE_ACCOUNT)) && account };
@@ -83,8 +83,8 @@ export function clusterIdentity(settings: ClusterSettings): string | undefined {
 }
 
 export function identityOf(access: Access): string | undefined {
-  const words = access.authority
-    ? publicKeysIn(access.authority).map((key) => `ca:${fingerprint(key)}`)
+  const words = access.ca
+    ? publicKeysIn(access.ca).map((key) => `ca:${fingerprint(key)}`)
     : access.servers.map((server) => `server:${server}`);
   return [...new Set(words)].sort().join(" ") || undefined;
 }

@@ -41,7 +41,7 @@ export class Credentials {
   stored(): Secrets {
     const { access } = this;
     return {
-      ca: this.#read(access.authority, "CA certificate", "CERTIFICATE"),
+      ca: this.#read(access.ca, "CA certificate", "CERTIFICATE"),
       certificate: this.#read(access.certificate, "client certificate", "CERTIFICATE"),
       key: this.#read(access.key, "client key", "PRIVATE KEY"),
       token: this.#read(access.token, "token"),

@@ -194,7 +194,7 @@ function ofCluster(cluster: ClusterEntry, place: Place): Omit<Access, "servers">
     throw configError(`${place.name}.proxy-url is not usable`, "Give an http, https or socks5 URL");
   }
   return {
-    authority: ca,
+    ca,
     serverName: cluster["tls-server-name"] || undefined,
     insecure,
     proxyUrl,

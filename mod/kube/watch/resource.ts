@@ -2,10 +2,10 @@
 import type { KubernetesObject } from "@kubernetes/client-node";
 import {
   type ClusterObject,
+  type IsOutOfScope,
   type Kind,
   namespacedKey,
   type ObjectChange,
-  type Spares,
 } from "../../../rules/model/mod.ts";
 import { describeError, log } from "../../log/mod.ts";
 import { StatusError } from "../failure.ts";
@@ -38,7 +38,7 @@ export interface Sink {
    * Delivers a full list, which replaces all objects of the kind except those that `spares` keeps.
    * Each kind starts with one.
    */
-  replace(kind: Kind, objects: readonly ClusterObject[], spares?: Spares): void;
+  replace(kind: Kind, objects: readonly ClusterObject[], spares?: IsOutOfScope): void;
   change(change: ObjectChange): void;
   /** Stops waiting for this kind's first list. What is known of the kind is used until then. */
   goOnWithout?(kind: Kind): void;

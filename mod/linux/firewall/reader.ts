@@ -87,9 +87,9 @@ export class FirewallReader implements RulesetListener {
     packet: Packet,
     certainOnly = false,
   ): Promise<FirewallRule[]> {
-    this.heed(table, chain);
+    this.track(table, chain);
     const lookUp: LookUp = (set, key) => {
-      this.heed(table, set);
+      this.track(table, set);
       return findElement(family, table, set, key);
     };
     const rules: FirewallRule[] = [];
@@ -102,7 +102,7 @@ export class FirewallReader implements RulesetListener {
   }
 
   /** Counts later changes to this chain or set in `changes`. */
-  heed(table: string, name: string): void {
+  track(table: string, name: string): void {
     add(this.#tracked, table, name);
   }
 
@@ -111,7 +111,7 @@ export class FirewallReader implements RulesetListener {
     this.#tracked.clear();
   }
 
-  hear({ type, body }: Message): void {
+  notified({ type, body }: Message): void {
     const object = attributes(body, 4);
     const isChain = CHAIN_CHANGES.includes(type);
     const isBaseChain = isChain && this.#noteBaseChain(body[0], object);

@@ -87,7 +87,7 @@ export function isProxied(neighbour: Neighbour): boolean {
  * Makes the kernel resolve the address by broadcast or multicast, as a packet to it would. Do not
  * use this on a fixed entry. It needs NET_ADMIN.
  */
-export function askForNeighbour(neighbour: Neighbour): void {
+export function resolveNeighbour(neighbour: Neighbour): void {
   changeOnce(RTM.NEWNEIGH, Mode.CREATE, ...encodeEntry(neighbour, 0, NTF.USE));
 }
 
@@ -99,7 +99,7 @@ export function confirmNeighbour(neighbour: Neighbour): void {
   changeOnce(RTM.NEWNEIGH, 0, ...encodeEntry(neighbour, NUD.PROBE, 0));
 }
 
-export function forgetNeighbour(neighbour: Neighbour): void {
+export function deleteNeighbour(neighbour: Neighbour): void {
   changeOnce(RTM.DELNEIGH, 0, ...encodeEntry(neighbour, 0, 0));
 }
 

@@ -22,13 +22,13 @@ export interface ForeignChange {
 
 /** Receives the notifications about tables other than edgeproxy's. */
 export interface RulesetListener {
-  hear(message: Message): void;
+  notified(message: Message): void;
   /** Called when some notifications were lost. */
   missed(): void;
 }
 
 export class Monitor {
-  readonly overhearers: RulesetListener[] = [];
+  readonly listeners: RulesetListener[] = [];
   #socket?: NetlinkSocket;
   #hasMissed = false;
 
@@ -71,13 +71,13 @@ export class Monitor {
     const complete = socket.drain((message) => {
       if (message.type === NFT_MSG_NEWGEN) return;
       if (!isAboutOurTable(message)) {
-        for (const each of this.overhearers) each.hear(message);
+        for (const each of this.listeners) each.notified(message);
         return;
       }
       certain = true;
     }) && !this.#hasMissed;
     this.#hasMissed = false;
-    if (!complete) this.overhearers.forEach((each) => each.missed());
+    if (!complete) this.listeners.forEach((each) => each.missed());
     return certain || !complete ? { certain } : undefined;
   }
 }

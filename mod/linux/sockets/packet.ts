@@ -67,7 +67,7 @@ const FILTERS = {
     DISCARD,
   ],
   // Neighbour advertisements, ARP replies and gratuitous ARP.
-  claims: [
+  neighbours: [
     ...ofType(EtherType.ip6, [20, ICMPV6], [54, Ndp.ADVERTISEMENT]),
     // A gratuitous request has the same sender address (at 28) and target address (at 38).
     [Bpf.IF_EQUAL, EtherType.arp, 0, 7],

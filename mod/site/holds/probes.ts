@@ -4,6 +4,7 @@
  */
 import {
   type Backend,
+  backendsFailingProbes,
   backendsInUse,
   changedAddresses,
   type Frontend,
@@ -11,7 +12,6 @@ import {
   type Overrides,
   podKey,
   type Verdict,
-  withdrawnFrom,
   withOwnBackends,
 } from "../../../rules/select/mod.ts";
 import type { Hold, HoldList } from "../../../rules/site/mod.ts";
@@ -83,7 +83,9 @@ export class HoldProbes {
     const frontends = [...this.list.services()]
       .flatMap((service) => tables.flatMap(({ claims }) => withOwnBackends(claims.of(service))));
     const heldIn = (frontend: Frontend): Backend[] =>
-      [...backendsInUse(frontend), ...withdrawnFrom(frontend)].filter(({ isHeld }) => isHeld);
+      [...backendsInUse(frontend), ...backendsFailingProbes(frontend)].filter(({ isHeld }) =>
+        isHeld
+      );
     const isTcp = ({ servicePort }: Frontend): boolean => servicePort.protocol === "tcp";
     const tcp = frontends.filter(isTcp).flatMap(heldIn);
     const others = frontends.filter((each) => !isTcp(each)).flatMap(heldIn);

@@ -3,7 +3,7 @@
  * cluster does not know. It combines this node's CNI cache (`local.ts`), the peers' answers
  * (`../peers/`) and the list of nodes that may have rebooted (`unconfirmed.ts`) into overrides.
  */
-import { type Delivery, type Endpoint, NO_NEWS, sameJson } from "../../../rules/model/mod.ts";
+import { type Delivery, type Endpoint, NO_CHANGES, sameJson } from "../../../rules/model/mod.ts";
 import {
   changedAddresses,
   NO_OVERRIDES,
@@ -118,7 +118,7 @@ export class PodFinder implements Overrider {
 
   tick(): void {
     if (!this.#facts || !isSourceConnected(this.#facts, this.agent)) return;
-    this.#unconfirmed.review(this.#facts.state, NO_NEWS);
+    this.#unconfirmed.review(this.#facts.state, NO_CHANGES);
     this.#peers!.tick();
   }
 

@@ -4,10 +4,10 @@
  */
 import { joinHostPort } from "../../../rules/model/mod.ts";
 import {
+  backendsFailingProbes,
   backendsInUse,
   NO_OVERRIDES,
   type Overrides,
-  withdrawnFrom,
   withOwnBackends,
 } from "../../../rules/select/mod.ts";
 import type { Committed } from "../../dataplane/reconciler.ts";
@@ -98,7 +98,7 @@ export class OfflineProbes implements Overrider {
     const frontends = ruleset?.tables.flatMap(({ claims }) => claims.of(service)) ?? [];
     return withOwnBackends(frontends).flatMap((frontend) => {
       if (frontend.servicePort.protocol !== "tcp") return [];
-      const withdrawn = withdrawnFrom(frontend);
+      const withdrawn = backendsFailingProbes(frontend);
       // An endpoint that replaces a dead topology tier was not in use before, so it had no first
       // probe. It may be dead too, and must not be excused for never having answered.
       const mustAnswer = settings.manifests !== undefined || withdrawn.length > 0;

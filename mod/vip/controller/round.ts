@@ -13,7 +13,7 @@ import {
   type PoolService,
   poolServiceOf,
 } from "../../../rules/vip/pools/mod.ts";
-import { LinkError } from "../../kube/failure.ts";
+import { ConnectionError } from "../../kube/failure.ts";
 import { log } from "../../log/mod.ts";
 import type { Api } from "./api.ts";
 
@@ -70,7 +70,7 @@ async function writeStatuses(api: Api, { assignments }: Plan): Promise<unknown> 
       if (!await api.writeStatus(service, addresses)) continue;
       log.info("Assigned VIPs to a Service", { service: service.key, addresses });
     } catch (error) {
-      if (error instanceof LinkError) throw error;
+      if (error instanceof ConnectionError) throw error;
       failure ??= error;
     }
   }

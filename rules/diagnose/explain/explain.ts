@@ -1,4 +1,4 @@
-/** Follows a connection's first packet through the rules, in the order of ../../nft/hooks.ts. */
+/** Follows a connection's first packet in the order of rules/nft/render/base_chains.ts. */
 import { familyOf, isLoopback, LOOPBACK } from "../../model/mod.ts";
 import type { Ruleset } from "../../nft/mod.ts";
 import { frontendId } from "../../select/mod.ts";

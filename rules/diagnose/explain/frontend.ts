@@ -1,5 +1,5 @@
 /**
- * Traces a packet through one frontend, in the order of ../../nft/frontend_rules.ts: source ranges,
+ * Traces a packet through one frontend, in the order of nft/render/frontend_rules.ts: source ranges,
  * traffic policy, then endpoints.
  */
 import { cidrContains, distinct, FAMILY_NAMES, type NodeContext } from "../../model/mod.ts";

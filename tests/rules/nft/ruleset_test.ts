@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { ClusterState } from "../../../rules/model/cluster_state.ts";
-import { affinityTokens } from "../../../rules/nft/affinity.ts";
-import { commandsOf } from "../../../rules/nft/edit.ts";
-import { reconcile, stagedLoad, wholeRuleset } from "../../../rules/nft/reconcile.ts";
+import { commandsOf } from "../../../rules/nft/diff/edit.ts";
+import { reconcile, stagedLoad, wholeRuleset } from "../../../rules/nft/diff/reconcile.ts";
+import { mayStrandFlows } from "../../../rules/nft/diff/stale_flows.ts";
+import { affinityTokens } from "../../../rules/nft/render/affinity.ts";
 import { Ruleset } from "../../../rules/nft/ruleset.ts";
-import { mayStrandFlows } from "../../../rules/nft/stale_flows.ts";
 import { backendsMissing, compareBackends } from "../../../rules/select/mod.ts";
 import { history, overrideHistory, SEED } from "../histories.ts";
 import {

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { isStale, mayStrandFlows } from "../../../rules/nft/stale_flows.ts";
+import { isStale, mayStrandFlows } from "../../../rules/nft/diff/stale_flows.ts";
 import { removal, rulesetOf, service, slice, update } from "../model.ts";
 
 const [READY, DRAINING, GONE] = ["10.244.2.1", "10.244.2.2", "10.244.2.3"];

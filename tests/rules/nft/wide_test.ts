@@ -2,9 +2,9 @@
  * A Service's rules grow with the sum of its addresses and endpoints, and not with their product.
  */
 import assert from "node:assert/strict";
-import { commandsOf } from "../../../rules/nft/edit.ts";
+import { commandsOf } from "../../../rules/nft/diff/edit.ts";
+import { wholeRuleset } from "../../../rules/nft/diff/reconcile.ts";
 import { objectsIn } from "../../../rules/nft/json.ts";
-import { wholeRuleset } from "../../../rules/nft/reconcile.ts";
 import { rulesetOf, service, slice, update } from "../model.ts";
 
 const series = (count, prefix) =>

@@ -4,7 +4,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { ProblemLog } from "../../../mod/agent/problem_log.ts";
-import { summaryOf, troublesOf } from "../../../rules/diagnose/counts.ts";
+import { issuesOf, summaryOf } from "../../../rules/diagnose/counts.ts";
 import { reportService } from "../../../rules/diagnose/service_reports.ts";
 import { Rankings } from "../../../rules/model/rankings.ts";
 import { removal, rulesetOf, service, slice, update } from "../model.ts";
@@ -53,7 +53,7 @@ function workFor(size, member) {
   const { ruleset, commit } = observed();
   return {
     load: of(() => commit(...claimants.toReversed())) / size,
-    status: of(() => [summaryOf(ruleset), troublesOf(ruleset)]) / size,
+    status: of(() => [summaryOf(ruleset), issuesOf(ruleset)]) / size,
     services: of(() => claimants.forEach((each) => reportService(ruleset, each))) / size,
     "a loser's change": of(() => commit(watch({ ...claimants[size / 2], uid: "new" }))),
     "the winner's change": of(() => commit(watch({ ...claimants[0], uid: "new" }))),

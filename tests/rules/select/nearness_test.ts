@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { explain, summaryOf } from "../../../rules/diagnose/mod.ts";
 import { serviceFromApi } from "../../../rules/model/from_api.ts";
-import { commandsOf } from "../../../rules/nft/edit.ts";
-import { mayStrandFlows } from "../../../rules/nft/stale_flows.ts";
+import { commandsOf } from "../../../rules/nft/diff/edit.ts";
+import { mayStrandFlows } from "../../../rules/nft/diff/stale_flows.ts";
 import { countLocalReady, mergeOverrides, podKey } from "../../../rules/select/mod.ts";
 import { addressesOf, deadAt, NODE, rulesetOf, service, slice, update } from "../model.ts";
 
@@ -172,7 +172,7 @@ Deno.test("explain and the summary give each reason", () => {
 
   const overrides = new Map([[HERE.address, { heldFor: ["default/web"], address: "10.244.1.9" }]]);
   const outage = rulesetWith({}, [unready(HERE)], { overrides });
-  assert.match(step(outage, "overrides"), /wrote off 10.244.1.9 .* 10.244.1.1 -> 10.244.1.9/);
+  assert.match(step(outage, "overrides"), /marked 10.244.1.9 .* 10.244.1.1 -> 10.244.1.9/);
   assert.deepEqual(summaryOf(outage).held, [{ service: "default/web", endpoints: ["10.244.1.9"] }]);
 });
 

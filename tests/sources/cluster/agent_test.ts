@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { makeAuthority } from "../../kube/harness.ts";
+import { makeCa } from "../../kube/harness.ts";
 import {
   address,
   clusterIp,
@@ -65,7 +65,7 @@ Deno.test("render prints the cluster's ruleset, and says why when it cannot", as
 
 Deno.test("the runtime's own CAs are not trusted beside the kubeconfig's", async () => {
   await using lab = await startLab([], { api, start: false });
-  const cluster = { "certificate-authority": await makeAuthority(api.directory, "other") };
+  const cluster = { "certificate-authority": await makeCa(api.directory, "other") };
   const flags = ["--kubeconfig", api.writeKubeconfig("other", { cluster })];
   const environments = [
     { DENO_TLS_CA_STORE: "system", SSL_CERT_FILE: api.caFile },

@@ -7,7 +7,7 @@ import {
   follow,
   followMock,
   listOnce,
-  makeAuthority,
+  makeCa,
   PATIENT,
   writeKubeconfig,
 } from "../../kube/harness.ts";
@@ -237,7 +237,7 @@ Deno.test("an Event is tried again after a failure, and dropped when it is forbi
 
 Deno.test("a server may present the trusted CA itself, once tls-server-name is set", async () => {
   const folder = Deno.makeTempDirSync();
-  const [own, other] = [await makeAuthority(folder, "own"), await makeAuthority(folder, "other")];
+  const [own, other] = [await makeCa(folder, "own"), await makeCa(folder, "other")];
   const tls = { cert: Deno.readTextFileSync(own), key: Deno.readTextFileSync(`${folder}/own.key`) };
   using mock = startMock({ tls, services: [apiService("web", 1)] });
   const trusting = (path, more) =>

@@ -4,11 +4,11 @@ import { encodeSolicitation, parseClaim } from "../../../../rules/packet/neighbo
 import { attempt, sleep } from "../../../async/mod.ts";
 import type { Link } from "../../../linux/net/links.ts";
 import {
-  askForNeighbour,
   confirmNeighbour,
-  forgetNeighbour,
+  deleteNeighbour,
   type Neighbour,
   readNeighbour,
+  resolveNeighbour,
 } from "../../../linux/net/neighbours.ts";
 import { PacketSocket } from "../../../linux/sockets/packet.ts";
 import type { Place } from "../../../linux/sockets/probe.ts";
@@ -43,7 +43,7 @@ export async function whoHas(
   // A request from the very address that it asks about would act as a gratuitous ARP.
   if (!link.mac || source === address) return undefined;
   const canSend = host.hasNetRaw && source && familyOf(source) === familyOf(address);
-  const socket = canSend ? attempt(() => new PacketSocket(link.index, "claims")) : undefined;
+  const socket = canSend ? attempt(() => new PacketSocket(link.index, "neighbours")) : undefined;
   if (socket) {
     const request = encodeSolicitation({ mac: link.mac, address: source! }, address);
     return { macs: await askWire(host, socket, request, address), onTheWire: true };
@@ -86,13 +86,13 @@ async function askKernel(neighbour: Neighbour): Promise<string[] | undefined> {
       const { state = "failed", mac } = readNeighbour(neighbour) ?? {};
       if (mac && (hasAskedLink || state === "confirmed")) return [mac];
       if (state === "failed" && hasAskedLink) return [];
-      if (state === "failed") askForNeighbour(neighbour);
+      if (state === "failed") resolveNeighbour(neighbour);
       hasAskedLink ||= !mac;
       await sleep(POLL_MS);
     }
     return hasAskedLink ? [] : undefined;
   } finally {
-    if (!before) attempt(() => forgetNeighbour(neighbour));
+    if (!before) attempt(() => deleteNeighbour(neighbour));
   }
 }
 

@@ -1,13 +1,13 @@
 /** Finds the Services that depend on a chain, a set or an element of a table. */
 import { distinct, type NodeContext } from "../model/mod.ts";
-import { renderFrontend } from "../nft/frontend_rules.ts";
 import type { Chain, Element, Table } from "../nft/mod.ts";
 import { CLUSTER_IPS, HAIRPINS, NODE_PORT_ADDRESSES, RELAYED_PORTS } from "../nft/names.ts";
+import { renderFrontend } from "../nft/render/frontend_rules.ts";
 import { FIELD_SEPARATOR, type Frontend, frontendId } from "../select/mod.ts";
 
 type Index = ReadonlyMap<string, readonly string[]>;
 
-export class Users {
+export class Dependents {
   readonly #chains: ReadonlyMap<string, Chain>;
   readonly #indexes = new Map<string, Index>();
 

@@ -1,9 +1,9 @@
 /** A change to one table, and the nftables commands that make it. */
-import type { Family } from "../model/mod.ts";
-import { FIELD_SEPARATOR } from "../select/mod.ts";
-import * as nft from "./json.ts";
-import { TABLE } from "./names.ts";
-import { type Chain, chainType, type Element, type SetSpec } from "./parts.ts";
+import type { Family } from "../../model/mod.ts";
+import { FIELD_SEPARATOR } from "../../select/mod.ts";
+import * as nft from "../json.ts";
+import { TABLE } from "../names.ts";
+import { type Chain, chainType, type Element, type SetSpec } from "../parts.ts";
 
 /** Protocols are written as numbers, since nft needs /etc/protocols to resolve a name. */
 const PROTOCOL_NUMBERS = new Map<string, number>(Object.entries(nft.PROTOCOL_NUMBERS));

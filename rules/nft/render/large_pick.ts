@@ -2,14 +2,14 @@
  * Renders the pick of a large Service port, whose endpoints do not fit the slots of pick.ts. The
  * port gets chains of its own, which all of its addresses share.
  */
-import { inFamily, type NodeContext } from "../model/mod.ts";
-import { type Backend, backendName, type Frontend, type Selection } from "../select/mod.ts";
+import { inFamily, type NodeContext } from "../../model/mod.ts";
+import { type Backend, backendName, type Frontend, type Selection } from "../../select/mod.ts";
+import { hashHex, hashWords } from "../hash.ts";
+import * as nft from "../json.ts";
+import type { ChainSpec } from "../parts.ts";
 import { affinitySet, affinityStatements, tokenMaker } from "./affinity.ts";
-import { hashHex, hashWords } from "./hash.ts";
-import * as nft from "./json.ts";
 import { MOST_SLOTS } from "./maps.ts";
 import { hairpinsOf } from "./masquerade.ts";
-import type { ChainSpec } from "./parts.ts";
 
 /** The slot maps repeat a list for each address, so endpoints times addresses is limited too. */
 const MOST_SLOTS_OF_ALL_ADDRESSES = 4 * MOST_SLOTS;

@@ -1,10 +1,6 @@
-import { type Family, inFamily, type NodeContext } from "../model/mod.ts";
-import { Claims, type Frontend, type FrontendChange, shareBackends } from "../select/mod.ts";
-import { baseChains } from "./base_chains.ts";
-import type { TableEdit } from "./edit.ts";
-import { type FrontendRules, renderFrontend, sharedElementsOf } from "./frontend_rules.ts";
-import { needsLargePick } from "./large_pick.ts";
-import { ANNOUNCED, FORWARD_FILTER, NODE_PORT_ADDRESSES } from "./names.ts";
+import { type Family, inFamily, type NodeContext } from "../../model/mod.ts";
+import { Claims, type Frontend, type FrontendChange, shareBackends } from "../../select/mod.ts";
+import { ANNOUNCED, FORWARD_FILTER, NODE_PORT_ADDRESSES } from "../names.ts";
 import {
   buildChain,
   type Chain,
@@ -12,7 +8,11 @@ import {
   type Element,
   missingFrom,
   type SetSpec,
-} from "./parts.ts";
+} from "../parts.ts";
+import { baseChains } from "../render/base_chains.ts";
+import { type FrontendRules, renderFrontend, sharedElementsOf } from "../render/frontend_rules.ts";
+import { needsLargePick } from "../render/large_pick.ts";
+import type { TableEdit } from "./edit.ts";
 import { RefCounts } from "./ref_counts.ts";
 
 type ServiceClaims = Iterable<[service: string, claims: readonly Frontend[]]>;

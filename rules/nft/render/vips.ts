@@ -3,10 +3,10 @@
  * deliver its packets to any of the node's listeners and host ports. These rules allow only the
  * Service's ports and ICMP.
  */
-import type { Family } from "../model/mod.ts";
-import * as nft from "./json.ts";
-import { ANNOUNCED } from "./names.ts";
-import type { ChainSpec, SetSpec } from "./parts.ts";
+import type { Family } from "../../model/mod.ts";
+import * as nft from "../json.ts";
+import { ANNOUNCED } from "../names.ts";
+import type { ChainSpec, SetSpec } from "../parts.ts";
 
 const ICMP: Readonly<Record<Family, number>> = { ip: 1, ip6: 58 };
 

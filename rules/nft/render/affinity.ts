@@ -4,18 +4,18 @@
  * variables, and the marks belong to other programs, so a rule writes the token into the packet's
  * destination address for the lookup and restores the address afterwards.
  */
-import { addressFromBytes, type Family } from "../model/mod.ts";
+import { addressFromBytes, type Family } from "../../model/mod.ts";
 import {
   type Backend,
   backendsInUse,
   backendsMissing,
   type Frontend,
   withOwnBackends,
-} from "../select/mod.ts";
-import { hashStart, hashWords } from "./hash.ts";
-import * as nft from "./json.ts";
-import { AFFINITY_SET } from "./names.ts";
-import type { ChainBody, ChainSpec, SetSpec } from "./parts.ts";
+} from "../../select/mod.ts";
+import { hashStart, hashWords } from "../hash.ts";
+import * as nft from "../json.ts";
+import { AFFINITY_SET } from "../names.ts";
+import type { ChainBody, ChainSpec, SetSpec } from "../parts.ts";
 
 const MAX_CLIENTS = 262_144;
 /** IPv6 tokens lie in 100::/64, the discard-only prefix, so none is a real address. */

@@ -3,10 +3,10 @@
  * element of the map `address-i`, its slot. Its port is in a separate map, since nft 1.0.6 crashes
  * on a JSON map whose value is a concatenation.
  */
-import type { Family } from "../model/mod.ts";
-import * as nft from "./json.ts";
-import { SPARE } from "./names.ts";
-import type { SetSpec } from "./parts.ts";
+import type { Family } from "../../model/mod.ts";
+import * as nft from "../json.ts";
+import { SPARE } from "../names.ts";
+import type { SetSpec } from "../parts.ts";
 
 export const FEWEST_SLOTS = 8;
 /** Every map adds to the cost of every commit, so a longer list gets its own chain instead. */

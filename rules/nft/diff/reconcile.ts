@@ -2,14 +2,14 @@
  * Computes a full commit: the difference between whatever the kernel has and the desired table. The
  * difference for an incremental commit comes from `Table.update`.
  */
-import { sortedBy } from "../model/mod.ts";
+import { sortedBy } from "../../model/mod.ts";
+import type { Command } from "../json.ts";
+import { ANNOUNCED, CLUSTER_IPS, NODE_PORT_ADDRESSES } from "../names.ts";
+import { compileRule } from "../netlink/compile.ts";
+import { bytecodeText } from "../netlink/expressions.ts";
+import { type Chain, type ChainSpec, chainType, type Element, type SetSpec } from "../parts.ts";
+import type { Ruleset } from "../ruleset.ts";
 import { commandsOf, deleteTable, type TableEdit } from "./edit.ts";
-import type { Command } from "./json.ts";
-import { ANNOUNCED, CLUSTER_IPS, NODE_PORT_ADDRESSES } from "./names.ts";
-import { compileRule } from "./netlink/compile.ts";
-import { bytecodeText } from "./netlink/expressions.ts";
-import { type Chain, type ChainSpec, chainType, type Element, type SetSpec } from "./parts.ts";
-import type { Ruleset } from "./ruleset.ts";
 import { sameRules, type Table } from "./table.ts";
 
 /** Bounds the memory of a full load. A user namespace also limits the size of a transaction. */

@@ -4,10 +4,7 @@
  * elements from some lookup on. So a new verdict must lead to chains that already existed, and the
  * old verdict must find complete endpoints among the new elements.
  */
-import type { TableEdit } from "./edit.ts";
-import { refuse } from "./frontend_rules.ts";
-import { slotMapOf } from "./maps.ts";
-import { SPARE, VERDICT_MAPS } from "./names.ts";
+import { SPARE, VERDICT_MAPS } from "../names.ts";
 import {
   buildChain,
   type Chain,
@@ -15,7 +12,10 @@ import {
   type Element,
   missingFrom,
   type SetSpec,
-} from "./parts.ts";
+} from "../parts.ts";
+import { refuse } from "../render/frontend_rules.ts";
+import { slotMapOf } from "../render/maps.ts";
+import type { TableEdit } from "./edit.ts";
 import type { Table } from "./table.ts";
 
 export interface Transition {

@@ -2,11 +2,11 @@
  * Renders the chain that lets only Service traffic be forwarded. Where `setup` turns forwarding on
  * for a host with no cluster, the host would otherwise become a router for anyone.
  */
-import type { Family } from "../model/mod.ts";
-import { commandsOf } from "./edit.ts";
-import * as nft from "./json.ts";
-import { FORWARD_FILTER } from "./names.ts";
-import { buildChain, type ChainSpec } from "./parts.ts";
+import type { Family } from "../../model/mod.ts";
+import { commandsOf } from "../diff/edit.ts";
+import * as nft from "../json.ts";
+import { FORWARD_FILTER } from "../names.ts";
+import { buildChain, type ChainSpec } from "../parts.ts";
 
 export function forwardFilter(bridges: readonly string[]): ChainSpec {
   return {

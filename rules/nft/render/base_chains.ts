@@ -9,14 +9,14 @@ import {
   inFamily,
   LOOPBACK,
   type NodeContext,
-} from "../model/mod.ts";
+} from "../../model/mod.ts";
+import * as nft from "../json.ts";
+import * as names from "../names.ts";
+import type { ChainSpec, Hook, SetSpec } from "../parts.ts";
 import { forwardFilter } from "./forward_filter.ts";
 import { ordinaryChain, refuse } from "./frontend_rules.ts";
-import * as nft from "./json.ts";
 import { frontendKey, keyedByFrontend, type Scope } from "./maps.ts";
 import { masqueradeMark } from "./masquerade.ts";
-import * as names from "./names.ts";
-import type { ChainSpec, Hook, SetSpec } from "./parts.ts";
 import { detectTakeover, noteYielded, unlessSuperseded, whileLeased } from "./precedence.ts";
 import { inputChain, isNonIcmpToActiveVip, isToActiveVip, vipSet } from "./vips.ts";
 

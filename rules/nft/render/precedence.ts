@@ -3,11 +3,11 @@
  * chain to translate it wins. edgeproxy's rules come ahead of kube-proxy's while the agent renews a
  * lease, and behind them otherwise.
  */
-import type { Family } from "../model/mod.ts";
-import { commandsOf } from "./edit.ts";
-import * as nft from "./json.ts";
-import * as names from "./names.ts";
-import type { ChainBody, Element, SetSpec } from "./parts.ts";
+import type { Family } from "../../model/mod.ts";
+import { commandsOf } from "../diff/edit.ts";
+import * as nft from "../json.ts";
+import * as names from "../names.ts";
+import type { ChainBody, Element, SetSpec } from "../parts.ts";
 
 /** The rules of a killed agent must give way to kube-proxy's within a minute. */
 export const LEASE_SECONDS = 59;

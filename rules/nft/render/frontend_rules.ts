@@ -1,10 +1,7 @@
 /** Renders one frontend: its source ranges, traffic policy and masquerade, and then its pick. */
-import { anyContains, type Family, type NodeContext } from "../model/mod.ts";
-import { type Frontend, isVipFrontend, type Selection } from "../select/mod.ts";
-import * as nft from "./json.ts";
-import { largePick, needsLargePick, portName } from "./large_pick.ts";
-import { FEWEST_SLOTS } from "./maps.ts";
-import { hairpinsOf, markForMasquerade, podSigns } from "./masquerade.ts";
+import { anyContains, type Family, type NodeContext } from "../../model/mod.ts";
+import { type Frontend, isVipFrontend, type Selection } from "../../select/mod.ts";
+import * as nft from "../json.ts";
 import {
   ANNOUNCED,
   CLUSTER_IPS,
@@ -12,8 +9,11 @@ import {
   RELAYED_PORTS,
   SPARE,
   VERDICT_MAPS,
-} from "./names.ts";
-import type { ChainSpec, Element } from "./parts.ts";
+} from "../names.ts";
+import type { ChainSpec, Element } from "../parts.ts";
+import { largePick, needsLargePick, portName } from "./large_pick.ts";
+import { FEWEST_SLOTS } from "./maps.ts";
+import { hairpinsOf, markForMasquerade, podSigns } from "./masquerade.ts";
 import { pick, scopeOf, sharedPick } from "./pick.ts";
 
 /** A chain's name, with this list of ranges and two picks' names, must fit in 255 bytes. */

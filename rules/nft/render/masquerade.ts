@@ -1,9 +1,9 @@
 /** Recognises pods' traffic, and marks the connections that must be masqueraded. */
-import { type Family, inFamily, mayHairpin, type NodeContext } from "../model/mod.ts";
-import { type Backend, FIELD_SEPARATOR } from "../select/mod.ts";
-import * as nft from "./json.ts";
-import { HAIRPINS } from "./names.ts";
-import type { Element } from "./parts.ts";
+import { type Family, inFamily, mayHairpin, type NodeContext } from "../../model/mod.ts";
+import { type Backend, FIELD_SEPARATOR } from "../../select/mod.ts";
+import * as nft from "../json.ts";
+import { HAIRPINS } from "../names.ts";
+import type { Element } from "../parts.ts";
 
 /** Returns the pod CIDRs, if `detectLocalMode` recognises pods by their address. */
 export function podRanges(family: Family, { settings, podCIDRs }: NodeContext): string[] {

@@ -1,5 +1,5 @@
 /** Decides which conntrack entries are stale: the rules would no longer send them where they go. */
-import { familyOf, type Protocol } from "../model/mod.ts";
+import { familyOf, type Protocol } from "../../model/mod.ts";
 import {
   backendsMissing,
   flowKeepers,
@@ -7,8 +7,8 @@ import {
   type FrontendChange,
   frontendId,
   shareBackends,
-} from "../select/mod.ts";
-import type { IsOwn, Ruleset } from "./ruleset.ts";
+} from "../../select/mod.ts";
+import type { IsOwn, Ruleset } from "../ruleset.ts";
 
 export interface Flow {
   /** Conntrack's id, which distinguishes this flow from a later one between the same ports. */

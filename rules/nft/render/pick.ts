@@ -5,10 +5,11 @@
  * does not fill. That spreads connections evenly over any number of endpoints. So a change in their
  * number needs no new verdict, which would make the kernel validate the whole table.
  */
-import type { Family } from "../model/mod.ts";
-import type { Backend, Frontend } from "../select/mod.ts";
+import type { Family } from "../../model/mod.ts";
+import type { Backend, Frontend } from "../../select/mod.ts";
+import * as nft from "../json.ts";
+import type { ChainSpec, Element, SetSpec } from "../parts.ts";
 import { stickyBody, type StickySlot, tokenMaker } from "./affinity.ts";
-import * as nft from "./json.ts";
 import {
   type EndpointList,
   FEWEST_SLOTS,
@@ -18,7 +19,6 @@ import {
   type Scope,
   slotsFor,
 } from "./maps.ts";
-import type { ChainSpec, Element, SetSpec } from "./parts.ts";
 
 /** The properties that distinguish one shared pick chain from another. */
 export interface Shape extends EndpointList {

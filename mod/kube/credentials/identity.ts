@@ -1,1 +1,0 @@
-export { clusterIdentity } from "./access.ts";

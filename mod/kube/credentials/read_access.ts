@@ -1,1 +1,0 @@
-export { readAccess } from "./access.ts";
