@@ -3,7 +3,9 @@
  * what `--help` shows.
  */
 import { KERNEL_SETTINGS } from "../config/table/host.ts";
+import type { Setting } from "../config/table/setting.ts";
 import { API_SERVER_FLAGS } from "../feature/command.ts";
+import { SCHEMA } from "../features.ts";
 
 /** Where a command finds the Services when it does not ask the agent. */
 export const SOURCE_FLAGS = [
@@ -12,16 +14,13 @@ export const SOURCE_FLAGS = [
   "service-selector",
   "hostname-override",
   "state-dir",
-  "site-label",
+  ...flagsThatAffect("source"),
 ];
 
 /** What decides a Service's frontends and backends. */
 export const SELECTION_FLAGS = [
   "feature-gates",
-  "stay-on-site",
-  "announce",
-  "announce-classless",
-  "announce-interfaces",
+  ...flagsThatAffect("selection"),
 ];
 
 /** What else shapes the rules. */
@@ -42,7 +41,7 @@ export const RULE_FLAGS = [
 ];
 
 /** What decides which endpoints of the saved state are used. */
-export const SAVED_STATE_FLAGS = ["trust-saved-pod-addresses", "reconnect-grace"];
+export const SAVED_STATE_FLAGS = flagsThatAffect("saved state");
 
 /** What says where the pods are, for the checks of forwarding, bridges and firewalls. */
 export const POD_NETWORK_FLAGS = ["cluster-cidr", "detect-local-mode", "pod-bridge-interface"];
@@ -54,3 +53,7 @@ export const KERNEL_FLAGS = [
   ),
   "service-counters",
 ];
+
+function flagsThatAffect(what: Setting["affects"]): string[] {
+  return SCHEMA.all.flatMap(({ flag, affects }) => flag && affects === what ? [flag] : []);
+}

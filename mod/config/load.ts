@@ -34,8 +34,18 @@ export function loadSettings(
   return { settings, notes, reload: () => loadSettings(schema, flags, environment) };
 }
 
-function merge(fields: Given, flags: Given): Given {
+/** Puts the flags over the fields. A flag also removes any field that would leave it with no effect. */
+export function overlay(fields: Given, flags: Given): Given {
   const given = new Given([...fields, ...flags]);
+  const namesCluster = flags.value(TABLE.kubeconfig) || flags.value(TABLE.master) ||
+    flags.value(TABLE.apiServers).length;
+  if (namesCluster && !flags.has(TABLE.manifests)) given.delete(TABLE.manifests);
+  if (flags.value(TABLE.master) && !flags.has(TABLE.apiServers)) given.delete(TABLE.apiServers);
+  return given;
+}
+
+function merge(fields: Given, flags: Given): Given {
+  const given = overlay(fields, flags);
   moveFlagsToModeSection(given);
   for (const [setting, { value }] of given) {
     if (setting.zeroIsDefault && value === 0) given.delete(setting);
@@ -46,11 +56,6 @@ function merge(fields: Given, flags: Given): Given {
   if (nameInFile && !given.value(TABLE.hostnameOverride)) {
     given.set(TABLE.hostnameOverride, nameInFile);
   }
-  // A flag also overrides any other field that would leave the flag with no effect.
-  const namesCluster = flags.value(TABLE.kubeconfig) || flags.value(TABLE.master) ||
-    flags.value(TABLE.apiServers).length;
-  if (namesCluster && !flags.has(TABLE.manifests)) given.delete(TABLE.manifests);
-  if (flags.value(TABLE.master) && !flags.has(TABLE.apiServers)) given.delete(TABLE.apiServers);
   return given;
 }
 

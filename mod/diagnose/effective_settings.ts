@@ -5,7 +5,7 @@
 import { attempt } from "../async/mod.ts";
 import { readFields } from "../config/fields.ts";
 import { Given } from "../config/given.ts";
-import { loadSettings } from "../config/load.ts";
+import { loadSettings, overlay } from "../config/load.ts";
 import type { Settings } from "../config/settings.ts";
 import { TABLE } from "../config/table/table.ts";
 import { SCHEMA } from "../features.ts";
@@ -48,12 +48,7 @@ export async function findEffectiveSettings(
     return { settings: own, isAdopted: false, agent };
   }
 
-  // As with a configuration file, a flag removes any field that would leave the flag with no
-  // effect.
-  const [kubeconfig, master] = [flags.value(TABLE.kubeconfig), flags.value(TABLE.master)];
-  if (kubeconfig || master || flags.value(TABLE.apiServers).length) fields.delete(TABLE.manifests);
-  if (master) fields.delete(TABLE.apiServers);
-  const given = new Given([...fields, ...flags]);
+  const given = overlay(fields, flags);
   given.delete(TABLE.config);
   const environment: Record<string, string> = {
     NODE_NAME: agent.settings.rules.nodeName,

@@ -34,6 +34,7 @@ const ROWS = {
     field: "edgeproxy.siteLabel",
     type: labelKey,
     default: "",
+    affects: "source",
     help: "Define the site as the Nodes that share this node's value of this label, instead of " +
       "those found on its subnets. PreferClose and PreferSameZone then prefer the site.",
     everyday: true,
@@ -43,6 +44,7 @@ const ROWS = {
     field: "edgeproxy.stayOnSite",
     type: boolean,
     default: false,
+    affects: "selection",
     help: "Refuse connections to a PreferClose or PreferSameZone Service that has no endpoint " +
       "on the site.",
     everyday: true,
@@ -52,6 +54,7 @@ const ROWS = {
     field: "edgeproxy.trustSavedPodAddresses",
     type: boolean,
     default: false,
+    affects: "saved state",
     help: "After a reboot, serve the site's saved pod addresses before they are confirmed. " +
       "Only for pod networks that give each pod its old address again.",
     everyday: true,
@@ -71,6 +74,7 @@ const ROWS = {
     type: duration,
     default: 60_000,
     needsCluster: true,
+    affects: "saved state",
     help: "How long after reconnecting to keep using pods that were marked unready while their " +
       "node was unreachable. 0 drops them at once.",
     everyday: true,

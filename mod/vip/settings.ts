@@ -54,6 +54,7 @@ const ROWS = {
     field: "edgeproxy.announce",
     type: boolean,
     default: false,
+    affects: "selection",
     help: "Answer ARP and NDP for the VIPs of LoadBalancer Services of the class " +
       "edgeproxy/lan. It needs NET_RAW.",
     everyday: true,
@@ -63,6 +64,7 @@ const ROWS = {
     field: "edgeproxy.announceClassless",
     type: boolean,
     default: false,
+    affects: "selection",
     help: "Have the agent and the controller take LoadBalancer Services with no class too.",
   }),
   announceInterfaces: setting({
@@ -71,6 +73,7 @@ const ROWS = {
     type: listOf(interfacePattern),
     default: [],
     defaultText: "every Ethernet interface",
+    affects: "selection",
     help: "Announce VIPs only on these interfaces. A name may end in *.",
   }),
   announceGrace: setting({

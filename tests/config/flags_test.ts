@@ -128,7 +128,7 @@ Deno.test("configSyncPeriod takes any duration, as a way to say never", () => {
   assert.equal(settings("--config-sync-period=8760h").cluster.auditPeriodMs, 8760 * 3_600_000);
 });
 
-Deno.test("durations are Go's", () => {
+Deno.test("durations are Go's", async () => {
   const cases = {
     "0": 0,
     "1h30m": 5_400_000,
@@ -141,7 +141,9 @@ Deno.test("durations are Go's", () => {
   for (const text of ["", "30", "1d", "s", "-1s", "1h 30m", "1s2", "9999999999h"]) {
     assert.equal(parseDuration(text), undefined, text);
   }
-  fc.assert(fc.property(fc.nat(), (ms) => parseDuration(formatDuration(ms)) === ms), { seed: 1 });
+  await fc.assert(fc.property(fc.nat(), (ms) => parseDuration(formatDuration(ms)) === ms), {
+    seed: 1,
+  });
 });
 
 Deno.test("the site's settings are checked as the API server would check them", () => {

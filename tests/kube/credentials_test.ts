@@ -143,6 +143,16 @@ Deno.test("a kubeconfig is read again once its credentials are refused", async (
   await cluster.connected();
 });
 
+Deno.test("a kubeconfig that turns verification off while the agent runs is warned of", async () => {
+  await using cluster = follow(api.writeKubeconfig("weakened", { user: { token: "revoked" } }));
+  await cluster.fails(/401/);
+  assert.deepEqual(cluster.logged(/insecure-skip-tls-verify/), []);
+  const unverified = { "certificate-authority": undefined, "insecure-skip-tls-verify": true };
+  api.writeKubeconfig("weakened", { cluster: unverified });
+  await cluster.connected();
+  assert.equal(cluster.logged(/insecure-skip-tls-verify is set/).length, 1);
+});
+
 function plugin(name, status, fields = {}) {
   write(`${name}.json`, JSON.stringify({ apiVersion: EXEC, kind: "ExecCredential", status }));
   write(name, '#!/bin/sh\necho "$1 $REGION $KUBERNETES_EXEC_INFO" >> "$0.runs"; cat "$0.json"\n');

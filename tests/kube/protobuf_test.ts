@@ -139,7 +139,7 @@ Deno.test("damaged protobuf is parsed or refused, and never hangs the parser", a
       refused++;
     }
   });
-  fc.assert(property, { seed: 1, numRuns: 1000 });
+  await fc.assert(property, { seed: 1, numRuns: 1000 });
   assert.ok(refused > 100);
 });
 
@@ -167,5 +167,5 @@ Deno.test("a frame that is too long is refused by its length, and a damaged one 
       assert.match(error.message, /is not an event|over the limit/);
     }
   });
-  fc.assert(property, { seed: 1, numRuns: 1000 });
+  await fc.assert(property, { seed: 1, numRuns: 1000 });
 });

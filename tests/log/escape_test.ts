@@ -18,12 +18,12 @@ Deno.test("what is invisible is spelt out, and other languages are left alone", 
   assert.equal(escapeControls("café 店 שלום 🛒"), "café 店 שלום 🛒");
 });
 
-Deno.test("JSON keeps its value and its layout", () => {
+Deno.test("JSON keeps its value and its layout", async () => {
   const unit = fc.oneof(
     fc.constantFrom(...HIDDEN, "\\", '"', "\n", "\ud800"),
     fc.string({ unit: "binary", maxLength: 1 }),
   );
-  fc.assert(fc.property(fc.string({ unit }), (text) => {
+  await fc.assert(fc.property(fc.string({ unit }), (text) => {
     const json = escapeLines(JSON.stringify({ [`${text}.`]: text }, null, "\t"));
     assert.deepEqual(JSON.parse(json), { [`${text}.`]: text });
     assert.equal(json.split("\n").length, 3);

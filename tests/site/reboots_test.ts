@@ -195,7 +195,7 @@ Deno.test("with no cache, a rebooted node's pods wait for its kubelet's report o
 
 Deno.test("with no agent there, a peer's pods are confirmed by its kubelet's next report", async () => {
   await using shop = await openShop();
-  await shop.neighbour.stop();
+  await shop.peer.stop();
   await shop.losePower("a");
   await shop.startAgent("a");
   await shop.settle();
@@ -210,11 +210,11 @@ Deno.test("a peer whose agent is frozen, behind a firewall, killed or restarted 
   await using shop = await openShop();
   const shut = "chain in { type filter hook input priority 0; tcp dport 10256 drop; }";
   await shop.unbroken("a3", "web", async () => {
-    shop.neighbour.signal("SIGSTOP");
+    shop.peer.signal("SIGSTOP");
     await sleep(5000);
     await shop.sh("node-b", `nft 'table inet shut { ${shut}; }'`);
     await until(() => shop.agent.log(), /a firewall drops/);
-    await shop.neighbour.stop("SIGKILL");
+    await shop.peer.stop("SIGKILL");
     await shop.sh("node-b", "nft delete table inet shut");
     await until(() => shop.agent.log(), /refused/);
     assert.ok((await ask(shop, { command: "status" })).healthy);
@@ -232,7 +232,7 @@ Deno.test("a pod is served where its node says, although the cluster is reachabl
     shop.runtimes[node].start(moving, SWAPPED[moving]);
     await reaches(shop, moving, [SWAPPED[moving]], { withinMs: 5000 });
   }
-  await shop.neighbour.stop();
+  await shop.peer.stop();
   await shop.startAgent("a");
   assert.equal(await shop.connect("a3", "db"), "refused", "its address is still another's");
 });

@@ -118,7 +118,7 @@ Deno.test("a malformed value is refused although its checksum is right", async (
   assert.match(log.join(), /invalid value/);
 });
 
-Deno.test("whatever the model keeps of an API object is valid saved state", () => {
+Deno.test("whatever the model keeps of an API object is valid saved state", async () => {
   const ip = fc.oneof(fc.ipV4(), fc.ipV4Extended(), fc.ipV6(), fc.string({ minLength: 1 }));
   const cidr = fc.tuple(ip, fc.nat(130)).map((parts) => parts.join("/"));
   const port = fc.record({ port: fc.nat(70_000), nodePort: fc.nat(70_000) });
@@ -145,15 +145,15 @@ Deno.test("whatever the model keeps of an API object is valid saved state", () =
       for (const object of JSON.parse(JSON.stringify(objects))) assert.ok(isValid(object));
     },
   );
-  fc.assert(property, { seed: 1, numRuns: 500 });
+  await fc.assert(property, { seed: 1, numRuns: 500 });
 });
 
-Deno.test("no text passes for an address that the parser would refuse", () => {
+Deno.test("no text passes for an address that the parser would refuse", async () => {
   const text = fc.array(fc.constantFrom("", "0", "a", "fd00", "12345"), { maxLength: 10 })
     .map((groups) => groups.join(":"));
   const property = fc.property(text, (address) => {
     const node = { kind: "Node", key: "a", addresses: [address], podCIDRs: [] };
     return !isValid(node) || parseAddress(address) !== undefined;
   });
-  fc.assert(property, { seed: 1, numRuns: 5000 });
+  await fc.assert(property, { seed: 1, numRuns: 5000 });
 });

@@ -99,6 +99,7 @@ Deno.test("a CA that is missing is no mismatch, but another cluster's CA is one 
   await startWithoutCa();
   Deno.copyFileSync(await makeCa(lab.directory, "other"), late);
   await until(() => lab.agent.log(), /set aside.*another cluster|another cluster.*set aside/);
+  await until(() => lab.connect("a3", "web", { timeoutMs: 100 }), (who) => who !== "b1");
   await until(() => lab.fate("a3", "web"), "sent on");
   assert.notEqual(await lab.connect("a3", "web", { timeoutMs: 100 }), "b1");
 });

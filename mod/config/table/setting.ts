@@ -25,6 +25,8 @@ export interface Setting<T = unknown> {
   readonly isPath?: true;
   /** The setting has no effect with manifests, and the log says so. */
   readonly needsCluster?: true;
+  /** What a feature's setting bears on. The commands that use that show the flag in their help. */
+  readonly affects?: "source" | "selection" | "saved state";
   readonly help: string;
   /** The setting is used often enough to be shown by `edgeproxy --help`. */
   readonly everyday?: true;

@@ -41,14 +41,20 @@ export const Bpf = {
 export const KEEP: Instruction = [Bpf.RETURN, 0xffffffff];
 export const DISCARD: Instruction = [Bpf.RETURN, 0];
 
+const FPROG_BYTES = 16;
+
 export function attachFilter(fd: number, instructions: readonly Instruction[]): void {
-  const program = Uint32Array.from(
-    instructions.flatMap(([code, k, yes = 0, no = 0]) => [code | yes << 16 | no << 24, k]),
-  );
-  const address = Deno.UnsafePointer.value(Deno.UnsafePointer.of(program));
-  const filter = BigUint64Array.of(BigInt(instructions.length), address);
+  const program = instructions.flatMap((
+    [code, k, yes = 0, no = 0],
+  ) => [code | yes << 16 | no << 24, k]);
+  // The struct sock_fprog and the program that it points to share one buffer. A program in a buffer
+  // of its own could be garbage-collected before the call, since only its address is passed.
+  const filter = new BigUint64Array(new ArrayBuffer(FPROG_BYTES + 4 * program.length));
+  new Uint32Array(filter.buffer, FPROG_BYTES).set(program);
+  filter[0] = BigInt(instructions.length);
+  filter[1] = Deno.UnsafePointer.value(Deno.UnsafePointer.of(filter)) + BigInt(FPROG_BYTES);
   checked(
-    libc().setsockopt(fd, SOL_SOCKET, SO.ATTACH_FILTER, filter, 16),
+    libc().setsockopt(fd, SOL_SOCKET, SO.ATTACH_FILTER, filter, FPROG_BYTES),
     "Cannot attach a filter to a socket",
   );
 }

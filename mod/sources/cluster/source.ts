@@ -306,6 +306,7 @@ class ClusterSource implements Source {
       if (sameJson(access, old)) return false;
       this.#credentials = new Credentials(access);
       log.info("The kubeconfig has changed, and has been reloaded");
+      warnOfUnverifiedServers(access);
       const [before, after] = [identityOf(old), identityOf(access)];
       if (!before || !after || !sameCluster(before, after)) {
         for (const reflector of this.#reflectors) reflector.forceRelist();

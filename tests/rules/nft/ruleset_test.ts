@@ -25,9 +25,9 @@ const commandsFor = (...args) => update(...args).edits.flatMap(commandsOf);
 const pods = (count) =>
   Array.from({ length: count }, (_, i) => `10.244.${2 + (i >> 8)}.${i & 255}`);
 
-Deno.test("the same state renders the same bytes, whatever its history", () => {
+Deno.test("the same state renders the same bytes, whatever its history", async () => {
   const render = (ruleset) => JSON.stringify(wholeRuleset(ruleset));
-  fc.assert(
+  await fc.assert(
     fc.property(history, overrideHistory, fc.boolean(), (batches, overrides, isIndexed) => {
       const state = new ClusterState();
       if (isIndexed) state.indexAddresses();

@@ -97,7 +97,7 @@ Deno.test("the work for a slice does not grow with those of its Service or its p
   assert.ok(many < few * 2, `${few}, and then ${many}`);
 });
 
-Deno.test("among many claimants, each Service whose conflict begins or ends is among the affected", () => {
+Deno.test("among many claimants, each Service whose conflict begins or ends is among the affected", async () => {
   const members = Object.values(CLAIMANTS);
   const step = fc.tuple(fc.nat(29), fc.nat(members.length), fc.nat(9));
   const property = fc.property(fc.array(step, { minLength: 60 }), (steps) => {
@@ -115,7 +115,7 @@ Deno.test("among many claimants, each Service whose conflict begins or ends is a
       }
     }
   });
-  fc.assert(property, { seed: 1, numRuns: 10 });
+  await fc.assert(property, { seed: 1, numRuns: 10 });
 });
 
 Deno.test("a healthCheckNodePort goes to the oldest Service of each family", () => {
@@ -134,7 +134,7 @@ Deno.test("a healthCheckNodePort goes to the oldest Service of each family", () 
   assert.equal(ruleset.healthClaims.winner(second.key, "ip"), second);
 });
 
-Deno.test("a long queue stays as a stable sort would leave it", () => {
+Deno.test("a long queue stays as a stable sort would leave it", async () => {
   const step = fc.tuple(fc.nat(4), fc.nat(2000));
   const property = fc.property(
     fc.array(step, { minLength: 1500 }),
@@ -155,5 +155,5 @@ Deno.test("a long queue stays as a stable sort would leave it", () => {
       assert.deepEqual([...rankings.keys()], []);
     },
   );
-  fc.assert(property, { seed: 1, numRuns: 10, endOnFailure: true });
+  await fc.assert(property, { seed: 1, numRuns: 10, endOnFailure: true });
 });

@@ -94,15 +94,15 @@ const phases = fc.array(fc.nat(STEP_MS / TICK_MS - 1), { minLength: 2, maxLength
 const forAnyPhases = (...parts) =>
   fc.assert(fc.property(phases, ...parts), { seed: 1, numRuns: 150 });
 
-Deno.test("nodes that start at once have one active node within 2 s, whether or not VRRP passes", () => {
-  forAnyPhases(fc.boolean(), (all, filtersVrrp) => {
+Deno.test("nodes that start at once have one active node within 2 s, whether or not VRRP passes", async () => {
+  await forAnyPhases(fc.boolean(), (all, filtersVrrp) => {
     const link = Object.assign(new Link(all), { filtersVrrp });
     link.keeps(link.activeAfter(2000), 10_000);
   });
 });
 
-Deno.test("nodes that find a VIP free in the same moment do not both take it", () => {
-  forAnyPhases(fc.nat(3000), (all, before) => {
+Deno.test("nodes that find a VIP free in the same moment do not both take it", async () => {
+  await forAnyPhases(fc.nat(3000), (all, before) => {
     const link = new Link([...all, all[0]]);
     const takenOnce = (ms) => {
       const takers = new Set();
@@ -121,8 +121,8 @@ Deno.test("nodes that find a VIP free in the same moment do not both take it", (
   });
 });
 
-Deno.test("a silent active node is replaced within 500 ms, and yields when it returns", () => {
-  forAnyPhases(fc.nat(3000), fc.nat(20_000), (all, before, away) => {
+Deno.test("a silent active node is replaced within 500 ms, and yields when it returns", async () => {
+  await forAnyPhases(fc.nat(3000), fc.nat(20_000), (all, before, away) => {
     const link = new Link(all);
     const first = link.activeAfter(2500 + before);
     first.island = 1;
@@ -158,8 +158,8 @@ Deno.test("where VRRP is filtered, two active nodes never both yield, and client
   }
 });
 
-Deno.test("a node that was isolated, or started so, never displaces the active node", () => {
-  forAnyPhases(fc.nat(20_000), fc.boolean(), (all, away, restarts) => {
+Deno.test("a node that was isolated, or started so, never displaces the active node", async () => {
+  await forAnyPhases(fc.nat(20_000), fc.boolean(), (all, away, restarts) => {
     const link = new Link(all);
     const active = link.activeAfter(2500);
     const other = link.hosts.find((each) => each !== active);
@@ -172,9 +172,9 @@ Deno.test("a node that was isolated, or started so, never displaces the active n
   });
 });
 
-Deno.test("stalls and restarts of any agent, and a link that loses one frame in fifty, move nothing", () => {
+Deno.test("stalls and restarts of any agent, and a link that loses one frame in fifty, move nothing", async () => {
   const pauses = fc.array(fc.tuple(fc.nat(3), fc.nat(5000), fc.boolean()), { maxLength: 5 });
-  forAnyPhases(pauses, fc.nat(49), (all, events, offset) => {
+  await forAnyPhases(pauses, fc.nat(49), (all, events, offset) => {
     const link = new Link(all);
     const active = link.activeAfter(2500);
     let frames = offset;
@@ -190,10 +190,10 @@ Deno.test("stalls and restarts of any agent, and a link that loses one frame in 
   });
 });
 
-Deno.test("after any history, one node is active within 2 s: a healthy one if there is any", () => {
+Deno.test("after any history, one node is active within 2 s: a healthy one if there is any", async () => {
   const fitness = fc.constantFrom("none", "last resort", "healthy");
   const events = fc.array(fc.tuple(fc.nat(3), fc.nat(2), fitness, fc.nat(3000)), { maxLength: 12 });
-  forAnyPhases(events, (all, history) => {
+  await forAnyPhases(events, (all, history) => {
     const link = new Link(all);
     for (const [n, island, fit, ms] of history) {
       const host = link.hosts[n % all.length];

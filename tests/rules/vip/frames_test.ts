@@ -66,18 +66,21 @@ function fixChecksums(frame) {
   frame.set(word(checksum(frame.subarray(14, 34))), 24);
 }
 
-Deno.test("an advertisement reads back as it was written", () => {
-  fc.assert(
+Deno.test("an advertisement reads back as it was written", async () => {
+  await fc.assert(
     fc.property(adverts, (advert) => assert.deepEqual(parseAdvert(encodeAdvert(advert)), advert)),
   );
 });
 
-Deno.test("any bytes, and any damage to a real frame, give a well-formed result or none", () => {
-  fc.assert(fc.property(fc.uint8Array({ maxLength: 200, size: "max" }), assertWellFormed), RUNS);
+Deno.test("any bytes, and any damage to a real frame, give a well-formed result or none", async () => {
+  await fc.assert(
+    fc.property(fc.uint8Array({ maxLength: 200, size: "max" }), assertWellFormed),
+    RUNS,
+  );
   let accepted = 0;
   const frames = fc.oneof(adverts.map(encodeAdvert), announcements);
   const edits = fc.array(fc.tuple(fc.nat(100), byte), { minLength: 1, maxLength: 4 });
-  fc.assert(
+  await fc.assert(
     fc.property(frames, edits, fc.option(fc.nat(120), { freq: 2 }), (whole, changes, length) => {
       const frame = whole.slice(0, length ?? undefined);
       for (const [at, value] of changes) frame[at] = value;

@@ -42,7 +42,8 @@ for (const [transport, fields] of Object.entries(TRANSPORTS)) {
   Deno.test(`${transport}: a connection that dies silently is replaced, without a list`, async () => {
     using uplink = await startUplink(api.port);
     await using cluster = follow(through(uplink, fields), { graceMs: 1000 });
-    await cluster.connected();
+    // Each watch may have a socket of its own, so all four must be open before they are counted.
+    await cluster.wait(() => cluster.source.status().behind, []);
     const open = uplink.open();
     uplink.forget();
     const name = `silent-${uplink.address.split(":")[1]}`;
