@@ -35,7 +35,7 @@ export async function fromAgent<Q extends Question>(
   const request = { version: PROTOCOL_VERSION, ...question };
   const timeoutMs = ["status", "self"].includes(question.command) ? STATUS_TIMEOUT_MS : undefined;
   const reply = await askAgent(runtimeDirectory, request, timeoutMs) as Reply;
-  if ("error" in reply) throw new OperatorError(reply.error, { fix: reply.mend });
+  if ("error" in reply) throw new OperatorError(reply.error, { fix: reply.fix });
   return reply.report as Reports[Q["command"]];
 }
 

@@ -10,7 +10,7 @@ import type { StatusReport } from "./status/report.ts";
  * Raise this when a report changes shape, since after an upgrade a new command may meet an old
  * agent.
  */
-export const PROTOCOL_VERSION = 2;
+export const PROTOCOL_VERSION = 1;
 
 export const QUESTION = z.discriminatedUnion("command", [
   z.object({ command: z.literal("status") }),
@@ -24,7 +24,7 @@ export const QUESTION = z.discriminatedUnion("command", [
   z.object({ command: z.literal("diff") }),
   z.object({ command: z.literal("self") }),
   z.object({
-    command: z.literal("source"),
+    command: z.literal("checkSource"),
     node: z.string(),
     master: z.optional(z.string()),
     apiServers: z.array(z.string()),
@@ -33,7 +33,7 @@ export const QUESTION = z.discriminatedUnion("command", [
 
 export type Question = z.infer<typeof QUESTION>;
 /** The questions that a ruleset can answer, with or without an agent. */
-export type RulesetQuestion = Exclude<Question, { command: "status" | "self" | "source" }>;
+export type RulesetQuestion = Exclude<Question, { command: "status" | "self" | "checkSource" }>;
 
 /** Where the Services behind an answer came from. */
 export interface Origin {
@@ -47,7 +47,7 @@ export interface Origin {
 export interface Reports {
   readonly status: StatusReport;
   readonly self: SelfReport;
-  readonly source: { readonly findings: readonly Finding[] };
+  readonly checkSource: { readonly findings: readonly Finding[] };
   readonly services: { readonly origin: Origin; readonly services: readonly ServiceReport[] };
   readonly explain: { readonly origin: Origin } & Trace;
   readonly diff: {
@@ -61,5 +61,4 @@ export type Report = Reports[keyof Reports];
 
 export type Reply =
   | { readonly report: Report }
-  // An agent of any version refuses in this shape, so it must never change. `mend` is the fix.
-  | { readonly error: string; readonly mend: string };
+  | { readonly error: string; readonly fix: string };

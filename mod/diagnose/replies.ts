@@ -35,15 +35,15 @@ export async function replyTo(request: string, agent: Inspectable): Promise<Repl
     if (question.command === "self") {
       return { report: selfOf(agent.view(), featureStatusOf(agent.observers)) };
     }
-    if (question.command === "source") {
+    if (question.command === "checkSource") {
       return { report: { findings: await trySource(agent.view(), question) } };
     }
     const read = (): Promise<Report> => answerFrom(agent, question);
     // Only diff waits for a commit to end. The others must answer even while a commit hangs.
     return { report: await (question.command === "diff" ? agent.betweenCommits(read) : read()) };
   } catch (error) {
-    if (error instanceof OperatorError) return { error: error.message, mend: error.fix };
-    return { error: `The agent could not answer: ${describeError(error)}`, mend: "Try again" };
+    if (error instanceof OperatorError) return { error: error.message, fix: error.fix };
+    return { error: `The agent could not answer: ${describeError(error)}`, fix: "Try again" };
   }
 }
 

@@ -10,7 +10,7 @@ import type { Finding } from "../log/finding.ts";
 import { type RecentWarning, recentWarnings } from "../log/recent.ts";
 import { type ClusterFacts, factsOf } from "../setup/cluster_facts.ts";
 
-export interface SelfReport {
+export interface SelfReport extends FeatureStatus {
   /** The settings in effect, which differ from the file if the agent refused an edit of it. */
   readonly settings: Settings;
   /** The agent's working directory, against which its relative paths are resolved. */
@@ -20,7 +20,6 @@ export interface SelfReport {
   readonly upSeconds: number;
   /** This is absent until the agent has Services. */
   readonly facts?: ClusterFacts;
-  readonly features: FeatureStatus;
   readonly warnings: readonly RecentWarning[];
 }
 
@@ -38,7 +37,7 @@ export function selfOf({ settings, ruleset }: AgentView, features: FeatureStatus
     build: (globalThis as { EDGEPROXY_BUILD?: unknown }).EDGEPROXY_BUILD,
     upSeconds: Math.round(performance.now() / 1000),
     facts: ruleset && factsOf(ruleset.state, settings.rules.nodeName, readHost().addresses),
-    features,
+    ...features,
     warnings: recentWarnings(),
   };
 }

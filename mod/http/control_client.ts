@@ -1,7 +1,8 @@
 /** The client of the agent's control socket, which `status` and the other commands use. */
 import { once } from "node:events";
 import http from "node:http";
-import { json } from "node:stream/consumers";
+import { text } from "node:stream/consumers";
+import { fromJson } from "../log/json.ts";
 import { describeError, OperatorError } from "../log/mod.ts";
 import { controlSocketPath } from "./control_socket.ts";
 
@@ -36,7 +37,7 @@ export async function askAgent(
   try {
     const call = http.request({ socketPath: path, method: "POST", agent: false, signal });
     const [reply] = await once(call.on("error", () => {}).end(JSON.stringify(request)), "response");
-    return await json(reply);
+    return fromJson(await text(reply));
   } catch (cause) {
     const { code = "", syscall } = cause as { code?: string; syscall?: string };
     if (OUT_OF_REACH.includes(code)) {

@@ -1,5 +1,6 @@
 /** The agent's control socket: HTTP on a Unix socket, with JSON in each POST and in its reply. */
 import { attempt, sleep } from "../async/mod.ts";
+import { toJson } from "../log/json.ts";
 import { describeError, log } from "../log/mod.ts";
 import { jsonResponse } from "./http.ts";
 import { MAX_REQUEST_BYTES, type ParsedRequest } from "./message.ts";
@@ -22,12 +23,12 @@ export async function serveControl(
 ): Promise<void> {
   const path = controlSocketPath(directory);
   const answers = new SharedAnswers(async (question) =>
-    jsonResponse(JSON.stringify(await answer(question)))
+    jsonResponse(toJson(await answer(question)))
   );
   function handle({ body }: ParsedRequest): Response | Promise<Response> {
     if (body !== undefined) return answers.ask(body);
     const error = `The request is over the limit of ${MAX_REQUEST_BYTES} bytes`;
-    return Response.json({ error, fix: "Give a shorter name" }, { status: 413 });
+    return jsonResponse(toJson({ error, fix: "Give a shorter name" }), 413);
   }
 
   for (let tries = 0; !signal.aborted; tries++) {

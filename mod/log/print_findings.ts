@@ -1,7 +1,8 @@
 /** Prints findings, for `doctor`, `setup` and `cleanup`. */
 import { describeFinding, type Finding, isError } from "./finding.ts";
+import { withJsonKeys } from "./json.ts";
 import { log, type LogSettings } from "./mod.ts";
-import { hang, print, shellCommand, type Style, withJsonKeys } from "./terminal.ts";
+import { hang, print, shellCommand, type Style } from "./terminal.ts";
 
 const LABELS: Record<Finding["status"], readonly [string, Style]> = {
   ok: ["ok", "green"],

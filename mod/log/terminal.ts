@@ -1,4 +1,5 @@
 /** What commands print for a person: 80 columns, and colour only on a terminal. */
+import { toJson } from "./json.ts";
 import { escapeControls } from "./mod.ts";
 
 export const WIDTH = 80;
@@ -87,12 +88,5 @@ export function print(lines: readonly string[]): void {
 }
 
 export function printJson(value: unknown): void {
-  print(JSON.stringify(value, (_, each) => withJsonKeys(each), 2).split("\n"));
-}
-
-/** In JSON output the key for a fix is `mend`. */
-export function withJsonKeys<Value>(value: Value): Value {
-  if (!(value instanceof Object && "fix" in value)) return value;
-  const entries = Object.entries(value).map(([key, each]) => [key === "fix" ? "mend" : key, each]);
-  return Object.fromEntries(entries);
+  print(toJson(value, 2).split("\n"));
 }

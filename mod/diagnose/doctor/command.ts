@@ -37,7 +37,7 @@ export async function doctor(
   const findings = [
     describeSettings(effective, flags),
     ...checkAgent(effective),
-    ...await examineNode(settings, source.clusterIps, source.facts, agent?.features ?? {}),
+    ...await examineNode(settings, source.clusterIps, source.facts, agent ?? {}),
     ...source.findings,
   ];
   const problems = findings.filter(needsAttention);

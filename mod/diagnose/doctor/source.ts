@@ -58,7 +58,7 @@ async function read(
   const { manifests, cluster: { kubeconfig, master, apiServers }, rules } = settings;
   if (isAdopted && !flags.value(TABLE.manifests) && !flags.value(TABLE.kubeconfig)) {
     const servers = manifests ? { apiServers: [] } : { master, apiServers: [...apiServers] };
-    const question = { command: "source", node: rules.nodeName, ...servers } as const;
+    const question = { command: "checkSource", node: rules.nodeName, ...servers } as const;
     return {
       findings: await fromAgent(settings, question)
         .then(

@@ -8,6 +8,7 @@ import type { Sandbox } from "../../../rules/site/mod.ts";
 import { attempt } from "../../async/mod.ts";
 import { replaceForGroup } from "../../files/regular_file.ts";
 import { readTextFile } from "../../files/text_file.ts";
+import { fromJson, toJson } from "../../log/json.ts";
 import { OperatorError } from "../../log/mod.ts";
 
 export const ADDRESS = z.string()
@@ -30,7 +31,7 @@ const COPY = z.union([
 ]);
 
 function parseCopy(path: string): z.infer<typeof COPY> | undefined {
-  return COPY.safeParse(attempt(() => JSON.parse(readTextFile(path)))).data;
+  return COPY.safeParse(attempt(() => fromJson(readTextFile(path)))).data;
 }
 
 /** Returns the IDs of the sandboxes in the copy, if it was written during `boot`. */
@@ -59,5 +60,5 @@ export function writeCopy(
     ? { error: content.message, fix: content.fix }
     : { directory, boot, sandboxes: content };
   const fix = "Give --pod-addresses-copy a path in a folder that exists and that you may write to";
-  replaceForGroup(path, JSON.stringify(copy), fix);
+  replaceForGroup(path, toJson(copy), fix);
 }
