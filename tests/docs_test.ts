@@ -2,10 +2,9 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { filesUnder } from "../mod/build/release_files.ts";
-import { ROOT } from "./lab/shell.ts";
+import { readSource, ROOT } from "./lab/shell.ts";
 
-const read = (path) => Deno.readTextFileSync(`${ROOT}/${path}`);
-const prose = (path) => read(path).replace(/^ *```[^]*?^ *```/gm, "");
+const prose = (path) => readSource(path).replace(/^ *```[^]*?^ *```/gm, "");
 const PAGES = ["README.md", "CHANGELOG.md", ...filesUnder(ROOT, "docs/")]
   .filter((path) => path.endsWith(".md"));
 
@@ -42,7 +41,7 @@ Deno.test("every path of the project that a page or a comment names exists", () 
   ];
   const named = files.flatMap((file) =>
     Array.from(
-      read(file).matchAll(
+      readSource(file).matchAll(
         /(?<![\w/.-])(?:mod|rules|tests|docs)\/[\w/-]*(?:\.ts|\.md|\/)(?![\w/])/g,
       ),
       ([path]) => ({ file, path }),

@@ -1,4 +1,6 @@
-/** `deno task test [FILE | FOLDER]... [--filter TEXT] [--jobs N]`: each file in its own namespaces. */
+/**
+ * `deno task test [FILE | FOLDER]... [--filter TEXT] [--jobs N]`: each file in its own namespaces.
+ */
 import { relative, resolve } from "node:path";
 import { parseArgs, stripVTControlCharacters } from "node:util";
 import { isolated } from "./lab/isolation.ts";

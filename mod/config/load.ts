@@ -34,7 +34,9 @@ export function loadSettings(
   return { settings, notes, reload: () => loadSettings(schema, flags, environment) };
 }
 
-/** Puts the flags over the fields. A flag also removes any field that would leave it with no effect. */
+/**
+ * Puts the flags over the fields. A flag also removes any field that would leave it with no effect.
+ */
 export function overlay(fields: Given, flags: Given): Given {
   const given = new Given([...fields, ...flags]);
   const namesCluster = flags.value(TABLE.kubeconfig) || flags.value(TABLE.master) ||

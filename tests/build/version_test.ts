@@ -6,13 +6,11 @@ import assert from "node:assert/strict";
 import { load } from "js-yaml";
 import project from "../../deno.json" with { type: "json" };
 import { filesUnder } from "../../mod/build/release_files.ts";
-import { ROOT } from "../lab/shell.ts";
-
-const read = (path) => Deno.readTextFileSync(`${ROOT}/${path}`);
+import { readSource, ROOT } from "../lab/shell.ts";
 
 Deno.test("the chart and the changelog's newest heading have the version in deno.json", () => {
-  const { version, appVersion } = load(read("container/chart/Chart.yaml"));
-  const [, newest] = read("CHANGELOG.md").match(/^## (.*)/m);
+  const { version, appVersion } = load(readSource("container/chart/Chart.yaml"));
+  const [, newest] = readSource("CHANGELOG.md").match(/^## (.*)/m);
   assert.deepEqual([version, appVersion, newest], Array(3).fill(project.version));
 });
 
@@ -20,7 +18,7 @@ Deno.test("each image and release file in the manifests and the docs has that ve
   const named = ["container/", "docs/"].flatMap((folder) => filesUnder(ROOT, folder)).flatMap((
     path,
   ) =>
-    Array.from(read(path).matchAll(/edgeproxy[:_-](\d+\.\d+\.\d+)/g), ([, version]) => ({
+    Array.from(readSource(path).matchAll(/edgeproxy[:_-](\d+\.\d+\.\d+)/g), ([, version]) => ({
       path,
       version,
     }))

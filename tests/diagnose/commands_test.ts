@@ -3,6 +3,7 @@ import { askAgent } from "../../mod/http/control_client.ts";
 import {
   address,
   clusterIp,
+  createdIn,
   edgeproxyCommand,
   ports,
   run,
@@ -12,7 +13,6 @@ import {
 } from "../lab/mod.ts";
 import { ask, command, WITHOUT_CAPABILITIES } from "./helpers.ts";
 
-const created = (year) => ({ creationTimestamp: `${year}-01-01T00:00:00Z` });
 const web = () => service("web", { endpoints: ["a1", "b1", { host: "a2", ready: false }] });
 const shop = () =>
   service("shop", {
@@ -21,7 +21,7 @@ const shop = () =>
     ingress: ["192.0.2.10"],
     externalTrafficPolicy: "Local",
     loadBalancerSourceRanges: ["10.250.0.0/24"],
-    metadata: created(2020),
+    metadata: createdIn(2020),
   });
 
 Deno.test("status, services, explain and diff answer from the running agent", async (t) => {
@@ -85,7 +85,7 @@ Deno.test("status, services, explain and diff answer from the running agent", as
     const rival = service("rival", {
       endpoints: ["a1"],
       externalIPs: ["192.0.2.10"],
-      metadata: created(2024),
+      metadata: createdIn(2024),
     });
     await lab.settle(shop(), rival);
     const report = await command(lab, ["status", "-o", "json"], 1);

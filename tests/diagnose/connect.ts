@@ -10,7 +10,6 @@ export const at = (ip, port) => ip.includes(":") ? `[${ip}]:${port}` : `${ip}:${
 export const viaClusterIp = (name, family) => at(clusterIp(name, family), 80);
 export const viaNodePort = (family, port = 30_080) => at(address("node-a", family), port);
 export const from = (host, family) => ["--from", address(host, family)];
-export const lanIp = (n, family) => family === 4 ? `10.250.0.${n}` : `fd00:250::${n}`;
 
 /** Runs `explain --connect`, and returns the JSON's `connect` with assertion methods added. */
 export async function tried(lab, args, options) {

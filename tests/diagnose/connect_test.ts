@@ -7,6 +7,7 @@ import {
   edgeproxyCommand,
   FAMILIES,
   inHost,
+  lanAddress,
   node,
   ports,
   run,
@@ -15,7 +16,7 @@ import {
   startLab,
   until,
 } from "../lab/mod.ts";
-import { at, from, lanIp, NET_ADMIN_ONLY, tried, viaClusterIp, viaNodePort } from "./connect.ts";
+import { at, from, NET_ADMIN_ONLY, tried, viaClusterIp, viaNodePort } from "./connect.ts";
 import { command, WITHOUT_CAPABILITIES } from "./helpers.ts";
 
 const both = (of) => FAMILIES.map(of);
@@ -80,9 +81,9 @@ Deno.test("a wrong targetPort is named, with the right one where that can be fou
 });
 
 Deno.test("an address that nothing answers for is found, although the node reaches it", async () => {
-  await using lab = await startLab([web({ externalIPs: both((f) => lanIp(200, f)) })]);
+  await using lab = await startLab([web({ externalIPs: both((f) => lanAddress(200, f)) })]);
   for (const family of FAMILIES) {
-    const ip = lanIp(200, family);
+    const ip = lanAddress(200, family);
     const target = at(ip, 80);
     const give = (host, verb = "add") =>
       lab.sh(
@@ -249,16 +250,16 @@ Deno.test("a VIP passes on either node, and fails once no node is active for it"
   const till = (endpoints) =>
     service("till", {
       endpoints,
-      ingress: both((family) => lanIp(200, family)),
+      ingress: both((family) => lanAddress(200, family)),
       loadBalancerClass: "edgeproxy/lan",
       externalTrafficPolicy: "Local",
     });
   const flags = ["--announce"];
   await using lab = await startLab([till(["a1"]), node("node-b")], { flags });
   await lab.peer.start({ flags });
-  const fromTill = (family) => [at(lanIp(200, family), 80), ...from("ext", family)];
+  const fromTill = (family) => [at(lanAddress(200, family), 80), ...from("ext", family)];
   for (const family of FAMILIES) {
-    await until(() => lab.connect("ext", lanIp(200, family)), "a1");
+    await until(() => lab.connect("ext", lanAddress(200, family)), "a1");
     (await tried(lab, fromTill(family))).isClean().has("address", "passed", "inferred");
     (await tried({ agent: lab.peer }, fromTill(family))).isClean()
       .has("address", "passed", "seen", /02:00:00:00:00:10/);
@@ -283,7 +284,7 @@ Deno.test("another program's translation, the relay and a stray address are told
 });
 
 Deno.test("an address is only doubtful where a program on the node may answer for it", async () => {
-  await using lab = await startLab([web({ externalIPs: [lanIp(200, 4)] })]);
+  await using lab = await startLab([web({ externalIPs: [lanAddress(200, 4)] })]);
   const [packet, raw, arp] = [17, 3, 0x0608];
   using cleanUp = new DisposableStack();
   inHost("node-a", () => {

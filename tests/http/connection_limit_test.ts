@@ -11,6 +11,7 @@ import { KubeProxyMetrics } from "../../mod/metrics/kube_proxy.ts";
 import { Registry } from "../../mod/metrics/registry.ts";
 import { LocalhostRelay } from "../../mod/relay/relay.ts";
 import { must, requireIsolation, sleep, stall, until } from "../lab/mod.ts";
+import { ownDescriptorCount } from "../lab/usage.ts";
 import { captureLog } from "../log/captured_log.ts";
 
 requireIsolation();
@@ -24,7 +25,6 @@ const ADDRESSES = {
   relay: at(10286),
 };
 const { relay: _, ...HTTP_ADDRESSES } = ADDRESSES;
-const descriptors = () => [...Deno.readDirSync("/proc/self/fd")].length;
 const send = (connection, text) => connection.write(new TextEncoder().encode(text));
 const ended = (name, why) => clientCounts()[name].ended[why];
 
@@ -137,7 +137,7 @@ for (const [name, address] of Object.entries(ADDRESSES)) {
 Deno.test("clients that send nothing, send half a request or never read are ended", async () => {
   const long = "x".repeat(20 << 20);
   await using all = await serveAll({ answer: () => long, configz: long });
-  const [before, openBefore] = [structuredClone(clientCounts()), descriptors()];
+  const [before, openBefore] = [structuredClone(clientCounts()), ownDescriptorCount()];
   let opened = 0;
   const dial = async (address) => (opened++, all.use(await Deno.connect(address)));
   for (const address of Object.values(HTTP_ADDRESSES)) {
@@ -153,7 +153,7 @@ Deno.test("clients that send nothing, send half a request or never read are ende
   await until(() => [since("idle"), since("slow")], [[1, 1, 1, 1], [1, 2, 1, 2]], {
     withinMs: 60_000,
   });
-  await until(descriptors, (count) => count <= openBefore + opened);
+  await until(ownDescriptorCount, (count) => count <= openBefore + opened);
 });
 
 Deno.test("every listener survives a period with no free descriptor", async () => {

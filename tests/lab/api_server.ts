@@ -185,6 +185,12 @@ class ApiServer {
     throw Object.assign(new Error(`${method} ${path}: ${status} ${text}`), { status });
   }
 
+  /** The Events in the namespace `default`: all of them, or those of one Service. */
+  async events(service) {
+    const { items } = await this.call("GET", "/apis/events.k8s.io/v1/namespaces/default/events");
+    return items.filter(({ regarding }) => !service || regarding.name === service);
+  }
+
   create(object) {
     return this.call("POST", collectionOf(object), object);
   }

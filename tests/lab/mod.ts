@@ -3,9 +3,9 @@ export { API_SERVER_NAME, sharedApiServer, startApiServer } from "./api_server.t
 export { httpGet } from "./client.ts";
 export { requireIsolation } from "./isolation.ts";
 export { startLab } from "./lab.ts";
-export { clusterIp, node, ports, service, serviceCidr, slice } from "./objects.ts";
+export { clusterIp, createdIn, node, ports, service, serviceCidr, slice } from "./objects.ts";
 export { holdsRules, kernelRules, loadedRules, matchesRender, renderedRules } from "./ruleset.ts";
-export { must, ROOT, run } from "./shell.ts";
+export { must, namesIn, readSource, ROOT, run } from "./shell.ts";
 export { inHost } from "./socket.ts";
 export { kubeBinary } from "./tools.ts";
 export {
@@ -14,6 +14,7 @@ export {
   CLUSTER_CIDRS,
   enter,
   FAMILIES,
+  lanAddress,
   POD_BRIDGE,
   POD_INTERFACE_PREFIX,
   podCidr,

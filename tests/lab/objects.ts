@@ -119,3 +119,6 @@ export function serviceCidr(name = "kubernetes", cidrs = SERVICE_CIDRS) {
 }
 
 export const keyOf = ({ kind, metadata }) => `${kind}/${metadata.namespace ?? ""}/${metadata.name}`;
+
+/** Metadata that decides which of two Services is the older. */
+export const createdIn = (year) => ({ creationTimestamp: `${year}-01-01T00:00:00Z` });

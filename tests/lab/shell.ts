@@ -63,3 +63,8 @@ export function writeAtomically(path, text) {
 }
 
 export const ROOT = decodeURIComponent(new URL("../..", import.meta.url).pathname).slice(0, -1);
+
+/** A file of the project, by its path from the top. */
+export const readSource = (path) => Deno.readTextFileSync(`${ROOT}/${path}`);
+
+export const namesIn = (folder) => [...Deno.readDirSync(folder)].map(({ name }) => name).sort();

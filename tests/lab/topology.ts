@@ -17,7 +17,7 @@ export const API_ADDRESS = "10.250.0.1";
 export const POD_INTERFACE_PREFIX = "pod-";
 export const POD_BRIDGE = "cni0";
 
-const lanAddress = (n, family) => family === 4 ? `10.250.0.${n}` : `fd00:250::${n}`;
+export const lanAddress = (n, family) => family === 4 ? `10.250.0.${n}` : `fd00:250::${n}`;
 const subnetOf = (node) => node === "node-a" ? 1 : 2;
 const podAddress = (node, n, family) =>
   family === 4 ? `10.244.${subnetOf(node)}.${n}` : `fd00:244:0:${subnetOf(node)}::${n}`;

@@ -59,3 +59,5 @@ export function descriptorsOf(pid) {
     }
   });
 }
+
+export const ownDescriptorCount = () => [...Deno.readDirSync("/proc/self/fd")].length;

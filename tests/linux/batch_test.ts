@@ -7,11 +7,9 @@ import { encodeBatch } from "../../rules/nft/netlink/batch.ts";
 import { leaseCommands } from "../../rules/nft/render/precedence.ts";
 import { kernel, runNft, startReconciler } from "../dataplane/own_kernel.ts";
 import { kernelRules, must, sleep, until } from "../lab/mod.ts";
-import { history, SEED, settings } from "../rules/histories.ts";
+import { history, runs, settings } from "../rules/histories.ts";
 import { NODE, service, slice } from "../rules/model.ts";
 import { assertListingLoads, linesOf, throughNft } from "./nft_oracle.ts";
-
-const runs = (numRuns) => ({ seed: SEED, numRuns, endOnFailure: true });
 
 /** Returns what was sent for each transaction and any error, followed by the final ruleset. */
 async function replay(transactions, send) {

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { LocalhostRelay } from "../../mod/relay/relay.ts";
 import { requireIsolation, sleep, until } from "../lab/mod.ts";
+import { ownDescriptorCount } from "../lab/usage.ts";
 import { captureLog } from "../log/captured_log.ts";
 
 requireIsolation();
@@ -10,7 +11,6 @@ const dial = (hostname = "127.0.0.1") => Deno.connect({ hostname, port: PORT });
 const readAll = (connection) => new Response(connection.readable).text();
 const who = async (hostname) => readAll(await dial(hostname));
 const says = (name) => (connection) => new Response(name).body.pipeTo(connection.writable);
-const descriptors = () => [...Deno.readDirSync("/proc/self/fd")].length;
 
 async function echo(connection) {
   using _ = connection;
@@ -51,10 +51,10 @@ Deno.test("connections are spread, on loopback only, and leave no descriptor", a
   using lab = relayTo([says("a"), says("b")]);
   lab.relay.set("ip6", PORT, { endpoints: [lab.endpoints[1]] });
   assert.equal(await who("::1"), "b");
-  const before = descriptors();
+  const before = ownDescriptorCount();
   assert.deepEqual(await reached(), ["a", "b"]);
   await assert.rejects(dial("127.0.0.3"), Deno.errors.ConnectionRefused);
-  await until(descriptors, (count) => count <= before);
+  await until(ownDescriptorCount, (count) => count <= before);
 });
 
 Deno.test("an endpoint that refuses is passed over", async () => {

@@ -1,8 +1,6 @@
 import assert from "node:assert/strict";
-import { service, startLab, until } from "../lab/mod.ts";
+import { namesIn, service, startLab, until } from "../lab/mod.ts";
 import { mustRun, NET_ADMIN_ONLY } from "./stand_in.ts";
-
-const namesIn = (folder) => [...Deno.readDirSync(folder)].map(({ name }) => name).sort();
 
 const KUBE_PROXY_RULES = `*nat
 :KUBE-SERVICES -

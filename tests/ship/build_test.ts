@@ -4,7 +4,7 @@ import { writePackages } from "../../mod/build/packages.ts";
 import { writeProgram } from "../../mod/build/program.ts";
 import { tryProgram } from "../../mod/build/trial.ts";
 import { describeError } from "../../mod/log/mod.ts";
-import { must, ROOT, run, service } from "../lab/mod.ts";
+import { must, namesIn, ROOT, run, service } from "../lab/mod.ts";
 import { artifacts, formOf, VERSION } from "./artifacts.ts";
 import { manifestOf } from "./machine.ts";
 
@@ -26,8 +26,6 @@ async function build(flags = [], settings = [], out = Deno.makeTempDirSync()) {
   const task = [Deno.execPath(), "task", "build", "--out", out, ...flags];
   return { out, ...await run([...env, ...task], { cwd: ROOT }) };
 }
-
-const namesIn = (folder) => [...Deno.readDirSync(folder)].map(({ name }) => name).sort();
 
 Deno.test("with no compile runtime the build says so, and writes the portable form", async () => {
   const { code, output, out } = await build();

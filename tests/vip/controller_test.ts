@@ -24,7 +24,7 @@ const v4 = (n) => `10.250.0.${n}`;
 const api = await sharedApiServer();
 const shipped = (name) =>
   loadAll(Deno.readTextFileSync(`${ROOT}/container/components/controller/${name}.yaml`));
-await api.apply(shipped("rbac"), shipped("ledger"));
+await api.apply(shipped("rbac"), shipped("allocations"));
 const { status: { token } } = await api.call(
   "POST",
   "/api/v1/namespaces/kube-system/serviceaccounts/edgeproxy-controller/token",
@@ -68,8 +68,7 @@ const balancers = async () =>
 
 async function isDenied(name, pattern, addresses = []) {
   const events = async () =>
-    (await api.call("GET", "/apis/events.k8s.io/v1/namespaces/default/events")).items
-      .filter(({ regarding }) => regarding.name === name)
+    (await api.events(name))
       .map(({ reason, note }) => `${reason}: ${note}`).join("\n");
   await until(events, pattern);
   assert.deepEqual(await addressesOf(name), addresses);

@@ -35,8 +35,7 @@ import {
 const GATEWAY = "10.250.0.254";
 
 async function eventsOn(api, name) {
-  const { items } = await api.call("GET", "/apis/events.k8s.io/v1/namespaces/default/events");
-  return items.filter(({ regarding }) => regarding.name === name)
+  return (await api.events(name))
     .map(({ reportingInstance, reason, note }) => `${reportingInstance} ${reason} ${note}`).join(
       "\n",
     );

@@ -3,5 +3,5 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - rbac.yaml
-  - ledger.yaml
+  - allocations.yaml
   - deployment.yaml

@@ -4,7 +4,11 @@ const REDACTED = "[redacted]";
 /** A message may quote only the start of a long secret, so a prefix this long is redacted. */
 const PREFIX_LENGTH = 16;
 
-/** In each pattern, the text of the first group is kept and the rest is redacted. */
+/**
+ * In each pattern, the text of the first group is kept and the rest is redacted. The first four
+ * match the words of edgeproxy's own messages, which a journal has from earlier releases too. So
+ * those words must not change.
+ */
 const PATTERNS: readonly RegExp[] = [
   // A credential plugin's output, and any arguments written into its command, could be any secret.
   /(credential plugin \S+ )(?!failed: ).*?(?= failed: )/gs,

@@ -43,7 +43,8 @@ export async function runPlugin(
     const cause = missing ? "there is no such program" : causeOf(error);
     throw new ConnectionError(
       "credentials",
-      `The exec plugin ${plugin.command} failed: ${cause}`,
+      // `edgeproxy report` goes by these words to redact the command and its output.
+      `The credential plugin ${plugin.command} failed: ${cause}`,
       missing
         ? plugin.installHint?.trim() || "Install it, or give its full path in the kubeconfig"
         : "Run it by hand, as the user that edgeproxy runs as",

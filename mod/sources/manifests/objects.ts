@@ -123,7 +123,9 @@ function checkPorts({ type, ports }: NonNullable<V1Service["spec"]>): string[] {
   });
 }
 
-/** With no cluster there is no controller, so a LoadBalancer gets the addresses that it asks for. */
+/**
+ * With no cluster there is no controller, so a LoadBalancer gets the addresses that it asks for.
+ */
 function withRequestedIngress(api: V1Service): V1Service {
   const request = balancerOf(api.spec) && addressRequestOf(api);
   if (!request) return api;

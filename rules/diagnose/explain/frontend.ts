@@ -1,6 +1,6 @@
 /**
- * Traces a packet through one frontend, in the order of nft/render/frontend_rules.ts: source ranges,
- * traffic policy, then endpoints.
+ * Traces a packet through one frontend, in the order of nft/render/frontend_rules.ts: source
+ * ranges, traffic policy, then endpoints.
  */
 import { cidrContains, distinct, FAMILY_NAMES, type NodeContext } from "../../model/mod.ts";
 import { admitsOwnAddresses, type Ruleset, tokenMaker } from "../../nft/mod.ts";

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import {
   address,
   clusterIp,
+  createdIn,
   FAMILIES,
   kernelRules,
   matchesRender,
@@ -15,7 +16,6 @@ import { both, expectPackets, EXTERNAL, LB, NODE_PORT, VIA_NODE_PORT } from "./e
 
 const good = service("good", { endpoints: ["b2"] });
 const GOOD = ["a3", "good", "b2"];
-const born = (year) => ({ creationTimestamp: `${year}-01-01T00:00:00Z` });
 const linesWith = (lab, text) => lab.agent.log().split("\n").filter((line) => line.includes(text));
 
 Deno.test("the longest legal names are served", async () => {
@@ -157,7 +157,12 @@ Deno.test("a slice that is relabelled leaves one Service and joins the other", a
 for (const order of ["oldest", "newest"]) {
   Deno.test(`a contested address goes to the oldest Service, when the ${order} arrives first`, async () => {
     const claim = (name, year, host, fields) =>
-      service(name, { endpoints: [host], metadata: born(year), nodePort: NODE_PORT, ...fields });
+      service(name, {
+        endpoints: [host],
+        metadata: createdIn(year),
+        nodePort: NODE_PORT,
+        ...fields,
+      });
     const claims = [
       claim("z-oldest", 2020, "a1", { externalIPs: both(LB) }),
       claim("a-middle", 2021, "a2", { ingress: both(LB) }),
@@ -190,7 +195,7 @@ for (const order of ["oldest", "newest"]) {
 
 Deno.test("of two Services of one age, the same one wins in either order of arrival", async () => {
   const twins = [["one", "a1"], ["other", "b1"]].map(([name, host]) =>
-    service(name, { endpoints: [host], externalIPs: both(LB), metadata: born(2020) })
+    service(name, { endpoints: [host], externalIPs: both(LB), metadata: createdIn(2020) })
   );
   const winners = [];
   for (const order of [twins, twins.toReversed()]) {
@@ -204,11 +209,11 @@ Deno.test("of two Services of one age, the same one wins in either order of arri
 Deno.test("a cluster IP beats an older claim, which takes over when it goes", async () => {
   const externalIPs = FAMILIES.map((family) => clusterIp("web", family));
   await using lab = await startLab(
-    service("thief", { endpoints: ["b1"], externalIPs, metadata: born(2020) }),
+    service("thief", { endpoints: ["b1"], externalIPs, metadata: createdIn(2020) }),
   );
-  await lab.settle(service("web", { endpoints: ["a1"], metadata: born(2024) }));
+  await lab.settle(service("web", { endpoints: ["a1"], metadata: createdIn(2024) }));
   await expectPackets(lab, [["a3", "web", "a1"], ["ext", "web", "a1"], ["a3", "thief", "b1"]]);
-  await lab.settle(service("web", { endpoints: [], metadata: born(2024) }));
+  await lab.settle(service("web", { endpoints: [], metadata: createdIn(2024) }));
   await expectPackets(lab, [["a3", "web", "refused"]]);
   await lab.remove("web");
   await lab.settle();

@@ -93,7 +93,7 @@ Deno.test("the Service that loses a contested address gets one Event", async () 
   await using lab = await startLab([claim("elder", "a1"), claim("younger", "a2")], { api });
   assert.equal(await lab.connect("ext", "192.0.2.7"), "a1");
   const events = async () =>
-    (await api.call("GET", "/apis/events.k8s.io/v1/namespaces/default/events")).items
+    (await api.events())
       .filter(({ reason }) => reason === "AddressConflict");
   await until(events, (all) => all.length > 0);
   await lab.settle(slice("younger", ["a2", "b1"]));
