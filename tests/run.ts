@@ -96,9 +96,10 @@ const sources = options.paths.flatMap((path) => {
   }
 });
 const needsKubernetes = (file) => NEEDS_KUBERNETES.test(Deno.readTextFileSync(file));
-// Files with an API server take longest, so they start first.
+// The slowest files start first, so that none is left running alone at the end.
+const isSlow = (file) => needsKubernetes(file) || /\/tests\/(vip|site|diagnose)\//.test(file);
 const queue = [...new Set(sources)].filter((file) => file.endsWith("_test.ts")).sort()
-  .sort((a, b) => needsKubernetes(b) - needsKubernetes(a))
+  .sort((a, b) => isSlow(b) - isSlow(a))
   .map((file) => relative(ROOT, file));
 if (queue.length === 0) fail(`No *_test.ts file in ${options.paths.join(", ")}`);
 

@@ -6,8 +6,9 @@ import { attempt } from "../async/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { replaceForGroup } from "../files/regular_file.ts";
 import { readTextFile } from "../files/text_file.ts";
-import { type Access, type Material, readAccess } from "../kube/credentials/access.ts";
+import { readAccess } from "../kube/credentials/access.ts";
 import { parseKubeconfig } from "../kube/credentials/kubeconfig.ts";
+import type { Access, Material } from "../kube/credentials/types.ts";
 import { configError } from "../log/mod.ts";
 
 type Fields = Record<string, unknown>;

@@ -62,7 +62,7 @@ Deno.test("on a terminal, print lets through its own colours and no others", asy
   const script = Deno.makeTempFileSync({ suffix: ".ts" });
   Deno.writeTextFileSync(
     script,
-    `import { paint, print } from "${ROOT}/mod/cli/output.ts";
+    `import { paint, print } from "${ROOT}/mod/log/terminal.ts";
     print([paint("green", ${JSON.stringify(TEXT)}) + ${JSON.stringify(TEXT)}]);`,
   );
   const command = `${Deno.execPath()} run -Aq --no-check --config ${ROOT}/deno.json ${script}`;

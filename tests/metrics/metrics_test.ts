@@ -101,7 +101,8 @@ Deno.test("a running agent has every metric, and the manual lists them all", asy
   const shared = { endpoints: ["a1"], externalIPs: ["192.0.2.10"] };
   await using rig = await lab.startLab([lab.service("shop", shared), lab.service("zoo", shared)]);
   const { agent } = rig;
-  assert.equal(await agent.metric('edgeproxy_problems_total{reason="AddressConflict"'), 1);
+  // The two Services conflict once for each protocol.
+  assert.equal(await agent.metric('edgeproxy_problems_total{reason="AddressConflict"'), 2);
   assert.equal(await agent.metric('edgeproxy_problems_total{reason="InvalidValue"'), 0);
   await rig.sh("node-a", "nft flush ruleset");
   await lab.until(() => agent.metric("edgeproxy_repairs_total"), 1);

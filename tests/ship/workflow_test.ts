@@ -22,7 +22,7 @@ Deno.test("it compiles both architectures with the pinned Deno, and sends packet
   assert.ok(steps.some((step) => step.with?.["deno-version"] === DENO_VERSION));
   assert.match(
     steps.map((step) => step.run).join("\n"),
-    /task release --require-compiled[^]*EDGEPROXY_BIN=[^]*task test tests\/packets/,
+    /task release --require-compiled[^]*EDGEPROXY_BIN=[^]*task test tests\/dataplane\/packets/,
   );
 });
 

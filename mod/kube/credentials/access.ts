@@ -1,6 +1,6 @@
 /**
- * Where the API server is and how to authenticate to it, from a kubeconfig or else from the pod's
- * service account.
+ * Finds the API server and the credentials in a kubeconfig, or else in the pod's service account.
+ * It also derives the cluster's identity from its CA.
  */
 import { attempt } from "../../async/mod.ts";
 import type { ClusterSettings } from "../../config/settings.ts";
@@ -8,39 +8,9 @@ import { readTextFile } from "../../files/text_file.ts";
 import { configError } from "../../log/mod.ts";
 import { readKubeconfig, serverUrl } from "./kubeconfig.ts";
 import { pemBlocks, publicKeyOf } from "./pem.ts";
+import type { Access, Material } from "./types.ts";
 
 const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
-
-/** A certificate, key or token. A file is read again for each use, since it may be rotated. */
-export type Material = { readonly text: string } | { readonly path: string };
-
-export interface ExecPlugin {
-  readonly apiVersion: string;
-  readonly command: string;
-  readonly args: readonly string[];
-  readonly env: Readonly<Record<string, string>>;
-  readonly installHint?: string;
-  /** The kubeconfig's cluster entry, for a plugin that sets `provideClusterInfo`. */
-  readonly clusterInfo?: Readonly<Record<string, unknown>>;
-}
-
-export interface Access {
-  /** URLs with no trailing slash, in the order to try them. */
-  readonly servers: readonly string[];
-  readonly ca?: Material;
-  readonly serverName?: string;
-  readonly insecure?: boolean;
-  readonly proxyUrl?: string;
-  readonly uncompressed?: boolean;
-  readonly certificate?: Material;
-  readonly key?: Material;
-  readonly token?: Material;
-  /** The kubeconfig's inline token, which is used while its `tokenFile` cannot be read. */
-  readonly fallbackToken?: string;
-  readonly plugin?: ExecPlugin;
-  /** The headers for basic authentication and impersonation. */
-  readonly headers?: Readonly<Record<string, string>>;
-}
 
 /** Reads no file but the kubeconfig. Throws an OperatorError with exit status 2. */
 export function readAccess({ kubeconfig, master, apiServers }: ClusterSettings): Access {

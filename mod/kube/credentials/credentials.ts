@@ -6,9 +6,9 @@ import { readTextFile } from "../../files/text_file.ts";
 import { describeError, OperatorError } from "../../log/mod.ts";
 import { ConnectionError } from "../failure.ts";
 import { parseJson } from "../json.ts";
-import type { Access, Material } from "./access.ts";
 import type { PluginAnswer } from "./exec_plugin.ts";
 import { expiryOf, fromBase64, pemBlocks, startOf } from "./pem.ts";
+import type { Access, Material } from "./types.ts";
 
 /** An exec plugin runs this early, since a token that expires in transit costs a reconnection. */
 const EXPIRY_MARGIN_MS = 10_000;

@@ -7,8 +7,8 @@ import { decodeText, readTextFileOrPipe } from "../../files/text_file.ts";
 import { YamlFault } from "../../files/yaml/fault.ts";
 import { YamlReader } from "../../files/yaml/reader.ts";
 import { configError } from "../../log/mod.ts";
-import type { Access, ExecPlugin, Material } from "./access.ts";
 import { fromBase64, pemBlocks } from "./pem.ts";
+import type { Access, ExecPlugin, Material } from "./types.ts";
 
 const EXEC_VERSIONS = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
 const PROXY_SCHEMES = ["http:", "https:", "socks5:", "socks5h:"];

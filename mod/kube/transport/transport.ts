@@ -1,7 +1,7 @@
 /** HTTP to one server with one set of certificates, through Deno's own client where possible. */
-import type { Access } from "../credentials/access.ts";
 import type { Secrets } from "../credentials/credentials.ts";
 import { isVersion1, pemBlocks } from "../credentials/pem.ts";
+import type { Access } from "../credentials/types.ts";
 import { causeOf, ConnectionError } from "../failure.ts";
 import { httpClient, mayIssue, trustAnchorsIn } from "./ca.ts";
 import { proxyFor, proxyVariablesInterfere } from "./proxy.ts";

@@ -1,5 +1,5 @@
 /** What the log says about the connection to the API server. */
-import type { Access } from "../../kube/credentials/access.ts";
+import type { Access } from "../../kube/credentials/types.ts";
 import { describeError, log } from "../../log/mod.ts";
 
 const MAX_CAUSES = 20;

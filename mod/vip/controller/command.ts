@@ -3,7 +3,8 @@ import type { LoadedSettings } from "../../config/load.ts";
 import type { Settings } from "../../config/settings.ts";
 import { watchConfig } from "../../config/watch.ts";
 import { refuseNewPipes } from "../../files/text_file.ts";
-import { type Access, readAccess } from "../../kube/credentials/access.ts";
+import { readAccess } from "../../kube/credentials/access.ts";
+import type { Access } from "../../kube/credentials/types.ts";
 import { configError, configureLog, log } from "../../log/mod.ts";
 
 /** `edgeproxy controller`. The controller keeps no state, so new settings simply restart it. */
