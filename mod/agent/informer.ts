@@ -2,7 +2,8 @@ import { type ClusterObject, type Problem, sameJson } from "../../rules/model/mo
 import type { Settings } from "../config/settings.ts";
 import { clusterIdentity } from "../kube/credentials/access.ts";
 import type { Lifetimes } from "../kube/credentials/credentials.ts";
-import { type NodesByName, openSource, type Source, type SourceStatus } from "../sources/source.ts";
+import { openSource } from "../sources/open.ts";
+import type { NodesByName, Source, SourceStatus } from "../sources/source.ts";
 import { Checkpoint, type CheckpointOwner } from "../state/checkpoint.ts";
 import { type Arrived, Queue } from "./queue.ts";
 

@@ -15,7 +15,7 @@ import { readHost } from "../linux/net/host_addresses.ts";
 import { KernelFiles } from "../linux/sysctl.ts";
 import { OperatorError } from "../log/mod.ts";
 import { hostFamilies } from "../setup/host_facts.ts";
-import { openSource } from "../sources/source.ts";
+import { openSource } from "../sources/open.ts";
 import { STATE_FILE } from "../state/files.ts";
 import { NodeAddressesFile } from "../state/node_addresses_file.ts";
 import { loadState, type SavedState, whyUnusable } from "../state/read_state.ts";

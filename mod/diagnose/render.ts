@@ -3,7 +3,7 @@ import { wholeRuleset } from "../../rules/nft/mod.ts";
 import type { LoadedSettings } from "../config/load.ts";
 import { log } from "../log/mod.ts";
 import { print } from "../log/terminal.ts";
-import { openSource } from "../sources/source.ts";
+import { openSource } from "../sources/open.ts";
 import { rulesetOf } from "./offline.ts";
 
 export async function render({ settings }: LoadedSettings): Promise<void> {

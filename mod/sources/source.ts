@@ -1,6 +1,5 @@
 /** The interface that the cluster and the manifests share, as sources of objects. */
 import type { ClusterObject, Kind, Node, Problem } from "../../rules/model/mod.ts";
-import type { Settings } from "../config/settings.ts";
 import type { Lifetimes } from "../kube/credentials/credentials.ts";
 import type { Sink } from "../kube/watch/resource.ts";
 
@@ -47,20 +46,4 @@ export interface Source {
   confirm?(ms: number): Promise<void>;
   /** Posts the problem as an Event, if the source can. It never throws and never waits. */
   report(problem: Problem, serviceUid: string | undefined): void;
-}
-
-/**
- * Loads only the source that is configured. `lastRun` gives the objects to use in place of a
- * manifest that is broken at start.
- */
-export async function openSource(
-  { manifests, cluster, rules: { nodeName } }: Settings,
-  lastRun?: () => Iterable<ClusterObject> | undefined,
-): Promise<Source> {
-  if (manifests) {
-    const { openManifests } = await import("./manifests/source.ts");
-    return openManifests(manifests, nodeName, lastRun);
-  }
-  const { openCluster } = await import("./cluster/source.ts");
-  return openCluster(cluster, nodeName);
 }
