@@ -8,7 +8,7 @@ import { ConnectionError } from "../failure.ts";
 import { parseJson } from "../json.ts";
 import type { PluginAnswer } from "./exec_plugin.ts";
 import { expiryOf, fromBase64, pemBlocks, startOf } from "./pem.ts";
-import type { Access, Material } from "./types.ts";
+import { type Access, type Material, usableToken } from "./types.ts";
 
 /** An exec plugin runs this early, since a token that expires in transit costs a reconnection. */
 const EXPIRY_MARGIN_MS = 10_000;
@@ -91,11 +91,6 @@ export class Credentials {
       throw new ConnectionError("credentials", describeError(error), fix);
     }
   }
-}
-
-/** Accepts only printable ASCII. Anything else fails as a header, with an error that quotes it. */
-export function usableToken(text: string): string | undefined {
-  return /^[ -~]+$/.test(text.trim()) ? text.trim() : undefined;
 }
 
 export function lifetimesOf({ ca, certificate, token }: Secrets): Lifetimes {

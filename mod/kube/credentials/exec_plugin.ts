@@ -4,8 +4,7 @@ import { attempt, deadline } from "../../async/mod.ts";
 import { causeOf, ConnectionError } from "../failure.ts";
 import { parseJson } from "../json.ts";
 import { withheldVariables } from "../transport/runtime_tls.ts";
-import { usableToken } from "./credentials.ts";
-import type { ExecPlugin } from "./types.ts";
+import { type ExecPlugin, usableToken } from "./types.ts";
 
 const TIME_LIMIT_MS = 30_000;
 const MAX_OUTPUT_CHARS = 1024 * 1024;

@@ -30,3 +30,8 @@ export interface Access {
   /** The headers for basic authentication and impersonation. */
   readonly headers?: Readonly<Record<string, string>>;
 }
+
+/** Accepts only printable ASCII. Anything else fails as a header, with an error that quotes it. */
+export function usableToken(text: string): string | undefined {
+  return /^[ -~]+$/.test(text.trim()) ? text.trim() : undefined;
+}

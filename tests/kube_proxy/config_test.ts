@@ -4,8 +4,8 @@ import { load as parseYaml } from "js-yaml";
 import { PROGRAM_FLAGS } from "../../mod/cli/command_line.ts";
 import { writeConfig } from "../../mod/cli/write_config.ts";
 import { SCHEMA } from "../../mod/features.ts";
+import { folder, load, notes, settings, write } from "../config/support.ts";
 import { kubeBinary, must } from "../lab/mod.ts";
-import { folder, load, notes, settings, write } from "./support.ts";
 
 const kubeProxy = (...args) => must([kubeBinary("kube-proxy"), ...args]);
 const behaviour = ({ configFile: _file, configz: _configz, ...rest }) => rest;
