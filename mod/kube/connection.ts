@@ -11,7 +11,8 @@ import {
 } from "./failure.ts";
 import { refusalOf } from "./status.ts";
 import { Liveness, SilenceTimer, type Timing } from "./timing.ts";
-import { type Incoming, openTransport, type Transport } from "./transport/transport.ts";
+import { openTransport } from "./transport/open.ts";
+import type { Incoming, Transport } from "./transport/transport.ts";
 
 /** OpenYurt's YurtHub chooses what to cache and filter by the text before the first slash. */
 const USER_AGENT = `kube-proxy/v1.34 (compatible) edgeproxy/${project.version}`;
