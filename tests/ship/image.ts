@@ -7,9 +7,12 @@ import { rootPath } from "./root_filesystems.ts";
 export const PAUSE_IMAGE = "localhost/pause:1";
 export const KUBE_PROXY_IMAGE = "localhost/kube-proxy:1";
 
-// Buildah's storage is in memory, in a mount namespace that ends with the script.
+// Buildah's storage is in memory, in a mount namespace that ends with the script. The checkout is
+// mounted again, because it may be below one of the folders that this hides.
 const RELEASE = `
 for folder in /run /var/lib /var/cache /var/tmp; do mount -t tmpfs tmpfs $folder; done
+mount --mkdir --no-canonicalize --rbind . "$PWD"
+cd "$PWD"
 export CONTAINERS_CONF=/run/containers.conf CONTAINERS_STORAGE_CONF=/run/storage.conf
 export BUILDAH_ISOLATION=chroot
 printf '[network]\\nnetwork_config_dir = "/run/networks"\\n' >$CONTAINERS_CONF
