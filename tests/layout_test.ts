@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { dirname, join } from "node:path";
 import { ROOT } from "./lab/shell.ts";
+import { PARTS } from "./ship/parts.ts";
 
 const FEATURES = ["mod/site", "mod/vip"];
 const LAYERS = [
@@ -130,4 +131,10 @@ Deno.test("the source needs nothing beside it, so that it runs the same when com
   const unbundlable =
     /Deno\.execPath|import\.meta\.(url|dirname|filename|resolve)|\bimport\(\s*[^"\s]/;
   assert.deepEqual(pathsOf(shipped.filter(({ code }) => unbundlable.test(code))), []);
+});
+
+Deno.test("every test file in tests/ship is a part, since nothing else would run it", () => {
+  const files = [...Deno.readDirSync(`${ROOT}/tests/ship`)].map(({ name }) => name)
+    .filter((name) => name.endsWith("_test.ts"));
+  assert.deepEqual(files.sort(), Object.keys(PARTS).map((part) => `${part}_test.ts`).sort());
 });

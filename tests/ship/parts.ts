@@ -10,6 +10,7 @@ export const PARTS = {
   arm64: { images: ["aarch64"], roots: ["arm64"], tools: ["vm", "arm"] },
   build: { releases: ["x86_64"] },
   canary: { images: ["x86_64"], tools: ["kubelet"] },
+  credentials: { releases: ["x86_64"] },
   debian13: { releases: ["x86_64"], roots: ["debian13"] },
   helm: { releases: ["x86_64"], conda: ["helm"] },
   ipvs: { releases: ["x86_64"], roots: ["debian12"], tools: ["vm", "x86"] },
