@@ -14,7 +14,7 @@ export type Arrived = (kind?: Kind, count?: number) => void;
 
 interface Waiting {
   list?: readonly ClusterObject[];
-  spares?: IsOutOfScope;
+  isOutOfScope?: IsOutOfScope;
   /** Keyed by object, since only the latest version of each matters. */
   readonly changes: Map<string, ObjectChange>;
 }
@@ -44,8 +44,8 @@ export class Queue implements Sink {
     return !this.#unlisted.has(kind);
   }
 
-  replace(kind: Kind, list: readonly ClusterObject[], spares?: IsOutOfScope): void {
-    this.#waiting.set(kind, { list, spares, changes: new Map() });
+  replace(kind: Kind, list: readonly ClusterObject[], isOutOfScope?: IsOutOfScope): void {
+    this.#waiting.set(kind, { list, isOutOfScope, changes: new Map() });
     this.#unlisted.delete(kind);
     this.#awaited.delete(kind);
     this.arrived(kind, list.length);
@@ -78,8 +78,8 @@ export class Queue implements Sink {
 
   /** Applies all that waits to `state`. Call it only while the queue is complete. */
   deliverTo(state: ClusterState): Delivery {
-    const changes = [...this.#waiting].flatMap(([kind, { list, spares, changes }]) =>
-      (list ? state.replace(kind, list, spares) : [])
+    const changes = [...this.#waiting].flatMap(([kind, { list, isOutOfScope, changes }]) =>
+      (list ? state.replace(kind, list, isOutOfScope) : [])
         .concat([...changes.values()].flatMap((change) => state.apply(change) ?? []))
     );
     // The first lists count as missed changes, since they show what happened before the watch

@@ -35,10 +35,10 @@ export interface Resource {
 /** Receives a source's objects. The calls are synchronous, and cheap for unchanged objects. */
 export interface Sink {
   /**
-   * Delivers a full list, which replaces all objects of the kind except those that `spares` keeps.
+   * Delivers a full list, which replaces all objects of the kind except those out of scope.
    * Each kind starts with one.
    */
-  replace(kind: Kind, objects: readonly ClusterObject[], spares?: IsOutOfScope): void;
+  replace(kind: Kind, objects: readonly ClusterObject[], isOutOfScope?: IsOutOfScope): void;
   change(change: ObjectChange): void;
   /** Stops waiting for this kind's first list. What is known of the kind is used until then. */
   goOnWithout?(kind: Kind): void;

@@ -72,7 +72,8 @@ export class ProbeSocket {
     this.#isHalfOpen = isHalfOpen;
     try {
       // The filter drops the SYN-ACK, so TCP cannot acknowledge it, and the drop counter shows that
-      // it came. A delayed ACK would work only if the socket were always closed within 200 ms.
+      // it came. Merely delaying the ACK would not do: the kernel sends it within 200 ms, and a busy
+      // agent may not have closed the socket by then.
       if (isHalfOpen) {
         attachFilter(fd, [
           [Bpf.LOAD_BYTE, TCP_FLAGS_AT],
