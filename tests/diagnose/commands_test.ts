@@ -223,5 +223,5 @@ Deno.test("with no agent, the commands say so or use manifests or saved state", 
 Deno.test("an agent that cannot open its socket warns, and proxies all the same", async () => {
   await using lab = await startLab([web()], { env: { RUNTIME_DIRECTORY: "/dev/null/nowhere" } });
   assert.deepEqual(await lab.reached("a3", "web"), ["a1", "b1"]);
-  assert.match(lab.agent.log(), /WARNING Cannot listen on \/dev\/null\/nowhere\/agent.sock/);
+  await until(() => lab.agent.log(), /WARNING Cannot listen on \/dev\/null\/nowhere\/agent.sock/);
 });

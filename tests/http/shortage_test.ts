@@ -84,6 +84,6 @@ Deno.test("the agent raises its limit on open files where the runtime has not", 
     wrapper: ["prlimit", "--nofile=1024:4096"],
     command: sourceCommand("--preload", lower),
   });
-  assert.match(lab.agent.log(), /Max open files +1024 +4096/);
+  await until(() => lab.agent.log(), /Max open files +1024 +4096/);
   assert.match(Deno.readTextFileSync(`/proc/${lab.agent.pid}/limits`), /open files +4096 +4096/);
 });

@@ -52,7 +52,7 @@ Deno.test("after setup, an agent with NET_ADMIN alone serves and warns of nothin
   await lab.agent.start({ wrapper: CONFINED, config: { oomScoreAdj: -999 } });
   assert.match(Deno.readTextFileSync(`/proc/${lab.agent.pid}/status`), /^CapEff:\s0+1000$/m);
   for (const family of [4, 6]) assert.equal(await lab.connect("a2", "web", { family }), "a1");
-  assert.match(lab.agent.log(), /oomScoreAdj stays/);
+  await until(() => lab.agent.log(), /oomScoreAdj stays/);
   assert.doesNotMatch(lab.agent.log(), /WARNING|ERROR/);
 });
 
@@ -63,7 +63,7 @@ Deno.test("without setup, that agent still serves, and says what setup would fix
   await lab.agent.start({ wrapper: CONFINED, config: { oomScoreAdj: 1000 } });
   assert.equal(await lab.connect("node-a", "web"), "a1");
   for (const name of ["tcp_timeout_established", "ip_forward", "bridge-nf-call-iptables"]) {
-    assert.match(lab.agent.log(), new RegExp(`WARNING.*${name}.*edgeproxy setup`));
+    await until(() => lab.agent.log(), new RegExp(`WARNING.*${name}.*edgeproxy setup`));
   }
   await until(() => lab.agent.log(), /WARNING.*\(iptables-legacy\).*cleanup --kube-proxy/);
   assert.equal(Deno.readTextFileSync(`/proc/${lab.agent.pid}/oom_score_adj`), "1000\n");

@@ -187,7 +187,7 @@ Deno.test("the API server applies --service-selector, and a change of labels is 
     (await ask(lab, { command: "services" })).services.map(({ name }) => name);
   assert.deepEqual(await known(), ["default/mine", "default/shared"]);
   assert.equal(await lab.connect("a3", "mine"), "a1");
-  assert.match(lab.agent.log(), /leaves out the Service default\/kubernetes/);
+  await until(() => lab.agent.log(), /leaves out the Service default\/kubernetes/);
   await hasSaved(lab.agent, (text) => text && !text.includes("theirs"));
   await lab.apply(labelled("mine", "2"), labelled("theirs", "1"));
   await until(known, ["default/shared", "default/theirs"]);

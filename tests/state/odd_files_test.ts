@@ -39,8 +39,8 @@ for (const [what, make] of Object.entries(ODD_FILES)) {
     await agent.start({ args: ["--config", agent.configFile, "--manifests", lab.manifests] });
     assert.equal(await lab.connect("a3", "web"), "a1");
     assert.ok(peakMib(agent.pid) < usualMib + 50, `${peakMib(agent.pid)} MiB, from ${usualMib}`);
-    assert.match(agent.log(), /Cannot use the saved state in .*set aside/);
-    assert.match(agent.log(), /Cannot use .*holds: it is (not a regular file|over the limit)/);
+    await until(() => agent.log(), /Cannot use the saved state in .*set aside/);
+    await until(() => agent.log(), /Cannot use .*holds: it is (not a regular file|over the limit)/);
     assert.equal((await agent.stop()).code, 0);
     assert.match(readTextFile(`${agent.stateDirectory}/state`), /default\/web/);
     assert.match(readTextFile(`${agent.runtimeDirectory}/${BOOT_MARK_FILE}`), /^[\da-f-]{36}$/);

@@ -109,7 +109,7 @@ Deno.test("a read-only disk is a warning, and changes still reach the kernel", a
   const script = `mount -t tmpfs -o ro none ${lab.agent.stateDirectory}; exec "$@"`;
   await lab.agent.start({ wrapper: ["unshare", "--mount", "sh", "-ec", script, "sh"] });
   await until(() => lab.agent.metric("edgeproxy_saved_state_write_failures_total"));
-  assert.match(lab.agent.log(), /Cannot save the state.*Read-only/);
+  await until(() => lab.agent.log(), /Cannot save the state.*Read-only/);
   await lab.apply(web("b1"));
   await reaches(lab, ["b1"]);
   assert.equal((await lab.agent.stop()).code, 0);

@@ -219,7 +219,7 @@ test("overlapping controllers that pause at random never give an address twice",
   for (const each of [one, other]) each.signal("SIGCONT");
   await until(check, 60);
   await until(async () => Object.keys((await api.call("GET", CONFIG_MAP)).data).length, 60);
-  for (const each of [one, other]) assert.match(each.log(), /Assigned VIPs to a Service/);
+  for (const each of [one, other]) await until(() => each.log(), /Assigned VIPs to a Service/);
 });
 
 test("it refuses to start with no pool, and names the fix for missing roles", async () => {

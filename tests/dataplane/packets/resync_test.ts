@@ -23,7 +23,7 @@ Deno.test("damage that comes with no notification is found and repaired", async 
     await holdsRules(intact, { what: `After "${damage}"` });
     await until(() => lab.agent.metric("edgeproxy_repairs_total"), i + 1);
   }
-  assert.match(lab.agent.log(), /no change was notified.*changed chain ip6 refuse/);
+  await until(() => lab.agent.log(), /no change was notified.*changed chain ip6 refuse/);
 });
 
 Deno.test("where nothing differs, the comparison writes nothing and says nothing", async () => {

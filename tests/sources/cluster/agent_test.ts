@@ -123,7 +123,7 @@ Deno.test("a Node that is missing, made, deleted and made with other pod CIDRs i
   await lab.remove(node("node-a"));
   await lab.agent.start({ config: { detectLocalMode: "NodeCIDR" } });
   assert.equal(await lab.connect("a3", "web"), "b1");
-  assert.match(lab.agent.log(), /no Node named "node-a"/);
+  await until(() => lab.agent.log(), /no Node named "node-a"/);
 
   const seenAs = (from, host) =>
     until(async () => (await lab.probe(from, "web")).source, address(host));
