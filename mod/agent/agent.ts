@@ -7,7 +7,7 @@ import { LinuxDataplane } from "../dataplane/linux.ts";
 import { type CommitLoop, Reconciler, UnsuitableKernel } from "../dataplane/reconciler.ts";
 import { HostMonitor } from "../diagnose/host_monitor.ts";
 import { snapshotOf } from "../diagnose/status/concerns.ts";
-import type { AgentContext } from "../feature/feature.ts";
+import type { AgentContext, Urgency } from "../feature/feature.ts";
 import type { Observer } from "../feature/observer.ts";
 import type { AgentView, Snapshot } from "../feature/view.ts";
 import { FEATURES } from "../features.ts";
@@ -218,8 +218,12 @@ export class Agent implements AgentContext, CommitLoop {
     return this.#store.informer.confirm(ms);
   }
 
-  requestCommit(): void {
-    this.#loop.request();
+  requestCommit(urgency?: Urgency): void {
+    this.#loop.request(urgency);
+  }
+
+  suspectNode(node: string): void {
+    for (const each of this.observers) each.nodeSuspected?.(node);
   }
 
   requestRepair(): void {
@@ -252,8 +256,11 @@ export class Agent implements AgentContext, CommitLoop {
     this.#store.loadSaved();
     // Manifests are read sooner than saved state could be programmed.
     const startsFromSaved = !settings.manifests && this.#store.saved;
-    await this.#overrides.prepare(settings, () => startsFromSaved ? this.#store.facts : undefined);
-    if (startsFromSaved) await this.#loop.startFromSaved();
+    const inherited = await this.#overrides.prepare(
+      settings,
+      () => startsFromSaved ? this.#store.facts : undefined,
+    );
+    if (startsFromSaved) await this.#loop.startFromSaved(inherited);
     this.#started.resolve();
     await this.#follow(informer);
   }

@@ -18,6 +18,7 @@ export class Informer {
       this.#source?.nodes?.follow(names);
     },
     heartbeat: (name) => this.#source?.nodes?.heartbeat(name),
+    report: (name, notice) => this.#source?.nodes?.report(name, notice),
   };
   #followed: readonly string[] = [];
   readonly #closing = new AbortController();

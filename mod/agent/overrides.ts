@@ -21,13 +21,17 @@ export class OverrideStage {
     this.#overriders = observers.filter((each) => "overrides" in each);
   }
 
-  /** `saved` returns the facts if the first commit will be from saved state. */
-  async prepare(settings: Settings, saved: () => NodeFacts | undefined): Promise<void> {
+  /**
+   * `saved` returns the facts if the first commit will be from saved state. This then resolves to
+   * the overrides as they were before the overriders settled.
+   */
+  async prepare(settings: Settings, saved: () => NodeFacts | undefined): Promise<Overrides> {
     for (const each of this.#overriders) each.prepare?.(settings);
     const facts = saved();
-    if (!facts) return;
-    this.current(facts, NO_CHANGES);
+    if (!facts) return NO_OVERRIDES;
+    const inherited = this.current(facts, NO_CHANGES);
     await Promise.all(this.#overriders.map((each) => each.settle?.()));
+    return inherited;
   }
 
   current(facts: NodeFacts, delivery: Delivery): Overrides {

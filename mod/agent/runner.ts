@@ -1,33 +1,34 @@
 import { Mutex, retryDelayMs } from "../async/mod.ts";
+import type { Urgency } from "../feature/feature.ts";
 
 const FIRST_RETRY_MS = 200;
 const LONGEST_RETRY_MS = 10_000;
-/** The least time between repairs, so that two programs that undo each other do not spin. */
-const REPAIR_GAP_MS = 200;
+/** The least time between urgent steps, so that two programs that undo each other do not spin. */
+const URGENT_GAP_MS = 200;
 
 /**
  * Decides when `step` runs. A lone request runs it at once; those that come while it runs are
  * served together by the next run.
  */
 export class Runner {
-  /** The least time from the start of one step to the next. Repairs do not wait for it. */
+  /** The least time from the start of one step to the next. Urgent ones do not wait for it. */
   minPeriodMs = 0;
   readonly mutex = new Mutex();
-  #wanted?: "change" | "repair";
+  #wanted?: Urgency;
   #timer?: ReturnType<typeof setTimeout>;
   #isBusy = false;
   #isStopped = false;
   #lastStart = -Infinity;
-  #repairAt = 0;
+  #urgentAt = 0;
   #retryAt = 0;
   #failures = 0;
 
   /** `step` resolves to whether it succeeded, and never rejects. */
   constructor(private readonly step: () => Promise<boolean>) {}
 
-  request(reason: "change" | "repair" = "change"): void {
-    if (this.#wanted === "repair" || this.#wanted === reason) return;
-    this.#wanted = reason;
+  request(urgency: Urgency = "routine"): void {
+    if (this.#wanted === "urgent" || this.#wanted === urgency) return;
+    this.#wanted = urgency;
     this.#schedule();
   }
 
@@ -51,7 +52,7 @@ export class Runner {
   #schedule(): void {
     if (this.#isBusy || this.#isStopped || !this.#wanted) return;
     clearTimeout(this.#timer);
-    const paced = this.#wanted === "repair" ? this.#repairAt : this.#lastStart + this.minPeriodMs;
+    const paced = this.#wanted === "urgent" ? this.#urgentAt : this.#lastStart + this.minPeriodMs;
     const wait = Math.max(paced, this.#retryAt) - performance.now();
     if (wait > 0) {
       this.#timer = setTimeout(() => this.#schedule(), wait);
@@ -64,13 +65,13 @@ export class Runner {
 
   async #run(): Promise<void> {
     this.#lastStart = performance.now();
-    if (this.#wanted === "repair") this.#repairAt = this.#lastStart + REPAIR_GAP_MS;
+    if (this.#wanted === "urgent") this.#urgentAt = this.#lastStart + URGENT_GAP_MS;
     this.#wanted = undefined;
     if (await this.step()) this.#failures = 0;
     else {
       this.#retryAt = performance.now() +
         retryDelayMs(this.#failures++, FIRST_RETRY_MS, LONGEST_RETRY_MS);
-      this.#wanted ??= "change";
+      this.#wanted ??= "routine";
     }
     this.#isBusy = false;
     this.#schedule();

@@ -1,8 +1,9 @@
 import { type Delivery, NO_CHANGES, sameJson } from "../../rules/model/mod.ts";
-import { changedAddresses } from "../../rules/select/mod.ts";
+import { changedAddresses, type Overrides } from "../../rules/select/mod.ts";
 import type { ForeignChange } from "../dataplane/dataplane.ts";
 import type { Inputs } from "../dataplane/desired.ts";
 import { type Commit, type Committed, isEmpty, type Reconciler } from "../dataplane/reconciler.ts";
+import type { Urgency } from "../feature/feature.ts";
 import type { CommitRecord } from "../feature/view.ts";
 import type { Health } from "../http/health.ts";
 import { describeError, log } from "../log/mod.ts";
@@ -28,18 +29,23 @@ export class SyncLoop {
 
   constructor(private readonly parts: LoopParts) {}
 
-  /** Programs the saved state, unless the kernel's rules are from this boot and may be newer. */
-  async startFromSaved(): Promise<void> {
+  /**
+   * Programs the saved state, unless the kernel's rules are from this boot and may be newer.
+   * `inherited` has the overrides that the last run left, before any were checked.
+   */
+  async startFromSaved(inherited: Overrides): Promise<void> {
     const { store, reconciler: { desired, applied } } = this.parts;
     if (!store.saved) return;
     const inputs = this.#inputs(NO_CHANGES);
     desired.update(inputs);
     const isSameBoot = !store.saved.rebooted || store.informer.checkpoint.wasConfirmedInThisBoot;
-    // A pod may have moved while no agent ran. The rules in the kernel would then be wrong, however
-    // recent they are.
-    const podsMoved = inputs.overrides.values()
-      .some(({ address, unconfirmed }) => address || unconfirmed && unconfirmed !== "reboot");
-    const canAdopt = isSameBoot && !podsMoved && applied.canKeepServing(desired.ruleset!);
+    // While no agent ran, a pod may have moved, or a peer may have gone or come back. The rules in
+    // the kernel would then be wrong, however recent they are.
+    const mayBeWrong = [...inherited.values(), ...inputs.overrides.values()]
+      .some(({ address, node, unconfirmed }) =>
+        address || node || unconfirmed && unconfirmed !== "reboot"
+      );
+    const canAdopt = isSameBoot && !mayBeWrong && applied.canKeepServing(desired.ruleset!);
     store.phase = canAdopt ? "adopted" : "restored";
     if (store.phase === "restored") return await this.runner.runNow();
     log.info("The last run's rules stay as they are until the cluster answers");
@@ -47,16 +53,16 @@ export class SyncLoop {
     this.parts.committed({ scope: "adopted", changes: [], ruleset: desired.ruleset! });
   }
 
-  request(reason: "change" | "repair" = "change"): void {
+  request(urgency?: Urgency): void {
     if (!this.parts.store.isReady) return;
     this.parts.health.queued();
-    this.runner.request(reason);
+    this.runner.request(urgency);
   }
 
   repair({ certain }: ForeignChange): void {
     this.parts.reconciler.applied.invalidate();
     this.#damaged = certain ? "surely" : this.#damaged ?? "perhaps";
-    this.request("repair");
+    this.request("urgent");
   }
 
   #inputs(delivery: Delivery): Inputs {

@@ -30,13 +30,18 @@ export interface FeatureAgent {
   start(agent: AgentContext): readonly (Observer | Overrider)[];
 }
 
+/** An urgent commit does not wait for `minSyncPeriod`. */
+export type Urgency = "routine" | "urgent";
+
 /**
  * What a feature may use of the agent. Each of its classes picks only the members that it needs.
  */
 export interface AgentContext {
   view(): AgentView;
   /** Asks for a commit, because an overrider's result has changed. */
-  requestCommit(): void;
+  requestCommit(urgency?: Urgency): void;
+  /** Tells the observers that a node, given by its name or an address, may have died. */
+  suspectNode(node: string): void;
   /**
    * Calls `listener` with each ruleset just before the kernel gets it. The kernel may refuse it.
    */

@@ -15,6 +15,8 @@ export interface Observer {
    * Called each second while the agent is busy or disconnected, and every five minutes otherwise.
    */
   tick?(): void;
+  /** Called when a feature has reason to think that a node has died. See `suspectNode`. */
+  nodeSuspected?(node: string): void;
   /** What is wrong now, for `status` and the alerts. A finding's `check` is its metric label. */
   concerns?(snapshot: Snapshot): Iterable<Finding>;
   /** Fields for the JSON of `status`. */

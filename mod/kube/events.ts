@@ -1,5 +1,4 @@
-/** Posts warnings as Events on Services, at a limited rate. They queue while disconnected. */
-import type { Problem } from "../../rules/model/mod.ts";
+/** Posts Events about Services and Nodes, at a limited rate. They queue while disconnected. */
 import { sleep, TokenBucket } from "../async/mod.ts";
 import { describeError, log } from "../log/mod.ts";
 import type { Connection } from "./connection.ts";
@@ -12,7 +11,19 @@ export const EVENT_BURST = 25;
 const MAX_NOTE_BYTES = 1024;
 const MAX_INSTANCE_CHARS = 128;
 
-type Notice = Omit<Problem, "reason"> & { readonly reason: string };
+export interface Notice {
+  /** The default is `Warning`. */
+  readonly type?: "Normal" | "Warning";
+  readonly reason: string;
+  readonly message: string;
+}
+
+interface Regarding {
+  readonly kind: "Service" | "Node";
+  readonly namespace?: string;
+  readonly name: string;
+  readonly uid?: string;
+}
 
 interface QueuedEvent {
   readonly namespace: string;
@@ -35,20 +46,35 @@ export class EventPoster {
     this.#bucket = new TokenBucket({ msPerToken: timing.eventMs, burst: EVENT_BURST - 1 });
   }
 
-  /** Queues an Event, unless the same one is queued. A full queue drops its oldest. */
-  add(problem: Notice, uid: string | undefined): void {
+  /** Queues an Event about a Service, unless the same one is queued. */
+  add(problem: Notice & { readonly service: string }, uid: string | undefined): void {
     const key = JSON.stringify([problem.service, uid, problem.reason, problem.message]);
-    if (this.#waiting.has(key)) return;
-    if (this.#waiting.size >= MAX_WAITING_EVENTS) {
-      this.#waiting.delete(this.#waiting.keys().next().value!);
+    const [namespace, name] = problem.service.split("/");
+    if (!this.#waiting.has(key)) {
+      this.#queue(key, { kind: "Service", namespace, name, uid }, problem);
     }
-    this.#waiting.set(key, eventOf(problem, uid, this.nodeName, this.action));
-    void this.#drain();
+  }
+
+  /**
+   * Repeats are queued too, so that the last Event tells the Node's present state. The name stands
+   * for the UID, as in the kubelet's Events, which is what `kubectl describe node` looks for.
+   */
+  addForNode(name: string, notice: Notice): void {
+    this.#queue(crypto.randomUUID(), { kind: "Node", name, uid: name }, notice);
   }
 
   /** Posts through `connection` until it is closed. */
   use(connection: Connection): void {
     this.#connection = connection;
+    void this.#drain();
+  }
+
+  /** A full queue drops its oldest. */
+  #queue(key: string, regarding: Regarding, notice: Notice): void {
+    if (this.#waiting.size >= MAX_WAITING_EVENTS) {
+      this.#waiting.delete(this.#waiting.keys().next().value!);
+    }
+    this.#waiting.set(key, eventOf(regarding, notice, this.nodeName, this.action));
     void this.#drain();
   }
 
@@ -89,12 +115,12 @@ export class EventPoster {
 }
 
 function eventOf(
-  { service, reason, message }: Notice,
-  uid: string | undefined,
+  regarding: Regarding,
+  { type = "Warning", reason, message }: Notice,
   node: string,
   action: string,
 ): QueuedEvent {
-  const [namespace, name] = service.split("/");
+  const { namespace = "default", name } = regarding;
   const { read } = new TextEncoder().encodeInto(message, new Uint8Array(MAX_NOTE_BYTES));
   const event = {
     apiVersion: "events.k8s.io/v1",
@@ -102,11 +128,11 @@ function eventOf(
     metadata: { namespace, name: `${name}.${crypto.randomUUID().slice(-12)}` },
     // The API server requires microsecond precision.
     eventTime: new Date().toISOString().replace("Z", "000Z"),
-    type: "Warning",
+    type,
     action,
     reason,
     note: message.slice(0, read),
-    regarding: { apiVersion: "v1", kind: "Service", namespace, name, uid },
+    regarding: { apiVersion: "v1", ...regarding },
     reportingController: "edgeproxy",
     reportingInstance: node.slice(0, MAX_INSTANCE_CHARS),
   };

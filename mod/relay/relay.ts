@@ -32,9 +32,17 @@ const USED: Phase = { ...UNUSED, safeMs: 5000 };
 export interface RelayedPort {
   readonly endpoints: readonly Destination[];
   readonly affinitySeconds?: number;
+  /** The endpoints whose node is down. No rule resets the relay's connections to them. */
+  readonly onDownNodes?: readonly Destination[];
+}
+
+interface OpenConnection {
+  readonly nodePort: number;
+  readonly endpoint: Destination;
 }
 
 interface Balancer {
+  readonly nodePort: number;
   relayed: RelayedPort;
   /** Every client is this host, so affinity has one choice to remember. */
   chosen?: { readonly endpoint: Destination; readonly at: number };
@@ -43,6 +51,7 @@ interface Balancer {
 export class LocalhostRelay {
   readonly #balancers = { ip: new Map<number, Balancer>(), ip6: new Map<number, Balancer>() };
   readonly #bindings = new Map<Family, Binding>();
+  readonly #open = new Map<Client<RelayedConnection>, OpenConnection>();
   #port = 0;
   readonly #limit: ConnectionLimit;
   readonly #warn = rateLimitedWarning();
@@ -66,14 +75,18 @@ export class LocalhostRelay {
     for (const family of this.#bindings.keys()) this.#rebind(family);
   }
 
-  /** Sets a NodePort's endpoints. Open connections are left alone. */
+  /** Sets a NodePort's endpoints. Open connections are left alone, unless their node is down. */
   set(family: Family, port: number, relayed: RelayedPort | undefined): void {
     const balancers = this.#balancers[family];
     const current = balancers.get(port);
     if (!relayed?.endpoints.length) balancers.delete(port);
     else if (current) current.relayed = relayed;
-    else balancers.set(port, { relayed });
+    else balancers.set(port, { nodePort: port, relayed });
     this.#rebind(family);
+    const dead = relayed?.onDownNodes;
+    for (const [client, { nodePort, endpoint }] of dead ? this.#open : []) {
+      if (nodePort === port && dead!.some((each) => isSame(each, endpoint))) client.end();
+    }
   }
 
   /** Stops listening, and resets the open connections. */
@@ -112,7 +125,7 @@ export class LocalhostRelay {
     const giveBack = reserveDescriptors("relayed");
     try {
       const balancer = this.#balancerOf(connection.tcp, family);
-      backend = balancer && await this.#connect(balancer, ended.signal);
+      backend = balancer && await this.#connect(client, balancer, ended.signal);
       if (!backend) return;
       await splice(
         connection,
@@ -120,6 +133,7 @@ export class LocalhostRelay {
         (from) => client.enter(from === connection ? USED : client.phase!),
       );
     } finally {
+      this.#open.delete(client);
       backend?.close();
       giveBack();
     }
@@ -138,13 +152,19 @@ export class LocalhostRelay {
   }
 
   /** Tries several endpoints. The client's handshake is complete, so it will not resend its SYN. */
-  async #connect(balancer: Balancer, stop: AbortSignal): Promise<RelayedConnection | undefined> {
+  async #connect(
+    client: Client<RelayedConnection>,
+    balancer: Balancer,
+    stop: AbortSignal,
+  ): Promise<RelayedConnection | undefined> {
     const failed: Destination[] = [];
     while (failed.length < MAX_ATTEMPTS && !stop.aborted) {
       const endpoint = choose(balancer, failed);
       if (!endpoint) return;
       try {
-        return new RelayedConnection(await connect(endpoint, CONNECT_TIMEOUT_MS, stop));
+        const backend = await connect(endpoint, CONNECT_TIMEOUT_MS, stop);
+        this.#open.set(client, { nodePort: balancer.nodePort, endpoint });
+        return new RelayedConnection(backend);
       } catch {
         failed.push(endpoint);
       }
@@ -205,6 +225,7 @@ export class RelayObserver {
     if (frontend) this.#relayed.set(`${family} ${id}`, frontend);
     else this.#relayed.delete(`${family} ${id}`);
     const { selection, affinitySeconds } = frontend ?? {};
-    this.#relay.set(family, port, selection && { endpoints: selection.backends, affinitySeconds });
+    const { backends: endpoints, onDownNodes } = selection ?? {};
+    this.#relay.set(family, port, endpoints && { endpoints, affinitySeconds, onDownNodes });
   }
 }

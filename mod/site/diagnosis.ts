@@ -25,6 +25,8 @@ export function statusFields(status: FeatureStatus & ServiceIssues): StatusField
     ["Site", site && [`${site.label}=${site.value ?? "(unset)"}: ${listed(site.nodes)}`]],
     ["Peers", ifAny([...peers.map(describePeer), ...cap])],
     ["CNI cache", cache && [`${counted(cache.sandboxes, "pod")} in ${cache.directory}`]],
+    ["Node down", ifAny(status.nodeDown.map(describeEndpoints))],
+    ["Flapping", ifAny(status.nodeFlapping.map(describeEndpoints))],
     ["Withdrawn", status.withdrawn.map(describeEndpoints)],
     ["Held", ifAny(status.held.map(describeEndpoints))],
     ["Held back", ifAny(status.heldBack.map(describeEndpoints))],
@@ -34,12 +36,13 @@ export function statusFields(status: FeatureStatus & ServiceIssues): StatusField
   ];
 }
 
-function describePeer({ name, address, error, unconfirmed }: PeerStatus): string {
+function describePeer({ name, address, state, error, unconfirmed }: PeerStatus): string {
   const remarks = [
+    state,
     ...error ? [error] : [],
-    ...unconfirmed ? ["waiting for its kubelet to report"] : [],
+    ...unconfirmed && state !== "down" ? ["waiting for its kubelet to report"] : [],
   ];
-  return `${name}${address ? ` at ${address}` : ""}: ${remarks.join("; ") || "answers"}`;
+  return `${name}${address ? ` at ${address}` : ""}: ${remarks.join("; ")}`;
 }
 
 function describeEndpoints({ service, endpoints, pods }: ServiceEndpoints): string {

@@ -4,7 +4,7 @@
  *
  * - `probes/` withdraws pods that die during an outage.
  * - `pods/` finds this node's pods after a reboot, when they may have new addresses.
- * - `peers/` finds the site's other nodes, and asks them where their pods are.
+ * - `peers/` finds the site's other nodes, notices when one dies, and asks them where their pods are.
  * - `holds/` keeps using the pods that the cluster marked unready because of the outage.
  *
  * The decisions that need no I/O are in rules/site/.
@@ -30,6 +30,7 @@ export const SITE: Feature = {
   ...SITE_SETTINGS,
   commands: [HANDOVER_PODS],
   concerns: [
+    "PeerDown",
     "PodsNotFound",
     "NoSiteLabel",
     "ProbesFailing",

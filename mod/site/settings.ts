@@ -1,17 +1,20 @@
 /** The site's flags and configuration fields. */
 import { isLoopback } from "../../rules/model/mod.ts";
+import { DETECTION_MS } from "../../rules/site/liveness.ts";
 import { badValue, type Given, type Note } from "../config/given.ts";
 import { labelKey } from "../config/label_types.ts";
 import type { Settings } from "../config/settings.ts";
 import { setting } from "../config/table/setting.ts";
 import type { SettingsGroup } from "../config/table/table.ts";
-import { boolean, duration, text } from "../config/value_types.ts";
+import { boolean, duration, period, text, type ValueType } from "../config/value_types.ts";
 
 declare module "../config/settings.ts" {
   interface Settings {
     readonly offlineProbes: boolean;
     /** How long a hold may last once the cluster is reachable again. Zero turns holds off. */
     readonly reconnectGraceMs: number;
+    /** How long after a peer falls silent its endpoints are out of the rules. Zero is never. */
+    readonly peerTimeoutMs: number;
     /** Absent while `--pod-addresses` is empty. */
     readonly podAddresses?: PodAddressSettings;
   }
@@ -27,6 +30,17 @@ export interface PodAddressSettings {
   /** The copy that `edgeproxy handover-pods` writes, for an agent that may not read the cache. */
   readonly copy?: string;
 }
+
+const peerTimeout: ValueType<number> = {
+  ...period,
+  expected: `a duration from ${
+    DETECTION_MS / 1000
+  }s to 576h, or 0 to leave dead nodes to the cluster`,
+  parse(raw: unknown): number | undefined {
+    const milliseconds = period.parse(raw);
+    return milliseconds && milliseconds < DETECTION_MS ? undefined : milliseconds;
+  },
+};
 
 const ROWS = {
   siteLabel: setting({
@@ -66,6 +80,16 @@ const ROWS = {
     default: true,
     help: "While the cluster is unreachable, or with manifests, withdraw endpoints that fail " +
       "TCP probes.",
+    everyday: true,
+  }),
+  peerTimeout: setting({
+    flag: "peer-timeout",
+    field: "edgeproxy.peerTimeout",
+    type: peerTimeout,
+    default: DETECTION_MS,
+    needsCluster: true,
+    help: "Stop using the endpoints of a peer within this time of its falling silent, and reset " +
+      "their connections. At least 3s. 0 leaves dead nodes to the cluster.",
     everyday: true,
   }),
   reconnectGrace: setting({
@@ -118,6 +142,7 @@ function resolve(settings: Settings, given: Given, notes: Note[]): Settings {
     rules: { ...rules, siteLabel, staysOnSite: given.value(ROWS.stayOnSite) },
     savedState: { ...savedState, trustPodAddresses: given.value(ROWS.trustSavedPodAddresses) },
     offlineProbes: given.value(ROWS.offlineProbes),
+    peerTimeoutMs: given.value(ROWS.peerTimeout),
     reconnectGraceMs: given.value(ROWS.reconnectGrace),
     podAddresses: directory
       ? { directory, copy: given.value(ROWS.podAddressesCopy) || undefined }

@@ -8,6 +8,7 @@ import {
 } from "../../rules/diagnose/mod.ts";
 import { siteOf } from "../../rules/model/mod.ts";
 import { withOwnBackends } from "../../rules/select/mod.ts";
+import type { PeerState } from "../../rules/site/mod.ts";
 import type { AgentContext } from "../feature/feature.ts";
 import type { Observer } from "../feature/observer.ts";
 import type { FeatureStatus, Snapshot } from "../feature/view.ts";
@@ -33,6 +34,7 @@ declare module "../feature/view.ts" {
 export interface PeerStatus {
   readonly name: string;
   readonly address?: string;
+  readonly state: PeerState;
   /** Why the last request to its agent failed. */
   readonly error?: string;
   /** It has rebooted, or may have, and its kubelet has not reported since. */
@@ -40,6 +42,8 @@ export interface PeerStatus {
 }
 
 const REASON_LABELS: Readonly<Record<OverrideKind, string>> = {
+  nodeDown: "node_down",
+  nodeFlapping: "node_flapping",
   withdrawn: "probe_failed",
   heldBack: "held_back",
   held: "held",

@@ -1,6 +1,7 @@
 /** The interface that the cluster and the manifests share, as sources of objects. */
 import type { ClusterObject, Kind, Node, Problem } from "../../rules/model/mod.ts";
 import type { Lifetimes } from "../kube/credentials/credentials.ts";
+import type { Notice } from "../kube/events.ts";
 import type { Sink } from "../kube/watch/resource.ts";
 
 export interface SourceStatus {
@@ -31,6 +32,8 @@ export interface NodesByName {
   follow(names: readonly string[]): void;
   /** Returns a watched Node's `lastHeartbeatTime`, which changes whenever its kubelet reports. */
   heartbeat(name: string): number | undefined;
+  /** Posts an Event about the Node. It never throws and never waits. */
+  report(name: string, notice: Notice): void;
 }
 
 export interface Source {

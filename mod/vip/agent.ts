@@ -11,9 +11,12 @@ import { type Finding, firstWarnings } from "../log/finding.ts";
 import { describeError, log } from "../log/mod.ts";
 import { tally } from "../metrics/registry.ts";
 import type { Announcer } from "./announcer.ts";
-import type { Counts } from "./segment.ts";
+import type { ElectionListener } from "./segment.ts";
 
-type Agent = Pick<AgentContext, "view" | "beforeCommit" | "report" | "dataplane" | "metrics">;
+type Agent = Pick<
+  AgentContext,
+  "view" | "beforeCommit" | "report" | "dataplane" | "metrics" | "suspectNode"
+>;
 
 export function start(agent: Agent): Observer[] {
   const vips = new VipObserver(agent);
@@ -33,8 +36,7 @@ class VipObserver implements Observer {
   /** True until the VIPs that the last run left in the kernel have been adopted or removed. */
   #mayHaveLeftovers = true;
   #reported = new Set<string>();
-
-  readonly #counts: Counts;
+  readonly #listener: ElectionListener;
 
   // deno-fmt-ignore
   constructor(private readonly agent: Agent) {
@@ -45,11 +47,16 @@ class VipObserver implements Observer {
         const states = this.status().announced?.map(({ state }) => state);
         return states && tally("state", VIP_STATES, states);
       });
-    this.#counts = {
-      takeovers: metrics.counter("edgeproxy_address_takeovers_total",
-        "Times this node took a VIP over from another."),
-      malformedFrames: metrics.counter("edgeproxy_malformed_frames_total",
-        "VRRP, ARP and NDP frames from the LAN that were not valid."),
+    const takeovers = metrics.counter("edgeproxy_address_takeovers_total",
+      "Times this node took a VIP over from another.");
+    const malformedFrames = metrics.counter("edgeproxy_malformed_frames_total",
+      "VRRP, ARP and NDP frames from the LAN that were not valid.");
+    this.#listener = {
+      tookOver(node, isSilent): void {
+        takeovers.add(1);
+        if (isSilent) agent.suspectNode(node);
+      },
+      malformedFrame: () => malformedFrames.add(1),
     };
   }
 
@@ -104,7 +111,7 @@ class VipObserver implements Observer {
   async #load(): Promise<void> {
     const { Announcer } = await import("./announcer.ts");
     const { agent } = this;
-    this.#announcer = new Announcer(() => agent.view().settings.election, this.#counts);
+    this.#announcer = new Announcer(() => agent.view().settings.election, this.#listener);
     this.#update();
   }
 

@@ -13,7 +13,7 @@ import {
   type Obstacle,
   obstacleTo,
 } from "./obstacles.ts";
-import { type Counts, Segment } from "./segment.ts";
+import { type ElectionListener, Segment } from "./segment.ts";
 import type { ElectionSettings } from "./settings.ts";
 import { vipStatusOf } from "./status.ts";
 import { type WantedVip, WantedVips } from "./wanted.ts";
@@ -39,7 +39,10 @@ export class Announcer {
   #running?: { readonly timer: ReturnType<typeof setInterval>; readonly changes: LinkChanges };
   #failure?: { readonly message: string; readonly at: number };
 
-  constructor(private readonly settings: () => ElectionSettings, private readonly counts: Counts) {}
+  constructor(
+    private readonly settings: () => ElectionSettings,
+    private readonly listener: ElectionListener,
+  ) {}
 
   /** Call after the commit. Without `services`, any Service may have changed. */
   update(ruleset: Ruleset, services?: Iterable<string>): void {
@@ -167,7 +170,7 @@ export class Announcer {
       const segment = this.#segments.get(link.name) ?? new Segment(link, {
         node,
         routerIds: this.#routerIds!,
-        counts: this.counts,
+        listener: this.listener,
         network: () => this.#network!,
       });
       this.#segments.set(link.name, segment);

@@ -6,7 +6,6 @@ import { listNeighbours } from "../linux/net/neighbours.ts";
 import { addVip, removeVip, renewVips, type Vip } from "../linux/net/vip_addresses.ts";
 import { joinGroup, PacketSocket } from "../linux/sockets/packet.ts";
 import { describeError, log } from "../log/mod.ts";
-import type { Series } from "../metrics/registry.ts";
 import type { HostNetwork } from "./host_network.ts";
 
 /** A VIP's `valid_lft`. The kernel removes it within this time if the agent crashes or hangs. */
@@ -15,12 +14,17 @@ const RENEWAL_MS = 3000;
 /** The most frames to read from each socket in one step, besides the answers to our own probes. */
 const FRAMES_PER_STEP = 256;
 
-export type Counts = Readonly<Record<"takeovers" | "malformedFrames", Series>>;
+/** What the rest of the agent learns from an election. */
+export interface ElectionListener {
+  /** `node` is the name of the node that was active before, or else its address. */
+  tookOver(node: string, isSilent: boolean): void;
+  malformedFrame(): void;
+}
 
 export interface SegmentOptions {
   readonly node: string;
   readonly routerIds: readonly [number, number];
-  readonly counts: Counts;
+  readonly listener: ElectionListener;
   network(): HostNetwork;
 }
 
@@ -72,7 +76,7 @@ export class Segment implements LocalNode {
 
   step(now: number): void {
     const receive = (frame: Uint8Array): void => {
-      if (!this.election.receive(frame, now)) this.options.counts.malformedFrames.add(1);
+      if (!this.election.receive(frame, now)) this.options.listener.malformedFrame();
     };
     this.#adverts.drain(FRAMES_PER_STEP, receive);
     const isDrained = this.#claims.drain(
@@ -118,10 +122,11 @@ export class Segment implements LocalNode {
     this.#open.dispose();
   }
 
-  take(address: string, from?: Advert): boolean {
+  take(address: string, from?: Advert, isSilent = false): boolean {
     if (!this.#add(address)) return false;
-    if (from) this.options.counts.takeovers.add(1);
-    const fields = { address, interface: this.link.name, from: from && (from.node ?? from.source) };
+    const node = from && (from.node ?? from.source);
+    if (node) this.options.listener.tookOver(node, isSilent);
+    const fields = { address, interface: this.link.name, from: node };
     log.info(from ? "Took over a VIP" : "Took a VIP", fields);
     return true;
   }

@@ -22,6 +22,10 @@ export interface ServiceIssues {
   readonly problems: readonly Problem[];
   /** The Services that have an address in the rules, and no endpoint in use. */
   readonly withoutEndpoints: readonly string[];
+  /** Endpoints that the cluster lists as serving, on a peer that does not answer. */
+  readonly nodeDown: readonly ServiceEndpoints[];
+  /** Endpoints on a peer that answers again, but is in its hold-down. */
+  readonly nodeFlapping: readonly ServiceEndpoints[];
   /** Endpoints that are failing their probes. */
   readonly withdrawn: readonly ServiceEndpoints[];
   /** Unconfirmed endpoints, whose listed addresses may now belong to other pods. */
@@ -80,6 +84,8 @@ export function issuesOf(ruleset: Ruleset | undefined): ServiceIssues {
   const withoutEndpoints: string[] = [];
   const offSite: string[] = [];
   const lists: Record<OverrideKind, ServiceEndpoints[]> = {
+    nodeDown: [],
+    nodeFlapping: [],
     withdrawn: [],
     heldBack: [],
     held: [],

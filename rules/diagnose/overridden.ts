@@ -9,6 +9,7 @@ import {
   backendName,
   type Frontend,
   nearnessOf,
+  type Reason,
   type Selection,
   type UnconfirmedReason,
 } from "../select/mod.ts";
@@ -19,6 +20,8 @@ import { listed, withPod } from "./words.ts";
  * override does not apply to it. The keys are those of the JSON of `status`.
  */
 const NAMES = {
+  nodeDown: (each: Backend) => each.reason === "node down" && each.address,
+  nodeFlapping: (each: Backend) => each.reason === "node flapping" && each.address,
   withdrawn: (each: Backend) => each.override === "probe failed" && backendName(each),
   heldBack: (each: Backend) => each.reason === "held back" && each.address,
   held: (each: Backend) => each.reason === "held" && each.address,
@@ -44,6 +47,18 @@ export const UNCONFIRMED_MESSAGES: Readonly<Record<UnconfirmedReason, string>> =
   "peer rebooted": "A peer has rebooted, and its pods are held back until its CNI cache lists " +
     "them or its kubelet has reported. `edgeproxy status` on that node says more.",
 };
+
+/** The fix for a Service whose endpoints are all on nodes that are down. */
+export function fixForDownNodes(
+  uses: readonly { reason?: Reason; node?: string }[],
+): string | false {
+  const down = uses.filter(({ reason }) => reason === "node down");
+  return down.length > 0 &&
+    `Check the power and the cable of ${
+        listed(distinct(down.map(({ node }) => node ?? "the node")))
+      }, ` +
+      "or run a pod of this Service on another node too.";
+}
 
 export function everyBackendOf({ selection, outsiderSelection }: Frontend): Backend[] {
   return [selection, ...outsiderSelection ? [outsiderSelection] : []]
@@ -103,6 +118,11 @@ export function describeOverrides({ backends, unused }: Selection): string[] {
     return names.length ? [sentence(listed(names))] : [];
   };
   return [
+    ...some("nodeDown", (names) => `On a node that does not answer on the LAN: ${names}.`),
+    ...some(
+      "nodeFlapping",
+      (names) => `On a node that keeps coming and going, and so only a last resort: ${names}.`,
+    ),
     ...some(
       "held",
       (names) =>

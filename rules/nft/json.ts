@@ -10,13 +10,20 @@ export type Meta<Key> = { meta: { key: Key } };
 export type InterfaceField = Meta<"iifname" | "oifname">;
 export type Ct<Key> = { ct: { key: Key } };
 export type OriginalDaddr = { ct: { key: `${Family} daddr`; dir: "original" } };
+export type ReplySaddr = { ct: { key: `${Family} saddr`; dir: "reply" } };
 export type Fib = { fib: { result: "type"; flags: ["saddr" | "daddr"] } };
 export type Random = { numgen: { mode: "random"; mod: number } };
 export type Prefix = { prefix: { addr: string; len: number } };
 
 /** A field that can be part of a lookup key. */
-export type Field = AddressField | PortField | Meta<"protocol" | "l4proto"> | OriginalDaddr;
-export type Key = Field | { concat: Field[] };
+export type Field =
+  | AddressField
+  | PortField
+  | Meta<"protocol" | "l4proto">
+  | OriginalDaddr
+  | ReplySaddr;
+export type Concat = { concat: Field[] };
+export type Key = Field | Concat;
 export type SetName = `@${string}`;
 export type NamedMap = { key: Key; data: SetName };
 export type InlineMap = { key: Random; data: { set: [number, string][] } };
@@ -37,7 +44,7 @@ export type Comparison =
   | { left: { "&": [Meta<"mark">, number] }; right: 0 };
 export type Match =
   | { op: "==" | "!=" } & Comparison
-  | { op: "in"; left: Ct<"state">; right: "invalid" }
+  | { op: "in"; left: Ct<"state">; right: "invalid" | "established" }
   | { op: "in"; left: Ct<"status">; right: "dnat" }
   | { op: "<"; left: Random; right: number };
 export type Mangle = { key: AddressField; value: Address } | {
@@ -159,7 +166,16 @@ export function originalDaddr(family: Family): OriginalDaddr {
   return { ct: { key: `${family} daddr`, dir: "original" } };
 }
 
-export function concat(...parts: Field[]): Key {
+/** Where a connection's replies come from. After DNAT, that is the endpoint's address. */
+export function replySaddr(family: Family): ReplySaddr {
+  return { ct: { key: `${family} saddr`, dir: "reply" } };
+}
+
+export function hasState(state: "invalid" | "established"): Statement {
+  return { match: { op: "in", left: { ct: { key: "state" } }, right: state } };
+}
+
+export function concat(...parts: Field[]): Concat {
   return { concat: parts };
 }
 

@@ -10,6 +10,11 @@ export const AFFINITY_SET = "affinity";
 export const COUNTER_SETS = { address: "counted", nodePort: "node-port-counted" } as const;
 
 export const VERDICT_MAPS = { address: "frontends", nodePort: "node-ports" } as const;
+/** These sets pair each endpoint on a node that is down with its frontends. */
+export const DOWN_SETS = {
+  address: "down-endpoints",
+  nodePort: "node-port-down-endpoints",
+} as const;
 export const CLUSTER_IPS = "cluster-ips";
 export const NODE_PORT_ADDRESSES = "node-port-addresses";
 /** The set of the VIPs for which this node may become active. */

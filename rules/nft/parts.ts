@@ -25,10 +25,12 @@ export interface Element {
 export interface Hook {
   readonly name: BaseChain["hook"];
   readonly priority: number;
+  /** By default a chain is a filter chain at `input` and `forward`, and a NAT chain elsewhere. */
+  readonly type?: "filter";
 }
 
-export function chainType({ name }: Hook): "nat" | "filter" {
-  return name === "input" || name === "forward" ? "filter" : "nat";
+export function chainType({ name, type }: Hook): "nat" | "filter" {
+  return type ?? (name === "input" || name === "forward" ? "filter" : "nat");
 }
 
 export interface ChainBody {

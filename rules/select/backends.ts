@@ -24,11 +24,14 @@ export interface Selection {
    * none, connections are refused instead of dropped.
    */
   readonly serving: readonly Backend[];
+  /** The backends whose node is down, ready or not. Their connections are reset. Never empty. */
+  readonly onDownNodes?: readonly Backend[];
 }
 
 type Test = (backend: Backend) => boolean | undefined;
 
 const NONE: readonly Backend[] = [];
+const isOnDownNode: Test = ({ override }) => override === "node down";
 
 /** Filters a list of backends, and records the reason for each one that it removes. */
 class Sieve {
@@ -60,11 +63,13 @@ export function selectBackends(port: Port, policy: Policy, candidates: Candidate
   const { context } = candidates;
   const nearness = policy === "Cluster" ? candidates.nearness : undefined;
   const isAllowed: Test = ({ endpoint }) => policy === "Cluster" || isLocal(endpoint, context);
-  const sieve = new Sieve(listBackends(port, candidates));
+  const all = listBackends(port, candidates);
+  const sieve = new Sieve(all);
 
   sieve.exclude("not ready", ({ endpoint, isHeld }) => endpoint.state === "unready" && !isHeld);
   if (nearness) keepWithin(sieve, nearness, nearness.keys.length);
   if (sieve.backends.some(({ isHeld }) => isHeld)) dropUnneededHolds(sieve, isAllowed, nearness);
+  sieve.exclude("node down", isOnDownNode);
   sieve.exclude("held back", ({ override }) => override === "held back");
   if (nearness) {
     keepWithin(sieve, nearness, nearestTier(sieve.backends.filter(isHealthy), nearness));
@@ -75,18 +80,22 @@ export function selectBackends(port: Port, policy: Policy, candidates: Candidate
   sieve.avoid("probe failed", ({ override }) => override === "probe failed");
   sieve.avoid("probe failed", (each) => each.override === "probe failed" && !each.neverAnswered);
   sieve.avoid("not listening", ({ override }) => override === "not listening");
+  sieve.avoid("node flapping", ({ override }) => override === "node flapping");
   sieve.avoid("terminating", ({ endpoint }) => endpoint.state === "terminating");
   if (nearness) keepWithin(sieve, nearness, nearestTier(sieve.backends, nearness));
   else if (policy === "Cluster") followHints(sieve, candidates);
   sieve.mark("held", ({ isHeld }) => isHeld);
 
   const { backends, unused } = sieve;
-  return {
+  const selection = {
     policy,
     backends,
     unused: unused.length > 1 ? unused.toSorted(compareBackends) : unused,
     serving,
   };
+  return all.some(isOnDownNode)
+    ? { ...selection, onDownNodes: all.filter(isOnDownNode) }
+    : selection;
 }
 
 /** Counts this node's ready pods, whichever ports they serve, for the `healthCheckNodePort`. */

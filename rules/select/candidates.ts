@@ -14,7 +14,7 @@ import type { Nearness } from "./nearness.ts";
 import { type Overrides, podKey, type UnconfirmedReason, type Verdict } from "./overrides.ts";
 
 /** What the node itself finds wrong with an endpoint. "held back" means that it is unconfirmed. */
-export type Fault = "held back" | "not listening" | "probe failed";
+export type Fault = "node down" | "held back" | "not listening" | "probe failed" | "node flapping";
 
 /** `services` and `explain` print these values, so they must not change. */
 export type Reason =
@@ -58,7 +58,7 @@ export interface Candidates {
 
 const FEW = 4;
 const STATE_RANK = { ready: 0, terminating: 1, unready: 3 } as const;
-const [HELD_RANK, UNCONFIRMED_RANK] = [2, 4];
+const [HELD_RANK, UNUSABLE_RANK] = [2, 4];
 
 /** Returns each address and port once, in a fixed order. */
 export function listBackends({ name, protocol }: Port, candidates: Candidates): readonly Backend[] {
@@ -99,11 +99,13 @@ export function backendOf(
   const isSilent = protocol === "tcp" ? pod?.silentPorts?.includes(port) : pod?.isSilent;
   const isHeld = endpoint.state === "unready" && pod?.heldFor?.includes(service);
   const backend = { endpoint, address, port, isHeld };
+  if (pod?.node === "down") return { ...backend, override: "node down" };
   if (pod?.unconfirmed) return { ...backend, override: "held back", doubt: pod.unconfirmed };
   if (isSilent) return { ...backend, override: "not listening" };
-  return isDeadBy(verdict) || isHeld && isDeadBy(pod?.asHeld)
-    ? { ...backend, override: "probe failed", neverAnswered: verdict?.neverAnswered }
-    : backend;
+  if (isDeadBy(verdict) || isHeld && isDeadBy(pod?.asHeld)) {
+    return { ...backend, override: "probe failed", neverAnswered: verdict?.neverAnswered };
+  }
+  return pod?.node === "flapping" ? { ...backend, override: "node flapping" } : backend;
 }
 
 export function backendName({ address, port }: Pick<Backend, "address" | "port">): string {
@@ -134,5 +136,5 @@ export function compareBackends(a: Backend, b: Backend): number {
 
 function rankOf({ endpoint, override, isHeld }: Backend): number {
   const rank = isHeld ? HELD_RANK : STATE_RANK[endpoint.state];
-  return override === "held back" ? UNCONFIRMED_RANK + rank : rank;
+  return override === "held back" || override === "node down" ? UNUSABLE_RANK + rank : rank;
 }

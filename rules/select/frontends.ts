@@ -101,7 +101,7 @@ export function backendsInUse({ selection, outsiderSelection }: Frontend): reado
 }
 
 /**
- * Returns the backends whose existing flows stay. One that fails its probes or does not listen
+ * Returns the backends whose existing flows stay. One with a fault, such as failing its probes,
  * keeps its flows only while it is in use as the last resort.
  */
 export function flowKeepers({ selection, outsiderSelection }: Frontend): readonly Backend[] {

@@ -18,12 +18,17 @@ export type UnconfirmedReason =
   | "node silent"
   | "peer rebooted";
 
+/** A peer that does not answer is `down`. One that keeps coming and going is `flapping`. */
+export type NodeFault = "down" | "flapping";
+
 /** An override for one pod, stored under its `podKey`. */
 export interface PodOverride {
   /** The pod's current address. */
   readonly address?: string;
   /** The pod gets no traffic, even as a last resort. False cancels this in an earlier override. */
   readonly unconfirmed?: UnconfirmedReason | false;
+  /** The pod gets no traffic if its node is down, and only as a last resort if it is flapping. */
+  readonly node?: NodeFault;
   /** The TCP ports on which the pod has not begun to listen since its restart. */
   readonly silentPorts?: readonly number[];
   /** The pod listens on none of its TCP ports, so its UDP and SCTP ports count as closed too. */

@@ -69,9 +69,9 @@ export class Election {
       bid: (address) => this.#bids.push(this.#bidFor(address)),
       announce: (address) => this.#announcements.push(address),
       defend: (address, mac) => local.send(encodeGratuitous(this.#station(address), address, mac)),
-      take: (address, from) => {
+      take: (address, from, isSilent) => {
         this.#advertisedAt = -Infinity;
-        return local.take(address, from);
+        return local.take(address, from, isSilent);
       },
       release: (address, why) => {
         local.release(address, why);

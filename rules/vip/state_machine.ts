@@ -82,8 +82,11 @@ export interface Actions {
   announce(address: string): void;
   /** Sends the same announcement to one conflicting host, so that no client's cache changes. */
   defend(address: string, mac: string): void;
-  /** Returns false if the kernel refuses the address. `from` is the node that was active before. */
-  take(address: string, from?: Advert): boolean;
+  /**
+   * Returns false if the kernel refuses the address. `from` is the node that was active before. It
+   * `isSilent` if it stopped answering, and did not release the VIP.
+   */
+  take(address: string, from?: Advert, isSilent?: boolean): boolean;
   release(address: string, why: string): void;
 }
 
@@ -208,7 +211,7 @@ export class VipStateMachine {
       this.#succeeded = isNode ? { at: now, mac: other.mac } : undefined;
       const from = isNode ? other.advert : isFreed ? this.#freed?.by : undefined;
       [this.other, this.#freed] = [undefined, from && { at: now, by: from }];
-      if (this.fitness !== "none") this.#take(now, from);
+      if (this.fitness !== "none") this.#take(now, from, isNode);
     }
   }
 
@@ -270,9 +273,9 @@ export class VipStateMachine {
     if (this.#isActive) this.#startAnnouncing(now);
   }
 
-  #take(now: number, from?: Advert): void {
+  #take(now: number, from?: Advert, isSilent?: boolean): void {
     [this.#unanswered, this.#preemption, this.#probedAt] = [0, undefined, now];
-    this.#isActive = this.actions.take(this.address, from);
+    this.#isActive = this.actions.take(this.address, from, isSilent);
     if (this.#isActive) this.#startAnnouncing(now);
     else this.#freed = undefined;
   }

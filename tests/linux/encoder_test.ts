@@ -27,6 +27,7 @@ function setsOf(family) {
     { name: "addresses", key: [address] },
     { name: "ports", key: ["inet_service"] },
     { name: "counted", key: [address, ...port], counted: true },
+    { name: "replies", key: [address, address, ...port] },
     { name: "flag", key: ["ether_type"], ...dynamic },
     { name: "seen", key: [address], ...dynamic },
     { name: "pairs", key: [address, address], dynamicSize: 262_144 },
@@ -83,10 +84,13 @@ function shapesOf(family) {
     ["pairs", nft.concat(saddr, daddr)],
     ["flows", nft.concat(saddr, nft.sport)],
   ];
-  const keys = [["addresses", daddr], ["ports", nft.dport], [
-    "counted",
-    frontendKey(family, "address"),
-  ]];
+  const keys = [
+    ["addresses", daddr],
+    ["ports", nft.dport],
+    ["counted", frontendKey(family, "address")],
+    ["counted", nft.concat(nft.replySaddr(family), nft.l4proto, nft.dport)],
+    ["replies", nft.concat(nft.replySaddr(family), daddr, nft.l4proto, nft.dport)],
+  ];
   return {
     "an address": compare(constantFrom(saddr, daddr), anyAddress),
     "a prefix": compare(constantFrom(saddr, daddr), prefix),
@@ -103,7 +107,8 @@ function shapesOf(family) {
     "an own address": constantFrom([nft.isOwn("saddr")], [nft.isOwn("daddr")]),
     "conntrack": constantFrom(
       [nft.wasTranslated],
-      [{ match: { op: "in", left: { ct: { key: "state" } }, right: "invalid" } }],
+      [nft.hasState("invalid")],
+      [nft.hasState("established")],
       [nft.equals({ ct: { key: "direction" } }, "reply")],
     ),
     "a bit of the mark": compare(bit.map((bit) => ({ "&": [nft.mark, bit] })), constant(0)),

@@ -1,6 +1,6 @@
 /** An agent that stalls for seconds must not mistake its own delay for a timeout of a pod or peer. */
 import assert from "node:assert/strict";
-import { presenceOf } from "../../mod/site/peers/link.ts";
+import { presenceOf } from "../../mod/site/peers/presence.ts";
 import { askForPods } from "../../mod/site/peers/protocol.ts";
 import { ListenChecks } from "../../mod/site/pods/listening.ts";
 import { requireIsolation, stall } from "../lab/mod.ts";
@@ -25,8 +25,11 @@ Deno.test("a peer is seen to be there, and its answer is taken", async () => {
     () => Response.json({ node: "node-b", rebooted: false, pods: {} }),
   );
   const to = { address: "127.0.0.2", port: 10256 };
-  const asked = [presenceOf(to, new AbortController().signal), askForPods(to, "node-a", [])];
+  const asked = [
+    presenceOf(to, { ms: 600 }, new AbortController().signal),
+    askForPods(to, "node-a", []),
+  ];
   stall(2200);
-  const [presence, { node }] = await Promise.all(asked);
+  const [{ presence }, { node }] = await Promise.all(asked);
   assert.deepEqual([presence, node], ["listening", "node-b"]);
 });

@@ -18,7 +18,15 @@ import { NetlinkSocket } from "../netlink/socket.ts";
 const RTM = { NEWNEIGH: 28, DELNEIGH: 29, GETNEIGH: 30 };
 const NDA = { DST: 1, LLADDR: 2, CACHEINFO: 3, IFINDEX: 8 };
 const NTF = { USE: 1, PROXY: 8, EXT_LEARNED: 0x10 };
-const NUD = { INCOMPLETE: 1, REACHABLE: 2, PROBE: 0x10, NOARP: 0x40, PERMANENT: 0x80 };
+const NUD = {
+  NONE: 0,
+  INCOMPLETE: 1,
+  REACHABLE: 2,
+  STALE: 4,
+  PROBE: 0x10,
+  NOARP: 0x40,
+  PERMANENT: 0x80,
+};
 /** The offsets of `ndm_state` and `ndm_flags` in `struct ndmsg`, and its size. */
 const [STATE_AT, FLAGS_AT, NDMSG_BYTES] = [8, 10, 12];
 
@@ -97,6 +105,18 @@ export function resolveNeighbour(neighbour: Neighbour): void {
  */
 export function confirmNeighbour(neighbour: Neighbour): void {
   changeOnce(RTM.NEWNEIGH, 0, ...encodeEntry(neighbour, NUD.PROBE, 0));
+}
+
+/**
+ * Makes the kernel send one ARP request or neighbour solicitation now. While it waits for an answer
+ * it sends only one a second, so the entry is first taken out of that state. It needs NET_ADMIN.
+ */
+export function solicitNeighbour(neighbour: Neighbour): void {
+  const { state, mac } = readNeighbour(neighbour) ?? {};
+  if (state === "fixed") return;
+  if (state) changeOnce(RTM.NEWNEIGH, 0, ...encodeEntry(neighbour, mac ? NUD.STALE : NUD.NONE, 0));
+  if (mac) confirmNeighbour(neighbour);
+  else resolveNeighbour(neighbour);
 }
 
 export function deleteNeighbour(neighbour: Neighbour): void {

@@ -23,16 +23,20 @@ interface Keepalive {
  * how many there were. Loopback addresses are skipped. A host name matches nothing, so resolve it
  * first.
  */
-export function keepAliveTo(address: string, port: number, { idleMs, graceMs }: Keepalive): number {
+export function keepAliveTo(address: string, port: number, keepalive: Keepalive): number {
   const wanted = parseAddress(address);
   if (!wanted || isLoopback(wanted)) return 0;
-  const seconds = (ms: number): number => Math.max(1, Math.round(ms / 1000));
   return openDescriptors().filter((fd) => {
     const peer = addressOf(fd, "peer");
-    return peer?.port === port && peer.address === wanted &&
-      setOption(fd, IPPROTO_TCP, TCP.KEEPIDLE, seconds(idleMs)) &&
-      setOption(fd, IPPROTO_TCP, TCP.KEEPINTVL, 1) &&
-      setOption(fd, IPPROTO_TCP, TCP.KEEPCNT, Math.min(seconds(graceMs), MAX_TCP_KEEPCNT)) &&
-      setOption(fd, SOL_SOCKET, SO.KEEPALIVE, 1);
+    return peer?.port === port && peer.address === wanted && keepAlive(fd, keepalive);
   }).length;
+}
+
+/** Returns false if the kernel refuses, as it does for a socket that is not TCP. */
+export function keepAlive(fd: number, { idleMs, graceMs }: Keepalive): boolean {
+  const seconds = (ms: number): number => Math.max(1, Math.round(ms / 1000));
+  return setOption(fd, IPPROTO_TCP, TCP.KEEPIDLE, seconds(idleMs)) &&
+    setOption(fd, IPPROTO_TCP, TCP.KEEPINTVL, 1) &&
+    setOption(fd, IPPROTO_TCP, TCP.KEEPCNT, Math.min(seconds(graceMs), MAX_TCP_KEEPCNT)) &&
+    setOption(fd, SOL_SOCKET, SO.KEEPALIVE, 1);
 }

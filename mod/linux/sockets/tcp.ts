@@ -1,13 +1,17 @@
 /**
- * Gives access to the socket under a Deno TCP connection, since Deno has no API to send a reset.
+ * Gives access to the socket under a Deno TCP connection, since Deno has no API to send a reset or
+ * to set the keepalive timers.
  */
 import { parseAddress } from "../../../rules/model/mod.ts";
 import { checked, Errno, errno, libc } from "../libc.ts";
 import { addressOf, type SocketAddress } from "./address.ts";
-import { getOption, IPPROTO_TCP, SO, SOL_SOCKET } from "./options.ts";
+import { keepAlive } from "./keepalive.ts";
+import { getOption, IPPROTO_TCP, setOption, SO, SOL_SOCKET } from "./options.ts";
 
 // From linux/tcp.h.
-const TCP_INFO = 11;
+const [TCP_INFO, TCP_USER_TIMEOUT] = [11, 18];
+/** The place of `tcpi_last_ack_recv` in `struct tcp_info`, counted in 32-bit words. */
+const LAST_ACK_RECV_AT = 14;
 /** A `struct sockaddr` of the family AF_UNSPEC. */
 const NO_ADDRESS = new Uint8Array(16);
 /**
@@ -45,6 +49,22 @@ export class TcpSocket {
   /** The TCP state, which is the first byte of `struct tcp_info`. */
   get state(): number {
     return getOption(this.fd, IPPROTO_TCP, TCP_INFO)! & 0xff;
+  }
+
+  /** How long ago the last acknowledgement came. It can be read after a timeout too. */
+  get silentMs(): number {
+    const info = new Uint32Array(LAST_ACK_RECV_AT + 1);
+    libc().getsockopt(this.fd, IPPROTO_TCP, TCP_INFO, info, Uint32Array.of(info.byteLength));
+    return info[LAST_ACK_RECV_AT];
+  }
+
+  /**
+   * Has the kernel send a keepalive each second, and drop the connection if one is still unanswered
+   * a second later. Data gets about as long, since no keepalives are sent while any is in flight.
+   */
+  keepWatch(): void {
+    keepAlive(this.fd, { idleMs: 1000, graceMs: 1000 });
+    setOption(this.fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 1500);
   }
 
   /** Sets whether the kernel sends a reset instead of a FIN if this process dies. */

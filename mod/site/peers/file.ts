@@ -16,6 +16,8 @@ export interface SavedNode {
   readonly boot?: string;
   /** The node is unconfirmed: its pods may not have the addresses that the cluster lists. */
   readonly inDoubt?: true;
+  /** The peer was down or flapping, so a restarted agent leaves it out until it has answered. */
+  readonly isDown?: true;
 }
 
 export class PeersFile extends SideFile<readonly SavedNode[]> {

@@ -1,21 +1,25 @@
 /**
  * The connection to one peer's agent. It asks where the peer's pods are, and then waits on an idle
- * connection for a change, so that neither agent wakes while all is well. When a request fails, it
- * works out whether the whole node has gone or only its agent.
+ * connection for a change, so that neither agent wakes while all is well. When that connection
+ * ends, it works out whether the whole node has gone or only its agent.
  */
-import type { NodeReport, PlacedPod } from "../../../rules/site/mod.ts";
-import { attempt, sleep } from "../../async/mod.ts";
+import { DETECTION_MS, type NodeReport, type PlacedPod } from "../../../rules/site/mod.ts";
+import { sleep } from "../../async/mod.ts";
 import { causeOf } from "../../kube/failure.ts";
-import { confirmNeighbour, readNeighbour } from "../../linux/net/neighbours.ts";
-import { routeTo } from "../../linux/net/routes.ts";
 import type { Destination } from "../../linux/sockets/connect.ts";
-import { synProbe } from "../probes/sender.ts";
+import { isAbsence, type Presence, presenceOf, type Round } from "./presence.ts";
 import { askForPods, awaitChange } from "./protocol.ts";
 
 /** Requests are at least this far apart, however fast either side changes. */
 const LEAST_GAP_MS = 100;
-/** Several probes keep a lossy LAN from hiding a node. Together they take less than any reboot. */
-const PROBE_TIMEOUTS_MS = [200, 300, 500, 1000];
+/** A node is absent after this long without an answer. The rest of the time is for the commit. */
+const SILENCE_MS = DETECTION_MS - 350;
+/** However late a round of probes starts, it lasts this long. */
+const LEAST_ROUND_MS = 600;
+const ROUND_IF_SUSPECT: Round = { ms: 320 };
+const ROUND_IF_ABSENT: Round = { ms: 1000, isAbsent: true };
+/** For this long after a timeout that turned out to be packet loss, the next may be too. */
+const LOSSY_MS = 60_000;
 const FAULTS: Readonly<Record<Exclude<Presence, "listening">, string>> = {
   refusing: "the connection is refused",
   filtered: "a firewall drops the connection",
@@ -23,21 +27,13 @@ const FAULTS: Readonly<Record<Exclude<Presence, "listening">, string>> = {
   silent: "it cannot be reached",
 };
 
-/**
- * - `listening`, `refusing`: the health port answers a SYN with a SYN-ACK, or with a reset.
- * - `filtered`: the node answers only ARP or NDP, as behind a firewall; or the probe was not sent.
- * - `gone`: it does not answer ARP or NDP either.
- * - `silent`: it could be either, as it is behind a router or has a static neighbour entry.
- */
-type Presence = "listening" | "refusing" | "filtered" | "gone" | "silent";
-
 export interface Failure {
   readonly reason: string;
   readonly presence: Presence;
-  /**
-   * The connection timed out or was reset, and now the port is closed. That looks like a reboot.
-   */
-  readonly hasVanished: boolean;
+  /** The connection timed out, and now the port is closed. That looks like a reboot. */
+  readonly hasVanished?: boolean;
+  /** This is the outcome of `suspect`. */
+  readonly wasSuspect?: boolean;
 }
 
 export interface LinkOwner {
@@ -55,8 +51,16 @@ export interface LinkOwner {
 export class PeerLink {
   readonly #tried = Promise.withResolvers<void>();
   readonly #closing = new AbortController();
+  /** Ends the wait for a change, or the rest after a failure. */
   #wake = new AbortController();
-  #wasBroken = false;
+  /** Ends a round of probes or a request too. It stays aborted until the node has been checked. */
+  #suspicion = new AbortController();
+  /** The revision of the last answer, for as long as there is no reason to ask again. */
+  #revision?: string;
+  #presence?: Presence;
+  #heardAt = performance.now();
+  #hasTimedOut = false;
+  #lossyUntil = 0;
 
   constructor(private readonly owner: LinkOwner) {
     // Start later, because the owner may still be in its constructor.
@@ -72,73 +76,77 @@ export class PeerLink {
     this.#wake.abort();
   }
 
-  close(): void {
-    this.#closing.abort();
+  /** Checks at once, and quickly, whether the node is still there. */
+  suspect(): void {
+    this.#suspicion.abort();
     this.#wake.abort();
   }
 
+  close(): void {
+    this.#closing.abort();
+    this.suspect();
+  }
+
   async #run(): Promise<void> {
-    const { signal: closing } = this.#closing;
-    while (!closing.aborted) {
+    while (!this.#closing.signal.aborted) {
+      if (this.#wake.signal.aborted) this.#revision = undefined;
       const { signal: wake } = this.#wake = new AbortController();
       const [began, to] = [performance.now(), this.owner.destination()];
-      const revision = (await this.#ask(to))?.revision;
+      if (!to) this.#fail({ reason: "its Node has no address", presence: "filtered" });
+      // A lossy LAN often breaks the connection. The wait then goes on without a new request.
+      else if (await this.#isListening(to) && !this.#revision) await this.#ask(to);
       this.#tried.resolve();
-      if (revision) this.#wasBroken = await awaitChange(to!, revision, wake) === "broken";
+      if (this.#revision) await this.#awaitChange(to!, wake);
       else await sleep(began + this.owner.restMs() - performance.now(), wake);
-      await sleep(began + LEAST_GAP_MS - performance.now(), closing);
+      await sleep(began + LEAST_GAP_MS - performance.now(), this.#closing.signal);
     }
   }
 
-  async #ask(to: Destination | undefined): Promise<NodeReport | undefined> {
-    const { owner } = this;
-    const presence = to ? await presenceOf(to, this.#closing.signal) : "filtered";
-    if (!to) return this.#fail("its Node has no address", presence);
-    if (presence !== "listening") return this.#fail(FAULTS[presence], presence);
+  async #isListening(to: Destination): Promise<boolean> {
+    const wasSuspect = this.#suspicion.signal.aborted;
+    const { signal: stop } = wasSuspect ? this.#closing : this.#suspicion;
+    const round = wasSuspect ? ROUND_IF_SUSPECT : this.#round();
+    const { presence, heardAt = this.#heardAt } = await presenceOf(to, round, stop);
+    if (stop.aborted) return false;
+    if (wasSuspect) this.#suspicion = new AbortController();
+    const hadTimedOut = this.#hasTimedOut;
+    [this.#presence, this.#heardAt, this.#hasTimedOut] = [presence, heardAt, false];
+    if (presence === "listening") {
+      if (hadTimedOut) this.#lossyUntil = heardAt + LOSSY_MS;
+      return true;
+    }
+    const hasVanished = hadTimedOut && presence === "refusing" && heardAt > this.#lossyUntil;
+    this.#fail({ reason: FAULTS[presence], presence, hasVanished, wasSuspect });
+    return false;
+  }
+
+  #round(): Round {
+    if (isAbsence(this.#presence)) return ROUND_IF_ABSENT;
+    return { ms: Math.max(LEAST_ROUND_MS, this.#heardAt + SILENCE_MS - performance.now()) };
+  }
+
+  async #ask(to: Destination): Promise<void> {
+    const [{ owner }, { signal: stop }] = [this, this.#suspicion];
     const pods = owner.pods();
-    let report: NodeReport;
-    try {
-      report = await askForPods(to, owner.ownName, pods.map(({ endpoint }) => endpoint));
-    } catch (error) {
-      return this.#fail(causeOf(error), presence);
-    }
-    if (report.node !== owner.name) return this.#fail("another node answers there", presence);
-    this.#wasBroken = false;
-    if (!this.#closing.signal.aborted) owner.answered(report, to, pods);
-    return report;
+    const answer = await askForPods(to, owner.ownName, pods.map(({ endpoint }) => endpoint), stop)
+      .then(
+        (report) => report.node === owner.name ? report : "another node answers there",
+        causeOf,
+      );
+    if (stop.aborted) return;
+    if (typeof answer === "string") return this.#fail({ reason: answer, presence: "listening" });
+    [this.#revision, this.#heardAt] = [answer.revision, performance.now()];
+    owner.answered(answer, to, pods);
   }
 
-  #fail(reason: string, presence: Presence): undefined {
-    const hasVanished = this.#wasBroken && presence === "refusing";
-    this.#wasBroken = false;
-    if (!this.#closing.signal.aborted) this.owner.failed({ reason, presence, hasVanished });
+  async #awaitChange(to: Destination, stop: AbortSignal): Promise<void> {
+    const { ending, heardAt = this.#heardAt } = await awaitChange(to, this.#revision!, stop);
+    [this.#heardAt, this.#hasTimedOut] = [heardAt, ending === "timed out"];
+    if (ending === "ended") this.#revision = undefined;
   }
-}
 
-/** Tells whether a node is on the network by its kernel's replies, so it needs no agent there. */
-export async function presenceOf(to: Destination, stop: AbortSignal): Promise<Presence> {
-  let neighbour: { index: number; address: string } | undefined;
-  for (const [tries, timeoutMs] of PROBE_TIMEOUTS_MS.entries()) {
-    const outcome = await synProbe(to, timeoutMs, stop);
-    if (outcome === "answered") return "listening";
-    if (outcome === "refused") return "refusing";
-    if (!outcome) return "filtered";
-    // An ICMP error comes at once and may be from the peer's firewall, so wait and try again.
-    if (outcome !== "silent") await sleep(timeoutMs, stop);
-    if (!tries) neighbour = attempt(() => checkNeighbour(to.address));
+  #fail(failure: Failure): void {
+    this.#revision = undefined;
+    this.owner.failed(failure);
   }
-  const entry = neighbour && attempt(() => readNeighbour(neighbour));
-  if (!neighbour || entry?.state === "fixed") return "silent";
-  return entry?.state === "confirmed" ? "filtered" : "gone";
-}
-
-/**
- * Makes the kernel probe its neighbour entry again, since that may be from before the peer stopped
- * answering. Returns undefined if the address is not on-link.
- */
-function checkNeighbour(address: string): { index: number; address: string } | undefined {
-  const { index, gateway } = routeTo(address) ?? {};
-  if (index === undefined || gateway) return undefined;
-  if (readNeighbour({ index, address })?.mac) confirmNeighbour({ index, address });
-  return { index, address };
 }

@@ -1,15 +1,18 @@
 /**
- * One other node of the site: what it last reported about its pods, and whether it may have
- * rebooted since. It turns the link's answers and failures into overrides for those pods.
+ * One other node of the site: whether it is up, what it last reported about its pods, and whether
+ * it may have rebooted since. It turns the link's answers and failures into overrides for those pods.
  */
-import type { Node } from "../../../rules/model/mod.ts";
+import type { Endpoint, Node } from "../../../rules/model/mod.ts";
 import { type Override, podKey } from "../../../rules/select/mod.ts";
 import {
   isCredibleMove,
+  Liveness,
   type NodeReport,
   type PeerAnswer,
   peerOverrides,
+  type PeerState,
   type PlacedPod,
+  withNodeFault,
 } from "../../../rules/site/mod.ts";
 import { retryDelayMs } from "../../async/mod.ts";
 import type { NodeFacts } from "../../feature/observer.ts";
@@ -23,6 +26,7 @@ import {
 import type { PeerStatus } from "../status.ts";
 import type { SavedNode } from "./file.ts";
 import { type Failure, type LinkOwner, PeerLink } from "./link.ts";
+import { isAbsence } from "./presence.ts";
 import { healthPortOf } from "./protocol.ts";
 
 /**
@@ -40,7 +44,10 @@ export interface PeerContext {
   readonly unconfirmed: UnconfirmedNodes;
   facts(): NodeFacts;
   podsOn(name: string): readonly PlacedPod[];
+  /** The endpoints of those pods, and those at the node's own addresses. */
+  endpointsOn(name: string): readonly Endpoint[];
   changed(peer: Peer): void;
+  stateChanged(peer: Peer, former: PeerState): void;
 }
 
 export class Peer implements LinkOwner {
@@ -58,12 +65,31 @@ export class Peer implements LinkOwner {
   #answer?: PeerAnswer;
   #failures = 0;
   #answeredAt = performance.now();
+  readonly #liveness: Liveness;
+  /** Runs out when the peer's timeout or its hold-down does. */
+  #timer?: ReturnType<typeof setTimeout>;
+  /** It has left the network, and has not been marked as unconfirmed for that yet. */
+  #mayHaveRebooted = false;
 
   /** `node` is the last version of its Node. */
   constructor(saved: SavedNode, public node: Node | undefined, private readonly site: PeerContext) {
     [this.name, this.isFound] = [saved.name, saved.isFound];
     [this.address, this.#boot] = [saved.address, saved.boot];
     this.#savedPodCidrs = saved.podCIDRs ?? [];
+    this.#liveness = new Liveness(saved.isDown && saved.address ? "down" : "up");
+  }
+
+  get state(): PeerState {
+    return this.#liveness.state;
+  }
+
+  /**
+   * Whether it is known to be off the network. A labelled peer that is merely silent may be behind
+   * a firewall, so its kubelet's reports still count.
+   */
+  get isAway(): boolean {
+    const presence = this.failure?.presence;
+    return this.isFound ? isAbsence(presence) : presence === "gone";
   }
 
   get ownName(): string {
@@ -87,15 +113,22 @@ export class Peer implements LinkOwner {
    * unconfirmed, so that a restarted agent does not go back to the listed addresses.
    */
   saved(): SavedNode {
-    const inDoubt = this.isUnconfirmed ||
+    const inDoubt = this.isUnconfirmed || this.#mayHaveRebooted ||
       this.overrides.some(([, { address, unconfirmed }]) => address || unconfirmed);
     const { name, isFound, address, podCIDRs } = this;
-    return { name, isFound, address, podCIDRs, boot: this.#boot, inDoubt: inDoubt || undefined };
+    const doubts = { inDoubt: inDoubt || undefined, isDown: this.state !== "up" || undefined };
+    return { name, isFound, address, podCIDRs, boot: this.#boot, ...doubts };
   }
 
   status(): PeerStatus {
-    const { name, failure, isUnconfirmed: unconfirmed } = this;
-    return { name, address: this.destination()?.address, error: failure?.reason, unconfirmed };
+    const { name, state, failure, isUnconfirmed: unconfirmed } = this;
+    return {
+      name,
+      address: this.destination()?.address,
+      state,
+      error: failure?.reason,
+      unconfirmed,
+    };
   }
 
   destination(): Destination | undefined {
@@ -120,7 +153,8 @@ export class Peer implements LinkOwner {
     const { unconfirmed } = this.site;
     if (this.failure) log.info(`${this.name} answers again`);
     [this.address, this.failure, this.#failures] = [to.address, undefined, 0];
-    this.#answeredAt = performance.now();
+    [this.#answeredAt, this.#mayHaveRebooted] = [performance.now(), false];
+    this.#liveness.present();
     this.#answer = {
       pods: new Map(Object.entries(report.pods)),
       occupied: report.occupied ?? [],
@@ -141,18 +175,24 @@ export class Peer implements LinkOwner {
 
   failed(failure: Failure): void {
     const [{ unconfirmed }, former] = [this.site, this.failure];
+    const [isAbsent, wasAbsent] = [isAbsence(failure.presence), isAbsence(former?.presence)];
     this.failure = failure;
     this.#failures++;
     if (this.address && failure.reason !== former?.reason) {
       log.warn(`Cannot ask ${this.name} where its pods are: ${failure.reason}`);
     }
-    // Never mark a node that has no agent as unconfirmed, since no agent would report its return.
+    // A node that has no agent is never judged, since no agent would report its return.
     if (!this.address) return;
-    if (failure.hasVanished || isAbsence(failure) && !isAbsence(former)) {
-      this.#answer = undefined;
-      unconfirmed.add(this.name, "absence", this.node);
-    } else if (!unconfirmed.get(this.name)) unconfirmed.add(this.name, "no agent", this.node);
-    if (failure.hasVanished || failure.presence !== former?.presence) this.site.changed(this);
+    if (!unconfirmed.get(this.name)) unconfirmed.add(this.name, "no agent", this.node);
+    const { presence, hasVanished, wasSuspect } = failure;
+    if (presence === former?.presence && !hasVanished && !wasSuspect) return;
+
+    if (!isAbsent) this.#liveness.present();
+    else if (!wasAbsent || wasSuspect) this.#liveness.absent(performance.now(), wasSuspect);
+    if (hasVanished || isAbsent && !wasAbsent) this.#mayHaveRebooted = true;
+    // The last answer stands while the node is away, so that the resets go by the right addresses.
+    if (hasVanished || wasAbsent && !isAbsent) this.#answer = undefined;
+    this.site.changed(this);
   }
 
   /** Called once the peer's kubelet has reported, so that the cluster's addresses are current. */
@@ -160,23 +200,47 @@ export class Peer implements LinkOwner {
     if (cause !== "no agent") this.#boot = boot;
     if (!this.failure) return;
     this.#answer = undefined;
+    if (!this.isAway) this.#liveness.present();
     if (performance.now() - this.#answeredAt > AGENT_GONE_MS) this.address = undefined;
   }
 
-  /** Recomputes `overrides`. */
+  /** Brings `state` and `overrides` up to date. */
   update(): void {
+    this.#advance();
     const [{ settings, state, host }, { unconfirmed }] = [this.site.facts(), this.site];
     const isCredible = (listed: string, address: string): boolean =>
       isCredibleMove(listed, address, this, settings.clusterCidrs, [
         ...host.addresses,
         ...state.nodes.values().flatMap(({ addresses }) => addresses),
       ]);
-    this.overrides = peerOverrides(
+    const overrides = peerOverrides(
       this.pods(),
       this.#answer,
       (endpoint) => !trustsAddresses(settings) && unconfirmed.needsConfirming(this.name, endpoint),
       isCredible,
     );
+    this.overrides = this.state === "up"
+      ? overrides
+      : withNodeFault(overrides, this.site.endpointsOn(this.name), this.state);
+  }
+
+  close(): void {
+    clearTimeout(this.#timer);
+    this.link.close();
+  }
+
+  #advance(): void {
+    const [former, { peerTimeoutMs }] = [this.state, this.site.facts().settings];
+    const dueMs = this.#liveness.advance(performance.now(), peerTimeoutMs);
+    clearTimeout(this.#timer);
+    if (dueMs !== undefined) this.#timer = setTimeout(() => this.site.changed(this), dueMs);
+    // Until its timeout is over, an absent node keeps its pods. They are unconfirmed from then on,
+    // or from when it is back and its agent has not said whether it rebooted.
+    if (this.#mayHaveRebooted && (this.state === "down" || !isAbsence(this.failure?.presence))) {
+      this.#mayHaveRebooted = false;
+      this.site.unconfirmed.add(this.name, "absence", this.node);
+    }
+    if (this.state !== former) this.site.stateChanged(this, former);
   }
 
   /**
@@ -187,8 +251,4 @@ export class Peer implements LinkOwner {
     if (boot && this.#boot) return boot !== this.#boot;
     return rebooted || Boolean(boot && this.node?.boot && boot !== this.node.boot);
   }
-}
-
-function isAbsence(failure: Failure | undefined): boolean {
-  return failure?.presence === "gone" || failure?.presence === "silent";
 }

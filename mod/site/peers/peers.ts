@@ -85,13 +85,19 @@ export class Peers {
     if (!peer && !this.isFull) this.#discovery?.calledBy(name);
   }
 
+  /** `node` is a name or an address. */
+  suspect(node: string): void {
+    this.all().find(({ name, addresses }) => name === node || addresses.includes(node))
+      ?.link.suspect();
+  }
+
   tick(): void {
     this.#discovery?.tick();
   }
 
   close(): void {
     this.#endDiscovery();
-    for (const peer of this.all()) peer.link.close();
+    for (const peer of this.all()) peer.close();
   }
 
   #newDiscovery(): Discovery {
@@ -120,7 +126,7 @@ export class Peers {
   }
 
   #remove(peer: Peer): void {
-    peer.link.close();
+    peer.close();
     this.#byName.delete(peer.name);
     this.site.unconfirmed.delete(peer.name);
     this.#discovery?.startOver();

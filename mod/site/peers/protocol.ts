@@ -6,12 +6,12 @@
 import * as z from "zod/mini";
 import { distinct, type Endpoint, joinHostPort } from "../../../rules/model/mod.ts";
 import type { NodeReport, PodReport } from "../../../rules/site/mod.ts";
-import { attempt, deadline } from "../../async/mod.ts";
+import { deadline } from "../../async/mod.ts";
 import type { Settings } from "../../config/settings.ts";
 import { DEFAULT_HEALTH_PORT } from "../../config/table/host.ts";
 import { type Handler, jsonResponse, textResponse } from "../../http/http.ts";
 import { connect, type Destination } from "../../linux/sockets/connect.ts";
-import { keepAliveTo } from "../../linux/sockets/keepalive.ts";
+import { TcpSocket } from "../../linux/sockets/tcp.ts";
 import { ADDRESS } from "../pods/copy.ts";
 
 const MAX_UIDS = 128;
@@ -19,10 +19,6 @@ const MAX_UIDS = 128;
 const PODS_PER_REQUEST = 100;
 const MAX_ANSWER_BYTES = 1024 * 1024;
 const TIMEOUT_MS = 1000;
-/**
- * With TCP keepalives each kernel notices within 4 s that the other has gone, and no agent wakes.
- */
-const KEEPALIVE = { idleMs: 1000, graceMs: 3000 };
 
 const IS_WORD = /^[\w-]{1,64}$/;
 const WORD = z.string().check(z.regex(IS_WORD));
@@ -88,6 +84,7 @@ export async function askForPods(
   to: Destination,
   from: string,
   endpoints: readonly Endpoint[],
+  stop?: AbortSignal,
 ): Promise<NodeReport> {
   // Connect directly, whatever $HTTP_PROXY says.
   const { origin, hostname } = new URL(`http://${joinHostPort(to.address, to.port)}`);
@@ -104,7 +101,7 @@ export async function askForPods(
       ...distinct(some.map(({ uid }) => uid!)).map((uid) => ["uid", uid]),
       ...some.map(({ address }) => ["address", address]),
     ]);
-    reports.push(await request(`${origin}/pods?${query}`, client));
+    reports.push(await request(`${origin}/pods?${query}`, client, stop));
   }
   // The first revision is the one to wait on, so that a change between two requests is not missed.
   return {
@@ -114,9 +111,13 @@ export async function askForPods(
   };
 }
 
-async function request(url: string, client: Deno.HttpClient): Promise<NodeReport> {
+async function request(
+  url: string,
+  client: Deno.HttpClient,
+  stop?: AbortSignal,
+): Promise<NodeReport> {
   const ending = new AbortController();
-  const { signal } = ending;
+  const signal = stop ? AbortSignal.any([ending.signal, stop]) : ending.signal;
   using _deadline = deadline(TIMEOUT_MS, () => ending.abort(new Error("it does not answer")));
   const response = await fetch(url, { client, signal, redirect: "manual" });
   if (response.status !== 200) {
@@ -136,31 +137,42 @@ async function request(url: string, client: Deno.HttpClient): Promise<NodeReport
   return report;
 }
 
+export interface Wait {
+  /** It has `ended` if the agent answered or closed the connection, as it does when it stops. */
+  readonly ending: "ended" | "timed out" | "failed";
+  /** When the peer's kernel last acknowledged anything, on the monotonic clock. */
+  readonly heardAt?: number;
+}
+
 /**
- * Waits for the peer's revision to change. The result is `broken` if the connection timed out or
- * was reset, as when the node loses power. An agent that is stopped or killed closes it cleanly.
- * This uses a plain socket because `fetch` does not tell those cases apart.
+ * Waits for the peer's revision to change. The two kernels keep watch by TCP keepalives, so the wait
+ * times out 2 s after the node was last heard, and neither agent wakes until then. This uses a plain
+ * socket because `fetch` does not tell how a connection ended.
  */
 export async function awaitChange(
   to: Destination,
   revision: string,
   stop: AbortSignal,
-): Promise<"ended" | "broken"> {
+): Promise<Wait> {
   const connection = await connect(to, TIMEOUT_MS, stop).catch(() => undefined);
-  if (!connection) return "ended";
-  const close = (): void => void attempt(() => connection.close());
-  stop.addEventListener("abort", close);
-  try {
-    attempt(() => keepAliveTo(to.address, to.port, KEEPALIVE));
-    const host = joinHostPort(to.address, to.port);
-    const head = `GET /pods?after=${revision} HTTP/1.1\r\nHost: ${host}\r\n\r\n`;
-    await connection.write(new TextEncoder().encode(head));
-    if (!stop.aborted) await connection.read(new Uint8Array(1024));
-    return "ended";
-  } catch {
-    return stop.aborted ? "ended" : "broken";
-  } finally {
-    stop.removeEventListener("abort", close);
-    close();
-  }
+  if (!connection) return { ending: "failed" };
+  const socket = TcpSocket.of(connection);
+  const { promise, resolve } = Promise.withResolvers<Wait["ending"]>();
+  const interrupt = (): void => resolve("ended");
+  if (stop.aborted) interrupt();
+  stop.addEventListener("abort", interrupt);
+  socket?.keepWatch();
+  const host = joinHostPort(to.address, to.port);
+  const head = `GET /pods?after=${revision} HTTP/1.1\r\nHost: ${host}\r\n\r\n`;
+  connection.write(new TextEncoder().encode(head))
+    .then(() => connection.read(new Uint8Array(1024)))
+    .then(
+      interrupt,
+      (error) => resolve(error instanceof Deno.errors.TimedOut ? "timed out" : "failed"),
+    );
+  const wait = { ending: await promise, heardAt: socket && performance.now() - socket.silentMs };
+  stop.removeEventListener("abort", interrupt);
+  socket?.forget();
+  connection.close();
+  return wait;
 }

@@ -24,6 +24,7 @@ import { PeersFile } from "../peers/file.ts";
 import type { Peer } from "../peers/peer.ts";
 import { Peers } from "../peers/peers.ts";
 import { PodsEndpoint } from "../peers/protocol.ts";
+import { PeerReports } from "../peers/reports.ts";
 import type { PodAddressSettings } from "../settings.ts";
 import { PlacedPods } from "./by_node.ts";
 import { followSandboxes } from "./follow.ts";
@@ -48,6 +49,7 @@ export class PodFinder implements Overrider {
     isOccupied: (address) => this.#local.isOccupied(address),
     calledBy: (name) => this.#peers?.calledBy(name),
   });
+  readonly #reports: PeerReports;
   #peers?: Peers;
   #file?: PeersFile;
   #wasUnconfirmed = false;
@@ -64,12 +66,13 @@ export class PodFinder implements Overrider {
   constructor(
     private readonly agent: Pick<
       AgentContext,
-      "view" | "requestCommit" | "confirmSource" | "nodes" | "healthRoutes"
+      "view" | "requestCommit" | "confirmSource" | "nodes" | "healthRoutes" | "metrics"
     >,
   ) {
     agent.healthRoutes["/pods"] = this.#endpoint.answer;
+    this.#reports = new PeerReports(agent, () => this.#peers?.all() ?? []);
     this.#unconfirmed = new UnconfirmedNodes(agent, {
-      isAway: (name) => this.#peers?.get(name)?.failure?.presence === "gone",
+      isAway: (name) => this.#peers?.get(name)?.isAway === true,
       ended: (node) => this.#confirmed(node),
     });
   }
@@ -83,7 +86,9 @@ export class PodFinder implements Overrider {
       unconfirmed: this.#unconfirmed,
       facts: () => this.#facts!,
       podsOn: (name) => this.#placed!.on(name),
+      endpointsOn: (name) => this.#placed!.endpointsOn(name),
       changed: (peer) => this.#update(peer),
+      stateChanged: (peer, former) => this.#reports.stateChanged(peer, former),
     }, others);
     this.#followCache(settings.podAddresses);
   }
@@ -122,6 +127,10 @@ export class PodFinder implements Overrider {
     this.#peers!.tick();
   }
 
+  nodeSuspected(node: string): void {
+    if (this.#facts?.settings.peerTimeoutMs) this.#peers!.suspect(node);
+  }
+
   status(): FeatureStatus {
     if (!this.#cache) return {};
     return {
@@ -132,18 +141,11 @@ export class PodFinder implements Overrider {
   }
 
   concerns(): Finding[] {
-    // A peer that does not answer is no concern while the cluster is reachable and the peer's pods
-    // are confirmed. Its agent may just be being upgraded.
-    const isOffline = this.#facts && !isSourceConnected(this.#facts, this.agent);
-    const unanswered = (this.#peers?.all() ?? [])
-      .filter((peer) => peer.failure && (peer.isUnconfirmed || isOffline) && peer.pods().length);
+    const isOffline = this.#facts !== undefined && !isSourceConnected(this.#facts, this.agent);
     return [
-      ...this.#cacheError ? [`${this.#cacheError}.`] : [],
-      ...unanswered.map(({ name, failure }) =>
-        `Cannot ask ${name} where its pods are: ${failure!.reason}. Its agent needs the same ` +
-        "health port as this one, open to the site."
-      ),
-    ].map((message) => warning("PodsNotFound", message));
+      ...this.#cacheError ? [warning("PodsNotFound", `${this.#cacheError}.`)] : [],
+      ...this.#reports.concerns(isOffline),
+    ];
   }
 
   async close(): Promise<void> {
@@ -210,9 +212,10 @@ export class PodFinder implements Overrider {
   /** Handles a change between commits: to a peer's pods or, with no `peer`, to this node's. */
   #update(peer?: Peer): void {
     if (!this.#facts || this.#isClosed) return;
+    const state = peer?.state;
     if (peer) peer.update();
     else this.#updateLocal();
-    if (this.#publish()) this.agent.requestCommit();
+    if (this.#publish()) this.agent.requestCommit(peer?.state === state ? "routine" : "urgent");
   }
 
   #updateLocal(): void {

@@ -6,6 +6,7 @@ import { joinHostPort } from "../../../rules/model/mod.ts";
 import {
   backendsFailingProbes,
   backendsInUse,
+  nearnessOf,
   NO_OVERRIDES,
   type Overrides,
   withOwnBackends,
@@ -101,7 +102,11 @@ export class OfflineProbes implements Overrider {
       const withdrawn = backendsFailingProbes(frontend);
       // An endpoint that replaces a dead topology tier was not in use before, so it had no first
       // probe. It may be dead too, and must not be excused for never having answered.
-      const mustAnswer = settings.manifests !== undefined || withdrawn.length > 0;
+      const mustAnswer = settings.manifests !== undefined || withdrawn.length > 0 ||
+        Boolean(
+          frontend.selection.onDownNodes &&
+            nearnessOf(frontend.service, ruleset!.state, ruleset!.context),
+        );
       return [...backendsInUse(frontend), ...withdrawn].filter(({ isHeld }) => !isHeld)
         .map(({ address, port, endpoint: { uid } }) => ({ address, port, uid, mustAnswer }));
     });

@@ -58,6 +58,7 @@ class ClusterSource implements Source {
       this.#peerNodes?.followPeers(names);
     },
     heartbeat: (name) => this.#peerNodes?.heartbeat(name),
+    report: (name, notice) => this.#events.addForNode(name, notice),
   };
   readonly #resources: readonly Resource[];
   readonly #events: EventPoster;

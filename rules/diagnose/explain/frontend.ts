@@ -5,7 +5,12 @@
 import { cidrContains, distinct, FAMILY_NAMES, type NodeContext } from "../../model/mod.ts";
 import { admitsOwnAddresses, type Ruleset, tokenMaker } from "../../nft/mod.ts";
 import type { Frontend, FrontendType, Selection } from "../../select/mod.ts";
-import { describeNearness, describeOverrides, UNCONFIRMED_MESSAGES } from "../overridden.ts";
+import {
+  describeNearness,
+  describeOverrides,
+  fixForDownNodes,
+  UNCONFIRMED_MESSAGES,
+} from "../overridden.ts";
 import { type EndpointUse, endpointUses } from "../service_reports.ts";
 import { counted, FRONTEND_NAMES, listed, TIMES_OUT } from "../words.ts";
 import type { Client } from "./client.ts";
@@ -161,7 +166,7 @@ function withNoEndpoint(
     summary: uses.length
       ? "None of its endpoints can serve."
       : `It has no ${FAMILY_NAMES[family]} endpoint for this port.`,
-    fix: unconfirmed || tooFar ||
+    fix: unconfirmed || fixForDownNodes(uses) || tooFar ||
       (uses.length
         ? `Find out why the pods of ${service.key} are not ready.`
         : `Check that the selector of ${service.key} matches running pods, and that its EndpointSlices have a ${port}.`),

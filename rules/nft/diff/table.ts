@@ -12,6 +12,7 @@ import {
 import { baseChains } from "../render/base_chains.ts";
 import { type FrontendRules, renderFrontend, sharedElementsOf } from "../render/frontend_rules.ts";
 import { needsLargePick } from "../render/large_pick.ts";
+import { renderResets } from "../render/resets.ts";
 import type { TableEdit } from "./edit.ts";
 import { RefCounts } from "./ref_counts.ts";
 
@@ -125,6 +126,9 @@ export class Table {
     const rules = renderFrontend(frontend, this.context);
     if (rules.chain) this.#retainChain(rules.chain, users);
     this.#retainElements(sharedElementsOf(frontend, this.context));
+    const resets = renderResets(frontend);
+    resets?.chains.forEach((chain) => this.#retainChain(chain));
+    this.#retainElements(resets?.elements);
     return rules;
   }
 
@@ -132,6 +136,9 @@ export class Table {
     const rules = renderFrontend(frontend, this.context);
     if (rules.chain) this.#releaseChain(rules.chain, users);
     this.#releaseElements(sharedElementsOf(frontend, this.context));
+    const resets = renderResets(frontend);
+    resets?.chains.forEach((chain) => this.#releaseChain(chain));
+    this.#releaseElements(resets?.elements);
     return rules;
   }
 
@@ -165,11 +172,12 @@ export class Table {
 /**
  * Groups the changes that need only one rendering. When only the endpoints of a large Service
  * change, its addresses keep their elements and all lead to one chain. So only the first is
- * rendered, and `users` counts them all as users of that chain.
+ * rendered, and `users` counts them all as users of that chain. That does not hold for endpoints
+ * on a node that is down, which have an element for each address.
  */
 function grouped(changes: readonly FrontendChange[]): (FrontendChange & { users: number })[] {
   const isLarge = (frontend: Frontend): boolean =>
-    needsLargePick(frontend, frontend.selection) &&
+    !frontend.selection.onDownNodes && needsLargePick(frontend, frontend.selection) &&
     needsLargePick(frontend, frontend.outsiderSelection ?? frontend.selection);
   const groups: (FrontendChange & { users: number })[] = [];
   for (const { before, after } of changes) {
@@ -189,7 +197,7 @@ export function sameRules(chain: Chain, fingerprints: readonly string[]): boolea
   return chain.fingerprints.join() === fingerprints.join();
 }
 
-/** `cluster-ips` has addresses and `hairpins` has pairs, so their keys need no prefix to differ. */
+/** Only `announced` needs a prefix. The keys of the other sets differ in their number of fields. */
 function sharedName({ set, key }: Element): string {
   return set === ANNOUNCED ? `${set} ${key}` : key;
 }

@@ -83,8 +83,11 @@ function bitwise(
   return { name: "bitwise", sreg, dreg, length: mask.length, mask, xor };
 }
 
-function hasFlag(field: nft.Ct<"state" | "status">, flag: "invalid" | "dnat"): Expression[] {
-  const bit = flag === "dnat" ? CtStatus.dnat : CtState.invalid;
+function hasFlag(
+  field: nft.Ct<"state" | "status">,
+  flag: "dnat" | keyof typeof CtState,
+): Expression[] {
+  const bit = flag === "dnat" ? CtStatus.dnat : CtState[flag];
   return [...load(field), bitwise(hostBytes(bit)), cmp("!=", hostBytes(0))];
 }
 
@@ -185,7 +188,7 @@ function load(value: Loadable, word = VALUE): Expression[] {
   if ("payload" in value) return [{ name: "payload", dreg, ...placeOf(value) }];
   if ("meta" in value) return [{ name: "meta", dreg, key: MetaKey[value.meta.key] }];
   if ("ct" in value) {
-    const direction = "dir" in value.ct ? Direction.original : undefined;
+    const direction = "dir" in value.ct ? Direction[value.ct.dir] : undefined;
     return [{ name: "ct", dreg, key: CtKey[value.ct.key], direction }];
   }
   if ("numgen" in value) {
@@ -200,7 +203,7 @@ function loadAll(fields: readonly nft.Field[], word: number): Expression[] {
     const loaded = load(field, word);
     const isIpv6 = "payload" in field
       ? field.payload.protocol === "ip6"
-      : "ct" in field && field.ct.key === "ip6 daddr";
+      : "ct" in field && field.ct.key.startsWith("ip6");
     word += isIpv6 ? 4 : 1;
     return loaded;
   });

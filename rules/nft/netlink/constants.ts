@@ -55,7 +55,9 @@ export const CtKey = {
   direction: 1,
   status: 2,
   mark: 3,
+  "ip saddr": 19,
   "ip daddr": 20,
+  "ip6 saddr": 21,
   "ip6 daddr": 22,
 };
 export const CtState = { invalid: 1, established: 2, related: 4, new: 8, untracked: 64 };

@@ -15,7 +15,7 @@ import * as names from "../names.ts";
 import type { ChainSpec, Hook, SetSpec } from "../parts.ts";
 import { forwardFilter } from "./forward_filter.ts";
 import { ordinaryChain, refuse } from "./frontend_rules.ts";
-import { frontendKey, keyedByFrontend, type Scope } from "./maps.ts";
+import { frontendKey, keyedByFrontend, type Scope, SCOPES } from "./maps.ts";
 import { masqueradeMark } from "./masquerade.ts";
 import { detectTakeover, noteYielded, unlessSuperseded, whileLeased } from "./precedence.ts";
 import { inputChain, isNonIcmpToActiveVip, isToActiveVip, vipSet } from "./vips.ts";
@@ -25,7 +25,6 @@ const DNAT_PRIORITY = -101;
 const SNAT_PRIORITY = 99;
 /** After all other DNAT chains, since another proxy may serve addresses that we do not. */
 const LATE_PRIORITY = 1000;
-const SCOPES: readonly Scope[] = ["address", "nodePort"];
 const IS_TCP = nft.equals(nft.l4proto, nft.PROTOCOL_NUMBERS.tcp);
 
 export function baseChains(family: Family, context: NodeContext): ChainSpec[] {
@@ -66,11 +65,7 @@ const forwardChain: ChainSpec = {
   name: "forward",
   build: () => ({
     hook: { name: "forward", priority: 0 },
-    rules: [[
-      { match: { op: "in", left: { ct: { key: "state" } }, right: "invalid" } },
-      IS_TCP,
-      nft.drop,
-    ]],
+    rules: [[nft.hasState("invalid"), IS_TCP, nft.drop]],
   }),
 };
 

@@ -14,6 +14,7 @@ export const MOST_SLOTS = 128;
 
 /** NodePorts have their own maps, keyed without an address, since the node's may change. */
 export type Scope = "address" | "nodePort";
+export const SCOPES: readonly Scope[] = ["address", "nodePort"];
 
 /**
  * A kind of endpoint list. Each kind has its own maps, because the kernel reads a whole map
@@ -47,7 +48,7 @@ export function frontendKey(
   family: Family,
   scope: Scope,
   address: nft.Field = nft.daddr(family),
-): nft.Key {
+): nft.Concat {
   return scope === "address"
     ? nft.concat(address, nft.l4proto, nft.dport)
     : nft.concat(nft.l4proto, nft.dport);
