@@ -1,16 +1,7 @@
 /** How long a VIP is unreachable when its active node dies, with no API server. */
 import { sleep, startApiServer, startLab, until } from "../lab/mod.ts";
 import { usageOf } from "../lab/usage.ts";
-import {
-  activeNodes,
-  agentOn,
-  balancer,
-  NODES,
-  plug,
-  startKeepalived,
-  unplug,
-  VIP,
-} from "../vip/lan.ts";
+import { activeNodes, balancer, NODES, plug, startKeepalived, unplug, VIP } from "../vip/lan.ts";
 import { median } from "./probe.ts";
 
 const ATTEMPT_MS = 5;
@@ -61,7 +52,7 @@ async function measureRow(api, { name, flags = [], seconds }, { failovers, idleM
   await sleep(SETTLE_MS);
   const usages = () =>
     [first, 1 - first].map((i) => {
-      const all = [agentOn(lab, NODES[i]), daemons[i]].filter(Boolean).map(({ pid }) =>
+      const all = [lab.agentOn(NODES[i]), daemons[i]].filter(Boolean).map(({ pid }) =>
         usageOf(pid)
       );
       const sum = (field) => all.reduce((total, each) => total + each[field], 0);

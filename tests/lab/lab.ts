@@ -5,7 +5,16 @@ import { clusterIp, keyOf, node, service, serviceCidr } from "./objects.ts";
 import { probeSctp } from "./sctp.ts";
 import { must, run, writeAtomically } from "./shell.ts";
 import { familyOf } from "./socket.ts";
-import { address, buildNetwork, enter, FAMILIES, HOSTS, ipBatch, nodeOf } from "./topology.ts";
+import {
+  address,
+  ALL_HOSTS,
+  buildNetwork,
+  enter,
+  FAMILIES,
+  HOSTS,
+  ipBatch,
+  nodeOf,
+} from "./topology.ts";
 import { traceFate } from "./trace.ts";
 import { sleep, until } from "./until.ts";
 
@@ -16,7 +25,7 @@ const SERVICE_NAME_LABEL = "kubernetes.io/service-name";
 function resolve(target, { family = 4 } = {}) {
   if (typeof target === "object") return target[family];
   if (/[.:]/.test(target)) return target;
-  return HOSTS.includes(target) ? address(target, family) : clusterIp(target, family);
+  return ALL_HOSTS.includes(target) ? address(target, family) : clusterIp(target, family);
 }
 
 class Lab {
@@ -26,7 +35,8 @@ class Lab {
   #objects = new Map();
   #echoes = new Map();
   #source;
-  #peer;
+  #agents = new Map();
+  #hosts = HOSTS;
   #removeNetwork;
   #markerPort = 1000;
   #isRemoving = false;
@@ -35,19 +45,18 @@ class Lab {
     this.api = api;
     Deno.chmodSync(this.directory, 0o755);
     Deno.mkdirSync(this.manifests);
-    const source = this.#source = api
-      ? { kubeconfig: api.kubeconfig }
-      : { manifests: this.manifests };
-    this.agent = new Agent("node-a", this.directory, source);
+    this.#source = api ? { kubeconfig: api.kubeconfig } : { manifests: this.manifests };
+    this.agent = this.agentOn("node-a");
     this.agent.writeConfig();
   }
 
   async build(options) {
-    this.#removeNetwork = await buildNetwork(options);
-    for (const host of HOSTS) this.startEchoes(host);
+    if (options.hasThirdNode) this.#hosts = ALL_HOSTS;
+    this.#removeNetwork = await buildNetwork(this.#hosts, options);
+    for (const host of this.#hosts) this.startEchoes(host);
     // A link carries IPv6 only once the kernel has seen it come up, which takes a moment.
     await Promise.all(
-      HOSTS.map((host) =>
+      this.#hosts.map((host) =>
         until(
           () => this.connect(host, "node-a", { family: 6, port: 8080, timeoutMs: 50 }),
           "node-a",
@@ -56,9 +65,15 @@ class Lab {
     );
   }
 
-  /** A second agent, on node-b, with the same source. It is yet to be started. */
+  /** All agents have the same source. Only node-a's is started with the lab. */
+  agentOn(node) {
+    const directory = node === "node-a" ? this.directory : `${this.directory}/${node}`;
+    if (!this.#agents.has(node)) this.#agents.set(node, new Agent(node, directory, this.#source));
+    return this.#agents.get(node);
+  }
+
   get peer() {
-    return this.#peer ??= new Agent("node-b", `${this.directory}/node-b`, this.#source);
+    return this.agentOn("node-b");
   }
 
   /** Creates or replaces objects. The agent follows a little later: see `settle`. */
@@ -178,7 +193,7 @@ class Lab {
       await traffic;
     }
     await round();
-    const failed = outcomes.filter((who) => !HOSTS.includes(who));
+    const failed = outcomes.filter((who) => !this.#hosts.includes(who));
     if (failed.length === 0) return result;
     throw new Error(
       `${failed.length} of ${outcomes.length} requests from ${from} to ${target} failed: ` +
@@ -241,7 +256,7 @@ class Lab {
 
   /** What a reboot leaves of a node: the state directory, and nothing in the kernel. */
   async reboot(host = "node-a") {
-    const agent = host === "node-a" ? this.agent : this.peer;
+    const agent = this.agentOn(host);
     await agent.stop("SIGKILL");
     // Only VIPs have a lifetime here.
     await this.sh(host, "nft flush ruleset; conntrack -F; ip address flush dynamic");
@@ -250,9 +265,8 @@ class Lab {
   }
 
   async close() {
-    await this.#peer?.stop("SIGKILL");
-    await this.agent.stop("SIGKILL");
-    for (const host of HOSTS) this.stopEchoes(host);
+    for (const agent of [...this.#agents.values()].reverse()) await agent.stop("SIGKILL");
+    for (const host of this.#hosts) this.stopEchoes(host);
     await this.#removeNetwork?.();
     const log = this.agent.log({ all: true });
     Deno.removeSync(this.directory, { recursive: true });
@@ -271,13 +285,15 @@ class Lab {
 
 /**
  * Builds the network, applies the Nodes and `objects`, and starts the agent on node-a. Options:
- * `api` (a server, in place of manifests), `bridged`, `start: false`, and those of `Agent.start`.
+ * `api` (a server, in place of manifests), `bridged`, `hasThirdNode`, `start: false`, and those of
+ * `Agent.start`.
  */
 export async function startLab(objects = [], options = {}) {
   const lab = new Lab(options.api);
   try {
     await lab.build(options);
-    await lab.apply(node("node-a"), options.api ? node("node-b") : serviceCidr(), objects);
+    const others = ["node-b", ...options.hasThirdNode ? ["node-c"] : []].map((name) => node(name));
+    await lab.apply(node("node-a"), options.api ? others : serviceCidr(), objects);
     if (options.start !== false) await lab.agent.start(options);
     return lab;
   } catch (error) {

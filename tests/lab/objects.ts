@@ -1,5 +1,5 @@
 /** Builders of API objects, valid both as manifests and for a real API server. */
-import { address, FAMILIES, HOSTS, nodeOf, podCidr, SERVICE_CIDRS } from "./topology.ts";
+import { address, ALL_HOSTS, FAMILIES, nodeOf, podCidr, SERVICE_CIDRS } from "./topology.ts";
 
 const numbers = new Map();
 
@@ -82,7 +82,7 @@ function endpoint(given, family) {
   const { host, ready = true, serving, terminating, pod, ...rest } = typeof given === "string"
     ? { host: given }
     : given;
-  const known = HOSTS.includes(host);
+  const known = ALL_HOSTS.includes(host);
   return {
     addresses: [known ? address(host, family) : typeof host === "string" ? host : host[family]],
     nodeName: known ? nodeOf(host) : undefined,

@@ -1,14 +1,17 @@
 /**
  *     ext (outside client) --+-- this process: bridge, etcd, kube-apiserver
  *     node-a (the agent) ----+-- node-b (a plain router)
- *       pods a1 a2 a3              pods b1 b2
+ *       pods a1 a2 a3        |     pods b1 b2
+ *                            +-- node-c, with the pod c1 (only on request)
  */
 import { requireIsolation } from "./isolation.ts";
 import { must } from "./shell.ts";
 
-const LAN = { "node-a": 10, "node-b": 11, ext: 50 };
-const PODS = ["a1", "a2", "a3", "b1", "b2"];
-export const HOSTS = [...Object.keys(LAN), ...PODS];
+const LAN = { "node-a": 10, "node-b": 11, "node-c": 12, ext: 50 };
+const PODS = ["a1", "a2", "a3", "b1", "b2", "c1"];
+export const ALL_HOSTS = [...Object.keys(LAN), ...PODS];
+/** The hosts that every lab has. */
+export const HOSTS = ALL_HOSTS.filter((host) => host !== "node-c" && host !== "c1");
 export const FAMILIES = [4, 6];
 export const CLUSTER_CIDRS = ["10.244.0.0/16", "fd00:244::/48"];
 export const SERVICE_CIDRS = ["10.96.0.0/14", "fd00:96::/112"];
@@ -18,7 +21,7 @@ export const POD_INTERFACE_PREFIX = "pod-";
 export const POD_BRIDGE = "cni0";
 
 export const lanAddress = (n, family) => family === 4 ? `10.250.0.${n}` : `fd00:250::${n}`;
-const subnetOf = (node) => node === "node-a" ? 1 : 2;
+const subnetOf = (node) => LAN[node] - LAN["node-a"] + 1;
 const podAddress = (node, n, family) =>
   family === 4 ? `10.244.${subnetOf(node)}.${n}` : `fd00:244:0:${subnetOf(node)}::${n}`;
 const prefix = (family) => family === 4 ? 24 : 64;
@@ -98,8 +101,8 @@ function lanHost(host, gateway) {
   ];
 }
 
-function nodeSetup(node, bridged) {
-  const other = node === "node-a" ? "node-b" : "node-a";
+function nodeSetup(node, nodes, bridged) {
+  const others = nodes.filter((each) => each !== node);
   const bridge = [
     `link add ${POD_BRIDGE} type bridge mcast_snooping 0`,
     `link set ${POD_BRIDGE} up`,
@@ -115,7 +118,9 @@ function nodeSetup(node, bridged) {
   return [
     // The bridge's host forwards nothing, so what takes the default route is lost.
     ...lanHost(node, (f) => lanAddress(1, f)),
-    ...eachFamily((f) => `route add ${podCidr(other, f)} via ${address(other, f)}`),
+    ...eachFamily((f) =>
+      others.map((each) => `route add ${podCidr(each, f)} via ${address(each, f)}`)
+    ),
     ...bridged ? bridge : [],
     ...PODS.filter((pod) => nodeOf(pod) === node).flatMap((pod) => [
       `link add ${POD_INTERFACE_PREFIX}${pod} up type veth peer name eth0 netns ${pod}`,
@@ -137,34 +142,39 @@ function podSetup(pod, bridged) {
 let builds = 0;
 
 /** Builds the hosts, and resolves to the function that removes them. */
-export async function buildNetwork({ bridged = false } = {}) {
+export async function buildNetwork(hosts, { bridged = false } = {}) {
   await ensureLan();
   // The kernel removes a namespace's links some time later, so their names are never reused.
   const build = ++builds;
   const uplink = (host) => `${host}.${build}`;
   const isNode = (host) => host.startsWith("node-");
+  const [nodes, onLan] = [hosts.filter(isNode), hosts.filter((host) => host in LAN)];
   const configure = (host, lines) => ipBatch(host, ["link set lo up", ...lines]);
 
-  await ipBatch(undefined, HOSTS.map((host) => `netns add ${host}`));
+  await ipBatch(undefined, hosts.map((host) => `netns add ${host}`));
   await Promise.all(
-    HOSTS.map((host) => sysctl(host, isNode(host) ? ROUTER : QUIET_HOST, bridged && isNode(host))),
+    hosts.map((host) => sysctl(host, isNode(host) ? ROUTER : QUIET_HOST, bridged && isNode(host))),
   );
   await ipBatch(
     undefined,
-    Object.entries(LAN).map(([host, n]) =>
+    onLan.map((host) =>
       `link add ${uplink(host)} up master lan type veth ` +
-      `peer name eth0 address 02:00:00:00:00:${n} netns ${host}`
+      `peer name eth0 address 02:00:00:00:00:${LAN[host]} netns ${host}`
     ),
   );
   await Promise.all([
     configure("ext", lanHost("ext", (f) => address("node-a", f))),
-    ...HOSTS.filter(isNode).map((node) => configure(node, nodeSetup(node, bridged))),
+    ...nodes.map((node) => configure(node, nodeSetup(node, nodes, bridged))),
   ]);
-  await Promise.all(PODS.map((pod) => configure(pod, podSetup(pod, bridged))));
+  await Promise.all(
+    hosts.filter((host) => PODS.includes(host)).map((pod) =>
+      configure(pod, podSetup(pod, bridged))
+    ),
+  );
 
   return () =>
     ipBatch(undefined, [
-      ...Object.keys(LAN).map((host) => `link set ${uplink(host)} down`),
-      ...HOSTS.map((host) => `netns delete ${host}`),
+      ...onLan.map((host) => `link set ${uplink(host)} down`),
+      ...hosts.map((host) => `netns delete ${host}`),
     ]);
 }

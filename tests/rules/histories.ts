@@ -100,6 +100,7 @@ const overrides = fc.array(
       fc.record({
         address: rarely(fc.constantFrom("1", "7").map((digit) => address.slice(0, -1) + digit)),
         unconfirmed: rarely(fc.constant("reboot")),
+        node: rarely(fc.constantFrom("down", "flapping")),
         deadPorts: fc.subarray([8080, 8081]),
         isDead: fc.boolean(),
       }),

@@ -3,7 +3,7 @@ import { createHash } from "node:crypto";
 import { bootId } from "../../mod/state/clock.ts";
 import { loadState } from "../../mod/state/read_state.ts";
 import { ask } from "../diagnose/helpers.ts";
-import { address, API_ADDRESS, FAMILIES, must, node, slice, until } from "../lab/mod.ts";
+import { address, API_ADDRESS, FAMILIES, must, node, slice, startLab, until } from "../lab/mod.ts";
 import { plug, unplug } from "../vip/lan.ts";
 
 export const SHOP = "example.com/shop";
@@ -52,6 +52,34 @@ export function heartbeat(api, name, boot = bootId()) {
 export async function peersOf(agent) {
   const { peers = [] } = await ask({ agent }, { command: "status" });
   return peers.filter(({ error }) => !error).map(({ name }) => name).sort();
+}
+
+/** A lab in which every node has an agent, and they have all found each other. */
+export async function startShop(objects, options) {
+  const lab = await startLab(objects, options);
+  try {
+    const nodes = ["node-a", "node-b", ...options.hasThirdNode ? ["node-c"] : []];
+    for (const name of nodes.slice(1)) await lab.agentOn(name).start(options);
+    for (const name of nodes) {
+      await until(() => peersOf(lab.agentOn(name)), nodes.filter((each) => each !== name));
+    }
+    return lab;
+  } catch (error) {
+    await lab.close();
+    throw error;
+  }
+}
+
+/** Waits until node-a's agent says that its first peer is `up`, `down` or `flapping`. */
+export const stateIs = (lab, state) =>
+  until(async () => (await ask(lab, { command: "status" })).peers[0].state, state);
+
+/** Opens flows until one is answered by `who`. The rest is as for `lab.open`. */
+export function flowTo(lab, who, ...path) {
+  return until(async () => {
+    const flow = lab.open(...path);
+    return await flow.who() === who ? flow : flow.close();
+  });
 }
 
 /** Takes a host off the LAN until it is disposed of. */

@@ -5,7 +5,6 @@ import { Agent } from "../lab/agent.ts";
 import { address, FAMILIES, must, sleep, startLab, until } from "../lab/mod.ts";
 import {
   activeNodes,
-  agentOn,
   ANNOUNCE,
   answerers,
   balancer,
@@ -41,7 +40,7 @@ for (const first of NODES) {
     // The client sends nothing meanwhile, so only gratuitous ARP or NDP can update its cache.
     for (const family of FAMILIES) await until(() => cached(lab, family), RegExp(MACS[second]));
     await serves(lab, podOn(second));
-    assert.equal(await takeoversOf(agentOn(lab, second)), 2);
+    assert.equal(await takeoversOf(lab.agentOn(second)), 2);
 
     await plug(lab, first);
     await waitForActive(lab, [second]);
@@ -58,7 +57,7 @@ for (const first of NODES) {
       await plug(lab, second);
       await waitForActive(lab, [first]);
     });
-    assert.doesNotMatch(agentOn(lab, first).log(), /Released/);
+    assert.doesNotMatch(lab.agentOn(first).log(), /Released/);
   });
 }
 
@@ -78,7 +77,7 @@ Deno.test("of nodes that start at once, one remains", async () => {
   await using lab = await startLan(balancer(["a1"]));
   await Promise.all(NODES.map((node) => lab.reboot(node)));
   await waitForActive(lab, []);
-  await Promise.all(NODES.map((node) => agentOn(lab, node).start(ANNOUNCE)));
+  await Promise.all(NODES.map((node) => lab.agentOn(node).start(ANNOUNCE)));
   await serves(lab, "a1");
   for (const each of Object.values(VIP)) {
     await until(() => answerers(lab, each), ({ length }) => length === 1);

@@ -17,7 +17,6 @@ export const ANNOUNCE = { flags: ["--announce"] };
 
 export const otherThan = (node) => NODES.find((each) => each !== node);
 export const podOn = (node) => `${node.at(-1)}1`;
-export const agentOn = (lab, node) => node === "node-a" ? lab.agent : lab.peer;
 
 export const balancer = (endpoints, { name = "web", ...options } = {}) =>
   service(name, {
@@ -32,7 +31,7 @@ export async function startLan(objects, { first = "node-a", flags = [], ...optio
   const lab = await startLab(objects, { ...options, start: false });
   try {
     for (const node of [first, otherThan(first)]) {
-      const agent = agentOn(lab, node);
+      const agent = lab.agentOn(node);
       await agent.start({ ...options, flags: ["--announce", ...flags] });
       await until(() => agent.metric('edgeproxy_announced_addresses{state="electing"'), 0);
       await until(() => agent.metric("edgeproxy_announced_addresses"), (count) => count > 0);

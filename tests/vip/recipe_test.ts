@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { objectFromManifest } from "../../mod/sources/manifests/objects.ts";
 import { must, ROOT, startLab, until } from "../lab/mod.ts";
-import { activeNodes, agentOn, NODES, unplug, VIP, waitForActive } from "./lan.ts";
+import { activeNodes, NODES, unplug, VIP, waitForActive } from "./lan.ts";
 
 const page = Deno.readTextFileSync(`${ROOT}/docs/reference/vips.md`);
 const BACKENDS = { one: "10.250.0.21", two: "10.250.0.22" };
@@ -26,9 +26,9 @@ Deno.test("backends on the LAN are served, through the loss of one of them and o
     // Reset the sysctls to those of a fresh machine.
     await lab.sh(node, "sysctl -w net.ipv4.ip_forward=0 net.ipv4.conf.all.send_redirects=1");
     const args = [`--config=${folder}/config.yaml`, `--hostname-override=${node}`];
-    const { code, output } = await agentOn(lab, node).run(["setup", ...args]);
+    const { code, output } = await lab.agentOn(node).run(["setup", ...args]);
     assert.equal(code, 0, output);
-    await agentOn(lab, node).start({ args });
+    await lab.agentOn(node).start({ args });
     await waitForActive(lab, ["node-a"], [VIP[4]]);
   }
   const reached = () => lab.reached("ext", VIP, { timeoutMs: 200 });

@@ -1,0 +1,185 @@
+/** What may look like the death of a node, and must not cost its pods their traffic. */
+import assert from "node:assert/strict";
+import { ask } from "../diagnose/helpers.ts";
+import { address, must, service, sharedApiServer, sleep, until } from "../lab/mod.ts";
+import { MACS } from "../vip/lan.ts";
+import {
+  countSent,
+  flowTo,
+  heartbeat,
+  ON_SITE,
+  peersOf,
+  pod,
+  reaches,
+  shops,
+  startShop,
+  stateIs,
+  unplugged,
+} from "./shop.ts";
+
+const api = await sharedApiServer();
+const SERVICES = [
+  service("web", { endpoints: [pod("here", "a1"), pod("there", "b1")] }),
+  service("lone", { endpoints: [pod("lone", "b2")] }),
+];
+const failures = (agent) => agent.metric("edgeproxy_peer_failures_total");
+const peerOf = async (lab) => (await ask(lab, { command: "status" })).peers[0];
+
+/** Gives the switch a rule for the frames that pass between hosts. The API server's do not. */
+async function onSwitch(rule, set = "") {
+  const chain = `chain forward { type filter hook forward priority 0; ${rule}; }`;
+  await must(["nft", `table bridge switch { ${set} ${chain}; }`]);
+  return { [Symbol.asyncDispose]: () => must(["nft", "delete table bridge switch"]) };
+}
+
+function firewall(lab, rule) {
+  const chain = `chain in { type filter hook input priority 0; ${rule}; }`;
+  return lab.sh(
+    "node-b",
+    `nft 'add table inet shut; delete table inet shut; table inet shut { ${chain}; }'`,
+  );
+}
+
+Deno.test("with 20% loss no node is judged dead, whether or not its agent answers", async () => {
+  await using lab = await startShop(SERVICES, { api });
+  {
+    await using _loss = await onSwitch("numgen random mod 5 0 drop");
+    await sleep(15_000);
+    await lab.peer.stop("SIGKILL");
+    await sleep(5000);
+    await firewall(lab, "tcp dport 10256 drop");
+    await sleep(10_000);
+  }
+  assert.equal(await failures(lab.agent), 0);
+  assert.equal(await lab.connect("a3", "lone"), "b2");
+});
+
+Deno.test("a blip breaks nothing", async () => {
+  await using lab = await startShop(SERVICES, { api });
+  using flow = await flowTo(lab, "b1", "a3", "web", { timeoutMs: 10_000 });
+  await using _blips = await onSwitch(
+    "ether saddr @away drop; ether daddr @away drop",
+    "set away { type ether_addr; flags timeout; };",
+  );
+  // The blips fall at different times between two keepalives.
+  for (const pauseMs of [1250, 1500, 1750, 2000]) {
+    await must(["nft", `add element bridge switch away { ${MACS["node-b"]} timeout 1300ms }`]);
+    assert.equal(await flow.who(), "b1");
+    await sleep(pauseMs);
+  }
+  assert.deepEqual([await failures(lab.agent), await failures(lab.peer)], [0, 0]);
+});
+
+Deno.test("a firewall that rejects the health port, or drops all but ARP, costs nothing", async () => {
+  await using lab = await startShop(SERVICES, { api });
+  await lab.unbroken("a3", "lone", async () => {
+    for (
+      const rule of [
+        "tcp dport 10256 reject with tcp reset",
+        "tcp dport 10256 reject",
+        "tcp dport 10256 reject with icmpx admin-prohibited",
+        `ip saddr ${address("node-a")} drop`,
+      ]
+    ) {
+      await firewall(lab, rule);
+      await until(() => peersOf(lab.agent), []);
+      await sleep(2000);
+      await firewall(lab, "accept");
+      await until(() => peersOf(lab.agent), ["node-b"]);
+    }
+  });
+  assert.equal(await failures(lab.agent), 0);
+});
+
+Deno.test("a stall of this agent, of any length, is not blamed on a peer", async () => {
+  await using lab = await startShop(SERVICES, { api });
+  await firewall(lab, "tcp dport 10256 drop");
+  await until(() => peersOf(lab.agent), []);
+  for (const runMs of [0, 130, 370]) {
+    await sleep(runMs);
+    lab.agent.signal("SIGSTOP");
+    await sleep(3000);
+    lab.agent.signal("SIGCONT");
+  }
+  await sleep(1000);
+  assert.equal(await failures(lab.agent), 0);
+});
+
+Deno.test("where ARP cannot tell, the kubelet's port does, or else its next report", async () => {
+  await using lab = await startShop([shops("1", "1"), SERVICES], { api, flags: [ON_SITE] });
+  await heartbeat(api, "node-b");
+  await lab.sh(
+    "node-a",
+    `ip neighbour replace ${address("node-b")} lladdr ${MACS["node-b"]} dev eth0`,
+  );
+  await firewall(lab, "tcp dport 10256 drop");
+  await until(() => peersOf(lab.agent), []);
+  await sleep(3000);
+  assert.equal(await failures(lab.agent), 0);
+
+  await firewall(lab, "tcp dport { 10250, 10256 } drop");
+  await stateIs(lab, "down");
+  await heartbeat(api, "node-b");
+  await reaches(lab, "lone", ["b2"]);
+  await lab.unbroken("a3", "lone", () => sleep(3000));
+  assert.match(await lab.sh("node-a", `ip neighbour show ${address("node-b")}`), /PERMANENT/);
+});
+
+Deno.test("a node that comes and goes is held down, and serves only where no other pod can", async () => {
+  await using lab = await startShop(SERVICES, { api });
+  for (let i = 0; i < 3; i++) {
+    {
+      await using _off = await unplugged(lab, "node-b");
+      await stateIs(lab, "down");
+    }
+    await stateIs(lab, i ? "flapping" : "up");
+  }
+  await reaches(lab, "lone", ["b2"]);
+  assert.deepEqual(await lab.reached("a3", "web"), ["a1"]);
+  await reaches(lab, "web", ["a1", "b1"]);
+  assert.equal(await failures(lab.agent), 3);
+});
+
+Deno.test("a node that is back without its agent may have rebooted, so its pods wait", async () => {
+  for (const flags of [[], ["--peer-timeout=0"]]) {
+    await using lab = await startShop(SERVICES, { api, flags });
+    {
+      await using _off = await unplugged(lab, "node-b");
+      await lab.peer.stop("SIGKILL");
+      await until(() => lab.agent.log(), /off the network/);
+    }
+    await until(() => peerOf(lab), ({ state, unconfirmed }) => state === "up" && unconfirmed);
+    await reaches(lab, "lone", ["refused"]);
+    await lab.peer.start();
+    await reaches(lab, "lone", ["b2"]);
+  }
+});
+
+Deno.test("the timeout can be lengthened or turned off, also while a node is away", async () => {
+  await using lab = await startShop(SERVICES, { api, config: { edgeproxy: { peerTimeout: "0" } } });
+  const set = (peerTimeout) => lab.agent.writeConfig({ edgeproxy: { peerTimeout } });
+  await using _off = await unplugged(lab, "node-b");
+  await until(() => lab.agent.log(), /off the network/);
+  for (const next of ["1h", "10s"]) {
+    await sleep(1500);
+    assert.equal(await lab.fate("a3", "lone"), "sent on");
+    set(next);
+  }
+  await reaches(lab, "lone", ["refused"]);
+  const { code, output } = await lab.agent.run([...lab.agent.args, "--peer-timeout=1s"]);
+  assert.equal(code, 2);
+  assert.match(output, /--peer-timeout cannot be "1s".*from 3s to 576h, or 0/s);
+});
+
+Deno.test("while all is well a peer costs one keepalive a second, on one connection", async () => {
+  await using lab = await startShop(SERVICES, { api });
+  await sleep(2000);
+  const connections = () => lab.sh("node-a", "ss -Htn state established dport 10256");
+  const [before, began] = [await connections(), performance.now()];
+  const sent = await countSent(lab, `${address("node-b")} tcp dport 10256`);
+  await sleep(5000);
+  const [packets] = await sent();
+  assert.ok(packets > 0 && packets <= 1 + (performance.now() - began) / 1000, `${packets} packets`);
+  assert.equal(before.trim().split("\n").length, 1);
+  assert.equal(await connections(), before);
+});
