@@ -49,7 +49,7 @@ Deno.test("its endpoints leave every Service in one commit, and return with it",
   }
   await reaches(lab, "lone", ["b2"], { family: 6 });
   await expect(["a1", "b1"], onHosts, ["b2"]);
-  assert.equal(await hasResetRules(lab), false);
+  await until(() => hasResetRules(lab), false);
 });
 
 for (const bridged of [false, true]) {
@@ -171,7 +171,7 @@ Deno.test("offline too, and a restart of the agent neither brings it back nor ke
   await until(() => lab.connect("node-a", "node-b", { port: 8080 }), "node-b");
   await lab.agent.start({ flags: ["--offline-probes=false"] });
   await reaches(lab, "web", ["a1", "b1", "node-b"]);
-  assert.equal(await hasResetRules(lab), false);
+  await until(() => hasResetRules(lab), false);
 });
 
 Deno.test("with three nodes, each of the others goes on using the other", async () => {

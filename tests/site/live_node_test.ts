@@ -1,7 +1,7 @@
 /** What may look like the death of a node, and must not cost its pods their traffic. */
 import assert from "node:assert/strict";
 import { ask } from "../diagnose/helpers.ts";
-import { address, must, service, sharedApiServer, sleep, until } from "../lab/mod.ts";
+import { address, FAMILIES, must, service, sharedApiServer, sleep, until } from "../lab/mod.ts";
 import { MACS } from "../vip/lan.ts";
 import {
   countSent,
@@ -108,10 +108,10 @@ Deno.test("a stall of this agent, of any length, is not blamed on a peer", async
 Deno.test("where ARP cannot tell, the kubelet's port does, or else its next report", async () => {
   await using lab = await startShop([shops("1", "1"), SERVICES], { api, flags: [ON_SITE] });
   await heartbeat(api, "node-b");
-  await lab.sh(
-    "node-a",
-    `ip neighbour replace ${address("node-b")} lladdr ${MACS["node-b"]} dev eth0`,
-  );
+  for (const family of FAMILIES) {
+    const entry = `${address("node-b", family)} lladdr ${MACS["node-b"]} dev eth0`;
+    await lab.sh("node-a", `ip neighbour replace ${entry}`);
+  }
   await firewall(lab, "tcp dport 10256 drop");
   await until(() => peersOf(lab.agent), []);
   await sleep(3000);
@@ -122,7 +122,7 @@ Deno.test("where ARP cannot tell, the kubelet's port does, or else its next repo
   await heartbeat(api, "node-b");
   await reaches(lab, "lone", ["b2"]);
   await lab.unbroken("a3", "lone", () => sleep(3000));
-  assert.match(await lab.sh("node-a", `ip neighbour show ${address("node-b")}`), /PERMANENT/);
+  assert.match(await lab.sh("node-a", "ip neighbour show nud permanent"), /^.+\n.+\n?$/);
 });
 
 Deno.test("a node that comes and goes is held down, and serves only where no other pod can", async () => {

@@ -18,8 +18,8 @@ const SILENCE_MS = DETECTION_MS - 350;
 const LEAST_ROUND_MS = 600;
 const ROUND_IF_SUSPECT: Round = { ms: 320 };
 const ROUND_IF_ABSENT: Round = { ms: 1000, isAbsent: true };
-/** For this long after a timeout that turned out to be packet loss, the next may be too. */
-const LOSSY_MS = 60_000;
+/** A node that is heard again within this time has not rebooted. */
+const UNSEEN_MS = 5000;
 const FAULTS: Readonly<Record<Exclude<Presence, "listening">, string>> = {
   refusing: "the connection is refused",
   filtered: "a firewall drops the connection",
@@ -30,7 +30,10 @@ const FAULTS: Readonly<Record<Exclude<Presence, "listening">, string>> = {
 export interface Failure {
   readonly reason: string;
   readonly presence: Presence;
-  /** The connection timed out, and now the port is closed. That looks like a reboot. */
+  /**
+   * The connection timed out while this agent was stalled, and now the port is closed. The node may
+   * have rebooted unseen.
+   */
   readonly hasVanished?: boolean;
   /** This is the outcome of `suspect`. */
   readonly wasSuspect?: boolean;
@@ -60,7 +63,6 @@ export class PeerLink {
   #presence?: Presence;
   #heardAt = performance.now();
   #hasTimedOut = false;
-  #lossyUntil = 0;
 
   constructor(private readonly owner: LinkOwner) {
     // Start later, because the owner may still be in its constructor.
@@ -109,13 +111,10 @@ export class PeerLink {
     const { presence, heardAt = this.#heardAt } = await presenceOf(to, round, stop);
     if (stop.aborted) return false;
     if (wasSuspect) this.#suspicion = new AbortController();
-    const hadTimedOut = this.#hasTimedOut;
+    const hasVanished = this.#hasTimedOut && presence === "refusing" &&
+      heardAt - this.#heardAt > UNSEEN_MS;
     [this.#presence, this.#heardAt, this.#hasTimedOut] = [presence, heardAt, false];
-    if (presence === "listening") {
-      if (hadTimedOut) this.#lossyUntil = heardAt + LOSSY_MS;
-      return true;
-    }
-    const hasVanished = hadTimedOut && presence === "refusing" && heardAt > this.#lossyUntil;
+    if (presence === "listening") return true;
     this.#fail({ reason: FAULTS[presence], presence, hasVanished, wasSuspect });
     return false;
   }
