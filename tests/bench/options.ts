@@ -16,7 +16,7 @@ const USAGE = `Usage: deno task bench [OPTION]...
   --wide N        addresses of the load balancer, which has twice as many endpoints (default: 200)
   --verdict N     Services among which a probe's verdict is timed (default: 10000)
   --sites N       sites in the fleet, of three nodes each (default: 400)
-  --failovers N   times that a VIP's active node dies (default: 20)
+  --failovers N   times that a node dies; under kube-proxy, a quarter as many (default: 20)
   --manifests N,N sizes in MiB of the manifests that are edited (default: 16,32)
   --rivals N      Services that claim one address (default: 4000)
   --storm N       changes in the storm (default: 300)

@@ -111,22 +111,39 @@ const fleetLines = ({ sites, rows }) =>
     rows,
   );
 
-const FAILOVER_COLUMNS = [
-  ["gapMs", "Gap, median (ms)"],
-  ["worstGapMs", "Gap, worst (ms)"],
-  ["worstHealMs", "Two active, worst (ms)"],
+const DEATH_COLUMNS = [
+  ["deaths", "Deaths"],
+  ["clusterIpSeconds", "Cluster IP (s)"],
+  ["clusterIpSecondsWorst", "Worst (s)"],
+  ["clusterIpFailed", "Failed"],
+  ["vipSeconds", "VIP (s)"],
+  ["vipSecondsWorst", "Worst (s)"],
+  ["vipFailed", "Failed"],
+];
+
+const ELECTION_COLUMNS = [
+  ["moveMs", "Move, median (ms)"],
+  ["moveMsWorst", "Move, worst (ms)"],
+  ["healMsWorst", "Two active, worst (ms)"],
   ["holderCpu", "Idle CPU, active (%)"],
   ["standbyCpu", "Idle CPU, backup (%)"],
   ["mib", "Memory (MiB)"],
 ];
 
-const failoverLines = ({ count, rows }) =>
-  table(
-    `The node that is active for a VIP dies, ${count} times:`,
-    [["name", "Elected by"]],
-    FAILOVER_COLUMNS,
+const failoverLines = ({ perSecond, rows }) => [
+  ...table(
+    `The time until no new connection fails, and how many failed, of ${perSecond} a second:`,
+    [["name", "Proxy"]],
+    DEATH_COLUMNS,
     rows,
-  );
+  ),
+  ...table(
+    "The VIP's election:",
+    [["name", "Proxy"]],
+    ELECTION_COLUMNS,
+    rows.filter(({ mib }) => mib),
+  ),
+];
 
 const STRAIN_COLUMNS = [
   ["startMs", "Cold start (ms)"],

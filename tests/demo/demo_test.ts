@@ -10,8 +10,9 @@ Deno.test("the demo shows a shop through an outage, within 80 columns", async ()
     [...stdout.matchAll(new RegExp(`^  ${name} +\\S+ +(\\d+)`, "gm"))].map(([, count]) =>
       count > 0
     );
-  assert.deepEqual(served("till-2"), [true, false, true, true, true]);
-  assert.deepEqual(served("database"), Array(5).fill(false));
+  assert.deepEqual(served("till-2"), [true, true, true, false, true, true, true]);
+  assert.deepEqual(served("till-3"), [true, false, true, true, true, true, true]);
+  assert.deepEqual(served("database"), Array(7).fill(false));
   assert.match(stdout, /held\) {2}till-2\n.* moved from/);
   assert.deepEqual(stdout.split("\n").filter((line) => line.length > 80), []);
 });

@@ -1,7 +1,7 @@
-/** The demo's story: a cut uplink, a dead pod, a power failure and the reconnection. */
+/** The demo's story: a dead node, a cut uplink, a dead pod, a power failure and the reconnection. */
 import { styleText } from "node:util";
 import { address, node, service, sleep, startLab, until } from "../lab/mod.ts";
-import { isConnected, listenAs, peersOf, pod, Runtime, UNREADY } from "../site/shop.ts";
+import { isConnected, listenAs, peersOf, pod, Runtime, unplugged, UNREADY } from "../site/shop.ts";
 import { anotherBoot } from "../state/reboot.ts";
 import { ControlPlane } from "./control_plane.ts";
 
@@ -75,6 +75,20 @@ export async function showOutage() {
   await showSpread(TILLS);
   // Wait for the state to be saved, and for each pod to answer its first probe.
   await sleep(3000);
+
+  step("node-b's plug is pulled, and the cluster has yet to notice");
+  {
+    await using _off = await unplugged(lab, "node-b");
+    const pulled = performance.now();
+    await until(() => lab.agent.log(), /node-b is down/);
+    console.log(
+      `  node-a takes its pods out after ${((performance.now() - pulled) / 1000).toFixed(1)} s`,
+    );
+    await showSpread(["till-1", "till-2"]);
+  }
+
+  step("node-b is plugged in again");
+  await showSpread(TILLS);
 
   step("The uplink is cut, and till-2 dies: the probes withdraw it");
   cluster.cut();

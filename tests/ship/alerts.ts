@@ -49,6 +49,20 @@ export const ALERT_CASES = {
       "7d20m": [],
     },
   },
+  EdgeproxyPeerDown: {
+    series: {
+      [`edgeproxy_peer_up${of("a", ',peer="b"')}`]: "1x5 0x5 1x5",
+      [`edgeproxy_peer_up${of("a", ',peer="briefly"')}`]: "1x7 0 1x8",
+    },
+    firing: {
+      "5m": [],
+      "8m": [[
+        { instance: "a", peer: "b" },
+        "The peer b is down or flapping, so this node does not use its endpoints.",
+      ]],
+      "15m": [],
+    },
+  },
   EdgeproxyOfflineTooLong: {
     series: {
       [`edgeproxy_state_age_seconds${of("a")}`]: "0+60x30 0x10",
@@ -143,6 +157,7 @@ export const ALERT_CASES = {
       [concern("a", "CommitsFailing")]: "1x20",
       [concern("a", "NoNode")]: "0x20",
       [concern("has an alert of its own", "SourceFailing")]: "1x20",
+      [concern("has an alert of its own", "PeerDown")]: "1x20",
     },
     firing: {
       "10m": [],

@@ -5,16 +5,17 @@ import { signal, spawnLogged } from "../lab/shell.ts";
 import { address } from "../lab/topology.ts";
 
 const PODS = "/api/v1/namespaces/default/pods";
-const HEARTBEAT_MS = 500;
+const LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+const [HEARTBEAT_MS, LEASE_MS] = [500, 10_000];
 
-/** The controllers mark a Node `Unknown` after 4 s, where the default is 50 s. */
-export function startControllers(api) {
+/** The controllers mark a Node `Unknown` after 4 s or, with `isRealPace`, the default of 50 s. */
+export function startControllers(api, { isRealPace } = {}) {
   const kubeconfig = api.writeKubeconfig("controllers", { user: { token: api.tokens.admin } });
   const process = spawnLogged([
     ...[kubeBinary("kube-controller-manager"), `--kubeconfig=${kubeconfig}`],
     ...["--leader-elect=false", "--secure-port=0", "--node-eviction-rate=100"],
     "--controllers=nodelifecycle,taint-eviction-controller,endpointslice",
-    ...["--node-monitor-period=500ms", "--node-monitor-grace-period=4s"],
+    ...isRealPace ? [] : ["--node-monitor-period=500ms", "--node-monitor-grace-period=4s"],
   ], `${api.directory}/controllers.log`);
   return { [Symbol.asyncDispose]: () => (signal(process, "SIGKILL"), process.status) };
 }
@@ -26,18 +27,34 @@ export class Kubelet {
   #isRunning = true;
   #beating;
 
-  constructor(api, name) {
+  /** With `isRealPace` it renews a Lease every 10 s, and reports its Node only when it connects. */
+  constructor(api, name, { isRealPace } = {}) {
     Object.assign(this, { api, name });
-    this.#beating = this.#beat();
+    this.#beating = isRealPace ? this.#renewLease() : this.#beat();
   }
 
   async #beat() {
     for (; this.#isRunning; await sleep(HEARTBEAT_MS)) {
-      if (!this.isReachable) continue;
-      const conditions = [{ type: "Ready", status: "True", lastHeartbeatTime: new Date() }];
-      const status = { conditions, nodeInfo: { bootID: this.boot } };
-      await this.api.call("PATCH", `/api/v1/nodes/${this.name}/status`, { status });
+      if (this.isReachable) await this.#reportNode();
     }
+  }
+
+  async #renewLease() {
+    await this.api.call("POST", LEASES, { metadata: { name: this.name } });
+    for (let renewedAt; this.#isRunning; await sleep(HEARTBEAT_MS)) {
+      if (!this.isReachable) renewedAt = undefined;
+      if (!this.isReachable || performance.now() - renewedAt < LEASE_MS) continue;
+      if (renewedAt === undefined) await this.#reportNode();
+      renewedAt = performance.now();
+      const renewTime = new Date().toISOString().replace("Z", "000Z");
+      await this.api.call("PATCH", `${LEASES}/${this.name}`, { spec: { renewTime } });
+    }
+  }
+
+  #reportNode() {
+    const conditions = [{ type: "Ready", status: "True", lastHeartbeatTime: new Date() }];
+    const status = { conditions, nodeInfo: { bootID: this.boot } };
+    return this.api.call("PATCH", `/api/v1/nodes/${this.name}/status`, { status });
   }
 
   /**

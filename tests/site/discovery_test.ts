@@ -59,7 +59,7 @@ Deno.test("a peer is a Node on this subnet whose agent answers under that Node's
   ], { api });
   await lab.peer.start();
   await until(() => peersOf(lab.agent), ["node-b"]);
-  assert.match((await command(lab, ["status"])).text, /Peers node-b at 10.250.0.11: answers/);
+  assert.match((await command(lab, ["status"])).text, /Peers node-b at 10.250.0.11: up/);
   assert.deepEqual(asked(), [
     "cloud",
     "no-agent",
@@ -121,7 +121,7 @@ Deno.test("a site whose Nodes have only IPv6 addresses finds itself", async () =
   await lab.peer.start();
   await until(
     async () => (await ask(lab, { command: "status" })).peers,
-    [{ name: "node-b", address: address("node-b", 6), unconfirmed: false }],
+    [{ name: "node-b", address: address("node-b", 6), state: "up", unconfirmed: false }],
   );
 });
 

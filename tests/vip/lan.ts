@@ -45,9 +45,9 @@ export async function startLan(objects, { first = "node-a", flags = [], ...optio
 }
 
 /** The nodes that have the address on an interface. */
-export async function activeNodes(lab, address = VIP[4]) {
-  const has = await Promise.all(NODES.map((node) => lab.sh(node, `ip -o addr show to ${address}`)));
-  return NODES.filter((_, i) => has[i]);
+export async function activeNodes(lab, address = VIP[4], nodes = NODES) {
+  const has = await Promise.all(nodes.map((node) => lab.sh(node, `ip -o addr show to ${address}`)));
+  return nodes.filter((_, i) => has[i]);
 }
 
 export async function waitForActive(lab, nodes, addresses = Object.values(VIP)) {

@@ -29,6 +29,12 @@ groups:
 
   - name: edgeproxy
     rules:
+      - alert: EdgeproxyPeerDown
+        expr: edgeproxy_peer_up == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: The peer {{ $labels.peer }} is down or flapping, so this node does not use its endpoints.
       - alert: EdgeproxyOfflineTooLong
         expr: edgeproxy_state_age_seconds > 15 * 60
         for: 5m
@@ -78,7 +84,7 @@ groups:
       # This covers the other concerns that make `edgeproxy status` fail.
       - alert: EdgeproxyUnwell
         expr: |
-          edgeproxy_concerns{reason!~"SourceFailing|SourceLate|RulesUnconfirmed|StateNotSaved|ServicesLeftOut"} > 0
+          edgeproxy_concerns{reason!~"SourceFailing|SourceLate|RulesUnconfirmed|StateNotSaved|ServicesLeftOut|PeerDown"} > 0
         for: 15m
         labels: { severity: warning }
         annotations:
