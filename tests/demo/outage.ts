@@ -88,6 +88,7 @@ export async function showOutage() {
   }
 
   step("node-b is plugged in again");
+  await until(() => lab.agent.log(), /node-b is up/);
   await showSpread(TILLS);
 
   step("The uplink is cut, and till-2 dies: the probes withdraw it");

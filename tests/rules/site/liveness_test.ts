@@ -74,12 +74,14 @@ function rulesetWith(topologyKeys, endpoints, overrides) {
 Deno.test("a node that is down is never used, and one that is flapping is the last resort", () => {
   const [down, flapping] = [nextIs("down"), nextIs("flapping")];
   const held = nextIs("down", [["10.244.2.1 1", { heldFor: ["default/web"] }]]);
+  const heldHere = new Map([[HERE.address, { heldFor: ["default/web"] }]]);
   for (
     const [keys, endpoints, overrides, want] of [
       [undefined, [HERE, NEXT], down, "here"],
       [undefined, [NEXT], down, ""],
       [undefined, [{ ...HERE, state: "terminating" }, NEXT], down, "here"],
       [undefined, [{ ...NEXT, state: "unready" }], held, ""],
+      [undefined, [{ ...HERE, state: "unready" }, NEXT], mergeOverrides([down, heldHere]), "here"],
       [undefined, [HERE, NEXT], mergeOverrides([down, deadAt(8080, HERE.address)]), "here"],
       [["shop", "*"], [NEXT, FAR], down, "far"],
       [["shop"], [NEXT, FAR], down, ""],
