@@ -118,7 +118,7 @@ export function describeOverrides({ backends, unused }: Selection): string[] {
     return names.length ? [sentence(listed(names))] : [];
   };
   return [
-    ...some("nodeDown", (names) => `On a node that does not answer on the LAN: ${names}.`),
+    ...some("nodeDown", (names) => `On a node that has stopped answering this one: ${names}.`),
     ...some(
       "nodeFlapping",
       (names) => `On a node that keeps coming and going, and so only a last resort: ${names}.`,

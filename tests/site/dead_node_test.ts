@@ -142,7 +142,7 @@ Deno.test("status, services, explain, the metrics and the Node's Events all say 
     const { output } = await lab.agent.run(["explain", "lone"]);
     assert.match(
       output.replace(/\s+/g, " "),
-      /does not answer on the LAN.* power and the cable of node-b/,
+      /has stopped answering.* power and the cable of node-b/,
     );
   }
   await until(metrics, [1, 1, 0, 0]);

@@ -23,7 +23,6 @@ const SERVICES = [
   service("lone", { endpoints: [pod("lone", "b2")] }),
 ];
 const failures = (agent) => agent.metric("edgeproxy_peer_failures_total");
-const peerOf = async (lab) => (await ask(lab, { command: "status" })).peers[0];
 
 /** Gives the switch a rule for the frames that pass between hosts. The API server's do not. */
 async function onSwitch(rule, set = "") {
@@ -140,19 +139,37 @@ Deno.test("a node that comes and goes is held down, and serves only where no oth
   assert.equal(await failures(lab.agent), 3);
 });
 
-Deno.test("a node that is back without its agent may have rebooted, so its pods wait", async () => {
-  for (const flags of [[], ["--peer-timeout=0"]]) {
-    await using lab = await startShop(SERVICES, { api, flags });
+Deno.test("a node that is back without its agent stays down until that or its kubelet reports", async () => {
+  const onHost = service("host-network", { endpoints: [pod("host", "node-b")] });
+  for (const report of [(lab) => lab.peer.start(), () => heartbeat(api, "node-b")]) {
+    await using lab = await startShop([SERVICES, onHost], { api });
+    await heartbeat(api, "node-b");
     {
       await using _off = await unplugged(lab, "node-b");
       await lab.peer.stop("SIGKILL");
-      await until(() => lab.agent.log(), /off the network/);
+      await stateIs(lab, "down");
     }
-    await until(() => peerOf(lab), ({ state, unconfirmed }) => state === "up" && unconfirmed);
-    await reaches(lab, "lone", ["refused"]);
-    await lab.peer.start();
+    await until(async () => (await ask(lab, { command: "status" })).concerns.join(), /is back on/);
+    for (const name of ["lone", "host-network"]) {
+      assert.equal(await lab.connect("a3", name), "refused");
+    }
+    await report(lab);
     await reaches(lab, "lone", ["b2"]);
+    await reaches(lab, "host-network", ["node-b"]);
   }
+});
+
+Deno.test("with no timeout, a node that is back without its agent may still have rebooted", async () => {
+  await using lab = await startShop(SERVICES, { api, flags: ["--peer-timeout=0"] });
+  {
+    await using _off = await unplugged(lab, "node-b");
+    await lab.peer.stop("SIGKILL");
+    await until(() => lab.agent.log(), /off the network/);
+  }
+  await reaches(lab, "lone", ["refused"]);
+  await lab.peer.start();
+  await reaches(lab, "lone", ["b2"]);
+  assert.equal(await failures(lab.agent), 0);
 });
 
 Deno.test("the timeout can be lengthened or turned off, also while a node is away", async () => {

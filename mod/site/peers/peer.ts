@@ -187,8 +187,9 @@ export class Peer implements LinkOwner {
     const { presence, hasVanished, wasSuspect } = failure;
     if (presence === former?.presence && !hasVanished && !wasSuspect) return;
 
-    if (!isAbsent) this.#liveness.present();
-    else if (!wasAbsent || wasSuspect) this.#liveness.absent(performance.now(), wasSuspect);
+    if (isAbsent) this.#liveness.absent(performance.now(), wasSuspect);
+    // A node that is down stays so until its agent or its kubelet reports, since it may be booting.
+    else if (this.state !== "down") this.#liveness.present();
     if (hasVanished || isAbsent && !wasAbsent) this.#mayHaveRebooted = true;
     // The last answer stands while the node is away, so that the resets go by the right addresses.
     if (hasVanished || wasAbsent && !isAbsent) this.#answer = undefined;

@@ -5,6 +5,7 @@ import { type Finding, warning } from "../../log/finding.ts";
 import { log } from "../../log/mod.ts";
 import type { Series } from "../../metrics/registry.ts";
 import type { Peer } from "./peer.ts";
+import { isAbsence } from "./presence.ts";
 
 export class PeerReports {
   readonly #failures: Series;
@@ -36,7 +37,7 @@ export class PeerReports {
   concerns(isOffline: boolean): Finding[] {
     return this.peers().flatMap((peer) => {
       const { name, state, failure } = peer;
-      if (state !== "up") return warning("PeerDown", `${describe(peer)}. ${FIXES[state]}`);
+      if (state !== "up") return warning("PeerDown", describeFault(peer));
       // A peer that does not answer is no concern while the cluster is reachable and the peer's
       // pods are confirmed. Its agent may just be being upgraded.
       if (!failure || !(peer.isUnconfirmed || isOffline) || !peer.pods().length) return [];
@@ -49,10 +50,14 @@ export class PeerReports {
   }
 }
 
-const FIXES = {
-  down: "Check its power and its cable, and this node's cable.",
-  flapping: "Check its cable, its switch port and its power supply.",
-};
+function describeFault(peer: Peer): string {
+  const { name, state, failure } = peer;
+  if (state === "flapping") return `${describe(peer)}. Check its cable and its switch port.`;
+  return failure && !isAbsence(failure.presence)
+    ? `${name} is back on the network, but stays down until its agent says whether it rebooted, ` +
+      `or its kubelet reports. Its agent cannot be asked: ${failure.reason}.`
+    : `${describe(peer)}. Check its power and its cable, and this node's cable.`;
+}
 
 /** Both nodes are named, since an Event is read far from either. */
 function describe({ name, ownName, state }: Peer): string {
