@@ -1,5 +1,6 @@
 /** The HTTP server's loop for one connection, with a timeout on each phase. */
 import { httpClientLimit } from "../linux/descriptors.ts";
+import { TcpSocket } from "../linux/sockets/tcp.ts";
 import { describeError, log } from "../log/mod.ts";
 import type { Close } from "./binding.ts";
 import { type Client, ConnectionLimit, type ListenerName, type Phase } from "./connection_limit.ts";
@@ -22,6 +23,8 @@ const PHASES = {
   keptAlive: { safeMs: 0, limitMs: 30_000, ending: "idle" },
   closing: { safeMs: 0, limitMs: 1000 },
 } as const satisfies Record<string, Phase>;
+/** A lossy LAN loses some of the resets with which peers give up their long polls. */
+const PARKED_KEEPALIVE = { idleMs: 60_000, graceMs: 5000 };
 const BUFFER_BYTES = 4096;
 const ONE_WRITE_BYTES = 65_536;
 
@@ -48,6 +51,9 @@ async function serveClient(
   const buffer = new Uint8Array(BUFFER_BYTES);
   const park: Park = () => {
     client.enter(PHASES.parked);
+    const socket = TcpSocket.of(client.connection as Deno.TcpConn);
+    socket?.keepAlive(PARKED_KEEPALIVE);
+    socket?.forget();
     return client.connection.read(buffer).catch(() => {});
   };
   client.enter(PHASES.connected);

@@ -199,4 +199,9 @@ Deno.test("while all is well a peer costs one keepalive a second, on one connect
   assert.ok(packets > 0 && packets <= 1 + (performance.now() - began) / 1000, `${packets} packets`);
   assert.equal(before.trim().split("\n").length, 1);
   assert.equal(await connections(), before);
+  // The other end has a slow one, which finds the connections whose reset was lost.
+  assert.match(
+    await lab.sh("node-b", "ss -Htno state established sport 10256"),
+    /keepalive,\d\dsec/,
+  );
 });

@@ -11,7 +11,7 @@ const TCP = { KEEPIDLE: 4, KEEPINTVL: 5, KEEPCNT: 6 };
 /** The kernel rejects a higher TCP_KEEPCNT. */
 const MAX_TCP_KEEPCNT = 127;
 
-interface Keepalive {
+export interface Keepalive {
   /** How long the connection must be idle before the first probe. */
   readonly idleMs: number;
   /** How long the probe is repeated, once a second, before the kernel drops the connection. */

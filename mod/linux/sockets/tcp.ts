@@ -5,7 +5,7 @@
 import { parseAddress } from "../../../rules/model/mod.ts";
 import { checked, Errno, errno, libc } from "../libc.ts";
 import { addressOf, type SocketAddress } from "./address.ts";
-import { keepAlive } from "./keepalive.ts";
+import { type Keepalive, keepAlive } from "./keepalive.ts";
 import { getOption, IPPROTO_TCP, setOption, SO, SOL_SOCKET } from "./options.ts";
 
 // From linux/tcp.h.
@@ -58,13 +58,13 @@ export class TcpSocket {
     return info[LAST_ACK_RECV_AT];
   }
 
-  /**
-   * Has the kernel send a keepalive each second, and drop the connection if one is still unanswered
-   * a second later. Data gets about as long, since no keepalives are sent while any is in flight.
-   */
-  keepWatch(): void {
-    keepAlive(this.fd, { idleMs: 1000, graceMs: 1000 });
-    setOption(this.fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 1500);
+  keepAlive(timers: Keepalive): void {
+    keepAlive(this.fd, timers);
+  }
+
+  /** Drops the connection if data goes unacknowledged for this long (RFC 5482). */
+  setUserTimeout(ms: number): void {
+    setOption(this.fd, IPPROTO_TCP, TCP_USER_TIMEOUT, ms);
   }
 
   /** Sets whether the kernel sends a reset instead of a FIN if this process dies. */
@@ -89,6 +89,7 @@ export class TcpSocket {
   }
 }
 
+/** `parseAddress` unmaps the IPv4 addresses that a dual-stack listener's connections have. */
 function isSame(end: SocketAddress | undefined, { hostname, port }: Deno.NetAddr): boolean {
-  return end?.port === port && end.address === parseAddress(hostname);
+  return end?.port === port && parseAddress(end.address) === parseAddress(hostname);
 }

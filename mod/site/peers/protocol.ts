@@ -19,6 +19,12 @@ const MAX_UIDS = 128;
 const PODS_PER_REQUEST = 100;
 const MAX_ANSWER_BYTES = 1024 * 1024;
 const TIMEOUT_MS = 1000;
+const KEEPALIVE = { idleMs: 1000, graceMs: 1000 };
+/**
+ * No keepalive is sent while the request is unacknowledged, so that needs a limit too. Linux applies
+ * it to keepalives as well, so it must fall between the first and the second.
+ */
+const USER_TIMEOUT_MS = 1500;
 
 const IS_WORD = /^[\w-]{1,64}$/;
 const WORD = z.string().check(z.regex(IS_WORD));
@@ -161,7 +167,8 @@ export async function awaitChange(
   const interrupt = (): void => resolve("ended");
   if (stop.aborted) interrupt();
   stop.addEventListener("abort", interrupt);
-  socket?.keepWatch();
+  socket?.keepAlive(KEEPALIVE);
+  socket?.setUserTimeout(USER_TIMEOUT_MS);
   const host = joinHostPort(to.address, to.port);
   const head = `GET /pods?after=${revision} HTTP/1.1\r\nHost: ${host}\r\n\r\n`;
   connection.write(new TextEncoder().encode(head))
