@@ -57,7 +57,7 @@ export function savedOverrides({ settings, state, context, host, rebooted }: Nod
   }
   holds.review(holds.services(), state, !rebooted);
   const isUnconfirmed = rebooted ||
-    new PeersFile(directory).read()?.some(({ name }) => name === context.settings.nodeName);
+    new PeersFile(directory).read().some(({ name }) => name === context.settings.nodeName);
   return mergeOverrides([
     holds.overrides(state, context, host, trustPodAddresses),
     ...isUnconfirmed && !trustPodAddresses ? [unconfirmedLocalPods(state, context, host)] : [],

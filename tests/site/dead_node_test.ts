@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { ask, command } from "../diagnose/helpers.ts";
 import { address, FAMILIES, node, service, sharedApiServer, sleep, until } from "../lab/mod.ts";
 import { activeNodes, balancer, VIP } from "../vip/lan.ts";
-import { flowTo, pod, reaches, startShop, stateIs, unplugged, uplinkOf } from "./shop.ts";
+import { flowTo, peersOf, pod, reaches, startShop, stateIs, unplugged, uplinkOf } from "./shop.ts";
 
 const api = await sharedApiServer();
 const BOTH = [pod("here", "a1"), pod("there", "b1")];
@@ -172,6 +172,35 @@ Deno.test("offline too, and a restart of the agent neither brings it back nor ke
   await lab.agent.start({ flags: ["--offline-probes=false"] });
   await reaches(lab, "web", ["a1", "b1", "node-b"]);
   await until(() => hasResetRules(lab), false);
+});
+
+Deno.test("a peer that returned just before the agent stopped is not left out by the next run", async () => {
+  const options = {
+    api,
+    flags: ["--offline-probes=false"],
+    config: { nftables: { minSyncPeriod: "1h", syncPeriod: "2h" } },
+  };
+  await using lab = await startShop(service("web", { endpoints: BOTH }), {
+    ...options,
+    flags: ["--peer-timeout=0"],
+  });
+  await using uplink = uplinkOf(api);
+  await uplink.cut([lab.agent]);
+  // A restart after this peer's absence leaves its pods out, and their return waits for its turn.
+  {
+    await using _off = await unplugged(lab, "node-b");
+    await until(() => lab.agent.log(), /off the network/);
+    await lab.peer.stop();
+    await lab.agent.stop();
+  }
+  await lab.agent.start(options);
+  await reaches(lab, "web", ["a1"]);
+  await lab.peer.start(options);
+  await until(() => peersOf(lab.agent), ["node-b"]);
+  await lab.agent.stop();
+  assert.deepEqual(await lab.reached("a3", "web"), ["a1"]);
+  await lab.agent.start(options);
+  await reaches(lab, "web", ["a1", "b1"], { withinMs: 5000 });
 });
 
 Deno.test("with three nodes, each of the others goes on using the other", async () => {

@@ -21,8 +21,27 @@ export interface SavedNode {
 }
 
 export class PeersFile extends SideFile<readonly SavedNode[]> {
+  #nodes: readonly SavedNode[] = [];
+
   constructor(directory: string) {
     super(directory, PEERS_FILE, (all) => all.every(isSavedNode));
+  }
+
+  override read(): readonly SavedNode[] {
+    return this.#nodes = super.read() ?? [];
+  }
+
+  /**
+   * A node's marks are cleared only once the kernel has the change. Without them, the next run would
+   * keep rules that still leave that node's pods out.
+   */
+  record(nodes: readonly SavedNode[], isCommitted: boolean): void {
+    const former = new Map(isCommitted ? [] : this.#nodes.map((each) => [each.name, each]));
+    this.#nodes = nodes.map((node) => {
+      const { inDoubt, isDown } = former.get(node.name) ?? {};
+      return { ...node, inDoubt: node.inDoubt ?? inDoubt, isDown: node.isDown ?? isDown };
+    });
+    this.save(this.#nodes);
   }
 }
 

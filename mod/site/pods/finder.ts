@@ -58,6 +58,9 @@ export class PodFinder implements Overrider {
   #earlier = NO_OVERRIDES;
   #localOverrides: readonly [string, Override][] = [];
   #current = NO_OVERRIDES;
+  /** The overrides of the commit that began last, and of the one that ended last. */
+  #committing = NO_OVERRIDES;
+  #committed?: Overrides;
   #cache?: { readonly settings: PodAddressSettings; readonly stop: AbortController };
   #cacheError?: string;
   #timer?: ReturnType<typeof setTimeout>;
@@ -79,7 +82,7 @@ export class PodFinder implements Overrider {
 
   prepare(settings: Settings): void {
     this.#file = new PeersFile(settings.savedState.directory);
-    const saved = this.#file.read() ?? [];
+    const saved = this.#file.read();
     const others = saved.filter(({ name }) => name !== settings.rules.nodeName);
     this.#wasUnconfirmed = others.length < saved.length;
     this.#peers = new Peers(this.agent, {
@@ -118,7 +121,13 @@ export class PodFinder implements Overrider {
       if (former && matters && !peer.failure) peer.link.askAgain();
     }
     if (affectsLocal || moved.size) this.#publish();
-    return this.#current;
+    return this.#committing = this.#current;
+  }
+
+  committed(): void {
+    if (this.#committed === this.#committing) return;
+    this.#committed = this.#committing;
+    this.#save();
   }
 
   tick(): void {
@@ -238,17 +247,22 @@ export class PodFinder implements Overrider {
 
   /** Returns whether the overrides have changed. */
   #publish(): boolean {
-    const [peers, name] = [this.#peers!.all(), this.#facts!.context.settings.nodeName];
+    const overrides = new Map([
+      ...this.#peers!.all().flatMap((peer) => peer.overrides),
+      ...this.#localOverrides,
+    ]);
+    const hasChanged = changedAddresses(this.#current, overrides).length > 0;
+    if (hasChanged) this.#current = overrides;
+    this.#save();
+    return hasChanged;
+  }
+
+  #save(): void {
+    const name = this.#facts!.context.settings.nodeName;
     // Save that this node is unconfirmed. The saved state will soon carry this boot's ID, so a
     // restarted agent could not otherwise tell that there was a reboot.
     const own = this.#unconfirmed.get(name) ? [{ name, inDoubt: true } as const] : [];
-    this.#file!.save([...own, ...peers.map((peer) => peer.saved())]);
-    const overrides = new Map([
-      ...peers.flatMap((peer) => peer.overrides),
-      ...this.#localOverrides,
-    ]);
-    if (!changedAddresses(this.#current, overrides).length) return false;
-    this.#current = overrides;
-    return true;
+    const peers = this.#peers!.all().map((peer) => peer.saved());
+    this.#file!.record([...own, ...peers], this.#current === this.#committed);
   }
 }
