@@ -51,7 +51,7 @@ bin_dir = "/usr/lib/cni"
 `;
 }
 
-/** This range avoids the lab's own pods. host-local never repeats the address that it gave last. */
+/** This range avoids the lab's own pods. */
 const POD_NETWORK = {
   cniVersion: "1.0.0",
   name: "pods",

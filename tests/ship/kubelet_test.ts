@@ -191,6 +191,8 @@ test("after a reboot, the entry that containerd left for a pod's old sandbox doe
   await until(() => Deno.statSync(`${lab.agent.stateDirectory}/${STATE_FILE}`), Boolean, PATIENTLY);
   await api.whileStopped(async () => {
     await lab.reboot();
+    // host-local gives the address after the one that it gave last, which may be this pod's own.
+    kubelet.pinAddress(app.name, "10.244.9.200");
     const old = await app.restart();
     // Restore the old entry, so that it is the newer file, as on a board whose clock starts in the
     // past.

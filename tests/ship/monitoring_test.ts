@@ -132,6 +132,9 @@ test("the PodMonitor finds the DaemonSet's pod, and kube-proxy's selector does n
 });
 
 test("every metric that an alert names is one that the agent has", async () => {
+  // Some metrics have a series for each peer.
+  await lab.apply(node("node-b", { labels: { shop: "17" } }));
+  await lab.peer.start({ command: [`${release}/edgeproxy`], flags: ["--site-label=shop"] });
   const names = new Set(rules.flatMap(({ expr }) => expr.match(/[\w:]*edgeproxy_[\w:]+/g)));
   assert.ok(names.size >= alerts.length);
   for (const name of names) await hasNumbers(name);
