@@ -42,16 +42,16 @@ for (const [transport, fields] of Object.entries(TRANSPORTS)) {
   Deno.test(`${transport}: a connection that dies silently is replaced, without a list`, async () => {
     using uplink = await startUplink(api.port);
     await using cluster = follow(through(uplink, fields), { graceMs: 1000 });
-    // Each watch may have a socket of its own, so all four must be open before they are counted.
     await cluster.wait(() => cluster.source.status().behind, []);
-    const open = uplink.open();
     uplink.forget();
     const name = `silent-${uplink.address.split(":")[1]}`;
     await api.apply(service(name));
     await cluster.sees(name);
     assert.equal(cluster.lists.length, 4);
     assert.ok(cluster.logged(/no answer within 1 s/).length > 0);
-    await until(() => uplink.open() <= open && uplink.forgotten() === 0);
+    await until(uplink.forgotten, 0);
+    // Without HTTP/2, each of the four watches takes a socket, and so does a ping beside them.
+    await until(uplink.open, (count) => count <= (transport === "node:https" ? 5 : 1));
   });
 
   Deno.test(`${transport}: a large list crosses the uplink compressed`, async () => {
