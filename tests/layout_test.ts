@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import { ROOT } from "./lab/shell.ts";
 import { PARTS } from "./ship/parts.ts";
 
-const FEATURES = ["mod/site", "mod/vip"];
+const FEATURES = ["mod/site", "mod/dns", "mod/vip"];
 const LAYERS = [
   ["main.ts", "mod/build"],
   ["mod/cli"],
@@ -20,7 +20,7 @@ const LAYERS = [
   ["mod/files"],
   ["mod/log", "mod/async"],
   ["rules/diagnose"],
-  ["rules/vip", "rules/site"],
+  ["rules/vip", "rules/site", "rules/dns"],
   ["rules/nft"],
   ["rules/select", "rules/netlink", "rules/packet"],
   ["rules/model"],

@@ -22,7 +22,7 @@ export class ProblemLog implements Observer {
     if (commit.scope === "full" && commit.expectsNode) this.#checkSelector(ruleset);
     const services = commit.scope === "partial"
       ? commit.affected
-      : new Set([...this.#known.keys(), ...ruleset.state.services.keys()]);
+      : new Set([...this.#known.keys(), ...ruleset.state.serviceKeys()]);
     for (const service of services) {
       const problems = new Map(ruleset.problemsOf(service).map((each) => [each.message, each]));
       for (const [message, problem] of problems) {

@@ -18,6 +18,8 @@ const V8_FLAGS: readonly string[] = [
 export const RUNTIME_FLAGS: readonly string[] = [
   // FFI bypasses Deno's permissions anyway. The systemd unit or the container is the sandbox.
   "--allow-all",
+  // Deno's UDP sockets are behind this flag. Those of node:dgram would cost an idle agent 9 MB.
+  "--unstable-net",
   // The bundle is self-contained, so Deno must not search the disk or fetch anything.
   "--no-config",
   "--no-lock",

@@ -22,6 +22,8 @@ export interface ClusterSettings {
   readonly siteLabel?: string;
   /** A label selector for Services and EndpointSlices. */
   readonly serviceSelector?: string;
+  /** The slices of headless Services are watched too, which only DNS needs. */
+  readonly watchesHeadless?: boolean;
 }
 
 /** Zero, or false, keeps the kernel's value. */

@@ -94,7 +94,7 @@ export class Applied {
     }
     // This is a separate transaction, since the kernel cannot change a table's flags and hooks at
     // once.
-    if (dormant.length) await this.#run(dormant.map(addTable));
+    if (dormant.length) await this.#run(dormant.map((family) => addTable(family)));
 
     this.retired.clear();
     const made = await this.apply(transitions.flatMap(({ make }) => make ?? []));
@@ -125,7 +125,7 @@ export class Applied {
       // EMSGSIZE is a user namespace's limit on a transaction. Only a table without hooks can be
       // filled in stages, so the tables are deleted first, which leaves a gap in service.
       if (!(error instanceof Refusal && error.errno === Errno.EMSGSIZE)) throw error;
-      await this.#run(ruleset.context.families.flatMap(deleteTable));
+      await this.#run(ruleset.context.families.flatMap((family) => deleteTable(family)));
       await this.reconcile(ruleset);
     }
   }

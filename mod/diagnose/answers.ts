@@ -3,6 +3,7 @@ import { differences } from "../../rules/diagnose/differences.ts";
 import { explain } from "../../rules/diagnose/explain/explain.ts";
 import type { NoAnswer, Trace, TraceQuestion } from "../../rules/diagnose/mod.ts";
 import { reportServices } from "../../rules/diagnose/service_reports.ts";
+import type { DnsStatus } from "../../rules/dns/status.ts";
 import { familyOf } from "../../rules/model/mod.ts";
 import { AFFINITY_SET, type Ruleset } from "../../rules/nft/mod.ts";
 import { FIELD_SEPARATOR } from "../../rules/select/mod.ts";
@@ -23,6 +24,8 @@ export interface Subject {
   readonly usesRoutes: boolean;
   /** The state of the VIPs, which only a running agent knows. */
   readonly announced?: readonly VipStatus[];
+  /** Who answers for names, which only a running agent knows too. */
+  readonly dns?: DnsStatus;
 }
 
 export async function answer(question: RulesetQuestion, subject: Subject): Promise<Report> {
@@ -44,11 +47,11 @@ export async function answer(question: RulesetQuestion, subject: Subject): Promi
 
 async function trace(
   question: TraceQuestion,
-  { ruleset, origin, usesRoutes, announced }: Subject,
+  { ruleset, origin, usesRoutes, announced, dns }: Subject,
 ): Promise<Trace> {
   const routeTo = usesRoutes ? hostRoutes() : undefined;
   const traceWith = (tokens?: string[]): Trace => {
-    const result = explain(ruleset, question, { routeTo, tokens, announced });
+    const result = explain(ruleset, question, { routeTo, tokens, announced, dns });
     if ("error" in result) throw toError(result);
     return result;
   };

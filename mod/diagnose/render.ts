@@ -8,7 +8,7 @@ import { rulesetOf } from "./offline.ts";
 
 export async function render({ settings }: LoadedSettings): Promise<void> {
   const ruleset = rulesetOf(await (await openSource(settings)).list(), settings);
-  for (const key of ruleset.state.services.keys()) {
+  for (const key of ruleset.state.serviceKeys()) {
     for (const { message, service } of ruleset.problemsOf(key)) log.warn(message, { service });
   }
   // Print one command on each line, so that two outputs can be compared with diff.

@@ -68,10 +68,6 @@ function answerFrom(agent: Inspectable, question: RulesetQuestion): Promise<Repo
     node: ruleset.context.settings.nodeName,
     caveats: caveatsOf(view),
   } as const;
-  return answer(question, {
-    ruleset,
-    origin,
-    usesRoutes: true,
-    announced: featureStatusOf(agent.observers).announced,
-  });
+  const { announced, dns } = featureStatusOf(agent.observers);
+  return answer(question, { ruleset, origin, usesRoutes: true, announced, dns });
 }

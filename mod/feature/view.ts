@@ -1,4 +1,5 @@
 import type { ServiceIssues } from "../../rules/diagnose/mod.ts";
+import type { DnsStatus } from "../../rules/dns/status.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
 import type { VipStatus } from "../../rules/vip/status.ts";
 import type { Settings } from "../config/settings.ts";
@@ -47,4 +48,6 @@ export interface FeatureStatus {
   readonly stateWriteFailures?: number;
   /** Absent without `--announce`. `services` and `explain` show these too. */
   readonly announced?: readonly VipStatus[];
+  /** Absent while there is no DNS Service, or the fallback is off. `explain` shows this too. */
+  readonly dns?: DnsStatus;
 }

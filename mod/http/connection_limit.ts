@@ -7,7 +7,7 @@ import { describeError, log } from "../log/mod.ts";
 import type { MetricSink, Sample } from "../metrics/registry.ts";
 import type { Close } from "./binding.ts";
 
-const LISTENERS = ["health", "metrics", "health_check", "control", "relay"] as const;
+const LISTENERS = ["health", "metrics", "health_check", "control", "relay", "dns"] as const;
 export type ListenerName = typeof LISTENERS[number];
 
 const ACCEPT_RETRY_MS = 100;

@@ -7,6 +7,7 @@ import { descriptorLimit } from "./libc.ts";
 /** The reserve is for the runtime, netlink, the state file, the API server and fixed listeners. */
 const MIN_RESERVED = 64;
 const MAX_HTTP_CLIENTS = 256;
+const MAX_DNS_CLIENTS = 256;
 const MIN_CLIENTS = 4;
 /**
  * Four things each get `httpClientLimit` clients: the health listener, the metrics listener, the
@@ -31,6 +32,14 @@ function spare(): number {
 /** How many probes each of the two probers may have in flight. They come out of the reserve. */
 export function probeLimit(): number {
   return Math.floor(reserved() / 4);
+}
+
+/**
+ * How many TCP clients the DNS fallback may have, and how many queries it may be forwarding. Each
+ * of those may take three sockets. They come out of the reserve too.
+ */
+export function dnsLimit(): number {
+  return Math.min(MAX_DNS_CLIENTS, Math.floor(reserved() / 16));
 }
 
 export function httpClientLimit(): number {

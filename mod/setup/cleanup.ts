@@ -1,7 +1,7 @@
 /** `edgeproxy cleanup`. It leaves modules and sysctls, since the pod network may rely on them. */
 import { FAMILIES, type Family } from "../../rules/model/mod.ts";
 import { deleteTable } from "../../rules/nft/diff/edit.ts";
-import { FORWARD_FILTER, TABLE } from "../../rules/nft/mod.ts";
+import { DNS_TABLE, FORWARD_FILTER, TABLE } from "../../rules/nft/mod.ts";
 import { forwardFilterCommands } from "../../rules/nft/render/forward_filter.ts";
 import { attempt } from "../async/mod.ts";
 import { FORWARDING, forwardingOf } from "../linux/net/forwarding.ts";
@@ -32,6 +32,7 @@ export async function removeOwn(files: OwnFiles, dryRun = false): Promise<Findin
     ...findings,
     // Remove the VIPs first. Without the rules, the node's own ports would be reachable on them.
     ...removeVips(dryRun),
+    ...await removeTables(DNS_TABLE, dryRun),
     ...await removeTables(TABLE, dryRun, FAMILIES.filter((each) => !filtered.includes(each))),
     ...[...new Set(files.folders)].flatMap((folder) => emptyFolder(folder, files.isOwn, dryRun)),
   ];

@@ -76,6 +76,6 @@ export class Backlog {
   #ownerOf({ kind, key, object = this.#saved.get(kind, key) }: ObjectChange): string {
     const name = object?.kind === "EndpointSlice" ? object.service : key;
     const service = this.#pending.get("Service", name)?.object ?? this.#saved.get("Service", name);
-    return service?.kind === "Service" ? service.clusterIPs[0] : name;
+    return service?.kind === "Service" && service.clusterIPs[0] || name;
   }
 }

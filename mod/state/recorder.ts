@@ -1,5 +1,10 @@
 import { counted } from "../../rules/diagnose/mod.ts";
-import { type AppliedChange, type EndpointSlice, sameJson } from "../../rules/model/mod.ts";
+import {
+  type AppliedChange,
+  type Endpoint,
+  type EndpointSlice,
+  sameJson,
+} from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { type Committed, isEmpty } from "../dataplane/reconciler.ts";
@@ -54,15 +59,28 @@ export class SavedStateRecorder {
   }
 }
 
-/** Whether a change affects only other sites' endpoints, of a Service that stays on the site. */
+/**
+ * Whether a change affects only other sites' endpoints, of a Service that stays on the site or is
+ * headless. An outage would put those out of reach anyway.
+ */
 function isElsewhere({ before, object }: AppliedChange, ruleset: Ruleset): boolean {
   const slices = [before, object].map((each) => each?.kind === "EndpointSlice" ? each : undefined);
-  const { service, family } = slices[0] ?? slices[1] ?? {};
-  const nearness = service && family && ruleset.candidates(service, family).nearness;
-  if (!nearness) return false;
+  const either = slices[0] ?? slices[1];
+  const isOnSite = either && siteTestFor(either, ruleset);
+  if (!isOnSite) return false;
   const partOnSite = (slice?: EndpointSlice): unknown => {
-    const endpoints = slice?.endpoints.filter(nearness.isOnSite);
+    const endpoints = slice?.endpoints.filter(isOnSite);
     return endpoints?.length ? [slice!.service, slice!.ports, endpoints] : undefined;
   };
   return sameJson(partOnSite(slices[0]), partOnSite(slices[1]));
+}
+
+function siteTestFor(
+  { service, family, headless }: EndpointSlice,
+  ruleset: Ruleset,
+): ((endpoint: Endpoint) => boolean) | undefined {
+  const { state, context: { settings } } = ruleset;
+  if (!headless) return ruleset.candidates(service, family).nearness?.isOnSite;
+  // With a site label, the state has all of the site's Nodes.
+  return settings.siteLabel ? ({ node }) => !node || state.nodes.has(node) : undefined;
 }

@@ -4,6 +4,7 @@
  * schema library would also copy every object.
  */
 import { familyOf, isUnicast, parseAddress, parseCidr } from "../../rules/model/address.ts";
+import { isDnsLabel, isDnsName } from "../../rules/model/labels.ts";
 import type { Kind } from "../../rules/model/mod.ts";
 import { isPodName, KINDS } from "../../rules/model/objects.ts";
 import { isWithin } from "../../rules/model/values.ts";
@@ -20,6 +21,8 @@ const SHORT_IPV6 = new RegExp(`^(?!(?::*[^:]+\\b){8})${GROUPS}::${GROUPS}$`);
 const isText = (value: unknown): value is string => typeof value === "string";
 const isTrue: Check = (value) => value === true;
 const isCidr: Check = (value) => isText(value) && parseCidr(value) === value;
+const isDomain: Check = (value) => value === "" || isText(value) && isDnsName(value);
+const isHostname: Check = (value) => isText(value) && isDnsLabel(value);
 const isPortNumber: Check = (value) => isWithin(value, 65_535);
 const isAffinity: Check = (value) => isWithin(value, 86_400);
 const isTexts: Check = (value) => all(value, isText);
@@ -69,21 +72,23 @@ function isService(service: Fields): boolean {
     maybe(service.sourceRanges, isCidrs) && maybe(service.affinitySeconds, isAffinity) &&
     maybe(service.internalLocal, isTrue) && maybe(service.externalLocal, isTrue) &&
     maybe(service.healthCheckNodePort, isPortNumber) &&
-    maybe(service.topologyKeys, isTexts) && maybe(service.prefersClose, isTrue);
+    maybe(service.topologyKeys, isTexts) && maybe(service.prefersClose, isTrue) &&
+    maybe(service.headless, isTrue) && maybe(service.externalName, isDomain) &&
+    maybe(service.publishesUnready, isTrue) && maybe(service.isKubeDns, isTrue);
 }
 
-function isSlice({ service, family, ports, endpoints, triggered }: Fields): boolean {
+function isSlice({ service, family, ports, endpoints, triggered, headless }: Fields): boolean {
   return isText(service) && (family === "ip" || family === "ip6") && all(ports, isPort) &&
-    maybe(triggered, Number.isFinite) &&
+    maybe(triggered, Number.isFinite) && maybe(headless, isTrue) &&
     all(endpoints, (each) => isFields(each) && isEndpoint(each, family));
 }
 
 function isEndpoint(endpoint: Fields, family: string): boolean {
-  const { address, state, node, uid, pod, zone, forZones, forNodes } = endpoint;
+  const { address, state, node, uid, pod, hostname, zone, forZones, forNodes } = endpoint;
   return isAddress(address) && familyOf(address) === family && isUnicast(address) &&
     (state === "ready" || state === "terminating" || state === "unready") &&
     maybe(node, isText) && maybe(uid, isText) && maybe(zone, isText) && maybe(forZones, isTexts) &&
-    maybe(forNodes, isTexts) && maybe(pod, isPodName);
+    maybe(forNodes, isTexts) && maybe(pod, isPodName) && maybe(hostname, isHostname);
 }
 
 function isPort(port: unknown): boolean {

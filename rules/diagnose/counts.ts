@@ -95,7 +95,7 @@ export function issuesOf(ruleset: Ruleset | undefined): ServiceIssues {
   const result = { problems, withoutEndpoints, ...lists, offSite };
   if (!ruleset) return result;
 
-  for (const service of sortedBy(ruleset.state.services.keys(), (key) => key)) {
+  for (const service of sortedBy(ruleset.state.serviceKeys(), (key) => key)) {
     const frontends = withOwnBackends(servedFrontends(ruleset, service));
     for (const problem of ruleset.problemsOf(service)) problems.push(problem);
     if (frontends.length && !frontends.some((each) => backendsInUse(each).length)) {

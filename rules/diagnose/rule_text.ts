@@ -39,6 +39,7 @@ const CT_TYPES: Record<string, Operand["show"]> = {
   status: flagsOf(CtStatus),
   direction: ([direction]) => direction ? "reply" : "original",
   mark: mark.read,
+  zone: ([low, high]) => String(high << 8 | low),
 };
 /** The RTN_* route types, from linux/rtnetlink.h. */
 const ROUTE_TYPES = ["unspec", "unicast", "local", "broadcast", "anycast", "multicast"];
@@ -156,6 +157,8 @@ function statementText(
     }
     case "masq":
       return "masquerade";
+    case "log":
+      return each.group === undefined ? "log" : `log group ${each.group}`;
     case "reject":
       return each.type === 1 ? "reject with tcp reset" : "reject";
     case "counter":

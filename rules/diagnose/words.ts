@@ -48,6 +48,12 @@ export function listed(items: readonly string[], most = 6): string {
   return shown.length > 1 ? `${shown.slice(0, -1).join(", ")} and ${shown.at(-1)}` : shown.join("");
 }
 
+export function ago(seconds: number): string {
+  const units = [["day", 86_400], ["hour", 3600], ["minute", 60]] as const;
+  const [unit, length] = units.find(([, each]) => seconds >= 2 * each) ?? ["second", 1];
+  return `${counted(Math.floor(seconds / length), unit)} ago`;
+}
+
 export function capitalised(text: string): string {
   return text.charAt(0).toUpperCase() + text.slice(1);
 }

@@ -3,6 +3,7 @@ import {
   changeTo,
   type ClusterObject,
   type EndpointSlice,
+  isDnsOnly,
   type Kind,
   type Node,
   type ObjectChange,
@@ -41,7 +42,11 @@ export class ClusterState {
     Node: new Map<string, Node>(),
     ServiceCIDR: new Map<string, ServiceCidr>(),
   };
+  readonly #dnsOnlyServices = new Map<string, Service>();
+  /** The Services that a proxy serves. */
   readonly services: ReadonlyMap<string, Service> = this.#objects.Service;
+  /** The headless and ExternalName Services. */
+  readonly dnsOnlyServices: ReadonlyMap<string, Service> = this.#dnsOnlyServices;
   readonly slices: ReadonlyMap<string, EndpointSlice> = this.#objects.EndpointSlice;
   readonly nodes: ReadonlyMap<string, Node> = this.#objects.Node;
   readonly serviceCidrs: ReadonlyMap<string, ServiceCidr> = this.#objects.ServiceCIDR;
@@ -57,7 +62,16 @@ export class ClusterState {
   }
 
   get(kind: Kind, key: string): ClusterObject | undefined {
-    return this.#objects[kind].get(key);
+    return kind === "Service" ? this.anyService(key) : this.#objects[kind].get(key);
+  }
+
+  anyService(key: string): Service | undefined {
+    return this.services.get(key) ?? this.dnsOnlyServices.get(key);
+  }
+
+  /** The keys of both `services` and `dnsOnlyServices`. */
+  serviceKeys(): string[] {
+    return [...this.services.keys(), ...this.dnsOnlyServices.keys()];
   }
 
   /** Returns a Service's slices sorted by name, whatever the order in which they arrived. */
@@ -87,16 +101,17 @@ export class ClusterState {
 
   *objects(): Generator<ClusterObject> {
     for (const ofKind of Object.values(this.#objects)) yield* ofKind.values();
+    yield* this.#dnsOnlyServices.values();
   }
 
   /** Returns undefined if the change makes no difference. */
   apply({ kind, key, object, version }: ObjectChange): AppliedChange | undefined {
-    const ofKind: Map<string, ClusterObject> = this.#objects[kind];
-    const before = ofKind.get(key);
+    const before = this.get(kind, key);
     if (sameJson(before, object)) return undefined;
 
-    if (object) ofKind.set(object.key, object);
-    else ofKind.delete(key);
+    const [from, to] = [before && this.#mapOf(before), object && this.#mapOf(object)];
+    if (from !== to) from?.delete(key);
+    if (object) to!.set(object.key, object);
     if (kind === "Service") this.#changedServices.add(key);
     if (kind === "Node" && !sameJson((before as Node)?.labels, (object as Node)?.labels)) {
       this.#haveLabelsChanged = true;
@@ -119,9 +134,11 @@ export class ClusterState {
     objects: readonly ClusterObject[],
     isOutOfScope?: IsOutOfScope,
   ): AppliedChange[] {
-    const gone = new Set(this.#objects[kind].keys());
-    if (isOutOfScope) {
-      for (const [key, object] of this.#objects[kind]) if (isOutOfScope(object)) gone.delete(key);
+    const gone = new Set<string>();
+    for (
+      const known of [this.#objects[kind], ...kind === "Service" ? [this.dnsOnlyServices] : []]
+    ) {
+      for (const [key, object] of known) if (!isOutOfScope?.(object)) gone.add(key);
     }
     const changes: ObjectChange[] = objects.map((object) => ({ kind, key: object.key, object }));
     for (const { key } of objects) gone.delete(key);
@@ -136,6 +153,11 @@ export class ClusterState {
     }
     [this.#changedServices, this.#haveLabelsChanged] = [new Set(), false];
     return changed;
+  }
+
+  #mapOf(object: ClusterObject): Map<string, ClusterObject> {
+    const isApart = object.kind === "Service" && isDnsOnly(object);
+    return isApart ? this.#dnsOnlyServices : this.#objects[object.kind];
   }
 
   #editSlices(service: string, edit: (slices: Set<EndpointSlice>) => void): void {

@@ -5,7 +5,13 @@
 import type * as k8s from "@kubernetes/client-node";
 import { familyOf, isUnicast, parseAddress, parseCidr } from "./address.ts";
 import { balancerOf } from "./balancer.ts";
-import { parseTopologyKeys, TOPOLOGY_ANNOTATION, ZONE_LABEL } from "./labels.ts";
+import {
+  isDnsLabel,
+  isDnsName,
+  parseTopologyKeys,
+  TOPOLOGY_ANNOTATION,
+  ZONE_LABEL,
+} from "./labels.ts";
 import {
   type Endpoint,
   type EndpointSlice,
@@ -32,6 +38,7 @@ const CLOSE_DISTRIBUTIONS = ["PreferClose", "PreferSameZone"];
 const PROTOCOLS = new Map<string, Protocol>([["TCP", "tcp"], ["UDP", "udp"], ["SCTP", "sctp"]]);
 const SLICE_FAMILIES = new Map<string, Family>([["IPv4", "ip"], ["IPv6", "ip6"]]);
 
+const NONE: readonly never[] = [];
 const RECENT_PORTS = 251;
 const recentPorts: (readonly Port[] | undefined)[] = Array.from({ length: RECENT_PORTS });
 
@@ -46,10 +53,13 @@ export function namespacedKey(
   return [metadata?.namespace ?? "default", name].join("/");
 }
 
-/** Returns undefined for a headless or ExternalName Service, or one meant for another proxy. */
+/** Returns undefined for a Service that is meant for another proxy. */
 export function serviceFromApi({ metadata, spec, status }: k8s.V1Service): Service | undefined {
-  if (!spec?.clusterIP || spec.clusterIP === "None" || spec.type === "ExternalName") return;
-  if (metadata?.labels?.[PROXY_NAME_LABEL] !== undefined) return;
+  if (!spec || metadata?.labels?.[PROXY_NAME_LABEL] !== undefined) return;
+  if (spec.clusterIP === "None" || spec.type === "ExternalName") {
+    return dnsOnlyService(namespacedKey(metadata), spec);
+  }
+  if (!spec.clusterIP) return;
 
   const flaws: string[] = [];
   const clusterIPs = spec.clusterIPs?.length ? spec.clusterIPs : [spec.clusterIP];
@@ -94,17 +104,40 @@ export function serviceFromApi({ metadata, spec, status }: k8s.V1Service): Servi
   const topologyKeys = usableTopology(metadata?.annotations?.[TOPOLOGY_ANNOTATION], flaws);
   if (topologyKeys) service.topologyKeys = topologyKeys;
   if (CLOSE_DISTRIBUTIONS.includes(spec.trafficDistribution ?? "")) service.prefersClose = true;
+  if (spec.publishNotReadyAddresses) service.publishesUnready = true;
+  if (metadata?.namespace === "kube-system" && metadata.labels?.["k8s-app"] === "kube-dns") {
+    service.isKubeDns = true;
+  }
   if (flaws.length) service.flaws = flaws;
   return service;
 }
 
-/** Returns undefined for an FQDN slice, a headless Service's slice, and one with no Service. */
+/** Keeps only what DNS needs. Even the ports are left out, since SRV records take the slices'. */
+function dnsOnlyService(key: string, spec: k8s.V1ServiceSpec): Service {
+  const service = { kind: "Service", key, created: 0, clusterIPs: NONE, ports: NONE } as const;
+  if (spec.type !== "ExternalName") {
+    return {
+      ...service,
+      headless: true,
+      publishesUnready: spec.publishNotReadyAddresses || undefined,
+    };
+  }
+  const externalName = spec.externalName?.replace(/\.$/, "") ?? "";
+  // The API server accepts an IPv4 address here, but CoreDNS gives such a Service no record.
+  if (parseAddress(externalName)) return { ...service, externalName: "" };
+  if (isDnsName(externalName)) return { ...service, externalName: copyOf(externalName) };
+  const flaw = `The externalName ${quote(externalName)} is ignored: write it as db.example.com`;
+  return { ...service, externalName: "", flaws: [flaw] };
+}
+
+/** Returns undefined for an FQDN slice, and one with no Service. */
 export function sliceFromApi(api: k8s.V1EndpointSlice): EndpointSlice | undefined {
   const { metadata } = api;
   const serviceName = metadata?.labels?.[SERVICE_NAME_LABEL];
   const family = SLICE_FAMILIES.get(api.addressType);
-  if (!serviceName || !family || metadata?.labels?.[HEADLESS_LABEL] !== undefined) return;
+  if (!serviceName || !family) return;
 
+  const isHeadless = metadata?.labels?.[HEADLESS_LABEL] !== undefined;
   const flaws: string[] = [];
   const slice: Draft<EndpointSlice> = {
     kind: "EndpointSlice",
@@ -115,10 +148,14 @@ export function sliceFromApi(api: k8s.V1EndpointSlice): EndpointSlice | undefine
     ports: shared(
       compactMap(api.ports ?? [], (port) => port.port ? usablePort(port, flaws) : undefined),
     ),
-    endpoints: compactMap(api.endpoints ?? [], (each) => usableEndpoint(each, family, flaws)),
+    endpoints: compactMap(
+      api.endpoints ?? [],
+      (each) => usableEndpoint(each, family, isHeadless, flaws),
+    ),
   };
   const triggered = Date.parse(metadata?.annotations?.[TRIGGER_TIME_ANNOTATION] ?? "");
-  if (triggered) slice.triggered = triggered;
+  if (isHeadless) slice.headless = true;
+  else if (triggered) slice.triggered = triggered;
   if (flaws.length) slice.flaws = flaws;
   return slice;
 }
@@ -181,6 +218,7 @@ function shared(ports: readonly Port[]): readonly Port[] {
 function usableEndpoint(
   api: k8s.V1Endpoint,
   family: Family,
+  isHeadless: boolean,
   flaws: string[],
 ): Endpoint | undefined {
   // The API defines no meaning for addresses after the first.
@@ -201,6 +239,14 @@ function usableEndpoint(
     uid: api.targetRef?.uid || undefined,
     pod: podName(api.targetRef),
   };
+  if (api.hostname && isDnsLabel(api.hostname)) {
+    // A StatefulSet's pod has its name as its hostname, so the two can share a string.
+    endpoint.hostname = api.hostname === endpoint.pod ? endpoint.pod : copyOf(api.hostname);
+  } else if (api.hostname) {
+    flaws.push(`The hostname ${quote(api.hostname)} is ignored: write it as db-0, with no dot`);
+  }
+  // DNS knows no topology.
+  if (isHeadless) return endpoint;
   if (api.zone) endpoint.zone = api.zone;
   if (api.hints?.forZones?.length) endpoint.forZones = api.hints.forZones.map(({ name }) => name);
   if (api.hints?.forNodes?.length) endpoint.forNodes = api.hints.forNodes.map(({ name }) => name);
@@ -209,8 +255,12 @@ function usableEndpoint(
 
 function podName(target: k8s.V1ObjectReference | undefined): string | undefined {
   const name = target?.kind === "Pod" ? target.name : undefined;
-  // `join` copies the name. A substring of a manifest would keep the file's whole text in memory.
-  return isPodName(name) ? [name[0], name.slice(1)].join("") : undefined;
+  return isPodName(name) ? copyOf(name) : undefined;
+}
+
+/** A substring of a manifest would keep the file's whole text in memory. */
+function copyOf(text: string): string {
+  return [text[0], text.slice(1)].join("");
 }
 
 function usableTopology(text: string | undefined, flaws: string[]): string[] | undefined {

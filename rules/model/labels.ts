@@ -10,6 +10,15 @@ const MAX_TOPOLOGY_KEYS = 16;
 const NAME = /^[a-z\d](?:[-\w.]{0,61}[a-z\d])?$/i;
 const DNS_LABEL = /^[a-z\d](?:[-a-z\d]*[a-z\d])?$/;
 
+/** One label of a host name, by RFC 1123. */
+export function isDnsLabel(text: string): boolean {
+  return text.length <= 63 && DNS_LABEL.test(text);
+}
+
+export function isDnsName(text: string): boolean {
+  return text.length <= 253 && text.split(".").every(isDnsLabel);
+}
+
 export function isLabelKey(text: string): boolean {
   const slash = text.indexOf("/");
   const hasValidPrefix = slash < 0 ||

@@ -28,7 +28,7 @@ export interface Service {
   readonly uid?: string;
   /** The creation time, in seconds since 1970. The older Service wins a contested address. */
   readonly created: number;
-  /** At most one address of each family. */
+  /** At most one address of each family. A headless or ExternalName Service has none. */
   readonly clusterIPs: readonly string[];
   readonly ports: readonly ServicePort[];
   readonly externalIPs?: readonly string[];
@@ -45,8 +45,20 @@ export interface Service {
   readonly topologyKeys?: readonly string[];
   /** The `trafficDistribution` is `PreferClose` or `PreferSameZone`. */
   readonly prefersClose?: true;
+  readonly headless?: true;
+  /** The target of an ExternalName Service, without a trailing dot. Empty if it is no name. */
+  readonly externalName?: string;
+  /** `publishNotReadyAddresses` */
+  readonly publishesUnready?: true;
+  /** It is in `kube-system`, and has the label `k8s-app=kube-dns`. */
+  readonly isKubeDns?: true;
   /** One message for each invalid value of the API object that was skipped. */
   readonly flaws?: readonly string[];
+}
+
+/** Such a Service has records in DNS, but no address for a proxy to serve. */
+export function isDnsOnly({ headless, externalName }: Service): boolean {
+  return headless === true || externalName !== undefined;
 }
 
 export interface Endpoint {
@@ -58,6 +70,8 @@ export interface Endpoint {
   readonly uid?: string;
   /** The pod's name. Only reports use it. */
   readonly pod?: string;
+  /** The first label of the endpoint's own DNS name, as a StatefulSet's pod has. */
+  readonly hostname?: string;
   readonly zone?: string;
   readonly forZones?: readonly string[];
   readonly forNodes?: readonly string[];
@@ -77,6 +91,8 @@ export interface EndpointSlice {
   readonly family: Family;
   readonly ports: readonly Port[];
   readonly endpoints: readonly Endpoint[];
+  /** It has the label `service.kubernetes.io/headless`, so only DNS uses it. */
+  readonly headless?: true;
   /** When the pod or Service change behind this version happened, in milliseconds since 1970. */
   readonly triggered?: number;
   readonly flaws?: readonly string[];

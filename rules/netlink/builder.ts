@@ -57,10 +57,10 @@ export class MessageBuilder {
   }
 
   /** Writes a whole attribute whose value is a number in network order. */
-  number(type: number, value: number, bytes: 1 | 4 | 8 = 4): void {
+  number(type: number, value: number, bytes: 1 | 2 | 4 | 8 = 4): void {
     const start = this.begin(type);
     if (bytes === 8) this.word(value / 2 ** 32);
-    if (bytes === 1) this.word(value << 24, 1);
+    if (bytes < 4) this.word(value << 32 - 8 * bytes, bytes);
     else this.word(value);
     this.end(start);
   }

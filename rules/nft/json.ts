@@ -11,6 +11,8 @@ export type InterfaceField = Meta<"iifname" | "oifname">;
 export type Ct<Key> = { ct: { key: Key } };
 export type OriginalDaddr = { ct: { key: `${Family} daddr`; dir: "original" } };
 export type ReplySaddr = { ct: { key: `${Family} saddr`; dir: "reply" } };
+/** A zone of the original direction alone, so that replies are still found without one. */
+export type Zone = { ct: { key: "zone"; dir: "original" } };
 export type Fib = { fib: { result: "type"; flags: ["saddr" | "daddr"] } };
 export type Random = { numgen: { mode: "random"; mod: number } };
 export type Prefix = { prefix: { addr: string; len: number } };
@@ -35,7 +37,7 @@ export type MarkChange = { "|": [Meta<"mark">, number] } | { "^": [Meta<"mark">,
 /** The two sides of `==` or `!=`. */
 export type Comparison =
   | { left: AddressField; right: string | Prefix }
-  | { left: Meta<"l4proto">; right: number }
+  | { left: Meta<"l4proto"> | PortField | Zone; right: number }
   | { left: InterfaceField; right: string }
   | { left: Key; right: SetName }
   | { left: Random; right: 0 }
@@ -47,10 +49,10 @@ export type Match =
   | { op: "in"; left: Ct<"state">; right: "invalid" | "established" }
   | { op: "in"; left: Ct<"status">; right: "dnat" }
   | { op: "<"; left: Random; right: number };
-export type Mangle = { key: AddressField; value: Address } | {
-  key: Meta<"mark">;
-  value: MarkChange;
-};
+export type Mangle =
+  | { key: AddressField; value: Address }
+  | { key: Meta<"mark">; value: MarkChange }
+  | { key: Zone; value: number };
 export type Update = { op: "update"; elem: Key | Timed<Key>; set: SetName };
 export type Dnat = { addr: Address; port: Port };
 type Timed<Value> = { elem: { val: Value; timeout: number } };
@@ -72,6 +74,7 @@ export type Statement =
   | { mangle: Mangle }
   | { set: Update }
   | { dnat: Dnat }
+  | { log: { group: number } }
   | { masquerade: { flags: ["fully-random"] } }
   | { reject: { type: "tcp reset" } | null };
 
@@ -142,6 +145,7 @@ export const l4proto: Meta<"l4proto"> = { meta: { key: "l4proto" } };
 export const sport: PortField = { payload: { protocol: "th", field: "sport" } };
 export const dport: PortField = { payload: { protocol: "th", field: "dport" } };
 export const mark: Meta<"mark"> = { meta: { key: "mark" } };
+export const zone: Zone = { ct: { key: "zone", dir: "original" } };
 export const iifname: InterfaceField = { meta: { key: "iifname" } };
 export const oifname: InterfaceField = { meta: { key: "oifname" } };
 export const wasTranslated: Statement = {
@@ -241,6 +245,11 @@ export function setAddress(key: AddressField, value: Address): Statement {
 
 export function setMark(value: MarkChange): Statement {
   return { mangle: { key: mark, value } };
+}
+
+/** This takes effect only in a chain that comes before conntrack. */
+export function setZone(value: number): Statement {
+  return { mangle: { key: zone, value } };
 }
 
 export function vmap(key: Key, map: string): Statement {

@@ -3,6 +3,9 @@
 /** Each family has one table of this name. */
 export const TABLE = "edgeproxy";
 
+/** The DNS fallback has a table of its own, so that its faults cannot cost a Service its rules. */
+export const DNS_TABLE = "edgeproxy-dns";
+
 /** Records which client stays with which endpoint. Packets fill this set, not the agent. */
 export const AFFINITY_SET = "affinity";
 

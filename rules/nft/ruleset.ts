@@ -86,7 +86,12 @@ export class Ruleset {
     const { state, overrides, context } = this;
     const known = state.services.get(service);
     const nearness = known && nearnessOf(known, state, context);
-    return { service, slices: state.slicesOf(service), family, overrides, context, nearness };
+    const all = state.slicesOf(service);
+    // As in kube-proxy, a headless slice gets no traffic even if its Service has a cluster IP.
+    const slices = known && all.some(({ headless }) => headless)
+      ? all.filter(({ headless }) => !headless)
+      : all;
+    return { service, slices, family, overrides, context, nearness };
   }
 
   /** Renders the `changed` Services again, and those whose endpoints have different overrides. */
@@ -118,7 +123,7 @@ export class Ruleset {
   }
 
   problemsOf(key: string): Problem[] {
-    const service = this.state.services.get(key);
+    const service = this.state.anyService(key);
     if (!service) return [];
     const problems: Problem[] = [];
     const note = (reason: Problem["reason"], message: string): void => {

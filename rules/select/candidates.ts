@@ -84,7 +84,7 @@ export function listBackends({ name, protocol }: Port, candidates: Candidates): 
 /** For TCP the port's own state counts. For UDP, SCTP or no protocol, the whole pod's does. */
 export function backendOf(
   endpoint: Endpoint,
-  { service, overrides }: Candidates,
+  { service, overrides }: Pick<Candidates, "service" | "overrides">,
   port: number,
   protocol?: Protocol,
 ): Backend {
@@ -105,6 +105,7 @@ export function backendOf(
   if (isDeadBy(verdict) || isHeld && isDeadBy(pod?.asHeld)) {
     return { ...backend, override: "probe failed", neverAnswered: verdict?.neverAnswered };
   }
+  if (verdict?.failsQueriesOf === service) return { ...backend, override: "probe failed" };
   return pod?.node === "flapping" ? { ...backend, override: "node flapping" } : backend;
 }
 

@@ -52,6 +52,8 @@ export interface Verdict {
 export interface Override extends PodOverride, Verdict {
   /** The result of probing a held pod. It affects only the Services in which the pod is held. */
   readonly asHeld?: Verdict;
+  /** The DNS Service whose queries this address fails to answer. Other Services still use it. */
+  readonly failsQueriesOf?: string;
 }
 
 /** The map is never modified: a change makes a new one. */

@@ -61,7 +61,7 @@ export async function measureVerdict(options) {
       }),
     );
   }
-  await dataplane.apply(inputs.context.families.flatMap(deleteTable));
+  await dataplane.apply(inputs.context.families.flatMap((family) => deleteTable(family)));
   const [sliceMs, verdictMs] = [slices, verdicts].map((all) => median(all.slice(WARM_UP_ROUNDS)));
   return { services, sliceMs, verdictMs };
 }

@@ -95,6 +95,9 @@ function shapesOf(family) {
     "an address": compare(constantFrom(saddr, daddr), anyAddress),
     "a prefix": compare(constantFrom(saddr, daddr), prefix),
     "a protocol": compare(constant(nft.l4proto), constantFrom(1, 6, 17, 58, 132)),
+    "a port": compare(constant(nft.dport), port),
+    "a zone": oneof(compare(constant(nft.zone), port), port.map((each) => [nft.setZone(each)])),
+    "a log group": port.map((group) => [{ log: { group } }]),
     "an interface": compare(
       constantFrom(nft.iifname, nft.oifname),
       constantFrom("c", "cni0", "fifteen-letters", "v*", "fourteen-chars*", nft.exactName("br*")),

@@ -1,5 +1,5 @@
 /** `edgeproxy status`: asks the running agent for its report, and prints it. */
-import { counted, listed } from "../../../rules/diagnose/mod.ts";
+import { ago, counted, listed } from "../../../rules/diagnose/mod.ts";
 import { FAMILY_NAMES } from "../../../rules/model/mod.ts";
 import type { Settings } from "../../config/settings.ts";
 import type { FeatureDiagnosis } from "../../feature/feature.ts";
@@ -97,10 +97,4 @@ function field(label: string, values: readonly string[]): string[] {
 /** Unlike `field`, this leaves the row out if there are no values. */
 function optional(label: string, values?: readonly string[]): string[] {
   return values?.length ? field(label, values) : [];
-}
-
-function ago(seconds: number): string {
-  const units = [["day", 86_400], ["hour", 3600], ["minute", 60]] as const;
-  const [unit, length] = units.find(([, each]) => seconds >= 2 * each) ?? ["second", 1];
-  return `${counted(Math.floor(seconds / length), unit)} ago`;
 }

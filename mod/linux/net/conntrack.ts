@@ -34,7 +34,7 @@ const CTA = {
   FILTER: 25,
   STATUS_MASK: 26,
 };
-const CTA_TUPLE = { IP: 1, PROTO: 2 };
+const CTA_TUPLE = { IP: 1, PROTO: 2, ZONE: 3 };
 const CTA_PROTO = { NUM: 1, SRC_PORT: 2, DST_PORT: 3 };
 /** CTA_IP_V4_SRC, CTA_IP_V4_DST, and the same for V6. */
 const ADDRESS_ATTRS = { ip: { source: 1, destination: 2 }, ip6: { source: 3, destination: 4 } };
@@ -215,5 +215,6 @@ function decodeFlow(entry: Attributes, family: Family, protocol: Protocol): Flow
     replyAddress: addressFromBytes(replyAddress),
     replyPort: networkNumber(attributes(reply[CTA_TUPLE.PROTO])[CTA_PROTO.SRC_PORT]),
     answered: (networkNumber(entry[CTA.STATUS]) & IPS_SEEN_REPLY) !== 0,
+    zone: networkNumber(original[CTA_TUPLE.ZONE]) || undefined,
   };
 }

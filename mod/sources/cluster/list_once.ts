@@ -47,15 +47,15 @@ export async function listOnce(
 
 async function listOn(
   connection: Connection,
-  { serviceSelector, siteLabel }: ClusterSettings,
+  settings: ClusterSettings,
   nodeName: string,
 ): Promise<ClusterObject[]> {
   const listEach = async (resources: readonly Resource[]): Promise<ClusterObject[]> =>
     (await Promise.all(resources.map((each) => listOrSkip(connection, each)))).flat();
-  const objects = await listEach(resourcesOf(nodeName, serviceSelector));
+  const objects = await listEach(resourcesOf(nodeName, settings));
   const own = objects.find((each): each is Node => each.kind === "Node");
   const keys = objects.flatMap((each) => each.kind === "Service" && each.topologyKeys || []);
-  const labels = labelsToFollow(own, siteLabel, keys);
+  const labels = labelsToFollow(own, settings.siteLabel, keys);
   return objects.concat(await listEach(labels.map((each) => peersWith(each, nodeName))));
 }
 

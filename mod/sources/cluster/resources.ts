@@ -10,6 +10,7 @@ import {
   sliceFromApi,
 } from "../../../rules/model/from_api.ts";
 import type { Node } from "../../../rules/model/mod.ts";
+import type { ClusterSettings } from "../../config/settings.ts";
 import type { Resource } from "../../kube/watch/resource.ts";
 import { ENDPOINT_SLICE, NODE, SERVICE, SERVICE_CIDR } from "./api_messages.ts";
 
@@ -25,14 +26,18 @@ const NODES = {
   fromApi: (api: V1Node): ReportedNode => ({ ...nodeFromApi(api), heartbeat: heartbeatOf(api) }),
 } as const;
 
-export function resourcesOf(nodeName: string, serviceSelector?: string): Resource[] {
+export function resourcesOf(
+  nodeName: string,
+  { serviceSelector, watchesHeadless }: Partial<ClusterSettings> = {},
+): Resource[] {
+  const proxied = watchesHeadless ? "" : `!${HEADLESS_LABEL},`;
   const chosen = serviceSelector ? `,${serviceSelector}` : "";
   return [
     {
       kind: "EndpointSlice",
       name: "endpointslices.discovery.k8s.io",
       path: "/apis/discovery.k8s.io/v1/endpointslices",
-      selectors: { labelSelector: `!${HEADLESS_LABEL},!${PROXY_NAME_LABEL}${chosen}` },
+      selectors: { labelSelector: `${proxied}!${PROXY_NAME_LABEL}${chosen}` },
       namespaced: true,
       essential: true,
       message: ENDPOINT_SLICE,

@@ -86,7 +86,7 @@ class ClusterSource implements Source {
     private readonly nodeName: string,
     private readonly timing: Timing,
   ) {
-    this.#resources = resourcesOf(nodeName, settings.serviceSelector);
+    this.#resources = resourcesOf(nodeName, settings);
     this.#events = new EventPoster(nodeName, timing);
     this.#credentials = new Credentials(readAccess(settings));
   }

@@ -81,9 +81,8 @@ export function valueAt(value: unknown, path: FieldPath): unknown {
 
 function serviceFromManifest(api: V1Service): Service | undefined {
   const spec = api.spec!;
-  if (spec.type === "ExternalName" || api.metadata?.labels?.[PROXY_NAME_LABEL] !== undefined) {
-    return;
-  }
+  if (api.metadata?.labels?.[PROXY_NAME_LABEL] !== undefined) return;
+  if (spec.type === "ExternalName") return serviceFromApi(api);
   spec.clusterIP ||= spec.clusterIPs?.[0];
   if (!spec.clusterIP) {
     const fix = "Set one: without a cluster nothing assigns addresses";
@@ -94,7 +93,7 @@ function serviceFromManifest(api: V1Service): Service | undefined {
     throw badField(["spec", "clusterIPs"], spec.clusterIPs, fix);
   }
   const service = serviceFromApi(withRequestedIngress(api));
-  if (!service) return;
+  if (!service || service.headless) return service;
 
   const flaws = [...checkPorts(spec), ...balancerFlaws(api, service)];
   return flaws.length ? { ...service, flaws: [...service.flaws ?? [], ...flaws] } : service;

@@ -72,6 +72,8 @@ const anyText = z.pipe(
   z.unknown(),
   z.transform((value) => typeof value === "object" ? JSON.stringify(value) : String(value)),
 );
+/** DNS ignores case, so the name is taken although an API server would refuse upper case. */
+const dnsName = z.pipe(anyText, z.transform((value) => value.toLowerCase()));
 const orAbsent = (schema: Schema): Schema => z.catch(z.optional(schema), undefined);
 
 const ANNOTATIONS = [TOPOLOGY_ANNOTATION, ...ADDRESS_ANNOTATIONS];
@@ -105,6 +107,8 @@ export const serviceSchema: Schema = fields({
       fields({ name: text, protocol, nodePort: portOrZero }, { port: integer(1, 65_535) }),
     ),
     externalIPs: listOf(text),
+    externalName: dnsName,
+    publishNotReadyAddresses: orAbsent(boolean),
     loadBalancerClass: anyText,
     loadBalancerIP: anyText,
     loadBalancerSourceRanges: listOf(text),
@@ -122,6 +126,7 @@ export const sliceSchema: Schema = fields({
   endpoints: listOf(fields({
     conditions: fields({ ready: boolean, serving: boolean, terminating: boolean }),
     nodeName: text,
+    hostname: dnsName,
     zone: anyText,
     targetRef: orAbsent(fields({ kind: orAbsent(text), name: orAbsent(text), uid: anyText })),
     hints: fields({ forZones: listOf(named), forNodes: listOf(named) }),

@@ -5,9 +5,10 @@ import { frontendId } from "../../select/mod.ts";
 import { describeVip } from "../../vip/status.ts";
 import type { NoAnswer } from "../words.ts";
 import { type Client, identifyClient } from "./client.ts";
+import { resolverSteps, throughFallback } from "./dns.ts";
 import { throughFrontend, throughRelay } from "./frontend.ts";
-import { resolveTarget, type TraceQuestion } from "./target.ts";
-import type { Connection, Machine, Step, Trace, Verdict } from "./types.ts";
+import { resolveTarget } from "./target.ts";
+import type { Connection, Machine, Step, Trace, TraceQuestion, Verdict } from "./types.ts";
 import { clusterIpOwner, unserved, unservedLoopback } from "./unserved.ts";
 
 export function explain(
@@ -22,6 +23,8 @@ export function explain(
   const verdict = follow(ruleset, connection, client, machine);
   const steps: Step[] = [
     ...target.steps,
+    // Only a name has steps of its own. The fallback's verdict says the same for the DNS Service.
+    ...target.steps.length && verdict.steps[0]?.topic !== "dns" ? resolverSteps(machine) : [],
     { topic: "client", text: client.text },
     ...vipSteps(connection, client, machine),
     ...verdict.steps,
@@ -86,7 +89,8 @@ function follow(
         "Add a default route, or one for the Service range on any interface. edgeproxy doctor gives the command.",
     };
   }
-  return frontend
-    ? throughFrontend(ruleset, frontend, client, machine)
-    : unserved(ruleset, connection, machine);
+  return throughFallback(connection, client, machine) ??
+    (frontend
+      ? throughFrontend(ruleset, frontend, client, machine)
+      : unserved(ruleset, connection, machine));
 }

@@ -11,27 +11,15 @@ import {
 } from "../../model/mod.ts";
 import type { Ruleset } from "../../nft/mod.ts";
 import type { Frontend } from "../../select/mod.ts";
-import { noSuchService, servicesNamed } from "../names.ts";
+import { memberNamed, noSuchService, servicesNamed } from "../names.ts";
 import { wantedFrontends } from "../service_reports.ts";
 import { FRONTEND_NAMES, frontendText, listed, type NoAnswer } from "../words.ts";
-import type { Connection, Step } from "./types.ts";
+import { resolveMembers } from "./dns.ts";
+import type { ResolvedTarget, TraceQuestion } from "./types.ts";
 
 type Destination =
   | { readonly address: string; readonly port: number }
   | { readonly service: string; readonly port?: number | string };
-
-export interface TraceQuestion {
-  readonly target: string;
-  /** The client's address, or `node`. */
-  readonly from: string;
-  /** The default is TCP, unless the target has no port number and its port is not TCP. */
-  readonly protocol?: Protocol;
-}
-
-interface ResolvedTarget {
-  readonly connection: Connection;
-  readonly steps: readonly Step[];
-}
 
 const FORMS = "Give namespace/name[:port], name.namespace[:port], 10.96.0.10:53 or [fd00:96::a]:53";
 
@@ -63,14 +51,44 @@ export function resolveTarget(
   const target = parseTarget(question.target, from);
   if ("error" in target) return target;
   if ("address" in target) return { connection: { ...target, protocol, from }, steps: [] };
+  return resolveName(ruleset, target.service, target.port, question);
+}
 
-  const services = servicesNamed(ruleset, target.service);
-  if (!services.length) return noSuchService(target.service, ruleset);
-  if (services.length === 1) return resolveService(ruleset, services[0], target.port, question);
-  return {
-    error: `${target.service} could be ${listed(services.map(({ key }) => key))}`,
-    fix: "Give its namespace too",
-  };
+/** `aliases` are the ExternalName Services that have led to this name. */
+function resolveName(
+  ruleset: Ruleset,
+  name: string,
+  port: number | string | undefined,
+  question: TraceQuestion,
+  aliases: readonly Service[] = [],
+): ResolvedTarget | NoAnswer {
+  const proxied = servicesNamed(ruleset, name);
+  const services = proxied.length ? proxied : servicesNamed(ruleset, name, "dnsOnlyServices");
+  if (services.length > 1) {
+    return {
+      error: `${name} could be ${listed(services.map(({ key }) => key))}`,
+      fix: "Give its namespace too",
+    };
+  }
+  const { service = services[0], hostname } = services.length ? {} : memberNamed(ruleset, name);
+  if (!service) return noSuchService(name, ruleset);
+  const { key, headless, externalName } = service;
+  if (externalName === undefined) {
+    return headless || hostname
+      ? resolveMembers(ruleset, service, hostname, port, question)
+      : resolveService(ruleset, service, port, question);
+  }
+  if (!externalName || hostname || aliases.includes(service)) {
+    return { error: `${name} has no address in DNS`, fix: `Check the externalName of ${key}` };
+  }
+  const text = `${key} is an ExternalName Service: a CNAME for ${externalName}`;
+  if (!externalName.includes(".svc.")) {
+    return { error: text, fix: "Resolve that name, and give explain the address and port" };
+  }
+  const rest = resolveName(ruleset, externalName, port, question, [...aliases, service]);
+  return "error" in rest
+    ? { ...rest, error: `${text}. ${rest.error}` }
+    : { ...rest, steps: [{ topic: "target", text: `${text}.` }, ...rest.steps] };
 }
 
 /**

@@ -1,7 +1,21 @@
 /** The input and the result of a trace, which is what `explain` prints. */
+import type { DnsStatus } from "../../dns/status.ts";
 import type { Protocol } from "../../model/mod.ts";
 import type { VipStatus } from "../../vip/status.ts";
 import type { EndpointUse } from "../service_reports.ts";
+
+export interface TraceQuestion {
+  readonly target: string;
+  /** The client's address, or `node`. */
+  readonly from: string;
+  /** The default is TCP, unless the target has no port number and its port is not TCP. */
+  readonly protocol?: Protocol;
+}
+
+export interface ResolvedTarget {
+  readonly connection: Connection;
+  readonly steps: readonly Step[];
+}
 
 export interface Connection {
   readonly address: string;
@@ -30,11 +44,13 @@ export interface Machine {
   /** The affinity tokens that the kernel remembers for the client. */
   readonly tokens?: readonly string[];
   readonly announced?: readonly VipStatus[];
+  readonly dns?: DnsStatus;
 }
 
 export interface Step {
   readonly topic:
     | "target"
+    | "dns"
     | "client"
     // The active node for a VIP.
     | "holder"

@@ -10,6 +10,8 @@ const PROTOCOL_NUMBERS = new Map<string, number>(Object.entries(nft.PROTOCOL_NUM
 
 export interface TableEdit {
   readonly family: Family;
+  /** The default is the table of the Services. */
+  readonly table?: string;
   readonly addTable?: boolean;
   /** Deleted at once, because they are harmful or have the name of something that is added. */
   readonly deleteChains?: readonly string[];
@@ -30,8 +32,8 @@ export interface TableEdit {
 
 /** Orders the commands so that everything exists before it is used. An empty edit gives none. */
 export function commandsOf(edit: TableEdit): nft.Command[] {
-  const { family, writeChains = [], deleteChains = [], retireChains = [] } = edit;
-  const named = (name: string): nft.Named => ({ family, table: TABLE, name });
+  const { family, table = TABLE, writeChains = [], deleteChains = [], retireChains = [] } = edit;
+  const named = (name: string): nft.Named => ({ family, table, name });
   const flush = (name: string): nft.Command => ({ flush: { chain: named(name) } });
   const declare = ({ name, hook }: Chain): nft.Command => {
     const base = hook && { type: chainType(hook), hook: hook.name, prio: hook.priority };
@@ -40,32 +42,32 @@ export function commandsOf(edit: TableEdit): nft.Command[] {
   const replaced = writeChains.filter(({ name }) => deleteChains.includes(name));
   const rewritten = writeChains.filter(({ name }) => !deleteChains.includes(name));
   return [
-    ...edit.addTable ? [addTable(family)] : [],
+    ...edit.addTable ? [addTable(family, table)] : [],
     ...rewritten.flatMap((chain) => [declare(chain), flush(chain.name)]),
     ...[...retireChains, ...deleteChains].map(flush),
     ...(edit.deleteSets ?? []).map((name): nft.Command => ({ delete: { set: named(name) } })),
     ...(edit.flushSets ?? []).map((name): nft.Command => ({ flush: { set: named(name) } })),
-    ...elementCommands("delete", family, edit.remove ?? []),
+    ...elementCommands("delete", { family, table }, edit.remove ?? []),
     ...deleteChains.map((name): nft.Command => ({ delete: { chain: named(name) } })),
     ...replaced.map(declare),
     ...(edit.addSets ?? []).map((set) => addSet(named(set.name), set)),
     ...writeChains.flatMap(({ name: chain, rules, fingerprints }) =>
       rules.map((expr, i): nft.Command => ({
-        add: { rule: { family, table: TABLE, chain, expr, comment: fingerprints[i] } },
+        add: { rule: { family, table, chain, expr, comment: fingerprints[i] } },
       }))
     ),
-    ...elementCommands("add", family, edit.add ?? []),
+    ...elementCommands("add", { family, table }, edit.add ?? []),
   ];
 }
 
 /** Adding a table that exists also clears its `dormant` flag. */
-export function addTable(family: Family): nft.Command {
-  return { add: { table: { family, name: TABLE } } };
+export function addTable(family: Family, name = TABLE): nft.Command {
+  return { add: { table: { family, name } } };
 }
 
 /** Adds the table first, so that the deletion succeeds whether or not it exists. */
-export function deleteTable(family: Family): nft.Command[] {
-  return [addTable(family), { delete: { table: { family, name: TABLE } } }];
+export function deleteTable(family: Family, name = TABLE): nft.Command[] {
+  return [addTable(family, name), { delete: { table: { family, name } } }];
 }
 
 function addSet(named: nft.Named, spec: SetSpec): nft.Command {
@@ -81,7 +83,7 @@ function addSet(named: nft.Named, spec: SetSpec): nft.Command {
 
 function elementCommands(
   verb: "add" | "delete",
-  family: Family,
+  table: nft.InTable,
   elements: Iterable<Element>,
 ): nft.Command[] {
   const bySet = new Map<string, nft.ElementItem[]>();
@@ -97,7 +99,7 @@ function elementCommands(
     else items.push(timeout ? { elem: { val: keyJson, timeout } } : keyJson);
   }
   return [...bySet].map(([name, elem]) => {
-    const object = { element: { family, table: TABLE, name, elem } };
+    const object = { element: { ...table, name, elem } };
     return verb === "add" ? { add: object } : { delete: object };
   });
 }

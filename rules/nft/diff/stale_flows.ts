@@ -21,6 +21,8 @@ export interface Flow {
   readonly replyAddress: string;
   readonly replyPort: number;
   readonly answered: boolean;
+  /** The conntrack zone, if the flow has one in its original direction alone. */
+  readonly zone?: number;
 }
 
 export type FlowTest = (flow: Flow) => boolean;
@@ -60,6 +62,8 @@ export function isStale(
   const { protocol, address, port } = flow;
   // An established TCP or SCTP connection outlives its endpoint.
   if (protocol !== "udp" && flow.answered) return false;
+  // The DNS fallback's flows go to this host, and have the port that it listens on as their zone.
+  if (flow.zone === flow.replyPort && isOwn?.(flow.replyAddress)) return false;
 
   const frontend = ruleset.find(address, protocol, port, isOwn);
   if (frontend) return !keepsFlow(frontend, flow);

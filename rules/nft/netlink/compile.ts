@@ -44,6 +44,7 @@ export function compileRule(family: Family, rule: nft.Rule): Expression[] {
     if ("mangle" in statement) return mangle(statement.mangle);
     if ("set" in statement) return update(statement.set);
     if ("dnat" in statement) return dnat(family, statement.dnat);
+    if ("log" in statement) return { name: "log", group: statement.log.group };
     if ("masquerade" in statement) return { name: "masq", flags: NAT_FULLY_RANDOM };
     if ("reject" in statement) return reject(family, statement.reject);
     return { name: "immediate", dreg: VERDICT_REGISTER, data: verdictData(statement) };
@@ -62,7 +63,7 @@ function match({ op, left, right }: nft.Match): Expression[] {
   if ("&" in left) return [...maskMark(left["&"][1], 0), cmp(op, hostBytes(0))];
   if ("numgen" in left) return [...load(left), cmp(op, hostBytes(0))];
   if ("fib" in left) return [fib(left), cmp(op, hostBytes(ROUTE_TYPE_LOCAL))];
-  if (typeof right === "number") return [...load(left), cmp(op, [right])];
+  if (typeof right === "number") return [...load(left), cmp(op, numberBytes(left, right))];
   if ("meta" in left && left.meta.key.endsWith("name")) {
     return [...load(left), cmp(op, interfaceName(right))];
   }
@@ -70,6 +71,12 @@ function match({ op, left, right }: nft.Match): Expression[] {
   if (!right.startsWith("@")) return [...load(left), cmp(op, addressBytes(right))];
   const flags = op === "!=" ? LOOKUP_INVERTED : undefined;
   return [...load(left), { name: "lookup", set: right.slice(1), sreg, flags }];
+}
+
+/** A port is big-endian, a zone has two bytes in the host's order, and a protocol has one byte. */
+function numberBytes(field: object, value: number): number[] {
+  if ("payload" in field) return [value >> 8, value & 255];
+  return "ct" in field ? hostBytes(value).slice(0, 2) : [value];
 }
 
 function cmp(op: typeof OPERATORS[number], data: readonly number[]): Expression {
@@ -135,6 +142,12 @@ function mangle({ key, value }: nft.Mangle): Expression[] {
     const checksum = CHECKSUMS[key.payload.protocol];
     return [...load(value as nft.Address), { name: "payload", sreg, ...placeOf(key), ...checksum }];
   }
+  if ("ct" in key) {
+    return [
+      { name: "immediate", dreg, data: numberBytes(key, value as number) },
+      { name: "ct", key: CtKey.zone, direction: Direction.original, sreg },
+    ];
+  }
   const change = value as nft.MarkChange;
   const masked = "|" in change
     ? maskMark(~change["|"][1], change["|"][1])
@@ -176,6 +189,7 @@ type Loadable =
   | nft.Port
   | nft.Random
   | nft.InterfaceField
+  | nft.Zone
   | nft.Ct<"state" | "status" | "direction">;
 
 /** Loads a value into the registers from `word` on. A string is an address, a number a port. */

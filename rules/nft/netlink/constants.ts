@@ -55,6 +55,7 @@ export const CtKey = {
   direction: 1,
   status: 2,
   mark: 3,
+  zone: 17,
   "ip saddr": 19,
   "ip daddr": 20,
   "ip6 saddr": 21,

@@ -13,6 +13,7 @@ const ATTRIBUTES = {
   dynset: { set: 1, op: 3, sreg: 4, timeout: 6 },
   fib: { dreg: 1, result: 2, flags: 3 },
   immediate: { dreg: 1, data: 2 },
+  log: { group: 1 },
   lookup: { set: 1, sreg: 2, dreg: 3, setId: 4, flags: 5 },
   masq: { flags: 1 },
   meta: { dreg: 1, key: 2, sreg: 3 },
@@ -39,6 +40,7 @@ const KINDS = {
   xor: "data",
   direction: 1,
   icmpCode: 1,
+  group: 2,
   timeout: 8,
   bytes: 8,
   packets: 8,
@@ -72,7 +74,7 @@ export interface KernelRule {
 }
 
 type Fields = Record<string, unknown>;
-type Layout = readonly { key: string; type: number; kind: "text" | "data" | 1 | 4 | 8 }[];
+type Layout = readonly { key: string; type: number; kind: "text" | "data" | 1 | 2 | 4 | 8 }[];
 
 const LAYOUTS = new Map(
   Object.entries(ATTRIBUTES).map(([name, types]): [string, Layout] => [

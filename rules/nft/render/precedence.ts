@@ -133,7 +133,7 @@ function flowSet(family: Family, name: string, size: number): SetSpec {
  * A set that acts as a flag, with one element or none. Its size allows for expired elements, which
  * count until they are collected.
  */
-function flagSet(name: string): SetSpec {
+export function flagSet(name: string): SetSpec {
   return dynamicSet(name, ["ether_type"], 64);
 }
 

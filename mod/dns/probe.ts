@@ -1,0 +1,77 @@
+/** Asks one DNS pod for a name that must exist: that of its own Service. */
+import {
+  Flag,
+  headerOf,
+  judgeAddressReply,
+  judgeNameReply,
+  probeQuery,
+  type ProbeResult,
+  reverseNameOf,
+  serviceDomainName,
+} from "../../rules/dns/mod.ts";
+import { inFamily } from "../../rules/model/mod.ts";
+import { attempt } from "../async/mod.ts";
+import type { Destination } from "../linux/sockets/connect.ts";
+import { randomId, UdpClient } from "./udp_client.ts";
+
+export const RESEND_MS = 500;
+/** A pod has three seconds to answer one of these. */
+const QUERIES = 6;
+/** A pod that has failed must answer this many of them, so that a lossy path does not flap. */
+const ANSWERS_AS_PROOF = 4;
+/** This many refusals end the probe early. */
+const REFUSALS = 3;
+/** Only the header of a reply is read. */
+const REPLY_BYTES = 512;
+
+export interface ProbeSubject {
+  /** The DNS Service's key. */
+  readonly service: string;
+  readonly domain: string;
+  readonly clusterIPs: readonly string[];
+  readonly clusterIP: string;
+}
+
+/** Resolves to undefined if it was stopped or no socket could be opened, which proves nothing. */
+export async function probe(
+  pod: Destination,
+  { service, domain, clusterIPs, clusterIP }: ProbeSubject,
+  mustProve: boolean,
+  stop: AbortSignal,
+): Promise<ProbeResult | undefined> {
+  const client = stop.aborted ? undefined : attempt(() => new UdpClient(pod));
+  if (!client) return undefined;
+  const nameId = randomId();
+  const addressId = nameId ^ 1;
+  // A query that cannot be sent, as when there is no route, is one that gets no answer.
+  const send = (query: Uint8Array): void => void client.send(query).catch(() => {});
+  let sent = 0;
+  const resend = (): void => {
+    if (sent++ === QUERIES) return client.close();
+    send(probeQuery(nameId, serviceDomainName(service, domain), "A"));
+  };
+  // The time is counted in ticks, so a stall of the agent does not use it up.
+  const timer = setInterval(resend, RESEND_MS);
+  stop.addEventListener("abort", client.close);
+  try {
+    resend();
+    let [answers, refusals] = [0, 0];
+    for (let reply; (reply = await client.receive(REPLY_BYTES));) {
+      const header = headerOf(reply);
+      if (!header || !(header.flags & Flag.RESPONSE)) continue;
+      if (header.id !== nameId && header.id !== addressId) continue;
+      const result = header.id === nameId
+        ? judgeNameReply(header, inFamily("ip", clusterIPs).length > 0)
+        : judgeAddressReply(header);
+      if (result !== "fails") {
+        if (++answers === (mustProve ? ANSWERS_AS_PROOF : 1)) return result;
+      } else if (header.id === nameId) send(probeQuery(addressId, reverseNameOf(clusterIP), "PTR"));
+      else if (++refusals === REFUSALS) break;
+    }
+    return stop.aborted ? undefined : "fails";
+  } finally {
+    clearInterval(timer);
+    stop.removeEventListener("abort", client.close);
+    client.close();
+  }
+}

@@ -1,0 +1,136 @@
+/** Listens for redirected queries, and limits how much of the agent's time they take. */
+import type { Zone } from "../../../rules/dns/mod.ts";
+import { sleep, TokenBucket } from "../../async/mod.ts";
+import { type Client, ConnectionLimit, type Phase } from "../../http/connection_limit.ts";
+import { dnsLimit } from "../../linux/descriptors.ts";
+import { describeError, log } from "../../log/mod.ts";
+import type { Series } from "../../metrics/registry.ts";
+import { Forwarder } from "./forwarder.ts";
+import { readFramed, writeFramed } from "./framing.ts";
+import { MAX_UDP_BYTES, type Transport } from "./messages.ts";
+import { Responder } from "./responder.ts";
+
+/** One client's datagrams beyond this rate are dropped unread, so that it cannot starve the rest. */
+const CLIENT_RATE = { msPerToken: 1000 / 20_000, burst: 2000 };
+const MOST_CLIENTS_TRACKED = 4096;
+/** After this much work on queries, the agent's other work has a turn. */
+const TURN_MS = 2;
+
+const IDLE: Phase = { safeMs: 0, limitMs: 10_000, ending: "idle" };
+const REPLYING: Phase = { safeMs: 2000, limitMs: 5000, ending: "slow" };
+
+export interface DnsListener {
+  /** Resolves once the port is free. */
+  close(): Promise<void>;
+}
+
+export class DnsServer {
+  readonly #responder: Responder;
+  readonly #rates = new Map<string, TokenBucket>();
+  readonly #connections = new ConnectionLimit("dns", {
+    limit: dnsLimit,
+    fix: "Idle connections are closed to admit new ones",
+  });
+  #workedMs = 0;
+  #resting?: Promise<void>;
+
+  constructor(zone: () => Zone, clusterIPs: readonly string[], answers: Series) {
+    this.#responder = new Responder(zone, new Forwarder(clusterIPs), answers);
+  }
+
+  listen(hostname: string, port: number): DnsListener {
+    using opened = new DisposableStack();
+    const socket = Deno.listenDatagram({ transport: "udp", hostname, port });
+    opened.defer(() => socket.close());
+    const listener = Deno.listen({ hostname, port });
+    opened.move();
+    const closing = new AbortController();
+    const servingUdp = this.#serveUdp(socket, closing.signal);
+    const closeTcp = this.#connections.accept(listener, (client) => this.#serveTcp(client));
+    return {
+      close: async () => {
+        closing.abort();
+        socket.close();
+        this.#connections.endClients(listener);
+        await Promise.all([servingUdp, closeTcp()]);
+      },
+    };
+  }
+
+  /** While this rests, datagrams wait in the socket's queue, and the kernel drops any excess. */
+  async #serveUdp(socket: Deno.DatagramConn, stop: AbortSignal): Promise<void> {
+    const buffer = new Uint8Array(MAX_UDP_BYTES);
+    // A reply that cannot be sent is lost, as it could be on the wire.
+    const send = (reply: Uint8Array, to: Deno.Addr): Promise<unknown> =>
+      socket.send(reply, to).catch(() => {});
+    while (!stop.aborted) {
+      const received = await socket.receive(buffer).catch(() => sleep(TURN_MS));
+      if (!received) continue;
+      const [start, [message, client]] = [performance.now(), received];
+      const reply = this.#isWithinRate((client as Deno.NetAddr).hostname)
+        ? this.#respond(message, "udp")
+        : this.#responder.count("rate_limited");
+      if (reply instanceof Promise) reply.then((late) => late && send(late, client));
+      else if (reply) await send(reply, client);
+      await this.#restIfDue(start);
+    }
+  }
+
+  async #serveTcp(client: Client<Deno.TcpConn>): Promise<void> {
+    const { connection } = client;
+    connection.setNoDelay(true);
+    for (;;) {
+      client.enter(IDLE);
+      const message = await readFramed(connection, MAX_UDP_BYTES);
+      if (!message) return;
+      client.enter(REPLYING);
+      while (this.#resting) await this.#resting;
+      const start = performance.now();
+      const replying = this.#respond(message, "tcp");
+      await this.#restIfDue(start);
+      const reply = await replying;
+      if (!reply) return;
+      await writeFramed(connection, reply);
+    }
+  }
+
+  /** No query may end the agent, which has all of the node's Services in its care. */
+  #respond(
+    message: Uint8Array,
+    transport: Transport,
+  ): Uint8Array | Promise<Uint8Array | undefined> | undefined {
+    const failed = (error: unknown): undefined => {
+      log.debug("Cannot answer a DNS query", { error: describeError(error) });
+      return this.#responder.count("malformed");
+    };
+    try {
+      const reply = this.#responder.respond(message, transport);
+      return reply instanceof Promise ? reply.catch(failed) : reply;
+    } catch (error) {
+      return failed(error);
+    }
+  }
+
+  #isWithinRate(client: string): boolean {
+    let rate = this.#rates.get(client);
+    if (!rate) {
+      if (this.#rates.size === MOST_CLIENTS_TRACKED) this.#rates.clear();
+      this.#rates.set(client, rate = new TokenBucket(CLIENT_RATE));
+    }
+    if (rate.waitMs) return false;
+    rate.take();
+    return true;
+  }
+
+  /**
+   * A socket with queries waiting answers at once, so without this a flood would never let the event
+   * loop turn.
+   */
+  #restIfDue(start: number): Promise<void> | undefined {
+    this.#workedMs += performance.now() - start;
+    if (this.#workedMs < TURN_MS) return undefined;
+    return this.#resting ??= sleep(0).then(() => {
+      [this.#workedMs, this.#resting] = [0, undefined];
+    });
+  }
+}

@@ -1,0 +1,119 @@
+/** Watches one cluster IP of the DNS Service, takes over when its pods fail, and hands back. */
+import {
+  describeCause,
+  type DnsAddressStatus,
+  dnsBackendsOf,
+  NOTICE_SECONDS,
+  redirectingPodSigns,
+  type TakeoverCause,
+} from "../../rules/dns/mod.ts";
+import { familyOf, type Host, inFamily } from "../../rules/model/mod.ts";
+import type { Ruleset } from "../../rules/nft/mod.ts";
+import { sleep } from "../async/mod.ts";
+import type { Dataplane } from "../dataplane/dataplane.ts";
+import { log } from "../log/mod.ts";
+import { DnsHealth } from "./health.ts";
+import type { ProbeSubject } from "./probe.ts";
+import { Redirector, type WantedRedirect } from "./redirector.ts";
+import type { DnsServer } from "./server/server.ts";
+
+/** The pause between two rounds of probes, while there is reason to doubt the pods. */
+const REST_MS = 1500;
+
+export interface StandbyOwner {
+  readonly dataplane: Dataplane;
+  isOffline(): boolean;
+  server(): Promise<DnsServer>;
+  verdictsChanged(): void;
+}
+
+export class Standby {
+  readonly #health: DnsHealth;
+  readonly #redirector: Redirector;
+  #cause?: TakeoverCause;
+  /** Where queries would be redirected. */
+  #redirect?: WantedRedirect;
+  #wake?: () => void;
+
+  constructor(
+    private readonly subject: ProbeSubject & { readonly port: number },
+    private readonly owner: StandbyOwner,
+  ) {
+    this.#health = new DnsHealth(subject, () => this.#decide());
+    this.#redirector = new Redirector(subject.clusterIP, subject.port, owner);
+  }
+
+  /** The addresses of the pods that fail, if others answer and can take their queries. */
+  get withdrawn(): readonly string[] {
+    return this.#cause ? [] : this.#health.failing.map(({ address }) => address);
+  }
+
+  get servesOtherDomain(): boolean {
+    return this.#health.servesOtherDomain;
+  }
+
+  /** With `hasNotices`, `probeSoon` is called when clients send queries. */
+  async run(hasNotices: boolean, stop: AbortSignal): Promise<void> {
+    stop.addEventListener("abort", () => this.probeSoon());
+    this.#redirector.start(hasNotices);
+    while (!stop.aborted) {
+      await this.#health.probe(this.#isInDoubt ? "all" : "one", this.#cause !== undefined, stop);
+      if (this.#isInDoubt) await sleep(REST_MS, stop);
+      else if (!this.#redirector.hasNotices) await sleep(NOTICE_SECONDS * 1000, stop);
+      else if (!stop.aborted) await new Promise<void>((resolve) => this.#wake = resolve);
+    }
+    await this.#redirector.close();
+  }
+
+  committed(ruleset: Ruleset, host: Host): void {
+    const [{ clusterIP, port }, { context }] = [this.subject, ruleset];
+    const family = familyOf(clusterIP);
+    // Any of the host's addresses will do, and the LAN's may be missing after a power failure.
+    const primary = context.primaryAddresses.filter((each) => host.addresses.includes(each));
+    const [address] = inFamily(family, [...primary, ...host.addresses]);
+    this.#redirect = { clusterIP, address, port, podSigns: redirectingPodSigns(family, context) };
+    if (this.#health.setBackends(dnsBackendsOf(ruleset, clusterIP))) this.probeSoon();
+    this.#decide();
+  }
+
+  probeSoon(): void {
+    this.#wake?.();
+  }
+
+  repair(): void {
+    this.#redirector.repair();
+  }
+
+  status(): DnsAddressStatus {
+    const { isAnswering, since, error } = this.#redirector;
+    const sinceSeconds = Math.round(performance.now() - since) / 1000;
+    return {
+      address: this.subject.clusterIP,
+      answeredBy: isAnswering ? "edgeproxy" : "cluster",
+      since: new Date(Date.now() - sinceSeconds * 1000).toISOString(),
+      sinceSeconds,
+      cause: this.#cause,
+      error,
+    };
+  }
+
+  get #isInDoubt(): boolean {
+    return this.#cause !== undefined || this.#health.failing.length > 0 || this.owner.isOffline();
+  }
+
+  /** A pod with no verdict yet changes nothing: it neither causes a takeover nor ends one. */
+  #decide(): void {
+    const [{ backends, failing, hasAnswering }, { service, clusterIP }] = [
+      this.#health,
+      this.subject,
+    ];
+    const isDown = this.#cause ? !hasAnswering : failing.length === backends.length;
+    const cause = !isDown ? undefined : backends.length ? "no answer" : "no endpoints";
+    if (cause && !this.#cause) {
+      log.warn(`Taking over the cluster's DNS, as ${describeCause(service, cause)}`, { clusterIP });
+    } else if (!cause && this.#cause) log.info("The cluster's DNS answers again", { clusterIP });
+    this.#cause = cause;
+    this.owner.verdictsChanged();
+    this.#redirector.want(cause && this.#redirect);
+  }
+}

@@ -1,0 +1,41 @@
+/**
+ * The query that tests a DNS pod, and what its reply shows. A healthy node sends these too, so they
+ * are made without the DNS library, which takes 9 MB to load. Only a reply's header is read.
+ */
+import { Flag, type Header, headerBytes, Rcode, wordBytes } from "./header.ts";
+
+const TYPES = { A: 1, PTR: 12 } as const;
+const CLASS_IN = 1;
+
+export function probeQuery(id: number, name: string, type: keyof typeof TYPES): Uint8Array {
+  const labels = name.split(".").map((label) => new TextEncoder().encode(label));
+  return Uint8Array.of(
+    ...headerBytes({ id, flags: Flag.RECURSION_DESIRED, counts: [1, 0, 0, 0] }),
+    ...labels.flatMap((label) => [label.length, ...label]),
+    0,
+    ...[TYPES[type], CLASS_IN].flatMap(wordBytes),
+  );
+}
+
+/** `other domain` means that the server works, but for another domain than the agent was given. */
+export type ProbeResult = "answers" | "other domain" | "fails";
+
+/** Judges the reply for the DNS Service's own name. One with no IPv4 address has no A record. */
+export function judgeNameReply(
+  { flags, counts: [, answers] }: Header,
+  hasIpv4: boolean,
+): ProbeResult {
+  const rcode = flags & Flag.RCODE;
+  if (rcode === Rcode.NOERROR && (answers || !hasIpv4)) return "answers";
+  // The server passed the query on, so the name is not in any of its zones.
+  return rcode === Rcode.NXDOMAIN && !(flags & Flag.AUTHORITATIVE) ? "other domain" : "fails";
+}
+
+/**
+ * Judges the reply for the name of the DNS Service's address, which is asked after a failure. This
+ * question needs no domain, so a wrong `--cluster-domain` cannot make a working server look dead.
+ */
+export function judgeAddressReply({ flags, counts: [, answers] }: Header): ProbeResult {
+  const isOwnRecord = (flags & (Flag.AUTHORITATIVE | Flag.RCODE)) === Flag.AUTHORITATIVE;
+  return isOwnRecord && answers ? "other domain" : "fails";
+}

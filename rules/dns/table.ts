@@ -1,0 +1,140 @@
+/**
+ * Renders the DNS fallback's table. It has one of two forms: while the cluster's DNS answers it only
+ * tells the agent that queries are being made, and otherwise it redirects them to the agent.
+ */
+import { type Family, familyOf, inFamily, type NodeContext } from "../model/mod.ts";
+import * as nft from "../nft/json.ts";
+import {
+  buildChain,
+  type ChainBody,
+  commandsOf,
+  deleteTable,
+  DNS_TABLE,
+  flagSet,
+  type Hook,
+  LEASE,
+  leaseElement,
+  podSigns,
+  whileLeased,
+} from "../nft/mod.ts";
+import { DNS_PORT } from "./service.ts";
+
+/** The redirect ends this long after the agent last renewed it. */
+export const REDIRECT_SECONDS = 8;
+/** The kernel tells the agent of at most one query in this time. */
+export const NOTICE_SECONDS = 4;
+
+/** nft calls this `raw`. It is the last place at which a packet's conntrack zone can be chosen. */
+const BEFORE_CONNTRACK = -300;
+/** Just ahead of the Services' rules, because the first NAT chain to translate a connection wins. */
+const DNAT_PRIORITY = -102;
+const NOTICED = "noticed";
+const ENTRY_HOOKS = ["prerouting", "output"] as const;
+const PROTOCOLS = [nft.PROTOCOL_NUMBERS.udp, nft.PROTOCOL_NUMBERS.tcp];
+/**
+ * The interfaces on which Calico, Cilium, the bridge plugin, kube-router, Docker and Podman attach
+ * containers. Some of those do not take their addresses from the Node's pod ranges.
+ */
+const POD_INTERFACES = ["cali*", "lxc*", "cni*", "kube-bridge", "docker0", "podman*"];
+
+export interface Redirect {
+  /** The DNS Service's cluster IP. */
+  readonly clusterIP: string;
+  /** The host's address at which the agent listens. */
+  readonly address: string;
+  readonly port: number;
+  /** Any one of these identifies a pod's packet. */
+  readonly podSigns: readonly nft.Sides[];
+}
+
+export function redirectingPodSigns(family: Family, context: NodeContext): nft.Sides[] {
+  const configured = podSigns(family, context);
+  if (configured.length) return configured;
+  return [
+    ...inFamily(family, context.podCIDRs)
+      .map((cidr): nft.Sides => [nft.saddr(family), nft.prefix(cidr)]),
+    ...POD_INTERFACES.map((name): nft.Sides => [nft.iifname, name]),
+  ];
+}
+
+/** These are NAT chains, so only the first packet of a flow passes them. */
+export function noticeTable(clusterIP: string, group: number): nft.Command[] {
+  const rule = [
+    ...isQuery(clusterIP),
+    nft.isNotIn(nft.etherType, NOTICED),
+    nft.update(NOTICED, nft.etherType, NOTICE_SECONDS),
+    { log: { group } },
+  ];
+  return tableOf(
+    familyOf(clusterIP),
+    ENTRY_HOOKS.map((name) => [name, {
+      hook: { name, priority: DNAT_PRIORITY },
+      rules: [rule],
+      sets: [flagSet(NOTICED)],
+    }]),
+  );
+}
+
+/**
+ * While the lease lasts, queries are tracked in a conntrack zone of their own. A socket that stays
+ * open thus has one entry that leads to the cluster's DNS and one that leads to the agent, and it
+ * changes between them as the lease comes and goes. Plain DNAT would leave a busy socket with a
+ * dead agent for ever. The zone's number is the port, so no entry leads to a former port.
+ */
+export function redirectTable({ clusterIP, address, port, podSigns }: Redirect): nft.Command[] {
+  const family = familyOf(clusterIP);
+  const eachProtocol = (...rule: nft.Statement[]): nft.Rule[] =>
+    PROTOCOLS.map((number) => [nft.equals(nft.l4proto, number), ...rule]);
+  const isInZone = nft.equals(nft.zone, port);
+  const isToAgent = [nft.equals(nft.daddr(family), address), nft.equals(nft.dport, port)];
+  const choosing = (name: Hook["name"], next: string): [string, ChainBody] => {
+    const { rules, sets } = whileLeased([nft.goto(next)]);
+    const hook = { name, priority: BEFORE_CONNTRACK, type: "filter" } as const;
+    return [`zone-${name}`, {
+      hook,
+      sets,
+      rules: rules.map((rule) => [...isQuery(clusterIP), ...rule]),
+    }];
+  };
+  const chains: [string, ChainBody][] = [
+    choosing("prerouting", "from-pods"),
+    choosing("output", "set-zone"),
+    ["from-pods", { rules: podSigns.map((sign) => [nft.equals(...sign), nft.goto("set-zone")]) }],
+    ["set-zone", { rules: [[nft.setZone(port)]] }],
+    ...ENTRY_HOOKS.map((name): [string, ChainBody] => [name, {
+      hook: { name, priority: DNAT_PRIORITY },
+      rules: eachProtocol(...isQuery(clusterIP), isInZone, nft.dnat(address, port)),
+    }]),
+    // The agent listens on an address that the LAN can reach, and must not be its resolver.
+    ["input", {
+      hook: { name: "input", priority: 0 },
+      rules: [[...isToAgent, isInZone, nft.accept], ...eachProtocol(...isToAgent, nft.drop)],
+    }],
+  ];
+  return [...tableOf(family, chains), ...redirectLease(family, REDIRECT_SECONDS)];
+}
+
+/** Makes the redirect last for `seconds` from now, or ends it for zero. */
+export function redirectLease(family: Family, seconds: number): nft.Command[] {
+  const add = seconds ? [leaseElement(family, seconds)] : [];
+  return commandsOf({ family, table: DNS_TABLE, flushSets: [LEASE], add });
+}
+
+function isQuery(clusterIP: string): nft.Statement[] {
+  return [nft.equals(nft.daddr(familyOf(clusterIP)), clusterIP), nft.equals(nft.dport, DNS_PORT)];
+}
+
+/** Replaces the whole table in one transaction. */
+function tableOf(family: Family, chains: readonly [string, ChainBody][]): nft.Command[] {
+  const sets = new Map(chains.flatMap(([, { sets = [] }]) => sets.map((set) => [set.name, set])));
+  return [
+    ...deleteTable(family, DNS_TABLE),
+    ...commandsOf({
+      family,
+      table: DNS_TABLE,
+      addTable: true,
+      addSets: [...sets.values()],
+      writeChains: chains.map(([name, body]) => buildChain({ name, build: () => body })),
+    }),
+  ];
+}
