@@ -8,8 +8,10 @@ import { ROOT } from "./lab/shell.ts";
 import {
   fail,
   fetchBundler,
+  installFromConda,
   installKubernetes,
   prepareMachine,
+  RESOLVER_PACKAGES,
   TEST_PACKAGES,
 } from "./lab/tools.ts";
 
@@ -18,6 +20,7 @@ const USAGE = "Usage: deno task test [FILE | FOLDER]... [--filter TEXT] [--jobs 
 const FILE_TIMEOUT_MS = (Deno.env.has("EDGEPROXY_SHIP") ? 25 : 10) * 60_000;
 /** By file, the start of a command line that ship/run.ts wants it run under. */
 const WRAPPERS = JSON.parse(Deno.env.get("EDGEPROXY_WRAPPERS") ?? "{}");
+const STORY = "tests/site/story_test.ts";
 const NEEDS_KUBERNETES = /ApiServer|kubeBinary/;
 
 function parseCommandLine() {
@@ -97,15 +100,19 @@ const sources = options.paths.flatMap((path) => {
 });
 const needsKubernetes = (file) => NEEDS_KUBERNETES.test(Deno.readTextFileSync(file));
 // The slowest files start first, so that none is left running alone at the end.
-const isSlow = (file) => needsKubernetes(file) || /\/tests\/(vip|site|diagnose)\//.test(file);
+const isSlow = (file) => needsKubernetes(file) || /\/tests\/(vip|site|dns|diagnose)\//.test(file);
 const queue = [...new Set(sources)].filter((file) => file.endsWith("_test.ts")).sort()
   .sort((a, b) => isSlow(b) - isSlow(a))
   .map((file) => relative(ROOT, file));
 if (queue.length === 0) fail(`No *_test.ts file in ${options.paths.join(", ")}`);
 
-await prepareMachine("test", TEST_PACKAGES);
+const has = (name) => queue.includes(`tests/dns/${name}_test.ts`);
+await prepareMachine("test", { ...TEST_PACKAGES, ...has("resolvers") && RESOLVER_PACKAGES });
 await fetchBundler();
-const advice = sources.some(needsKubernetes) ? await installKubernetes() : undefined;
+const advice = [
+  sources.some(needsKubernetes) && await installKubernetes(),
+  await installFromConda(has("coredns") || queue.includes(STORY) ? ["coredns"] : []),
+].filter(Boolean).join("\n");
 if (advice) console.error(`${advice}\nThe tests that need them will fail.\n`);
 
 const live = queue.length === 1;

@@ -47,6 +47,8 @@ const CAUSES = {
   },
   EndpointsStarting: { options: overridden({ silentPorts: [8080] }) },
   EndpointsHeldBack: { options: { rebooted: true } },
+  ClusterDnsDown: observed("ClusterDnsDown"),
+  DnsFallbackFailed: observed("DnsFallbackFailed"),
   NotAnnounced: observed("NotAnnounced"),
   ForwardDropped: observed("ForwardDropped"),
   ForwardingOff: observed("ForwardingOff"),

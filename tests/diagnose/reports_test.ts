@@ -159,9 +159,9 @@ Deno.test("a Service is found by its DNS names, and any other name gets the reas
   assert.equal(traceOf(ruleset, "dotted.name").service, "a/dotted.name");
   assert.deepEqual(shown("web.shop:53")[0].frontends.map(({ portName }) => portName), ["dns"]);
   const refusals = {
-    "db.shop.svc.cluster.local": /no Service shop\/db .* headless or ExternalName/,
+    "db.shop.svc.cluster.local": /no Service shop\/db See edgeproxy services/,
     "web.default:80": /no Service default\/web It knows shop\/web and svc\/web/,
-    "db-0.db.shop.svc.cluster.local:5432": /one pod of shop\/db.* headless/,
+    "db-0.db.shop.svc.cluster.local:5432": /no Service shop\/db/,
     "web.shop.example.com": /not the name of a Service .* resolve/,
     "web..svc": /not the name of a Service/,
     "web.shop:https": /has no port https/,

@@ -11,6 +11,7 @@ const CONDA_PACKAGES = [
 
 const CONDA_TOOLS = {
   actionlint: "actionlint=1.7.12",
+  coredns: "coredns=1.8.4",
   helm: "kubernetes-helm=4.2.0",
   // Debian's cannot discover targets in Kubernetes.
   prometheus: "prometheus=2.34.0",
@@ -43,6 +44,9 @@ export const TEST_PACKAGES = {
   tcpdump: "tcpdump",
   keepalived: "keepalived",
 };
+
+/** These build the programs that look names up through each resolver. */
+export const RESOLVER_PACKAGES = { gcc: "gcc", "musl-gcc": "musl-tools", go: "golang-go" };
 
 export function fail(message) {
   console.error(message);

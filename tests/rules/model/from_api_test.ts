@@ -14,12 +14,40 @@ const slice = (fields) =>
     ...fields,
   });
 
-Deno.test("headless, ExternalName and other proxies' Services are not ours", () => {
+Deno.test("another proxy's Service is not ours", () => {
   const labels = { "service.kubernetes.io/service-proxy-name": "" };
-  assert.equal(service({ clusterIP: "None" }), undefined);
-  assert.equal(service({ type: "ExternalName" }), undefined);
   assert.equal(service({}, { metadata: { name: "web", labels } }), undefined);
   assert.equal(service({}).key, "default/web");
+});
+
+Deno.test("a headless or ExternalName Service keeps only what DNS needs", () => {
+  const { headless, clusterIPs, ports } = service({ clusterIP: "None" });
+  assert.deepEqual([headless, clusterIPs, ports], [true, [], []]);
+  const alias = (externalName) => service({ type: "ExternalName", externalName });
+  assert.equal(alias("db.example.com.").externalName, "db.example.com");
+  assert.deepEqual([alias("192.0.2.1").externalName, alias("192.0.2.1").flaws], ["", undefined]);
+  for (const bad of [undefined, "db..example", "db.example:5432", `${"a".repeat(64)}.example`]) {
+    assert.equal(alias(bad).externalName, "");
+    assert.match(alias(bad).flaws[0], /externalName .* is ignored: write it as/);
+  }
+});
+
+Deno.test("an endpoint keeps its hostname, and one of a headless slice no topology", () => {
+  const labels = { "kubernetes.io/service-name": "db", "service.kubernetes.io/headless": "" };
+  const { headless, endpoints, flaws } = slice({
+    metadata: { name: "db-1", labels },
+    endpoints: ["db-0", "db.1"].map((hostname) => ({
+      addresses: ["10.0.0.1"],
+      hostname,
+      zone: "a",
+    })),
+  });
+  assert.equal(headless, true);
+  assert.deepEqual(endpoints.map(({ hostname, zone }) => [hostname, zone]), [["db-0", undefined], [
+    undefined,
+    undefined,
+  ]]);
+  assert.match(flaws.join(), /hostname "db.1" is ignored/);
 });
 
 Deno.test("a Service keeps its usable values, and names each of the others", () => {

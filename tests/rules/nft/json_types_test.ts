@@ -5,7 +5,7 @@ import { ROOT, run } from "../../lab/shell.ts";
 const UNENCODABLE = [
   "{ counter: null }",
   '{ snat: { addr: "192.0.2.1" } }',
-  "nft.equals(nft.dport, 80)",
+  'nft.equals(nft.dport, "http")',
   'nft.equals(nft.l4proto, "tcp")',
   'nft.equals(nft.iifname, nft.prefix("10.0.0.0/8"))',
   'nft.isIn(nft.concat(nft.mark, nft.dport), "marks")',

@@ -25,7 +25,7 @@ Deno.test("kube-proxy's role is enough to list and follow all four kinds", async
   assert.equal(cluster.lists.length, 4);
 });
 
-Deno.test("an object that is no longer for this proxy is removed", async () => {
+Deno.test("an object that is no longer for this proxy is removed, or kept for DNS alone", async () => {
   await api.apply(service("taken"), service("alias"));
   await using cluster = follow(api.kubeconfig);
   await cluster.sees("alias");
@@ -35,7 +35,8 @@ Deno.test("an object that is no longer for this proxy is removed", async () => {
   await patch("alias", {
     spec: { type: "ExternalName", externalName: "example.test", ipFamilyPolicy: null },
   });
-  await cluster.wait(() => cluster.keys("Service"), ["default/kubernetes"]);
+  await cluster.wait(() => cluster.get("Service", "default/alias").externalName, "example.test");
+  assert.deepEqual(cluster.keys("Service"), ["default/alias", "default/kubernetes"]);
 });
 
 for (const [transport, fields] of Object.entries(TRANSPORTS)) {

@@ -86,8 +86,6 @@ Deno.test("objects and files that this proxy does not use are skipped", async ()
     "apiVersion: serving.knative.dev/v1\nkind: Service\nmetadata: {name: web}\n",
     ...["Pod", "Endpoints", "ServiceAccount", "Secret"].map((kind) => `kind: ${kind}\n`),
     "apiVersion: rbac.authorization.k8s.io/v1\nkind: Role\n",
-    service("headless", "None"),
-    "kind: Service\nmetadata: {name: alias}\nspec: {type: ExternalName}\n",
     "kind: Node\nmetadata: {name: node-b}\nspec: {podCIDR: [odd]}\n",
     "kind: Node\nmetadata: {name: node-a}\nspec: {podCIDR: 10.244.1.0/24}\n",
     "kind: ServiceCIDR\nmetadata: {name: main}\nspec: {cidrs: [10.96.0.0/16]}\n",

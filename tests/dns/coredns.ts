@@ -1,0 +1,52 @@
+/** A real CoreDNS in one of the lab's pods, configured as kubeadm does it. */
+import { signal, spawnLogged } from "../lab/shell.ts";
+import { address, API_ADDRESS, enter, must, until } from "../lab/mod.ts";
+import { dig } from "./harness.ts";
+
+/** `wrapper` starts its command line. `plugins` are more lines for its Corefile. */
+export async function startCoreDns(lab, host, { wrapper = [], plugins = [] } = {}) {
+  const { api, directory } = lab;
+  // The API server's host has no route to the pods otherwise.
+  await must([
+    "ip",
+    "route",
+    "replace",
+    address(host),
+    "via",
+    address(`node-${host[0]}`),
+    "src",
+    API_ADDRESS,
+  ]);
+  const kubeconfig = api.writeKubeconfig("coredns", { user: { token: api.tokens.admin } });
+  const context = JSON.parse(Deno.readTextFileSync(kubeconfig))["current-context"];
+  Deno.writeTextFileSync(
+    `${directory}/Corefile`,
+    `.:53 {
+      kubernetes cluster.local in-addr.arpa ip6.arpa {
+        kubeconfig ${kubeconfig} ${context}
+        pods insecure
+        fallthrough in-addr.arpa ip6.arpa
+      }
+      ${plugins.join("\n")}
+    }\n`,
+  );
+  const log = `${directory}/coredns.log`;
+  const process = spawnLogged([
+    ...enter(host),
+    ...wrapper,
+    "coredns",
+    "-conf",
+    `${directory}/Corefile`,
+  ], log);
+  const coreDns = {
+    pid: process.pid,
+    [Symbol.asyncDispose]: () => (signal(process, "SIGKILL"), process.status),
+  };
+  const apiService = () =>
+    dig("kubernetes.default.svc.cluster.local", "A", { from: host, to: address(host) });
+  await until(apiService, "10.96.0.1", { withinMs: 60_000 }).catch(async (error) => {
+    await coreDns[Symbol.asyncDispose]();
+    throw new Error(`${error.message}\n${Deno.readTextFileSync(log)}`);
+  });
+  return coreDns;
+}
