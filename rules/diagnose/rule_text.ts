@@ -146,7 +146,10 @@ function statementText(
     case "dynset": {
       const timeout = each.timeout ? ` timeout ${each.timeout / 1000}s` : "";
       const verb = ["add", "update", "delete"][each.op ?? 0];
-      return `${verb} @${each.set} { ${registers.key(each.sreg)}${timeout} }`;
+      const inner = each.inner && statementText(each.inner, registers, setText);
+      return `${verb} @${each.set} { ${registers.key(each.sreg)}${timeout}${
+        inner ? ` ${inner}` : ""
+      } }`;
     }
     case "nat": {
       const address = each.addressReg
@@ -157,6 +160,10 @@ function statementText(
     }
     case "masq":
       return "masquerade";
+    case "limit": {
+      const rate = `${each.flags ? "over " : ""}${each.rate}${each.type ? " bytes" : ""}`;
+      return `limit rate ${rate}/${each.seconds === 1 ? "second" : `${each.seconds}s`}`;
+    }
     case "log":
       return each.group === undefined ? "log" : `log group ${each.group}`;
     case "reject":

@@ -10,6 +10,7 @@ import {
   commandsOf,
   deleteTable,
   DNS_TABLE,
+  dynamicSet,
   flagSet,
   type Hook,
   LEASE,
@@ -28,7 +29,10 @@ export const NOTICE_SECONDS = 4;
 const BEFORE_CONNTRACK = -300;
 /** Just ahead of the Services' rules, because the first NAT chain to translate a connection wins. */
 const DNAT_PRIORITY = -102;
-const NOTICED = "noticed";
+const [NOTICED, CLIENTS] = ["noticed", "clients"];
+/** The datagrams that the agent takes from one address. */
+const CLIENT_RATE = { perSecond: 15_000, burst: 1000 };
+const MOST_CLIENTS = 4096;
 const ENTRY_HOOKS = ["prerouting", "output"] as const;
 const PROTOCOLS = [nft.PROTOCOL_NUMBERS.udp, nft.PROTOCOL_NUMBERS.tcp];
 /**
@@ -108,7 +112,20 @@ export function redirectTable({ clusterIP, address, port, podSigns }: Redirect):
     // The agent listens on an address that the LAN can reach, and must not be its resolver.
     ["input", {
       hook: { name: "input", priority: 0 },
-      rules: [[...isToAgent, isInZone, nft.accept], ...eachProtocol(...isToAgent, nft.drop)],
+      rules: [
+        [...isToAgent, isInZone, nft.goto("limit-rate")],
+        ...eachProtocol(...isToAgent, nft.drop),
+      ],
+    }],
+    // The kernel drops a flood, so that it cannot fill the socket's queue and starve other clients.
+    ["limit-rate", {
+      rules: [[
+        nft.equals(nft.l4proto, nft.PROTOCOL_NUMBERS.udp),
+        nft.exceedsRate(CLIENTS, nft.saddr(family), CLIENT_RATE.perSecond, CLIENT_RATE.burst),
+        { counter: null },
+        nft.drop,
+      ]],
+      sets: [dynamicSet(CLIENTS, [nft.addressType(family)], MOST_CLIENTS)],
     }],
   ];
   return [...tableOf(family, chains), ...redirectLease(family, REDIRECT_SECONDS)];

@@ -143,9 +143,6 @@ export class Zone {
     const cname = { name, type: "CNAME", data: alias } as const;
     const only = (...answers: ResourceRecord[]): Answer => ({ exists: true, answers });
     if (type === "CNAME") return only(cname);
-    if (type === "SRV") {
-      return only({ name, type, data: { priority: 0, weight: 100, port: 0, target: alias } });
-    }
     if (type !== "A" && type !== "AAAA" || aliases === MOST_ALIASES) return only();
     if (!this.#contains(alias)) return { ...only(cname), continuesAt: alias };
     const rest = this.#inDomain(alias, type, aliases + 1);

@@ -53,7 +53,8 @@ export type Mangle =
   | { key: AddressField; value: Address }
   | { key: Meta<"mark">; value: MarkChange }
   | { key: Zone; value: number };
-export type Update = { op: "update"; elem: Key | Timed<Key>; set: SetName };
+export type Limit = { limit: { rate: number; per: "second"; burst: number; inv: true } };
+export type Update = { op: "update"; elem: Key | Timed<Key>; set: SetName; stmt?: [Limit] };
 export type Dnat = { addr: Address; port: Port };
 type Timed<Value> = { elem: { val: Value; timeout: number } };
 
@@ -74,6 +75,7 @@ export type Statement =
   | { mangle: Mangle }
   | { set: Update }
   | { dnat: Dnat }
+  | { counter: null }
   | { log: { group: number } }
   | { masquerade: { flags: ["fully-random"] } }
   | { reject: { type: "tcp reset" } | null };
@@ -221,6 +223,14 @@ export function isNotIn(key: Key, set: string): Statement {
 export function update(set: string, key: Key, timeout?: number): Statement {
   const elem = timeout ? { elem: { val: key, timeout } } : key;
   return { set: { op: "update", elem, set: `@${set}` } };
+}
+
+/** Matches the packets beyond `rate` a second, counted for each key in an element of the set. */
+export function exceedsRate(set: string, key: Key, rate: number, burst: number): Statement {
+  const limit: Limit = { limit: { rate, per: "second", burst, inv: true } };
+  return {
+    set: { op: "update", elem: { elem: { val: key, timeout: 2 } }, set: `@${set}`, stmt: [limit] },
+  };
 }
 
 /** `fib saddr type local`: the address is one of this host's. */

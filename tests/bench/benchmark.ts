@@ -1,6 +1,7 @@
 import { sleep, startApiServer } from "../lab/mod.ts";
 import { chart } from "./chart.ts";
 import { API_FLAGS, grow } from "./cluster.ts";
+import { measureDns } from "./dns.ts";
 import { measureFailover } from "./failover.ts";
 import { measureFleet } from "./fleet.ts";
 import { measureIdle } from "./idle.ts";
@@ -18,6 +19,7 @@ const OTHER_PARTS = {
   fleet: measureFleet,
   failover: measureFailover,
   strain: measureStrain,
+  dns: measureDns,
 };
 /** Beyond this, that mode takes many seconds for each change. */
 const MOST_FOR_NFTABLES_MODE = 5000;

@@ -4,6 +4,7 @@ import {
   LAUNCHER_FLAGS,
   RUNTIME_FLAGS,
 } from "../../mod/build/runtime_flags.ts";
+import { dig, dnsService, serveDns } from "../dns/harness.ts";
 import { API_ADDRESS, podGateway, sleep, startApiServer } from "../lab/mod.ts";
 import { usageOf } from "../lab/usage.ts";
 import { pod, Runtime } from "../site/shop.ts";
@@ -49,20 +50,27 @@ async function makeSite(lab) {
   return runtimes["node-a"].inUsualPlace;
 }
 
-export async function measureProxy(api, proxy, options) {
-  const { idleMs } = options;
-  await using probe = await startProbe(api, options);
-  const { lab } = probe;
+/** Resolves to a function that reads the bytes between node-a and the API server so far. */
+export async function countUplink(lab) {
   const chain = (hook, field) =>
     `chain ${hook} { type filter hook ${hook} priority 0; ip ${field} ${API_ADDRESS} counter; }`;
   await lab.sh(
     "node-a",
     `nft 'table ip tally { ${chain("input", "saddr")}; ${chain("output", "daddr")}; }'`,
   );
-  const bytes = async () =>
+  return async () =>
     (await lab.sh("node-a", "nft list table ip tally")).matchAll(/bytes (\d+)/g)
       .reduce((sum, [, count]) => sum + Number(count), 0);
+}
 
+export async function measureProxy(api, proxy, options) {
+  const { idleMs } = options;
+  await using probe = await startProbe(api, options);
+  const { lab } = probe;
+  const bytes = await countUplink(lab);
+  // Every cluster has a DNS Service, which the agent watches over.
+  using _dnsPod = serveDns("b2");
+  await lab.apply(dnsService(["b2"]));
   const wrapper = proxy.isOnSite ? await makeSite(lab) : [];
   await lab.agent.start({ ...proxy, wrapper, wait: false });
   await probe.serving();
@@ -70,7 +78,11 @@ export async function measureProxy(api, proxy, options) {
   await sleep(SETTLING_MS);
   const row = { name: proxy.name, ...memoryOf(lab) };
   const [bytesBefore, cpuBefore] = [await bytes(), usageOf(lab.agent.pid).cpuMs];
-  await sleep(idleMs);
+  for (const end = performance.now() + idleMs; proxy.hasLookups && performance.now() < end;) {
+    await dig("probe.default.svc.cluster.local");
+    await sleep(Math.min(1000, end - performance.now()));
+  }
+  if (!proxy.hasLookups) await sleep(idleMs);
   row.idleCpuMs = (usageOf(lab.agent.pid).cpuMs - cpuBefore) / idleMs * 60_000;
   const bytesAfter = await bytes();
   row.idleMb = (bytesAfter - bytesBefore) / idleMs * DAY_MS / 1e6;
@@ -89,8 +101,9 @@ export async function measureIdle(options) {
   await grow(api, 0, SERVICES, options);
   const metered = { name: "edgeproxy `--metered-uplink`", flags: ["--metered-uplink"] };
   const onSite = { name: "edgeproxy, with a peer and a CNI cache", isOnSite: true };
+  const asked = { name: "edgeproxy, with a DNS lookup a second", hasLookups: true };
   const rows = [];
-  for (const proxy of proxies(options.peers).toSpliced(1, 0, onSite, metered)) {
+  for (const proxy of proxies(options.peers).toSpliced(1, 0, onSite, asked, metered)) {
     console.log(`${proxy.name}, idle`);
     rows.push(await measureProxy(api, proxy, options));
   }

@@ -1,14 +1,21 @@
 /** `deno task bench`: edgeproxy and the real kube-proxy, one after the other on one real cluster. */
 import { isIsolated, runIsolated } from "../lab/isolation.ts";
 import { ROOT, run } from "../lab/shell.ts";
-import { fail, installKubernetes, prepareMachine, TEST_PACKAGES } from "../lab/tools.ts";
+import {
+  fail,
+  installFromConda,
+  installKubernetes,
+  prepareMachine,
+  TEST_PACKAGES,
+} from "../lab/tools.ts";
 import { parseOptions } from "./options.ts";
 
 const options = parseOptions(Deno.args);
 
 if (!isIsolated()) {
-  await prepareMachine("bench", TEST_PACKAGES);
-  const advice = await installKubernetes();
+  const hasDns = options.parts.includes("dns");
+  await prepareMachine("bench", { ...TEST_PACKAGES, ...hasDns && { dnsperf: "dnsperf" } });
+  const advice = await installKubernetes() ?? await installFromConda(hasDns ? ["coredns"] : []);
   if (advice) fail(advice);
   if (!Deno.env.get("EDGEPROXY_BIN")) {
     console.log("Building edgeproxy");

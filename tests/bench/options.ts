@@ -3,7 +3,7 @@ import { parseArgs } from "node:util";
 import { fail } from "../lab/tools.ts";
 
 const PEERS = ["nftables", "iptables-legacy"];
-const PARTS = ["sizes", "idle", "shapes", "verdict", "fleet", "failover", "strain"];
+const PARTS = ["sizes", "idle", "shapes", "verdict", "fleet", "failover", "strain", "dns"];
 const USAGE = `Usage: deno task bench [OPTION]...
   --parts A,B     what to measure (default: ${PARTS})
   --sizes N,N     numbers of Services (default: 100,1000,10000)
@@ -15,6 +15,7 @@ const USAGE = `Usage: deno task bench [OPTION]...
   --sticky N      endpoints of the Service with affinity (default: 300)
   --wide N        addresses of the load balancer, which has twice as many endpoints (default: 200)
   --verdict N     Services among which a probe's verdict is timed (default: 10000)
+  --names N       Services among which DNS is asked (default: 10000)
   --sites N       sites in the fleet, of three nodes each (default: 400)
   --failovers N   times that a node dies; under kube-proxy, a quarter as many (default: 20)
   --manifests N,N sizes in MiB of the manifests that are edited (default: 16,32)
@@ -35,6 +36,7 @@ const FLAGS = {
   peers: text(PEERS.join()),
   changes: text("11"),
   verdict: text("10000"),
+  names: text("10000"),
   failovers: text("20"),
   manifests: text("16,32"),
   rivals: text("4000"),
@@ -84,6 +86,7 @@ export function parseOptions(args) {
       sticky: count("sticky", values.sticky, 4000),
       wide: count("wide", values.wide, 2000),
       verdictSize: count("verdict", values.verdict),
+      names: count("names", values.names),
       failovers: count("failovers", values.failovers),
       manifestMib: values.manifests.split(",").map((size) => count("manifests", size, 63)),
       rivals: count("rivals", values.rivals),

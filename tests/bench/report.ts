@@ -154,6 +154,38 @@ const STRAIN_COLUMNS = [
 
 const strainLines = (rows) => table("Under strain:", [["name", "Strain"]], STRAIN_COLUMNS, rows);
 
+const DNS_COLUMNS = [
+  ["perSecond", "Queries a second"],
+  ["meanMs", "Latency at 5,000 a second, mean (ms)"],
+  ["worstMs", "Worst (ms)"],
+  ["cpuMicros", "CPU a query (µs)"],
+  ["mib", "Memory (MiB)"],
+  ["changeMs", "Change (ms)"],
+  ["floodedChangeMs", "Change in a flood (ms)"],
+];
+
+const HEADLESS_COLUMNS = [
+  ["anonymousMib", "Anonymous (MiB)"],
+  ["startKb", "Uplink, start (kB)"],
+  ["changeKb", "Uplink a change (kB)"],
+  ["stateKb", "Saved state (kB)"],
+];
+
+const dnsLines = ({ services, servers, headless }) => [
+  ...table(
+    `DNS on one core, among ${figure(services)} Services:`,
+    [["name", "Server"]],
+    DNS_COLUMNS,
+    servers,
+  ),
+  ...table(
+    `With ${headless.services} headless Services of ${headless.members} members:`,
+    [["name", "Program"]],
+    HEADLESS_COLUMNS,
+    headless.rows,
+  ),
+];
+
 export function markdown(results) {
   const { command, machine, options, rows, idle, shapes, verdict, fleet, failover, strain } =
     results;
@@ -165,6 +197,7 @@ export function markdown(results) {
     ...fleet ? fleetLines(fleet) : [],
     ...failover ? failoverLines(failover) : [],
     ...strain ? strainLines(strain) : [],
+    ...results.dns ? dnsLines(results.dns) : [],
     `\`${command}\` on ${machine}.`,
     "",
   ].join("\n");

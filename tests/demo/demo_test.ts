@@ -13,6 +13,10 @@ Deno.test("the demo shows a shop through an outage, within 80 columns", async ()
   assert.deepEqual(served("till-2"), [true, true, true, false, true, true, true]);
   assert.deepEqual(served("till-3"), [true, false, true, true, true, true, true]);
   assert.deepEqual(served("database"), Array(7).fill(false));
+  const byEdgeproxy = [...stdout.matchAll(/answered by (.*)/g)].map(([, who]) =>
+    who === "edgeproxy"
+  );
+  assert.deepEqual(byEdgeproxy, [false, false, false, true, true, false, false]);
   assert.match(stdout, /held\) {2}till-2\n.* moved from/);
   assert.deepEqual(stdout.split("\n").filter((line) => line.length > 80), []);
 });

@@ -1,6 +1,7 @@
 /** The demo's story: a dead node, a cut uplink, a dead pod, a power failure and the reconnection. */
 import { styleText } from "node:util";
-import { address, node, service, sleep, startLab, until } from "../lab/mod.ts";
+import { connectByName, dnsService, replyTo, serveDns } from "../dns/harness.ts";
+import { address, clusterIp, node, service, sleep, startLab, until } from "../lab/mod.ts";
 import { isConnected, listenAs, peersOf, pod, Runtime, unplugged, UNREADY } from "../site/shop.ts";
 import { anotherBoot } from "../state/reboot.ts";
 import { ControlPlane } from "./control_plane.ts";
@@ -15,13 +16,19 @@ export async function showOutage() {
   step("A shop with no edgeproxy settings, in private network namespaces");
   console.log(`
   control plane ╌╌ uplink ╌╌┬── node-a, edgeproxy ── till-1, till-2, a client
-                            └── node-b, edgeproxy ── till-3, a database
+  and its DNS               └── node-b, edgeproxy ── till-3, a database
 
-  The agents and packets are real. The control plane and the container runtime
-  are stand-ins. After each step the client sends ${REQUESTS} requests for a till.`);
+  The agents and packets are real. The control plane, its DNS and the container
+  runtime are stand-ins. After each step the client looks up
+  till.default.svc.cluster.local and connects to it, ${REQUESTS} times.`);
 
   await using lab = await startLab([], { start: false });
   const cluster = new ControlPlane();
+  let hasUplink = true;
+  using _dns = serveDns("ext", {
+    state: (query) =>
+      hasUplink && replyTo(query, 0, [{ ...query.questions[0], data: clusterIp("till") }]),
+  });
   const runtimes = { a: new Runtime(), b: new Runtime() };
   const hosts = {};
   const agents = [lab.agent, lab.peer];
@@ -48,7 +55,14 @@ export async function showOutage() {
     }
   }
   async function showSpread(serving) {
-    const spread = () => lab.tally("a3", "till", { count: REQUESTS, timeoutMs: 200 });
+    const spread = async () => {
+      const tally = {};
+      for (let i = 0; i < REQUESTS && !tally.timeout && !tally.unresolved; i++) {
+        const who = await connectByName(lab, "a3", "till", { timeoutMs: 200 });
+        tally[who] = (tally[who] ?? 0) + 1;
+      }
+      return tally;
+    };
     const isRight = (tally) => String(Object.keys(tally).sort()) === String(serving);
     const tally = await until(spread, isRight, {
       what: `Answers from ${serving}`,
@@ -62,11 +76,13 @@ export async function showOutage() {
           .trimEnd(),
       );
     }
+    const isFallback = await lab.agent.metric("edgeproxy_dns_fallback_active");
+    console.log(`  The name is answered by ${isFallback ? "edgeproxy" : "the cluster's DNS"}`);
   }
 
   const before = { "till-1": "a1", "till-2": "a2", "till-3": "b1", database: "b2" };
   await startPods(before);
-  cluster.put(node("node-a"), node("node-b"));
+  cluster.put(node("node-a"), node("node-b"), dnsService([{ host: "ext", nodeName: undefined }]));
   publish(before);
   cluster.connect();
   await startAgents();
@@ -93,6 +109,7 @@ export async function showOutage() {
 
   step("The uplink is cut, and till-2 dies: the probes withdraw it");
   cluster.cut();
+  hasUplink = false;
   await isConnected(lab.agent, false);
   lab.stopEchoes("a2");
   await showSpread(["till-1", "till-3"]);
@@ -108,7 +125,9 @@ export async function showOutage() {
   step("The uplink returns, and the cluster says that all of them are dead");
   publish(before, UNREADY);
   cluster.connect();
+  hasUplink = true;
   await isConnected(lab.agent, true);
+  await until(() => lab.agent.metric("edgeproxy_dns_fallback_active"), 0);
   await showSpread(TILLS);
   const { stdout } = await lab.agent.run(["services", "till"]);
   console.log(`\n$ edgeproxy services till\n${stdout.slice(stdout.indexOf("SERVICE")).trimEnd()}`);

@@ -1,22 +1,15 @@
-/** A real CoreDNS in one of the lab's pods, configured as kubeadm does it. */
+/** A real CoreDNS on one of the lab's hosts, configured as kubeadm does it. */
 import { signal, spawnLogged } from "../lab/shell.ts";
-import { address, API_ADDRESS, enter, must, until } from "../lab/mod.ts";
+import { address, enter, must, until } from "../lab/mod.ts";
+import { nodeOf } from "../lab/topology.ts";
 import { dig } from "./harness.ts";
 
 /** `wrapper` starts its command line. `plugins` are more lines for its Corefile. */
 export async function startCoreDns(lab, host, { wrapper = [], plugins = [] } = {}) {
   const { api, directory } = lab;
-  // The API server's host has no route to the pods otherwise.
-  await must([
-    "ip",
-    "route",
-    "replace",
-    address(host),
-    "via",
-    address(`node-${host[0]}`),
-    "src",
-    API_ADDRESS,
-  ]);
+  // The API server's host has no route to the pods.
+  const isPod = nodeOf(host) !== host;
+  if (isPod) await must(["ip", "route", "replace", address(host), "via", address(nodeOf(host))]);
   const kubeconfig = api.writeKubeconfig("coredns", { user: { token: api.tokens.admin } });
   const context = JSON.parse(Deno.readTextFileSync(kubeconfig))["current-context"];
   Deno.writeTextFileSync(

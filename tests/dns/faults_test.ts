@@ -1,7 +1,7 @@
 /** The fallback when the agent, the host or the settings are at fault. */
 import assert from "node:assert/strict";
 import { loggedPackets } from "../../mod/linux/net/packet_log.ts";
-import { ask, command } from "../diagnose/helpers.ts";
+import { ask } from "../diagnose/helpers.ts";
 import {
   address,
   clusterIp,
@@ -49,7 +49,7 @@ Deno.test("a stop removes the table, and so do cleanup and a start that needs no
   await using lab = await startLab([WEB, dnsService([])]);
   const ends = {
     stop: () => lab.agent.stop(),
-    cleanup: () => lab.agent.stop("SIGKILL").then(() => command(lab, ["cleanup"])),
+    cleanup: () => lab.agent.stop("SIGKILL").then(() => lab.agent.run(["cleanup"])),
     start: () => lab.agent.start({ flags: ["--dns-fallback=false"] }),
   };
   for (const [name, end] of Object.entries(ends)) {

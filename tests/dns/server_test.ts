@@ -152,7 +152,7 @@ Deno.test("a malformed query gets FORMERR or silence, and others their own error
   });
   using client = new DnsClient();
   client.connect();
-  for (const edits of fc.sample(damage, { seed: SEED, numRuns: 1000 })) {
+  for (const edits of await fc.sample(damage, { seed: SEED, numRuns: 1000 })) {
     const bytes = good();
     for (const [at, byte] of edits) bytes[at] = byte;
     client.socket.sendNow(bytes);
@@ -200,7 +200,6 @@ Deno.test("under a flood of queries, changes are committed and other pods are an
     await until(() => lab.connect("a3", "web"), host);
     await answeredBy("agent");
   }
-  await until(() => lab.agent.metric('edgeproxy_dns_answers_total{kind="rate_limited"'), Boolean, {
-    withinMs: 60_000,
-  });
+  const limiter = () => lab.sh("node-a", "nft list chain ip edgeproxy-dns limit-rate");
+  await until(limiter, /counter packets [1-9]/, { withinMs: 60_000 });
 });

@@ -133,6 +133,12 @@ function shapesOf(family) {
       constantFrom(...dynamicKeys),
       constantFrom(undefined, 1, 86_400),
     ),
+    "a rate for each key": made(
+      ([set, key], rate, burst) => [nft.exceedsRate(set, key, rate, burst), { counter: null }],
+      constantFrom(...dynamicKeys),
+      port,
+      port,
+    ),
     "a verdict map": lookUp("verdict").map(({ key, name }) => [nft.vmap(key, name)]),
     "a verdict": constantFrom([nft.drop], [nft.accept], [nft.goto("next")], [nft.jump("next")]),
     "dnat": made(

@@ -1,6 +1,11 @@
-/** A shop's outage under traffic, with two agents that have no settings, and the real controller manager. */
+/**
+ * A shop's outage under traffic by name, with two agents that have no settings, the real controller
+ * manager, and a real CoreDNS beyond the uplink.
+ */
 import assert from "node:assert/strict";
 import { ask } from "../diagnose/helpers.ts";
+import { startCoreDns } from "../dns/coredns.ts";
+import { connectByName, dnsService } from "../dns/harness.ts";
 import { FAMILIES, node, service, sleep, startApiServer, startLab, until } from "../lab/mod.ts";
 import { anotherBoot } from "../state/reboot.ts";
 import { Kubelet, podStates, startControllers } from "./control_plane.ts";
@@ -11,7 +16,27 @@ const APPS = ["till", "stock"];
 const CLIENTS = ["a3", "node-b"];
 /** This is the time that docs/reference/site.md promises. */
 const WITHDRAWAL_MS = 15_000;
+/** And this is the one that docs/reference/dns.md promises. */
+const TAKEOVER_MS = 10_000;
 const PATIENTLY = { withinMs: 90_000, everyMs: 200 };
+
+/** CoreDNS is lost with the uplink. `cutAt` is when that last happened. */
+function uplinkWithDns(lab, toApiServer) {
+  const drop = "chain in { type filter hook input priority 0; th dport 53 drop; }";
+  const uplink = {
+    cutAt: -Infinity,
+    async cut(...args) {
+      uplink.cutAt = performance.now();
+      await lab.sh("ext", `nft 'table inet uplink { ${drop}; }'`);
+      await toApiServer.cut(...args);
+    },
+    async restore(...args) {
+      await lab.sh("ext", "nft delete table inet uplink");
+      await toApiServer.restore(...args);
+    },
+  };
+  return uplink;
+}
 
 /**
  * Two nodes with a pod of each app, and another shop's pod on `ext`. Where the agents are given the
@@ -25,7 +50,11 @@ async function openShop(stack, { evictAfter, isLabelled } = {}) {
     service(app, { selector: { app }, trafficDistribution: isLabelled ? "PreferClose" : undefined })
   );
   const far = node("far", { addresses: [], podCIDRs: [], labels: { [SHOP]: "2" } });
-  const lab = stack.use(await startLab([shops("1", "1"), far, services], { api, start: false }));
+  const dns = dnsService([{ host: "ext", nodeName: "far" }], { families: FAMILIES });
+  const lab = stack.use(
+    await startLab([shops("1", "1"), far, services, dns], { api, start: false }),
+  );
+  stack.use(await startCoreDns(lab, "ext"));
   const [a, b, elsewhere] = ["node-a", "node-b", "far"].map((name) =>
     stack.use(new Kubelet(api, name))
   );
@@ -40,7 +69,7 @@ async function openShop(stack, { evictAfter, isLabelled } = {}) {
     lab,
     nodes,
     agents: [lab.agent, lab.peer],
-    uplink: stack.use(uplinkOf(api)),
+    uplink: uplinkWithDns(lab, stack.use(uplinkOf(api))),
     startSandbox: (name, host) => nodes[host[0]].runtime.start(name, host, { uid: uids[name] }),
     startAgent: ({ agent, runtime, kubelet }, boot = []) => {
       kubelet.boot = boot.id ?? kubelet.boot;
@@ -69,16 +98,19 @@ async function openShop(stack, { evictAfter, isLabelled } = {}) {
   return shop;
 }
 
-/** Each client calls each app in each family, without pause, until `end`. */
-function startTraffic(lab) {
+/** Each client calls each app by name in each family, without pause, until `end`. */
+function startTraffic({ lab, uplink }) {
   const traffic = { chapter: "the start", mayFail: false, calls: 0, faults: [] };
   let isOver = false;
   const caller = async (from, app, family) => {
     for (; !isOver; await sleep(10)) {
       const wasExcused = traffic.mayFail;
-      const who = await lab.connect(from, app, { family, timeoutMs: 900 });
+      const began = performance.now();
+      const who = await connectByName(lab, from, app, { family, timeoutMs: 900 });
+      if (who === "unresolved" && began < uplink.cutAt + TAKEOVER_MS) continue;
       // The Services may fall back to the other shop, but with no uplink that would fail too.
-      const hasFailed = ["refused", "timeout", "unreachable", "closed", "ext"].includes(who);
+      const hasFailed = ["unresolved", "refused", "timeout", "unreachable", "closed", "ext"]
+        .includes(who);
       traffic.calls++;
       if (hasFailed ? wasExcused || traffic.mayFail : who.startsWith(`${app}-`)) continue;
       traffic.faults.push(`${traffic.chapter}: ${from} to ${app} in IPv${family} got ${who}`);
@@ -123,7 +155,7 @@ Deno.test("the cut, a dead pod, a power failure with swapped addresses, and the 
   const shop = await openShop(stack);
   const { lab, nodes, agents, uplink } = shop;
   await allReach(lab, EVERY_POD);
-  const traffic = stack.use(startTraffic(lab));
+  const traffic = stack.use(startTraffic(shop));
 
   traffic.chapter = "the cut";
   shop.setReachable(false);
@@ -195,7 +227,7 @@ async function loseHeartbeats(isLabelled) {
   const shop = await openShop(stack, { evictAfter: 8, isLabelled });
   const { lab, nodes, agents, uplink } = shop;
   await allReach(lab, EVERY_POD);
-  const traffic = stack.use(startTraffic(lab));
+  const traffic = stack.use(startTraffic(shop));
 
   traffic.chapter = "heartbeats are lost while the watch lives";
   shop.setReachable(false);

@@ -7,7 +7,6 @@ export const ANSWER_KINDS = [
   "servfail",
   "refused",
   "malformed",
-  "rate_limited",
 ] as const;
 
 export type AnswerKind = typeof ANSWER_KINDS[number];

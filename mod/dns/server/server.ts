@@ -1,8 +1,9 @@
 /** Listens for redirected queries, and limits how much of the agent's time they take. */
 import type { Zone } from "../../../rules/dns/mod.ts";
-import { sleep, TokenBucket } from "../../async/mod.ts";
+import { sleep } from "../../async/mod.ts";
 import { type Client, ConnectionLimit, type Phase } from "../../http/connection_limit.ts";
 import { dnsLimit } from "../../linux/descriptors.ts";
+import { growUdpQueue } from "../../linux/sockets/listeners.ts";
 import { describeError, log } from "../../log/mod.ts";
 import type { Series } from "../../metrics/registry.ts";
 import { Forwarder } from "./forwarder.ts";
@@ -10,9 +11,8 @@ import { readFramed, writeFramed } from "./framing.ts";
 import { MAX_UDP_BYTES, type Transport } from "./messages.ts";
 import { Responder } from "./responder.ts";
 
-/** One client's datagrams beyond this rate are dropped unread, so that it cannot starve the rest. */
-const CLIENT_RATE = { msPerToken: 1000 / 20_000, burst: 2000 };
-const MOST_CLIENTS_TRACKED = 4096;
+/** This is room for some two thousand queries, which may come at once or during a long commit. */
+const QUEUE_BYTES = 1 << 20;
 /** After this much work on queries, the agent's other work has a turn. */
 const TURN_MS = 2;
 
@@ -26,7 +26,6 @@ export interface DnsListener {
 
 export class DnsServer {
   readonly #responder: Responder;
-  readonly #rates = new Map<string, TokenBucket>();
   readonly #connections = new ConnectionLimit("dns", {
     limit: dnsLimit,
     fix: "Idle connections are closed to admit new ones",
@@ -44,6 +43,7 @@ export class DnsServer {
     opened.defer(() => socket.close());
     const listener = Deno.listen({ hostname, port });
     opened.move();
+    growUdpQueue({ address: hostname, port }, QUEUE_BYTES);
     const closing = new AbortController();
     const servingUdp = this.#serveUdp(socket, closing.signal);
     const closeTcp = this.#connections.accept(listener, (client) => this.#serveTcp(client));
@@ -67,9 +67,7 @@ export class DnsServer {
       const received = await socket.receive(buffer).catch(() => sleep(TURN_MS));
       if (!received) continue;
       const [start, [message, client]] = [performance.now(), received];
-      const reply = this.#isWithinRate((client as Deno.NetAddr).hostname)
-        ? this.#respond(message, "udp")
-        : this.#responder.count("rate_limited");
+      const reply = this.#respond(message, "udp");
       if (reply instanceof Promise) reply.then((late) => late && send(late, client));
       else if (reply) await send(reply, client);
       await this.#restIfDue(start);
@@ -109,17 +107,6 @@ export class DnsServer {
     } catch (error) {
       return failed(error);
     }
-  }
-
-  #isWithinRate(client: string): boolean {
-    let rate = this.#rates.get(client);
-    if (!rate) {
-      if (this.#rates.size === MOST_CLIENTS_TRACKED) this.#rates.clear();
-      this.#rates.set(client, rate = new TokenBucket(CLIENT_RATE));
-    }
-    if (rate.waitMs) return false;
-    rate.take();
-    return true;
   }
 
   /**

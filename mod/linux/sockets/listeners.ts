@@ -1,7 +1,8 @@
-/** Lists the listening sockets of this thread's network namespace. It needs no capability. */
+/** Finds the listening sockets of this thread's network namespace. It needs no capability. */
 import { addressFromBytes, parseAddress } from "../../../rules/model/mod.ts";
 import { KernelFiles } from "../sysctl.ts";
-import type { SocketAddress } from "./address.ts";
+import { addressOf, type SocketAddress } from "./address.ts";
+import { getOption, growQueue, openDescriptors, SO, SOCK_DGRAM, SOL_SOCKET } from "./options.ts";
 
 /** The states as /proc prints them: TCP_LISTEN, and TCP_CLOSE for an unconnected UDP socket. */
 const LISTENING = { tcp: "0A", udp: "07" };
@@ -16,6 +17,15 @@ export function listListeners(protocol: "tcp" | "udp"): SocketAddress[] {
       const bytes = hex.match(/.{8}/g)!.flatMap((word) => [...Uint8Array.fromHex(word).reverse()]);
       return { address: parseAddress(addressFromBytes(bytes))!, port: Number.parseInt(port, 16) };
     });
+}
+
+/** Enlarges the receive buffer of this process's UDP socket there, for which Deno has no option. */
+export function growUdpQueue({ address, port }: SocketAddress, bytes: number): void {
+  for (const fd of openDescriptors()) {
+    const local = addressOf(fd, "local");
+    const isThere = local?.port === port && local.address === address;
+    if (isThere && getOption(fd, SOL_SOCKET, SO.TYPE) === SOCK_DGRAM) growQueue(fd, bytes);
+  }
 }
 
 /** Whether a program has a packet socket for ARP on the interface, as MetalLB's speaker does. */

@@ -23,7 +23,7 @@ const FibFlag = { saddr: 1, daddr: 2 };
 const FIB_ADDRESS_TYPE = 3, ROUTE_TYPE_LOCAL = 2;
 const Direction = { original: 0, reply: 1 };
 const NUMGEN_RANDOM = 1, HOST_TO_NETWORK = 1, LOOKUP_INVERTED = 1, DYNSET_UPDATE = 1;
-const BITWISE_MASK_XOR = 0;
+const BITWISE_MASK_XOR = 0, LIMIT_PACKETS = 0, LIMIT_INVERTED = 1;
 const DNAT = 1, NAT_HAS_PORT = 2, NAT_FULLY_RANDOM = 16;
 const Reject = { ICMP_UNREACHABLE: 0, TCP_RESET: 1 };
 const PORT_UNREACHABLE: Readonly<Record<Family, number>> = { ip: 3, ip6: 4 };
@@ -44,6 +44,7 @@ export function compileRule(family: Family, rule: nft.Rule): Expression[] {
     if ("mangle" in statement) return mangle(statement.mangle);
     if ("set" in statement) return update(statement.set);
     if ("dnat" in statement) return dnat(family, statement.dnat);
+    if ("counter" in statement) return { name: "counter" };
     if ("log" in statement) return { name: "log", group: statement.log.group };
     if ("masquerade" in statement) return { name: "masq", flags: NAT_FULLY_RANDOM };
     if ("reject" in statement) return reject(family, statement.reject);
@@ -161,9 +162,21 @@ function maskMark(mask: number, xor: number): Expression[] {
   return [{ name: "meta", dreg, key: MetaKey.mark }, masked];
 }
 
-function update({ elem, set }: nft.Update): Expression[] {
+function update({ elem, set, stmt }: nft.Update): Expression[] {
   const [key, timeout] = "elem" in elem ? [elem.elem.val, elem.elem.timeout * 1000] : [elem];
-  return [...load(key), { name: "dynset", set: set.slice(1), op: DYNSET_UPDATE, sreg, timeout }];
+  const inner = stmt && limit(stmt[0]);
+  return [...load(key), {
+    name: "dynset",
+    set: set.slice(1),
+    op: DYNSET_UPDATE,
+    sreg,
+    timeout,
+    inner,
+  }];
+}
+
+function limit({ limit: { rate, burst } }: nft.Limit): Expression {
+  return { name: "limit", rate, seconds: 1, burst, type: LIMIT_PACKETS, flags: LIMIT_INVERTED };
 }
 
 function dnat(family: Family, { addr, port }: nft.Dnat): Expression[] {

@@ -10,9 +10,10 @@ const ATTRIBUTES = {
   cmp: { sreg: 1, op: 2, data: 3 },
   counter: { bytes: 1, packets: 2 },
   ct: { dreg: 1, key: 2, direction: 3, sreg: 4 },
-  dynset: { set: 1, op: 3, sreg: 4, timeout: 6 },
+  dynset: { set: 1, op: 3, sreg: 4, timeout: 6, inner: 7 },
   fib: { dreg: 1, result: 2, flags: 3 },
   immediate: { dreg: 1, data: 2 },
+  limit: { rate: 1, seconds: 2, burst: 3, type: 4, flags: 5 },
   log: { group: 1 },
   lookup: { set: 1, sreg: 2, dreg: 3, setId: 4, flags: 5 },
   masq: { flags: 1 },
@@ -39,8 +40,11 @@ const KINDS = {
   mask: "data",
   xor: "data",
   direction: 1,
+  inner: "expression",
   icmpCode: 1,
   group: 2,
+  rate: 8,
+  seconds: 8,
   timeout: 8,
   bytes: 8,
   packets: 8,
@@ -49,6 +53,7 @@ const KINDS = {
 type Name = keyof typeof ATTRIBUTES;
 type Value<Attribute> = Attribute extends "set" ? string
   : Attribute extends "data" | "mask" | "xor" ? Data
+  : Attribute extends "inner" ? Expression
   : number;
 
 export type Expression = {
@@ -74,7 +79,11 @@ export interface KernelRule {
 }
 
 type Fields = Record<string, unknown>;
-type Layout = readonly { key: string; type: number; kind: "text" | "data" | 1 | 2 | 4 | 8 }[];
+type Layout = readonly {
+  key: string;
+  type: number;
+  kind: "text" | "data" | "expression" | 1 | 2 | 4 | 8;
+}[];
 
 const LAYOUTS = new Map(
   Object.entries(ATTRIBUTES).map(([name, types]): [string, Layout] => [
@@ -84,6 +93,7 @@ const LAYOUTS = new Map(
     )),
   ]),
 );
+const READERS = { text, data: readData, expression: readExpression };
 const ExpressionAttr = { NAME: 1, DATA: 2 };
 
 export function writeExpression(out: MessageBuilder, type: number, expression: Expression): void {
@@ -95,6 +105,7 @@ export function writeExpression(out: MessageBuilder, type: number, expression: E
     if (value === undefined) continue;
     if (kind === "text") out.text(type, value as string);
     else if (kind === "data") writeData(out, type, value as Data);
+    else if (kind === "expression") writeExpression(out, type, value as Expression);
     else out.number(type, value as number, kind);
   }
   out.end(nest);
@@ -103,18 +114,20 @@ export function writeExpression(out: MessageBuilder, type: number, expression: E
 
 /** Attributes that the table above does not name are skipped. */
 export function readExpressions(list: Uint8Array | undefined): (Expression | OtherExpression)[] {
-  return attributeList(list).map((bytes) => {
-    const [, nameBytes, data = new Uint8Array()] = attributes(bytes);
-    const [name, values] = [text(nameBytes), attributes(data)];
-    const layout = LAYOUTS.get(name);
-    if (!layout) return { name: "other", kernelName: name, attributes: data.slice() };
-    const expression: Fields = { name };
-    for (const { key, type, kind } of layout) {
-      const read = kind === "text" ? text : kind === "data" ? readData : networkNumber;
-      if (values[type]) expression[key] = read(values[type]);
-    }
-    return expression as Expression;
-  });
+  return attributeList(list).map(readExpression);
+}
+
+function readExpression(bytes: Uint8Array): Expression | OtherExpression {
+  const [, nameBytes, data = new Uint8Array()] = attributes(bytes);
+  const [name, values] = [text(nameBytes), attributes(data)];
+  const layout = LAYOUTS.get(name);
+  if (!layout) return { name: "other", kernelName: name, attributes: data.slice() };
+  const expression: Fields = { name };
+  for (const { key, type, kind } of layout) {
+    const read = typeof kind === "number" ? networkNumber : READERS[kind];
+    if (values[type]) expression[key] = read(values[type]);
+  }
+  return expression as Expression;
 }
 
 /** The kernel adds these flags to a `nat` that has an address and a port. */

@@ -137,6 +137,6 @@ export function flagSet(name: string): SetSpec {
   return dynamicSet(name, ["ether_type"], 64);
 }
 
-function dynamicSet(name: string, key: SetSpec["key"], dynamicSize: number): SetSpec {
+export function dynamicSet(name: string, key: SetSpec["key"], dynamicSize: number): SetSpec {
   return { name, key, dynamicSize, gcSeconds: GC_SECONDS };
 }

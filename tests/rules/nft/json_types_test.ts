@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { ROOT, run } from "../../lab/shell.ts";
 
 const UNENCODABLE = [
-  "{ counter: null }",
+  "{ notrack: null }",
   '{ snat: { addr: "192.0.2.1" } }',
   'nft.equals(nft.dport, "http")',
   'nft.equals(nft.l4proto, "tcp")',
