@@ -39,7 +39,9 @@ export function headerOf(message: Uint8Array): Header | undefined {
 }
 
 export function headerBytes({ id, flags, counts }: Header): number[] {
-  return [id, flags, ...counts].flatMap(wordBytes);
+  const bytes: number[] = [];
+  for (const word of [id, flags, ...counts]) bytes.push(word >> 8, word & 255);
+  return bytes;
 }
 
 export function wordBytes(word: number): number[] {

@@ -60,6 +60,7 @@ type Owner = readonly Target[] | { readonly alias: string };
 /** It caches what it works out, so make a new one whenever the state or the overrides change. */
 export class Zone {
   readonly #members = new Map<string, readonly Member[]>();
+  readonly #soa: ResourceRecord;
   #byClusterIp?: ReadonlyMap<string, string>;
   #namespaces?: ReadonlySet<string>;
 
@@ -69,13 +70,15 @@ export class Zone {
     private readonly overrides: Overrides,
     private readonly domain: string,
     private readonly servers: readonly string[] = [],
-  ) {}
+  ) {
+    this.#soa = soaOf(domain);
+  }
 
   /** `name` is in lower case, with no final dot. Returns undefined if it is not the cluster's. */
   answer(name: string, type: string): Answer | undefined {
     if (this.#contains(name)) {
       const found = this.#inDomain(name, type, 0);
-      return found.answers.length ? found : { ...found, authorities: [this.#soa()] };
+      return found.answers.length ? found : { ...found, authorities: [this.#soa] };
     }
     // A resolver tries even a full Service name under the node's search domains first, since it has
     // fewer than five dots. In an outage that would get SERVFAIL, at which musl gives up the search.
@@ -182,18 +185,17 @@ export class Zone {
 
   /** The records that describe the zone itself. */
   #fixed(name: string): ResourceRecord[] {
-    if (name === this.domain) return [this.#soa(), { name, type: "NS", data: `ns.dns.${name}` }];
+    if (name === this.domain) return [this.#soa, { name, type: "NS", data: `ns.dns.${name}` }];
     return name === `dns-version.${this.domain}`
       ? [{ name, type: "TXT", data: SCHEMA_VERSION }]
       : [];
   }
+}
 
-  #soa(): ResourceRecord {
-    const name = this.domain;
-    const [mname, rname] = [`ns.dns.${name}`, `hostmaster.${name}`];
-    const times = { refresh: 7200, retry: 1800, expire: 86_400, minimum: TTL_SECONDS };
-    return { name, type: "SOA", data: { mname, rname, serial: 1, ...times } };
-  }
+function soaOf(name: string): ResourceRecord {
+  const [mname, rname] = [`ns.dns.${name}`, `hostmaster.${name}`];
+  const times = { refresh: 7200, retry: 1800, expire: 86_400, minimum: TTL_SECONDS };
+  return { name, type: "SOA", data: { mname, rname, serial: 1, ...times } };
 }
 
 function addressRecord(name: string, address: string): ResourceRecord {

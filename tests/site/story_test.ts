@@ -183,6 +183,11 @@ Deno.test("the cut, a dead pod, a power failure with swapped addresses, and the 
   await sleep(1000);
   await shop.startAgent(nodes.b, anotherBoot(lab));
   await allReach(lab, { till: ["till-b"], stock: ["stock-a"] });
+  for (const from of CLIENTS) {
+    for (const family of FAMILIES) {
+      await until(() => connectByName(lab, from, "till", { family }), "till-b");
+    }
+  }
 
   Object.assign(traffic, { chapter: "the other pods start", mayFail: false });
   for (const [name, host] of [["till-a", "a2"], ["stock-b", "b1"]]) shop.startSandbox(name, host);

@@ -45,7 +45,7 @@ const dnsPacket = library as {
   question: { decode: { (from: Buffer, at: number): Question; bytes: number } };
   answer: {
     decode: { (from: Buffer, at: number): Opt | { type: string }; bytes: number };
-    encode: { (record: object, to: Buffer, at: number): void; bytes: number };
+    encode: { (record: object, to?: Buffer, at?: number): Buffer; bytes: number };
   };
 };
 
@@ -67,6 +67,7 @@ export interface Reply extends Partial<Pick<Answer, "answers" | "authorities" | 
 
 /** One record more than the largest message fits, since a record is measured by writing it. */
 const scratch = Buffer.alloc(MAX_TCP_BYTES + 1024);
+let lastSoa: { readonly record: ResourceRecord; readonly bytes: Uint8Array } | undefined;
 
 export function decodeQuery(message: Uint8Array, header: Header): Query {
   const unread = (fault: number): Query => ({ header, questionBytes: new Uint8Array(), fault });
@@ -158,7 +159,9 @@ class RecordWriter {
     return misfit < 0 ? records.length : misfit;
   }
 
-  #add({ name, type, data }: ResourceRecord): boolean {
+  #add(record: ResourceRecord): boolean {
+    const { name, type, data } = record;
+    if (type === "SOA") return this.#addBytes(encodedSoa(record));
     const [start, known] = [this.length, this.#offsets.get(name)];
     // The root's name takes one byte and a pointer two, so the pointer can be written over it.
     const at = known ? start + 1 : start;
@@ -178,6 +181,21 @@ class RecordWriter {
     this.length = end;
     return true;
   }
+
+  #addBytes(bytes: Uint8Array): boolean {
+    if (this.length + bytes.length > this.room) return false;
+    scratch.set(bytes, this.length);
+    this.length += bytes.length;
+    return true;
+  }
+}
+
+/** Most answers are negative, because of search lists, and encoding this took half of their time. */
+function encodedSoa(record: ResourceRecord): Uint8Array {
+  if (lastSoa?.record !== record) {
+    lastSoa = { record, bytes: dnsPacket.answer.encode({ ...record, ttl: TTL_SECONDS }) };
+  }
+  return lastSoa.bytes;
 }
 
 export function encodeQuery(name: string, type: string): Uint8Array {

@@ -31,13 +31,13 @@ export class Responder {
 
   /**
    * Returns undefined if the message deserves no reply, and a promise only if a resolver has to be
-   * asked. The caller may reuse `message` as soon as this returns.
+   * asked.
    */
   respond(message: Uint8Array, transport: Transport): Uint8Array | Promise<Uint8Array> | undefined {
     const header = headerOf(message);
     // Replying to a reply could start an endless exchange.
     if (!header || header.flags & Flag.RESPONSE) return this.count("malformed");
-    const query = decodeQuery(message.slice(), header);
+    const query = decodeQuery(message, header);
     const { question, fault } = query;
     if (fault || ZONE_TRANSFERS.includes(question!.type)) {
       const rcode = fault ?? Rcode.REFUSED;
@@ -49,7 +49,7 @@ export class Responder {
       );
     }
     const answer = this.zone().answer(question!.name, question!.type);
-    if (!answer) return this.#forward(message.slice(), query, transport);
+    if (!answer) return this.#forward(message, query, transport);
     return answer.continuesAt
       ? this.#followAlias(query, answer, transport)
       : this.#answer(query, answer, transport);

@@ -1,6 +1,6 @@
 /** Listens for redirected queries, and limits how much of the agent's time they take. */
 import type { Zone } from "../../../rules/dns/mod.ts";
-import { sleep } from "../../async/mod.ts";
+import { Mutex, sleep, TokenBucket } from "../../async/mod.ts";
 import { type Client, ConnectionLimit, type Phase } from "../../http/connection_limit.ts";
 import { dnsLimit } from "../../linux/descriptors.ts";
 import { growUdpQueue } from "../../linux/sockets/listeners.ts";
@@ -13,8 +13,12 @@ import { Responder } from "./responder.ts";
 
 /** This is room for some two thousand queries, which may come at once or during a long commit. */
 const QUEUE_BYTES = 1 << 20;
-/** After this much work on queries, the agent's other work has a turn. */
-const TURN_MS = 2;
+/**
+ * Queries get three quarters of the agent's time at most, in turns of a few milliseconds. A socket
+ * with queries waiting answers at once, so a flood would otherwise never let the event loop turn.
+ */
+const SHARE = { msPerToken: 4 / 3, burst: 1.5 };
+const RECEIVE_RETRY_MS = 10;
 
 const IDLE: Phase = { safeMs: 0, limitMs: 10_000, ending: "idle" };
 const REPLYING: Phase = { safeMs: 2000, limitMs: 5000, ending: "slow" };
@@ -26,12 +30,13 @@ export interface DnsListener {
 
 export class DnsServer {
   readonly #responder: Responder;
+  /** TCP clients wait for their share one at a time, or all would wake and work together. */
+  readonly #tcpTurns = new Mutex();
   readonly #connections = new ConnectionLimit("dns", {
     limit: dnsLimit,
     fix: "Idle connections are closed to admit new ones",
   });
-  #workedMs = 0;
-  #resting?: Promise<void>;
+  readonly #time = new TokenBucket(SHARE);
 
   constructor(zone: () => Zone, clusterIPs: readonly string[], answers: Series) {
     this.#responder = new Responder(zone, new Forwarder(clusterIPs), answers);
@@ -64,13 +69,14 @@ export class DnsServer {
     const send = (reply: Uint8Array, to: Deno.Addr): Promise<unknown> =>
       socket.send(reply, to).catch(() => {});
     while (!stop.aborted) {
-      const received = await socket.receive(buffer).catch(() => sleep(TURN_MS));
+      const received = await socket.receive(buffer).catch(() => sleep(RECEIVE_RETRY_MS));
       if (!received) continue;
       const [start, [message, client]] = [performance.now(), received];
-      const reply = this.#respond(message, "udp");
+      const reply = this.#respond(message.slice(), "udp");
       if (reply instanceof Promise) reply.then((late) => late && send(late, client));
       else if (reply) await send(reply, client);
-      await this.#restIfDue(start);
+      this.#time.takeTimeSince(start);
+      if (this.#time.waitMs) await sleep(this.#time.waitMs);
     }
   }
 
@@ -82,10 +88,10 @@ export class DnsServer {
       const message = await readFramed(connection, MAX_UDP_BYTES);
       if (!message) return;
       client.enter(REPLYING);
-      while (this.#resting) await this.#resting;
+      await this.#tcpTurns.run(() => this.#time.waitMs ? sleep(this.#time.waitMs) : undefined);
       const start = performance.now();
       const replying = this.#respond(message, "tcp");
-      await this.#restIfDue(start);
+      this.#time.takeTimeSince(start);
       const reply = await replying;
       if (!reply) return;
       await writeFramed(connection, reply);
@@ -107,17 +113,5 @@ export class DnsServer {
     } catch (error) {
       return failed(error);
     }
-  }
-
-  /**
-   * A socket with queries waiting answers at once, so without this a flood would never let the event
-   * loop turn.
-   */
-  #restIfDue(start: number): Promise<void> | undefined {
-    this.#workedMs += performance.now() - start;
-    if (this.#workedMs < TURN_MS) return undefined;
-    return this.#resting ??= sleep(0).then(() => {
-      [this.#workedMs, this.#resting] = [0, undefined];
-    });
   }
 }
