@@ -1,4 +1,4 @@
-/** Reads conntrack entries for diagnostic commands. Every call needs CAP_NET_ADMIN. */
+/** Reads conntrack entries as evidence of how connections fare. Every call needs CAP_NET_ADMIN. */
 import type { Family, Protocol } from "../../rules/model/mod.ts";
 import { attempt } from "../async/mod.ts";
 import { Conntrack, type TrackedFlow, type Tuple } from "../linux/net/conntrack.ts";

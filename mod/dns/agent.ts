@@ -103,6 +103,8 @@ class DnsObserver implements Overrider {
     return service && {
       ...settings!,
       service: service.key,
+      nodeName: context.settings.nodeName,
+      stateDirectory: this.#facts!.settings.savedState.directory,
       clusterIPs: service.clusterIPs.filter((each) => context.families.includes(familyOf(each))),
     };
   }

@@ -1,4 +1,5 @@
 /** The fallback for one DNS Service: a standby for each of its cluster IPs, and what they share. */
+import { listed } from "../../rules/diagnose/mod.ts";
 import { describeCause, type DnsStatus, Zone } from "../../rules/dns/mod.ts";
 import { distinct, type Host } from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
@@ -10,12 +11,15 @@ import { describeError, log } from "../log/mod.ts";
 import type { Series } from "../metrics/registry.ts";
 import type { DnsServer } from "./server/server.ts";
 import type { DnsSettings } from "./settings.ts";
+import { SilenceJudge } from "./silence.ts";
 import { Standby } from "./standby.ts";
 
 /** All that a fallback is made for. A change to any of it needs a new one. */
 export interface Subject extends DnsSettings {
   readonly service: string;
   readonly clusterIPs: readonly string[];
+  readonly nodeName: string;
+  readonly stateDirectory: string;
 }
 
 export class Fallback {
@@ -34,15 +38,17 @@ export class Fallback {
     private readonly answers: Series,
     after: Promise<unknown>,
   ) {
+    const silence = new SilenceJudge(subject.stateDirectory, () => this.#isOffline);
     this.#standbys = subject.clusterIPs.map((clusterIP) =>
       new Standby({ ...subject, clusterIP }, {
         dataplane: agent.dataplane,
+        silence,
         isOffline: () => this.#isOffline,
         server: () => this.#server ??= this.#loadServer(),
         verdictsChanged: () => this.#publish(),
       })
     );
-    this.#ended = after.then(() => this.#run(this.#closing.signal));
+    this.#ended = after.then(() => this.#run(this.#closing.signal)).then(() => silence.close());
   }
 
   committed(ruleset: Ruleset, host: Host): void {
@@ -79,6 +85,14 @@ export class Fallback {
     }
     for (const error of distinct(addresses.flatMap(({ error }) => error ?? []))) {
       yield warning("DnsFallbackFailed", error);
+    }
+    const blocked = this.#standbys.flatMap((each) => each.blocked);
+    if (blocked.length) {
+      yield warning(
+        "DnsProbesBlocked",
+        `The DNS pods at ${listed(blocked)} answer their clients but not this node, so a failure ` +
+          "would be noticed late. Let the network policy admit the nodes on UDP port 53",
+      );
     }
     if (!this.#standbys.some(({ servesOtherDomain }) => servesOtherDomain)) return;
     yield warning(

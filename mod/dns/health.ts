@@ -1,29 +1,30 @@
 /** Keeps a verdict on each of the DNS pods behind one cluster IP. */
-import type { ProbeResult } from "../../rules/dns/mod.ts";
+import type { PodVerdict } from "../../rules/dns/mod.ts";
+import type { Flow } from "../../rules/nft/mod.ts";
 import { type Backend, backendName } from "../../rules/select/mod.ts";
 import { atMost } from "../async/mod.ts";
 import { probe, type ProbeSubject, RESEND_MS } from "./probe.ts";
+import type { SilenceJudge } from "./silence.ts";
 
 export class DnsHealth {
   backends: readonly Backend[] = [];
-  /** By `backendName`. A backend that has not been probed has none. */
-  readonly #verdicts = new Map<string, ProbeResult>();
+  /** By `backendName`. A backend that has not been judged has none. */
+  readonly #verdicts = new Map<string, PodVerdict>();
   /** It starts at random, so that the cluster's nodes do not all probe the same pod. */
   #turn = Math.floor(Math.random() * 1000);
 
-  constructor(private readonly subject: ProbeSubject, private readonly changed: () => void) {}
+  constructor(
+    private readonly subject: ProbeSubject & { readonly nodeName: string },
+    private readonly silence: SilenceJudge,
+    private readonly changed: () => void,
+  ) {}
 
-  get failing(): Backend[] {
-    return this.backends.filter((each) => this.#verdicts.get(backendName(each)) === "fails");
+  with(verdict: PodVerdict): Backend[] {
+    return this.backends.filter((each) => this.#verdicts.get(backendName(each)) === verdict);
   }
 
   get hasAnswering(): boolean {
     return this.#verdicts.values().some((each) => each !== "fails");
-  }
-
-  get servesOtherDomain(): boolean {
-    const all = new Set(this.#verdicts.values());
-    return all.has("other domain") && !all.has("answers");
   }
 
   /** Returns whether they differ from those before. */
@@ -43,27 +44,50 @@ export class DnsHealth {
     if (!backends.length) return;
     const first = backends[this.#turn++ % backends.length];
     let hasAnswered = false;
-    const probing = this.#probe(first, isDown, stop).then((result) => {
-      hasAnswered = result !== "fails";
+    const probing = this.#update(first, isDown, stop).then((verdict) => {
+      hasAnswered = verdict !== "fails";
     });
     if (scope === "one") await atMost(RESEND_MS, probing);
     const others = hasAnswered ? [] : backends.filter((each) => each !== first);
-    await Promise.all([probing, ...others.map((each) => this.#probe(each, isDown, stop))]);
+    await Promise.all([probing, ...others.map((each) => this.#update(each, isDown, stop))]);
   }
 
-  async #probe(
+  async #update(
     backend: Backend,
     isDown: boolean,
     stop: AbortSignal,
-  ): Promise<ProbeResult | undefined> {
+  ): Promise<PodVerdict | undefined> {
     const name = backendName(backend);
-    const mustProve = isDown || this.#verdicts.get(name) === "fails";
-    const result = await probe(backend, this.subject, mustProve, stop);
+    const verdict = await this.#judge(backend, this.#verdicts.get(name), isDown, stop);
     const isListed = this.backends.some((each) => backendName(each) === name);
-    if (result && isListed && result !== this.#verdicts.get(name)) {
-      this.#verdicts.set(name, result);
+    if (verdict && isListed && verdict !== this.#verdicts.get(name)) {
+      this.#verdicts.set(name, verdict);
       this.changed();
     }
+    return verdict;
+  }
+
+  async #judge(
+    backend: Backend,
+    former: PodVerdict | undefined,
+    isDown: boolean,
+    stop: AbortSignal,
+  ): Promise<PodVerdict | undefined> {
+    const [{ silence, subject }, { clusterIP, nodeName }] = [this, this.subject];
+    const usedToAnswer = former === "answers" || former === "other domain";
+    let earlier: Promise<Flow[]> | undefined;
+    const result = await probe(backend, subject, {
+      mustProve: isDown || former === "fails",
+      isSlow: () => earlier = usedToAnswer ? silence.flowsTo(clusterIP) : undefined,
+      stop,
+    });
+    if (result === "silent") {
+      // No client has been sent to a pod that fails, so conntrack has nothing new to say of it.
+      const isSettled = former === "fails" && !silence.trustsCluster(clusterIP);
+      return isSettled ? "fails" : await silence.judge(clusterIP, backend, await earlier);
+    }
+    // A network policy never keeps a node from its own pods, so their answers prove nothing.
+    if (result && backend.endpoint.node !== nodeName) silence.setBlocked(clusterIP, false);
     return result;
   }
 }

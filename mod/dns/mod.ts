@@ -13,7 +13,7 @@ import { DNS_SETTINGS } from "./settings.ts";
 export const DNS: Feature = {
   ...DNS_SETTINGS,
   commands: [],
-  concerns: ["ClusterDnsDown", "DnsFallbackFailed"],
+  concerns: ["ClusterDnsDown", "DnsProbesBlocked", "DnsFallbackFailed"],
   loadAgent: () => import("./agent.ts"),
   loadDiagnosis: () => import("./diagnosis.ts"),
 };

@@ -32,13 +32,20 @@ export interface ProbeSubject {
   readonly clusterIP: string;
 }
 
+export interface ProbeOptions {
+  /** The pod has failed, or is to replace pods that have. */
+  readonly mustProve: boolean;
+  /** Called once, if the first query has to be sent again. */
+  isSlow(): void;
+  readonly stop: AbortSignal;
+}
+
 /** Resolves to undefined if it was stopped or no socket could be opened, which proves nothing. */
 export async function probe(
   pod: Destination,
   { service, domain, clusterIPs, clusterIP }: ProbeSubject,
-  mustProve: boolean,
-  stop: AbortSignal,
-): Promise<ProbeResult | undefined> {
+  { mustProve, isSlow, stop }: ProbeOptions,
+): Promise<ProbeResult | "silent" | undefined> {
   const client = stop.aborted ? undefined : attempt(() => new UdpClient(pod));
   if (!client) return undefined;
   const nameId = randomId();
@@ -48,6 +55,7 @@ export async function probe(
   let sent = 0;
   const resend = (): void => {
     if (sent++ === QUERIES) return client.close();
+    if (sent === 2) isSlow();
     send(probeQuery(nameId, serviceDomainName(service, domain), "A"));
   };
   // The time is counted in ticks, so a stall of the agent does not use it up.
@@ -55,11 +63,12 @@ export async function probe(
   stop.addEventListener("abort", client.close);
   try {
     resend();
-    let [answers, refusals] = [0, 0];
+    let [replies, answers, refusals] = [0, 0, 0];
     for (let reply; (reply = await client.receive(REPLY_BYTES));) {
       const header = headerOf(reply);
       if (!header || !(header.flags & Flag.RESPONSE)) continue;
       if (header.id !== nameId && header.id !== addressId) continue;
+      replies++;
       const result = header.id === nameId
         ? judgeNameReply(header, inFamily("ip", clusterIPs).length > 0)
         : judgeAddressReply(header);
@@ -68,7 +77,7 @@ export async function probe(
       } else if (header.id === nameId) send(probeQuery(addressId, reverseNameOf(clusterIP), "PTR"));
       else if (++refusals === REFUSALS) break;
     }
-    return stop.aborted ? undefined : "fails";
+    return stop.aborted ? undefined : replies ? "fails" : "silent";
   } finally {
     clearInterval(timer);
     stop.removeEventListener("abort", client.close);

@@ -32,7 +32,7 @@ export class Redirector {
   hasNotices = false;
   /** When `isAnswering` last changed, by the monotonic clock. */
   since = performance.now();
-  /** Why the wanted redirect is not in place, with the fix. */
+  /** Why the redirect cannot be put in place, with the fix. */
   error?: string;
   readonly #family: Family;
   readonly #turns = new Mutex();
@@ -44,6 +44,7 @@ export class Redirector {
   #isPlanned = false;
   #timer?: ReturnType<typeof setTimeout>;
   #lingering?: AbortController;
+  #unfit?: Promise<string | undefined>;
 
   constructor(
     private readonly clusterIP: string,
@@ -97,7 +98,7 @@ export class Redirector {
       if (this.#phase !== "running") return;
       try {
         await (this.#wanted ? this.#takeOver(this.#wanted) : this.#standBy());
-        this.error = undefined;
+        this.error = this.#active ? undefined : await (this.#unfit ??= this.#rehearse());
       } catch (error) {
         await this.#failed(error);
       }
@@ -125,10 +126,16 @@ export class Redirector {
     if (!this.#active) this.since = performance.now();
     [this.#active, this.#isWritten] = [{ redirect, listener }, true];
     await this.owner.dataplane.apply(redirectTable(redirect)).catch((error) => {
-      throw new OperatorError(`The kernel refuses the redirect: ${describeError(error)}`, {
-        fix: "Use a kernel with CONFIG_NF_CONNTRACK_ZONES, or set --dns-fallback=false",
-      });
+      throw refusedRedirect(error);
     });
+  }
+
+  /** A dry run, so that a kernel that would refuse the redirect is known before it is needed. */
+  async #rehearse(): Promise<string | undefined> {
+    const { clusterIP, port } = this;
+    const trial = redirectTable({ clusterIP, address: clusterIP, port, podSigns: [] });
+    const refusal = await this.owner.dataplane.check(trial);
+    return refusal && this.#describe(refusedRedirect(refusal));
   }
 
   async #listen(address: string): Promise<DnsListener> {
@@ -168,13 +175,17 @@ export class Redirector {
   }
 
   async #failed(error: unknown): Promise<void> {
-    const message = `edgeproxy cannot answer for ${this.clusterIP}. ${describeError(error)}`;
+    const message = this.#describe(error);
     if (message !== this.error) log.error(message);
     this.error = message;
     const wasWritten = this.#isWritten;
     this.#isWritten = false;
     await this.#release();
     if (wasWritten) await this.#removeTable();
+  }
+
+  #describe(error: unknown): string {
+    return `edgeproxy cannot answer for ${this.clusterIP}. ${describeError(error)}`;
   }
 
   async #release(): Promise<void> {
@@ -188,4 +199,11 @@ export class Redirector {
       log.warn(`Cannot remove the table ${DNS_TABLE}, which does no harm: ${describeError(error)}`)
     );
   }
+}
+
+function refusedRedirect(error: unknown): OperatorError {
+  return new OperatorError(`The kernel refuses the redirect: ${describeError(error)}`, {
+    fix:
+      "Use a kernel with CONFIG_NF_CONNTRACK_ZONES and CONFIG_NFT_LIMIT, or set --dns-fallback=false",
+  });
 }

@@ -9,6 +9,7 @@ import {
 } from "../../rules/dns/mod.ts";
 import { familyOf, type Host, inFamily } from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
+import { backendName } from "../../rules/select/mod.ts";
 import { sleep } from "../async/mod.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
 import { log } from "../log/mod.ts";
@@ -16,12 +17,14 @@ import { DnsHealth } from "./health.ts";
 import type { ProbeSubject } from "./probe.ts";
 import { Redirector, type WantedRedirect } from "./redirector.ts";
 import type { DnsServer } from "./server/server.ts";
+import type { SilenceJudge } from "./silence.ts";
 
 /** The pause between two rounds of probes, while there is reason to doubt the pods. */
 const REST_MS = 1500;
 
 export interface StandbyOwner {
   readonly dataplane: Dataplane;
+  readonly silence: SilenceJudge;
   isOffline(): boolean;
   server(): Promise<DnsServer>;
   verdictsChanged(): void;
@@ -36,20 +39,25 @@ export class Standby {
   #wake?: () => void;
 
   constructor(
-    private readonly subject: ProbeSubject & { readonly port: number },
+    private readonly subject: ProbeSubject & { readonly port: number; readonly nodeName: string },
     private readonly owner: StandbyOwner,
   ) {
-    this.#health = new DnsHealth(subject, () => this.#decide());
+    this.#health = new DnsHealth(subject, owner.silence, () => this.#decide());
     this.#redirector = new Redirector(subject.clusterIP, subject.port, owner);
   }
 
   /** The addresses of the pods that fail, if others answer and can take their queries. */
   get withdrawn(): readonly string[] {
-    return this.#cause ? [] : this.#health.failing.map(({ address }) => address);
+    return this.#cause ? [] : this.#health.with("fails").map(({ address }) => address);
   }
 
   get servesOtherDomain(): boolean {
-    return this.#health.servesOtherDomain;
+    return this.#health.with("other domain").length > 0 && !this.#health.with("answers").length;
+  }
+
+  /** The pods that answer their clients, and that the node's probes do not reach. */
+  get blocked(): readonly string[] {
+    return this.#health.with("blocked").map(backendName);
   }
 
   /** With `hasNotices`, `probeSoon` is called when clients send queries. */
@@ -98,16 +106,19 @@ export class Standby {
   }
 
   get #isInDoubt(): boolean {
-    return this.#cause !== undefined || this.#health.failing.length > 0 || this.owner.isOffline();
+    return this.#cause !== undefined || this.#health.with("fails").length > 0 ||
+      this.owner.isOffline();
   }
 
   /** A pod with no verdict yet changes nothing: it neither causes a takeover nor ends one. */
   #decide(): void {
-    const [{ backends, failing, hasAnswering }, { service, clusterIP }] = [
+    const [{ backends, hasAnswering }, { service, clusterIP }] = [
       this.#health,
       this.subject,
     ];
-    const isDown = this.#cause ? !hasAnswering : failing.length === backends.length;
+    const isDown = this.#cause
+      ? !hasAnswering
+      : this.#health.with("fails").length === backends.length;
     const cause = !isDown ? undefined : backends.length ? "no answer" : "no endpoints";
     if (cause && !this.#cause) {
       log.warn(`Taking over the cluster's DNS, as ${describeCause(service, cause)}`, { clusterIP });

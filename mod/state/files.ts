@@ -13,6 +13,8 @@ export const HOLDS_FILE = "holds";
 export const PEERS_FILE = "peers";
 /** When the current outage began, and how long the last one lasted. */
 export const OUTAGE_FILE = "outage";
+/** The DNS Service's cluster IPs whose pods the node's probes cannot reach. */
+export const DNS_FILE = "dns-blocked";
 
 /** The temporary file that is written and then renamed over `name`. */
 export function nextOf(name: string): string {
@@ -31,7 +33,7 @@ export const STATE_FILE_NAMES: readonly string[] = [
   STATE_FILE,
   NEXT_FILE,
   SET_ASIDE_FILE,
-  ...[NODE_ADDRESSES_FILE, HOLDS_FILE, PEERS_FILE, OUTAGE_FILE].flatMap((
+  ...[NODE_ADDRESSES_FILE, HOLDS_FILE, PEERS_FILE, OUTAGE_FILE, DNS_FILE].flatMap((
     name,
   ) => [name, nextOf(name)]),
 ];

@@ -39,3 +39,26 @@ export function judgeAddressReply({ flags, counts: [, answers] }: Header): Probe
   const isOwnRecord = (flags & (Flag.AUTHORITATIVE | Flag.RCODE)) === Flag.AUTHORITATIVE;
   return isOwnRecord && answers ? "other domain" : "fails";
 }
+
+/** `blocked` means that the pod answers its clients, but the node's probes do not reach it. */
+export type PodVerdict = ProbeResult | "blocked";
+
+export interface SilenceFacts {
+  /** The pod has answered a probe in this run. */
+  readonly usedToAnswer: boolean;
+  /** This Service's pods have been found blocked before. */
+  readonly wasBlocked: boolean;
+  readonly isOffline: boolean;
+}
+
+/** Judges a pod that ignored a probe by its clients' flows. Undefined means that it is too soon. */
+export function judgeSilence(
+  flows: readonly { readonly answered: boolean }[],
+  { usedToAnswer, wasBlocked, isOffline }: SilenceFacts,
+): PodVerdict | undefined {
+  // In an outage a dead pod is the likelier, and an answered flow may be from just before the cut.
+  if (isOffline && !wasBlocked) return "fails";
+  if (flows.some(({ answered }) => answered)) return "blocked";
+  if (flows.length || usedToAnswer) return "fails";
+  return wasBlocked && !isOffline ? "blocked" : undefined;
+}

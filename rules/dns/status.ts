@@ -11,7 +11,7 @@ export interface DnsAddressStatus {
   readonly sinceSeconds: number;
   /** Why the fallback is needed. It is absent while the cluster's DNS answers. */
   readonly cause?: TakeoverCause;
-  /** Why the agent cannot answer although it is needed, with the fix. */
+  /** Why the agent cannot answer, or could not if it were needed, with the fix. */
   readonly error?: string;
 }
 

@@ -48,6 +48,7 @@ const CAUSES = {
   EndpointsStarting: { options: overridden({ silentPorts: [8080] }) },
   EndpointsHeldBack: { options: { rebooted: true } },
   ClusterDnsDown: observed("ClusterDnsDown"),
+  DnsProbesBlocked: observed("DnsProbesBlocked"),
   DnsFallbackFailed: observed("DnsFallbackFailed"),
   NotAnnounced: observed("NotAnnounced"),
   ForwardDropped: observed("ForwardDropped"),

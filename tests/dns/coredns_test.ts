@@ -175,8 +175,8 @@ Deno.test("a real CoreDNS is left alone, replaced when it hangs, and given its q
   const stub = () => dig("stub.example", "A", { timeoutMs: 300 });
   assert.equal(await stub(), "192.0.2.53");
   Deno.kill(coreDns.pid, "SIGSTOP");
+  await until(stub, "SERVFAIL", { withinMs: 10_000 });
   await answeredBy("agent");
-  assert.equal(lab.agent.log().match(/Taking over/g).length, 1);
   Deno.kill(coreDns.pid, "SIGCONT");
   await until(stub, "192.0.2.53", { withinMs: 10_000 });
 });

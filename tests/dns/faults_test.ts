@@ -1,6 +1,8 @@
 /** The fallback when the agent, the host or the settings are at fault. */
 import assert from "node:assert/strict";
+import { Redirector } from "../../mod/dns/redirector.ts";
 import { loggedPackets } from "../../mod/linux/net/packet_log.ts";
+import { Refusal } from "../../mod/linux/nftables/refusal.ts";
 import { ask } from "../diagnose/helpers.ts";
 import {
   address,
@@ -125,6 +127,65 @@ Deno.test("with its nflog group taken, the agent probes on a timer", async () =>
   await answeredBy("agent");
   stop.abort();
   await taken;
+});
+
+/** A network policy under which the DNS pod takes queries from pods, and not from nodes. */
+const blockProbes = (lab) =>
+  lab.sh(
+    "b2",
+    `nft 'table ip guard { chain in { type filter hook input priority 0; ip saddr ${
+      address("node-a")
+    } udp dport 53 drop; }; }'`,
+  );
+
+for (const when of ["from the start", "later"]) {
+  Deno.test(`a working DNS is left alone when a policy blocks the probes ${when}`, async () => {
+    await using lab = await startLab([WEB, dnsService(["b2"])], { api, start: false });
+    using pod = serveDns("b2");
+    if (when === "later") {
+      await lab.agent.start();
+      await until(() => pod.asked.length);
+    }
+    await blockProbes(lab);
+    if (when !== "later") await lab.agent.start();
+    const concerns = () => staysWith("cluster", 500).then(() => concernsOf(lab));
+    await until(concerns, /answer their clients but not this node/);
+    assert.doesNotMatch(lab.agent.log(), /Taking over/);
+
+    // No probe could show that the pod is back, so after a restart too the cluster is believed.
+    await lab.apply(dnsService([]));
+    await answeredBy("agent");
+    await lab.agent.stop();
+    await lab.sh("node-a", "conntrack -F");
+    await lab.agent.start();
+    await answeredBy("agent");
+    await lab.apply(dnsService(["b2"]));
+    await answeredBy("cluster");
+
+    await lab.sh("b2", "nft delete table ip guard");
+    await until(concerns, "");
+    await until(() => Deno.readTextFileSync(`${lab.agent.stateDirectory}/dns-blocked`), "[]");
+  });
+}
+
+Deno.test("a pod that has never answered anyone is taken over from", async () => {
+  await using _lab = await startLab([WEB, dnsService(["b2"])], { api });
+  await answeredBy("agent");
+});
+
+Deno.test("the fallback needs NET_ADMIN alone", async () => {
+  const wrapper = ["setpriv", "--bounding-set=-all,+net_admin", "--inh-caps=-all"];
+  await using lab = await startLab([WEB, dnsService([])], { wrapper });
+  await answeredBy("agent");
+  assert.doesNotMatch(lab.agent.log(), /on a timer/);
+});
+
+Deno.test("a kernel that would refuse the redirect is named before it is needed", async () => {
+  const dataplane = { apply: async () => {}, check: () => new Refusal(95) };
+  const redirector = new Redirector("10.96.0.10", FALLBACK_PORT, { dataplane });
+  redirector.start(true);
+  await until(() => redirector.error, /refuses the redirect.* CONFIG_NF_CONNTRACK_ZONES/);
+  await redirector.close();
 });
 
 const OTHER_DOMAINS = {

@@ -3,7 +3,6 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { nameserversIn } from "../../mod/dns/server/forwarder.ts";
 import { address, service, sleep, startLab, until } from "../lab/mod.ts";
-import { descriptorsOf } from "../lab/usage.ts";
 import {
   alias,
   answeredBy,
@@ -142,8 +141,7 @@ Deno.test("clients that ask one question together each get their own reply", asy
 Deno.test("the forwards in flight are capped, and Services' names do not wait for them", async () => {
   await using lab = await startWithResolvers(address("ext"));
   using _resolver = serveDns("ext", { state: "silent" });
-  const open = () => descriptorsOf(lab.agent.pid).length;
-  const before = open();
+  const open = async () => Number(await lab.sh("node-a", "ss -Hua src 0.0.0.0 | wc -l"));
   using client = new DnsClient();
   let most = 0;
   for (let i = 0; i < 1000; i++) {
@@ -151,8 +149,8 @@ Deno.test("the forwards in flight are capped, and Services' names do not wait fo
     client.socket.sendNow(queryFor(`n${i}.example`));
     if (i % 50) continue;
     await answeredBy("agent");
-    most = Math.max(most, open() - before);
+    most = Math.max(most, await open());
   }
-  assert.ok(most > 40 && most <= 260, `${most} sockets`);
-  await until(open, (count) => count <= before);
+  assert.ok(most > 40 && most <= 256, `${most} sockets`);
+  await until(open, 0);
 });

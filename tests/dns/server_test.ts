@@ -5,7 +5,6 @@ import dnsPacket from "dns-packet";
 import * as fc from "fast-check";
 import { command } from "../diagnose/helpers.ts";
 import { address, clusterIp, FAMILIES, node, service, sleep, startLab, until } from "../lab/mod.ts";
-import { descriptorsOf } from "../lab/usage.ts";
 import { SEED } from "../rules/histories.ts";
 import {
   answeredBy,
@@ -173,15 +172,17 @@ Deno.test("TCP queries may be pipelined, and idle or surplus connections are clo
     assert.equal(dnsPacket.decode(await client.next()).answers[0].data, clusterIp("web", family));
   }
 
-  const before = descriptorsOf(lab.agent.pid).length;
+  const open = async () =>
+    Number(await lab.sh("node-a", `ss -Htnp sport ${FALLBACK_PORT} | awk /pid=/ | wc -l`));
   using silent = new DisposableStack();
   for (let i = 0; i < 400; i++) {
     silent.use(new DnsClient({ tcp: true })).connect();
     if (i % 20 === 0) await sleep(20);
   }
   assert.equal(await dig(`web.${ZONE}`, "A", { tcp: true, timeoutMs: 5000 }), clusterIp("web"));
-  assert.ok(descriptorsOf(lab.agent.pid).length <= before + 257);
-  await until(() => descriptorsOf(lab.agent.pid).length, (count) => count <= before);
+  const count = await open();
+  assert.ok(count > 0 && count <= 257, `${count} connections`);
+  await until(open, 0);
 });
 
 Deno.test("under a flood of queries, changes are committed and other pods are answered", async () => {

@@ -62,7 +62,8 @@ for (const state of ["silent", "failing", "empty"]) {
     pod.state = "well";
     await answeredBy("cluster", { client });
     await until(() => lab.sh("node-a", "ss -Hltun sport 10287"), "");
-    assert.doesNotMatch(await lab.sh("node-a", "nft list table ip edgeproxy-dns"), /dnat/);
+    const table = () => lab.sh("node-a", "nft list table ip edgeproxy-dns");
+    await until(table, (rules) => !rules.includes("dnat"));
   });
 }
 

@@ -1,6 +1,6 @@
 /** Listens for redirected queries, and limits how much of the agent's time they take. */
 import type { Zone } from "../../../rules/dns/mod.ts";
-import { Mutex, sleep, TokenBucket } from "../../async/mod.ts";
+import { sleep } from "../../async/mod.ts";
 import { type Client, ConnectionLimit, type Phase } from "../../http/connection_limit.ts";
 import { dnsLimit } from "../../linux/descriptors.ts";
 import { growUdpQueue } from "../../linux/sockets/listeners.ts";
@@ -14,10 +14,13 @@ import { Responder } from "./responder.ts";
 /** This is room for some two thousand queries, which may come at once or during a long commit. */
 const QUEUE_BYTES = 1 << 20;
 /**
- * Queries get three quarters of the agent's time at most, in turns of a few milliseconds. A socket
- * with queries waiting answers at once, so a flood would otherwise never let the event loop turn.
+ * A socket with queries waiting answers at once, so a flood would never let the event loop turn.
+ * After this much work the server therefore sleeps, for about 2 ms. `setImmediate` would not do:
+ * the runtime then looks at its other sockets only once in many turns.
  */
-const SHARE = { msPerToken: 4 / 3, burst: 1.5 };
+const TURN_MS = 5;
+/** This stands for a TCP query's reads and write, which cannot be timed since they may wait. */
+const TCP_OVERHEAD_MS = 0.05;
 const RECEIVE_RETRY_MS = 10;
 
 const IDLE: Phase = { safeMs: 0, limitMs: 10_000, ending: "idle" };
@@ -30,13 +33,13 @@ export interface DnsListener {
 
 export class DnsServer {
   readonly #responder: Responder;
-  /** TCP clients wait for their share one at a time, or all would wake and work together. */
-  readonly #tcpTurns = new Mutex();
   readonly #connections = new ConnectionLimit("dns", {
     limit: dnsLimit,
     fix: "Idle connections are closed to admit new ones",
   });
-  readonly #time = new TokenBucket(SHARE);
+  #workedMs = 0;
+  /** All clients wait for this, while it is set. */
+  #resting?: Promise<void>;
 
   constructor(zone: () => Zone, clusterIPs: readonly string[], answers: Series) {
     this.#responder = new Responder(zone, new Forwarder(clusterIPs), answers);
@@ -75,8 +78,8 @@ export class DnsServer {
       const reply = this.#respond(message.slice(), "udp");
       if (reply instanceof Promise) reply.then((late) => late && send(late, client));
       else if (reply) await send(reply, client);
-      this.#time.takeTimeSince(start);
-      if (this.#time.waitMs) await sleep(this.#time.waitMs);
+      this.#workedSince(start);
+      if (this.#resting) await this.#resting;
     }
   }
 
@@ -88,14 +91,22 @@ export class DnsServer {
       const message = await readFramed(connection, MAX_UDP_BYTES);
       if (!message) return;
       client.enter(REPLYING);
-      await this.#tcpTurns.run(() => this.#time.waitMs ? sleep(this.#time.waitMs) : undefined);
+      while (this.#resting) await this.#resting;
       const start = performance.now();
       const replying = this.#respond(message, "tcp");
-      this.#time.takeTimeSince(start);
+      this.#workedSince(start - TCP_OVERHEAD_MS);
       const reply = await replying;
       if (!reply) return;
       await writeFramed(connection, reply);
     }
+  }
+
+  #workedSince(start: number): void {
+    this.#workedMs += performance.now() - start;
+    if (this.#workedMs < TURN_MS) return;
+    this.#resting ??= sleep(0).then(() => {
+      [this.#workedMs, this.#resting] = [0, undefined];
+    });
   }
 
   /** No query may end the agent, which has all of the node's Services in its care. */
