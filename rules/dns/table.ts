@@ -61,7 +61,10 @@ export function redirectingPodSigns(family: Family, context: NodeContext): nft.S
   ];
 }
 
-/** These are NAT chains, so only the first packet of a flow passes them. */
+/**
+ * These are filter chains, which cost every packet one comparison. A NAT chain sees only the first
+ * packet of a flow, and would miss a client that keeps its socket open.
+ */
 export function noticeTable(clusterIP: string, group: number): nft.Command[] {
   const rule = [
     ...isQuery(clusterIP),
@@ -72,7 +75,7 @@ export function noticeTable(clusterIP: string, group: number): nft.Command[] {
   return tableOf(
     familyOf(clusterIP),
     ENTRY_HOOKS.map((name) => [name, {
-      hook: { name, priority: DNAT_PRIORITY },
+      hook: { name, priority: DNAT_PRIORITY, type: "filter" },
       rules: [rule],
       sets: [flagSet(NOTICED)],
     }]),

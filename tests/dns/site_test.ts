@@ -1,8 +1,26 @@
 /** Names follow what the node knows of its site, through a power failure and a dead node. */
 import assert from "node:assert/strict";
 import { command } from "../diagnose/helpers.ts";
-import { address, clusterIp, service, sharedApiServer, startLab, until } from "../lab/mod.ts";
-import { hasSaved, pod, Runtime, startShop, unplugged, UNREADY, uplinkOf } from "../site/shop.ts";
+import {
+  address,
+  clusterIp,
+  service,
+  sharedApiServer,
+  sleep,
+  startLab,
+  until,
+} from "../lab/mod.ts";
+import {
+  hasSaved,
+  ON_SITE,
+  pod,
+  Runtime,
+  shops,
+  startShop,
+  unplugged,
+  UNREADY,
+  uplinkOf,
+} from "../site/shop.ts";
 import { anotherBoot } from "../state/reboot.ts";
 import { alias, dig, dnsService, headless, ZONE } from "./harness.ts";
 
@@ -72,6 +90,22 @@ Deno.test("a dead node's members are left out, even where unready ones are publi
     );
   }
   await until(answers, whole, { withinMs: 40_000 });
+});
+
+Deno.test("a change to another site's member waits for the next write of the state", async () => {
+  const members = (here, far) =>
+    headless("db", [member("db-0", here), { host: far, nodeName: "far" }]);
+  await using lab = await startLab([shops("1", "1"), members("a1", "10.9.0.1"), dnsService([])], {
+    api,
+    flags: [ON_SITE],
+  });
+  await hasSaved(lab.agent, /10\.9\.0\.1/);
+  await lab.apply(members("a1", "10.9.0.2"));
+  await until(() => dig(`db.${ZONE}`), /10\.9\.0\.2/);
+  await sleep(2500);
+  await hasSaved(lab.agent, /10\.9\.0\.1/);
+  await lab.apply(members("a2", "10.9.0.2"));
+  await hasSaved(lab.agent, /10\.9\.0\.2/);
 });
 
 Deno.test("members that were marked unready in an outage keep their names through the reconnection", async () => {

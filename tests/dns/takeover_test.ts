@@ -53,11 +53,10 @@ for (const state of ["silent", "failing", "empty"]) {
     await answeredBy("cluster", { client });
 
     pod.state = state;
-    await answeredBy("agent");
+    await answeredBy("agent", { client });
     for (const from of ["a3", "node-a"]) {
       assert.equal(await dig(`web.${ZONE}`, "A", { from, tcp: true }), clusterIp("web"));
     }
-    assert.equal(await client.dig(`web.${ZONE}`), clusterIp("web"));
 
     pod.state = "well";
     await answeredBy("cluster", { client });

@@ -126,9 +126,10 @@ Deno.test("whatever the model keeps of an API object is valid saved state", asyn
     fc.array(ip),
     fc.array(cidr),
     fc.array(port),
-    (ips, cidrs, ports) => {
+    fc.oneof(fc.domain(), fc.string(), fc.stringMatching(/^[a-z.-]{1,70}$/)),
+    (ips, cidrs, ports, name) => {
       const metadata = { name: "a", labels: { "kubernetes.io/service-name": "a" } };
-      const endpoints = ips.map((address) => ({ addresses: [address] }));
+      const endpoints = ips.map((address) => ({ addresses: [address], hostname: name }));
       const spec = {
         clusterIP: "10.0.0.1",
         clusterIPs: ips,
@@ -138,6 +139,8 @@ Deno.test("whatever the model keeps of an API object is valid saved state", asyn
       const addresses = ips.map((address) => ({ type: "InternalIP", address }));
       const objects = [
         serviceFromApi({ metadata, spec }),
+        serviceFromApi({ metadata, spec: { type: "ExternalName", externalName: name } }),
+        serviceFromApi({ metadata, spec: { clusterIP: "None", publishNotReadyAddresses: true } }),
         nodeFromApi({ metadata, spec: { podCIDRs: cidrs }, status: { addresses } }),
         sliceFromApi({ metadata, addressType: "IPv4", ports, endpoints }),
         sliceFromApi({ metadata, addressType: "IPv6", ports, endpoints }),
