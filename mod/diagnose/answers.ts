@@ -24,7 +24,7 @@ export interface Subject {
   readonly usesRoutes: boolean;
   /** The state of the VIPs, which only a running agent knows. */
   readonly announced?: readonly VipStatus[];
-  /** Who answers for names, which only a running agent knows too. */
+  /** The state of the DNS fallback. It is absent if no agent is running. */
   readonly dns?: DnsStatus;
 }
 

@@ -56,7 +56,7 @@ export function resolverSteps({ dns }: Machine): Step[] {
   if (!cause) return [];
   const outcome = error ?? "edgeproxy answers for the name on this node";
   const text = `The cluster's DNS is down, as ${describeCause(dns!.service, cause)}. ${outcome}.`;
-  return [{ topic: "dns", text }];
+  return [{ topic: "resolver", text }];
 }
 
 /** Returns undefined unless the connection is a query that the fallback takes. */
@@ -73,7 +73,7 @@ export function throughFallback(
     "and its pods, and to no outside client.";
   return {
     service: dns!.service,
-    steps: [{ topic: "dns", text }],
+    steps: [{ topic: "resolver", text }],
     endpoints: [],
     outcome: "relayed",
     summary: `To edgeproxy, which answers for ${dns!.domain} and forwards other names.`,

@@ -24,7 +24,7 @@ export function explain(
   const steps: Step[] = [
     ...target.steps,
     // Only a name has steps of its own. The fallback's verdict says the same for the DNS Service.
-    ...target.steps.length && verdict.steps[0]?.topic !== "dns" ? resolverSteps(machine) : [],
+    ...target.steps.length && verdict.steps[0]?.topic !== "resolver" ? resolverSteps(machine) : [],
     { topic: "client", text: client.text },
     ...vipSteps(connection, client, machine),
     ...verdict.steps,

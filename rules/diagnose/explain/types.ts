@@ -50,7 +50,7 @@ export interface Machine {
 export interface Step {
   readonly topic:
     | "target"
-    | "dns"
+    | "resolver"
     | "client"
     // The active node for a VIP.
     | "holder"

@@ -6,6 +6,7 @@ import {
   type Attributes,
   attributes,
   networkNumber,
+  text,
 } from "../../netlink/message.ts";
 import type { Constant, ElementItem, ElementKey } from "../json.ts";
 import { ElementAttr, ElementsAttr } from "./constants.ts";
@@ -97,12 +98,14 @@ export function readElements(message: Attributes, set: SetLayout): KernelElement
 export function readElement(element: Attributes, set: SetLayout): KernelElement {
   const [, key] = attributes(element[ElementAttr.KEY]);
   const [, value, verdict] = attributes(element[ElementAttr.DATA]);
-  const [, , counter] = attributes(element[ElementAttr.EXPRESSION]);
+  const [, name, state] = attributes(element[ElementAttr.EXPRESSION]);
   return {
     key: key ? readFields(set.key, key) : CATCH_ALL,
     value: verdict
       ? verdictText(readData(element[ElementAttr.DATA]) as VerdictData)
       : value && readFields(set.value ?? [], value),
-    packets: counter && networkNumber(attributes(counter)[COUNTER_PACKETS]),
+    packets: text(name) === "counter"
+      ? networkNumber(attributes(state)[COUNTER_PACKETS])
+      : undefined,
   };
 }

@@ -1,4 +1,5 @@
 /** Makes real connections, and leaves no socket or conntrack entry behind. */
+import { DNS_PORT } from "../../../../rules/dns/mod.ts";
 import { sleep } from "../../../async/mod.ts";
 import { SystemError } from "../../../linux/libc.ts";
 import { type Answer, type Probe, ProbeSocket } from "../../../linux/sockets/probe.ts";
@@ -10,7 +11,6 @@ export const TIMEOUT_MS = 2500;
 const RESEND_MS = 1000;
 const POLL_MS = 5;
 const AT_ONCE = 64;
-const DNS_PORT = 53;
 /** A non-recursive query for the root's NS records. A DNS server would ignore an empty datagram. */
 const DNS_QUESTION = [0xed, 0x9e, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 2, 0, 1];
 
