@@ -64,7 +64,7 @@ Deno.test("another program's table is listed in any family, and what is unknown 
     "type filter hook input priority 5; policy drop;",
     'ct state & established,related != 0 accept comment "replies"',
     'meta iifname "veth*" meta l4proto tcp th dport { 22, 443 } counter packets 0 bytes 0 jump next',
-    "meta nfproto ipv6 ip6 saddr fd00::/16 meta l4proto udp th dport != 1000-2000 [limit] [log] drop",
+    "meta nfproto ipv6 ip6 saddr fd00::/16 meta l4proto udp th dport != 1000-2000 limit rate 5/second log drop",
     "[exthdr] ? 0x0578 return",
     "type filter hook ingress priority 0; policy accept;",
     "table bridge asleep {",
