@@ -19,6 +19,8 @@ export const RESEND_MS = 500;
 const QUERIES = 6;
 /** A pod that has failed must answer this many of them, so that a lossy path does not flap. */
 const ANSWERS_AS_PROOF = 4;
+/** With the last of them, a pod that is still silent is asked for the name of its address too. */
+const LAST_CHANCES = 2;
 /** This many refusals end the probe early. */
 const REFUSALS = 3;
 /** Only the header of a reply is read. */
@@ -52,18 +54,21 @@ export async function probe(
   const addressId = nameId ^ 1;
   // A query that cannot be sent, as when there is no route, is one that gets no answer.
   const send = (query: Uint8Array): void => void client.send(query).catch(() => {});
-  let sent = 0;
+  const askByAddress = (): void => send(probeQuery(addressId, reverseNameOf(clusterIP), "PTR"));
+  let [sent, replies] = [0, 0];
   const resend = (): void => {
     if (sent++ === QUERIES) return client.close();
     if (sent === 2) isSlow();
     send(probeQuery(nameId, serviceDomainName(service, domain), "A"));
+    // A server of another domain forwards that query, and in an outage may wait long for a reply.
+    if (sent > QUERIES - LAST_CHANCES && !replies) askByAddress();
   };
   // The time is counted in ticks, so a stall of the agent does not use it up.
   const timer = setInterval(resend, RESEND_MS);
   stop.addEventListener("abort", client.close);
   try {
     resend();
-    let [replies, answers, refusals] = [0, 0, 0];
+    let [answers, refusals] = [0, 0];
     for (let reply; (reply = await client.receive(REPLY_BYTES));) {
       const header = headerOf(reply);
       if (!header || !(header.flags & Flag.RESPONSE)) continue;
@@ -74,7 +79,7 @@ export async function probe(
         : judgeAddressReply(header);
       if (result !== "fails") {
         if (++answers === (mustProve ? ANSWERS_AS_PROOF : 1)) return result;
-      } else if (header.id === nameId) send(probeQuery(addressId, reverseNameOf(clusterIP), "PTR"));
+      } else if (header.id === nameId) askByAddress();
       else if (++refusals === REFUSALS) break;
     }
     return stop.aborted ? undefined : replies ? "fails" : "silent";

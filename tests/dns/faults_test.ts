@@ -191,6 +191,7 @@ Deno.test("a kernel that would refuse the redirect is named before it is needed"
 const OTHER_DOMAINS = {
   "its upstream knows no such name": (query) => replyTo(query, 3),
   "its upstream is away": (query) => replyTo(query, 2),
+  "it is still waiting for its upstream": () => undefined,
 };
 
 for (const [when, forwarded] of Object.entries(OTHER_DOMAINS)) {
