@@ -5,6 +5,7 @@ import { distinct, type Host } from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
 import { changedAddresses, NO_OVERRIDES, type Overrides } from "../../rules/select/mod.ts";
 import type { AgentContext } from "../feature/feature.ts";
+import { isWithoutControlPlane } from "../feature/view.ts";
 import { loggedPackets } from "../linux/net/packet_log.ts";
 import { type Finding, warning } from "../log/finding.ts";
 import { describeError, log } from "../log/mod.ts";
@@ -31,7 +32,7 @@ export class Fallback {
   #zone?: Zone;
   #server?: Promise<DnsServer>;
 
-  /** Nothing is opened or written until `after` has resolved. */
+  /** `after` resolves once the previous fallback has freed the port and the tables. */
   constructor(
     readonly subject: Subject,
     private readonly agent: Pick<AgentContext, "view" | "requestCommit" | "dataplane">,
@@ -108,10 +109,8 @@ export class Fallback {
     return this.#ended;
   }
 
-  /** No control plane will then mark a failing DNS pod unready. */
   get #isOffline(): boolean {
-    const { source, basis, settings } = this.agent.view();
-    return settings.manifests !== undefined || !source?.connected || basis !== "source";
+    return isWithoutControlPlane(this.agent.view());
   }
 
   async #run(stop: AbortSignal): Promise<void> {

@@ -8,7 +8,7 @@ import type { SilenceJudge } from "./silence.ts";
 
 export class DnsHealth {
   backends: readonly Backend[] = [];
-  /** By `backendName`. A backend that has not been judged has none. */
+  /** The last verdict on each pod, by its address and port. A new pod has none. */
   readonly #verdicts = new Map<string, PodVerdict>();
   /** It starts at random, so that the cluster's nodes do not all probe the same pod. */
   #turn = Math.floor(Math.random() * 1000);

@@ -1,7 +1,7 @@
 /**
  * Answers for Services' names while the cluster's DNS cannot. See docs/reference/dns.md.
  *
- * - `fallback.ts` finds the DNS Service, and gives each of its cluster IPs a `standby.ts`.
+ * - `agent.ts` finds the DNS Service, and `fallback.ts` gives each cluster IP a `standby.ts`.
  * - That probes the DNS pods (`health.ts`), and redirects their queries when none answers.
  * - `server/` answers them. It is loaded at the first takeover.
  *

@@ -16,7 +16,7 @@ export class SilenceJudge {
   readonly #file: SideFile<readonly string[]>;
   readonly #searches = new Map<string, Promise<Flow[]>>();
 
-  /** It is saved because after a reboot, with the queries redirected, no client could show it. */
+  /** `#blocked` is saved, since it cannot be found out again while the queries are redirected. */
   constructor(directory: string, private readonly isOffline: () => boolean) {
     this.#file = new SideFile(
       directory,

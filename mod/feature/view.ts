@@ -33,6 +33,11 @@ export interface AgentView {
   readonly commits: CommitRecord;
 }
 
+/** No control plane will then mark a failing pod unready, so the node has to find out itself. */
+export function isWithoutControlPlane({ settings, source, basis }: AgentView): boolean {
+  return Boolean(settings.manifests) || !source?.connected || basis !== "source";
+}
+
 /**
  * The view, with the problems that take a pass over every Service to find. One is made for each
  * command or scrape.

@@ -1,4 +1,5 @@
 /** The VIP settings of the agent and of the controller. */
+import { isDnsLabel } from "../../rules/model/mod.ts";
 import { parsePool } from "../../rules/vip/pools/mod.ts";
 import type { Given } from "../config/given.ts";
 import { interfacePattern } from "../config/network_types.ts";
@@ -30,7 +31,7 @@ export interface ControllerSettings {
 const namespace = scalar(
   "NAME",
   "the name of a namespace",
-  (name) => /^[a-z\d](?:[-a-z\d]{0,61}[a-z\d])?$/.test(name) ? name : undefined,
+  (name) => isDnsLabel(name) ? name : undefined,
 );
 
 const routerIdRange: ValueType<readonly [first: number, last: number]> = {

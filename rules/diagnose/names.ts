@@ -1,5 +1,5 @@
 /** Finds a Service by any of its names: `default/web`, `web`, or a cluster DNS name. */
-import { compareText, type Service } from "../model/mod.ts";
+import { compareText, type Port, type Protocol, type Service } from "../model/mod.ts";
 import type { Ruleset } from "../nft/mod.ts";
 import { listed, type NoAnswer } from "./words.ts";
 
@@ -78,4 +78,16 @@ function notAServiceName(name: string, ruleset?: Ruleset): NoAnswer {
       fix: "Give NAME.NAMESPACE, or NAME.NAMESPACE.svc with any domain. Otherwise resolve the " +
         "name, and give explain the address and port",
     };
+}
+
+/** Finds a port by its name. With no name, it takes the first of that protocol, or else the first. */
+export function choosePort(
+  ports: readonly Port[],
+  given: number | string | undefined,
+  asked: Protocol | undefined,
+): Port | undefined {
+  if (typeof given === "string") {
+    return ports.find(({ name }) => name === given || name === given.toLowerCase());
+  }
+  return ports.find(({ protocol }) => protocol === (asked ?? "tcp")) ?? ports[0];
 }

@@ -25,7 +25,7 @@ export const REDIRECT_SECONDS = 8;
 /** The kernel tells the agent of at most one query in this time. */
 export const NOTICE_SECONDS = 4;
 
-/** nft calls this `raw`. It is the last place at which a packet's conntrack zone can be chosen. */
+/** nft calls this priority `raw`. A packet's zone must be chosen before conntrack sees it. */
 const BEFORE_CONNTRACK = -300;
 /** Just ahead of the Services' rules, because the first NAT chain to translate a connection wins. */
 const DNAT_PRIORITY = -102;

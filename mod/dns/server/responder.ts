@@ -98,7 +98,7 @@ export class Responder {
   }
 }
 
-/** Most clients use the first address, so that is chosen at random. Aliases must stay ahead. */
+/** Most clients use the first address, so the list starts at a random one. CNAMEs stay first. */
 function rotated(records: readonly ResourceRecord[]): readonly ResourceRecord[] {
   if (records.length < 2) return records;
   const first = records.findLastIndex(({ type }) => type === "CNAME") + 1;

@@ -14,6 +14,7 @@ import {
 import type { Committed } from "../../dataplane/reconciler.ts";
 import type { AgentContext } from "../../feature/feature.ts";
 import type { NodeFacts, Overrider } from "../../feature/observer.ts";
+import { isWithoutControlPlane } from "../../feature/view.ts";
 import { log } from "../../log/mod.ts";
 import { FirstProbes } from "./first.ts";
 import type { ListedTarget } from "./schedule.ts";
@@ -44,10 +45,10 @@ export class OfflineProbes implements Overrider {
   }
 
   tick(): void {
-    const [first, { settings, source, basis }] = [this.#first, this.agent.view()];
+    const [first, view] = [this.#first, this.agent.view()];
     // Until the first lists arrive there is nothing to probe, so do not load the prober.
-    if (!first || basis === "none") return;
-    if (settings.manifests || !source?.connected || basis !== "source") {
+    if (!first || view.basis === "none") return;
+    if (isWithoutControlPlane(view)) {
       first.pause();
       if (!this.#running) this.#run(first);
       return;

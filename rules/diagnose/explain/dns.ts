@@ -1,7 +1,8 @@
 /** What `explain` says of names that only DNS serves, and of the DNS fallback. */
 import { describeCause, DNS_PORT, type Member, membersOf, published } from "../../dns/mod.ts";
-import { distinct, familyOf, type Service } from "../../model/mod.ts";
+import { compareText, distinct, familyOf, type Service } from "../../model/mod.ts";
 import type { Ruleset } from "../../nft/mod.ts";
+import { choosePort } from "../names.ts";
 import { listed, type NoAnswer, withPod } from "../words.ts";
 import type { Client } from "./client.ts";
 import type { Connection, Machine, ResolvedTarget, Step, TraceQuestion, Verdict } from "./types.ts";
@@ -17,7 +18,7 @@ export function resolveMembers(
   const members = membersOf(service.key, state, overrides)
     .filter(({ label }) => hostname === undefined || label === hostname)
     .filter(({ address }) => from === "node" || familyOf(address) === familyOf(from))
-    .sort((a, b) => familyOf(a.address).length - familyOf(b.address).length);
+    .sort((a, b) => compareText(familyOf(a.address), familyOf(b.address)));
   const answered = published(members, service);
   const isAnswered = new Set(answered);
   const leftOut = members.filter((each) => !isAnswered.has(each))
@@ -34,15 +35,13 @@ export function resolveMembers(
   }
 
   const [{ address, ports }] = answered;
-  const known = typeof given === "string"
-    ? ports.find(({ name }) => name === given.toLowerCase())
-    : given === undefined && (ports.find((each) => each.protocol === (asked ?? "tcp")) ?? ports[0]);
-  const port = typeof given === "number" ? given : known && known.port;
+  const known = typeof given === "number" ? undefined : choosePort(ports, given, asked);
+  const port = typeof given === "number" ? given : known?.port;
   if (!port) return { error: `${what} has no port ${given ?? "at all"}`, fix: "Give a number" };
   const text =
     `${what} resolves to ${listed(distinct(answered.map(nameOf)))}, with no cluster IP ` +
     `in between. ${absent && `${absent}. `}The rest is for ${address}.`;
-  const protocol = asked ?? (known ? known.protocol : "tcp");
+  const protocol = asked ?? known?.protocol ?? "tcp";
   return { connection: { address, port, protocol, from }, steps: [{ topic: "target", text }] };
 }
 

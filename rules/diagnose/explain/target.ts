@@ -5,13 +5,11 @@ import {
   familyOf,
   inFamily,
   parseAddress,
-  type Protocol,
   type Service,
-  type ServicePort,
 } from "../../model/mod.ts";
 import type { Ruleset } from "../../nft/mod.ts";
 import type { Frontend } from "../../select/mod.ts";
-import { memberNamed, noSuchService, servicesNamed } from "../names.ts";
+import { choosePort, memberNamed, noSuchService, servicesNamed } from "../names.ts";
 import { wantedFrontends } from "../service_reports.ts";
 import { FRONTEND_NAMES, frontendText, listed, type NoAnswer } from "../words.ts";
 import { resolveMembers } from "./dns.ts";
@@ -145,15 +143,4 @@ function resolveService(
       ? ` It also has ${listed(distinct(others))}, which you can give as the target.`
       : "");
   return { connection, steps: [{ topic: "target", text }] };
-}
-
-function choosePort(
-  ports: readonly ServicePort[],
-  given: number | string | undefined,
-  asked: Protocol | undefined,
-): ServicePort | undefined {
-  if (typeof given === "string") {
-    return ports.find(({ name }) => name === given || name === given.toLowerCase());
-  }
-  return ports.find(({ protocol }) => protocol === (asked ?? "tcp")) ?? ports[0];
 }
