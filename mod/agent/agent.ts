@@ -1,5 +1,5 @@
 import { type Problem, PROBLEM_REASONS, sameJson } from "../../rules/model/mod.ts";
-import { isLive, type Ruleset } from "../../rules/nft/mod.ts";
+import { isLive } from "../../rules/nft/mod.ts";
 import { atMost } from "../async/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
@@ -17,6 +17,8 @@ import { Health } from "../http/health.ts";
 import type { Handler } from "../http/http.ts";
 import { type Listeners, startListeners } from "../http/listeners.ts";
 import type { Lifetimes } from "../kube/credentials/credentials.ts";
+import type { Notice } from "../kube/events.ts";
+import type { Finding } from "../log/finding.ts";
 import { configureLog, describeError, log } from "../log/mod.ts";
 import { KubeProxyMetrics } from "../metrics/kube_proxy.ts";
 import { addProcessMetrics } from "../metrics/process.ts";
@@ -206,8 +208,9 @@ export class Agent implements AgentContext, CommitLoop {
     return this.#store.informer.lifetimes();
   }
 
-  beforeCommit(listener: (ruleset: Ruleset) => void): void {
-    this.reconciler.beforeCommit.push(listener);
+  hostProblems(): readonly Finding[] {
+    this.#hostMonitor?.asked();
+    return this.#hostMonitor?.concerns() ?? [];
   }
 
   betweenCommits<T>(job: () => T | Promise<T>): Promise<T> {
@@ -234,15 +237,19 @@ export class Agent implements AgentContext, CommitLoop {
     const { service, reason, message } = problem;
     log.warn(message, { service, reason });
     this.#problems.add(1, reason);
-    this.#store.informer.report(problem, this.#store.state.services.get(service)?.uid);
+    this.notify(service, problem);
+  }
+
+  notify(service: string, notice: Notice): void {
+    const { informer, state } = this.#store;
+    informer.report({ ...notice, service }, state.services.get(service)?.uid);
   }
 
   /** Returns whether the agent is idle, so that the ticks can slow down. */
   #tick(): boolean {
     for (const each of this.observers) each.tick?.();
-    const { source, commits, settings } = this.view();
-    return source?.connected === true && !source.error && !commits.error &&
-      !settings.rules.announce;
+    const { source, commits } = this.view();
+    return source?.connected === true && !source.error && !commits.error;
   }
 
   #refresh(): Promise<void> {

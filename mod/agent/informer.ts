@@ -1,7 +1,8 @@
-import { type ClusterObject, type Problem, sameJson } from "../../rules/model/mod.ts";
+import { type ClusterObject, sameJson } from "../../rules/model/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import { clusterIdentity } from "../kube/credentials/access.ts";
 import type { Lifetimes } from "../kube/credentials/credentials.ts";
+import type { ServiceNotice } from "../kube/events.ts";
 import { openSource } from "../sources/open.ts";
 import type { NodesByName, Source, SourceStatus } from "../sources/source.ts";
 import { Checkpoint, type CheckpointOwner } from "../state/checkpoint.ts";
@@ -23,7 +24,7 @@ export class Informer {
   #followed: readonly string[] = [];
   readonly #closing = new AbortController();
   #source?: Source;
-  /** Problems that were found in saved state before the source was open to post them as Events. */
+  /** Events that arose from saved state before the source was open to post them. */
   readonly #unreported: Parameters<Source["report"]>[] = [];
 
   /** Throws for a bad kubeconfig. Nothing is opened until `run`. */
@@ -67,9 +68,9 @@ export class Informer {
     await this.#source?.confirm?.(ms);
   }
 
-  report(problem: Problem, serviceUid?: string): void {
-    if (this.#source) this.#source.report(problem, serviceUid);
-    else this.#unreported.push([problem, serviceUid]);
+  report(notice: ServiceNotice, serviceUid?: string): void {
+    if (this.#source) this.#source.report(notice, serviceUid);
+    else this.#unreported.push([notice, serviceUid]);
   }
 
   close(): Promise<void> {

@@ -52,8 +52,6 @@ export class UnsuitableKernel extends Error {}
 export class Reconciler {
   readonly desired = new Desired();
   readonly applied: Applied;
-  /** These are called with each ruleset just before it is written to the kernel. */
-  readonly beforeCommit: ((ruleset: Ruleset) => void)[] = [];
   #shortages = 0;
 
   constructor(
@@ -108,7 +106,6 @@ export class Reconciler {
 
   async #attempt<Result>(write: () => Promise<Result>): Promise<Result | Refusal> {
     try {
-      for (const listener of this.beforeCommit) listener(this.desired.ruleset!);
       const result = await write();
       this.#shortages = 0;
       return result;

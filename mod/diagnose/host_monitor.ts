@@ -47,6 +47,7 @@ export class HostMonitor implements Observer {
   #firewall?: FirewallMonitor;
   #checking?: Promise<void>;
   #timer?: ReturnType<typeof setTimeout>;
+  #dueAt = 0;
   #hasCommitted = false;
   #sysctlsAtCheck?: string;
   #checkedAt = 0;
@@ -99,14 +100,18 @@ export class HostMonitor implements Observer {
 
   /** Postpones the check while a firewall is still changing, but not beyond `latest`. */
   #schedule(ms: number, latest = performance.now() + POLL_MS): void {
-    if (this.#timer !== undefined) return;
+    const waitMs = Math.max(ms, this.#budget.waitMs);
+    // A change on the host must not wait for the later check that follows a commit.
+    if (this.#timer !== undefined && this.#dueAt <= performance.now() + waitMs) return;
+    clearTimeout(this.#timer);
+    this.#dueAt = performance.now() + waitMs;
     const changes = this.#changes;
     this.#timer = setTimeout(() => {
       this.#timer = undefined;
       const isUnsettled = changes !== this.#changes && performance.now() < latest;
       if (isUnsettled || this.#checking) this.#schedule(SETTLE_MS, latest);
       else this.#startCheck();
-    }, Math.max(ms, this.#budget.waitMs));
+    }, waitMs);
   }
 
   #addListener(reader: RulesetListener): void {

@@ -59,6 +59,6 @@ export interface Reports {
 
 export type Report = Reports[keyof Reports];
 
-export type Reply =
-  | { readonly report: Report }
+export type Reply<Answer = Report> =
+  | { readonly report: Answer }
   | { readonly error: string; readonly fix: string };

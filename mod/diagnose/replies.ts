@@ -26,9 +26,14 @@ export interface Inspectable {
   betweenCommits<T>(read: () => T | Promise<T>): Promise<T>;
 }
 
-export async function replyTo(request: string, agent: Inspectable): Promise<Reply> {
+export async function replyTo(request: string, agent: Inspectable): Promise<Reply<object>> {
   try {
-    const question = readQuestion(request);
+    const json = JSON.parse(request);
+    for (const each of agent.observers) {
+      const report = each.answer?.(Object(json));
+      if (report) return { report: await report };
+    }
+    const question = readQuestion(json);
     if (question.command === "status") {
       return { report: statusOf(agent.view(), agent.observers, Date.now()) };
     }
@@ -47,8 +52,7 @@ export async function replyTo(request: string, agent: Inspectable): Promise<Repl
   }
 }
 
-function readQuestion(request: string): Question {
-  const json = JSON.parse(request);
+function readQuestion(json: { readonly version?: unknown }): Question {
   const question = QUESTION.safeParse(json).data;
   if (question && json.version === PROTOCOL_VERSION) return question;
   throw new OperatorError("The agent does not understand the request", { fix: MISMATCH });

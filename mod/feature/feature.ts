@@ -1,12 +1,12 @@
 /** All that the rest of the program knows of a feature. `mod/features.ts` lists the features. */
 import type { ServiceIssues } from "../../rules/diagnose/mod.ts";
 import type { Problem } from "../../rules/model/mod.ts";
-import type { Ruleset } from "../../rules/nft/mod.ts";
 import type { Overrides } from "../../rules/select/mod.ts";
 import type { Settings } from "../config/settings.ts";
 import type { SettingsGroup } from "../config/table/table.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
 import type { Handler } from "../http/http.ts";
+import type { Notice } from "../kube/events.ts";
 import type { Finding } from "../log/finding.ts";
 import type { Registry } from "../metrics/registry.ts";
 import type { HostFacts } from "../setup/host_facts.ts";
@@ -42,12 +42,12 @@ export interface AgentContext {
   requestCommit(urgency?: Urgency): void;
   /** Tells the observers that a node, given by its name or an address, may have died. */
   suspectNode(node: string): void;
-  /**
-   * Calls `listener` with each ruleset just before the kernel gets it. The kernel may refuse it.
-   */
-  beforeCommit(listener: (ruleset: Ruleset) => void): void;
+  /** What is wrong with the host's forwarding and firewall. Asking keeps the answer fresh. */
+  hostProblems(): readonly Finding[];
   /** Logs a Service's problem, counts it, and posts it as an Event. */
   report(problem: Problem): void;
+  /** Posts an Event about a Service. */
+  notify(service: string, notice: Notice): void;
   /** Asks the source for a sign of life, unless one was asked for within `ms`. */
   confirmSource(ms: number): Promise<void>;
   readonly dataplane: Dataplane;

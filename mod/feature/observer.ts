@@ -21,6 +21,8 @@ export interface Observer {
   concerns?(snapshot: Snapshot): Iterable<Finding>;
   /** Fields for the JSON of `status`. */
   status?(): FeatureStatus;
+  /** Answers a feature's own command on the control socket. Returns undefined for any other. */
+  answer?(request: Readonly<Record<string, unknown>>): Promise<object> | undefined;
   /** Called after the last commit. */
   close?(): void | Promise<void>;
 }

@@ -18,6 +18,11 @@ export interface Notice {
   readonly message: string;
 }
 
+export interface ServiceNotice extends Notice {
+  /** The Service's key. */
+  readonly service: string;
+}
+
 interface Regarding {
   readonly kind: "Service" | "Node";
   readonly namespace?: string;
@@ -47,7 +52,7 @@ export class EventPoster {
   }
 
   /** Queues an Event about a Service, unless the same one is queued. */
-  add(problem: Notice & { readonly service: string }, uid: string | undefined): void {
+  add(problem: ServiceNotice, uid: string | undefined): void {
     const key = JSON.stringify([problem.service, uid, problem.reason, problem.message]);
     const [namespace, name] = problem.service.split("/");
     if (!this.#waiting.has(key)) {

@@ -18,6 +18,7 @@ const SYMBOLS = {
   recv: TRANSFER,
   sendAsync: { ...TRANSFER, name: "send", nonblocking: true },
   recvAsync: { ...TRANSFER, name: "recv", nonblocking: true },
+  ioctl: { parameters: ["i32", "u64", "buffer"], result: "i32" },
   close: { parameters: ["i32"], result: "i32" },
   getaddrinfo: {
     parameters: ["buffer", "pointer", "pointer", "buffer"],

@@ -6,7 +6,9 @@ import { forwardFilterCommands } from "../../rules/nft/render/forward_filter.ts"
 import { attempt } from "../async/mod.ts";
 import { FORWARDING, forwardingOf } from "../linux/net/forwarding.ts";
 import { bridgeNames, listLinks } from "../linux/net/links.ts";
-import { labelledAddresses, listVips, removeLabel, removeVip } from "../linux/net/vip_addresses.ts";
+import { setSolicitedGroups } from "../linux/net/neighbours.ts";
+import { listVipAddresses, removeVipAddress } from "../linux/net/vip_addresses.ts";
+import { answeredVips, deletionOf, listVipTables } from "../linux/nftables/vip_tables.ts";
 import { hasTable } from "../linux/nftables/dump.ts";
 import { nftables } from "../linux/nftables/writer.ts";
 import { KernelFiles } from "../linux/sysctl.ts";
@@ -30,21 +32,31 @@ export async function removeOwn(files: OwnFiles, dryRun = false): Promise<Findin
   const { findings, filtered } = await endForwarding(dryRun);
   return [
     ...findings,
-    // Remove the VIPs first. Without the rules, the node's own ports would be reachable on them.
-    ...removeVips(dryRun),
+    // Remove the VIPs first, so that the node draws no traffic that it has no rules for.
+    ...await removeVips(dryRun),
     ...await removeTables(DNS_TABLE, dryRun),
     ...await removeTables(TABLE, dryRun, FAMILIES.filter((each) => !filtered.includes(each))),
     ...[...new Set(files.folders)].flatMap((folder) => emptyFolder(folder, files.isOwn, dryRun)),
   ];
 }
 
-function removeVips(dryRun: boolean): Finding[] {
-  const vips = listVips();
-  if (!dryRun) {
-    vips.forEach(removeVip);
-    labelledAddresses().forEach(removeLabel);
+async function removeVips(dryRun: boolean): Promise<Finding[]> {
+  const [tables, addresses] = [listVipTables(), listVipAddresses()];
+  const indexes = [...new Set(tables.map(({ index }) => index))];
+  const vips = [...indexes.flatMap(answeredVips), ...addresses.map(({ address }) => address)];
+  try {
+    if (!dryRun) {
+      addresses.forEach(removeVipAddress);
+      if (tables.length) await nftables.apply(tables.map(deletionOf));
+      for (const index of indexes) setSolicitedGroups(index, []);
+    }
+  } catch (error) {
+    return [failure("announce", error, "Run as root, and try again")];
   }
-  return vips.map(({ address }) => removal("announce", `the VIP ${address}`, dryRun));
+  return [
+    ...vips.map((vip) => removal("announce", `the VIP ${vip}`, dryRun)),
+    ...tables.map(({ family, name }) => removal("nftables", `the table ${family} ${name}`, dryRun)),
+  ];
 }
 
 /** Whether a process accepts connections on this Unix socket. */

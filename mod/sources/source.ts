@@ -1,7 +1,7 @@
 /** The interface that the cluster and the manifests share, as sources of objects. */
-import type { ClusterObject, Kind, Node, Problem } from "../../rules/model/mod.ts";
+import type { ClusterObject, Kind, Node } from "../../rules/model/mod.ts";
 import type { Lifetimes } from "../kube/credentials/credentials.ts";
-import type { Notice } from "../kube/events.ts";
+import type { Notice, ServiceNotice } from "../kube/events.ts";
 import type { Sink } from "../kube/watch/resource.ts";
 
 export interface SourceStatus {
@@ -48,5 +48,5 @@ export interface Source {
   /** Pings the server, unless a ping was sent within `ms`. It never rejects. */
   confirm?(ms: number): Promise<void>;
   /** Posts the problem as an Event, if the source can. It never throws and never waits. */
-  report(problem: Problem, serviceUid: string | undefined): void;
+  report(notice: ServiceNotice, serviceUid: string | undefined): void;
 }

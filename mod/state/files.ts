@@ -15,6 +15,10 @@ export const PEERS_FILE = "peers";
 export const OUTAGE_FILE = "outage";
 /** The DNS Service's cluster IPs whose pods the node's probes cannot reach. */
 export const DNS_FILE = "dns-blocked";
+/** Whether `edgeproxy drain` is in force. */
+export const DRAIN_FILE = "drain";
+/** Since when each VIP has been on its active node, and why. */
+export const VIP_HOLDERS_FILE = "vip-holders";
 
 /** The temporary file that is written and then renamed over `name`. */
 export function nextOf(name: string): string {
@@ -33,7 +37,14 @@ export const STATE_FILE_NAMES: readonly string[] = [
   STATE_FILE,
   NEXT_FILE,
   SET_ASIDE_FILE,
-  ...[NODE_ADDRESSES_FILE, HOLDS_FILE, PEERS_FILE, OUTAGE_FILE, DNS_FILE].flatMap((
-    name,
-  ) => [name, nextOf(name)]),
+  ...[
+    NODE_ADDRESSES_FILE,
+    HOLDS_FILE,
+    PEERS_FILE,
+    OUTAGE_FILE,
+    DNS_FILE,
+    DRAIN_FILE,
+    VIP_HOLDERS_FILE,
+  ]
+    .flatMap((name) => [name, nextOf(name)]),
 ];

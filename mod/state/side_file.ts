@@ -63,6 +63,11 @@ export class SideFile<T> {
     await this.#writing;
   }
 
+  /** After `flush`, whether the last value is on the disk. */
+  get isSaved(): boolean {
+    return unsaved.get(this.#path) !== this;
+  }
+
   get #path(): string {
     return `${this.directory}/${this.name}`;
   }

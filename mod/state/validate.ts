@@ -55,7 +55,8 @@ function isObject(value: unknown): boolean {
     case "Node":
       return all(value.addresses, isAddress) && isCidrs(value.podCIDRs) &&
         maybe(value.zone, isText) && maybe(value.leaving, isTrue) &&
-        maybe(value.labels, isLabels) && maybe(value.unheard, isTrue) &&
+        maybe(value.cordoned, isTrue) && maybe(value.labels, isLabels) &&
+        maybe(value.unheard, isTrue) &&
         maybe(value.readySince, Number.isFinite) && maybe(value.boot, isText);
     case "ServiceCIDR":
       return isCidrs(value.cidrs);
@@ -68,7 +69,7 @@ function isService(service: Fields): boolean {
   return maybe(service.uid, isText) && Number.isFinite(service.created) &&
     isUnicasts(service.clusterIPs) && all(service.ports, isPort) &&
     maybe(service.externalIPs, isUnicasts) && maybe(service.loadBalancerIPs, isUnicasts) &&
-    maybe(service.balancer, isText) &&
+    maybe(service.balancer, isText) && maybe(service.preferredNodes, isTexts) &&
     maybe(service.sourceRanges, isCidrs) && maybe(service.affinitySeconds, isAffinity) &&
     maybe(service.internalLocal, isTrue) && maybe(service.externalLocal, isTrue) &&
     maybe(service.healthCheckNodePort, isPortNumber) &&

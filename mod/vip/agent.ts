@@ -1,21 +1,29 @@
 /** Connects the VIPs to the agent: to its commits, its status, its metrics and SIGUSR2. */
 import { distinct } from "../../rules/model/mod.ts";
-import { ANNOUNCED, type Ruleset } from "../../rules/nft/mod.ts";
+import { attributes, text } from "../../rules/netlink/message.ts";
+import { type Ruleset, VIP_TABLE_PREFIX } from "../../rules/nft/mod.ts";
+import { TABLE_NAME } from "../../rules/nft/netlink/constants.ts";
+import type { Takeover } from "../../rules/vip/mod.ts";
 import { VIP_STATES, type VipStatus } from "../../rules/vip/status.ts";
+import type { Dataplane } from "../dataplane/dataplane.ts";
 import type { Committed } from "../dataplane/reconciler.ts";
 import type { AgentContext } from "../feature/feature.ts";
 import type { Observer } from "../feature/observer.ts";
 import type { FeatureStatus } from "../feature/view.ts";
-import { listVips, removeVip } from "../linux/net/vip_addresses.ts";
 import { type Finding, firstWarnings } from "../log/finding.ts";
-import { describeError, log } from "../log/mod.ts";
-import { tally } from "../metrics/registry.ts";
-import type { Announcer } from "./announcer.ts";
-import type { ElectionListener } from "./segment.ts";
+import { log } from "../log/mod.ts";
+import { type Series, tally } from "../metrics/registry.ts";
+import type { Announcer, AnnouncerOwner } from "./announcer.ts";
+import { conditionOf, type NodeCondition } from "./condition.ts";
+import { Drain, type DrainReport } from "./drain.ts";
+import { removeLeftovers } from "./leftovers.ts";
+import type { ElectionSettings } from "./settings.ts";
+import { Tenures } from "./tenures.ts";
+import { UnannouncedServices } from "./unannounced.ts";
 
 type Agent = Pick<
   AgentContext,
-  "view" | "beforeCommit" | "report" | "dataplane" | "metrics" | "suspectNode"
+  "view" | "report" | "notify" | "dataplane" | "metrics" | "suspectNode" | "hostProblems"
 >;
 
 export function start(agent: Agent): Observer[] {
@@ -24,78 +32,77 @@ export function start(agent: Agent): Observer[] {
   return [vips];
 }
 
-/**
- * Keeps the VIPs in step with the rules. The node may have a VIP only while the rules block the
- * node's own ports on that address. So a VIP is taken after a commit, and released before one.
- */
-class VipObserver implements Observer {
+/** A VIP is taken only after a commit, when the rules that serve it are in the kernel. */
+class VipObserver implements Observer, AnnouncerOwner {
+  readonly dataplane: Dataplane;
+  readonly #drain: Drain;
+  readonly #unannounced = new UnannouncedServices();
+  readonly #takeovers: Series;
+  readonly #malformedFrames: Series;
+  /** These two are loaded once `--announce` is on. */
   #announcer?: Announcer;
+  #tenures?: Tenures;
   #loading?: Promise<void>;
-  /** The ruleset in the kernel. Absent while a commit is under way, or after one has failed. */
   #committed?: Ruleset;
-  /** True until the VIPs that the last run left in the kernel have been adopted or removed. */
-  #mayHaveLeftovers = true;
   #reported = new Set<string>();
-  readonly #listener: ElectionListener;
 
   // deno-fmt-ignore
   constructor(private readonly agent: Agent) {
     const { metrics } = agent;
-    agent.beforeCommit((ruleset) => this.#committing(ruleset));
+    this.dataplane = agent.dataplane;
+    this.#drain = new Drain(agent.view().settings.savedState.directory);
     metrics.read("gauge", "edgeproxy_announced_addresses",
       "VIPs on this node's LANs, by state.", () => {
-        const states = this.status().announced?.map(({ state }) => state);
+        const states = this.#vips()?.map(({ state }) => state);
         return states && tally("state", VIP_STATES, states);
       });
-    const takeovers = metrics.counter("edgeproxy_address_takeovers_total",
+    metrics.read("gauge", "edgeproxy_vip_priority_lowered",
+      "Whether a fault or maintenance lowers this node's priority for VIPs.",
+      () => this.status().vipPriorityLowered?.length ? 1 : 0);
+    this.#takeovers = metrics.counter("edgeproxy_address_takeovers_total",
       "Times this node took a VIP over from another.");
-    const malformedFrames = metrics.counter("edgeproxy_malformed_frames_total",
+    this.#malformedFrames = metrics.counter("edgeproxy_malformed_frames_total",
       "VRRP, ARP and NDP frames from the LAN that were not valid.");
-    this.#listener = {
-      tookOver(node, isSilent): void {
-        takeovers.add(1);
-        if (isSilent) agent.suspectNode(node);
-      },
-      malformedFrame: () => malformedFrames.add(1),
-    };
   }
 
   status(): FeatureStatus {
-    return this.agent.view().ruleset?.context.lan
-      ? { announced: this.#announcer?.report() ?? [] }
-      : {};
+    const [announced, drainedSince] = [this.#vips(), this.#drain.since];
+    if (!announced) return { drainedSince };
+    const { faults, maintenance } = this.condition();
+    const vipPriorityLowered = distinct([
+      ...Object.values(faults),
+      ...maintenance ? [maintenance] : [],
+    ]);
+    return { announced, drainedSince, vipPriorityLowered };
   }
 
   concerns(): Finding[] {
-    const messages = distinct(
-      this.status().announced?.flatMap(({ problem }) => problem?.message ?? []) ?? [],
-    );
-    return firstWarnings(
-      "NotAnnounced",
-      messages,
-      "VIPs have problems: see edgeproxy services",
-    );
+    const problems = this.#vips()?.flatMap(({ problem }) => problem?.message ?? []) ?? [];
+    const messages = distinct([...problems, ...this.#unannounced.messages()]);
+    return firstWarnings("NotAnnounced", messages, "VIPs have problems: see edgeproxy services");
   }
 
-  #committing(ruleset: Ruleset): void {
-    this.#committed = undefined;
-    this.#announcer?.keepOnly((each) => ruleset.announces(each), "it is no longer to be announced");
-    if (!this.#mayHaveLeftovers) return;
-    for (const vip of listVips()) if (!ruleset.announces(vip.address)) removeVip(vip);
-    this.#mayHaveLeftovers = ruleset.context.lan !== undefined;
+  answer({ command, undo }: Record<string, unknown>): Promise<DrainReport> | undefined {
+    if (command !== "drain") return undefined;
+    return this.#drain.set(undo !== true)
+      .then(() => ({
+        node: this.#nodeName,
+        drainedSince: this.#drain.since,
+        announced: this.#vips(),
+      }));
   }
 
   committed(commit: Committed): void {
-    if (commit.scope === "adopted") this.#committing(commit.ruleset);
-    this.#committed = commit.ruleset;
-    if (this.#announcer) this.#update(commit.scope === "partial" ? commit.affected : undefined);
-    else if (commit.ruleset.context.lan) this.#loading ??= this.#load();
-  }
-
-  tick(): void {
-    if (!this.#announcer) return;
-    this.#reportProblems(this.#announcer.report());
-    if (this.agent.view().commits.error) this.#releaseUnprotected();
+    const { ruleset } = commit;
+    const [isFirst, services] = [
+      !this.#committed,
+      commit.scope === "partial" ? commit.affected : undefined,
+    ];
+    this.#committed = ruleset;
+    this.#unannounced.update(ruleset, services);
+    if (this.#announcer) this.#announcer.update(ruleset, services);
+    else if (ruleset.context.lan) this.#loading ??= this.#load();
+    else if (isFirst) removeLeftovers(this.dataplane);
   }
 
   handOver(): void {
@@ -103,45 +110,41 @@ class VipObserver implements Observer {
   }
 
   async close(): Promise<void> {
+    this.#unannounced.close();
     await this.#loading;
-    this.#announcer?.close();
+    this.#tenures?.save(this.#vips() ?? []);
+    await Promise.all([this.#announcer?.close(), this.#tenures?.close()]);
   }
 
-  /** The election's code is loaded only if `--announce` is on. */
-  async #load(): Promise<void> {
-    const { Announcer } = await import("./announcer.ts");
-    const { agent } = this;
-    this.#announcer = new Announcer(() => agent.view().settings.election, this.#listener);
-    this.#update();
+  settings(): ElectionSettings {
+    return this.agent.view().settings.election;
   }
 
-  #update(services?: Iterable<string>): void {
-    if (!this.#committed) return;
-    this.#announcer!.update(this.#committed, services);
-    this.#mayHaveLeftovers = false;
+  condition(): NodeCondition {
+    return conditionOf(this.agent.view(), this.agent.hostProblems(), Boolean(this.#drain.since));
   }
 
-  /**
-   * Releases the VIPs that the kernel's rules no longer protect. While commits fail, rules that
-   * another program has flushed cannot be put back.
-   */
-  async #releaseUnprotected(): Promise<void> {
-    const { dataplane } = this.agent;
-    const inRules = new Set<string>();
-    for (const family of this.agent.view().ruleset!.context.families) {
-      const elements = await dataplane.readElements(family, ANNOUNCED).catch((error) => {
-        log.debug("Cannot read the set of VIPs from the kernel", { error: describeError(error) });
-      });
-      if (!elements) return;
-      for (const { key } of elements) inRules.add(key);
+  took(address: string, { from, cause, isSilent }: Takeover): void {
+    const former = from?.advert && (from.advert.node ?? from.advert.source);
+    const reason = from ? `${former ?? `the host at ${from.mac}`} ${cause}` : "no host had it";
+    log.info(former ? "Took over a VIP" : "Took a VIP", { address, reason });
+    if (former) this.#takeovers.add(1);
+    if (former && isSilent) this.agent.suspectNode(former);
+    this.#tenures!.began(address, this.#nodeName, reason);
+    const message = `${address} is active on ${this.#nodeName}, since ${reason}`;
+    for (const service of this.#announcer!.servicesOf(address)) {
+      this.agent.notify(service, { type: "Normal", reason: "Announced", message });
     }
-    if (this.#committed) return;
-    this.#announcer!.keepOnly((each) => inRules.has(each), "the kernel has lost its rules");
+  }
+
+  malformedFrame(): void {
+    this.#malformedFrames.add(1);
   }
 
   /** Reports each problem once, and again only if it has gone away in between. */
-  #reportProblems(vips: readonly VipStatus[]): void {
-    const reported = this.#reported;
+  review(): void {
+    const [vips = [], reported] = [this.#vips(), this.#reported];
+    this.#tenures!.save(vips);
     this.#reported = new Set();
     for (const { services, problem } of vips) {
       for (const service of problem ? services : []) {
@@ -150,5 +153,28 @@ class VipObserver implements Observer {
         if (!reported.has(key)) this.agent.report({ service, ...problem! });
       }
     }
+  }
+
+  get #nodeName(): string {
+    return this.agent.view().settings.rules.nodeName;
+  }
+
+  /** Undefined without `--announce`. */
+  #vips(): VipStatus[] | undefined {
+    if (!this.agent.view().ruleset?.context.lan) return undefined;
+    return this.#announcer?.report().map((each) => this.#tenures!.describe(each)) ?? [];
+  }
+
+  async #load(): Promise<void> {
+    const { Announcer } = await import("./announcer.ts");
+    const announcer = this.#announcer = new Announcer(this);
+    this.#tenures = new Tenures(this.agent.view().settings.savedState.directory);
+    this.dataplane.addListener({
+      notified({ body }): void {
+        if (text(attributes(body, 4)[TABLE_NAME]).startsWith(VIP_TABLE_PREFIX)) announcer.repair();
+      },
+      missed: () => announcer.repair(),
+    });
+    announcer.update(this.#committed!);
   }
 }

@@ -1,11 +1,14 @@
 import { familyOf, sameJson, subnetsWith } from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
-import { STEP_MS } from "../../rules/vip/mod.ts";
+import { type Inheritance, type Merit, OVERDUE_MS } from "../../rules/vip/mod.ts";
 import type { VipStatus } from "../../rules/vip/status.ts";
-import { LinkChanges } from "../linux/net/links.ts";
-import { removeVip } from "../linux/net/vip_addresses.ts";
+import type { VipLink } from "../../rules/vip/tables/mod.ts";
+import { NetworkChanges } from "../linux/net/links.ts";
+import { routeTo } from "../linux/net/routes.ts";
 import { describeError, log } from "../log/mod.ts";
+import type { NodeCondition } from "./condition.ts";
 import { HostNetwork } from "./host_network.ts";
+import { inheritancesOn, removeLeftovers } from "./leftovers.ts";
 import {
   failureToAnnounce,
   failureToOpen,
@@ -13,62 +16,72 @@ import {
   type Obstacle,
   obstacleTo,
 } from "./obstacles.ts";
-import { type ElectionListener, Segment } from "./segment.ts";
+import { Segment, type SegmentOwner } from "./segment.ts";
 import type { ElectionSettings } from "./settings.ts";
 import { vipStatusOf } from "./status.ts";
 import { type WantedVip, WantedVips } from "./wanted.ts";
 
 /**
- * How often the VIPs are placed again without a change of links. Routes and Nodes change without
+ * How often the VIPs are placed again with no change of the host's network. Nodes change without
  * notice to the announcer, and something that failed may work by now.
  */
-const RECHECK_MS = 10_000;
-const RETRY_MS = 1000;
+const RECHECK_MS = { well: 60_000, obstructed: 10_000, failed: 1000 };
+const REVIEW_MS = 1000;
+
+export interface AnnouncerOwner
+  extends Pick<SegmentOwner, "dataplane" | "took" | "malformedFrame"> {
+  settings(): ElectionSettings;
+  condition(): NodeCondition;
+  /** Called about once a second while there is a VIP, in a step that is due anyway. */
+  review(): void;
+}
 
 /** Runs the elections: places each VIP on the interface in its subnet, and steps them all. */
 export class Announcer {
   readonly #wanted = new WantedVips();
-  readonly #segments = new Map<string, Segment>();
+  /** By the interface's index. */
+  readonly #segments = new Map<number, Segment>();
   #addresses: readonly WantedVip[] = [];
   #obstacles = new Map<string, Obstacle>();
   #ruleset?: Ruleset;
   #routerIds?: ElectionSettings["routerIds"];
   #network?: HostNetwork;
-  #placedAt = -Infinity;
-  /** Present only while there is a VIP, so that a node with none runs no timer. */
-  #running?: { readonly timer: ReturnType<typeof setInterval>; readonly changes: LinkChanges };
+  #condition?: NodeCondition;
+  #placeAt = -Infinity;
+  #reviewedAt = -Infinity;
+  /** True until the VIPs have been placed once. */
+  #inherits = true;
+  /** These two are present only while there is a VIP, so that a node with none never wakes. */
+  #changes?: NetworkChanges;
+  #timer?: ReturnType<typeof setTimeout>;
   #failure?: { readonly message: string; readonly at: number };
 
-  constructor(
-    private readonly settings: () => ElectionSettings,
-    private readonly listener: ElectionListener,
-  ) {}
+  constructor(private readonly owner: AnnouncerOwner) {}
 
   /** Call after the commit. Without `services`, any Service may have changed. */
   update(ruleset: Ruleset, services?: Iterable<string>): void {
     const isWhole = ruleset !== this.#ruleset || !services;
-    this.#ruleset = ruleset;
+    // The commit may have brought the news that this node is cordoned.
+    [this.#ruleset, this.#reviewedAt] = [ruleset, -Infinity];
     if (!this.#wanted.update(ruleset, isWhole ? undefined : services)) return;
     const former = this.#addresses;
     this.#addresses = this.#wanted.list();
-    if (isWhole || !sameJson(former, this.#addresses)) this.#catching(() => this.#placeVips());
+    if (isWhole || !sameJson(former, this.#addresses)) this.#placeNow();
   }
 
-  /** Releases all other VIPs at once. They stay out of the election until an update adds them. */
-  keepOnly(isKept: (address: string) => boolean, why: string): void {
-    if (this.#addresses.every(({ address }) => isKept(address) || this.#obstacles.has(address))) {
-      return;
-    }
-    this.#addresses = this.#addresses.filter(({ address }) => isKept(address));
-    this.#catching(() => {
-      for (const segment of this.#segments.values()) segment.leave((each) => !isKept(each), why);
-    });
+  servicesOf(address: string): readonly string[] {
+    return this.#addresses.find((each) => each.address === address)?.services ?? [];
+  }
+
+  /** Call when another program may have changed the VIPs' tables. */
+  repair(): void {
+    for (const { tables } of this.#segments.values()) tables.distrust();
+    this.#placeAt = -Infinity;
   }
 
   handOver(): void {
-    this.#catching(() => {
-      for (const { election } of this.#segments.values()) election.handOver(performance.now());
-    });
+    for (const { election } of this.#segments.values()) election.handOver(performance.now());
+    this.#step();
   }
 
   report(): VipStatus[] {
@@ -83,97 +96,114 @@ export class Announcer {
     });
   }
 
-  close(): void {
-    const seconds = Math.ceil(this.settings().graceMs / 1000);
-    if (!seconds) this.handOver();
-    for (const segment of this.#segments.values()) {
-      this.#catching(() => segment.renew(seconds));
-      segment.close();
-    }
+  async close(): Promise<void> {
+    const seconds = Math.ceil(this.owner.settings().graceMs / 1000);
+    const segments = [...this.#segments.values()];
     this.#segments.clear();
     this.#stop();
+    for (const segment of segments) {
+      if (!seconds || !segment.outlastsAgent) segment.election.handOver(performance.now());
+      await segment.close();
+      await segment.tables.extendLease(seconds).catch((error) => this.#failed(error));
+    }
   }
 
+  #placeNow(): void {
+    this.#placeAt = -Infinity;
+    this.#step();
+  }
+
+  /** A fault here is logged and retried, so that it never stops the proxying. */
   #step(): void {
+    clearTimeout(this.#timer);
     const now = performance.now();
-    // After a stall longer than the addresses' lifetime, this also finds that they have expired.
-    if (this.#running!.changes.happened() || now - this.#placedAt >= RECHECK_MS) this.#placeVips();
-    for (const segment of this.#segments.values()) segment.step(now);
+    let dueAt = now + OVERDUE_MS;
+    try {
+      if (this.#changes?.happened() || now >= this.#placeAt) this.#placeVips(now);
+      if (now - this.#reviewedAt >= REVIEW_MS) this.#review(now);
+      for (const segment of this.#segments.values()) dueAt = Math.min(dueAt, segment.step(now));
+    } catch (error) {
+      this.#failed(error);
+    }
+    if (!this.#addresses.length && !this.#segments.size) return this.#stop();
+    this.#timer = setTimeout(() => this.#step(), dueAt - performance.now());
+  }
+
+  #review(now: number): void {
+    this.#reviewedAt = now;
+    if (!sameJson(this.#condition, this.owner.condition())) this.#placeVips(now);
+    this.owner.review();
   }
 
   /** Enters each VIP in the election on its link, or records what prevents that. */
-  #placeVips(): void {
+  #placeVips(now: number): void {
     const ruleset = this.#ruleset!;
-    this.#placedAt = performance.now();
-    if (!this.#addresses.length) this.#stop();
-    else {
-      this.#running ??= {
-        changes: new LinkChanges(),
-        timer: setInterval(() => this.#catching(() => this.#step()), STEP_MS),
-      };
-    }
+    // If this throws, it is tried again soon.
+    this.#placeAt = now + RECHECK_MS.failed;
+    if (this.#addresses.length) this.#changes ??= new NetworkChanges();
     const network = this.#network = new HostNetwork(ruleset.context.families);
-    this.#closeOutdated(network);
+    const condition = this.#condition = this.owner.condition();
+    this.#dropLostLinks(network);
 
     const placed = new Map<string, Segment>();
-    const inherited = new Map(network.vips);
-    for (const segment of this.#segments.values()) {
-      for (const address of segment.election.machines.keys()) inherited.delete(address);
-    }
+    const inheritances = new Map<Segment, ReadonlyMap<string, Inheritance>>();
     this.#obstacles = new Map();
-    for (const [i, { address, fitness }] of this.#addresses.entries()) {
+    for (const [i, { address, fitness, preference }] of this.#addresses.entries()) {
       const place = obstacleTo(address, i, ruleset, network) ?? this.#segmentFor(address);
       if (!(place instanceof Segment)) {
         this.#obstacles.set(address, place);
         continue;
       }
-      const isInherited = inherited.get(address)?.index === place.link.index;
-      place.join(address, fitness, isInherited && inherited.delete(address));
+      if (this.#inherits && !inheritances.has(place)) {
+        inheritances.set(place, inheritancesOn(place.link.index));
+      }
+      const isFaulty = condition.faults[familyOf(address)] !== undefined;
+      const merit: Merit = { isFaulty, fitness, availability: condition.availability, preference };
+      place.join(address, merit, inheritances.get(place)?.get(address));
       placed.set(address, place);
     }
-    for (const vip of inherited.values()) removeVip(vip);
-    for (const [name, segment] of this.#segments) {
-      segment.leave(
-        (each) => placed.get(each) !== segment,
-        "it is no longer to be announced here",
-      );
-      if (segment.election.machines.size) segment.restoreVips(this.#placedAt);
-      else this.#close(name);
+    for (const segment of this.#segments.values()) {
+      segment.leave((each) => placed.get(each) !== segment, "it is no longer to be announced here");
+      if (!segment.election.machines.size) this.#close(segment);
+      else if (segment.tables.refused.size) segment.tables.distrust();
     }
+    if (this.#inherits) this.#removeLeftovers();
+    this.#placeAt = now + RECHECK_MS[this.#obstacles.size ? "obstructed" : "well"];
   }
 
-  /**
-   * Closes the segments whose link or router IDs have changed. A node that loses its link releases
-   * its VIPs, since it must probe for them again when the link returns.
-   */
-  #closeOutdated({ links }: HostNetwork): void {
-    const { routerIds } = this.settings();
-    for (const [name, segment] of this.#segments) {
-      const { index, mac, running } = links.get(name) ?? {};
-      const isSame = running && index === segment.link.index && mac === segment.mac;
-      if (!isSame) segment.leave(() => true, `${name} has lost its link`);
-      if (!isSame || !sameJson(routerIds, this.#routerIds)) this.#close(name);
+  /** A node that loses its link releases its VIPs, since it must probe for them when it returns. */
+  #dropLostLinks({ links }: HostNetwork): void {
+    const { routerIds } = this.owner.settings();
+    for (const segment of this.#segments.values()) {
+      const { name, index } = segment.link;
+      const link = links.get(name);
+      if (link?.running && link.mac && link.index === index) {
+        segment.refresh({ name, index, mac: link.mac });
+        if (!sameJson(routerIds, this.#routerIds)) segment.election.useRouterIds(routerIds);
+      } else {
+        segment.leave(() => true, `${name} has lost its link`);
+        this.#close(segment);
+      }
     }
     this.#routerIds = routerIds;
   }
 
-  /** If two interfaces are in the VIP's subnet, the one that already has the VIP is preferred. */
+  /**
+   * Of two interfaces in the VIP's subnet, this takes the one that the subnet is routed by. Under a
+   * strict `rp_filter` the other drops every client's packets.
+   */
   #segmentFor(address: string): Segment | Obstacle {
-    const { lan, settings: { nodeName: node } } = this.#ruleset!.context;
-    const { links, vips } = this.#network!;
+    const { lan } = this.#ruleset!.context;
     const names = lan ? subnetsWith(address, lan).map((subnet) => subnet.interface) : [];
-    const usable = names.flatMap((name) => links.get(name) ?? [])
-      .filter(({ running, mac }) => running && mac);
-    const link = usable.find(({ index }) => index === vips.get(address)?.index) ?? usable[0];
+    const usable = names.flatMap((name): VipLink[] => {
+      const link = this.#network!.links.get(name);
+      return link?.running && link.mac ? [{ name, index: link.index, mac: link.mac }] : [];
+    });
+    const routed = usable.length > 1 ? routeTo(address)?.index : undefined;
+    const link = usable.find(({ index }) => index === routed) ?? usable[0];
     if (!link) return linkIsDown(address, names[0]);
     try {
-      const segment = this.#segments.get(link.name) ?? new Segment(link, {
-        node,
-        routerIds: this.#routerIds!,
-        listener: this.listener,
-        network: () => this.#network!,
-      });
-      this.#segments.set(link.name, segment);
+      const segment = this.#segments.get(link.index) ?? this.#open(link);
       segment.listenIn(familyOf(address));
       return segment;
     } catch (error) {
@@ -181,34 +211,52 @@ export class Announcer {
     }
   }
 
-  #close(name: string): void {
-    this.#segments.get(name)?.close();
-    this.#segments.delete(name);
+  #open(link: VipLink): Segment {
+    const { owner } = this;
+    const segment = new Segment(link, this.#routerIds!, {
+      node: this.#ruleset!.context.settings.nodeName,
+      dataplane: owner.dataplane,
+      network: () => this.#network!,
+      isNodeAddress: (address) =>
+        this.#ruleset!.state.nodes.values().some(({ addresses }) => addresses.includes(address)),
+      took: (address, takeover) => owner.took(address, takeover),
+      malformedFrame: () => owner.malformedFrame(),
+    });
+    this.#segments.set(link.index, segment);
+    return segment;
+  }
+
+  #close(segment: Segment): void {
+    this.#segments.delete(segment.link.index);
+    segment.close().catch((error) => this.#failed(error));
+  }
+
+  /** Waits for the new tables, so that a VIP that is kept is answered for throughout. */
+  async #removeLeftovers(): Promise<void> {
+    this.#inherits = false;
+    const segments = [...this.#segments.values()];
+    for (const segment of segments) segment.flush();
+    await Promise.all(segments.map(({ tables }) => tables.settled));
+    await removeLeftovers(this.owner.dataplane, (index) => this.#segments.has(index));
   }
 
   #stop(): void {
-    clearInterval(this.#running?.timer);
-    this.#running?.changes[Symbol.dispose]();
-    this.#running = undefined;
+    clearTimeout(this.#timer);
+    this.#changes?.[Symbol.dispose]();
+    this.#changes = undefined;
   }
 
   get #recentFailure(): string | undefined {
-    return this.#failure && performance.now() - this.#failure.at < RECHECK_MS
+    return this.#failure && performance.now() - this.#failure.at < RECHECK_MS.obstructed
       ? this.#failure.message
       : undefined;
   }
 
-  /** Logs a failure and schedules a retry, so that a fault here never stops the proxying. */
-  #catching(work: () => void): void {
-    try {
-      work();
-    } catch (error) {
-      const [message, at] = [describeError(error), performance.now()];
-      if (message !== this.#recentFailure) {
-        log.error(`Cannot announce the VIPs, and will keep trying: ${message}`);
-      }
-      this.#failure = { message, at };
-      this.#placedAt = Math.min(this.#placedAt, at - RECHECK_MS + RETRY_MS);
+  #failed(error: unknown): void {
+    const [message, at] = [describeError(error), performance.now()];
+    if (message !== this.#recentFailure) {
+      log.error(`Cannot announce the VIPs, and will keep trying: ${message}`);
     }
+    this.#failure = { message, at };
   }
 }

@@ -1,4 +1,5 @@
 /** The VIPs' lines in `status`, and `doctor`'s checks of what `--announce` needs on the node. */
+import { ago, listed } from "../../rules/diagnose/words.ts";
 import { distinct, familyOf, lanOf } from "../../rules/model/mod.ts";
 import { describeVip, type VipStatus } from "../../rules/vip/status.ts";
 import type { StatusField } from "../feature/feature.ts";
@@ -6,17 +7,26 @@ import type { FeatureStatus } from "../feature/view.ts";
 import { hasCapability } from "../linux/capabilities.ts";
 import { readHost } from "../linux/net/host_addresses.ts";
 import { PacketSocket } from "../linux/sockets/packet.ts";
-import { interfaceSysctl, IPV6_FORWARDING, type KernelFiles, sysctlPath } from "../linux/sysctl.ts";
+import { IPV6_FORWARDING, type KernelFiles, sysctlPath } from "../linux/sysctl.ts";
 import { failure, type Finding } from "../log/finding.ts";
 import type { HostFacts } from "../setup/host_facts.ts";
 import { GRANT_NET_RAW } from "./obstacles.ts";
 
 const check = "announce";
-/** The value of `arp_ignore` with which the kernel answers no ARP request. */
-const NEVER_ANSWER = 8;
 
-export function statusFields({ announced }: FeatureStatus): StatusField[] {
-  return [["Announced", announced?.map(describeVip)]];
+export function statusFields(status: FeatureStatus): StatusField[] {
+  const { announced, drainedSince, vipPriorityLowered: lowered = [] } = status;
+  const agoFrom = (time: string): string => ago(Math.max(0, Date.now() - Date.parse(time)) / 1000);
+  const describe = (vip: VipStatus): string =>
+    describeVip(vip) + (vip.since ? `, since ${agoFrom(vip.since)}, when ${vip.reason}` : "");
+  return [
+    ["Announced", announced?.map(describe)],
+    [
+      "Drained",
+      drainedSince ? [`${agoFrom(drainedSince)}. To undo: edgeproxy drain --undo`] : undefined,
+    ],
+    ["VIP priority", lowered.length ? [`lowered, since ${listed(lowered)}`] : undefined],
+  ];
 }
 
 /** Includes the agent's own problems, since only it knows its privileges and the LAN's state. */
@@ -45,7 +55,6 @@ function checkInterfaces(host: HostFacts): Finding[] {
   return [
     { check, status: "ok", message: `VIPs can be announced in ${where}` },
     checkSockets(links[0].index),
-    ...links.flatMap(({ name }) => checkArp(host, name)),
   ];
 }
 
@@ -79,18 +88,4 @@ function checkSockets(index: number): Finding {
   } catch (error) {
     return failure(check, error, `Load the module af_packet (CONFIG_PACKET). ${GRANT_NET_RAW}`);
   }
-}
-
-function checkArp({ files }: HostFacts, link: string): Finding[] {
-  const names = ["all", link].map((each) => interfaceSysctl("ipv4", each, "arp_ignore"))
-    .filter((name) => files.readNumber(sysctlPath(name)) === NEVER_ANSWER);
-  return names.length
-    ? [{
-      check,
-      status: "error",
-      message: `The kernel answers no ARP request on ${link}`,
-      fix: "Change arp_ignore, and save the setting in /etc/sysctl.d",
-      commands: names.map((name) => `sysctl -w ${name}=1`),
-    }]
-    : [];
 }

@@ -1,11 +1,11 @@
 /** The reasons that keep this node out of a VIP's election, each with its fix. */
 import { type Problem, reservationOf } from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
+import { MAX_VIPS } from "../../rules/vip/timing.ts";
 import { hasCapability } from "../linux/capabilities.ts";
 import { describeError } from "../log/mod.ts";
 import type { HostNetwork } from "./host_network.ts";
 
-const MAX_VIPS = 1024;
 export const GRANT_NET_RAW = "Allow it NET_RAW and packet sockets, with the kustomize component " +
   "announce or the systemd drop-in announce.conf";
 
@@ -45,8 +45,15 @@ export function failureToOpen(address: string, name: string, error: unknown): Ob
   return notAnnounced(address, `${cause}. ${GRANT_NET_RAW}`);
 }
 
-export function notAnnounced(address: string, why: string): Obstacle {
+function notAnnounced(address: string, why: string): Obstacle {
   return { reason: "NotAnnounced", message: `${address} is not announced here, since ${why}` };
+}
+
+export function noActiveNode(address: string): Obstacle {
+  const message =
+    `No node announces ${address}, since under externalTrafficPolicy: Local none on ` +
+    "this LAN has a usable endpoint: run one of the Service's pods here";
+  return { reason: "NotAnnounced", message };
 }
 
 export function failureToAnnounce(failure: string): Obstacle {

@@ -16,7 +16,7 @@ declare module "../config/settings.ts" {
 }
 
 export interface ElectionSettings {
-  /** How long the node keeps its VIPs after the agent stops. */
+  /** How long after the agent stops the kernel refuses to yield its VIPs. */
   readonly graceMs: number;
   readonly routerIds: readonly [first: number, last: number];
 }
@@ -82,7 +82,7 @@ const ROWS = {
     field: "edgeproxy.announceGrace",
     type: period,
     default: 60_000,
-    help: "How long a node keeps its VIPs after its agent stops, so that a restart " +
+    help: "How long other nodes leave a stopped agent its VIPs, so that a restart " +
       "moves nothing. 0 hands them over at once.",
   }),
   announceRouterIds: setting({

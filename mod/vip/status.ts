@@ -2,7 +2,7 @@
 import { type ClusterState, familyOf } from "../../rules/model/mod.ts";
 import { type OtherHost, VRRP_GROUPS } from "../../rules/vip/mod.ts";
 import { type ActiveNode, nameOf, type VipStatus } from "../../rules/vip/status.ts";
-import { notAnnounced, type Obstacle } from "./obstacles.ts";
+import { noActiveNode, type Obstacle } from "./obstacles.ts";
 import type { Segment } from "./segment.ts";
 import type { WantedVip } from "./wanted.ts";
 
@@ -10,6 +10,8 @@ import type { WantedVip } from "./wanted.ts";
 const UNKNOWN_HOST_MS = 1500;
 /** The same limit for a node that has advertised before, whose agent may be restarting or busy. */
 const SILENT_NODE_MS = 15_000;
+/** The same limit for a VIP with no active node, which another node may be about to take. */
+const VACANT_MS = 5000;
 
 export function vipStatusOf(
   { address, services, fitness }: WantedVip,
@@ -30,10 +32,9 @@ export function vipStatusOf(
     const problem = silentHostProblem(address, other, holder);
     return { ...where, state: other.advert ? "standby" : "blocked", holder, problem };
   }
-  const refusal = segment.refusals.get(address);
-  if (!refusal) return { ...where, state: fitness === "none" ? "unheld" : "electing" };
-  const why = `it cannot be added to ${segment.link.name} (${refusal}): see edgeproxy doctor`;
-  return { ...where, state: "blocked", problem: notAnnounced(address, why) };
+  if (fitness !== "none") return { ...where, state: "electing" };
+  const isLasting = performance.now() - machine.vacantSince >= VACANT_MS;
+  return { ...where, state: "unheld", problem: isLasting ? noActiveNode(address) : undefined };
 }
 
 /** A filtering bridge cuts the node's name off an advertisement, so the Nodes are searched too. */

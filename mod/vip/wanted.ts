@@ -1,11 +1,12 @@
 import { compareText, sameJson, vipsOf } from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
-import { type Fitness, fitnessFor, jointFitness } from "../../rules/vip/priority.ts";
+import { type Fitness, fitnessFor, jointFitness, preferenceFor } from "../../rules/vip/mod.ts";
 
 export interface WantedVip {
   readonly address: string;
   readonly services: readonly string[];
   readonly fitness: Fitness;
+  readonly preference: number;
 }
 
 /** One Service's use of one VIP. */
@@ -14,6 +15,8 @@ interface VipUse {
   readonly service: string;
   readonly created: number;
   readonly fitness: Fitness;
+  /** Absent if the Service prefers no nodes. */
+  readonly preference?: number;
 }
 
 /** The Services' VIPs that lie on this node's LANs, updated one Service at a time. */
@@ -54,6 +57,7 @@ export class WantedVips {
       address,
       services: sharing.map(({ service }) => service),
       fitness: jointFitness(sharing.map(({ fitness }) => fitness)),
+      preference: sharing.find(({ preference }) => preference !== undefined)?.preference ?? 0,
     }));
   }
 }
@@ -67,10 +71,14 @@ function usesOf(ruleset: Ruleset, key: string): VipUse[] {
     claims.of(key).filter((each) => each.type === "loadBalancer" && claims.winner(each.id) === each)
   );
   const byAddress = Map.groupBy(served, ({ address }) => address);
+  const { preferredNodes } = service!;
+  const preference = preferredNodes &&
+    preferenceFor(ruleset.context.settings.nodeName, preferredNodes);
   return addresses.filter((address) => byAddress.has(address)).map((address) => ({
     address,
     service: key,
     created: service!.created,
     fitness: fitnessFor(byAddress.get(address)!),
+    preference,
   }));
 }

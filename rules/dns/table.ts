@@ -5,10 +5,8 @@
 import { type Family, familyOf, inFamily, type NodeContext } from "../model/mod.ts";
 import * as nft from "../nft/json.ts";
 import {
-  buildChain,
   type ChainBody,
   commandsOf,
-  deleteTable,
   DNS_TABLE,
   dynamicSet,
   flagSet,
@@ -16,6 +14,7 @@ import {
   LEASE,
   leaseElement,
   podSigns,
+  replaceTable,
   whileLeased,
 } from "../nft/mod.ts";
 import { DNS_PORT } from "./service.ts";
@@ -72,8 +71,9 @@ export function noticeTable(clusterIP: string, group: number): nft.Command[] {
     nft.update(NOTICED, nft.etherType, NOTICE_SECONDS),
     { log: { group } },
   ];
-  return tableOf(
+  return replaceTable(
     familyOf(clusterIP),
+    DNS_TABLE,
     ENTRY_HOOKS.map((name) => [name, {
       hook: { name, priority: DNAT_PRIORITY, type: "filter" },
       rules: [rule],
@@ -131,7 +131,7 @@ export function redirectTable({ clusterIP, address, port, podSigns }: Redirect):
       sets: [dynamicSet(CLIENTS, [nft.addressType(family)], MOST_CLIENTS)],
     }],
   ];
-  return [...tableOf(family, chains), ...redirectLease(family, REDIRECT_SECONDS)];
+  return [...replaceTable(family, DNS_TABLE, chains), ...redirectLease(family, REDIRECT_SECONDS)];
 }
 
 /** Makes the redirect last for `seconds` from now, or ends it for zero. */
@@ -142,19 +142,4 @@ export function redirectLease(family: Family, seconds: number): nft.Command[] {
 
 function isQuery(clusterIP: string): nft.Statement[] {
   return [nft.equals(nft.daddr(familyOf(clusterIP)), clusterIP), nft.equals(nft.dport, DNS_PORT)];
-}
-
-/** Replaces the whole table in one transaction. */
-function tableOf(family: Family, chains: readonly [string, ChainBody][]): nft.Command[] {
-  const sets = new Map(chains.flatMap(([, { sets = [] }]) => sets.map((set) => [set.name, set])));
-  return [
-    ...deleteTable(family, DNS_TABLE),
-    ...commandsOf({
-      family,
-      table: DNS_TABLE,
-      addTable: true,
-      addSets: [...sets.values()],
-      writeChains: chains.map(([name, body]) => buildChain({ name, build: () => body })),
-    }),
-  ];
 }

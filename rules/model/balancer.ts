@@ -4,6 +4,7 @@ import { parseAddress } from "./address.ts";
 import type { Service } from "./objects.ts";
 
 export const LAN_CLASS = "edgeproxy/lan";
+export const PREFERRED_NODES_ANNOTATION = "edgeproxy/preferred-nodes";
 const ADDRESSES_ANNOTATION = "edgeproxy/addresses";
 /** The annotations of MetalLB, kube-vip and Cilium, so that their Services migrate unchanged. */
 const FOREIGN_ANNOTATIONS = [
@@ -35,9 +36,14 @@ export function isOurBalancer(balancer: Service["balancer"], takesClassless: boo
   return balancer === "lan" || balancer === "classless" && takesClassless;
 }
 
+/** Splits an annotation's list at commas and white space. Returns undefined if it has no item. */
+export function itemsIn(text: string | undefined): string[] | undefined {
+  return text?.match(/[^\s,]+/g) ?? undefined;
+}
+
 export function addressRequestOf({ metadata, spec }: k8s.V1Service): AddressRequest | undefined {
   const read = (origin: string, text = metadata?.annotations?.[origin]): AddressRequest[] => {
-    const items = text?.match(/[^\s,]+/g);
+    const items = itemsIn(text);
     return items ? [{ origin, items }] : [];
   };
   const [own] = read(ADDRESSES_ANNOTATION);

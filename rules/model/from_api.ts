@@ -4,7 +4,7 @@
  */
 import type * as k8s from "@kubernetes/client-node";
 import { familyOf, isUnicast, parseAddress, parseCidr } from "./address.ts";
-import { balancerOf } from "./balancer.ts";
+import { balancerOf, itemsIn, PREFERRED_NODES_ANNOTATION } from "./balancer.ts";
 import {
   isDnsLabel,
   isDnsName,
@@ -85,6 +85,8 @@ export function serviceFromApi({ metadata, spec, status }: k8s.V1Service): Servi
   if (ingress.length) service.loadBalancerIPs = usableAddresses("load balancer IP", ingress, flaws);
   const balancer = balancerOf(spec);
   if (balancer) service.balancer = balancer;
+  const preferred = balancer && itemsIn(metadata?.annotations?.[PREFERRED_NODES_ANNOTATION]);
+  if (preferred) service.preferredNodes = usableNodeNames(preferred, flaws);
   if (spec.loadBalancerSourceRanges?.length) {
     service.sourceRanges = usableRanges(spec.loadBalancerSourceRanges, flaws);
   }
@@ -176,6 +178,7 @@ export function nodeFromApi({ metadata, spec, status }: k8s.V1Node): Node {
   if (zone) node.zone = zone;
   const scaledDown = spec?.taints?.some(({ key }) => key === "ToBeDeletedByClusterAutoscaler");
   if (scaledDown || metadata?.deletionTimestamp) node.leaving = true;
+  if (spec?.unschedulable) node.cordoned = true;
   if (metadata?.labels) {
     // A manifest may leave a value out.
     const pairs = Object.entries(metadata.labels).map(([key, value]) => [key, value ?? ""]);
@@ -271,6 +274,21 @@ function usableTopology(text: string | undefined, flaws: string[]): string[] | u
     `The annotation ${TOPOLOGY_ANNOTATION} is ignored, as ${parsed.fault}: ` +
       "write it as kubernetes.io/hostname,example.com/site,*",
   );
+}
+
+function usableNodeNames(items: readonly string[], flaws: string[]): string[] {
+  // The kubelet writes a host's name in lower case.
+  const names = items.map((each) => each.toLowerCase());
+  const bad = names.find((each) => !isDnsName(each));
+  if (bad) {
+    flaws.push(
+      `${
+        JSON.stringify(bad.slice(0, 80))
+      } in the annotation ${PREFERRED_NODES_ANNOTATION} is not ` +
+        "a Node's name, and is ignored: write the list as shop-17-a,shop-17-b",
+    );
+  }
+  return names.filter(isDnsName);
 }
 
 function usablePort(

@@ -43,6 +43,8 @@ export interface Service {
   readonly affinitySeconds?: number;
   /** Node label keys in order of preference. The last may be `*`. */
   readonly topologyKeys?: readonly string[];
+  /** The nodes that should be active for the Service's VIPs, in order of preference. */
+  readonly preferredNodes?: readonly string[];
   /** The `trafficDistribution` is `PreferClose` or `PreferSameZone`. */
   readonly prefersClose?: true;
   readonly headless?: true;
@@ -110,6 +112,8 @@ export interface Node {
   readonly zone?: string;
   /** The Node is being deleted, so load balancers should drain it. */
   readonly leaving?: true;
+  /** `spec.unschedulable` */
+  readonly cordoned?: true;
   readonly labels?: Labels;
   /** The Node is unreachable: the control plane gets no heartbeat, so Ready is `Unknown`. */
   readonly unheard?: true;

@@ -6,6 +6,11 @@ import { type Family, splitCidr } from "../model/mod.ts";
 
 export type AddressField = { payload: { protocol: Family; field: "saddr" | "daddr" } };
 export type PortField = { payload: { protocol: "th"; field: "sport" | "dport" } };
+export type ArpTarget = { payload: { protocol: "arp"; field: "daddr ip" } };
+/** Bits of the link, network or transport header. A write to them updates no checksum. */
+export type RawField = { payload: { base: "ll" | "nh" | "th"; offset: number; len: number } };
+/** The value of a raw field, with two digits for each of its bytes. */
+export type Hex = `0x${string}`;
 export type Meta<Key> = { meta: { key: Key } };
 export type InterfaceField = Meta<"iifname" | "oifname">;
 export type Ct<Key> = { ct: { key: Key } };
@@ -21,6 +26,7 @@ export type Prefix = { prefix: { addr: string; len: number } };
 export type Field =
   | AddressField
   | PortField
+  | ArpTarget
   | Meta<"protocol" | "l4proto">
   | OriginalDaddr
   | ReplySaddr;
@@ -37,25 +43,35 @@ export type MarkChange = { "|": [Meta<"mark">, number] } | { "^": [Meta<"mark">,
 /** The two sides of `==` or `!=`. */
 export type Comparison =
   | { left: AddressField; right: string | Prefix }
-  | { left: Meta<"l4proto"> | PortField | Zone; right: number }
+  | { left: Meta<"protocol" | "l4proto"> | PortField | Zone; right: number }
+  | { left: RawField; right: Hex }
   | { left: InterfaceField; right: string }
   | { left: Key; right: SetName }
   | { left: Random; right: 0 }
   | { left: Fib; right: "local" }
   | { left: Ct<"direction">; right: "reply" }
-  | { left: { "&": [Meta<"mark">, number] }; right: 0 };
+  | { left: { "&": [Meta<"mark"> | RawField, number] }; right: 0 };
+type State = "invalid" | "established" | "new";
 export type Match =
   | { op: "==" | "!=" } & Comparison
-  | { op: "in"; left: Ct<"state">; right: "invalid" | "established" }
+  | { op: "in"; left: Ct<"state">; right: State }
   | { op: "in"; left: Ct<"status">; right: "dnat" }
   | { op: "<"; left: Random; right: number };
 export type Mangle =
-  | { key: AddressField; value: Address }
+  | { key: AddressField; value: Address | AddressField | RawField }
+  | { key: RawField; value: Hex | RawField }
   | { key: Meta<"mark">; value: MarkChange }
   | { key: Zone; value: number };
 export type Limit = { limit: { rate: number; per: "second"; burst: number; inv: true } };
-export type Update = { op: "update"; elem: Key | Timed<Key>; set: SetName; stmt?: [Limit] };
-export type Dnat = { addr: Address; port: Port };
+export type Update = {
+  op: "update" | "delete";
+  elem: Key | Timed<Key>;
+  set: SetName;
+  stmt?: [Limit];
+};
+export type Dnat = { addr: Address; port?: Port };
+/** Sends a copy of the packet to a next hop. `dev` is an interface's index. */
+export type Dup = { addr: Address; dev: number };
 type Timed<Value> = { elem: { val: Value; timeout: number } };
 
 export type Verdict =
@@ -66,7 +82,8 @@ export type Verdict =
 
 /**
  * A rule must name its transport protocol, in a match or in a map's key, before `dnat` or a TCP
- * reset. Otherwise nft refuses the `dnat`, and adds a match of its own to the reset.
+ * reset. Otherwise nft refuses the `dnat`, and adds a match of its own to the reset. In the same
+ * way, a rule of the netdev family must name the EtherType before it uses a header's named field.
  */
 export type Statement =
   | Verdict
@@ -75,6 +92,8 @@ export type Statement =
   | { mangle: Mangle }
   | { set: Update }
   | { dnat: Dnat }
+  | { dup: Dup }
+  | { fwd: { dev: number } }
   | { counter: null }
   | { log: { group: number } }
   | { masquerade: { flags: ["fully-random"] } }
@@ -95,8 +114,11 @@ export type Constant = string | number;
 export type ElementKey = Constant | { concat: Constant[] };
 export type ElementItem = ElementKey | Timed<ElementKey> | [ElementKey, Constant | Verdict];
 
+/** A netdev table sees every frame of an interface, before the kernel's ARP and IP stacks do. */
+export type TableFamily = Family | "netdev";
+
 export interface InTable {
-  family: Family;
+  family: TableFamily;
   table: string;
 }
 
@@ -106,7 +128,9 @@ export interface Named extends InTable {
 
 export interface BaseChain extends Named {
   type: "nat" | "filter";
-  hook: "prerouting" | "input" | "forward" | "output" | "postrouting";
+  hook: "prerouting" | "input" | "forward" | "output" | "postrouting" | "ingress";
+  /** The interface's name, for `ingress`. */
+  dev?: string;
   prio: number;
   policy: "accept";
 }
@@ -146,6 +170,7 @@ export const etherType: Meta<"protocol"> = { meta: { key: "protocol" } };
 export const l4proto: Meta<"l4proto"> = { meta: { key: "l4proto" } };
 export const sport: PortField = { payload: { protocol: "th", field: "sport" } };
 export const dport: PortField = { payload: { protocol: "th", field: "dport" } };
+export const arpTarget: ArpTarget = { payload: { protocol: "arp", field: "daddr ip" } };
 export const mark: Meta<"mark"> = { meta: { key: "mark" } };
 export const zone: Zone = { ct: { key: "zone", dir: "original" } };
 export const iifname: InterfaceField = { meta: { key: "iifname" } };
@@ -177,7 +202,16 @@ export function replySaddr(family: Family): ReplySaddr {
   return { ct: { key: `${family} saddr`, dir: "reply" } };
 }
 
-export function hasState(state: "invalid" | "established"): Statement {
+/** `at` and `length` are in bytes. */
+export function raw(base: RawField["payload"]["base"], at: number, length: number): RawField {
+  return { payload: { base, offset: 8 * at, len: 8 * length } };
+}
+
+export function hex(bytes: Iterable<number>): Hex {
+  return `0x${Uint8Array.from(bytes).toHex()}`;
+}
+
+export function hasState(state: State): Statement {
   return { match: { op: "in", left: { ct: { key: "state" } }, right: state } };
 }
 
@@ -225,6 +259,10 @@ export function update(set: string, key: Key, timeout?: number): Statement {
   return { set: { op: "update", elem, set: `@${set}` } };
 }
 
+export function deleteFrom(set: string, key: Key): Statement {
+  return { set: { op: "delete", elem: key, set: `@${set}` } };
+}
+
 /** Matches the packets beyond `rate` a second, counted for each key in an element of the set. */
 export function exceedsRate(set: string, key: Key, rate: number, burst: number): Statement {
   const limit: Limit = { limit: { rate, per: "second", burst, inv: true } };
@@ -249,7 +287,11 @@ export function withChance(wins: number, outOf: number): Statement[] {
   ];
 }
 
-export function setAddress(key: AddressField, value: Address): Statement {
+export function setAddress(key: AddressField, value: Address | AddressField | RawField): Statement {
+  return { mangle: { key, value } };
+}
+
+export function setRaw(key: RawField, value: Hex | RawField): Statement {
   return { mangle: { key, value } };
 }
 
@@ -270,8 +312,8 @@ export function goto(chain: string): Verdict {
   return { goto: { target: chain } };
 }
 
-export function dnat(addr: Address, port: Port): Statement {
-  return { dnat: { addr, port } };
+export function dnat(addr: Address, port?: Port): Statement {
+  return { dnat: port ? { addr, port } : { addr } };
 }
 
 export function jump(chain: string): Verdict {

@@ -6,6 +6,9 @@ export const TABLE = "edgeproxy";
 /** The DNS fallback has a table of its own, so that its faults cannot cost a Service its rules. */
 export const DNS_TABLE = "edgeproxy-dns";
 
+/** The VIPs of each interface have tables of their own: this prefix, and the interface's index. */
+export const VIP_TABLE_PREFIX = "edgeproxy-vips-";
+
 /** Records which client stays with which endpoint. Packets fill this set, not the agent. */
 export const AFFINITY_SET = "affinity";
 
@@ -20,8 +23,6 @@ export const DOWN_SETS = {
 } as const;
 export const CLUSTER_IPS = "cluster-ips";
 export const NODE_PORT_ADDRESSES = "node-port-addresses";
-/** The set of the VIPs for which this node may become active. */
-export const ANNOUNCED = "announced";
 export const HAIRPINS = "hairpins";
 export const RELAYED_PORTS = "relayed-ports";
 

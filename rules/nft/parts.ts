@@ -27,6 +27,8 @@ export interface Hook {
   readonly priority: number;
   /** By default a chain is a filter chain at `input` and `forward`, and a NAT chain elsewhere. */
   readonly type?: "filter";
+  /** The interface's name, for `ingress`. */
+  readonly device?: string;
 }
 
 export function chainType({ name, type }: Hook): "nat" | "filter" {

@@ -70,11 +70,7 @@ export class Ruleset {
   servesNodePorts(address: string, isOwn?: IsOwn): boolean {
     return this.context.nodePortAddresses.includes(address) ||
       hasNodePortsEverywhere(familyOf(address), this.context) && !isLoopback(address) &&
-        !this.announces(address) && isOwn?.(address) === true;
-  }
-
-  announces(address: string): boolean {
-    return this.table(familyOf(address))?.announces(address) ?? false;
+        isOwn?.(address) === true;
   }
 
   /** Yields the frontends that are in the rules, which are the winners of their claims. */

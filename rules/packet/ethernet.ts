@@ -1,11 +1,11 @@
 /** Encodes and parses Ethernet frames with IPv4 or IPv6 packets. Received frames are untrusted. */
 import type { Family } from "../model/mod.ts";
 
-export const EtherType = { ip: 0x0800, arp: 0x0806, ip6: 0x86dd } as const;
+export const EtherType = { ip: 0x0800, arp: 0x0806, vlan: 0x8100, ip6: 0x86dd } as const;
 export const ETHERNET_BYTES = 14;
 export const BROADCAST = "ff:ff:ff:ff:ff:ff";
 /** VRRP and NDP require this TTL or hop limit, which proves that no router forwarded the packet. */
-const LINK_ONLY_HOPS = 255;
+export const LINK_ONLY_HOPS = 255;
 /** DSCP CS6, which switches queue ahead of users' traffic. */
 const NETWORK_CONTROL = 0xc0;
 
@@ -52,7 +52,11 @@ export function ethernet(from: string, to: string, type: number, body: Bytes): U
 export function encodePacket(
   packet: Packet,
   checksumAt: number,
-  { from, to = groupMac(packet), trailer = [] }: { from: string; to?: string; trailer?: Bytes },
+  { from, to = groupMac(packet.family, packet.destination), trailer = [] }: {
+    from: string;
+    to?: string;
+    trailer?: Bytes;
+  },
 ): Uint8Array {
   const payload = Uint8Array.from(packet.payload);
   payload.set(word(checksumOf(packet)), checksumAt);
@@ -121,8 +125,8 @@ function headerOf({ family, protocol, source, destination, payload: { length } }
   return [...start, ...word(checksum(start, ends)), ...ends];
 }
 
-function groupMac({ family, destination }: Packet): string {
-  const [a, b, c, d] = destination.slice(-4);
+export function groupMac(family: Family, group: Bytes): string {
+  const [a, b, c, d] = group.slice(-4);
   return macFromBytes(
     Uint8Array.from(family === "ip" ? [1, 0, 0x5e, b & 0x7f, c, d] : [0x33, 0x33, a, b, c, d]),
   );

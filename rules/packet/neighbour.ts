@@ -18,15 +18,16 @@ import {
 export const ICMPV6 = 58;
 export const Ndp = { SOLICITATION: 135, ADVERTISEMENT: 136 } as const;
 export const Arp = { REQUEST: 1, REPLY: 2 } as const;
+export const NdpOption = { SOURCE_MAC: 1, TARGET_MAC: 2 } as const;
+export const NdpFlag = { SOLICITED: 0x40, OVERRIDE: 0x20 } as const;
+export const ALL_NODES = "ff02::1";
 
 /** The hardware type (Ethernet), the protocol type (IPv4), and the lengths of their addresses. */
 const ARP_HEADER = [...word(1), ...word(EtherType.ip), 6, 4];
 const ARP_BYTES = 28;
 const NDP_BYTES = 24;
 const NDP_CHECKSUM_AT = 2;
-const NdpOption = { SOURCE_MAC: 1, TARGET_MAC: 2 };
-const OVERRIDE = 0x20;
-const ALL_NODES = "ff02::1";
+const NO_MAC = "00:00:00:00:00:00";
 const SOLICITED_NODES = "ff02::1:ff00:0";
 
 /** A host on the link: its MAC address, and one of its IP addresses. */
@@ -35,24 +36,56 @@ export interface Station {
   readonly address: string;
 }
 
+export interface Solicitation {
+  readonly from: Station;
+  readonly target: string;
+}
+
+/** A claim says that its sender has the target address. Any other message asks who has it. */
+interface Message {
+  readonly isClaim: boolean;
+  readonly sender: string;
+  readonly target: string;
+}
+
 /**
  * An ARP request or a neighbour solicitation for `address`, sent by unicast if `to` is given.
  * Unlike RFC 5227's probe, it has `from` as its sender address and not all zeroes.
  */
 export function encodeSolicitation(from: Station, address: string, to?: string): Uint8Array {
   const target = addressBytes(address);
-  if (familyOf(address) === "ip") return arpRequest(from, target, to);
-  const group = [...addressBytes(SOLICITED_NODES).slice(0, 13), ...target.slice(13)];
+  if (familyOf(address) === "ip") return arp(Arp.REQUEST, from, { mac: NO_MAC, address }, to);
   const body = [Ndp.SOLICITATION, 0, 0, 0, 0, 0, 0, 0, ...target, NdpOption.SOURCE_MAC];
-  return ndp(from, to ? target : group, body, to);
+  return ndp(from, to ? target : addressBytes(solicitedNodeGroup(address)), body, to);
+}
+
+/** The multicast group to which solicitations for an IPv6 address are sent. */
+export function solicitedNodeGroup(address: string): string {
+  const prefix = addressBytes(SOLICITED_NODES).slice(0, 13);
+  return addressFromBytes([...prefix, ...addressBytes(address).slice(13)]);
 }
 
 /** A gratuitous ARP or an unsolicited neighbour advertisement, which updates neighbour caches. */
 export function encodeGratuitous(from: Station, address: string, to?: string): Uint8Array {
-  const target = addressBytes(address);
-  if (familyOf(address) === "ip") return arpRequest({ mac: from.mac, address }, target, to);
-  const body = [Ndp.ADVERTISEMENT, 0, 0, 0, OVERRIDE, 0, 0, 0, ...target, NdpOption.TARGET_MAC];
-  return ndp(from, addressBytes(ALL_NODES), body, to);
+  return familyOf(address) === "ip"
+    ? arp(Arp.REQUEST, { mac: from.mac, address }, { mac: NO_MAC, address }, to)
+    : ndp(from, addressBytes(ALL_NODES), advertisementOf(address, NdpFlag.OVERRIDE), to);
+}
+
+/** The ARP reply or neighbour advertisement with which the host at `mac` answers a solicitation. */
+export function encodeAnswer(mac: string, { from, target }: Solicitation): Uint8Array {
+  const own = { mac, address: target };
+  if (familyOf(target) === "ip") return arp(Arp.REPLY, own, from, from.mac);
+  if (from.address === "::") return encodeGratuitous(own, target);
+  const body = advertisementOf(target, NdpFlag.OVERRIDE | NdpFlag.SOLICITED);
+  return ndp(own, addressBytes(from.address), body, from.mac);
+}
+
+/** Parses an ARP request or a neighbour solicitation. */
+export function parseSolicitation(frame: Uint8Array): Solicitation | undefined {
+  const [mac, message] = [senderOf(frame), parseMessage(frame)];
+  if (!mac || !message || message.isClaim) return undefined;
+  return { from: { mac, address: message.sender }, target: message.target };
 }
 
 /**
@@ -60,33 +93,55 @@ export function encodeGratuitous(from: Station, address: string, to?: string): U
  * sent it with the address that it says it has.
  */
 export function parseClaim(frame: Uint8Array): Station | undefined {
-  const mac = senderOf(frame);
-  const address = wordAt(frame, 12) === EtherType.arp ? claimedByArp(frame) : claimedByNdp(frame);
-  return mac && address ? { mac, address } : undefined;
+  const [mac, message] = [senderOf(frame), parseMessage(frame)];
+  return mac && message?.isClaim ? { mac, address: message.target } : undefined;
 }
 
-function claimedByArp(frame: Uint8Array): string | undefined {
+function parseMessage(frame: Uint8Array): Message | undefined {
+  return wordAt(frame, 12) === EtherType.arp ? parseArp(frame) : parseNdp(frame);
+}
+
+function parseArp(frame: Uint8Array): Message | undefined {
   const arp = frame.subarray(ETHERNET_BYTES);
   if (arp.length < ARP_BYTES || ARP_HEADER.some((byte, i) => arp[i] !== byte)) return undefined;
   const [sender, target] = [14, 24].map((at) => addressFromBytes(arp.subarray(at, at + 4)));
   const operation = wordAt(arp, 6);
-  const isClaim = operation === Arp.REPLY || operation === Arp.REQUEST && sender === target;
-  return isClaim ? sender : undefined;
+  if (operation === Arp.REPLY) return { isClaim: true, sender, target: sender };
+  return operation === Arp.REQUEST ? { isClaim: sender === target, sender, target } : undefined;
 }
 
-function claimedByNdp(frame: Uint8Array): string | undefined {
+function parseNdp(frame: Uint8Array): Message | undefined {
   const packet = parsePacket(frame);
   if (packet?.family !== "ip6" || packet.protocol !== ICMPV6) return undefined;
-  const { payload } = packet;
-  const isValid = payload.length >= NDP_BYTES && payload[0] === Ndp.ADVERTISEMENT &&
-    payload[1] === 0 && checksumOf(packet) === 0;
-  return isValid ? addressFromBytes(payload.slice(8, NDP_BYTES)) : undefined;
+  const { payload, source } = packet;
+  const [type, code] = payload;
+  const isValid = payload.length >= NDP_BYTES && code === 0 && checksumOf(packet) === 0 &&
+    (type === Ndp.ADVERTISEMENT || type === Ndp.SOLICITATION);
+  if (!isValid) return undefined;
+  const [sender, target] = [source, payload.slice(8, NDP_BYTES)].map(addressFromBytes);
+  return { isClaim: type === Ndp.ADVERTISEMENT, sender, target };
 }
 
-function arpRequest({ mac, address }: Station, target: Bytes, to = BROADCAST): Uint8Array {
-  const sender = [...macBytes(mac), ...addressBytes(address)];
-  const body = [...ARP_HEADER, ...word(Arp.REQUEST), ...sender, ...new Uint8Array(6), ...target];
-  return ethernet(mac, to, EtherType.arp, body);
+function arp(operation: number, sender: Station, target: Station, to = BROADCAST): Uint8Array {
+  const ends = [sender, target].flatMap((
+    { mac, address },
+  ) => [...macBytes(mac), ...addressBytes(address)]);
+  return ethernet(sender.mac, to, EtherType.arp, [...ARP_HEADER, ...word(operation), ...ends]);
+}
+
+function advertisementOf(target: string, flags: number): Bytes {
+  return [
+    Ndp.ADVERTISEMENT,
+    0,
+    0,
+    0,
+    flags,
+    0,
+    0,
+    0,
+    ...addressBytes(target),
+    NdpOption.TARGET_MAC,
+  ];
 }
 
 /** `body` must end with the type of the link-layer address option, which this completes. */

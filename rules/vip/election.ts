@@ -3,7 +3,6 @@
  * machine, and packs what those send into as few advertisements as it can.
  */
 import { familyOf } from "../model/mod.ts";
-import { hashWords } from "../nft/hash.ts";
 import {
   encodeGratuitous,
   encodeSolicitation,
@@ -11,19 +10,13 @@ import {
   type Station,
 } from "../packet/neighbour.ts";
 import { IsolationCheck } from "./isolation.ts";
-import {
-  BIDS,
-  type Fitness,
-  HIGHEST_PRIORITY,
-  isBid,
-  outranks,
-  priorityOf,
-  type Rank,
-  type Standing,
-} from "./priority.ts";
-import { type Actions, VipStateMachine } from "./state_machine.ts";
-import { ADVERT_MS, hasPassed, probeIntervalsFor } from "./timing.ts";
-import { ADDRESSES_PER_ADVERT, encodeAdvert, parseAdvert, RESIGNED } from "./vrrp.ts";
+import type { Merit } from "./merit.ts";
+import { isNodesPriority, outranks, priorityOf, type Rank, standingIn } from "./priority.ts";
+import { RouterIds } from "./router_ids.ts";
+import { type Actions, type Takeover, VipStateMachine } from "./state_machine.ts";
+import { SELF, Succession } from "./succession.ts";
+import { ADVERT_MS, BUSY_STEP_MS, hasPassed, OVERDUE_MS, probeIntervalsFor } from "./timing.ts";
+import { ADDRESSES_PER_ADVERT, type Advert, encodeAdvert, parseAdvert, RESIGNED } from "./vrrp.ts";
 
 /** How many neighbours the isolation check probes at a time. */
 const NEIGHBOURS_TO_PROBE = 3;
@@ -37,19 +30,32 @@ interface Entry extends Rank {
 export interface LocalNode extends Pick<Actions, "take" | "release"> {
   readonly node: string;
   readonly mac: string;
-  /** Another of the node's interfaces may be on this link too, and answer ARP for its VIPs. */
+  /** Another of the node's interfaces may be on this link too. */
   isOwnMac(mac: string): boolean;
   /** The node's own address to use as the source of frames about this VIP. */
   sourceFor(address: string): string;
   /** Hosts that should answer a probe if the link works, the likeliest first. */
   neighbours(): { readonly address: string; readonly mac?: string }[];
+  /** If the host with this MAC address is a Node, returns an address of it in the VIP's family. */
+  nodeAt(mac: string, vip: string): string | undefined;
   send(frame: Uint8Array): void;
+  /** Sends a frame once the kernel has carried out every `take` and `release` so far. */
+  sendWhenReady(frame: Uint8Array): void;
+}
+
+/** What the agent's last run left in the kernel for a VIP. */
+export interface Inheritance {
+  readonly isActive: boolean;
+  /** The node has been active, and may still carry connections. */
+  readonly hasMoved?: boolean;
+  readonly predecessor?: string;
 }
 
 export class Election {
   readonly machines = new Map<string, VipStateMachine>();
+  readonly succession = new Succession();
   readonly #isolation = new IsolationCheck();
-  readonly #routerIds: RouterIds;
+  #routerIds: RouterIds;
   readonly #actions: Actions;
   #released: string[] = [];
   #bids: Entry[] = [];
@@ -59,39 +65,47 @@ export class Election {
    */
   #announcements: string[] = [];
   #advertisedAt = -Infinity;
-  /** The frames last sent, by their content. Most rounds repeat them, and need no encoding. */
-  #frames = new Map<string, Uint8Array>();
+  /** The frames of the last round of advertisements. Most rounds repeat them. */
+  #round?: Uint8Array[];
 
   constructor(private readonly local: LocalNode, routerIds: readonly [number, number]) {
     this.#routerIds = new RouterIds(routerIds, local.mac);
     this.#actions = {
       probe: (address, mac) => local.send(encodeSolicitation(this.#station(address), address, mac)),
       bid: (address) => this.#bids.push(this.#bidFor(address)),
+      askToYield: (address, mac) =>
+        local.send(encodeAdvert(this.#advertOf([this.#bidFor(address)], 0), { address, mac })),
       announce: (address) => this.#announcements.push(address),
       defend: (address, mac) => local.send(encodeGratuitous(this.#station(address), address, mac)),
-      take: (address, from, isSilent) => {
-        this.#advertisedAt = -Infinity;
-        return local.take(address, from, isSilent);
+      take: (address, takeover) => {
+        [this.#advertisedAt, this.#round] = [-Infinity, undefined];
+        this.#succeed(address, takeover);
+        local.take(address, takeover);
       },
       release: (address, why) => {
+        this.#round = undefined;
         local.release(address, why);
         this.#released.push(address);
       },
     };
   }
 
-  /** Adds a VIP to the election, or updates its fitness. `isActive` applies only to a new VIP. */
-  join(address: string, fitness: Fitness, isActive = false): void {
-    const machine = this.machines.get(address) ??
-      new VipStateMachine(address, this.#actions, isActive);
-    machine.fitness = fitness;
-    this.machines.set(address, machine);
+  /** Adds a VIP to the election, or updates its merit. `inherited` applies only to a new VIP. */
+  join(address: string, merit: Merit, inherited?: Inheritance): void {
+    if (!this.machines.has(address)) {
+      const { isActive, hasMoved, predecessor } = inherited ?? {};
+      this.machines.set(address, new VipStateMachine(address, this.#actions, isActive));
+      if (predecessor) this.succession.wasActive(address, predecessor);
+      if (isActive || hasMoved) this.succession.wasActive(address, SELF);
+    }
+    this.machines.get(address)!.merit = merit;
   }
 
   leave(addresses: readonly string[], why: string, now: number): void {
     for (const address of addresses) {
       this.machines.get(address)?.release(why, now);
       this.machines.delete(address);
+      this.succession.forgetVip(address);
     }
     this.#resign();
   }
@@ -101,45 +115,84 @@ export class Election {
     this.#resign();
   }
 
-  /** Returns false if the frame is malformed. */
-  receive(frame: Uint8Array, now: number): boolean {
+  /** Call when the node's MAC address has changed. */
+  announceAgain(now: number): void {
+    [this.#advertisedAt, this.#round] = [-Infinity, undefined];
+    for (const each of this.machines.values()) if (each.isActive) each.startAnnouncing(now);
+  }
+
+  useRouterIds(range: readonly [number, number]): void {
+    [this.#routerIds, this.#round] = [new RouterIds(range, this.local.mac), undefined];
+  }
+
+  /** `at` is when the frame arrived. Returns false if it is malformed. */
+  receive(frame: Uint8Array, now: number, at = now): boolean {
     const claim = parseClaim(frame);
     const advert = claim ? undefined : parseAdvert(frame);
     const mac = (claim ?? advert)?.mac;
     if (!mac || this.local.isOwnMac(mac)) return mac !== undefined;
     this.#isolation.received(now);
+    this.succession.heardFrom(claim?.address ?? advert!.source, now);
     if (claim) this.machines.get(claim.address)?.receiveClaim(mac, now);
-    if (!advert) return true;
-    this.#routerIds.markInUse(advert.routerId);
-    // Our nodes never advertise so high or so slowly. This is another VRRP router, and if it has
-    // one of our VIPs, the probes find it as they would any conflicting host.
-    if (advert.priority > HIGHEST_PRIORITY || advert.intervalMs > ADVERT_MS) return true;
-    for (const address of advert.addresses) {
-      const machine = this.machines.get(address);
-      if (!machine) continue;
-      if (!isBid(advert)) machine.receiveAdvert(advert, now);
-      else if (outranks(advert, this.#bidFor(address))) machine.receiveHigherBid(now);
-    }
+    if (advert) this.#receiveAdvert(advert, at, now);
     return true;
   }
 
-  step(now: number, isFlooded = false): void {
+  /** Returns when the next step is due. */
+  step(now: number, isFlooded = false): number {
     const [isIsolated, ownMac] = [this.#isolation.isIsolated(now), this.local.mac];
     const input = { now, isFlooded, isIsolated, ownMac, ...probeIntervalsFor(this.machines.size) };
-    const all = [...this.machines.values()];
-    for (const each of all) each.step(input);
-    const active = all.filter(({ isActive }) => isActive);
-    const need = all.some((each) => each.isProbing) ? "urgent" : active.length ? "steady" : "none";
+    let [dueAt, isProbing] = [now + (isFlooded ? BUSY_STEP_MS : OVERDUE_MS), false];
+    const active: VipStateMachine[] = [];
+    for (const each of this.machines.values()) {
+      each.step(input);
+      dueAt = Math.min(dueAt, each.dueAt);
+      isProbing ||= each.isProbing;
+      if (each.isActive) active.push(each);
+    }
+    const need = isProbing ? "urgent" : active.length ? "steady" : "none";
     if (this.#isolation.step(now, need)) this.#probeNeighbours();
+    this.succession.step(now, this.#actions.probe);
 
     this.#resign();
-    if (this.#bids.length) this.#send(this.#bids.splice(0));
+    if (this.#bids.length) this.#send(this.#encode(this.#bids.splice(0)));
     if (active.length && hasPassed(ADVERT_MS, this.#advertisedAt, now)) {
       this.#advertise(active, now);
     }
     for (const address of this.#announcements.splice(0)) {
-      this.local.send(encodeGratuitous(this.#station(address), address));
+      const frame = encodeGratuitous(this.#station(address), address);
+      // The announcement draws the predecessor's connections, so the node must first pass them on.
+      if (this.succession.hasPredecessor(address)) this.local.sendWhenReady(frame);
+      else this.local.send(frame);
     }
+    return active.length ? Math.min(dueAt, this.#advertisedAt + ADVERT_MS) : dueAt;
+  }
+
+  #receiveAdvert(advert: Advert, at: number, now: number): void {
+    if (this.#routerIds.markInUse(advert.routerId)) this.#round = undefined;
+    // This is another VRRP router. If it has one of our VIPs, the probes find it as they would any
+    // conflicting host.
+    const hasResigned = advert.priority === RESIGNED;
+    if (advert.intervalMs !== ADVERT_MS || !hasResigned && !isNodesPriority(advert)) return;
+    const standing = hasResigned ? undefined : standingIn(advert);
+    for (const address of advert.addresses) {
+      const machine = this.machines.get(address);
+      if (!machine) continue;
+      if (standing !== "bidding") machine.receiveAdvert(advert, at, now);
+      else if (outranks(advert, this.#bidFor(address))) machine.receiveHigherBid(now);
+      // No connection has entered by a node that was isolated.
+      if (standing !== "settled" && standing !== "successor") continue;
+      this.succession.wasActive(address, advert.source);
+      const winner = machine.isActive ? SELF : machine.other!.advert?.source;
+      if (winner) this.succession.wasActive(address, winner);
+    }
+  }
+
+  #succeed(address: string, { from, isDead }: Takeover): void {
+    const former = from && (from.advert?.source ?? this.local.nodeAt(from.mac, address));
+    if (former && isDead) this.succession.forgetNode(address, former);
+    else if (former) this.succession.wasActive(address, former);
+    this.succession.wasActive(address, SELF);
   }
 
   #probeNeighbours(): void {
@@ -151,79 +204,62 @@ export class Election {
 
   #advertise(active: readonly VipStateMachine[], now: number): void {
     const isIsolated = this.#isolation.isIsolated(now);
-    const standingOf = (each: VipStateMachine): Standing =>
-      isIsolated ? "isolated" : each.isSuccessor(now) ? "successor" : "settled";
     for (const each of active) {
-      const priority = priorityOf(each.fitness, standingOf(each));
-      each.rank = { priority, source: this.local.sourceFor(each.address) };
+      const standing = isIsolated ? "isolated" : each.isSuccessor(now) ? "successor" : "settled";
+      const [priority, source] = [
+        priorityOf(each.grade, standing),
+        this.local.sourceFor(each.address),
+      ];
+      if (each.rank?.priority === priority && each.rank.source === source) continue;
+      [each.rank, this.#round] = [{ priority, source }, undefined];
     }
     this.#advertisedAt = now;
-    this.#send(active.map(({ address, rank }) => ({ address, ...rank! })));
-  }
-
-  #resign(): void {
-    if (!this.#released.length) return;
-    const { local } = this;
     this.#send(
-      this.#released.splice(0)
-        .map((address) => ({ address, priority: RESIGNED, source: local.sourceFor(address) })),
+      this.#round ??= this.#encode(active.map(({ address, rank }) => ({ address, ...rank! }))),
     );
   }
 
+  /** A resignation waits until the kernel stops answering, or the backups would find the VIP in use. */
+  #resign(): void {
+    if (!this.#released.length) return;
+    const entries = this.#released.splice(0)
+      .map((address) => ({ address, priority: RESIGNED, source: this.local.sourceFor(address) }));
+    for (const frame of this.#encode(entries)) this.local.sendWhenReady(frame);
+  }
+
   #bidFor(address: string): Entry {
-    const priority = BIDS[this.machines.get(address)!.fitness];
+    const priority = priorityOf(this.machines.get(address)!.grade, "bidding");
     return { address, priority, source: this.local.sourceFor(address) };
   }
 
   /** VIPs of one priority share an advertisement, so that a hundred cost little more than one. */
-  #send(entries: readonly Entry[]): void {
-    const { node, mac } = this.local;
-    const frames = new Map<string, Uint8Array>();
+  #encode(entries: readonly Entry[]): Uint8Array[] {
+    const frames: Uint8Array[] = [];
     for (
       const group of Map.groupBy(entries, (each) => `${each.priority} ${each.source}`).values()
     ) {
-      const [{ priority, source }] = group;
       for (let at = 0; at < group.length; at += ADDRESSES_PER_ADVERT) {
-        const addresses = group.slice(at, at + ADDRESSES_PER_ADVERT).map(({ address }) => address);
-        if (familyOf(source) === "ip6") addresses.unshift(source);
-        const routerId = this.#routerIds.at(frames.size);
-        const advert = { mac, source, node, routerId, priority, intervalMs: ADVERT_MS, addresses };
-        const key = `${routerId} ${priority} ${source} ${addresses}`;
-        frames.set(key, this.#frames.get(key) ?? encodeAdvert(advert));
+        const advert = this.#advertOf(group.slice(at, at + ADDRESSES_PER_ADVERT), frames.length);
+        frames.push(encodeAdvert(advert));
       }
     }
-    this.#frames = frames;
-    for (const frame of frames.values()) this.local.send(frame);
+    return frames;
+  }
+
+  /** The nth advertisement of a round, for entries that share their priority and source. */
+  #advertOf(entries: readonly Entry[], n: number): Advert {
+    const [{ node, mac }, [{ priority, source }]] = [this.local, entries];
+    const addresses = entries.map(({ address }) => address);
+    if (familyOf(source) === "ip6") addresses.unshift(source);
+    const routerId = this.#routerIds.at(n);
+    return { mac, source, node, routerId, priority, intervalMs: ADVERT_MS, addresses };
+  }
+
+  #send(frames: readonly Uint8Array[]): void {
+    for (const frame of frames) this.local.send(frame);
   }
 
   #station(address: string): Station {
     return { mac: this.local.mac, address: this.local.sourceFor(address) };
-  }
-}
-
-/**
- * Chooses virtual router IDs (VRIDs). Our nodes match advertisements by the VIPs in them, so an ID
- * only has to be one that no other host on the link uses. A node stops using an ID as soon as it
- * receives an advertisement with it.
- */
-class RouterIds {
-  /** In order of preference. Each node has its own order, so two that clash choose differently. */
-  readonly #ids: number[];
-
-  constructor([first, last]: readonly [number, number], mac: string) {
-    const place = (id: number): number => hashWords(`${mac} ${id}`)[0];
-    this.#ids = Array.from({ length: last - first + 1 }, (_, i) => first + i)
-      .sort((a, b) => place(a) - place(b));
-  }
-
-  /** The ID for the nth advertisement of a round. */
-  at(n: number): number {
-    return this.#ids[n % this.#ids.length];
-  }
-
-  /** Moves the ID to the end. If all are in use, the one seen longest ago is therefore chosen. */
-  markInUse(id: number): void {
-    const at = this.#ids.indexOf(id);
-    if (at >= 0) this.#ids.push(...this.#ids.splice(at, 1));
   }
 }

@@ -1,7 +1,9 @@
-import { hasPassed, OVERDUE_MS } from "./timing.ts";
+import { hasPassed } from "./timing.ts";
 
 /** How long the link may be quiet before an active node probes its neighbours. */
 const QUIET_MS = 2000;
+/** The same for a node that is about to take a VIP, and how long the neighbours have to answer. */
+const URGENT_MS = 100;
 const RETRY_MS = 1000;
 /**
  * A node still counts as isolated for this long after it rejoins the LAN, which must be longer than
@@ -33,10 +35,10 @@ export class IsolationCheck {
    * take a VIP, and `steady` while it is active for one.
    */
   step(now: number, need: "urgent" | "steady" | "none"): boolean {
-    if (this.#state === "probing" && hasPassed(OVERDUE_MS, this.#probedAt, now)) {
+    if (this.#state === "probing" && hasPassed(URGENT_MS, this.#probedAt, now)) {
       this.#state = "isolated";
     }
-    const quietMs = need === "urgent" ? OVERDUE_MS : QUIET_MS;
+    const quietMs = need === "urgent" ? URGENT_MS : QUIET_MS;
     const isDue = need !== "none" && hasPassed(quietMs, this.#receivedAt, now) &&
       (this.#state === "connected" || hasPassed(RETRY_MS, this.#probedAt, now));
     if (isDue) this.#probedAt = now;

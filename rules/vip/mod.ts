@@ -1,4 +1,5 @@
-export * from "./state_machine.ts";
 export * from "./election.ts";
+export * from "./merit.ts";
+export * from "./state_machine.ts";
 export * from "./timing.ts";
 export * from "./vrrp.ts";

@@ -1,31 +1,19 @@
 /**
- * VRRP priorities, which decide who takes a free VIP, and who keeps it after a split brain. A
- * priority depends first on the node's endpoints, and then on its view of the link.
+ * VRRP priorities. A priority is four times the node's grade (see merit.ts), plus its standing,
+ * which decides between equal nodes after a split brain.
  */
 import { addressBytes } from "../model/mod.ts";
-import type { Backend } from "../select/candidates.ts";
-import type { Frontend } from "../select/frontends.ts";
-
-/**
- * How well this node could serve a VIP if it were active. With `none` it never takes the VIP, and
- * with `last resort` it keeps the VIP only while no other node is `healthy`.
- */
-export type Fitness = "none" | "last resort" | "healthy";
+import { GRADES } from "./merit.ts";
 
 /**
  * When a split LAN heals, the node on the clients' side should keep the VIP.
  *
+ * - `bidding`: this node is a backup, and is about to take the VIP.
  * - `isolated`: no host on the link has answered this node lately.
  * - `successor`: this node has just taken over from one that fell silent.
  */
-export type Standing = "isolated" | "settled" | "successor";
-
-const STANDINGS: readonly Standing[] = ["isolated", "settled", "successor"];
-/** The priority of a bid, which a backup sends when it is about to take a VIP. */
-export const BIDS: Readonly<Record<Fitness, number>> = { none: 0, "last resort": 1, healthy: 2 };
-const LOWEST_PRIORITY = BIDS.healthy + 1;
-/** Our priorities are far below a router's usual 100, so that no router yields to a node. */
-export const HIGHEST_PRIORITY = BIDS.healthy + 2 * STANDINGS.length;
+const STANDINGS = ["bidding", "isolated", "settled", "successor"] as const;
+export type Standing = typeof STANDINGS[number];
 
 export interface Rank {
   readonly priority: number;
@@ -33,17 +21,21 @@ export interface Rank {
   readonly source: string;
 }
 
-export function priorityOf(fitness: Fitness, standing: Standing): number {
-  return LOWEST_PRIORITY + STANDINGS.indexOf(standing) +
-    (fitness === "healthy" ? STANDINGS.length : 0);
+export function priorityOf(grade: number, standing: Standing): number {
+  return grade * STANDINGS.length + STANDINGS.indexOf(standing);
 }
 
-export function isBid({ priority }: Rank): boolean {
-  return priority === BIDS.healthy || priority === BIDS["last resort"];
+export function gradeIn({ priority }: Rank): number {
+  return Math.floor(priority / STANDINGS.length);
 }
 
-export function isLastResort({ priority }: Rank): boolean {
-  return priority < priorityOf("healthy", "isolated");
+export function standingIn({ priority }: Rank): Standing {
+  return STANDINGS[priority % STANDINGS.length];
+}
+
+/** Our priorities are below a router's usual 100, so that no router yields to a node. */
+export function isNodesPriority(rank: Rank): boolean {
+  return gradeIn(rank) >= 1 && gradeIn(rank) <= GRADES.length;
 }
 
 /** Compares by priority and then by source address, as VRRP does. */
@@ -52,22 +44,4 @@ export function outranks(one: Rank, other: Rank): boolean {
   const [ones, others] = [one, other].map(({ source }) => addressBytes(source));
   const at = ones.findIndex((byte, i) => byte !== others[i]);
   return ones[at] > others[at];
-}
-
-/** The fitness for one Service's frontends on a VIP. One working port is enough. */
-export function fitnessFor(frontends: readonly Frontend[]): Fitness {
-  const backends = frontends.flatMap((each) => (each.outsiderSelection ?? each.selection).backends);
-  if (backends.some(({ reason }) => !reason || reason === "held")) return "healthy";
-  // Under `externalTrafficPolicy: Cluster`, a node stays active even with no endpoints, so that
-  // clients are refused at once and do not time out.
-  return frontends[0].outsiderSelection && backends.every(isDead) ? "none" : "last resort";
-}
-
-/** The fitness for a VIP that several Services share. */
-export function jointFitness(all: readonly Fitness[]): Fitness {
-  return all.every((each) => each === all[0]) ? all[0] : "last resort";
-}
-
-function isDead({ override, neverAnswered }: Backend): boolean {
-  return override === "probe failed" && !neverAnswered;
 }

@@ -6,35 +6,38 @@
  * node's kernel answers those probes, so the VIP stays where it is while an agent restarts or
  * stalls.
  */
-import { type Fitness, isLastResort, outranks, type Rank } from "./priority.ts";
+import { gradeOf, type Merit, ORDINARY, shortcomingOf } from "./merit.ts";
+import { gradeIn, outranks, type Rank } from "./priority.ts";
 import {
   ADVERT_MS,
+  BUSY_STEP_MS,
   DOWN_MS,
   hasPassed,
   OVERDUE_MS,
   type ProbeIntervals,
-  STEP_MS,
+  type ProbePace,
 } from "./timing.ts";
 import { type Advert, RESIGNED } from "./vrrp.ts";
 
-/** How many probes must go unanswered, and how far apart, before a VIP counts as free. */
-const PROBES = {
-  /** Any device might have the address, and may be slow to answer, above all on Wi-Fi. */
-  unknown: { count: 5, gapMs: 200 },
-  /** The active node has stopped advertising. */
-  silent: { count: 4, gapMs: STEP_MS },
-  /** A node has just released the VIP. */
-  freed: { count: 2, gapMs: STEP_MS },
-};
+/** Any device might have the address, and may be slow to answer, above all on Wi-Fi. */
+const PROBES_OF_UNKNOWN: ProbePace = { count: 5, gapMs: 200 };
+/** A node has just released the VIP. */
+const PROBES_OF_FREED: ProbePace = { count: 2, gapMs: 25 };
 /** For this long after a node releases a VIP, no other device is likely to have it. */
 const FREED_MS = 5000;
-/** A host that has not advertised for this long no longer counts as one of our nodes. */
-const FORGET_NODE_MS = 300_000;
+/** For this long after the link has lost a probe, twice as many must go unanswered. */
+const LOSSY_MS = 60_000;
+/** The last probes are broadcast, in case the host has another MAC address by now, and with a bid. */
+const LAST_PROBES_MS = 40;
+/** A host that has not advertised for this long is asked to yield. Its kernel decides if it does. */
+const ASK_TO_YIELD_MS = 5000;
 /**
- * The preemption delay. Nodes learn of a new endpoint at different moments, and that alone should
- * not move the VIP.
+ * The preemption delays. Nodes learn of a new endpoint at different moments, and that alone should
+ * not move the VIP. A preferred node waits longer, since it may just have started or be flapping.
  */
-const PREEMPT_MS = 1000;
+const PREEMPT_MS = { better: 1000, preferred: 10_000 };
+/** A node bids for this long before it preempts, so that every other backup steps meanwhile. */
+const PREEMPTION_BID_MS = OVERDUE_MS + BUSY_STEP_MS;
 /** How long to wait after a higher bid. The bidder takes the VIP sooner than this. */
 const OUTBID_MS = 300;
 /**
@@ -47,9 +50,9 @@ const SUCCESSOR_MS = 30_000;
  * Where VRRP is filtered, that host may be another active node. The two then use different counts,
  * so that only one of them yields.
  */
-const ANSWERS_TO_YIELD = { lowerMac: 3, higherMac: 8 };
+const ANSWERS_TO_YIELD = { lowerMac: 3, higherMac: 12 };
 /** The active node forgets a conflicting host after this many unanswered probes. */
-const PROBES_TO_FORGET = 3;
+const PROBES_TO_FORGET = 6;
 /** When gratuitous ARP, or an unsolicited neighbour advertisement, follows the taking of a VIP. */
 const ANNOUNCEMENT_DELAYS_MS = [0, 200, 1000];
 const CHECKS_PER_ANNOUNCEMENT = 5;
@@ -67,6 +70,20 @@ export interface OtherHost {
   answers: number;
   /** Whether this node has sent the host its one unicast announcement. */
   isDefended?: boolean;
+  /** When this node last asked the host to yield. */
+  askedAt?: number;
+}
+
+/** How this node came to be active. */
+export interface Takeover {
+  /** The host that had the VIP before, if any did. */
+  readonly from?: Pick<OtherHost, "mac" | "advert">;
+  /** What happened to that host, in words that follow its name. */
+  readonly cause?: string;
+  /** The host stopped answering, and did not release the VIP. */
+  readonly isSilent?: boolean;
+  /** It did so while its agent was running, so it has not yielded: it is dead or cut off. */
+  readonly isDead?: boolean;
 }
 
 /** What the state machine does to the link and to the kernel. */
@@ -78,15 +95,13 @@ export interface Actions {
    * so that of two nodes that find the VIP free at once, one waits.
    */
   bid(address: string): void;
+  /** Sends a bid to the VIP itself. A node whose agent has stayed away then stops answering. */
+  askToYield(address: string, mac: string): void;
   /** Sends gratuitous ARP or an unsolicited neighbour advertisement to the whole link. */
   announce(address: string): void;
   /** Sends the same announcement to one conflicting host, so that no client's cache changes. */
   defend(address: string, mac: string): void;
-  /**
-   * Returns false if the kernel refuses the address. `from` is the node that was active before. It
-   * `isSilent` if it stopped answering, and did not release the VIP.
-   */
-  take(address: string, from?: Advert, isSilent?: boolean): boolean;
+  take(address: string, takeover: Takeover): void;
   release(address: string, why: string): void;
 }
 
@@ -99,17 +114,23 @@ export interface StepInput extends ProbeIntervals {
 }
 
 export class VipStateMachine {
-  fitness: Fitness = "none";
   other?: OtherHost;
   /** The priority and source address that this node last advertised for the VIP. */
   rank?: Rank;
+  /** When the next step is due, if that may be sooner than `OVERDUE_MS` after the last. */
+  dueAt = Infinity;
+  /** Since when this node has known of no host that has the VIP. */
+  vacantSince = Infinity;
+  #merit = ORDINARY;
+  #grade = 0;
   #isActive: boolean;
   #unanswered = 0;
   #probedAt = -Infinity;
-  /** When the VIP was last released, and by which other node. */
-  #freed?: { readonly at: number; readonly by?: Advert };
-  /** Set while this node has a healthy endpoint and the active node has only last resorts. */
-  #preemption?: { readonly since: number; hasBid?: boolean };
+  #lostProbeAt = -Infinity;
+  /** When the VIP was last released, and by which other host. */
+  #freed?: { readonly at: number; readonly by?: OtherHost };
+  /** Since when this node has had a higher grade than the active node, and has been bidding. */
+  #preemption?: { readonly since: number; bidsSince?: number };
   #outbidUntil = -Infinity;
   /** When this node took over from a silent node, and that node's MAC address. */
   #succeeded?: { readonly at: number; readonly mac: string };
@@ -125,28 +146,38 @@ export class VipStateMachine {
     return this.#isActive;
   }
 
+  get grade(): number {
+    return this.#grade;
+  }
+
+  set merit(merit: Merit) {
+    [this.#merit, this.#grade] = [merit, gradeOf(merit)];
+  }
+
   /** Whether this node is about to take the VIP, unless some host answers its probes. */
   get isProbing(): boolean {
-    return !this.#isActive && this.fitness !== "none" && this.#unanswered > 0;
+    return !this.#isActive && this.#grade > 0 && this.#unanswered > 0;
   }
 
   isSuccessor(now: number): boolean {
     return this.#succeeded !== undefined && now - this.#succeeded.at < SUCCESSOR_MS;
   }
 
-  receiveAdvert(advert: Advert, now: number): void {
+  /** `at` is when the advertisement arrived, which may be a whole step before `now`. */
+  receiveAdvert(advert: Advert, at: number, now: number): void {
     const { other } = this;
     const isKnown = other?.mac === advert.mac;
     if (advert.priority === RESIGNED) {
       if (isKnown) this.#forgetOther(now);
       return;
     }
-    const rival = isKnown ? undefined : this.#currentAdvert(now);
+    const rival = isKnown ? undefined : this.#currentAdvert(at);
     if (rival && outranks(rival, advert)) return;
     const answeredAt = isKnown ? other.answeredAt : -Infinity;
     const { mac } = advert;
-    this.other = { mac, advert, advertisedAt: now, answeredAt, silentSince: now, answers: 0 };
-    this.#unanswered = 0;
+    this.other = { mac, advert, advertisedAt: at, answeredAt, silentSince: at, answers: 0 };
+    if (!isKnown) this.#preemption = undefined;
+    this.#answered(isKnown, now);
   }
 
   receiveHigherBid(now: number): void {
@@ -155,25 +186,34 @@ export class VipStateMachine {
 
   /** Handles an ARP or NDP message in which a host says that it has the VIP. */
   receiveClaim(mac: string, now: number): void {
-    if (this.other?.mac !== mac && this.#currentAdvert(now)) return;
+    const isKnown = this.other?.mac === mac;
+    if (!isKnown && this.#currentAdvert(now)) return;
     // Advertisements are read before ARP and NDP, so this message may be older than the
     // advertisement in which its sender released the VIP.
     if (this.#freed?.at === now && this.#freed.by?.mac === mac) return;
-    if (!this.other || this.other.mac !== mac && this.other.advert) {
+    if (!this.other || !isKnown && this.other.advert) {
       this.other = { mac, advertisedAt: -Infinity, answeredAt: now, silentSince: now, answers: 0 };
     } else if (this.#unanswered) this.other.answers++;
-    [this.other.mac, this.other.answeredAt, this.#unanswered] = [mac, now, 0];
+    [this.other.mac, this.other.answeredAt] = [mac, now];
+    this.#answered(isKnown, now);
   }
 
   step(input: StepInput): void {
+    this.dueAt = Infinity;
     if (this.#isActive) this.#stepAsActive(input);
     else this.#stepAsBackup(input);
-    if (!this.#isActive || !(this.#announceAt[0] <= input.now)) return;
+    const isVacant = !this.#isActive && !this.other;
+    this.vacantSince = isVacant ? Math.min(this.vacantSince, input.now) : Infinity;
+    if (!this.#isActive || !hasPassed(0, this.#announceAt[0], input.now)) return;
     // An isolated node sends no repeats. One could arrive just as the node rejoins the LAN, and
     // draw clients to a node that is about to yield.
     if (input.isIsolated && this.#announceAt.length < ANNOUNCEMENT_DELAYS_MS.length) return;
     this.#announceAt.shift();
     this.actions.announce(this.address);
+  }
+
+  startAnnouncing(now: number): void {
+    this.#announceAt = ANNOUNCEMENT_DELAYS_MS.map((ms) => now + ms);
   }
 
   release(why: string, now: number): void {
@@ -193,45 +233,84 @@ export class VipStateMachine {
   #stepAsBackup(input: StepInput): void {
     const { now, silentNodeMs, conflictCheckMs } = input;
     const { other } = this;
-    if (other && !hasPassed(OVERDUE_MS, other.advertisedAt, now)) return this.#preempt(now);
-    this.#preemption = undefined;
-
-    const isNode = other && now - other.advertisedAt < FORGET_NODE_MS;
-    const isFreed = !other && this.#freed && now - this.#freed.at < FREED_MS;
-    const { count, gapMs } = PROBES[isNode ? "silent" : isFreed ? "freed" : "unknown"];
-    const isAnswering = other && !this.#unanswered;
-    const waitMs = isAnswering ? isNode ? silentNodeMs : conflictCheckMs : gapMs;
-    if (!hasPassed(waitMs, this.#probedAt, now)) return;
-    if (!other && this.fitness === "none" && this.#probedAt > -Infinity) {
-      this.#unanswered = 0;
-    } else if (this.#unanswered < count || input.isFlooded || now < this.#outbidUntil) {
-      this.#probe(now, isAnswering ? other.mac : undefined);
-      if (this.#unanswered === count && this.fitness !== "none") this.actions.bid(this.address);
-    } else if (!other || hasPassed(DOWN_MS, Math.max(other.advertisedAt, other.answeredAt), now)) {
-      this.#succeeded = isNode ? { at: now, mac: other.mac } : undefined;
-      const from = isNode ? other.advert : isFreed ? this.#freed?.by : undefined;
-      [this.other, this.#freed] = [undefined, from && { at: now, by: from }];
-      if (this.fitness !== "none") this.#take(now, from, isNode);
+    if (other && !hasPassed(OVERDUE_MS, other.advertisedAt, now)) {
+      this.dueAt = other.advertisedAt + OVERDUE_MS;
+      return this.#preempt(other, now);
     }
+    if (other && !this.#unanswered) {
+      const isAsked = this.#askToYield(other, input);
+      const waitMs = other.advert ? silentNodeMs : conflictCheckMs;
+      if (!isAsked && !hasPassed(waitMs, this.#probedAt, now)) return;
+    } else if (!other && !this.#grade && this.#probedAt > -Infinity) {
+      this.#unanswered = 0;
+      return;
+    }
+    const { count, gapMs } = this.#paceOfProbes(input);
+    this.dueAt = this.#probedAt + gapMs;
+    if (!hasPassed(gapMs, this.#probedAt, now)) return;
+    if (this.#unanswered >= count && !input.isFlooded && now >= this.#outbidUntil) {
+      return this.#foundFree(now);
+    }
+    const left = count - this.#unanswered - 1;
+    const isLast = left * gapMs <= LAST_PROBES_MS;
+    this.#probe(now, isLast ? undefined : other?.mac);
+    this.dueAt = now + gapMs;
+    if (isLast && left >= 0 && this.#grade) this.actions.bid(this.address);
+  }
+
+  #paceOfProbes({ now, overdue }: StepInput): ProbePace {
+    if (!this.other && this.#freed && now - this.#freed.at < FREED_MS) return PROBES_OF_FREED;
+    const pace = this.other?.advert ? overdue : PROBES_OF_UNKNOWN;
+    return now - this.#lostProbeAt < LOSSY_MS ? { ...pace, count: 2 * pace.count } : pace;
+  }
+
+  /** A node that is faulty or draining leaves the VIP with one that serves it without an agent. */
+  #askToYield(other: OtherHost, { now, yieldRequestMs }: StepInput): boolean {
+    const { isFaulty, availability } = this.#merit;
+    const isDue = this.#grade > 0 && !isFaulty && availability !== "draining" &&
+      hasPassed(ASK_TO_YIELD_MS, other.silentSince, now) &&
+      hasPassed(yieldRequestMs, other.askedAt ?? -Infinity, now);
+    if (!isDue) return false;
+    other.askedAt = now;
+    this.actions.askToYield(this.address, other.mac);
+    return true;
+  }
+
+  #foundFree(now: number): void {
+    const { other } = this;
+    const by = this.#freed && now - this.#freed.at < FREED_MS ? this.#freed.by : undefined;
+    [this.other, this.#freed] = [undefined, (other ?? by) && { at: now, by: other ?? by }];
+    if (!this.#grade) return;
+    if (!other) return this.#take(now, by ? { from: by, cause: "released it" } : {});
+    if (other.advert) this.#succeeded = { at: now, mac: other.mac };
+    const isDead = !hasPassed(ASK_TO_YIELD_MS, other.silentSince, now);
+    const cause = isDead || !other.advert ? "stopped answering" : "had stopped advertising";
+    this.#take(now, { from: other, cause, isSilent: true, isDead });
   }
 
   /**
-   * Preemption, the only case in which a VIP is taken from a live active node: that node has only
-   * last resorts, and this one has a healthy endpoint.
+   * Preemption is the only case in which a VIP is taken from a running agent. That node goes on
+   * answering until it sees this one's advertisement, so there is no gap.
    */
-  #preempt(now: number): void {
-    const advert = this.other!.advert!;
-    const isBetter = this.fitness === "healthy" && isLastResort(advert);
-    const preemption = this.#preemption = isBetter ? this.#preemption ?? { since: now } : undefined;
-    if (!preemption || !hasPassed(PREEMPT_MS, preemption.since, now)) return;
-    if (!preemption.hasBid) this.actions.bid(this.address);
-    else if (now >= this.#outbidUntil) this.#take(now, advert);
-    preemption.hasBid = true;
+  #preempt(other: OtherHost, now: number): void {
+    const [ours, theirs] = [this.#grade, gradeIn(other.advert!)];
+    const preemption = this.#preemption = ours > theirs
+      ? this.#preemption ?? { since: now }
+      : undefined;
+    if (!preemption) return;
+    const delayMs = PREEMPT_MS[theirs >= gradeOf(ORDINARY) ? "preferred" : "better"];
+    if (!hasPassed(delayMs, preemption.since, now)) return;
+    preemption.bidsSince ??= now;
+    if (hasPassed(PREEMPTION_BID_MS, preemption.bidsSince, now) && now >= this.#outbidUntil) {
+      return this.#take(now, { from: other, cause: shortcomingOf(theirs, ours) });
+    }
+    this.actions.bid(this.address);
+    this.dueAt = Math.min(this.dueAt, now + BUSY_STEP_MS);
   }
 
   #stepAsActive({ now, ownMac, conflictCheckMs }: StepInput): void {
     const { other, rank } = this;
-    if (this.fitness === "none") return this.release("this node has no usable endpoint", now);
+    if (!this.#grade) return this.release("this node has no usable endpoint", now);
     if (!other) {
       if (!hasPassed(conflictCheckMs, this.#probedAt, now)) return;
       // Repeat the announcement now and then, for hosts that missed the first ones.
@@ -239,6 +318,7 @@ export class VipStateMachine {
       return this.#probe(now);
     }
 
+    this.dueAt = now + BUSY_STEP_MS;
     const advert = this.#currentAdvert(now);
     if (advert && !(rank && outranks(advert, rank))) return;
     // Yield only to a node that also answers probes. An advertisement alone could be a stray copy,
@@ -260,28 +340,24 @@ export class VipStateMachine {
     ) {
       return this.release(`${other.mac} answers for it too`, now);
     }
-    if (!hasPassed(ADVERT_MS, this.#probedAt, now)) return;
+    if (!hasPassed(ADVERT_MS / 2, this.#probedAt, now)) return;
     if (this.#unanswered < PROBES_TO_FORGET) this.#probe(now);
     else this.#forgetOther(now);
   }
 
   #forgetOther(now: number): void {
-    this.#freed = { at: now, by: this.other?.advert };
+    this.#freed = { at: now, by: this.other };
     if (this.other?.mac === this.#succeeded?.mac) this.#succeeded = undefined;
     [this.other, this.#unanswered] = [undefined, 0];
     // Clients may have cached the other host's MAC address.
-    if (this.#isActive) this.#startAnnouncing(now);
+    if (this.#isActive) this.startAnnouncing(now);
   }
 
-  #take(now: number, from?: Advert, isSilent?: boolean): void {
-    [this.#unanswered, this.#preemption, this.#probedAt] = [0, undefined, now];
-    this.#isActive = this.actions.take(this.address, from, isSilent);
-    if (this.#isActive) this.#startAnnouncing(now);
-    else this.#freed = undefined;
-  }
-
-  #startAnnouncing(now: number): void {
-    this.#announceAt = ANNOUNCEMENT_DELAYS_MS.map((ms) => now + ms);
+  #take(now: number, takeover: Takeover): void {
+    [this.#isActive, this.#unanswered, this.#preemption] = [true, 0, undefined];
+    [this.#probedAt, this.dueAt] = [now, Infinity];
+    this.actions.take(this.address, takeover);
+    this.startAnnouncing(now);
   }
 
   #probe(now: number, mac?: string): void {
@@ -289,6 +365,12 @@ export class VipStateMachine {
     this.#unanswered = this.#isActive && !this.other ? 1 : this.#unanswered + 1;
     this.#probedAt = now;
     this.actions.probe(this.address, mac);
+  }
+
+  /** A host that is heard after it has left a probe unanswered is alive, on a link that loses frames. */
+  #answered(isKnown: boolean, now: number): void {
+    if (isKnown && !this.#isActive && this.#unanswered > 1) this.#lostProbeAt = now;
+    this.#unanswered = 0;
   }
 
   #currentAdvert(now: number): Advert | undefined {

@@ -32,6 +32,9 @@ export interface VipStatus {
   readonly state: typeof VIP_STATES[number];
   /** The active node or, for a `blocked` VIP, the conflicting host. */
   readonly holder?: ActiveNode;
+  /** When the active node became so, and why. A backup gives what it saw, and when. */
+  readonly since?: string;
+  readonly reason?: string;
   /** What is wrong, with its fix. */
   readonly problem?: Omit<Problem, "service">;
 }

@@ -9,6 +9,7 @@ import {
   word,
   wordAt,
 } from "../packet/ethernet.ts";
+import type { Station } from "../packet/neighbour.ts";
 
 export const VRRP_PROTOCOL = 112;
 export const VRRP_GROUPS: Readonly<Record<Family, string>> = { ip: "224.0.0.18", ip6: "ff02::12" };
@@ -40,7 +41,8 @@ export interface Advert {
   readonly addresses: readonly string[];
 }
 
-export function encodeAdvert(advert: Advert): Uint8Array {
+/** Without `to`, the advertisement goes to VRRP's multicast group. */
+export function encodeAdvert(advert: Advert, to?: Station): Uint8Array {
   const { mac, source, node = "", routerId, priority, intervalMs, addresses } = advert;
   const family = familyOf(source);
   const header = [
@@ -54,11 +56,11 @@ export function encodeAdvert(advert: Advert): Uint8Array {
     family,
     protocol: VRRP_PROTOCOL,
     source: addressBytes(source),
-    destination: addressBytes(VRRP_GROUPS[family]),
+    destination: addressBytes(to?.address ?? VRRP_GROUPS[family]),
     payload: [...header, ...word(0), ...addresses.flatMap(addressBytes)],
   };
   const trailer = NAMED.test(NAME_TAG + node) ? encoder.encode(NAME_TAG + node) : [];
-  return encodePacket(packet, CHECKSUM_AT, { from: mac, trailer });
+  return encodePacket(packet, CHECKSUM_AT, { from: mac, to: to?.mac, trailer });
 }
 
 /**

@@ -10,18 +10,15 @@ import {
 import { wholeDump } from "../netlink/rtnetlink.ts";
 
 // From linux/rtnetlink.h and linux/if_addr.h.
-export const RTM = { NEWADDR: 20, DELADDR: 21, GETADDR: 22 };
+export const RTM = { DELADDR: 21, GETADDR: 22 };
 const RTMGRP = { IPV4_IFADDR: 0x10, IPV6_IFADDR: 0x100 };
-export const IFA = { ADDRESS: 1, LOCAL: 2, LABEL: 3, CACHEINFO: 6, FLAGS: 8, RT_PRIORITY: 9 };
+export const IFA = { ADDRESS: 1, LOCAL: 2, LABEL: 3, RT_PRIORITY: 9 };
 /** For IPv6, the bit of SECONDARY means TEMPORARY. */
-export const IFA_F = { SECONDARY: 1, NODAD: 2, NOPREFIXROUTE: 0x200 };
-export const IFADDRMSG_BYTES = 8;
+const IFA_F = { SECONDARY: 1 };
+const IFADDRMSG_BYTES = 8;
 
 export const ADDRESS_GROUPS = RTMGRP.IPV4_IFADDR | RTMGRP.IPV6_IFADDR;
-/**
- * This metric marks an address as one of edgeproxy's VIPs. A VIP has no prefix route, so the metric
- * has no other effect. A label would work only for IPv4, and IFA_PROTO needs Linux 5.18.
- */
+/** This metric marks a VIP that an earlier release left on an interface: see vip_addresses.ts. */
 export const VIP_METRIC = 0xed9e;
 
 export interface InterfaceAddress {
@@ -31,7 +28,7 @@ export interface InterfaceAddress {
   /** False for a secondary IPv4 address and for a temporary IPv6 address. */
   readonly lasting: boolean;
   readonly label: string;
-  /** Whether edgeproxy added the address for a Service. If not, it is the host's own. */
+  /** Whether the address has that metric. If not, it is the host's own. */
   readonly isVip: boolean;
 }
 
@@ -41,11 +38,6 @@ export function listAddresses(): InterfaceAddress[] {
 
 export function isLinkLocal(address: string): boolean {
   return /^fe[89ab][0-9a-f]:/.test(address);
-}
-
-/** Whether a notification only reports that a VIP was added, or that its lifetime was renewed. */
-export function isVipRenewal(message: Message): boolean {
-  return message.type === RTM.NEWADDR && decodeAddress(message)?.isVip === true;
 }
 
 function decodeAddress({ body }: Message): InterfaceAddress | undefined {

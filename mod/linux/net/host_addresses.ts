@@ -3,13 +3,7 @@ import { FAMILIES, type Family, familyOf, type Host, isUnicast } from "../../../
 import { sleep } from "../../async/mod.ts";
 import { NetlinkSocket } from "../netlink/socket.ts";
 import { KernelFiles } from "../sysctl.ts";
-import {
-  ADDRESS_GROUPS,
-  type InterfaceAddress,
-  isLinkLocal,
-  isVipRenewal,
-  listAddresses,
-} from "./addresses.ts";
+import { ADDRESS_GROUPS, type InterfaceAddress, isLinkLocal, listAddresses } from "./addresses.ts";
 import { forwardingOf } from "./forwarding.ts";
 import { bridgeNames, IPVS_INTERFACE, listLinks } from "./links.ts";
 import { defaultRoute } from "./routes.ts";
@@ -56,7 +50,7 @@ export async function watchAddresses(changed: () => void, signal: AbortSignal): 
   using socket = new NetlinkSocket("route", ADDRESS_GROUPS | NETCONF_GROUPS);
   for await (const _ of socket.wakeUps(signal)) {
     await sleep(SETTLE_MS);
-    if (socket.hasNotification((message) => !isVipRenewal(message))) changed();
+    if (socket.hasNotification()) changed();
   }
 }
 

@@ -10,11 +10,11 @@ import {
 import { macFromBytes } from "../../../rules/packet/ethernet.ts";
 import { wholeDump } from "../netlink/rtnetlink.ts";
 import { NetlinkSocket } from "../netlink/socket.ts";
-import { ADDRESS_GROUPS, isVipRenewal } from "./addresses.ts";
+import { ADDRESS_GROUPS } from "./addresses.ts";
 
 // From linux/rtnetlink.h, linux/if_link.h, linux/if.h and linux/if_arp.h.
 const RTM_GETLINK = 18;
-const RTMGRP_LINK = 1;
+const RTMGRP = { LINK: 1, IPV4_ROUTE: 0x40, IPV6_ROUTE: 0x400 };
 const RTEXT_FILTER_SKIP_STATS = 8;
 const IFLA = { ADDRESS: 1, IFNAME: 3, MASTER: 10, LINKINFO: 18, EXT_MASK: 29, LINK_NETNSID: 37 };
 const IFLA_INFO = { KIND: 1, SLAVE_KIND: 4, SLAVE_DATA: 5 };
@@ -80,12 +80,15 @@ export function bridgeNames(links: readonly Link[]): string[] {
 }
 
 /** Detects changes by polling, for a caller that wakes often anyway. It subscribes when created. */
-export class LinkChanges implements Disposable {
-  readonly #socket = new NetlinkSocket("route", RTMGRP_LINK | ADDRESS_GROUPS);
+export class NetworkChanges implements Disposable {
+  readonly #socket = new NetlinkSocket(
+    "route",
+    RTMGRP.LINK | RTMGRP.IPV4_ROUTE | RTMGRP.IPV6_ROUTE | ADDRESS_GROUPS,
+  );
 
-  /** Whether an interface or an address has changed since the last call. */
+  /** Whether an interface, an address or a route has changed since the last call. */
   happened(): boolean {
-    return this.#socket.hasNotification((message) => !isVipRenewal(message));
+    return this.#socket.hasNotification();
   }
 
   [Symbol.dispose](): void {

@@ -27,8 +27,8 @@ const NUD = {
   NOARP: 0x40,
   PERMANENT: 0x80,
 };
-/** The offsets of `ndm_state` and `ndm_flags` in `struct ndmsg`, and its size. */
-const [STATE_AT, FLAGS_AT, NDMSG_BYTES] = [8, 10, 12];
+/** The offsets of `ndm_ifindex`, `ndm_state` and `ndm_flags` in `struct ndmsg`, and its size. */
+const [INDEX_AT, STATE_AT, FLAGS_AT, NDMSG_BYTES] = [4, 8, 10, 12];
 
 export interface Neighbour {
   readonly index: number;
@@ -89,6 +89,29 @@ function stateOf(bits: number, flags: number, hasMac: boolean): NeighbourEntry["
 /** Whether this host has a proxy entry for the address, as `ip neighbour add proxy` creates. */
 export function isProxied(neighbour: Neighbour): boolean {
   return get(neighbour, NTF.PROXY) !== undefined;
+}
+
+/**
+ * Keeps an interface in these solicited-node groups, and in no others by this means, so that the
+ * network card and snooping switches pass their frames. A socket's membership would end with the
+ * process. A proxy entry's lasts, and one for the group's own address never causes an answer.
+ */
+export function setSolicitedGroups(index: number, groups: readonly string[]): void {
+  const [header] = encodeEntry({ index: 0, address: "::" }, 0, NTF.PROXY);
+  const joined = new Set(wholeDump(
+    ({ body }) => {
+      const { address } = decodeEntry(body);
+      return hostUint32(body, INDEX_AT) === index && address?.startsWith("ff02::1:ff")
+        ? address
+        : undefined;
+    },
+    RTM.GETNEIGH,
+    header,
+  ));
+  const change = (type: number, mode: number, address: string): void =>
+    changeOnce(type, mode, ...encodeEntry({ index, address }, 0, NTF.PROXY));
+  for (const group of groups) if (!joined.delete(group)) change(RTM.NEWNEIGH, Mode.CREATE, group);
+  for (const group of joined) change(RTM.DELNEIGH, 0, group);
 }
 
 /**

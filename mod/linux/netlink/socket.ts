@@ -174,10 +174,10 @@ export class NetlinkSocket implements Disposable {
     return complete;
   }
 
-  /** Drains the queue. Returns true if a notification matters, or if any were lost. */
-  hasNotification(matters: (message: Message) => boolean): boolean {
+  /** Drains the queue. Returns true if it had a notification, or if any were lost. */
+  hasNotification(): boolean {
     let found = false;
-    return !this.drain((message) => found ||= matters(message)) || found;
+    return !this.drain(() => found = true) || found;
   }
 
   [Symbol.dispose](): void {

@@ -8,6 +8,7 @@ import {
   networkNumber,
   text,
 } from "../../../rules/netlink/message.ts";
+import type { TableFamily } from "../../../rules/nft/json.ts";
 import {
   type KernelChain,
   type KernelSet,
@@ -22,6 +23,7 @@ import {
   HOOKS,
   RuleAttr,
   SetFlag,
+  TABLE_FAMILY_NUMBERS,
   TABLE_NAME,
   TableAttr,
   Verdict,
@@ -140,7 +142,17 @@ export function searchElements(
  * Returns false if the set is empty or missing. It reads the whole set, so use it on small ones.
  */
 export function hasElements(family: Family, name: string): boolean {
-  return dumpSets(family).some((set) => set.name === name && dumpElements(family, set).size > 0);
+  return elementsOf(family, TABLE, name).size > 0;
+}
+
+/** Reads a small set or map of any table. Returns no elements if it is missing. */
+export function elementsOf(
+  family: TableFamily,
+  table: string,
+  name: string,
+): KernelSet["elements"] {
+  const set = dumpSets(family, table).find((each) => each.name === name);
+  return set ? dumpElements(family, set, table) : new Map();
 }
 
 /** Returns a table's rules, grouped by the name of their chain. */
@@ -171,14 +183,19 @@ export function dumpChains(family: number, table: string): [string, KernelChain[
   });
 }
 
-function dumpSets(family: Family): NamedLayout[] {
-  return dumpAll(Get.SET, FAMILY_NUMBERS[family], [attribute(TABLE_NAME, TABLE)], readLayout);
+function dumpSets(family: TableFamily, table = TABLE): NamedLayout[] {
+  return dumpAll(Get.SET, TABLE_FAMILY_NUMBERS[family], [attribute(TABLE_NAME, table)], readLayout);
 }
 
-function dumpElements(family: Family, set: NamedLayout): KernelSet["elements"] {
+function dumpElements(family: TableFamily, set: NamedLayout, table = TABLE): KernelSet["elements"] {
   for (let attempt = 1;; attempt++) {
     const decode = (message: Attributes): KernelElement[] => readElements(message, set);
-    const read = dumpAll(Get.ELEMENTS, FAMILY_NUMBERS[family], setSelector(TABLE, set.name), decode)
+    const read = dumpAll(
+      Get.ELEMENTS,
+      TABLE_FAMILY_NUMBERS[family],
+      setSelector(table, set.name),
+      decode,
+    )
       .flat();
     const elements = new Map(read.map(({ key, value }) => [key, value]));
     // Repeated keys mean that the set was resized during the dump, which may also skip elements.

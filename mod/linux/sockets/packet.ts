@@ -22,10 +22,12 @@ import {
   SOCK_RAW,
 } from "./options.ts";
 
-// From sys/socket.h, linux/if_packet.h, linux/if_ether.h and linux/filter.h.
+// From sys/socket.h, linux/sockios.h, linux/if_packet.h, linux/if_ether.h and linux/filter.h.
 const AF_PACKET = 17;
 const [SOL_PACKET, PACKET_IGNORE_OUTGOING] = [263, 23];
 const ETH_P_ALL = 3;
+const SIOCGSTAMP = 0x8906n;
+const LOOPBACK_INDEX = 1;
 const SKF_AD = { OFF: -0x1000, VLAN_TAG: 44, VLAN_TAG_PRESENT: 48 };
 /** The level and the option: IP_ADD_MEMBERSHIP, and IPV6_ADD_MEMBERSHIP. */
 const ADD_MEMBERSHIP = { ip: [0, 35], ip6: [41, 20] } as const;
@@ -80,13 +82,21 @@ const FILTERS = {
     KEEP,
     DISCARD,
   ],
+  // Neighbour solicitations and ARP requests.
+  solicitations: [
+    ...ofType(EtherType.ip6, [20, ICMPV6], [54, Ndp.SOLICITATION]),
+    ...ofType(EtherType.arp, [21, Arp.REQUEST]),
+    DISCARD,
+  ],
 } satisfies Record<string, Instruction[]>;
 
 const buffer = new Uint8Array(ETH_FRAME_LEN);
+const timeval = new BigInt64Array(2);
 
 export class PacketSocket implements Disposable {
   readonly #fd: number;
   #queueFrames = 0;
+  #emptyAt = performance.now();
 
   constructor(index: number, filter: keyof typeof FILTERS) {
     // With protocol 0 the socket receives nothing until it is bound, so no frame skips the filter.
@@ -97,8 +107,7 @@ export class PacketSocket implements Disposable {
       setOption(fd, SOL_PACKET, PACKET_IGNORE_OUTGOING, 1);
       // Bind to every protocol. A socket bound to IP alone would get packets after the IP stack,
       // which would then have to clone every packet.
-      const address = new Uint8Array(20);
-      address.set([AF_PACKET, 0, 0, ETH_P_ALL, ...hostUint32Bytes(index)]);
+      const address = linkAddress(index);
       checked(libc().bind(fd, address, address.length), "Cannot listen on the interface");
     } catch (error) {
       this[Symbol.dispose]();
@@ -112,6 +121,11 @@ export class PacketSocket implements Disposable {
     libc().send(this.#fd, bytes, BigInt(frame.length), MSG_DONTWAIT);
   }
 
+  sendOnLoopback(frame: Uint8Array): void {
+    const [bytes, to] = [frame as Uint8Array<ArrayBuffer>, linkAddress(LOOPBACK_INDEX)];
+    libc().sendto(this.#fd, bytes, BigInt(frame.length), MSG_DONTWAIT, to, to.length);
+  }
+
   /** Reads up to `limit` queued frames. Returns false if more may be queued. */
   drain(limit: number, visit: (frame: Uint8Array) => void): boolean {
     if (limit > this.#queueFrames) {
@@ -119,15 +133,35 @@ export class PacketSocket implements Disposable {
     }
     for (let count = 0; count < limit; count++) {
       const length = libc().recv(this.#fd, buffer, BigInt(ETH_FRAME_LEN), MSG_DONTWAIT);
-      if (length < 0) return true;
+      if (length < 0) {
+        this.#emptyAt = performance.now();
+        return true;
+      }
       visit(buffer.subarray(0, length));
     }
     return false;
   }
 
+  /**
+   * How many milliseconds ago the last frame read arrived, so that a reader need not wake for each.
+   * The kernel stamps frames from the first call on, by the wall clock, which may be stepped.
+   */
+  ageOfLast(): number {
+    if (libc().ioctl(this.#fd, SIOCGSTAMP, timeval) < 0) return 0;
+    const age = Date.now() - Number(timeval[0]) * 1000 - Number(timeval[1]) / 1000;
+    return Math.max(0, Math.min(age, performance.now() - this.#emptyAt));
+  }
+
   [Symbol.dispose](): void {
     libc().close(this.#fd);
   }
+}
+
+/** A `struct sockaddr_ll`. */
+function linkAddress(index: number): Uint8Array<ArrayBuffer> {
+  const address = new Uint8Array(20);
+  address.set([AF_PACKET, 0, 0, ETH_P_ALL, ...hostUint32Bytes(index)]);
+  return address;
 }
 
 /** Joins a multicast group, so that the network card and snooping switches pass its frames. */

@@ -83,6 +83,7 @@ export const ENDPOINT_SLICE = message({
 
 const NODE_SPEC = message({
   1: ["podCIDR", "string"],
+  4: ["unschedulable", "boolean"],
   5: ["taints", message({ 1: ["key", "string"] }), "repeated"],
   7: ["podCIDRs", "string", "repeated"],
 });

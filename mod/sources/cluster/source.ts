@@ -3,7 +3,6 @@ import {
   type ClusterObject,
   distinct,
   type Node,
-  type Problem,
   sameCluster,
   sameJson,
 } from "../../../rules/model/mod.ts";
@@ -13,7 +12,7 @@ import type { Connection } from "../../kube/connection.ts";
 import { identityOf, readAccess } from "../../kube/credentials/access.ts";
 import { Credentials, type Lifetimes, lifetimesOf } from "../../kube/credentials/credentials.ts";
 import { Dialer } from "../../kube/dialer.ts";
-import { EventPoster } from "../../kube/events.ts";
+import { EventPoster, type ServiceNotice } from "../../kube/events.ts";
 import { SilenceError } from "../../kube/failure.ts";
 import { Heartbeat } from "../../kube/heartbeat.ts";
 import { backoffMs, METERED, TIMING, type Timing } from "../../kube/timing.ts";
@@ -160,8 +159,8 @@ class ClusterSource implements Source {
     await this.#heartbeat?.confirm(ms);
   }
 
-  report(problem: Problem, serviceUid: string | undefined): void {
-    this.#events.add(problem, serviceUid);
+  report(notice: ServiceNotice, serviceUid: string | undefined): void {
+    this.#events.add(notice, serviceUid);
   }
 
   get #servers(): readonly string[] {

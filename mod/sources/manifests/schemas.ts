@@ -7,6 +7,7 @@ import {
   ADDRESS_ANNOTATIONS,
   HEADLESS_LABEL,
   parseAddress,
+  PREFERRED_NODES_ANNOTATION,
   PROXY_NAME_LABEL,
   TOPOLOGY_ANNOTATION,
   ZONE_LABEL,
@@ -76,7 +77,7 @@ const anyText = z.pipe(
 const dnsName = z.pipe(anyText, z.transform((value) => value.toLowerCase()));
 const orAbsent = (schema: Schema): Schema => z.catch(z.optional(schema), undefined);
 
-const ANNOTATIONS = [TOPOLOGY_ANNOTATION, ...ADDRESS_ANNOTATIONS];
+const ANNOTATIONS = [TOPOLOGY_ANNOTATION, PREFERRED_NODES_ANNOTATION, ...ADDRESS_ANNOTATIONS];
 const KNOWN_LABELS = {
   [PROXY_NAME_LABEL]: z.nullish(text),
   [HEADLESS_LABEL]: z.nullish(text),
@@ -134,7 +135,12 @@ export const sliceSchema: Schema = fields({
 }, { metadata, addressType: oneOf("IPv4", "IPv6", "FQDN") });
 
 export const nodeSchema: Schema = fields({
-  spec: fields({ podCIDR: text, podCIDRs: listOf(text), taints: listOf(fields({ key: text })) }),
+  spec: fields({
+    podCIDR: text,
+    podCIDRs: listOf(text),
+    unschedulable: boolean,
+    taints: listOf(fields({ key: text })),
+  }),
   status: fields({ addresses: listOf(fields({}, { type: text, address: text })) }),
 }, { metadata });
 

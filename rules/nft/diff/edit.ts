@@ -3,13 +3,20 @@ import type { Family } from "../../model/mod.ts";
 import { FIELD_SEPARATOR } from "../../select/mod.ts";
 import * as nft from "../json.ts";
 import { TABLE } from "../names.ts";
-import { type Chain, chainType, type Element, type SetSpec } from "../parts.ts";
+import {
+  buildChain,
+  type Chain,
+  type ChainBody,
+  chainType,
+  type Element,
+  type SetSpec,
+} from "../parts.ts";
 
 /** Protocols are written as numbers, since nft needs /etc/protocols to resolve a name. */
 const PROTOCOL_NUMBERS = new Map<string, number>(Object.entries(nft.PROTOCOL_NUMBERS));
 
-export interface TableEdit {
-  readonly family: Family;
+export interface TableEdit<TableFamily = Family> {
+  readonly family: TableFamily;
   /** The default is the table of the Services. */
   readonly table?: string;
   readonly addTable?: boolean;
@@ -31,12 +38,13 @@ export interface TableEdit {
 }
 
 /** Orders the commands so that everything exists before it is used. An empty edit gives none. */
-export function commandsOf(edit: TableEdit): nft.Command[] {
+export function commandsOf(edit: TableEdit<nft.TableFamily>): nft.Command[] {
   const { family, table = TABLE, writeChains = [], deleteChains = [], retireChains = [] } = edit;
   const named = (name: string): nft.Named => ({ family, table, name });
   const flush = (name: string): nft.Command => ({ flush: { chain: named(name) } });
   const declare = ({ name, hook }: Chain): nft.Command => {
-    const base = hook && { type: chainType(hook), hook: hook.name, prio: hook.priority };
+    const device = hook?.device ? { dev: hook.device } : {};
+    const base = hook && { type: chainType(hook), hook: hook.name, prio: hook.priority, ...device };
     return { add: { chain: base ? { ...named(name), ...base, policy: "accept" } : named(name) } };
   };
   const replaced = writeChains.filter(({ name }) => deleteChains.includes(name));
@@ -61,13 +69,33 @@ export function commandsOf(edit: TableEdit): nft.Command[] {
 }
 
 /** Adding a table that exists also clears its `dormant` flag. */
-export function addTable(family: Family, name = TABLE): nft.Command {
+export function addTable(family: nft.TableFamily, name = TABLE): nft.Command {
   return { add: { table: { family, name } } };
 }
 
 /** Adds the table first, so that the deletion succeeds whether or not it exists. */
-export function deleteTable(family: Family, name = TABLE): nft.Command[] {
+export function deleteTable(family: nft.TableFamily, name = TABLE): nft.Command[] {
   return [addTable(family, name), { delete: { table: { family, name } } }];
+}
+
+/** Replaces a small table whole, with these chains and the sets and elements that they list. */
+export function replaceTable(
+  family: nft.TableFamily,
+  table: string,
+  chains: readonly [name: string, ChainBody][],
+): nft.Command[] {
+  const sets = new Map(chains.flatMap(([, { sets = [] }]) => sets.map((set) => [set.name, set])));
+  return [
+    ...deleteTable(family, table),
+    ...commandsOf({
+      family,
+      table,
+      addTable: true,
+      addSets: [...sets.values()],
+      writeChains: chains.map(([name, body]) => buildChain({ name, build: () => body })),
+      add: chains.flatMap(([, { elements = [] }]) => elements),
+    }),
+  ];
 }
 
 function addSet(named: nft.Named, spec: SetSpec): nft.Command {

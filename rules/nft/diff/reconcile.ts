@@ -4,7 +4,7 @@
  */
 import { sortedBy } from "../../model/mod.ts";
 import type { Command } from "../json.ts";
-import { ANNOUNCED, CLUSTER_IPS, NODE_PORT_ADDRESSES } from "../names.ts";
+import { CLUSTER_IPS, NODE_PORT_ADDRESSES } from "../names.ts";
 import { compileRule } from "../netlink/compile.ts";
 import { bytecodeText } from "../netlink/expressions.ts";
 import { type Chain, type ChainSpec, chainType, type Element, type SetSpec } from "../parts.ts";
@@ -52,8 +52,8 @@ export function isLive(actual: KernelTable | undefined): boolean {
 
 /**
  * Whether the kernel's table can go on serving, although it may come from a newer state than
- * `table`. That requires that nothing common to all rulesets was emptied, that it has the host's
- * current NodePort addresses, and that it guards every VIP.
+ * `table`. That requires that nothing common to all rulesets was emptied, and that it has the
+ * host's current NodePort addresses.
  */
 export function isIntact(table: Table, actual: KernelTable | undefined): boolean {
   const hasRules = ({ name }: ChainSpec | Chain): boolean =>
@@ -62,10 +62,7 @@ export function isIntact(table: Table, actual: KernelTable | undefined): boolean
   const keysIn = (set: string): string[] =>
     [...actual?.sets.get(set)?.elements.keys() ?? []].sort();
   const hasClusterIps = table.claims.winners().some(({ type }) => type === "clusterIP");
-  const guarded = new Set(keysIn(ANNOUNCED));
-  const isExposed = table.set(ANNOUNCED) && table.claims.winners()
-    .some(({ address }) => address && table.announces(address) && !guarded.has(address));
-  return !isExposed && !actual?.dormant &&
+  return !actual?.dormant &&
     [...table.chains()].every((chain) => !chain.hook || hasRules(chain)) &&
     keysIn(NODE_PORT_ADDRESSES).join() === table.nodePortAddresses.join() &&
     (keysIn(CLUSTER_IPS).length > 0 || !hasClusterIps);

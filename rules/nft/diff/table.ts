@@ -1,6 +1,6 @@
 import { type Family, inFamily, type NodeContext } from "../../model/mod.ts";
 import { Claims, type Frontend, type FrontendChange, shareBackends } from "../../select/mod.ts";
-import { ANNOUNCED, FORWARD_FILTER, NODE_PORT_ADDRESSES } from "../names.ts";
+import { FORWARD_FILTER, NODE_PORT_ADDRESSES } from "../names.ts";
 import {
   buildChain,
   type Chain,
@@ -62,11 +62,6 @@ export class Table {
     // `setup` adds this chain just before it turns forwarding on, and the agent learns that later.
     const isEarly = chain === FORWARD_FILTER && this.context.forwarding?.[this.family] === "off";
     return !this.chain(chain) && !isEarly;
-  }
-
-  /** Whether the address is in the set of VIPs, on which the rules block the node's own ports. */
-  announces(address: string): boolean {
-    return this.#sharedElements.get(sharedName({ set: ANNOUNCED, key: address })) !== undefined;
   }
 
   /** Returns undefined if no frontend has this id. */
@@ -161,11 +156,11 @@ export class Table {
   }
 
   #retainElements(elements: readonly Element[] = []): void {
-    for (const element of elements) this.#sharedElements.retain(sharedName(element), () => element);
+    for (const element of elements) this.#sharedElements.retain(element.key, () => element);
   }
 
   #releaseElements(elements: readonly Element[] = []): void {
-    for (const element of elements) this.#sharedElements.release(sharedName(element));
+    for (const element of elements) this.#sharedElements.release(element.key);
   }
 }
 
@@ -195,9 +190,4 @@ function grouped(changes: readonly FrontendChange[]): (FrontendChange & { users:
 
 export function sameRules(chain: Chain, fingerprints: readonly string[]): boolean {
   return chain.fingerprints.join() === fingerprints.join();
-}
-
-/** Only `announced` needs a prefix. The keys of the other sets differ in their number of fields. */
-function sharedName({ set, key }: Element): string {
-  return set === ANNOUNCED ? `${set} ${key}` : key;
 }

@@ -1,6 +1,7 @@
 /** Encodes a transaction as one netlink batch, which the kernel applies whole or not at all. */
+import { familyOf } from "../../model/mod.ts";
 import { MessageBuilder } from "../../netlink/builder.ts";
-import { FAMILY_NUMBERS, Mode } from "../../netlink/message.ts";
+import { Mode } from "../../netlink/message.ts";
 import * as nft from "../json.ts";
 import { compileRule } from "./compile.ts";
 import {
@@ -13,6 +14,7 @@ import {
   New,
   RuleAttr,
   SetAttr,
+  TABLE_FAMILY_NUMBERS,
   TABLE_NAME,
   TableAttr,
   Verdict,
@@ -98,8 +100,9 @@ class BatchWriter {
     out.text(ChainAttr.TYPE, chain.type);
     out.number(ChainAttr.POLICY, Verdict[chain.policy]);
     const hook = out.beginNest(ChainAttr.HOOK);
-    out.number(HookAttr.NUMBER, HOOKS.indexOf(chain.hook));
+    out.number(HookAttr.NUMBER, chain.hook === "ingress" ? 0 : HOOKS.indexOf(chain.hook));
     out.number(HookAttr.PRIORITY, chain.prio);
+    if (chain.dev) out.text(HookAttr.DEVICE, chain.dev);
     out.end(hook);
   }
 
@@ -118,7 +121,7 @@ class BatchWriter {
   /** Adds a rule's anonymous map. The kernel has not named it yet, so the lookup uses its id. */
   #withInlineMap(place: nft.InTable, lookup: Expression, values: readonly string[]): Expression {
     const map = { family: place.family, table: place.table, name: ANONYMOUS_MAP };
-    const type = DATATYPES[nft.addressType(place.family)];
+    const type = DATATYPES[nft.addressType(familyOf(values[0]))];
     const setId = this.#addSet(map, inlineLayout(type, values.length));
     const write = (i: number): void => writeInlineElement(this.#out, i, values[i]);
     this.#list(New.ELEMENTS, map, values.length, write, setId);
@@ -163,7 +166,7 @@ class BatchWriter {
   }
 
   #begin(type: number, { family, table }: nft.InTable, mode = 0): void {
-    this.#out.message(type, mode, this.#sequence, FAMILY_NUMBERS[family] << 24);
+    this.#out.message(type, mode, this.#sequence, TABLE_FAMILY_NUMBERS[family] << 24);
     this.#out.text(TABLE_NAME, table);
   }
 }

@@ -22,7 +22,8 @@ import type { Expression } from "./expressions.ts";
 const FibFlag = { saddr: 1, daddr: 2 };
 const FIB_ADDRESS_TYPE = 3, ROUTE_TYPE_LOCAL = 2;
 const Direction = { original: 0, reply: 1 };
-const NUMGEN_RANDOM = 1, HOST_TO_NETWORK = 1, LOOKUP_INVERTED = 1, DYNSET_UPDATE = 1;
+const NUMGEN_RANDOM = 1, HOST_TO_NETWORK = 1, LOOKUP_INVERTED = 1;
+const DynsetOp = { update: 1, delete: 2 };
 const BITWISE_MASK_XOR = 0, LIMIT_PACKETS = 0, LIMIT_INVERTED = 1;
 const DNAT = 1, NAT_HAS_PORT = 2, NAT_FULLY_RANDOM = 16;
 const Reject = { ICMP_UNREACHABLE: 0, TCP_RESET: 1 };
@@ -32,18 +33,23 @@ const CHECKSUMS = {
   ip: { checksumType: 1, checksumOffset: 10, checksumFlags: 1 },
   ip6: { checksumFlags: 1 },
 };
+const BASES = { ll: Base.LINK, nh: Base.NETWORK, th: Base.TRANSPORT };
 const INTERFACE_NAME_BYTES = 16;
-/** The register offsets, in 4-byte words, of a statement's value and of the port of `dnat`. */
-const VALUE = 0, PORT = 4;
+/** The register offsets, in 4-byte words, of a statement's first and second value. */
+const VALUE = 0, SECOND = 4;
 const sreg = register(VALUE), dreg = sreg;
 
-export function compileRule(family: Family, rule: nft.Rule): Expression[] {
+export function compileRule(tableFamily: nft.TableFamily, rule: nft.Rule): Expression[] {
+  // Only `dnat` and `reject` depend on the family, and no netdev rule has them.
+  const family = tableFamily as Family;
   return rule.flatMap((statement) => {
     if ("match" in statement) return match(statement.match);
     if ("vmap" in statement) return vmap(statement.vmap);
     if ("mangle" in statement) return mangle(statement.mangle);
     if ("set" in statement) return update(statement.set);
     if ("dnat" in statement) return dnat(family, statement.dnat);
+    if ("dup" in statement) return dup(statement.dup);
+    if ("fwd" in statement) return fwd(statement.fwd.dev);
     if ("counter" in statement) return { name: "counter" };
     if ("log" in statement) return { name: "log", group: statement.log.group };
     if ("masquerade" in statement) return { name: "masq", flags: NAT_FULLY_RANDOM };
@@ -61,7 +67,7 @@ function match({ op, left, right }: nft.Match): Expression[] {
   if (op === "in") return hasFlag(left, right);
   if (op === "<") return isBelow(left, right);
   if (typeof right === "object") return inPrefix(op, left as nft.AddressField, right);
-  if ("&" in left) return [...maskMark(left["&"][1], 0), cmp(op, hostBytes(0))];
+  if ("&" in left) return maskedIsZero(op, ...left["&"]);
   if ("numgen" in left) return [...load(left), cmp(op, hostBytes(0))];
   if ("fib" in left) return [fib(left), cmp(op, hostBytes(ROUTE_TYPE_LOCAL))];
   if (typeof right === "number") return [...load(left), cmp(op, numberBytes(left, right))];
@@ -69,15 +75,32 @@ function match({ op, left, right }: nft.Match): Expression[] {
     return [...load(left), cmp(op, interfaceName(right))];
   }
   if (right === "reply") return [...load(left), cmp(op, [Direction.reply])];
-  if (!right.startsWith("@")) return [...load(left), cmp(op, addressBytes(right))];
+  if (!right.startsWith("@")) return [...load(left), cmp(op, bytesOf(right))];
   const flags = op === "!=" ? LOOKUP_INVERTED : undefined;
   return [...load(left), { name: "lookup", set: right.slice(1), sreg, flags }];
 }
 
-/** A port is big-endian, a zone has two bytes in the host's order, and a protocol has one byte. */
-function numberBytes(field: object, value: number): number[] {
-  if ("payload" in field) return [value >> 8, value & 255];
-  return "ct" in field ? hostBytes(value).slice(0, 2) : [value];
+/** A zone has two bytes in the host's order, a protocol has one, and the rest are big-endian. */
+function numberBytes(field: nft.Comparison["left"], value: number): number[] {
+  if ("ct" in field) return hostBytes(value).slice(0, 2);
+  return "meta" in field && field.meta.key === "l4proto" ? [value] : [value >> 8, value & 255];
+}
+
+function bytesOf(constant: string): number[] {
+  return constant.startsWith("0x")
+    ? [...Uint8Array.fromHex(constant.slice(2))]
+    : addressBytes(constant);
+}
+
+function maskedIsZero(
+  op: "==" | "!=",
+  field: nft.Meta<"mark"> | nft.RawField,
+  mask: number,
+): Expression[] {
+  if ("meta" in field) return [...maskMark(mask, 0), cmp(op, hostBytes(0))];
+  const bytes = hostBytes(mask).slice(0, field.payload.len / 8).reverse();
+  const masked = { ...bitwise(bytes), op: BITWISE_MASK_XOR };
+  return [...load(field), masked, cmp(op, bytes.map(() => 0))];
 }
 
 function cmp(op: typeof OPERATORS[number], data: readonly number[]): Expression {
@@ -140,7 +163,7 @@ function vmap({ key, data }: nft.NamedMap): Expression[] {
 
 function mangle({ key, value }: nft.Mangle): Expression[] {
   if ("payload" in key) {
-    const checksum = CHECKSUMS[key.payload.protocol];
+    const checksum = "protocol" in key.payload && CHECKSUMS[key.payload.protocol];
     return [...load(value as nft.Address), { name: "payload", sreg, ...placeOf(key), ...checksum }];
   }
   if ("ct" in key) {
@@ -162,13 +185,13 @@ function maskMark(mask: number, xor: number): Expression[] {
   return [{ name: "meta", dreg, key: MetaKey.mark }, masked];
 }
 
-function update({ elem, set, stmt }: nft.Update): Expression[] {
+function update({ op, elem, set, stmt }: nft.Update): Expression[] {
   const [key, timeout] = "elem" in elem ? [elem.elem.val, elem.elem.timeout * 1000] : [elem];
   const inner = stmt && limit(stmt[0]);
   return [...load(key), {
     name: "dynset",
     set: set.slice(1),
-    op: DYNSET_UPDATE,
+    op: DynsetOp[op],
     sreg,
     timeout,
     inner,
@@ -180,14 +203,25 @@ function limit({ limit: { rate, burst } }: nft.Limit): Expression {
 }
 
 function dnat(family: Family, { addr, port }: nft.Dnat): Expression[] {
-  return [...load(addr), ...load(port, PORT), {
+  const nat = {
     name: "nat",
     type: DNAT,
     family: FAMILY_NUMBERS[family],
-    addressReg: register(VALUE),
-    portReg: register(PORT),
-    flags: NAT_HAS_PORT,
-  }];
+    addressReg: sreg,
+  } as const;
+  if (!port) return [...load(addr), nat];
+  const withPort = { ...nat, portReg: register(SECOND), flags: NAT_HAS_PORT };
+  return [...load(addr), ...load(port, SECOND), withPort];
+}
+
+function dup({ addr, dev }: nft.Dup): Expression[] {
+  const deviceReg = register(SECOND);
+  const device: Expression = { name: "immediate", dreg: deviceReg, data: hostBytes(dev) };
+  return [...load(addr), device, { name: "dup", addressReg: sreg, deviceReg }];
+}
+
+function fwd(dev: number): Expression[] {
+  return [{ name: "immediate", dreg, data: hostBytes(dev) }, { name: "fwd", deviceReg: sreg }];
 }
 
 function reject(family: Family, how: { type: "tcp reset" } | null): Expression {
@@ -200,15 +234,16 @@ type Loadable =
   | nft.Key
   | nft.Address
   | nft.Port
+  | nft.RawField
   | nft.Random
   | nft.InterfaceField
   | nft.Zone
   | nft.Ct<"state" | "status" | "direction">;
 
-/** Loads a value into the registers from `word` on. A string is an address, a number a port. */
+/** Loads a value into the registers from `word` on. A number is a port. */
 function load(value: Loadable, word = VALUE): Expression[] {
   const dreg = register(word);
-  if (typeof value === "string") return [{ name: "immediate", dreg, data: addressBytes(value) }];
+  if (typeof value === "string") return [{ name: "immediate", dreg, data: bytesOf(value) }];
   if (typeof value === "number") {
     return [{ name: "immediate", dreg, data: [value >> 8, value & 255] }];
   }
@@ -250,12 +285,14 @@ function lookUp({ key, data }: nft.NamedMap | nft.InlineMap, word: number): Expr
 }
 
 function placeOf(
-  { payload }: nft.AddressField | nft.PortField,
+  { payload }: nft.AddressField | nft.PortField | nft.ArpTarget | nft.RawField,
 ): { base: number; offset: number; length: number } {
-  const [base, [offset, length]] = payload.protocol === "th"
-    ? [Base.TRANSPORT, HEADER_FIELDS.th[payload.field]]
-    : [Base.NETWORK, HEADER_FIELDS[payload.protocol][payload.field]];
-  return { base, offset, length };
+  if ("base" in payload) {
+    return { base: BASES[payload.base], offset: payload.offset / 8, length: payload.len / 8 };
+  }
+  const fields: Record<string, readonly [number, number]> = HEADER_FIELDS[payload.protocol];
+  const [offset, length] = fields[payload.field];
+  return { base: payload.protocol === "th" ? Base.TRANSPORT : Base.NETWORK, offset, length };
 }
 
 function hostBytes(number: number): number[] {

@@ -1,5 +1,7 @@
 /** The numbers of nftables' messages, from linux/netfilter/nfnetlink.h and nf_tables.h. */
+import { FAMILY_NUMBERS } from "../../netlink/message.ts";
 
+export const TABLE_FAMILY_NUMBERS = { ...FAMILY_NUMBERS, netdev: 5 };
 export const Batch = { BEGIN: 0x10, END: 0x11 };
 export const New = { TABLE: 0xa00, CHAIN: 0xa03, RULE: 0xa06, SET: 0xa09, ELEMENTS: 0xa0c };
 export const Get = { TABLE: 0xa01, CHAIN: 0xa04, RULE: 0xa07, SET: 0xa0a, ELEMENTS: 0xa0d };
@@ -9,7 +11,7 @@ export const Delete = { TABLE: 0xa02, CHAIN: 0xa05, RULE: 0xa08, SET: 0xa0b, ELE
 export const TABLE_NAME = 1;
 export const TableAttr = { FLAGS: 2 };
 export const ChainAttr = { NAME: 3, HOOK: 4, POLICY: 5, TYPE: 7 };
-export const HookAttr = { NUMBER: 1, PRIORITY: 2 };
+export const HookAttr = { NUMBER: 1, PRIORITY: 2, DEVICE: 3 };
 export const RuleAttr = { CHAIN: 2, HANDLE: 3, EXPRESSIONS: 4, USERDATA: 7 };
 export const SetAttr = {
   NAME: 2,
@@ -38,6 +40,7 @@ export const Base = { LINK: 0, NETWORK: 1, TRANSPORT: 2 };
 export const HEADER_FIELDS = {
   ip: { saddr: [12, 4], daddr: [16, 4] },
   ip6: { saddr: [8, 16], daddr: [24, 16] },
+  arp: { "daddr ip": [24, 4] },
   th: { sport: [0, 2], dport: [2, 2] },
 } as const;
 export const MetaKey = {

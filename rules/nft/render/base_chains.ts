@@ -1,7 +1,7 @@
 /**
  * Renders the base chains, which netfilter's hooks call, and the chains that dispatch to frontends.
- * Those at `input` and `forward` are filter chains. The others are NAT chains, which see only the
- * first packet of a connection.
+ * Those at `forward` are filter chains. The others are NAT chains, which see only the first packet
+ * of a connection.
  */
 import {
   type Family,
@@ -18,7 +18,6 @@ import { ordinaryChain, refuse } from "./frontend_rules.ts";
 import { frontendKey, keyedByFrontend, type Scope, SCOPES } from "./maps.ts";
 import { masqueradeMark } from "./masquerade.ts";
 import { detectTakeover, noteYielded, unlessSuperseded, whileLeased } from "./precedence.ts";
-import { inputChain, isNonIcmpToActiveVip, isToActiveVip, vipSet } from "./vips.ts";
 
 /** Just ahead of kube-proxy's -100, because the first NAT chain to translate a connection wins. */
 const DNAT_PRIORITY = -101;
@@ -31,14 +30,13 @@ export function baseChains(family: Family, context: NodeContext): ChainSpec[] {
   const [services, unserved] = [servicesChain(family, context), unservedChain(family, context)];
   return [
     ...(["prerouting", "output"] as const).flatMap((name) => [
-      earlyChain(name, family, context, services),
+      earlyChain(name, family, services),
       lateChain(name, family, services, unserved),
     ]),
     postroutingChain(family, context),
     ...context.settings.nodePortAddresses.localhost ? [relayChain(family, context)] : [],
     ...context.dropsInvalid ? [forwardChain] : [],
     ...context.forwarding?.[family] === "services" ? [forwardFilter(context.bridges ?? [])] : [],
-    ...context.lan ? [inputChain(family)] : [],
   ];
 }
 
@@ -69,23 +67,13 @@ const forwardChain: ChainSpec = {
   }),
 };
 
-function earlyChain(
-  name: Hook["name"],
-  family: Family,
-  context: NodeContext,
-  services: ChainSpec,
-): ChainSpec {
-  const serve = nft.goto(services.name);
-  const [leased, yielded] = [whileLeased([serve]), noteYielded(family)];
+function earlyChain(name: Hook["name"], family: Family, services: ChainSpec): ChainSpec {
+  const [leased, yielded] = [whileLeased([nft.goto(services.name)]), noteYielded(family)];
   return {
     name,
     build: () => ({
       hook: { name, priority: DNAT_PRIORITY },
-      rules: [
-        ...leased.rules,
-        ...context.lan ? [[...isToActiveVip(family), serve]] : [],
-        ...yielded.rules,
-      ],
+      rules: [...leased.rules, ...yielded.rules],
       chains: [services],
       sets: [...leased.sets, ...yielded.sets],
     }),
@@ -133,14 +121,11 @@ function servicesChain(family: Family, context: NodeContext): ChainSpec {
         ...dispatch("address"),
         // ip daddr @cluster-ips goto cluster-ip/pick-8
         [nft.isIn(nft.daddr(family), names.CLUSTER_IPS), nft.goto(ordinary.name)],
-        // ip daddr @announced meta l4proto != icmp fib daddr type local goto refuse
-        ...context.lan ? [[...isNonIcmpToActiveVip(family), nft.goto(refuse.name)]] : [],
         // ip daddr @node-port-addresses meta l4proto . th dport vmap @node-ports
         ...dispatch("nodePort", ...servesNodePorts),
       ],
-      chains: context.lan ? [ordinary, refuse] : [ordinary],
+      chains: [ordinary],
       sets: [
-        ...context.lan ? [vipSet(family)] : [],
         addressSet(family, names.CLUSTER_IPS),
         addressSet(family, names.NODE_PORT_ADDRESSES),
         ...SCOPES.map((scope) =>

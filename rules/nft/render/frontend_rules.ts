@@ -1,15 +1,8 @@
 /** Renders one frontend: its source ranges, traffic policy and masquerade, and then its pick. */
 import { anyContains, type Family, type NodeContext } from "../../model/mod.ts";
-import { type Frontend, isVipFrontend, type Selection } from "../../select/mod.ts";
+import { type Frontend, type Selection } from "../../select/mod.ts";
 import * as nft from "../json.ts";
-import {
-  ANNOUNCED,
-  CLUSTER_IPS,
-  COUNTER_SETS,
-  RELAYED_PORTS,
-  SPARE,
-  VERDICT_MAPS,
-} from "../names.ts";
+import { CLUSTER_IPS, COUNTER_SETS, RELAYED_PORTS, SPARE, VERDICT_MAPS } from "../names.ts";
 import type { ChainSpec, Element } from "../parts.ts";
 import { largePick, needsLargePick, portName } from "./large_pick.ts";
 import { FEWEST_SLOTS } from "./maps.ts";
@@ -79,9 +72,6 @@ function isRelayed(
 export function sharedElementsOf(frontend: Frontend, context: NodeContext): Element[] {
   const elements: Element[] = [];
   if (frontend.type === "clusterIP") elements.push({ set: CLUSTER_IPS, key: frontend.address! });
-  if (isVipFrontend(frontend, context)) {
-    elements.push({ set: ANNOUNCED, key: frontend.address! });
-  }
   for (const selection of [frontend.selection, frontend.outsiderSelection]) {
     // A large Service's own chain adds the hairpins, once for all of the port's addresses.
     if (!selection || needsLargePick(frontend, selection)) continue;

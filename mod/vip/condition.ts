@@ -1,0 +1,42 @@
+/** What lowers this node's priority for every VIP: its faults, and maintenance. */
+import { FAMILIES, type Family, labelValue } from "../../rules/model/mod.ts";
+import type { Availability } from "../../rules/vip/mod.ts";
+import type { AgentView } from "../feature/view.ts";
+import type { Finding } from "../log/finding.ts";
+
+const EXCLUSION_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers";
+/** The host's problems that keep a connection from reaching its pod, in words for `status`. */
+const HOST_FAULTS: Readonly<Record<string, string>> = {
+  ForwardingOff: "it does not forward Service traffic",
+  ForwardDropped: "its firewall drops forwarded packets",
+};
+
+export interface NodeCondition {
+  /** Why the node may fail to serve a VIP of each family. */
+  readonly faults: Partial<Record<Family, string>>;
+  readonly availability: Availability;
+  /** Why it is not `available`. */
+  readonly maintenance?: string;
+}
+
+export function conditionOf(
+  view: AgentView,
+  problems: readonly Finding[],
+  isDrained: boolean,
+): NodeCondition {
+  const faults: Partial<Record<Family, string>> = {};
+  if (view.commits.error) { for (const family of FAMILIES) faults[family] = "its commits fail"; }
+  for (const { check, families = FAMILIES } of problems) {
+    if (check in HOST_FAULTS) {
+      for (const family of families) faults[family] = HOST_FAULTS[check];
+    }
+  }
+  const node = view.ruleset?.state.nodes.get(view.settings.rules.nodeName);
+  const draining = isDrained && "it is drained" || node?.cordoned && "it is cordoned" ||
+    node?.leaving && "its Node is being deleted";
+  if (draining) return { faults, availability: "draining", maintenance: draining };
+  // The label's presence excludes a node, as it does from a cloud's load balancers.
+  return labelValue(node?.labels, EXCLUSION_LABEL) === undefined
+    ? { faults, availability: "available" }
+    : { faults, availability: "excluded", maintenance: `it has the label ${EXCLUSION_LABEL}` };
+}

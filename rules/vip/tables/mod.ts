@@ -1,0 +1,3 @@
+export * from "./link.ts";
+export * from "./responder.ts";
+export * from "./traffic.ts";
