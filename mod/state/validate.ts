@@ -71,6 +71,7 @@ function isService(service: Fields): boolean {
     maybe(service.balancer, isText) &&
     maybe(service.sourceRanges, isCidrs) && maybe(service.affinitySeconds, isAffinity) &&
     maybe(service.internalLocal, isTrue) && maybe(service.externalLocal, isTrue) &&
+    maybe(service.isPending, isTrue) &&
     maybe(service.healthCheckNodePort, isPortNumber) &&
     maybe(service.topologyKeys, isTexts) && maybe(service.prefersClose, isTrue) &&
     maybe(service.headless, isTrue) && maybe(service.externalName, isDomain) &&

@@ -85,6 +85,9 @@ export function serviceFromApi({ metadata, spec, status }: k8s.V1Service): Servi
   if (ingress.length) service.loadBalancerIPs = usableAddresses("load balancer IP", ingress, flaws);
   const balancer = balancerOf(spec);
   if (balancer) service.balancer = balancer;
+  if (spec.type === "LoadBalancer" && !status?.loadBalancer?.ingress?.length) {
+    service.isPending = true;
+  }
   if (spec.loadBalancerSourceRanges?.length) {
     service.sourceRanges = usableRanges(spec.loadBalancerSourceRanges, flaws);
   }

@@ -35,6 +35,8 @@ export interface Service {
   readonly loadBalancerIPs?: readonly string[];
   /** `lan` if the `loadBalancerClass` is edgeproxy's; `classless` for a LoadBalancer with none. */
   readonly balancer?: "lan" | "classless";
+  /** It is a LoadBalancer, of any class, whose status has no ingress point yet. */
+  readonly isPending?: true;
   /** If this is absent every client is admitted, and if it is empty none is. */
   readonly sourceRanges?: readonly string[];
   readonly internalLocal?: true;
