@@ -4,12 +4,13 @@ import { explain } from "../../rules/diagnose/explain/explain.ts";
 import type { NoAnswer, Trace, TraceQuestion } from "../../rules/diagnose/mod.ts";
 import { reportServices } from "../../rules/diagnose/service_reports.ts";
 import type { DnsStatus } from "../../rules/dns/status.ts";
-import { familyOf } from "../../rules/model/mod.ts";
+import { familyOf, subnetsOf } from "../../rules/model/mod.ts";
 import { AFFINITY_SET, type Ruleset } from "../../rules/nft/mod.ts";
 import { FIELD_SEPARATOR } from "../../rules/select/mod.ts";
 import { byService, type VipStatus } from "../../rules/vip/status.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
 import { LinuxDataplane } from "../dataplane/linux.ts";
+import { readHost } from "../linux/net/host_addresses.ts";
 import { hostRoutes } from "../linux/net/routes.ts";
 import { OperatorError } from "../log/mod.ts";
 import type { Origin, Report, RulesetQuestion } from "./protocol.ts";
@@ -50,8 +51,11 @@ async function trace(
   { ruleset, origin, usesRoutes, announced, dns }: Subject,
 ): Promise<Trace> {
   const routeTo = usesRoutes ? hostRoutes() : undefined;
+  const subnets = (usesRoutes ? subnetsOf(readHost()) : ruleset.context.lan?.subnets)
+    ?.map(({ cidr }) => cidr);
+  const machine = { routeTo, subnets, hasAgent: origin.type === "agent", announced, dns };
   const traceWith = (tokens?: string[]): Trace => {
-    const result = explain(ruleset, question, { routeTo, tokens, announced, dns });
+    const result = explain(ruleset, question, { ...machine, tokens });
     if ("error" in result) throw toError(result);
     return result;
   };

@@ -363,3 +363,51 @@ Deno.test("the longest names and addresses fit 80 columns, and control character
     }
   }
 });
+
+Deno.test("an outside client takes the nearest load balancer IP, an external IP, or a NodePort", () => {
+  const wayOf = (spec, from, rules, machine = { subnets: ["192.168.0.0/23"] }) => {
+    const ruleset = rulesetOf(objects("a/web", [pod(1)], spec), { rules });
+    const { connection, clientFails, summary } = explain(ruleset, { target: "web", from }, machine);
+    return clientFails ? summary : `${connection.address}:${connection.port}`;
+  };
+  const loadBalancerIPs = ["192.168.2.200", "10.7.0.200", "192.168.1.200"];
+  const externalIPs = ["198.51.100.1"];
+  assert.equal(wayOf({ loadBalancerIPs, externalIPs }, "192.168.0.50"), "192.168.1.200:80");
+  assert.equal(wayOf({ loadBalancerIPs }, "10.7.0.50"), "10.7.0.200:80");
+  assert.equal(wayOf({ loadBalancerIPs }, "10.8.0.50"), "192.168.1.200:80");
+  assert.equal(wayOf({ externalIPs, isPending: true }, "10.8.0.50"), "198.51.100.1:80");
+  assert.equal(
+    wayOf({ externalIPs }, "10.8.0.50", { ignoresExternalIps: true }),
+    "192.168.0.2:30080",
+  );
+  assert.match(wayOf({ isPending: true }, "10.8.0.50"), /is pending/);
+  assert.match(wayOf({ ports: [{ ...HTTP, nodePort: undefined }] }, "10.8.0.50"), /only a cluster/);
+  // A load balancer that is a proxy has no IP here, and sends its clients to the NodePort.
+  assert.equal(wayOf({ balancer: "classless" }, "10.8.0.50"), "192.168.0.2:30080");
+
+  const blind = { podDetection: { mode: "ClusterCIDR", cidrs: [] } };
+  const onLink = {
+    subnets: ["192.168.0.0/23"],
+    routeTo: () => ({ own: false, viaGateway: false }),
+  };
+  assert.equal(wayOf({ loadBalancerIPs }, "10.244.1.9", blind), "10.96.0.1:80");
+  assert.equal(wayOf({ loadBalancerIPs }, "10.33.0.9", blind, onLink), "10.96.0.1:80");
+  assert.equal(wayOf({ loadBalancerIPs }, "192.168.0.50", blind, onLink), "192.168.1.200:80");
+});
+
+Deno.test("only the agent's status says that this node is active for a VIP", () => {
+  const address = "192.168.0.200";
+  const ruleset = rulesetOf(objects("a/web", [pod(1)], { loadBalancerIPs: [address] }));
+  const outcomeOf = (target, state) =>
+    explain(ruleset, { target, from: "192.168.0.50" }, {
+      hasAgent: true,
+      routeTo: () => ({ own: false, viaGateway: false }),
+      announced: [{ address, services: ["a/web"], state, holder: { mac: "02:00:00:00:00:01" } }],
+    }).outcome;
+  assert.equal(outcomeOf(`${address}:30080`, "held"), "refused");
+  assert.equal(outcomeOf(`${address}:30080`, "standby"), "untouched");
+  assert.deepEqual(
+    ["held", "standby", "electing", "unheld", "blocked"].map((state) => outcomeOf("web", state)),
+    ["forwarded", "elsewhere", "unreachable", "unreachable", "elsewhere"],
+  );
+});

@@ -26,6 +26,7 @@ const OUTCOME_STYLES: Readonly<Record<Outcome, Style>> = {
   forwarded: "green",
   relayed: "green",
   untouched: "yellow",
+  elsewhere: "yellow",
   refused: "red",
   dropped: "red",
   unreachable: "red",
@@ -48,15 +49,18 @@ export async function explain(
     : undefined;
   if (output === "json") printJson({ ...report, connect: tried });
   else if (tried) print(["", ...(await import("./connect/report.ts")).connectLines(tried)]);
-  return tried?.ok === false ? 1 : 0;
+  return (tried ? !tried.ok : report.clientFails) ? 1 : 0;
 }
 
 export function traceLines(
-  { connection, steps, endpoints, outcome, summary, fix }: Trace,
+  { connection, service, clientFails, steps, endpoints, outcome, summary, fix }: Trace,
 ): string[] {
   const { address, port, protocol, from } = connection;
   const client = from === "node" ? "this node" : from;
-  const title = `${protocol.toUpperCase()} from ${client} to ${joinHostPort(address, port)}`;
+  // A client with no way in passes no frontend, and has no address to show.
+  const isShutOut = clientFails && !steps.some(({ topic }) => topic === "service");
+  const to = isShutOut ? service : joinHostPort(address, port);
+  const title = `${protocol.toUpperCase()} from ${client} to ${to}`;
   const [shown, rest] = foldOtherSites(endpoints);
   return [
     ...wrap(title).map((line) => paint("bold", line)),

@@ -4,32 +4,47 @@ import type { Ruleset } from "../../nft/mod.ts";
 import { frontendId } from "../../select/mod.ts";
 import { describeVip } from "../../vip/status.ts";
 import type { NoAnswer } from "../words.ts";
+import { onArrival } from "./arrival.ts";
 import { type Client, identifyClient } from "./client.ts";
 import { resolverSteps, throughFallback } from "./dns.ts";
 import { throughFrontend, throughRelay } from "./frontend.ts";
 import { resolveTarget } from "./target.ts";
 import type { Connection, Machine, Step, Trace, TraceQuestion, Verdict } from "./types.ts";
-import { clusterIpOwner, unserved, unservedLoopback } from "./unserved.ts";
+import { clusterIpOwner, isVip, unserved, unservedLoopback } from "./unserved.ts";
 
 export function explain(
   ruleset: Ruleset,
   question: TraceQuestion,
   machine: Machine = {},
 ): Trace | NoAnswer {
-  const target = resolveTarget(ruleset, question);
+  const target = resolveTarget(ruleset, question, machine);
   if ("error" in target) return target;
-  const { connection } = target;
+  const { connection, fromOutside, closed } = target;
   const client = identifyClient(connection, ruleset.context, machine);
-  const verdict = follow(ruleset, connection, client, machine);
+  const here = closed ?? follow(ruleset, connection, client, machine);
+  const verdict = fromOutside && !closed
+    ? onArrival(ruleset, fromOutside, connection, here, machine)
+    : here;
+  // Only a name has steps of its own, and an outside client does not look it up in the cluster's
+  // DNS. The fallback's verdict says the same for the DNS Service.
+  const usesDns = target.steps.length && !fromOutside && verdict.steps[0]?.topic !== "resolver";
   const steps: Step[] = [
     ...target.steps,
-    // Only a name has steps of its own. The fallback's verdict says the same for the DNS Service.
-    ...target.steps.length && verdict.steps[0]?.topic !== "resolver" ? resolverSteps(machine) : [],
+    ...usesDns ? resolverSteps(machine) : [],
     { topic: "client", text: client.text },
     ...vipSteps(connection, client, machine),
     ...verdict.steps,
   ];
-  return { connection, client: kindOf(client), source: client.address, ...verdict, steps };
+  const clientFails = fromOutside &&
+    !["forwarded", "relayed", "elsewhere"].includes(verdict.outcome);
+  return {
+    connection,
+    client: kindOf(client),
+    source: client.address,
+    ...verdict,
+    steps,
+    clientFails,
+  };
 }
 
 function kindOf({ isNode, countsAsPod, podsAreKnown }: Client): Trace["client"] {
@@ -73,10 +88,12 @@ function follow(
       : unservedLoopback(connection, client, nodePort);
   }
 
+  const isOwn = (each: string): boolean =>
+    machine.routeTo?.(each)?.own === true && !isVip(ruleset, each);
   // A packet to a cluster IP never reaches the NodePort map, so that map is not searched for one.
   const frontend = clusterIpOwner(ruleset, address)
     ? claims?.winner(frontendId(address, protocol, port))
-    : ruleset.find(address, protocol, port, (each) => machine.routeTo?.(each)?.own === true);
+    : ruleset.find(address, protocol, port, isOwn);
   if (client.isNode && machine.routeTo && !machine.routeTo(address)) {
     return {
       service: frontend?.service.key,

@@ -13,7 +13,8 @@ import { choosePort, memberNamed, noSuchService, servicesNamed } from "../names.
 import { wantedFrontends } from "../service_reports.ts";
 import { FRONTEND_NAMES, frontendText, listed, type NoAnswer } from "../words.ts";
 import { resolveMembers } from "./dns.ts";
-import type { ResolvedTarget, TraceQuestion } from "./types.ts";
+import { type Entrance, entranceFor, isOutsider, nearest } from "./outsider.ts";
+import type { Machine, ResolvedTarget, TraceQuestion, Verdict } from "./types.ts";
 
 type Destination =
   | { readonly address: string; readonly port: number }
@@ -44,12 +45,13 @@ export function parseTarget(text: string, from = "node"): Destination | NoAnswer
 export function resolveTarget(
   ruleset: Ruleset,
   question: TraceQuestion,
+  machine: Machine,
 ): ResolvedTarget | NoAnswer {
   const { from, protocol = "tcp" } = question;
   const target = parseTarget(question.target, from);
   if ("error" in target) return target;
   if ("address" in target) return { connection: { ...target, protocol, from }, steps: [] };
-  return resolveName(ruleset, target.service, target.port, question);
+  return resolveName(ruleset, target.service, target.port, question, machine);
 }
 
 /** `aliases` are the ExternalName Services that have led to this name. */
@@ -58,6 +60,7 @@ function resolveName(
   name: string,
   port: number | string | undefined,
   question: TraceQuestion,
+  machine: Machine,
   aliases: readonly Service[] = [],
 ): ResolvedTarget | NoAnswer {
   const proxied = servicesNamed(ruleset, name);
@@ -74,7 +77,7 @@ function resolveName(
   if (externalName === undefined) {
     return headless || hostname
       ? resolveMembers(ruleset, service, hostname, port, question)
-      : resolveService(ruleset, service, port, question);
+      : resolveService(ruleset, service, port, question, machine);
   }
   if (!externalName || hostname || aliases.includes(service)) {
     return { error: `${name} has no address in DNS`, fix: `Check the externalName of ${key}` };
@@ -83,21 +86,22 @@ function resolveName(
   if (!externalName.includes(".svc.")) {
     return { error: text, fix: "Resolve that name, and give explain the address and port" };
   }
-  const rest = resolveName(ruleset, externalName, port, question, [...aliases, service]);
+  const rest = resolveName(ruleset, externalName, port, question, machine, [...aliases, service]);
   return "error" in rest
     ? { ...rest, error: `${text}. ${rest.error}` }
     : { ...rest, steps: [{ topic: "target", text: `${text}.` }, ...rest.steps] };
 }
 
 /**
- * A name means the cluster IP, as it does in DNS, unless the port is one of the Service's
- * NodePorts.
+ * For a pod or the node, a name means the cluster IP, as it does in DNS. For any other client it
+ * means the address that such a client uses. A NodePort's number selects that NodePort for both.
  */
 function resolveService(
   ruleset: Ruleset,
   service: Service,
   given: number | string | undefined,
   { from, protocol: asked }: TraceQuestion,
+  machine: Machine,
 ): ResolvedTarget | NoAnswer {
   const { key, clusterIPs } = service;
   const families = from === "node" ? ruleset.context.families : [familyOf(from)];
@@ -122,25 +126,38 @@ function resolveService(
     };
   }
   const protocol = asked ?? (typeof given === "number" ? "tcp" : servicePort?.protocol ?? "tcp");
-  const [nodeAddress] = inFamily(familyOf(clusterIP), ruleset.context.nodePortAddresses);
+  const toClusterIp = { address: clusterIP, port: wantedPort, protocol, from };
+  const fromOutside = isOutsider(ruleset, service, toClusterIp, machine) ? service : undefined;
+  const { nodePortAddresses } = ruleset.context;
+  const nodeAddress = fromOutside
+    ? nearest(from, nodePortAddresses, machine)
+    : inFamily(familyOf(clusterIP), nodePortAddresses).at(0);
   const isNodePort = nodeAddress !== undefined &&
     !service.ports.some(({ port }) => port === wantedPort) &&
     service.ports.some(({ nodePort }) => nodePort === wantedPort);
-  const address = isNodePort ? nodeAddress : clusterIP;
-  const connection = { address, port: wantedPort, protocol, from };
+  const entrance: Entrance | Verdict = isNodePort
+    ? { type: "nodePort", address: nodeAddress, port: wantedPort }
+    : fromOutside
+    ? entranceFor(ruleset, service, toClusterIp, machine)
+    : { type: "clusterIP", address: clusterIP, port: wantedPort };
+  if ("outcome" in entrance) {
+    return { connection: toClusterIp, steps: [], fromOutside, closed: entrance };
+  }
 
+  const { type, address, port } = entrance;
   const isTraced = (each: Frontend): boolean =>
-    each.port === wantedPort && each.servicePort.protocol === protocol &&
-    each.address === (isNodePort ? undefined : clusterIP);
+    each.port === port && each.servicePort.protocol === protocol &&
+    each.address === (type === "nodePort" ? undefined : address);
   const others = wantedFrontends(ruleset, service)
     .filter((each) => each.family === familyOf(clusterIP) && !isTraced(each))
     .map((each) =>
       frontendText(each.family, each.address ?? nodeAddress, each.port, each.servicePort.protocol)
     );
-  const text =
-    `${key} is taken to mean its ${FRONTEND_NAMES[isNodePort ? "nodePort" : "clusterIP"]}.` +
+  const why = fromOutside && !isNodePort ? ", as the client is outside the cluster" : "";
+  const text = `${key} is taken to mean its ${FRONTEND_NAMES[type]}${why}.` +
     (others.length
       ? ` It also has ${listed(distinct(others))}, which you can give as the target.`
       : "");
-  return { connection, steps: [{ topic: "target", text }] };
+  const connection = { address, port, protocol, from };
+  return { connection, steps: [{ topic: "target", text }], fromOutside };
 }

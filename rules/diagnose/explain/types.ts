@@ -1,6 +1,6 @@
 /** The input and the result of a trace, which is what `explain` prints. */
 import type { DnsStatus } from "../../dns/status.ts";
-import type { Protocol } from "../../model/mod.ts";
+import type { Protocol, Service } from "../../model/mod.ts";
 import type { VipStatus } from "../../vip/status.ts";
 import type { EndpointUse } from "../service_reports.ts";
 
@@ -15,6 +15,10 @@ export interface TraceQuestion {
 export interface ResolvedTarget {
   readonly connection: Connection;
   readonly steps: readonly Step[];
+  /** The Service that was named, if the client is outside the cluster. */
+  readonly fromOutside?: Service;
+  /** Set if that client has no address to connect to. `connection` then has the cluster IP. */
+  readonly closed?: Verdict;
 }
 
 export interface Connection {
@@ -43,6 +47,10 @@ export interface Machine {
   readonly routeTo?: (address: string) => HostRoute | undefined;
   /** The affinity tokens that the kernel remembers for the client. */
   readonly tokens?: readonly string[];
+  /** The subnets of the node's Ethernet interfaces. */
+  readonly subnets?: readonly string[];
+  /** The running agent makes the trace, so the settings are the ones in effect. */
+  readonly hasAgent?: boolean;
   readonly announced?: readonly VipStatus[];
   readonly dns?: DnsStatus;
 }
@@ -75,8 +83,18 @@ export interface TracedEndpoint extends EndpointUse {
   readonly repliesMayBypass?: true;
 }
 
-/** `untouched` means that no Service matches, so the host's own routes and listeners decide. */
-export type Outcome = "forwarded" | "relayed" | "refused" | "dropped" | "unreachable" | "untouched";
+/**
+ * `untouched` means that no Service matches, so the host's own routes and listeners decide.
+ * `elsewhere` means that an outside client enters by another node.
+ */
+export type Outcome =
+  | "forwarded"
+  | "relayed"
+  | "refused"
+  | "dropped"
+  | "unreachable"
+  | "untouched"
+  | "elsewhere";
 
 export interface Verdict {
   readonly service?: string;
@@ -93,4 +111,6 @@ export interface Trace extends Verdict {
   readonly client?: "node" | "pod" | "outside";
   /** The address that the client sends from, if it is known. */
   readonly source?: string;
+  /** For a Service's name and an outside client: whether the trace shows that the client fails. */
+  readonly clientFails?: boolean;
 }

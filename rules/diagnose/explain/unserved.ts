@@ -1,6 +1,6 @@
 /** Traces a packet that matches no frontend, and suggests what its sender may have meant. */
 import { cidrContains, familyOf, inFamily, LOOPBACK } from "../../model/address.ts";
-import type { Service } from "../../model/mod.ts";
+import { isAnnounced, type Service } from "../../model/mod.ts";
 import { FAMILY_NAMES } from "../../model/objects.ts";
 import { distinct } from "../../model/values.ts";
 import type { Ruleset } from "../../nft/mod.ts";
@@ -25,6 +25,21 @@ export function clusterIpOwner(ruleset: Ruleset, address: string): Service | und
   }
 }
 
+/** Whether this node takes part in the election for the address. */
+export function isVip({ state, context: { lan } }: Ruleset, address: string): boolean {
+  return lan !== undefined &&
+    state.services.values().some((each) =>
+      each.loadBalancerIPs?.includes(address) && isAnnounced(each, address, lan)
+    );
+}
+
+/** Only the agent knows which node is active. Without it, the trace is for the one that is. */
+function isActiveVip(ruleset: Ruleset, address: string, { hasAgent, announced }: Machine): boolean {
+  return hasAgent
+    ? announced?.find((each) => each.address === address)?.state === "held"
+    : isVip(ruleset, address);
+}
+
 export function unserved(ruleset: Ruleset, connection: Connection, machine: Machine): Verdict {
   const { address } = connection;
   const { context } = ruleset;
@@ -38,7 +53,7 @@ export function unserved(ruleset: Ruleset, connection: Connection, machine: Mach
 
   const hint = serviceHint(ruleset, connection) ??
     (isOwn ? nodeHint(ruleset, connection) : undefined);
-  if (isOwn && hint && ruleset.announces(address)) {
+  if (hint && isActiveVip(ruleset, address, machine)) {
     return verdict(
       "refused",
       "A VIP refuses every port that its Service lacks.",

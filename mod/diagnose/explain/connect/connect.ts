@@ -6,9 +6,10 @@ import type { Settings } from "../../../config/settings.ts";
 import { OperatorError } from "../../../log/mod.ts";
 import { NOT_THE_NODE } from "../../offline.ts";
 import type { Reports } from "../../protocol.ts";
+import { forOtherNode } from "./elsewhere.ts";
 import { HostInspector } from "./host_inspector.ts";
 import { type Ask, pathOf } from "./path.ts";
-import { type Check, type ConnectReport, STEPS } from "./report.ts";
+import { type Attempt, type Check, type ConnectReport, STEPS } from "./report.ts";
 import { checkAddresses } from "./steps/address.ts";
 import { checkClient } from "./steps/client.ts";
 import { checkEndpoints } from "./steps/endpoints.ts";
@@ -34,6 +35,11 @@ export async function connect(
       },
     );
   }
+  if (trace.clientFails && trace.outcome === "unreachable") {
+    // The node's own connection would succeed, and say nothing of a client that has no way in.
+    const { summary: text, fix } = trace;
+    return reportOf([{ step: "address", result: "failed", evidence: "inferred", text, fix }], []);
+  }
   const host = new HostInspector();
   try {
     const path = await pathOf(host, settings, target, trace, ask);
@@ -51,11 +57,17 @@ export async function connect(
     ];
     checks.push(...await checkEndpoints(trial, checks), ...await checkReplies(trial));
     checks.push(checkService(trial, checks));
-    checks.sort((a, b) => STEPS.indexOf(a.step) - STEPS.indexOf(b.step));
-    const failedStep = checks.find(({ result }) => result === "failed")?.step;
-    const attempts = [...trial.toService, ...trial.toEndpoints];
-    return { ok: !failedStep, failedStep, checks, attempts };
+    return reportOf(
+      trace.outcome === "elsewhere" ? forOtherNode(trial, checks) : checks,
+      [...trial.toService, ...trial.toEndpoints],
+    );
   } finally {
     host.close();
   }
+}
+
+function reportOf(unsorted: readonly Check[], attempts: readonly Attempt[]): ConnectReport {
+  const checks = unsorted.toSorted((a, b) => STEPS.indexOf(a.step) - STEPS.indexOf(b.step));
+  const failedStep = checks.find(({ result }) => result === "failed")?.step;
+  return { ok: !failedStep, failedStep, checks, attempts };
 }

@@ -17,7 +17,13 @@ const step = "address";
 const MOST_ADDRESSES = 16;
 
 export async function checkAddresses(path: Path): Promise<Check[]> {
-  const frontends = path.frontends.filter(({ address }) => address);
+  const all = path.frontends.filter(({ address }) => address);
+  // Of a fleet's addresses, those at this site are the ones that can be checked.
+  const { near = [], far = [] } = Object.groupBy(
+    all,
+    ({ address }) => path.host.lanOf(address!) ? "near" : "far",
+  );
+  const frontends = all.length > MOST_ADDRESSES ? [...near, ...far] : all;
   const checks = await Promise.all(
     frontends.slice(0, MOST_ADDRESSES).map((frontend) =>
       checkAddress(path, frontend, frontend.address!)
@@ -38,10 +44,13 @@ async function checkAddress(path: Path, frontend: FrontendReport, address: strin
     return { step, result: "untried", text };
   }
   const question = `${neighbourProtocol(address)} for ${title} on ${lan.link.name}`;
-  const isOurs = answersItself(host, lan, address);
+  const vip = service?.announced?.find((each) => each.address === address);
+  // The active node does not answer its own request, so only its agent can tell that it is active.
+  const isOurs = vip && vip.state !== "blocked"
+    ? vip.state === "held"
+    : answersItself(host, lan, address);
   const responders = await whoHas(host, lan.link, lan.source, address);
   const others = responders?.macs.map((mac) => responderName(lan, mac, address)) ?? [];
-  const vip = service?.announced?.find((each) => each.address === address);
   const fix = vip?.problem && `${vip.problem.message}.`;
 
   if (others.length + Number(isOurs) > 1) {
@@ -55,7 +64,8 @@ async function checkAddress(path: Path, frontend: FrontendReport, address: strin
   }
   if (isOurs) {
     const text = `This node answers ${question}.`;
-    const dropsClients = trace.connection.from === "node" && frontend.policy === "Local" &&
+    const dropsClients = (trace.connection.from === "node" || trace.outcome === "elsewhere") &&
+      frontend.policy === "Local" &&
       !frontend.endpoints.some(({ inUse }) => inUse);
     if (!dropsClients) return { step, result: "passed", evidence: "inferred", text };
     return {
@@ -86,9 +96,13 @@ async function checkAddress(path: Path, frontend: FrontendReport, address: strin
 
   const text = `Nothing answers ${question}, so no client on that LAN reaches it. ` +
     "This node and its pods do, since their packets are translated first.";
+  const mayBeActive = trace.origin.type !== "agent" && frontend.type === "loadBalancer" &&
+    path.settings.rules.announce && !service?.unannounced;
   // Programs on this node do not receive the requests that it sends, so they would not have
   // answered.
-  const unless = !vip && !service?.unannounced && hasArpListener(lan.link.index)
+  const unless = mayBeActive
+    ? "this node is still active for it, which only a running agent can tell"
+    : !vip && !service?.unannounced && hasArpListener(lan.link.index)
     ? "a program on this node, such as MetalLB's speaker, answers other hosts"
     : client && !host.isOwn(client) && host.routeTo(client)?.link !== lan.link &&
         !host.routeTo(client)?.gateway

@@ -18,7 +18,8 @@ export async function checkRules(
 ): Promise<Check[]> {
   const { outcome, summary, fix, service, endpoints } = trial.trace;
   const isAnswered = trial.toService.some(({ result }) => result === "answered");
-  if (outcome === "untouched" && (!service || isAnswered)) return [];
+  if (outcome === "untouched" && !trial.trace.clientFails && (!service || isAnswered)) return [];
+  if (outcome === "elsewhere") return [];
   if (outcome === "dropped" && endpoints.length && isAnsweredElsewhere && !isFromNode(trial)) {
     const text = "This node has no endpoint for the client, which goes to the active node.";
     return [{ step, result: "passed", evidence: "inferred", text }];
