@@ -1,4 +1,5 @@
 /** Lists interfaces over rtnetlink, since /sys may show those of another network namespace. */
+import { FAMILIES, type Family } from "../../../rules/model/mod.ts";
 import {
   attribute,
   attributes,
@@ -17,7 +18,8 @@ const RTM_GETLINK = 18;
 const RTMGRP_LINK = 1;
 const RTEXT_FILTER_SKIP_STATS = 8;
 const IFLA = { ADDRESS: 1, IFNAME: 3, MASTER: 10, LINKINFO: 18, EXT_MASK: 29, LINK_NETNSID: 37 };
-const IFLA_INFO = { KIND: 1, SLAVE_KIND: 4, SLAVE_DATA: 5 };
+const IFLA_INFO = { KIND: 1, DATA: 2, SLAVE_KIND: 4, SLAVE_DATA: 5 };
+const IFLA_BR_NF_CALL = { ip: 36, ip6: 37 };
 const IFLA_BRPORT_MODE = 4;
 const IFF = { UP: 1, LOOPBACK: 8, RUNNING: 0x40, NOARP: 0x80, PROMISC: 0x100 };
 const ARPHRD_ETHER = 1;
@@ -43,6 +45,8 @@ export interface Link {
   readonly master?: number;
   /** Whether its bridge may send a frame back out of this port when the frame came in by it. */
   readonly hairpin: boolean;
+  /** The families for which a bridge's own option, such as `nf_call_iptables`, is on. */
+  readonly filters: readonly Family[];
   /** The id of the namespace that has a veth's other end. */
   readonly peerNamespace?: number;
 }
@@ -59,6 +63,7 @@ function decodeLink({ body }: Message): Link {
   const [master, peer] = [link[IFLA.MASTER], link[IFLA.LINK_NETNSID]];
   const mac = hostUint32(body) >>> 16 === ARPHRD_ETHER && !(flags & IFF.NOARP) &&
     link[IFLA.ADDRESS];
+  const bridge = text(info[IFLA_INFO.KIND]) === "bridge" && attributes(info[IFLA_INFO.DATA]);
   return {
     index: hostUint32(body, 4),
     name: text(link[IFLA.IFNAME]),
@@ -71,6 +76,7 @@ function decodeLink({ body }: Message): Link {
     master: master && hostUint32(master),
     hairpin: text(info[IFLA_INFO.SLAVE_KIND]) === "bridge" &&
       attributes(info[IFLA_INFO.SLAVE_DATA])[IFLA_BRPORT_MODE]?.[0] === 1,
+    filters: FAMILIES.filter((family) => bridge && bridge[IFLA_BR_NF_CALL[family]]?.[0]),
     peerNamespace: peer && hostUint32(peer),
   };
 }
