@@ -2,29 +2,31 @@
 import type { Family } from "../../rules/model/mod.ts";
 import { FORWARDING } from "../linux/net/forwarding.ts";
 import { interfaceSysctl, type KernelFiles, sysctlPath } from "../linux/sysctl.ts";
-import { type Finding, needsAttention } from "../log/finding.ts";
+import { type Finding, isError } from "../log/finding.ts";
 import type { ClusterFacts } from "../setup/cluster_facts.ts";
 import { inspectForwarding } from "../setup/forwarding.ts";
 import { forwardedFamilies, hasPodRange, type HostFacts } from "../setup/host_facts.ts";
 import { checkBridgeNetfilter } from "../setup/modules.ts";
+import { checkEntrances } from "./entrances.ts";
 
-/** Checks the host-wide forwarding sysctls and bridge filtering. */
+/** Checks the forwarding sysctls and bridge filtering. */
 export function checkForwarding(host: HostFacts, facts: ClusterFacts): Finding[] {
   return [
     ...inspectForwarding(host),
     ...checkUndeclaredIpv6(host, facts),
     ...checkBridgeNetfilter(host),
+    ...checkEntrances(host, facts),
   ];
 }
 
 /**
- * Returns only the problems, and only in the families that this node must forward. A host that is
- * every Service's only endpoint forwards nothing, so it has none.
+ * Returns only the certain problems, and only in the families that this node must forward. A host
+ * that is every Service's only endpoint forwards nothing, so it has none.
  */
 export function forwardingProblems(host: HostFacts, facts: ClusterFacts): Finding[] {
   const families = forwardedFamilies(host, facts);
   if (!families.length) return [];
-  return checkForwarding({ ...host, families }, facts).filter(needsAttention);
+  return checkForwarding({ ...host, families }, facts).filter(isError);
 }
 
 /**
@@ -58,6 +60,7 @@ function checkUndeclaredIpv6(host: HostFacts, facts: ClusterFacts): Finding[] {
     message: `${FORWARDING.ip6} is 0, so IPv6 packets of pods and of other hosts are not ` +
       "forwarded to Services",
     fix: "Put the endpoints' IPv6 range in clusterCIDR, and run `edgeproxy setup`",
+    families: ["ip6"],
   }];
 }
 

@@ -147,9 +147,7 @@ export class HostMonitor implements Observer {
     this.#sysctlsAtCheck = readPolledSysctls();
     const { settings, ruleset } = this.agent.view();
     const host = readHostFacts(settings);
-    const facts = ruleset
-      ? factsOf(ruleset.state, settings.rules.nodeName, readHost().addresses)
-      : NO_FACTS;
+    const facts = ruleset ? factsOf(ruleset, readHost().addresses) : NO_FACTS;
     this.#set("ForwardingOff", forwardingProblems(host, facts).map((each) => [each.message, each]));
 
     if (!this.#firewall) {

@@ -36,7 +36,7 @@ export function selfOf({ settings, ruleset }: AgentView, features: FeatureStatus
     folder: attempt(() => Deno.cwd()) ?? "/",
     build: (globalThis as { EDGEPROXY_BUILD?: unknown }).EDGEPROXY_BUILD,
     upSeconds: Math.round(performance.now() / 1000),
-    facts: ruleset && factsOf(ruleset.state, settings.rules.nodeName, readHost().addresses),
+    facts: ruleset && factsOf(ruleset, readHost().addresses),
     ...features,
     warnings: recentWarnings(),
   };

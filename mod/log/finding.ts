@@ -1,4 +1,5 @@
 /** The one result type for a check of the host, whichever command or part of the agent makes it. */
+import type { Family } from "../../rules/model/mod.ts";
 import { OperatorError } from "./mod.ts";
 
 const MOST_OF_A_KIND = 5;
@@ -15,6 +16,8 @@ export interface Finding {
   readonly fix?: string;
   /** Shell commands that carry out the fix. */
   readonly commands?: readonly string[];
+  /** The families that a fault affects, or absent for all. It is never printed. */
+  readonly families?: readonly Family[];
 }
 
 export function isError({ status }: Finding): boolean {

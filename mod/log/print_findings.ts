@@ -37,7 +37,7 @@ export function reportSteps(steps: readonly Finding[], { format }: LogSettings):
   return steps.some(isError) ? 1 : 0;
 }
 
-function logStep({ message, ...fields }: Finding): void {
+function logStep({ message, families: _, ...fields }: Finding): void {
   if (fields.status === "error") log.error(message, fields);
   else if (fields.status === "warning") log.warn(message, fields);
   else log.info(message, fields);

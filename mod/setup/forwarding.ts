@@ -14,6 +14,7 @@ import { readTable } from "../linux/nftables/dump.ts";
 import { nftables } from "../linux/nftables/writer.ts";
 import { bridgeFiltering, interfaceSysctl, sysctlPath } from "../linux/sysctl.ts";
 import { type Finding, needsAttention, reasonOf } from "../log/finding.ts";
+import { isFiltered } from "./bridge_filtering.ts";
 import { hasPodRange, type HostFacts, podBridges } from "./host_facts.ts";
 import { type Mode, type Tunable, tune } from "./tunables.ts";
 
@@ -50,7 +51,14 @@ function needsIpv6({ settings, families }: HostFacts): boolean {
 function forwarding(family: Family): Tunable {
   const harm = `${FAMILY_NAMES[family]} packets of pods and of other hosts are not forwarded ` +
     "to Services";
-  return { check: "forwarding", name: FORWARDING[family], value: 1, orMore: true, harm };
+  return {
+    check: "forwarding",
+    name: FORWARDING[family],
+    value: 1,
+    orMore: true,
+    harm,
+    families: [family],
+  };
 }
 
 async function turnOn(
@@ -115,17 +123,28 @@ function uplinksAcceptingRa({ settings, files, links }: HostFacts): string[] {
 }
 
 function bridgeTunables(
-  { settings, families, bridgedBy, files }: HostFacts,
+  { settings, families, bridgedBy, files, links }: HostFacts,
   mode: Mode,
 ): Tunable[] {
   // A missing br_netfilter is reported separately. A dry run assumes that it would be loaded.
   if (!bridgedBy || (mode !== "plan" && absentModules(files, ["br_netfilter"]).length)) return [];
   const harm = `pods on one bridge cannot reach each other through a Service (${bridgedBy})`;
+  const bridges = podBridges(settings, links);
+  // An operator turns the sysctl off, and filters the pods' bridges alone, to spare a bridged uplink.
+  const isPerBridge = (family: Family): boolean =>
+    files.readNumber(sysctlPath(bridgeFiltering(family))) === 0 && bridges.length > 0 &&
+    bridges.every((bridge) => isFiltered(files, bridge, family));
   // Without a configured range, pods may be of either family.
   return families
     .filter((family) => !settings.clusterCidrs.length || hasPodRange(settings, family))
-    .map(bridgeFiltering)
-    .map((name) => ({ check: "bridge-netfilter", name, value: 1, harm }));
+    .filter((family) => !isPerBridge(family))
+    .map((family) => ({
+      check: "bridge-netfilter",
+      name: bridgeFiltering(family),
+      value: 1,
+      harm,
+      families: [family],
+    }));
 }
 
 /** Adds the chain that limits forwarding to Service traffic, on a host with no cluster. */

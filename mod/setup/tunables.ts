@@ -1,4 +1,5 @@
 /** Reads a sysctl, and writes it only if it does not already have the wanted value. */
+import type { Family } from "../../rules/model/mod.ts";
 import { type KernelFiles, sysctlPath } from "../linux/sysctl.ts";
 import { type Finding, reasonOf } from "../log/finding.ts";
 
@@ -13,6 +14,8 @@ export interface Tunable {
   readonly writeTo?: string;
   /** What breaks without this value. It is absent for a setting that is only tuning. */
   readonly harm?: string;
+  /** The families that suffer that harm, if not all do. */
+  readonly families?: readonly Family[];
 }
 
 export const RUN_SETUP = "Run `edgeproxy setup` as root, with the agent's configuration";
@@ -21,7 +24,7 @@ export const RUN_SETUP = "Run `edgeproxy setup` as root, with the agent's config
 export type Mode = "apply" | "plan" | "inspect";
 
 export function tune(files: KernelFiles, tunable: Tunable, mode: Mode): Finding {
-  const { check, name, value, orMore, writeTo = sysctlPath(name), harm } = tunable;
+  const { check, name, value, orMore, writeTo = sysctlPath(name), harm, families } = tunable;
   const current = files.readNumber(sysctlPath(name));
   if (current === value || (orMore && current !== undefined && current > value)) {
     return { check, status: "ok", message: `${name} is ${current}` };
@@ -32,7 +35,13 @@ export function tune(files: KernelFiles, tunable: Tunable, mode: Mode): Finding 
   const consequence = harm ? `, so ${harm}` : "";
   if (mode === "inspect") {
     const message = `${name} is ${current ?? "missing"}, not ${value}${consequence}`;
-    return { check, status: harm ? "error" : "warning", message, fix: RUN_SETUP };
+    return {
+      check,
+      status: harm ? "error" : "warning",
+      message,
+      fix: RUN_SETUP,
+      ...families && { families },
+    };
   }
   try {
     files.write(writeTo, value);

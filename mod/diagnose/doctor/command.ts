@@ -41,8 +41,10 @@ export async function doctor(
     ...source.findings,
   ];
   const problems = findings.filter(needsAttention);
-  if (output === "json") printJson({ healthy: !problems.length, findings });
-  else {
+  if (output === "json") {
+    const printed = findings.map((each) => ({ ...each, families: undefined }));
+    printJson({ healthy: !problems.length, findings: printed });
+  } else {
     // Print the problems last, so that they stay on the screen.
     printFindings([...findings.filter((each) => !needsAttention(each)), ...problems]);
     print(["", summarise(problems)]);

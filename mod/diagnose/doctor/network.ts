@@ -8,6 +8,7 @@ import { IPVS_INTERFACE } from "../../linux/net/links.ts";
 import { hostRoutes, listRoutes, type Route } from "../../linux/net/routes.ts";
 import { interfaceSysctl, sysctlPath } from "../../linux/sysctl.ts";
 import type { Finding } from "../../log/finding.ts";
+import { mayRouteBack } from "../../setup/bridge_filtering.ts";
 import type { ClusterFacts } from "../../setup/cluster_facts.ts";
 import { type HostFacts, podBridges } from "../../setup/host_facts.ts";
 
@@ -39,12 +40,10 @@ export function checkReversePath({ files, links }: HostFacts): Finding {
   };
 }
 
-export function checkHairpin({ settings, links }: HostFacts): Finding[] {
+export function checkHairpin({ settings, files, links }: HostFacts): Finding[] {
   const check = "hairpin";
   return podBridges(settings, links).map((bridge): Finding => {
-    // A promiscuous bridge needs no hairpin mode: it passes the packet up to the IP layer, which
-    // can route it back through the same port.
-    const closed = bridge.promiscuous ? [] : links
+    const closed = mayRouteBack(files, bridge) ? [] : links
       .filter(({ master, kind, hairpin }) => master === bridge.index && kind === "veth" && !hairpin)
       .map(({ name }) => name);
     if (!closed.length) {

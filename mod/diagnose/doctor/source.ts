@@ -1,5 +1,5 @@
 /** The part of `edgeproxy doctor` that checks the source: the cluster or the manifests. */
-import { type ClusterObject, ClusterState, FAMILIES } from "../../../rules/model/mod.ts";
+import { type ClusterObject, FAMILIES } from "../../../rules/model/mod.ts";
 import { CLUSTER_IPS } from "../../../rules/nft/mod.ts";
 import { attempt } from "../../async/mod.ts";
 import type { Given } from "../../config/given.ts";
@@ -16,6 +16,7 @@ import { openManifests } from "../../sources/manifests/source.ts";
 import { loadState } from "../../state/read_state.ts";
 import type { EffectiveSettings } from "../effective_settings.ts";
 import { fromAgent } from "../inquire.ts";
+import { rulesetOf } from "../offline.ts";
 
 interface SourceReport {
   readonly findings: readonly Finding[];
@@ -93,8 +94,8 @@ async function readManifests(path: string, nodeName: string): Promise<Reading> {
   }
 }
 
-function factsIn(objects: Iterable<ClusterObject>, { rules }: Settings): ClusterFacts {
-  return factsOf(new ClusterState(objects), rules.nodeName, readHost().addresses);
+function factsIn(objects: Iterable<ClusterObject>, settings: Settings): ClusterFacts {
+  return factsOf(rulesetOf(objects, settings), readHost().addresses);
 }
 
 async function programmedIps(): Promise<string[]> {

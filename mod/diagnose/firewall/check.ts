@@ -3,7 +3,7 @@
  * the host monitor. edgeproxy cannot fix these itself, since an accept in one table does not undo a
  * drop in another.
  */
-import { type Family, familyOf } from "../../../rules/model/mod.ts";
+import { FAMILIES, type Family, familyOf } from "../../../rules/model/mod.ts";
 import { checkLeftovers } from "../../kube_proxy/leftovers.ts";
 import {
   FORWARD_CHAIN,
@@ -31,6 +31,9 @@ import {
 
 const check = "firewall";
 
+/** An inet chain sees both families, and may drop only one. */
+type ForwardDrop = Drop & { readonly families: readonly Family[] };
+
 export async function checkFirewall(
   host: HostFacts,
   facts: ClusterFacts = NO_FACTS,
@@ -53,10 +56,11 @@ async function forwardDrops(
   families: readonly Family[],
   facts: ClusterFacts,
   reader: FirewallReader,
-): Promise<Drop[]> {
+): Promise<ForwardDrop[]> {
   const search = { reader, without: isKubeProxyChain };
-  const byChain = new Map<string, Drop>();
+  const merged = new Map<string, ForwardDrop>();
   for (const family of families) {
+    const byChain = new Map<string, Drop>();
     const suspects = await findDrops("forward", { family }, files, { ...search, byDefault: true });
     const names = suspects.map(describeChain);
     for (const connection of names.length ? typicalConnections(family, facts) : []) {
@@ -67,18 +71,27 @@ async function forwardDrops(
         if (byChain.get(name)?.certainty !== "certain") byChain.set(name, drop);
       }
     }
+    for (const [name, drop] of byChain) {
+      const other = merged.get(name);
+      if (other?.certainty === drop.certainty) {
+        merged.set(name, { ...other, families: [...other.families, family] });
+      } else if (other?.certainty !== "certain") merged.set(name, { ...drop, families: [family] });
+    }
   }
-  return [...byChain.values()];
+  return [...merged.values()];
 }
 
-function forwardFinding(drop: Drop): Finding {
+function forwardFinding({ families, ...drop }: ForwardDrop): Finding {
   const caveat = drop.certainty === "likely" ? ", though one may accept some" : "";
   const leftover = drop.ignored.includes(FORWARD_CHAIN)
     ? `. kube-proxy's leftover ${FORWARD_CHAIN} lets some through, but only until the next reboot`
     : "";
   const what = "drops forwarded packets by default, and no rule there accepts all connections " +
     `to Services${caveat}${leftover}`;
-  return dropping(drop, what, "translated");
+  return {
+    ...dropping(drop, what, "translated"),
+    ...families.length < FAMILIES.length && { families },
+  };
 }
 
 /**
@@ -167,7 +180,8 @@ export class FirewallMonitor {
   ): Promise<{ drops: ReadonlyMap<string, Finding>; leftovers?: Finding }> {
     const { reader } = this;
     const families = forwardedFamilies(host, facts);
-    const inputs = JSON.stringify([reader.changes, families, facts]);
+    // The paths change with every rollout, and the result does not depend on them.
+    const inputs = JSON.stringify([reader.changes, families, { ...facts, outsidePaths: [] }]);
     // iptables-legacy sends no notifications, so its tables are read every time.
     if (inputs !== this.#inputs || hasLegacyTables(host.files)) {
       reader.forget();

@@ -11,6 +11,7 @@ import { HostInspector } from "./host_inspector.ts";
 import { type Ask, pathOf } from "./path.ts";
 import { type Attempt, type Check, type ConnectReport, STEPS } from "./report.ts";
 import { checkAddresses } from "./steps/address.ts";
+import { checkBridge } from "./steps/bridge.ts";
 import { checkClient } from "./steps/client.ts";
 import { checkEndpoints } from "./steps/endpoints.ts";
 import { checkFirewall } from "./steps/firewall.ts";
@@ -52,6 +53,7 @@ export async function connect(
       ...await checkRules(trial, ask, isAnsweredElsewhere),
       ...checkRoutes(trial),
       ...checkForwarding(trial),
+      ...checkBridge(trial),
       ...await checkFirewall(trial),
       ...checkNeighbours(trial),
     ];

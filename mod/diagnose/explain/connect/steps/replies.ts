@@ -3,6 +3,7 @@
  * so a client discards any reply that bypasses it.
  */
 import { bridgeFiltering } from "../../../../linux/sysctl.ts";
+import { isFiltered } from "../../../../setup/bridge_filtering.ts";
 import { type PlannedAttempt, tryAll } from "../attempts.ts";
 import type { LinkRoute } from "../host_inspector.ts";
 import type { PathEndpoint, Sender } from "../path.ts";
@@ -134,7 +135,9 @@ function onOneLink(
     (sender.isPod || endpoint.node === trial.trace.origin.node && endpoint.pod !== undefined);
   if (isBridged) {
     const setting = bridgeFiltering(trial.family);
-    if (trial.host.sysctl(setting) === 1) return returning("inferred", "thanks to br_netfilter");
+    if (isFiltered(trial.host.files, link, trial.family)) {
+      return returning("inferred", "thanks to br_netfilter");
+    }
     const text = `cross the bridge ${link.name} untranslated, since ${setting} is not 1.`;
     return { result: "failed", evidence: "inferred", text, setting };
   }
