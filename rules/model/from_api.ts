@@ -87,6 +87,9 @@ export function serviceFromApi({ metadata, spec, status }: k8s.V1Service): Servi
   if (balancer) service.balancer = balancer;
   const preferred = balancer && itemsIn(metadata?.annotations?.[PREFERRED_NODES_ANNOTATION]);
   if (preferred) service.preferredNodes = usableNodeNames(preferred, flaws);
+  if (spec.type === "LoadBalancer" && !status?.loadBalancer?.ingress?.length) {
+    service.isPending = true;
+  }
   if (spec.loadBalancerSourceRanges?.length) {
     service.sourceRanges = usableRanges(spec.loadBalancerSourceRanges, flaws);
   }
