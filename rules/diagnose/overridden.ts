@@ -8,7 +8,7 @@ import {
   type Backend,
   backendName,
   type Frontend,
-  nearnessOf,
+  nearnessAt,
   type Reason,
   type Selection,
   type UnconfirmedReason,
@@ -81,22 +81,25 @@ export function overriddenPods(
   return pairs.length ? Object.fromEntries(pairs) : undefined;
 }
 
-export function leavesSite({ state, context }: Ruleset, { service, selection }: Frontend): boolean {
-  const nearness = nearnessOf(service, state, context);
-  return !!nearness && selection.backends.some(({ endpoint }) => !nearness.isOnSite(endpoint));
+export function leavesSite(ruleset: Ruleset, frontend: Frontend): boolean {
+  const nearness = nearnessAt(frontend, ruleset);
+  return !!nearness &&
+    frontend.selection.backends.some(({ endpoint }) => !nearness.isOnSite(endpoint));
 }
 
-/** Returns undefined if the Service has no topology preference, or its policy is Local. */
+/** Returns undefined if the frontend has no topology preference, or its policy is Local. */
 export function describeNearness(
-  { state, context }: Ruleset,
-  { service }: Frontend,
+  ruleset: Ruleset,
+  frontend: Frontend,
   { policy, backends }: Selection,
 ): string | undefined {
-  const nearness = nearnessOf(service, state, context);
+  const nearness = nearnessAt(frontend, ruleset);
   if (!nearness || policy === "Local") return undefined;
   const { keys, tierOf } = nearness;
-  const origin = service.topologyKeys
+  const origin = frontend.service.topologyKeys
     ? `The annotation ${TOPOLOGY_ANNOTATION}`
+    : nearness.isForVips
+    ? "For a VIP, --site-label"
     : "Its trafficDistribution, with --site-label,";
   const winner = backends.length ? keys[tierOf(backends[0].endpoint)] : undefined;
   const outcome = winner === ANYWHERE

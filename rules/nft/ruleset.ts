@@ -23,6 +23,7 @@ import {
   nearnessOf,
   NO_OVERRIDES,
   type Overrides,
+  vipNearnessOf,
 } from "../select/mod.ts";
 import type { TableEdit } from "./diff/edit.ts";
 import { Table } from "./diff/table.ts";
@@ -86,12 +87,13 @@ export class Ruleset {
     const { state, overrides, context } = this;
     const known = state.services.get(service);
     const nearness = known && nearnessOf(known, state, context);
+    const vipNearness = known && vipNearnessOf(known, state, context);
     const all = state.slicesOf(service);
     // As in kube-proxy, a headless slice gets no traffic even if its Service has a cluster IP.
     const slices = known && all.some(({ headless }) => headless)
       ? all.filter(({ headless }) => !headless)
       : all;
-    return { service, slices, family, overrides, context, nearness };
+    return { service, slices, family, overrides, context, nearness, vipNearness };
   }
 
   /** Renders the `changed` Services again, and those whose endpoints have different overrides. */

@@ -26,6 +26,8 @@ export interface Selection {
   readonly serving: readonly Backend[];
   /** The backends whose node is down, ready or not. Their connections are reset. Never empty. */
   readonly onDownNodes?: readonly Backend[];
+  /** It serves only the port's VIPs, which prefer the site although its other addresses do not. */
+  readonly isForVips?: true;
 }
 
 type Test = (backend: Backend) => boolean | undefined;
@@ -83,7 +85,7 @@ export function selectBackends(port: Port, policy: Policy, candidates: Candidate
   sieve.avoid("node flapping", ({ override }) => override === "node flapping");
   sieve.avoid("terminating", ({ endpoint }) => endpoint.state === "terminating");
   if (nearness) keepWithin(sieve, nearness, nearestTier(sieve.backends, nearness));
-  else if (policy === "Cluster") followHints(sieve, candidates);
+  if (policy === "Cluster" && (!nearness || nearness.isForVips)) followHints(sieve, candidates);
   sieve.mark("held", ({ isHeld }) => isHeld);
 
   const { backends, unused } = sieve;
@@ -92,6 +94,7 @@ export function selectBackends(port: Port, policy: Policy, candidates: Candidate
     backends,
     unused: unused.length > 1 ? unused.toSorted(compareBackends) : unused,
     serving,
+    ...nearness?.isForVips && { isForVips: true as const },
   };
   return all.some(isOnDownNode)
     ? { ...selection, onDownNodes: all.filter(isOnDownNode) }

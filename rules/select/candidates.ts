@@ -54,6 +54,8 @@ export interface Candidates {
   readonly overrides: Overrides;
   readonly context: NodeContext;
   readonly nearness?: Nearness;
+  /** Replaces `nearness` for the Service's VIPs. */
+  readonly vipNearness?: Nearness;
 }
 
 const FEW = 4;

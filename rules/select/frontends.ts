@@ -1,5 +1,6 @@
 /** Expands a Service into its frontends: each address, protocol and port, with its backends. */
 import {
+  type ClusterState,
   type Family,
   inFamily,
   isAnnounced,
@@ -10,6 +11,7 @@ import {
 } from "../model/mod.ts";
 import { selectBackends, type Selection } from "./backends.ts";
 import { type Backend, backendName, type Candidates } from "./candidates.ts";
+import { type Nearness, nearnessOf, vipNearnessOf } from "./nearness.ts";
 
 export type FrontendType = "clusterIP" | "loadBalancer" | "externalIP" | "nodePort";
 
@@ -40,16 +42,24 @@ export function frontendId(address: string | undefined, protocol: Protocol, port
 
 /** Returns no frontends if the Service has no cluster IP of this family. */
 export function frontendsOf(service: Service, candidates: Candidates): Frontend[] {
-  const { family, context } = candidates;
+  const { family, context, vipNearness } = candidates;
   const [clusterIP] = inFamily(family, service.clusterIPs);
   if (!clusterIP) return [];
 
   const externalIPs = context.settings.ignoresExternalIps ? [] : service.externalIPs;
+  const balancerIPs = inFamily(family, service.loadBalancerIPs);
+  // The VIPs are listed together, since work is saved only between neighbours with one selection.
+  const { vips = [], others = [] } = vipNearness
+    ? Object.groupBy(balancerIPs, (ip) => isAnnounced(service, ip, context.lan) ? "vips" : "others")
+    : { others: balancerIPs };
   return service.ports.flatMap((servicePort) => {
     const { protocol, nodePort } = servicePort;
     const anywhere = selectBackends(servicePort, "Cluster", candidates);
     const here = service.internalLocal || service.externalLocal
       ? selectBackends(servicePort, "Local", candidates)
+      : anywhere;
+    const near = vips.length
+      ? selectBackends(servicePort, "Cluster", { ...candidates, nearness: vipNearness })
       : anywhere;
 
     const frontend = (type: FrontendType, address?: string, port = servicePort.port): Frontend => ({
@@ -69,7 +79,8 @@ export function frontendsOf(service: Service, candidates: Candidates): Frontend[
     });
     return [
       frontend("clusterIP", clusterIP),
-      ...inFamily(family, service.loadBalancerIPs).map((ip) => frontend("loadBalancer", ip)),
+      ...vips.map((ip) => ({ ...frontend("loadBalancer", ip), selection: near })),
+      ...others.map((ip) => frontend("loadBalancer", ip)),
       ...inFamily(family, externalIPs).map((ip) => frontend("externalIP", ip)),
       ...nodePort ? [frontend("nodePort", undefined, nodePort)] : [],
     ];
@@ -81,6 +92,14 @@ export function isVipFrontend(
   { lan }: NodeContext,
 ): boolean {
   return type === "loadBalancer" && isAnnounced(service, address!, lan);
+}
+
+/** Returns the preference by which a frontend's `selection` was made. */
+export function nearnessAt(
+  { service, selection }: Frontend,
+  { state, context }: { readonly state: ClusterState; readonly context: NodeContext },
+): Nearness | undefined {
+  return (selection.isForVips ? vipNearnessOf : nearnessOf)(service, state, context);
 }
 
 /** Whether two frontends share their selection objects, as a port's external addresses do. */

@@ -6,7 +6,7 @@ import { joinHostPort } from "../../../rules/model/mod.ts";
 import {
   backendsFailingProbes,
   backendsInUse,
-  nearnessOf,
+  nearnessAt,
   NO_OVERRIDES,
   type Overrides,
   withOwnBackends,
@@ -106,7 +106,7 @@ export class OfflineProbes implements Overrider {
       const mustAnswer = settings.manifests !== undefined || withdrawn.length > 0 ||
         Boolean(
           frontend.selection.onDownNodes &&
-            nearnessOf(frontend.service, ruleset!.state, ruleset!.context),
+            nearnessAt(frontend, ruleset!),
         );
       return [...backendsInUse(frontend), ...withdrawn].filter(({ isHeld }) => !isHeld)
         .map(({ address, port, endpoint: { uid } }) => ({ address, port, uid, mustAnswer }));

@@ -1,6 +1,6 @@
 /**
  * Renders the pick of a large Service port, whose endpoints do not fit the slots of pick.ts. The
- * port gets chains of its own, which all of its addresses share.
+ * port gets chains of its own, which its addresses share. VIPs that prefer the site share others.
  */
 import { inFamily, type NodeContext } from "../../model/mod.ts";
 import { type Backend, backendName, type Frontend, type Selection } from "../../select/mod.ts";
@@ -32,12 +32,15 @@ export function needsLargePick(
 
 /**
  * Names a Service port, in the characters that nft allows. The hash separates two Services that
- * have the same cluster IP, which only manifests can cause.
+ * have the same cluster IP, which only manifests can cause. The suffix separates a port's VIPs from
+ * its other addresses, if their backends are selected apart.
  */
-export function portName({ family, service, servicePort }: Frontend): string {
+export function portName(frontend: Frontend, { isForVips } = frontend.selection): string {
+  const { family, service, servicePort } = frontend;
   const [clusterIP] = inFamily(family, service.clusterIPs);
   const owner = hashHex(`${service.key} ${servicePort.name}`).slice(0, 8);
-  return `${clusterIP.replaceAll(":", "_")}-${servicePort.protocol}-${servicePort.port}-${owner}`;
+  const port = `${clusterIP.replaceAll(":", "_")}-${servicePort.protocol}-${servicePort.port}`;
+  return `${port}-${owner}${isForVips ? "-vip" : ""}`;
 }
 
 export function largePick(
@@ -52,7 +55,7 @@ export function largePick(
 function newPick(frontend: Frontend, selection: Selection, context: NodeContext): ChainSpec {
   const { backends, policy } = selection;
   const plain: ChainSpec = {
-    name: `${policy === "Local" ? "local-" : ""}pick-for-${portName(frontend)}`,
+    name: `${policy === "Local" ? "local-" : ""}pick-for-${portName(frontend, selection)}`,
     build() {
       let remaining = backends.length;
       // The map is anonymous because nft 1.0.6, which must load what `render` prints, cannot
