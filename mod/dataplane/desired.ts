@@ -1,5 +1,6 @@
 import { type NodeContext, sameJson } from "../../rules/model/mod.ts";
 import { Ruleset, type RulesetUpdate } from "../../rules/nft/mod.ts";
+import { hasVipPreference } from "../../rules/select/mod.ts";
 import type { Dataplane } from "./dataplane.ts";
 import { type Fault, findFixed, takesAffinity } from "./fault_finder.ts";
 
@@ -23,7 +24,9 @@ export class Desired {
 
   /** Returns the incremental edits, or undefined if the whole ruleset was rendered again. */
   update(inputs: Inputs): RulesetUpdate | undefined {
-    let changed = inputs.state.takeChangedServices();
+    let changed = inputs.state.takeChangedServices((each) =>
+      hasVipPreference(each, inputs.context)
+    );
     if (this.#readmitted.length) changed = changed.union(new Set(this.#readmitted.splice(0)));
     for (const key of changed) this.leftOut.delete(key);
 

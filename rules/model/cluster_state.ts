@@ -146,10 +146,13 @@ export class ClusterState {
     return changes.flatMap((change) => this.apply(change) ?? []);
   }
 
-  takeChangedServices(): ReadonlySet<string> {
+  /** `readsLabels` tells the Services that depend on Nodes' labels without asking for topology. */
+  takeChangedServices(readsLabels?: (service: Service) => boolean): ReadonlySet<string> {
     const changed = this.#changedServices;
     for (const service of this.#haveLabelsChanged ? this.services.values() : []) {
-      if (service.topologyKeys || service.prefersClose) changed.add(service.key);
+      if (service.topologyKeys || service.prefersClose || readsLabels?.(service)) {
+        changed.add(service.key);
+      }
     }
     [this.#changedServices, this.#haveLabelsChanged] = [new Set(), false];
     return changed;

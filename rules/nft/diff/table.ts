@@ -186,6 +186,7 @@ function grouped(changes: readonly FrontendChange[]): (FrontendChange & { users:
       before.type === after.type && after.type === first?.after?.type &&
       before.type === first.before?.type && shareBackends(before, first.before) &&
       shareBackends(after, first.after) &&
+      before.selection.isForVips === after.selection.isForVips &&
       isLarge(before) && isLarge(after);
     if (follows) first.users++;
     else groups.push({ before, after, users: 1 });
