@@ -3,6 +3,7 @@ import { familyOf } from "../../rules/model/address.ts";
 import { ClusterState } from "../../rules/model/cluster_state.ts";
 import { nodeContext } from "../../rules/model/node_context.ts";
 import { Ruleset } from "../../rules/nft/ruleset.ts";
+import { hasVipPreference } from "../../rules/select/nearness.ts";
 import { unconfirmedLocalPods } from "../../rules/select/overrides.ts";
 
 export const SETTINGS = {
@@ -75,7 +76,8 @@ export function update(ruleset, ...objects) {
     const object = Object.keys(each).length > 2 ? each : undefined;
     ruleset.state.apply({ kind: each.kind, key: each.key, object });
   }
-  return ruleset.update(ruleset.state.takeChangedServices());
+  const readsLabels = (each) => hasVipPreference(each, ruleset.context);
+  return ruleset.update(ruleset.state.takeChangedServices(readsLabels));
 }
 
 export const removal = ({ kind, key }) => ({ kind, key });
