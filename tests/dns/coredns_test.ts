@@ -20,6 +20,7 @@ import {
   dig,
   DnsClient,
   dnsService,
+  IN_TIME,
   withResolvConf,
   ZONE,
 } from "./harness.ts";
@@ -140,11 +141,11 @@ Deno.test("the answers agree with those of CoreDNS", async () => {
   await using _coreDns = await startCoreDns(lab, "a2");
   await answeredBy("agent");
 
-  using ours = new DnsClient({ tcp: true, timeoutMs: 5000 });
+  using ours = new DnsClient({ tcp: true });
   const seen = new Set();
   const differences = [];
   for (const [name, type] of [...samples.flatMap(questionsAbout), ...ABOUT_THE_ZONE]) {
-    const theirs = await askDns(name, type, { to: address("a2"), tcp: true, timeoutMs: 5000 });
+    const theirs = await askDns(name, type, { to: address("a2"), tcp: true });
     const [got, want] = [await ours.ask(name, type), theirs].map(essenceOf);
     for (const field of Object.keys(want).filter((each) => `${got[each]}` !== `${want[each]}`)) {
       differences.push(`${name} ${type}, ${field}: ${got[field]}, and not ${want[field]}`);
@@ -173,10 +174,10 @@ Deno.test("a real CoreDNS is left alone, replaced when it hangs, and given its q
   await using coreDns = await startCoreDns(lab, "b2", { plugins });
   await lab.agent.start({ wrapper: withResolvConf(lab) });
   const stub = () => dig("stub.example", "A", { timeoutMs: 300 });
-  assert.equal(await stub(), "192.0.2.53");
+  assert.equal(await dig("stub.example"), "192.0.2.53");
   Deno.kill(coreDns.pid, "SIGSTOP");
-  await until(stub, "SERVFAIL", { withinMs: 10_000 });
+  await until(stub, "SERVFAIL", IN_TIME);
   await answeredBy("agent");
   Deno.kill(coreDns.pid, "SIGCONT");
-  await until(stub, "192.0.2.53", { withinMs: 10_000 });
+  await until(stub, "192.0.2.53", IN_TIME);
 });

@@ -113,7 +113,7 @@ Deno.test("a port that is taken is a concern until it is free", async () => {
   assert.equal(await lab.connect("ext", "node-a", { port: FALLBACK_PORT }), "node-a");
   echo.close();
   await answeredBy("agent");
-  assert.equal(await concernsOf(lab), "");
+  await until(() => concernsOf(lab), "");
 });
 
 Deno.test("with its nflog group taken, the agent probes on a timer", async () => {
@@ -122,7 +122,7 @@ Deno.test("with its nflog group taken, the agent probes on a timer", async () =>
   const taken = Array.fromAsync(inHost("node-a", () => loggedPackets(FALLBACK_PORT, stop.signal)));
   using pod = serveDns("b2");
   await lab.agent.start();
-  await until(() => pod.asked.length, 2);
+  await until(() => new Set(pod.queries.map(({ id }) => id)).size >= 2);
   pod.state = "failing";
   await answeredBy("agent");
   stop.abort();

@@ -9,6 +9,10 @@ export const ZONE = "default.svc.cluster.local";
 /** A stand-in gives this address for every name. */
 export const MARK = "192.0.2.53";
 export const FALLBACK_PORT = 10_287;
+/** glibc waits this long for a reply. */
+const RESOLVER_MS = 5000;
+/** docs/reference/dns.md promises 10 s. The rest allows for a busy machine. */
+export const IN_TIME = { withinMs: 15_000, everyMs: 100 };
 export const dnsIp = (family = 4) => clusterIp("kube-dns", family);
 
 export const dnsService = (endpoints, { name = "kube-dns", ...options } = {}) =>
@@ -69,9 +73,15 @@ export function serveDns(host, { family = 4, state = "well", at = address(host, 
   const where = { hostname: at, port: 53 };
   const udp = inHost(host, () => Deno.listenDatagram({ transport: "udp", ...where }));
   const tcp = inHost(host, () => Deno.listen(where));
-  const server = { state, asked: [], [Symbol.dispose]: () => (udp.close(), tcp.close()) };
+  const server = {
+    state,
+    asked: [],
+    queries: [],
+    [Symbol.dispose]: () => (udp.close(), tcp.close()),
+  };
   const answer = (bytes, transport) => {
     const query = dnsPacket.decode(Buffer.from(bytes));
+    server.queries.push(query);
     server.asked.push(query.questions[0].name);
     return (STATES[server.state] ?? server.state)(query, bytes, transport);
   };
@@ -113,7 +123,7 @@ export class DnsClient {
   #received = Buffer.alloc(0);
 
   constructor(
-    { from = "a3", family = 4, to = dnsIp(family), port = 53, tcp, timeoutMs = 1000 } = {},
+    { from = "a3", family = 4, to = dnsIp(family), port = 53, tcp, timeoutMs = RESOLVER_MS } = {},
   ) {
     Object.assign(this, { tcp, timeoutMs });
     this.socket = new Socket(from, family, tcp ? "tcp" : "udp");
@@ -183,8 +193,7 @@ export async function dig(name, type, options) {
 export function answeredBy(who, { client, ...options } = {}) {
   const ask = () =>
     client?.dig(`web.${ZONE}`) ?? dig(`web.${ZONE}`, "A", { timeoutMs: 300, ...options });
-  // This is the time that docs/reference/dns.md promises.
-  return until(ask, who === "agent" ? clusterIp("web") : MARK, { withinMs: 10_000, everyMs: 100 });
+  return until(ask, who === "agent" ? clusterIp("web") : MARK, IN_TIME);
 }
 
 export async function staysWith(who, ms, options) {

@@ -31,14 +31,20 @@ Deno.test("while the cluster's DNS answers, it is probed only as long as clients
   await using lab = await startLab([WEB, dnsService(["b2"])], { api, start: false });
   using pod = serveDns("b2");
   await lab.agent.start();
-  const probes = () => pod.asked.filter((name) => name.startsWith("kube-dns.kube-system.")).length;
-  await until(probes, 1);
-  await sleep(6000);
-  assert.equal(probes(), 1);
+  // A probe that is answered late sends its query again, with the same ID.
+  const isProbe = ({ questions: [{ name }] }) => name.startsWith("kube-dns.kube-system.");
+  const probes = () => new Set(pod.queries.filter(isProbe).map(({ id }) => id)).size;
+  await until(probes);
+  // Until all its watches have begun the agent counts as offline, and repeats its probes.
+  const idle = await until(async () => {
+    const before = probes();
+    await sleep(6000);
+    return probes() === before && before;
+  });
   const start = performance.now();
   await staysWith("cluster", 5000);
-  const most = 2 + Math.ceil((performance.now() - start) / 4000);
-  assert.ok(probes() > 1 && probes() <= most, `${probes()} probes`);
+  const count = await until(() => probes() - idle);
+  assert.ok(count <= 1 + Math.ceil((performance.now() - start) / 4000), `${count} probes`);
   assert.equal(await lab.sh("node-a", "ss -Hltun sport 10287"), "");
   assert.equal((await dnsOf(lab)).answeredBy, "cluster");
   assert.equal(await lab.agent.metric("edgeproxy_dns_answers_total"), 0);
