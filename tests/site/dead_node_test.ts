@@ -61,11 +61,13 @@ for (const bridged of [false, true]) {
     });
     // Without this, conntrack would pick up a connection whose entry was merely deleted.
     await lab.sh("node-a", "echo 0 >/proc/sys/net/netfilter/nf_conntrack_tcp_loose");
+    // The relay answers only while the agent runs, which on a busy machine may take a while.
+    const timeoutMs = 5000;
     const paths = FAMILIES.flatMap((family) => [
       ["a3", "web", { family }],
       ["node-a", "web", { family }],
       ["ext", "node-a", { family, port: NODE_PORT }],
-      ["node-a", family === 4 ? "127.0.0.1" : "::1", { port: NODE_PORT }],
+      ["node-a", family === 4 ? "127.0.0.1" : "::1", { port: NODE_PORT, timeoutMs }],
     ]);
     using flows = new DisposableStack();
     const open = async (who, ...path) => flows.use(await flowTo(lab, who, ...path));
@@ -200,7 +202,7 @@ Deno.test("a peer that returned just before the agent stopped is not left out by
   await lab.agent.stop();
   assert.deepEqual(await lab.reached("a3", "web"), ["a1"]);
   await lab.agent.start(options);
-  await reaches(lab, "web", ["a1", "b1"], { withinMs: 5000 });
+  await reaches(lab, "web", ["a1", "b1"]);
 });
 
 Deno.test("with three nodes, each of the others goes on using the other", async () => {

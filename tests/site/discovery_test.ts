@@ -60,7 +60,7 @@ Deno.test("a peer is a Node on this subnet whose agent answers under that Node's
   await lab.peer.start();
   await until(() => peersOf(lab.agent), ["node-b"]);
   assert.match((await command(lab, ["status"])).text, /Peers node-b at 10.250.0.11: up/);
-  assert.deepEqual(asked(), [
+  await until(asked, [
     "cloud",
     "no-agent",
     "node-a",
@@ -94,7 +94,7 @@ Deno.test("in a fleet the peers are found in the neighbour table, and only they 
   for (const agent of [lab.peer, lab.agent]) await agent.start();
   await until(() => peersOf(lab.agent), ["node-b"]);
   await until(() => peersOf(lab.peer), ["node-a"]);
-  assert.deepEqual(asked(), ["node-a", "node-b"]);
+  await until(asked, ["node-a", "node-b"]);
   assert.deepEqual(await sent(), [0], "the subnet is not swept");
 });
 

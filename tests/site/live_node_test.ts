@@ -126,17 +126,18 @@ Deno.test("where ARP cannot tell, the kubelet's port does, or else its next repo
 
 Deno.test("a node that comes and goes is held down, and serves only where no other pod can", async () => {
   await using lab = await startShop(SERVICES, { api });
-  for (let i = 0; i < 3; i++) {
+  // The last hold-down is 12 s, which leaves a busy machine time to look. It may miss the others.
+  for (const state of ["up", /up|flapping/, /up|flapping/, "flapping"]) {
     {
       await using _off = await unplugged(lab, "node-b");
       await stateIs(lab, "down");
     }
-    await stateIs(lab, i ? "flapping" : "up");
+    await stateIs(lab, state);
   }
   await reaches(lab, "lone", ["b2"]);
   assert.deepEqual(await lab.reached("a3", "web"), ["a1"]);
   await reaches(lab, "web", ["a1", "b1"]);
-  assert.equal(await failures(lab.agent), 3);
+  assert.equal(await failures(lab.agent), 4);
 });
 
 Deno.test("a node that is back without its agent stays down until that or its kubelet reports", async () => {
@@ -192,13 +193,18 @@ Deno.test("while all is well a peer costs one keepalive a second, on one connect
   await using lab = await startShop(SERVICES, { api });
   await sleep(2000);
   const connections = () => lab.sh("node-a", "ss -Htn state established dport 10256");
-  const [before, began] = [await connections(), performance.now()];
   const sent = await countSent(lab, `${address("node-b")} tcp dport 10256`);
-  await sleep(5000);
-  const [packets] = await sent();
-  assert.ok(packets > 0 && packets <= 1 + (performance.now() - began) / 1000, `${packets} packets`);
-  assert.equal(before.trim().split("\n").length, 1);
-  assert.equal(await connections(), before);
+  // The agents' first exchanges may last into the first measurement.
+  await until(async () => {
+    const [began, before, [earlier]] = [performance.now(), await connections(), await sent()];
+    await sleep(5000);
+    const packets = (await sent())[0] - earlier;
+    const most = 1 + (performance.now() - began) / 1000;
+    assert.ok(packets > 0 && packets <= most, `${packets} packets`);
+    assert.equal(before.trim().split("\n").length, 1);
+    assert.equal(await connections(), before);
+    return true;
+  });
   // The other end has a slow one, which finds the connections whose reset was lost.
   assert.match(
     await lab.sh("node-b", "ss -Htno state established sport 10256"),

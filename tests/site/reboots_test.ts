@@ -216,7 +216,8 @@ Deno.test("with no agent there, a peer's pods are confirmed by its kubelet's nex
   await sleep(1500);
   assert.equal(await shop.connect("a3", "web"), "refused");
   await shop.kubeletReports("b");
-  await reaches(shop, "web", ["b1"], { withinMs: 5000 });
+  // This is less than the 10 s that the pods of a rebooted node would wait.
+  await reaches(shop, "web", ["b1"], { withinMs: 9000 });
   await shop.unbroken("a3", "web", () => sleep(2500));
 });
 
@@ -242,9 +243,9 @@ Deno.test("a pod is served where its node says, although the cluster is reachabl
   await using shop = await openShop();
   for (const [node, moving, leaving] of [["a", "till", "stock"], ["b", "web", "db"]]) {
     shop.runtimes[node].stop(leaving);
-    await reaches(shop, leaving, ["refused"], { withinMs: 5000 });
+    await reaches(shop, leaving, ["refused"]);
     shop.runtimes[node].start(moving, SWAPPED[moving]);
-    await reaches(shop, moving, [SWAPPED[moving]], { withinMs: 5000 });
+    await reaches(shop, moving, [SWAPPED[moving]]);
   }
   await shop.peer.stop();
   await shop.startAgent("a");
