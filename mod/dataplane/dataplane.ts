@@ -4,6 +4,7 @@ import type { Family, Protocol } from "../../rules/model/mod.ts";
 import type { Command } from "../../rules/nft/json.ts";
 import type { FlowTest, KernelTable } from "../../rules/nft/mod.ts";
 import type { KernelElement } from "../../rules/nft/netlink/elements.ts";
+import type { TableReader } from "../../rules/vip/tables/mod.ts";
 import type { ForeignChange, RulesetListener } from "../linux/nftables/monitor.ts";
 import type { Refusal } from "../linux/nftables/refusal.ts";
 
@@ -12,7 +13,7 @@ export type { ForeignChange, RulesetListener };
 /** The kernel applies all of a transaction's commands, or none. */
 export type Transaction = readonly Command[];
 
-export interface Dataplane {
+export interface Dataplane extends TableReader {
   /** Rejects with a Refusal if the kernel refuses the transaction. */
   apply(transaction: Transaction): Promise<void>;
   /** Encodes the transaction once, and returns a function that applies it any number of times. */

@@ -1,7 +1,7 @@
 import type { Family, Protocol } from "../../rules/model/mod.ts";
 import type { FlowTest } from "../../rules/nft/mod.ts";
 import { Conntrack } from "../linux/net/conntrack.ts";
-import { readTable, searchElements } from "../linux/nftables/dump.ts";
+import { elementsOf, listTables, readTable, searchElements } from "../linux/nftables/dump.ts";
 import type { ForeignChange, RulesetListener } from "../linux/nftables/monitor.ts";
 import { nftables } from "../linux/nftables/writer.ts";
 import type { Dataplane } from "./dataplane.ts";
@@ -13,6 +13,8 @@ export class LinuxDataplane implements Dataplane {
   readonly check = nftables.check.bind(nftables);
   readonly foreignCommits = nftables.foreignCommits.bind(nftables);
   readonly read = readTable;
+  readonly listTables = listTables;
+  readonly elementsOf = elementsOf;
   readonly readElements = searchElements;
   readonly #sweepers: Partial<Record<Protocol, Conntrack>> = {};
   #lookUps?: Conntrack;

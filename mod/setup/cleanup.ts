@@ -3,13 +3,13 @@ import { FAMILIES, type Family } from "../../rules/model/mod.ts";
 import { deleteTable } from "../../rules/nft/diff/edit.ts";
 import { DNS_TABLE, FORWARD_FILTER, TABLE } from "../../rules/nft/mod.ts";
 import { forwardFilterCommands } from "../../rules/nft/render/forward_filter.ts";
+import { answeredVips, deletionOf, listVipTables } from "../../rules/vip/tables/mod.ts";
 import { attempt } from "../async/mod.ts";
 import { FORWARDING, forwardingOf } from "../linux/net/forwarding.ts";
 import { bridgeNames, listLinks } from "../linux/net/links.ts";
 import { setSolicitedGroups } from "../linux/net/neighbours.ts";
 import { listVipAddresses, removeVipAddress } from "../linux/net/vip_addresses.ts";
-import { answeredVips, deletionOf, listVipTables } from "../linux/nftables/vip_tables.ts";
-import { hasTable } from "../linux/nftables/dump.ts";
+import { elementsOf, hasTable, listTables } from "../linux/nftables/dump.ts";
 import { nftables } from "../linux/nftables/writer.ts";
 import { KernelFiles } from "../linux/sysctl.ts";
 import { failure, type Finding, needsAttention, reasonOf } from "../log/finding.ts";
@@ -41,9 +41,13 @@ export async function removeOwn(files: OwnFiles, dryRun = false): Promise<Findin
 }
 
 async function removeVips(dryRun: boolean): Promise<Finding[]> {
-  const [tables, addresses] = [listVipTables(), listVipAddresses()];
+  const kernel = { listTables, elementsOf };
+  const [tables, addresses] = [listVipTables(kernel), listVipAddresses()];
   const indexes = [...new Set(tables.map(({ index }) => index))];
-  const vips = [...indexes.flatMap(answeredVips), ...addresses.map(({ address }) => address)];
+  const vips = [
+    ...indexes.flatMap((index) => answeredVips(kernel, index)),
+    ...addresses.map(({ address }) => address),
+  ];
   try {
     if (!dryRun) {
       addresses.forEach(removeVipAddress);

@@ -155,7 +155,7 @@ export class Announcer {
         continue;
       }
       if (this.#inherits && !inheritances.has(place)) {
-        inheritances.set(place, inheritancesOn(place.link.index));
+        inheritances.set(place, inheritancesOn(this.owner.dataplane, place.link.index));
       }
       const isFaulty = condition.faults[familyOf(address)] !== undefined;
       const merit: Merit = { isFaulty, fitness, availability: condition.availability, preference };

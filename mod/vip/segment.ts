@@ -12,10 +12,9 @@ import {
   type Takeover,
   VRRP_GROUPS,
 } from "../../rules/vip/mod.ts";
-import type { VipLink, VipTraffic } from "../../rules/vip/tables/mod.ts";
+import { answeredVips, type VipLink, type VipTraffic } from "../../rules/vip/tables/mod.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
 import { listNeighbours } from "../linux/net/neighbours.ts";
-import { answeredVips } from "../linux/nftables/vip_tables.ts";
 import { joinGroup, PacketSocket } from "../linux/sockets/packet.ts";
 import { log } from "../log/mod.ts";
 import type { HostNetwork } from "./host_network.ts";
@@ -215,7 +214,7 @@ export class Segment implements LocalNode {
     this.#renewedAt = now;
     for (const frame of this.#renewals) this.#claims.sendOnLoopback(frame);
     if (!mayHaveYielded) return;
-    const answered = new Set(answeredVips(this.link.index));
+    const answered = new Set(answeredVips(this.owner.dataplane, this.link.index));
     for (const [address, machine] of this.election.machines) {
       if (!answered.has(address)) {
         machine.release("it was yielded while the agent was stalled", now);

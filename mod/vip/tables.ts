@@ -3,6 +3,8 @@ import { distinct, FAMILIES, type Family, inFamily } from "../../rules/model/mod
 import type { Command, TableFamily } from "../../rules/nft/json.ts";
 import { solicitedNodeGroup } from "../../rules/packet/neighbour.ts";
 import {
+  deletionOf,
+  listVipTables,
   responderLease,
   responderTable,
   trafficTable,
@@ -12,7 +14,6 @@ import {
 import { Mutex } from "../async/mod.ts";
 import type { Dataplane } from "../dataplane/dataplane.ts";
 import { setSolicitedGroups } from "../linux/net/neighbours.ts";
-import { deletionOf, listVipTables } from "../linux/nftables/vip_tables.ts";
 import { describeError, log } from "../log/mod.ts";
 
 /** If the agent crashes or hangs, the kernel yields its VIPs this long after the last renewal. */
@@ -76,7 +77,7 @@ export class VipTables {
   /** The responder comes last, so that the node draws no packet that it cannot yet deal with. */
   async #write({ link, traffic }: WantedTables): Promise<void> {
     const remove = async (family: TableFamily): Promise<void> => {
-      const tables = listVipTables().filter((each) =>
+      const tables = listVipTables(this.dataplane).filter((each) =>
         each.index === link.index && each.family === family
       );
       if (tables.length) await this.dataplane.apply(tables.map(deletionOf));

@@ -258,8 +258,7 @@ class Lab {
   async reboot(host = "node-a") {
     const agent = this.agentOn(host);
     await agent.stop("SIGKILL");
-    // Only VIPs have a lifetime here.
-    await this.sh(host, "nft flush ruleset; conntrack -F; ip address flush dynamic");
+    await this.sh(host, "nft flush ruleset; conntrack -F");
     Deno.removeSync(agent.runtimeDirectory, { recursive: true });
     Deno.mkdirSync(agent.runtimeDirectory);
   }

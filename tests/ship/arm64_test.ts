@@ -130,11 +130,11 @@ test("the relay serves a NodePort on localhost", async () => {
   await until(async () => (await vm.trySh(ask)).output, /b2/, PATIENTLY);
 });
 
-test("a VIP is announced through packet sockets, in both families", async () => {
+test("the kernel answers for a VIP, in both families", async () => {
   await lab.apply(balancer(["b1"], { name: "till" }));
   for (const family of FAMILIES) await reaches("b1", VIP, { family });
-  const addresses = await vm.sh("ip -o address");
-  for (const each of Object.values(VIP)) assert.ok(addresses.includes(` ${each}/`), addresses);
+  const rules = await vm.sh("edgeproxy report --rules-only");
+  assert.match(rules, /table netdev edgeproxy-vips-\d+/);
 });
 
 test("explain --connect enters a pod's namespace, and cleanup reads iptables-legacy's structures", async () => {

@@ -1,6 +1,6 @@
 /** How a VIP behaves on its active node: what answers on it, and when it is added and removed. */
 import assert from "node:assert/strict";
-import { address, FAMILIES, matchesRender, podCidr, service, startLab, until } from "../lab/mod.ts";
+import { address, FAMILIES, matchesRender, service, startLab, until } from "../lab/mod.ts";
 import {
   activeNodes,
   ANNOUNCE,
@@ -74,26 +74,31 @@ Deno.test("the node's listeners, host ports and NodePorts are not on the VIP", a
   assert.match(stdout, /Refused +A VIP refuses every port/);
 });
 
-Deno.test("the node never sends from the VIP, even once its own address is deprecated", async () => {
+Deno.test("the VIP is on no interface and in no route, so nothing can take it for the node's", async () => {
   await using lab = await startActiveNode(balancer(["b1"]));
-  const sendsFromItsOwn = async () => {
-    for (const family of FAMILIES) {
-      const own = address("node-a", family);
-      assert.equal((await lab.probe("node-a", "ext", { family, port: 8080 })).source, own);
-      assert.equal((await lab.probe("ext", VIP, { family })).source, own);
-      assert.equal((await lab.probe("node-a", VIP, { family })).source, own);
-    }
-  };
-  await sendsFromItsOwn();
-  // Deprecate the node's addresses, as happens when the router has been away for hours.
+  const listings = await lab.sh(
+    "node-a",
+    "ip addr; ip route show table all; ip -6 route show table all",
+  );
+  for (const family of FAMILIES) {
+    assert.ok(!listings.includes(VIP[family]), listings);
+    assert.equal((await lab.probe("ext", VIP, { family })).source, address("node-a", family));
+  }
+});
+
+Deno.test("an upgrade takes over the VIPs that an earlier release left on the interface", async () => {
+  await using lab = await startLab(balancer(["a1"]), { start: false });
+  const options = "dev eth0 metric 60830 noprefixroute valid_lft 600 preferred_lft 0";
   await lab.sh(
     "node-a",
-    `ip addr change ${address("node-a")}/24 dev eth0 preferred_lft 0
-    ip addr change ${address("node-a", 6)}/64 dev eth0 nodad preferred_lft 0
-    ip -6 addr flush to ${podCidr("node-a", 6)}`,
+    `ip addr add ${VIP[4]}/32 ${options}; ip addr add ${VIP[6]}/128 ${options} nodad
+    ip addrlabel add prefix ${VIP[6]}/128 label 60830`,
   );
+  await lab.agent.start(ANNOUNCE);
+  await until(() => lab.sh("node-a", "ip addr; ip addrlabel"), (text) => !/[.:]200\//.test(text));
   await staysWith(lab, ["node-a"], undefined, 500);
-  await sendsFromItsOwn();
+  await serves(lab, "a1");
+  assert.doesNotMatch(lab.agent.log(), /Took/);
 });
 
 Deno.test("only its class is announced, and of its addresses only those in a subnet", async () => {
@@ -119,11 +124,11 @@ Deno.test("only its class is announced, and of its addresses only those in a sub
   assert.deepEqual(await announced(), [v4(202), ...Object.values(VIP)]);
 
   await lab.agent.start({ flags: ["--announce", "--announce-interfaces=wlan0"] });
-  assert.deepEqual(await activeNodes(lab), []);
+  await waitForActive(lab, []);
   assert.deepEqual(await announced(), []);
 });
 
-Deno.test("the VIP is removed with its Service, and before the rules that protect it", async () => {
+Deno.test("the VIP is removed with its Service, and never leads to the node's own ports", async () => {
   await using lab = await startActiveNode();
   lab.listen("node-a", "0.0.0.0", OWN_PORT);
   let isGone = false;
@@ -148,15 +153,15 @@ Deno.test("cleanup, a start without --announce and a reload each remove the VIP"
   assert.deepEqual(await activeNodes(lab), ["node-a"]);
   assert.equal((await lab.agent.run(["cleanup"])).code, 0);
   for (const each of Object.values(VIP)) assert.deepEqual(await activeNodes(lab, each), []);
-  assert.doesNotMatch(await lab.sh("node-a", "ip addrlabel"), /fd00:250/);
+  assert.equal(await lab.sh("node-a", "nft list ruleset; ip -6 neigh show proxy"), "");
 
   await lab.agent.start(ANNOUNCE);
   await waitForActive(lab, ["node-a"]);
   await lab.agent.stop();
   await lab.agent.start();
-  for (const each of Object.values(VIP)) assert.deepEqual(await activeNodes(lab, each), []);
+  await waitForActive(lab, []);
   await matchesRender(lab);
-  assert.doesNotMatch(await lab.sh("node-a", "nft list ruleset"), /announced|hook input/);
+  assert.doesNotMatch(await lab.sh("node-a", "nft list ruleset"), /edgeproxy-vips/);
   assert.equal(await lab.sh("node-a", "ss -H --packet"), "");
 
   lab.agent.writeConfig({ edgeproxy: { announce: true } });
@@ -166,16 +171,16 @@ Deno.test("cleanup, a start without --announce and a reload each remove the VIP"
   await until(() => lab.sh("node-a", "ss -H --packet"), "");
 });
 
-Deno.test("the VIP is put back if a network manager removes it, and follows the subnet", async () => {
+Deno.test("the VIP is put back after a flush or the loss of its table, and follows the subnet", async () => {
   await using lab = await startActiveNode();
-  await lab.sh("node-a", `ip addr del ${VIP[4]}/32 dev eth0; ip addr del ${VIP[6]}/128 dev eth0`);
-  await waitForActive(lab, ["node-a"]);
+  const [{ ifindex }] = JSON.parse(await lab.sh("node-a", "ip -j link show eth0"));
+  for (const damage of ["flush ruleset", `delete table netdev edgeproxy-vips-${ifindex}`]) {
+    await lab.sh("node-a", `nft ${damage}`);
+    await waitForActive(lab, ["node-a"]);
+  }
   assert.doesNotMatch(lab.agent.log(), /Released/);
 
   const own = `${address("node-a")}/24 dev eth0`;
-  await lab.sh("node-a", "ip -batch -", { stdin: `addr del ${own}\naddr add ${own}\n` });
-  await until(() => lab.sh("node-a", "ip -4 -br addr show eth0"), /0\.10\/24 +10\.250\.0\.200\/32/);
-
   await lab.sh("node-a", `ip addr del ${own}`);
   await waitForActive(lab, [], [VIP[4]]);
   await lab.sh("node-a", `ip addr add ${own}`);
@@ -220,6 +225,4 @@ Deno.test("without NET_RAW Services are still proxied, and status and doctor giv
   assert.equal(await doctor(), "");
   assert.match(await doctor("--announce"), /^ok: .*10\.250\.0\.0\/24 on eth0.*\nok: [^\n]*$/);
   assert.match(await doctor("--announce", "--announce-interfaces=wlan0"), /^error: .*such as eth0/);
-  await lab.sh("node-a", "sysctl -w net.ipv4.conf.eth0.arp_ignore=8");
-  assert.match(await doctor("--announce"), /^error: The kernel answers no ARP request on eth0/m);
 });

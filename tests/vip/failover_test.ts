@@ -1,6 +1,6 @@
 /** When a VIP fails over, and when it must not. The benchmark measures how fast. */
 import assert from "node:assert/strict";
-import { encodeAdvert } from "../../rules/vip/mod.ts";
+import { ADVERT_MS, encodeAdvert } from "../../rules/vip/mod.ts";
 import { Agent } from "../lab/agent.ts";
 import { address, FAMILIES, must, sleep, startLab, until } from "../lab/mod.ts";
 import {
@@ -110,8 +110,8 @@ Deno.test("a node waits while a higher one bids for the VIP, and takes it if tha
     mac: MACS.ext,
     source: address("ext"),
     routerId: 200,
-    priority: 2,
-    intervalMs: 100,
+    priority: 48,
+    intervalMs: ADVERT_MS,
   };
   const bidder = setInterval(() => wire.send(encodeAdvert({ ...bid, addresses: [VIP[4]] })), 20);
   try {
@@ -150,7 +150,7 @@ Deno.test("a node that dies while its agent is stopped is not waited for", async
   await staysWith(lab, ["node-a"]);
   await unplug(lab, "node-a");
   await serves(lab, "b1");
-  // The node returns with no agent to release the VIP, so the other node yields.
+  // The node returns with no agent to release the VIP, and within its grace, so the other yields.
   await plug(lab, "node-a");
   await waitForActive(lab, ["node-a"]);
   await serves(lab, "b1");
@@ -168,6 +168,32 @@ Deno.test("an agent that stays away loses its VIPs, at once with no grace", asyn
   lab.peer.signal("SIGCONT");
   await staysWith(lab, ["node-a"]);
   assert.doesNotMatch(lab.agent.log(), /Released/);
+});
+
+Deno.test("with every agent away the VIPs stay, until a node that can serve them asks", async () => {
+  await using lab = await startLan(balancer(["b1"]), { flags: ["--announce-grace=1s"] });
+  await lab.peer.stop();
+  await lab.agent.stop();
+  await staysWith(lab, ["node-a"], undefined, 12_000);
+  await lab.sh("ext", "ip neigh flush all");
+  await serves(lab, "b1");
+
+  await lab.peer.start(ANNOUNCE);
+  await waitForActive(lab, ["node-b"]);
+  await serves(lab, "b1");
+  await lab.agent.start(ANNOUNCE);
+  await staysWith(lab, ["node-b"]);
+});
+
+Deno.test("a stopped agent's kernel refuses to yield until its grace is over", async () => {
+  await using lab = await startLan(balancer(["b1"]), { flags: ["--announce-grace=20s"] });
+  await lab.unbrokenOnAll(FAMILIES.map((family) => ["ext", VIP, { family }]), async () => {
+    const stopping = performance.now();
+    await lab.agent.stop();
+    await until(() => activeNodes(lab), ["node-b"], { withinMs: 40_000, everyMs: 200 });
+    assert.ok(performance.now() - stopping > 19_000);
+    await waitForActive(lab, ["node-b"]);
+  }, { everyMs: 50, timeoutMs: 5000 });
 });
 
 Deno.test("SIGUSR2 hands the VIPs over, and a node that is alone takes them back", async () => {
@@ -221,6 +247,7 @@ Deno.test("under Local the VIP follows the endpoint, and keeps the client's addr
   await waitForActive(lab, []);
   await staysWith(lab, []);
   assert.match((await lab.agent.run(["services"])).stdout, /no active node: no node has a usable/);
+  await until(() => concernsOf(lab.agent), /No node announces 10\.250\.0\.200, since under ext/);
 });
 
 Deno.test("under Local the VIP leaves a node whose pod fails its probes", async () => {
@@ -242,11 +269,14 @@ Deno.test("status, services and explain name the active node, on either node", a
     }
   }
   const { stdout } = await lab.peer.run(["services", "-o", "json"]);
-  assert.deepEqual(JSON.parse(stdout).services[0].announced[0], {
+  const { since, ...vip } = JSON.parse(stdout).services[0].announced[0];
+  assert.ok(Date.parse(since) <= Date.now());
+  assert.deepEqual(vip, {
     address: VIP[4],
     services: ["default/web"],
     interface: "eth0",
     state: "standby",
     holder: { node: "node-a", address: address("node-a"), mac: MACS["node-a"] },
+    reason: "this node first saw it active",
   });
 });

@@ -30,7 +30,7 @@ export const balancer = (endpoints, { name = "web", ...options } = {}) =>
 export async function startLan(objects, { first = "node-a", flags = [], ...options } = {}) {
   const lab = await startLab(objects, { ...options, start: false });
   try {
-    for (const node of [first, otherThan(first)]) {
+    for (const node of [first, otherThan(first), ...options.hasThirdNode ? ["node-c"] : []]) {
       const agent = lab.agentOn(node);
       await agent.start({ ...options, flags: ["--announce", ...flags] });
       await until(() => agent.metric('edgeproxy_announced_addresses{state="electing"'), 0);
@@ -44,15 +44,19 @@ export async function startLan(objects, { first = "node-a", flags = [], ...optio
   }
 }
 
-/** The nodes that have the address on an interface. */
+/** The nodes whose kernels answer for the address: by our rules, or for keepalived by an interface. */
 export async function activeNodes(lab, address = VIP[4], nodes = NODES) {
-  const has = await Promise.all(nodes.map((node) => lab.sh(node, `ip -o addr show to ${address}`)));
-  return nodes.filter((_, i) => has[i]);
+  const texts = await Promise.all(
+    nodes.map((node) => lab.sh(node, "nft list sets netdev; ip -o addr")),
+  );
+  return nodes.filter((_, i) => texts[i].split(/[\s,/]+/).includes(address));
 }
 
-export async function waitForActive(lab, nodes, addresses = Object.values(VIP)) {
+export async function waitForActive(lab, nodes, addresses = Object.values(VIP), among = NODES) {
   for (const address of addresses) {
-    await until(() => activeNodes(lab, address), nodes, { what: `Active nodes of ${address}` })
+    await until(() => activeNodes(lab, address, among), nodes, {
+      what: `Active nodes of ${address}`,
+    })
       .catch((error) => {
         throw new Error(`${error.message}\n${lab.agent.log()}\n${lab.peer.log()}`);
       });
@@ -101,8 +105,10 @@ export const unplug = (lab, host) => setPort(lab, host, "0");
 export const plug = (lab, host) => setPort(lab, host, "3");
 
 /** Makes the switch drop VRRP. */
-export async function filterVrrp() {
-  const rules = "meta l4proto 112 drop";
+export const filterVrrp = () => onSwitch("meta l4proto 112 drop");
+
+/** Adds nftables rules to the switch, for the frames between its ports. */
+export async function onSwitch(rules) {
   const chain = `chain forward { type filter hook forward priority 0; ${rules}; }`;
   await must(["nft", `table bridge switch { ${chain}; }`]);
   return { [Symbol.asyncDispose]: () => must(["nft", "delete table bridge switch"]) };

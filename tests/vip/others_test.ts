@@ -1,7 +1,7 @@
 /** The LAN's other hosts: those that have the VIP, run VRRP too, or send malformed frames. */
 import assert from "node:assert/strict";
 import { encodeGratuitous } from "../../rules/packet/neighbour.ts";
-import { encodeAdvert, parseAdvert } from "../../rules/vip/mod.ts";
+import { ADVERT_MS, encodeAdvert, parseAdvert } from "../../rules/vip/mod.ts";
 import {
   address,
   API_ADDRESS,
@@ -122,7 +122,7 @@ Deno.test("VIPs return after a reboot with no API server, and fail over without 
 Deno.test("tcpdump shows valid VRRPv3 in both families", async () => {
   await using lab = await startLan(balancer(["a1"]));
   const text = await capture(lab, 6);
-  const advert = "VRRPv3, Advertisement, vrid \\d+, prio [6-8], intvl 10cs, length \\d+, addrs";
+  const advert = "VRRPv3, Advertisement, vrid \\d+, prio (49|50), intvl 20cs, length \\d+, addrs";
   assert.match(text, RegExp(`10.250.0.10 > 224.0.0.18: ${advert}: ${VIP[4]}$`, "m"));
   assert.match(text, RegExp(`fe80:\\S+ > ff02::12: ${advert}\\(2\\): fe80:\\S+,${VIP[6]}$`, "m"));
   assert.doesNotMatch(text, /bad|invalid|truncated/);
@@ -167,7 +167,7 @@ Deno.test("a flood of damaged and forged frames moves nothing, and changes still
   const mac = "02:00:00:00:00:99";
   const samples = FAMILIES.flatMap((family) => {
     const source = address("ext", family);
-    const advert = { mac, source, routerId: 200, priority: 8, intervalMs: 100 };
+    const advert = { mac, source, routerId: 200, priority: 63, intervalMs: ADVERT_MS };
     return [
       encodeAdvert({ ...advert, addresses: [VIP[family]] }),
       encodeAdvert({ ...advert, priority: 0, addresses: [VIP[family]] }),

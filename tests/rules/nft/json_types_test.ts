@@ -10,7 +10,7 @@ const UNENCODABLE = [
   'nft.equals(nft.iifname, nft.prefix("10.0.0.0/8"))',
   'nft.isIn(nft.concat(nft.mark, nft.dport), "marks")',
   '{ match: { op: "<", left: nft.dport, right: 1024 } }',
-  '{ match: { op: "in", left: { ct: { key: "state" } }, right: "new" } }',
+  '{ match: { op: "in", left: { ct: { key: "state" } }, right: "related" } }',
   "nft.dnat(nft.random(2), 80)",
   'nft.dnat("192.0.2.1", nft.anyOf(["80"]))',
   '{ mangle: { key: nft.mark, value: "192.0.2.1" } }',

@@ -2,11 +2,12 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { encodeGratuitous } from "../../../rules/packet/neighbour.ts";
-import { Election, parseAdvert, STEP_MS } from "../../../rules/vip/mod.ts";
+import { Election, gradeOf, ORDINARY, parseAdvert } from "../../../rules/vip/mod.ts";
 
 const VIP = "10.0.0.200";
 const ROUTER = { address: "10.0.0.254", mac: "02:00:00:00:00:fe" };
-const TICK_MS = 10;
+const TICK_MS = 4;
+const withFitness = (fitness) => ({ ...ORDINARY, fitness });
 
 class Host {
   /** Hosts reach each other only within one island. The router is on island 0. */
@@ -17,7 +18,7 @@ class Host {
   inbox = [];
 
   constructor(link, n, phase) {
-    Object.assign(this, { link, phase, node: `node-${n}`, mac: `02:00:00:00:00:0${n}` });
+    Object.assign(this, { link, dueAt: phase, node: `node-${n}`, mac: `02:00:00:00:00:0${n}` });
     this.address = `10.0.0.${9 - n}`;
     this.startAgent();
   }
@@ -25,8 +26,22 @@ class Host {
   startAgent(fitness = "healthy") {
     [this.inbox, this.isRunning] = [[], true];
     this.election = new Election(this, [192, 255]);
-    this.election.join(VIP, fitness, this.has);
+    this.election.join(VIP, withFitness(fitness), { isActive: this.has });
   }
+
+  set merit(merit) {
+    this.election.join(VIP, { ...ORDINARY, ...merit });
+  }
+
+  get predecessor() {
+    const address = this.election.succession.moved()[0]?.[1];
+    return this.link.hosts.find((each) => each.address === address)?.node;
+  }
+
+  receive = (frame) => this.inbox.push([frame, this.link.now]);
+  steps = 0;
+  nodeAt = () => undefined;
+  sendWhenReady = (frame) => this.send(frame);
 
   take = () => this.has = true;
   release = () => this.has = false;
@@ -56,24 +71,24 @@ class Link {
     if (advert && this.filtersVrrp) return;
     const [sender, target] = [28, 38].map((at) => frame.slice(at, at + 4).join("."));
     const isProbe = !advert && sender !== target;
-    const answer = (station) => from.inbox.push(encodeGratuitous(station, target));
+    const answer = (station) => this.isLost() || from.receive(encodeGratuitous(station, target));
     if (isProbe && target === ROUTER.address && !from.island) answer(ROUTER);
     if (!advert && !isProbe && frame[0] & 1) this.cached[from.island] = from;
     for (const host of this.hosts) {
       if (host === from || host.island !== from.island || this.isLost()) continue;
-      if (!isProbe) host.inbox.push(frame);
-      else if (target === VIP && host.has) answer(host);
+      if (!isProbe) host.receive(frame);
+      else if (target === VIP && host.has || target === host.address) answer(host);
     }
   }
 
   run(ms, eachTick = () => {}) {
     for (const end = this.now + ms; this.now < end; this.now += TICK_MS) {
-      const due = this.hosts.filter((each) => each.isRunning && this.now % STEP_MS === each.phase);
+      const due = this.hosts.filter((each) => each.isRunning && this.now >= each.dueAt);
       // Hosts that step in the same tick do not see each other's frames until their next step.
       for (const host of due) {
-        for (const frame of host.inbox.splice(0)) host.election.receive(frame, this.now);
+        for (const [frame, at] of host.inbox.splice(0)) host.election.receive(frame, this.now, at);
       }
-      for (const host of due) host.election.step(this.now);
+      for (const host of due) [host.dueAt] = [host.election.step(this.now), host.steps++];
       eachTick();
     }
   }
@@ -90,7 +105,7 @@ class Link {
   }
 }
 
-const phases = fc.array(fc.nat(STEP_MS / TICK_MS - 1), { minLength: 2, maxLength: 4 });
+const phases = fc.array(fc.nat(50), { minLength: 2, maxLength: 4 });
 const forAnyPhases = (...parts) =>
   fc.assert(fc.property(phases, ...parts), { seed: 1, numRuns: 150 });
 
@@ -115,7 +130,7 @@ Deno.test("nodes that find a VIP free in the same moment do not both take it", a
       return [...takers][0];
     };
     takenOnce(2500 + before).election.handOver(link.now);
-    takenOnce(1000).election.join(VIP, "last resort");
+    takenOnce(1000).merit = { fitness: "last resort" };
     Object.assign(takenOnce(2000), { isRunning: false, has: false });
     takenOnce(1000);
   });
@@ -139,7 +154,7 @@ Deno.test("a silent active node is replaced within 500 ms, and yields when it re
 
 Deno.test("where VRRP is filtered, two active nodes never both yield, and clients learn which is left", () => {
   // Try every offset between the two nodes' conflict checks.
-  for (let offset = 0; offset < 2000; offset += STEP_MS) {
+  for (let offset = 0; offset < 2000; offset += 50) {
     for (const away of [0, 500, 1000, 1500]) {
       const link = Object.assign(new Link([0, 0]), { filtersVrrp: true });
       link.hosts[0].island = 1;
@@ -190,26 +205,28 @@ Deno.test("stalls and restarts of any agent, and a link that loses one frame in 
   });
 });
 
-Deno.test("after any history, one node is active within 2 s: a healthy one if there is any", async () => {
-  const fitness = fc.constantFrom("none", "last resort", "healthy");
+Deno.test("after any history, a node is active within 2 s, and within 4 s only the best one", async () => {
+  const fitness = fc.record({
+    isFaulty: fc.boolean(),
+    fitness: fc.constantFrom("none", "last resort", "healthy"),
+    availability: fc.constantFrom("draining", "excluded", "available"),
+  });
   const events = fc.array(fc.tuple(fc.nat(3), fc.nat(2), fitness, fc.nat(3000)), { maxLength: 12 });
   await forAnyPhases(events, (all, history) => {
     const link = new Link(all);
     for (const [n, island, fit, ms] of history) {
       const host = link.hosts[n % all.length];
       host.island = island;
-      host.election.join(VIP, fit);
+      host.merit = fit;
       link.run(ms);
     }
     for (const host of link.hosts) host.island = 0;
     link.run(2000);
-    const fitnessOf = ({ election }) => election.machines.get(VIP).fitness;
-    const best = ["healthy", "last resort"].find((each) =>
-      link.hosts.map(fitnessOf).includes(each)
-    );
-    assert.equal(link.activeNodes.length, best ? 1 : 0);
-    link.run(1500);
-    assert.deepEqual(link.activeNodes.map(fitnessOf), best ? [best] : []);
+    const gradeOn = ({ election }) => election.machines.get(VIP).grade;
+    const best = Math.max(...link.hosts.map(gradeOn));
+    assert.equal(link.activeNodes.length > 0, best > 0);
+    link.run(2000);
+    assert.deepEqual(link.activeNodes.map(gradeOn), best ? [best] : []);
     if (best) link.keeps(link.activeNodes[0], 6000);
   });
 });
@@ -232,14 +249,14 @@ Deno.test("an answer that is read after its sender's resignation delays no hando
   const active = link.activeAfter(2500);
   const other = link.hosts.find((each) => each !== active);
   active.election.handOver(link.now);
-  other.inbox.push(encodeGratuitous(active, VIP));
+  other.receive(encodeGratuitous(active, VIP));
   assert.equal(link.activeAfter(300).node, other.node);
 });
 
 Deno.test("a healthy node outbids one with a higher address that has only last resorts", () => {
   const link = new Link([0, 1]);
   const [higher, healthy] = link.hosts;
-  higher.election.join(VIP, "last resort");
+  higher.merit = { fitness: "last resort" };
   link.run(4000, () => assert.ok(!higher.has));
   assert.ok(healthy.has);
 });
@@ -248,17 +265,95 @@ Deno.test("an endpoint that a backup learns of first moves nothing", () => {
   const link = new Link([0, 1]);
   for (const host of link.hosts) host.startAgent("last resort");
   const active = link.activeAfter(2000);
-  link.hosts.find((each) => each !== active).election.join(VIP, "healthy");
+  link.hosts.find((each) => each !== active).merit = ORDINARY;
   link.keeps(active, 700);
-  active.election.join(VIP, "healthy");
+  active.merit = ORDINARY;
   link.keeps(active, 5000);
+});
+
+Deno.test("an hour in which the link loses one frame in five moves nothing", async () => {
+  const link = new Link([0, 7, 23]);
+  const active = link.activeAfter(2500);
+  const losses = await fc.sample(fc.noBias(fc.nat(4)), { seed: 1, numRuns: 100_003 });
+  let frames = 0;
+  link.isLost = () => losses[frames++ % losses.length] === 0;
+  link.keeps(active, 3_600_000);
+});
+
+Deno.test("a node at rest steps about five times a second, active or not", () => {
+  const link = new Link([0, 7, 23]);
+  link.activeAfter(5000);
+  for (const host of link.hosts) host.steps = 0;
+  link.run(60_000);
+  for (const { steps } of link.hosts) assert.ok(steps <= 305, `${steps} steps`);
+});
+
+Deno.test("a fault outweighs endpoints, then maintenance, then the Service's preference", () => {
+  const grades = [
+    { fitness: "none" },
+    { isFaulty: true, preference: 3 },
+    { fitness: "last resort", availability: "draining" },
+    { fitness: "last resort", preference: 3 },
+    { availability: "draining", preference: 3 },
+    { availability: "excluded" },
+    {},
+    { preference: 1 },
+    { preference: 3 },
+  ].map((merit) => gradeOf({ ...ORDINARY, ...merit }));
+  assert.equal(grades[0], 0);
+  assert.ok(grades.every((each, i) => !i || each > grades[i - 1]), `${grades}`);
+});
+
+Deno.test("a planned move goes straight to the best node, and leaves no moment without one", async () => {
+  await forAnyPhases(fc.nat(1000), (all, before) => {
+    const link = new Link([...all, 0]);
+    const first = link.activeAfter(2500 + before);
+    const [best, ...others] = link.hosts.filter((each) => each !== first).reverse();
+    first.merit = { availability: "draining" };
+    for (const each of others) each.merit = { availability: "excluded" };
+    link.run(2500, () => assert.ok((first.has || best.has) && !others.some(({ has }) => has)));
+    link.keeps(best, 2000);
+    assert.equal(best.predecessor, first.node);
+  });
+});
+
+Deno.test("a preferred node takes the VIP back, but only once it has stayed for 10 s", () => {
+  const link = new Link([0, 7]);
+  const active = link.activeAfter(2500);
+  const preferred = link.hosts.find((each) => each !== active);
+  preferred.merit = { preference: 1 };
+  link.keeps(active, 9900);
+  assert.equal(link.activeAfter(1500).node, preferred.node);
+});
+
+Deno.test("after any moves, predecessors lead once through each live node that was active", async () => {
+  await forAnyPhases(fc.array(fc.nat(3), { maxLength: 6 }), (all, moves) => {
+    const link = new Link(all);
+    let order = [link.activeAfter(2500)];
+    const chain = (from) =>
+      from ? [from.node, ...chain(link.hosts.find(({ node }) => node === from.predecessor))] : [];
+    for (const next of moves.map((n) => link.hosts[n % all.length])) {
+      for (const host of link.hosts) host.merit = host === next ? {} : { availability: "draining" };
+      order = [link.activeAfter(3000), ...order.filter((each) => each !== next)];
+      assert.deepEqual(chain(next), order.map(({ node }) => node));
+    }
+    if (order[1]) order.splice(1, 1)[0].island = 1;
+    link.run(3500);
+    assert.deepEqual(chain(order[0]), order.map(({ node }) => node));
+  });
+});
+
+Deno.test("a node that takes over from a dead one passes nothing on to it", () => {
+  const link = new Link([0, 7]);
+  Object.assign(link.activeAfter(2500), { isRunning: false, has: false, island: 1 });
+  assert.equal(link.activeAfter(400).predecessor, undefined);
 });
 
 Deno.test("a node that cannot read all its frames takes nothing", () => {
   const [host] = new Link([0]).hosts;
   let now = 0;
-  for (; now < 5000; now += STEP_MS) host.election.step(now, true);
+  for (; now < 5000; now += 50) host.election.step(now, true);
   assert.equal(host.has, false);
-  for (; now < 6500; now += STEP_MS) host.election.step(now);
+  for (; now < 6500; now += 50) host.election.step(now);
   assert.equal(host.has, true);
 });
