@@ -63,7 +63,7 @@ Deno.test("the node's listeners, host ports and NodePorts are not on the VIP", a
     }
     const untracked = { family, port: OWN_PORT + family, protocol: "udp" };
     assert.equal(await lab.connect("ext", "node-a", untracked), "node-a");
-    assert.equal(await lab.fate("ext", VIP, untracked), "dropped");
+    assert.match(await lab.fate("ext", VIP, untracked), /^dropped by table edgeproxy-vips/);
   }
   assert.equal((await lab.get("ext", VIP, 10256, "/healthz")).status, 0);
   assert.doesNotMatch(
