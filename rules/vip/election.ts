@@ -183,8 +183,10 @@ export class Election {
       // No connection has entered by a node that was isolated.
       if (standing !== "settled" && standing !== "successor") continue;
       this.succession.wasActive(address, advert.source);
-      const winner = machine.isActive ? SELF : machine.other!.advert?.source;
-      if (winner) this.succession.wasActive(address, winner);
+      // While two nodes are active, the one that will remain so comes first.
+      const best = machine.other?.advert;
+      const isOurs = machine.isActive && !(best && machine.rank && outranks(best, machine.rank));
+      if (isOurs || best) this.succession.wasActive(address, isOurs ? SELF : best!.source);
     }
   }
 

@@ -171,7 +171,7 @@ export class VipStateMachine {
       if (isKnown) this.#forgetOther(now);
       return;
     }
-    const rival = isKnown ? undefined : this.#currentAdvert(at);
+    const rival = isKnown ? undefined : this.#advertWithin(OVERDUE_MS, at);
     if (rival && outranks(rival, advert)) return;
     const answeredAt = isKnown ? other.answeredAt : -Infinity;
     const { mac } = advert;
@@ -187,7 +187,7 @@ export class VipStateMachine {
   /** Handles an ARP or NDP message in which a host says that it has the VIP. */
   receiveClaim(mac: string, now: number): void {
     const isKnown = this.other?.mac === mac;
-    if (!isKnown && this.#currentAdvert(now)) return;
+    if (!isKnown && this.#advertWithin(OVERDUE_MS, now)) return;
     // Advertisements are read before ARP and NDP, so this message may be older than the
     // advertisement in which its sender released the VIP.
     if (this.#freed?.at === now && this.#freed.by?.mac === mac) return;
@@ -319,7 +319,7 @@ export class VipStateMachine {
     }
 
     this.dueAt = now + BUSY_STEP_MS;
-    const advert = this.#currentAdvert(now);
+    const advert = this.#advertWithin(DOWN_MS, now);
     if (advert && !(rank && outranks(advert, rank))) return;
     // Yield only to a node that also answers probes. An advertisement alone could be a stray copy,
     // and then no node would be left with the VIP.
@@ -373,7 +373,7 @@ export class VipStateMachine {
     this.#unanswered = 0;
   }
 
-  #currentAdvert(now: number): Advert | undefined {
-    return this.other && now - this.other.advertisedAt < DOWN_MS ? this.other.advert : undefined;
+  #advertWithin(ms: number, now: number): Advert | undefined {
+    return this.other && now - this.other.advertisedAt < ms ? this.other.advert : undefined;
   }
 }

@@ -91,7 +91,10 @@ Deno.test("each kind of solicitation gets a valid answer, and other frames get n
   for (const frame of [arp, ndp]) await answersTo(tagged(frame, 0, 7), address("node-a"));
   assert.match(await must(["nft", "list table bridge count"]), /packets 0 /);
 
-  await lab.sh("ext", `ip addr add ${VIP[6]}/64 dev eth0`);
+  await lab.sh(
+    "ext",
+    `sysctl -w net.ipv6.conf.eth0.accept_dad=1; ip addr add ${VIP[6]}/64 dev eth0`,
+  );
   await until(() => lab.sh("ext", "ip -6 addr"), /dadfailed/);
   assert.match(await lab.sh("node-a", "ip maddr show dev eth0"), /ff02::1:ff00:200/);
 });

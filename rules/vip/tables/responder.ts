@@ -29,7 +29,7 @@ import {
 import { ALL_NODES, Arp, ICMPV6, Ndp, NdpFlag, NdpOption } from "../../packet/neighbour.ts";
 import { MAX_VIPS } from "../timing.ts";
 import { VRRP_PROTOCOL } from "../vrrp.ts";
-import { tableNameOf, type VipLink } from "./link.ts";
+import { HOP_LIMIT, tableNameOf, type VipLink } from "./link.ts";
 
 /** The sets of the VIPs to answer for. The kernel itself deletes a VIP that it yields. */
 export const ANSWERED: Readonly<Record<Family, string>> = { ip: "ip-vips", ip6: "ip6-vips" };
@@ -44,7 +44,6 @@ const ARP = {
   senderIp: nft.raw("nh", 14, 4),
   targetIp: nft.raw("nh", 24, 4),
 };
-const HOP_LIMIT = { ip: nft.raw("nh", 8, 1), ip6: nft.raw("nh", 7, 1) };
 const IPV6 = {
   length: nft.raw("nh", 4, 2),
   saddr: nft.raw("nh", 8, 16),

@@ -6,7 +6,7 @@ import type { Family } from "../../model/mod.ts";
 import * as nft from "../../nft/json.ts";
 import { type ChainBody, type Hook, refuse, replaceTable } from "../../nft/mod.ts";
 import { ICMPV6 } from "../../packet/neighbour.ts";
-import { tableNameOf, type VipLink } from "./link.ts";
+import { HOP_LIMIT, tableNameOf, type VipLink } from "./link.ts";
 
 /** The VIPs for which this node is active. */
 const ACTIVE = "active";
@@ -90,6 +90,8 @@ function passOnChains(link: VipLink, family: Family, { moved }: VipTraffic): [st
     }],
     ["pass-on", {
       rules: [
+        // Two nodes may pass to each other for a moment, and `dup` lets the TTL wrap around.
+        [nft.equals(HOP_LIMIT[family], nft.hex([0])), nft.drop],
         [...isMidConnection, send, nft.drop],
         // With no entry, conntrack calls a FIN, a reset and an ICMP error invalid.
         [isInvalid, send, nft.drop],

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { encodeGratuitous } from "../../../rules/packet/neighbour.ts";
-import { Election, gradeOf, ORDINARY, parseAdvert } from "../../../rules/vip/mod.ts";
+import { Election, encodeAdvert, gradeOf, ORDINARY, parseAdvert } from "../../../rules/vip/mod.ts";
 
 const VIP = "10.0.0.200";
 const ROUTER = { address: "10.0.0.254", mac: "02:00:00:00:00:fe" };
@@ -334,7 +334,9 @@ Deno.test("after any moves, predecessors lead once through each live node that w
       from ? [from.node, ...chain(link.hosts.find(({ node }) => node === from.predecessor))] : [];
     for (const next of moves.map((n) => link.hosts[n % all.length])) {
       for (const host of link.hosts) host.merit = host === next ? {} : { availability: "draining" };
-      order = [link.activeAfter(3000), ...order.filter((each) => each !== next)];
+      // No node may pass a connection on to one that is about to replace it.
+      link.run(2000, () => assert.ok(order.includes(next) || order[0].predecessor !== next.node));
+      order = [link.activeAfter(1000), ...order.filter((each) => each !== next)];
       assert.deepEqual(chain(next), order.map(({ node }) => node));
     }
     if (order[1]) order.splice(1, 1)[0].island = 1;
@@ -347,6 +349,22 @@ Deno.test("a node that takes over from a dead one passes nothing on to it", () =
   const link = new Link([0, 7]);
   Object.assign(link.activeAfter(2500), { isRunning: false, has: false, island: 1 });
   assert.equal(link.activeAfter(400).predecessor, undefined);
+});
+
+Deno.test("one forged advertisement of a high priority moves nothing", () => {
+  for (let before = 0; before < 400; before += TICK_MS) {
+    const link = new Link([0, 7]);
+    const active = link.activeAfter(2500 + before);
+    const forged = {
+      ...ROUTER,
+      source: ROUTER.address,
+      routerId: 9,
+      priority: 63,
+      intervalMs: 200,
+    };
+    for (const host of link.hosts) host.receive(encodeAdvert({ ...forged, addresses: [VIP] }));
+    link.keeps(active, 2000);
+  }
 });
 
 Deno.test("a node that cannot read all its frames takes nothing", () => {
