@@ -265,7 +265,7 @@ Deno.test("a VIP passes on either node, and fails once no node is active for it"
       .has("address", "passed", "seen", /02:00:00:00:00:10/);
   }
   await lab.settle(till([]));
-  await until(async () => /[.:]200\//.test(await lab.sh("node-a", "ip address")), false);
+  await until(() => lab.agent.metric('edgeproxy_announced_addresses{state="unheld"'), 2);
   for (const family of FAMILIES) {
     (await tried(lab, fromTill(family))).failsAt("address", "seen", /has no active node/);
   }

@@ -1,11 +1,16 @@
 import assert from "node:assert/strict";
-import { address, FAMILIES, lanAddress, service, startLab, until } from "../lab/mod.ts";
+import { address, clusterIp, FAMILIES, lanAddress, service, startLab, until } from "../lab/mod.ts";
 import { ANNOUNCE, balancer, serves, startLan, statusOf, VIP } from "../vip/lan.ts";
 import { from, tried } from "./connect.ts";
 import { command } from "./helpers.ts";
 
 const fromLan = (family, name = "web") => [name, ...from("ext", family)];
-const traced = (lab, args, status) => command(lab, ["explain", ...args, "-o", "json"], status);
+
+async function traced(lab, args, fails) {
+  const report = await command(lab, ["explain", ...args, "-o", "json"], 0);
+  assert.equal(Boolean(report.clientFails), fails);
+  return report;
+}
 
 /** Waits until both VIPs are as `isWanted` says, in the agent's status. */
 const vipsAre = (agent, isWanted) =>
@@ -17,25 +22,25 @@ Deno.test("a LAN client is traced through its own site's VIP, and its source ran
   await using lab = await startLab([web()], ANNOUNCE);
   await serves(lab, "a1");
   for (const family of FAMILIES) {
-    const { connection, outcome } = await traced(lab, fromLan(family), 0);
+    const { connection, outcome } = await traced(lab, fromLan(family), false);
     assert.deepEqual([connection.address, outcome], [VIP[family], "forwarded"]);
     (await tried(lab, fromLan(family))).isClean()
       .has("address", "passed", "inferred", /This node answers/);
-    assert.equal((await traced(lab, fromLan(family, "web:81"), 1)).outcome, "refused");
+    assert.equal((await traced(lab, fromLan(family, "web:81"), true)).outcome, "refused");
   }
   (await tried(lab, ["web"])).isClean().has("address", "passed", "inferred", /This node answers/);
 
   await lab.settle(web({ loadBalancerSourceRanges: ["10.250.0.0/27", "fd00:250::/123"] }));
   for (const family of FAMILIES) {
     assert.equal(await lab.fate("ext", VIP, { family }), "dropped");
-    assert.equal((await traced(lab, fromLan(family), 1)).outcome, "dropped");
+    assert.equal((await traced(lab, fromLan(family), true)).outcome, "dropped");
     (await tried(lab, fromLan(family))).failsAt("rules", "inferred", /loadBalancerSourceRanges/);
   }
   (await tried(lab, ["web", ...from("a2", 4)])).isClean();
-  assert.equal((await traced(lab, [`${VIP[4]}:80`, ...from("ext", 4)], 0)).outcome, "dropped");
+  assert.equal((await traced(lab, [`${VIP[4]}:80`, ...from("ext", 4)], false)).outcome, "dropped");
 });
 
-Deno.test("a LAN client fails on a pending address or a cluster IP, and uses a NodePort", async () => {
+Deno.test("a LAN client fails on a pending address, and otherwise uses a NodePort or cluster IP", async () => {
   const local = { externalTrafficPolicy: "Local" };
   await using lab = await startLab([
     balancer(["a1"], { ingress: [], nodePort: 30_080 }),
@@ -44,16 +49,13 @@ Deno.test("a LAN client fails on a pending address or a cluster IP, and uses a N
     service("far", { endpoints: ["b1"], nodePort: 30_082, ...local }),
   ], ANNOUNCE);
   for (const family of FAMILIES) {
-    await traced(lab, fromLan(family), 1);
+    await traced(lab, fromLan(family), true);
     (await tried(lab, fromLan(family))).failsAt("address", "inferred", /is pending.*:30080/);
-    (await tried(lab, fromLan(family, "inner"))).failsAt(
-      "address",
-      "inferred",
-      /only a cluster IP/,
-    );
+    const inner = await traced(lab, fromLan(family, "inner"), false);
+    assert.equal(inner.connection.address, clusterIp("inner", family));
 
     assert.equal(await lab.connect("ext", "node-a", { family, port: 30_081 }), "b1");
-    const { connection } = await traced(lab, fromLan(family, "port"), 0);
+    const { connection } = await traced(lab, fromLan(family, "port"), false);
     assert.deepEqual([connection.address, connection.port], [address("node-a", family), 30_081]);
     (await tried(lab, fromLan(family, "port"))).isClean();
 
@@ -65,7 +67,7 @@ Deno.test("a LAN client fails on a pending address or a cluster IP, and uses a N
     );
   }
   assert.match(
-    (await command(lab, ["explain", ...fromLan(4)], 1)).text,
+    (await command(lab, ["explain", ...fromLan(4)], 0)).text,
     /to default\/web .*pending/,
   );
 });
@@ -77,7 +79,7 @@ Deno.test("a backup names the active node, and a VIP with none fails", async () 
   await serves(lab, "a1");
   await vipsAre(lab.peer, ({ state }) => state === "standby");
   for (const family of FAMILIES) {
-    const { outcome, mend } = await traced(backup, fromLan(family), 0);
+    const { outcome, mend } = await traced(backup, fromLan(family), false);
     assert.equal(outcome, "elsewhere");
     assert.match(mend, /Run this command on node-a/);
     const report = await tried(backup, fromLan(family));
@@ -87,13 +89,13 @@ Deno.test("a backup names the active node, and a VIP with none fails", async () 
   }
 
   await lab.settle(web(["a1"], { loadBalancerSourceRanges: ["10.250.0.0/27"] }));
-  await until(async () => (await lab.peer.run(["explain", ...fromLan(4)])).code, 1);
+  await until(() => traced(backup, fromLan(4), true));
   (await tried(backup, fromLan(4))).failsAt("rules", "inferred", /source ranges/);
 
   await lab.settle(web([]));
   await vipsAre(lab.agent, ({ state }) => state === "unheld");
   for (const family of FAMILIES) {
-    await traced(lab, fromLan(family), 1);
+    await traced(lab, fromLan(family), true);
     (await tried(lab, fromLan(family))).failsAt("address", "inferred", /no active node.* selector/);
   }
 });
@@ -111,7 +113,7 @@ Deno.test("a LAN client fails on an address that another host has, or that none 
   await lab.agent.start(ANNOUNCE);
   await vipsAre(lab.agent, ({ problem }) => problem?.reason === "AddressInUse");
   for (const family of FAMILIES) {
-    await traced(lab, fromLan(family), 1);
+    await traced(lab, fromLan(family), true);
     (await tried(lab, fromLan(family))).failsAt(
       "address",
       "inferred",
@@ -124,6 +126,6 @@ Deno.test("a LAN client fails on an address that another host has, or that none 
 
 Deno.test("a node without --announce does not vouch for a VIP", async () => {
   await using lab = await startLab([balancer(["a1"])]);
-  assert.equal((await traced(lab, fromLan(4), 0)).outcome, "elsewhere");
+  assert.equal((await traced(lab, fromLan(4), false)).outcome, "elsewhere");
   (await tried(lab, fromLan(4))).failsAt("address", "seen", /without --announce/);
 });

@@ -381,7 +381,10 @@ Deno.test("an outside client takes the nearest load balancer IP, an external IP,
     "192.168.0.2:30080",
   );
   assert.match(wayOf({ isPending: true }, "10.8.0.50"), /is pending/);
-  assert.match(wayOf({ ports: [{ ...HTTP, nodePort: undefined }] }, "10.8.0.50"), /only a cluster/);
+  assert.match(
+    wayOf({ ports: [{ ...HTTP, nodePort: undefined }] }, "10.8.0.50"),
+    /^10\.96\..*:80$/,
+  );
   // A load balancer that is a proxy has no IP here, and sends its clients to the NodePort.
   assert.equal(wayOf({ balancer: "classless" }, "10.8.0.50"), "192.168.0.2:30080");
 

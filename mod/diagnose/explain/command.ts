@@ -49,7 +49,7 @@ export async function explain(
     : undefined;
   if (output === "json") printJson({ ...report, connect: tried });
   else if (tried) print(["", ...(await import("./connect/report.ts")).connectLines(tried)]);
-  return (tried ? !tried.ok : report.clientFails) ? 1 : 0;
+  return tried && !tried.ok ? 1 : 0;
 }
 
 export function traceLines(

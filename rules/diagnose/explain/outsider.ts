@@ -51,8 +51,9 @@ export function isOutsider(
 }
 
 /**
- * Returns the load balancer IP, or else an external IP, or else the NodePort. `toClusterIp` is the
- * connection that a pod would make. If there is no way in, the verdict says why.
+ * Returns the load balancer IP, or else an external IP, or else the NodePort. With none of those,
+ * the client must be routing `toClusterIp` through this node. If there is no way in, the verdict
+ * says why.
  */
 export function entranceFor(
   { context }: Ruleset,
@@ -96,15 +97,10 @@ export function entranceFor(
       "Add a range with one of the node's addresses to nodePortAddresses.",
     );
   }
-  if (!servicePort) {
-    const names = ports.map((each) => `${each.port}/${each.protocol}`).join(", ");
-    return closed(`${key} has no port ${port}/${protocol}.`, `Use one that it has: ${names}.`);
-  }
-  return closed(
-    `In ${family}, ${key} has only a cluster IP, which is for pods and nodes.`,
-    "Make it a LoadBalancer or NodePort Service. If the client does route cluster IPs through " +
-      `this node, give ${joinHostPort(toClusterIp.address, port)} as the target.`,
-  );
+  const names = ports.map((each) => `${each.port}/${each.protocol}`).join(", ");
+  return servicePort
+    ? { type: "clusterIP", address: toClusterIp.address, port }
+    : closed(`${key} has no port ${port}/${protocol}.`, `Use one that it has: ${names}.`);
 }
 
 /**

@@ -153,7 +153,9 @@ function resolveService(
     .map((each) =>
       frontendText(each.family, each.address ?? nodeAddress, each.port, each.servicePort.protocol)
     );
-  const why = fromOutside && !isNodePort ? ", as the client is outside the cluster" : "";
+  const why = fromOutside && !isNodePort && type !== "clusterIP"
+    ? ", as the client is outside the cluster"
+    : "";
   const text = `${key} is taken to mean its ${FRONTEND_NAMES[type]}${why}.` +
     (others.length
       ? ` It also has ${listed(distinct(others))}, which you can give as the target.`
