@@ -31,7 +31,7 @@ const BEFORE_CONNTRACK = -300;
 const DNAT_PRIORITY = -102;
 const [NOTICED, CLIENTS] = ["noticed", "clients"];
 /** The datagrams that the agent takes from one address. */
-const CLIENT_RATE = { perSecond: 15_000, burst: 1000 };
+const CLIENT_RATE = { perSecond: 15_000, whenOverloaded: 500, burst: 1000 };
 const MOST_CLIENTS = 4096;
 const ENTRY_HOOKS = ["prerouting", "output"] as const;
 const PROTOCOLS = [nft.PROTOCOL_NUMBERS.udp, nft.PROTOCOL_NUMBERS.tcp];
@@ -49,6 +49,8 @@ export interface Redirect {
   readonly port: number;
   /** Any one of these identifies a pod's packet. */
   readonly podSigns: readonly nft.Sides[];
+  /** The agent cannot keep up with the usual rate limit, so a lower one applies. */
+  readonly isOverloaded?: boolean;
 }
 
 export function redirectingPodSigns(family: Family, context: NodeContext): nft.Sides[] {
@@ -88,7 +90,9 @@ export function noticeTable(clusterIP: string, group: number): nft.Command[] {
  * changes between them as the lease comes and goes. Plain DNAT would leave a busy socket with a
  * dead agent for ever. The zone's number is the port, so no entry leads to a former port.
  */
-export function redirectTable({ clusterIP, address, port, podSigns }: Redirect): nft.Command[] {
+export function redirectTable(redirect: Redirect): nft.Command[] {
+  const { clusterIP, address, port, podSigns, isOverloaded } = redirect;
+  const rate = isOverloaded ? CLIENT_RATE.whenOverloaded : CLIENT_RATE.perSecond;
   const family = familyOf(clusterIP);
   const eachProtocol = (...rule: nft.Statement[]): nft.Rule[] =>
     PROTOCOLS.map((number) => [nft.equals(nft.l4proto, number), ...rule]);
@@ -124,7 +128,7 @@ export function redirectTable({ clusterIP, address, port, podSigns }: Redirect):
     ["limit-rate", {
       rules: [[
         nft.equals(nft.l4proto, nft.PROTOCOL_NUMBERS.udp),
-        nft.exceedsRate(CLIENTS, nft.saddr(family), CLIENT_RATE.perSecond, CLIENT_RATE.burst),
+        nft.exceedsRate(CLIENTS, nft.saddr(family), rate, CLIENT_RATE.burst),
         { counter: null },
         nft.drop,
       ]],
