@@ -115,7 +115,9 @@ export class Redirector {
         },
       );
     }
-    const redirect = { ...rest, address };
+    // On a slow or busy node, one client could fill the queue within the usual rate limit.
+    const isOverloaded = this.#active?.listener.isOverloaded() ?? false;
+    const redirect = { ...rest, address, isOverloaded };
     if (this.#isWritten && sameJson(redirect, this.#active?.redirect)) {
       const renewal = redirectLease(this.#family, REDIRECT_SECONDS);
       // The likely cause of a failure is a flush, so go on to write the whole table.

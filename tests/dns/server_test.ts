@@ -185,24 +185,54 @@ Deno.test("TCP queries may be pipelined, and idle or surplus connections are clo
   await until(open, 0);
 });
 
-Deno.test("under a flood of queries, changes are committed and other pods are answered", async () => {
-  await using lab = await startSite();
+/** Has the pod a2 send queries as fast as it can. */
+function startFlood(family = 4) {
+  const [any, to] = [family === 4 ? "0.0.0.0" : "::", dnsIp(family)];
   const script = `
-    const socket = Deno.listenDatagram({ transport: "udp", hostname: "0.0.0.0", port: 0 });
+    const socket = Deno.listenDatagram({ transport: "udp", hostname: "${any}", port: 0 });
     const query = Uint8Array.fromHex("${queryFor(`web.${ZONE}`).toString("hex")}");
-    for (;;) await socket.send(query, { transport: "udp", hostname: "${dnsIp()}", port: 53 });`;
-  await using _flood = new Deno.Command("nsenter", {
+    for (;;) await socket.send(query, { transport: "udp", hostname: "${to}", port: 53 });`;
+  return new Deno.Command("nsenter", {
     args: ["--net=/run/netns/a2", Deno.execPath(), "eval", "--unstable-net", script],
   }).spawn();
+}
+
+Deno.test("under a flood of queries, changes are committed and other pods are answered", async () => {
+  await using lab = await startSite();
+  await using _flood = startFlood();
   const received = () => lab.agent.metric("edgeproxy_dns_answers_total");
   await until(received, (count) => count > 5000);
   for (const host of ["b1", "b2", "a1"]) {
     await lab.apply(service("web", { endpoints: [host] }));
     await until(() => lab.connect("a3", "web"), host);
-    // On a busy machine the agent is slower than the rate limit, and queries wait in its queue.
-    const patiently = { withinMs: 60_000 };
-    await until(() => dig(`web.${ZONE}`, "A", { timeoutMs: 2000 }), clusterIp("web"), patiently);
+    await until(() => dig(`web.${ZONE}`, "A", { timeoutMs: 2000 }), clusterIp("web"));
   }
   const limiter = () => lab.sh("node-a", "nft list chain ip edgeproxy-dns limit-rate");
   await until(limiter, /counter packets [1-9]/, { withinMs: 60_000 });
 });
+
+for (const family of FAMILIES) {
+  Deno.test(`an agent that is too slow for an IPv${family} flood still answers other pods`, async () => {
+    await using lab = await startSite();
+    await using _flood = startFlood(family);
+    let isOver = false;
+    const slowing = (async () => {
+      for (; !isOver; await sleep(10)) {
+        lab.agent.signal("SIGSTOP");
+        await sleep(20);
+        lab.agent.signal("SIGCONT");
+      }
+    })();
+    try {
+      const table = `${family === 4 ? "ip" : "ip6"} edgeproxy-dns`;
+      const limiter = () => lab.sh("node-a", `nft list chain ${table} limit-rate`);
+      await until(limiter, /over 500\/second/, { withinMs: 60_000 });
+      const askOne = () => dig(`web.${ZONE}`, "A", { family });
+      const answers = () => Promise.all(Array.from({ length: 20 }, askOne));
+      await until(answers, Array(20).fill(clusterIp("web")));
+    } finally {
+      isOver = true;
+      await slowing;
+    }
+  });
+}

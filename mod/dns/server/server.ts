@@ -3,7 +3,7 @@ import type { Zone } from "../../../rules/dns/mod.ts";
 import { sleep } from "../../async/mod.ts";
 import { type Client, ConnectionLimit, type Phase } from "../../http/connection_limit.ts";
 import { dnsLimit } from "../../linux/descriptors.ts";
-import { growUdpQueue } from "../../linux/sockets/listeners.ts";
+import { growUdpQueue, udpDropsAt } from "../../linux/sockets/listeners.ts";
 import { describeError, log } from "../../log/mod.ts";
 import type { Series } from "../../metrics/registry.ts";
 import { Forwarder } from "./forwarder.ts";
@@ -22,11 +22,15 @@ const TURN_MS = 5;
 /** This stands for a TCP query's reads and write, which cannot be timed since they may wait. */
 const TCP_OVERHEAD_MS = 0.05;
 const RECEIVE_RETRY_MS = 10;
+/** A listener counts as overloaded for this long after its queue has overflowed. */
+const OVERLOAD_MS = 60_000;
 
 const IDLE: Phase = { safeMs: 0, limitMs: 10_000, ending: "idle" };
 const REPLYING: Phase = { safeMs: 2000, limitMs: 5000, ending: "slow" };
 
 export interface DnsListener {
+  /** Whether queries have lately come faster than they could be answered. */
+  isOverloaded(): boolean;
   /** Resolves once the port is free. */
   close(): Promise<void>;
 }
@@ -55,7 +59,13 @@ export class DnsServer {
     const closing = new AbortController();
     const servingUdp = this.#serveUdp(socket, closing.signal);
     const closeTcp = this.#connections.accept(listener, (client) => this.#serveTcp(client));
+    let [drops, droppedAt] = [0, -Infinity];
     return {
+      isOverloaded: () => {
+        const [now, count] = [performance.now(), udpDropsAt({ address: hostname, port })];
+        if (count > drops) [drops, droppedAt] = [count, now];
+        return now - droppedAt < OVERLOAD_MS;
+      },
       close: async () => {
         closing.abort();
         socket.close();
