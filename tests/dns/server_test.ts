@@ -219,7 +219,7 @@ for (const family of FAMILIES) {
     const slowing = (async () => {
       for (; !isOver; await sleep(10)) {
         lab.agent.signal("SIGSTOP");
-        await sleep(20);
+        await sleep(60);
         lab.agent.signal("SIGCONT");
       }
     })();
