@@ -20,6 +20,7 @@ import { ADDRESSES_PER_ADVERT, type Advert, encodeAdvert, parseAdvert, RESIGNED 
 
 /** How many neighbours the isolation check probes at a time. */
 const NEIGHBOURS_TO_PROBE = 3;
+const RECENT_ADVERTS = 8;
 
 /** What an advertisement says about one VIP. */
 interface Entry extends Rank {
@@ -67,6 +68,7 @@ export class Election {
   #advertisedAt = -Infinity;
   /** The frames of the last round of advertisements. Most rounds repeat them. */
   #round?: Uint8Array[];
+  #recent: { readonly frame: Uint8Array; readonly advert: Advert }[] = [];
 
   constructor(private readonly local: LocalNode, routerIds: readonly [number, number]) {
     this.#routerIds = new RouterIds(routerIds, local.mac);
@@ -127,8 +129,7 @@ export class Election {
 
   /** `at` is when the frame arrived. Returns false if it is malformed. */
   receive(frame: Uint8Array, now: number, at = now): boolean {
-    const claim = parseClaim(frame);
-    const advert = claim ? undefined : parseAdvert(frame);
+    const { claim, advert } = this.#parse(frame);
     const mac = (claim ?? advert)?.mac;
     if (!mac || this.local.isOwnMac(mac)) return mac !== undefined;
     this.#isolation.received(now);
@@ -166,6 +167,16 @@ export class Election {
       else this.local.send(frame);
     }
     return active.length ? Math.min(dueAt, this.#advertisedAt + ADVERT_MS) : dueAt;
+  }
+
+  /** Most frames repeat an advertisement, and to parse each would double a backup's work. */
+  #parse(frame: Uint8Array): { readonly claim?: Station; readonly advert?: Advert } {
+    const known = this.#recent.find((each) => sameBytes(each.frame, frame));
+    if (known) return known;
+    const claim = parseClaim(frame);
+    const advert = claim ? undefined : parseAdvert(frame);
+    if (advert) this.#recent = [{ frame: frame.slice(), advert }, ...this.#recent].slice(0, RECENT_ADVERTS);
+    return { claim, advert };
   }
 
   #receiveAdvert(advert: Advert, at: number, now: number): void {
@@ -264,4 +275,8 @@ export class Election {
   #station(address: string): Station {
     return { mac: this.local.mac, address: this.local.sourceFor(address) };
   }
+}
+
+function sameBytes(one: Uint8Array, other: Uint8Array): boolean {
+  return one.length === other.length && one.every((byte, i) => byte === other[i]);
 }
