@@ -3,7 +3,7 @@ import type { Ruleset } from "../../rules/nft/mod.ts";
 import { type Inheritance, type Merit, OVERDUE_MS } from "../../rules/vip/mod.ts";
 import type { VipStatus } from "../../rules/vip/status.ts";
 import type { VipLink } from "../../rules/vip/tables/mod.ts";
-import { NetworkChanges } from "../linux/net/links.ts";
+import { watchNetwork } from "../linux/net/links.ts";
 import { routeTo } from "../linux/net/routes.ts";
 import { describeError, log } from "../log/mod.ts";
 import type { NodeCondition } from "./condition.ts";
@@ -52,7 +52,7 @@ export class Announcer {
   /** True until the VIPs have been placed once. */
   #inherits = true;
   /** These two are present only while there is a VIP, so that a node with none never wakes. */
-  #changes?: NetworkChanges;
+  #watching?: AbortController;
   #timer?: ReturnType<typeof setTimeout>;
   #failure?: { readonly message: string; readonly at: number };
 
@@ -119,7 +119,7 @@ export class Announcer {
     const now = performance.now();
     let dueAt = now + OVERDUE_MS;
     try {
-      if (this.#changes?.happened() || now >= this.#placeAt) this.#placeVips(now);
+      if (now >= this.#placeAt) this.#placeVips(now);
       if (now - this.#reviewedAt >= REVIEW_MS) this.#review(now);
       for (const segment of this.#segments.values()) dueAt = Math.min(dueAt, segment.step(now));
     } catch (error) {
@@ -140,7 +140,7 @@ export class Announcer {
     const ruleset = this.#ruleset!;
     // If this throws, it is tried again soon.
     this.#placeAt = now + RECHECK_MS.failed;
-    if (this.#addresses.length) this.#changes ??= new NetworkChanges();
+    if (this.#addresses.length && !this.#watching) this.#watch();
     const network = this.#network = new HostNetwork(ruleset.context.families);
     const condition = this.#condition = this.owner.condition();
     this.#dropLostLinks(network);
@@ -240,10 +240,19 @@ export class Announcer {
     await removeLeftovers(this.owner.dataplane, (index) => this.#segments.has(index));
   }
 
+  /** The next step takes the change in, so that a storm of them costs a few snapshots a second. */
+  #watch(): void {
+    const { signal } = this.#watching = new AbortController();
+    watchNetwork(() => this.#placeAt = -Infinity, signal).catch((error) => {
+      [this.#watching, this.#placeAt] = [undefined, performance.now() + RECHECK_MS.failed];
+      this.#failed(error);
+    });
+  }
+
   #stop(): void {
     clearTimeout(this.#timer);
-    this.#changes?.[Symbol.dispose]();
-    this.#changes = undefined;
+    this.#watching?.abort();
+    this.#watching = undefined;
   }
 
   get #recentFailure(): string | undefined {

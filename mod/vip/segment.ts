@@ -99,6 +99,7 @@ export class Segment implements LocalNode {
   refresh(link: VipLink): void {
     const hasNewMac = link.mac !== this.mac;
     [this.link, this.#versionInTables] = [link, undefined];
+    this.election.networkChanged();
     if (!hasNewMac) return;
     log.info("Announcing the VIPs again, since the MAC address has changed", {
       interface: link.name,

@@ -68,6 +68,7 @@ export class Election {
   #advertisedAt = -Infinity;
   /** The frames of the last round of advertisements. Most rounds repeat them. */
   #round?: Uint8Array[];
+  #neighbourProbes: Uint8Array[] = [];
   #recent: { readonly frame: Uint8Array; readonly advert: Advert }[] = [];
 
   constructor(private readonly local: LocalNode, routerIds: readonly [number, number]) {
@@ -123,6 +124,11 @@ export class Election {
     for (const each of this.machines.values()) if (each.isActive) each.startAnnouncing(now);
   }
 
+  /** Call when the node's addresses or neighbours may have changed. */
+  networkChanged(): void {
+    this.#neighbourProbes = [];
+  }
+
   useRouterIds(range: readonly [number, number]): void {
     [this.#routerIds, this.#round] = [new RouterIds(range, this.local.mac), undefined];
   }
@@ -152,7 +158,7 @@ export class Election {
       if (each.isActive) active.push(each);
     }
     const need = isProbing ? "urgent" : active.length ? "steady" : "none";
-    if (this.#isolation.step(now, need)) this.#probeNeighbours();
+    if (this.#isolation.step(now, need)) this.#probeNeighbours(need === "steady" && !isIsolated);
     this.succession.step(now, this.#actions.probe);
 
     this.#resign();
@@ -175,7 +181,9 @@ export class Election {
     if (known) return known;
     const claim = parseClaim(frame);
     const advert = claim ? undefined : parseAdvert(frame);
-    if (advert) this.#recent = [{ frame: frame.slice(), advert }, ...this.#recent].slice(0, RECENT_ADVERTS);
+    if (advert) {
+      this.#recent = [{ frame: frame.slice(), advert }, ...this.#recent].slice(0, RECENT_ADVERTS);
+    }
     return { claim, advert };
   }
 
@@ -208,11 +216,14 @@ export class Election {
     this.succession.wasActive(address, SELF);
   }
 
-  #probeNeighbours(): void {
-    const hosts = this.local.neighbours().filter(({ address }) => !this.machines.has(address));
-    for (const { address, mac } of hosts.slice(0, NEIGHBOURS_TO_PROBE)) {
-      this.#actions.probe(address, mac);
+  /** A routine check repeats the last one's frames, since to list the neighbours is costly. */
+  #probeNeighbours(isRoutine: boolean): void {
+    if (!isRoutine || !this.#neighbourProbes.length) {
+      this.#neighbourProbes = this.local.neighbours()
+        .filter(({ address }) => !this.machines.has(address)).slice(0, NEIGHBOURS_TO_PROBE)
+        .map(({ address, mac }) => encodeSolicitation(this.#station(address), address, mac));
     }
+    this.#send(this.#neighbourProbes);
   }
 
   #advertise(active: readonly VipStateMachine[], now: number): void {

@@ -9,6 +9,7 @@ import {
   text,
 } from "../../../rules/netlink/message.ts";
 import { macFromBytes } from "../../../rules/packet/ethernet.ts";
+import { sleep } from "../../async/mod.ts";
 import { wholeDump } from "../netlink/rtnetlink.ts";
 import { NetlinkSocket } from "../netlink/socket.ts";
 import { ADDRESS_GROUPS } from "./addresses.ts";
@@ -24,6 +25,7 @@ const IFLA_BRPORT_MODE = 4;
 const IFF = { UP: 1, LOOPBACK: 8, RUNNING: 0x40, NOARP: 0x80, PROMISC: 0x100 };
 const ARPHRD_ETHER = 1;
 const IFINFOMSG_BYTES = 16;
+const PAUSE_MS = 100;
 
 /** kube-proxy's IPVS mode puts every Service address on this interface, and may leave it behind. */
 export const IPVS_INTERFACE = "kube-ipvs0";
@@ -85,19 +87,17 @@ export function bridgeNames(links: readonly Link[]): string[] {
   return links.filter(({ kind }) => kind === "bridge").map(({ name }) => name).sort();
 }
 
-/** Detects changes by polling, for a caller that wakes often anyway. It subscribes when created. */
-export class NetworkChanges implements Disposable {
-  readonly #socket = new NetlinkSocket(
+/**
+ * Calls `changed` when an interface, an address or a route changes, at most once in `PAUSE_MS`. It
+ * subscribes before it returns.
+ */
+export async function watchNetwork(changed: () => void, signal: AbortSignal): Promise<void> {
+  using socket = new NetlinkSocket(
     "route",
     RTMGRP.LINK | RTMGRP.IPV4_ROUTE | RTMGRP.IPV6_ROUTE | ADDRESS_GROUPS,
   );
-
-  /** Whether an interface, an address or a route has changed since the last call. */
-  happened(): boolean {
-    return this.#socket.hasNotification();
-  }
-
-  [Symbol.dispose](): void {
-    this.#socket[Symbol.dispose]();
+  for await (const _ of socket.wakeUps(signal)) {
+    if (socket.hasNotification()) changed();
+    await sleep(PAUSE_MS, signal);
   }
 }
