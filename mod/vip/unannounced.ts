@@ -1,37 +1,38 @@
 /** Reports the Services of our class that no node announces. It runs without `--announce` too. */
-import type { Service } from "../../rules/model/mod.ts";
+import { cidrContains, type Service, subnetsOf } from "../../rules/model/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
 import { isUnplaced, whyNoNodeAnnounces } from "../../rules/vip/unannounced.ts";
 import { attempt } from "../async/mod.ts";
+import { readHost } from "../linux/net/host_addresses.ts";
+import { listLinks } from "../linux/net/links.ts";
 import { type Neighbour, readNeighbour, solicitNeighbour } from "../linux/net/neighbours.ts";
-import { routeTo } from "../linux/net/routes.ts";
 
 /** After a change, the controller and the other nodes get this long to give the VIP a node. */
 const SETTLE_MS = 3000;
 /** The kernel gives up on an address after three requests, a second apart. */
 const ANSWER_MS = 3500;
 const REPEAT_MS = 30_000;
-/** A check looks up no more routes than this, and asks for no more addresses. */
-const MOST = { routes: 4096, solicitations: 64 };
+const MOST_SOLICITATIONS = 64;
 
 export class UnannouncedServices {
   #ruleset?: Ruleset;
-  readonly #unplaced = new Set<string>();
-  #messages: ReadonlyMap<string, string> = new Map();
+  readonly #unplaced = new Map<string, Service>();
+  #messages: ReadonlyMap<Service, string> = new Map();
   #timer?: ReturnType<typeof setTimeout>;
   #checkedAt = -Infinity;
   #isOutdated = false;
 
   /** Without `keys`, any Service may have changed. */
   update(ruleset: Ruleset, keys?: Iterable<string>): void {
-    const { state: { services }, context } = this.#ruleset = ruleset;
+    const { state, state: { services }, context } = this.#ruleset = ruleset;
     if (!keys) this.#unplaced.clear();
     for (const key of keys ?? services.keys()) {
       const service = services.get(key);
-      if (!service || !isUnplaced(service, context)) this.#unplaced.delete(key);
+      if (!service || !isUnplaced(service, state, context)) this.#unplaced.delete(key);
       else {
-        this.#unplaced.add(key);
-        this.#isOutdated = true;
+        // A change of endpoints alone can wait until someone asks.
+        this.#isOutdated ||= this.#unplaced.get(key) !== service;
+        this.#unplaced.set(key, service);
       }
     }
     this.#plan();
@@ -41,7 +42,8 @@ export class UnannouncedServices {
   messages(): string[] {
     this.#isOutdated ||= performance.now() - this.#checkedAt > REPEAT_MS;
     this.#plan();
-    return [...this.#messages].filter(([key]) => this.#unplaced.has(key)).map(([, text]) => text);
+    return [...this.#messages].filter(([service]) => this.#unplaced.get(service.key) === service)
+      .map(([, text]) => text);
   }
 
   close(): void {
@@ -56,17 +58,17 @@ export class UnannouncedServices {
   #check(): void {
     this.#isOutdated = false;
     const { state, context } = this.#ruleset!;
-    const services = [...this.#unplaced].flatMap((key): Service | [] =>
-      state.services.get(key) ?? []
-    );
-    const links = new Map<string, Neighbour | undefined>();
-    // An address that is not looked up counts as on the link, and so raises no concern.
-    const isOnLink = (address: string): boolean => {
-      if (!links.has(address) && links.size < MOST.routes) links.set(address, neighbourAt(address));
-      return !links.has(address) || links.get(address) !== undefined;
+    const services = [...this.#unplaced.values()];
+    const [subnets, links] = attempt(() => [subnetsOf(readHost()), listLinks()] as const) ??
+      [[], []];
+    const neighbourAt = (address: string): Neighbour | undefined => {
+      const subnet = subnets.find(({ cidr }) => cidrContains(cidr, address));
+      const link = subnet && links.find(({ name }) => name === subnet.interface);
+      return link && { index: link.index, address };
     };
-    const asked = services.flatMap(({ loadBalancerIPs = [] }) => loadBalancerIPs.filter(isOnLink))
-      .flatMap((address) => links.get(address) ?? []).slice(0, MOST.solicitations);
+    const isOnLink = (address: string): boolean => neighbourAt(address) !== undefined;
+    const asked = services.flatMap(({ loadBalancerIPs = [] }) => loadBalancerIPs)
+      .flatMap((address) => neighbourAt(address) ?? []).slice(0, MOST_SOLICITATIONS);
     for (const each of asked) attempt(() => solicitNeighbour(each));
 
     this.#timer = setTimeout(() => {
@@ -77,15 +79,10 @@ export class UnannouncedServices {
         unanswered.some((each) => each.address === address);
       this.#messages = new Map(services.flatMap((service) => {
         const why = whyNoNodeAnnounces(service, state, context, { isOnLink, isUnanswered });
-        return why ? [[service.key, why]] : [];
+        return why ? [[service, why]] : [];
       }));
       [this.#timer, this.#checkedAt] = [undefined, performance.now()];
       this.#plan();
     }, asked.length ? ANSWER_MS : 0);
   }
-}
-
-function neighbourAt(address: string): Neighbour | undefined {
-  const { index, gateway } = attempt(() => routeTo(address)) ?? {};
-  return index && !gateway ? { index, address } : undefined;
 }

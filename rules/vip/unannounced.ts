@@ -8,12 +8,6 @@ import {
   vipsOf,
 } from "../model/mod.ts";
 
-/** Whether edgeproxy should announce the Service, and this node is in no election for it. */
-export function isUnplaced(service: Service, { lan }: NodeContext): boolean {
-  return isOurBalancer(service.balancer, lan?.takesClassless ?? false) &&
-    !vipsOf(service, lan).length;
-}
-
 export interface LinkFacts {
   /** Whether the address is in one of this node's subnets. */
   isOnLink(address: string): boolean;
@@ -21,13 +15,39 @@ export interface LinkFacts {
   isUnanswered(address: string): boolean;
 }
 
+/**
+ * Whether edgeproxy should announce the Service at this site, and this node is in no election for
+ * it. A Service with no pod at the site is taken to be another site's.
+ */
+export function isUnplaced(service: Service, state: ClusterState, context: NodeContext): boolean {
+  const { lan, settings: { nodeName } } = context;
+  if (
+    !isOurBalancer(service.balancer, lan?.takesClassless ?? false) || vipsOf(service, lan).length
+  ) return false;
+  const site = siteOf(state, context);
+  return site?.value === undefined ||
+    nodesOf(service, state).some((node) =>
+      node === nodeName || site.peers.some(({ key }) => key === node)
+    );
+}
+
 /** For a Service that `isUnplaced`. Says nothing if another node may well announce it. */
 export function whyNoNodeAnnounces(
-  { key, loadBalancerIPs: addresses = [] }: Service,
+  service: Service,
   state: ClusterState,
   context: NodeContext,
   { isOnLink, isUnanswered }: LinkFacts,
 ): string | undefined {
+  const [{ key, loadBalancerIPs: addresses = [] }, { nodeName, hasNoCluster }] = [
+    service,
+    context.settings,
+  ];
+  if (!addresses.length) {
+    const fix = hasNoCluster
+      ? "set its spec.loadBalancerIP"
+      : "see its Events, and start the controller if it has none";
+    return `No node announces ${key}, since it has no address yet: ${fix}`;
+  }
   const unanswered = addresses.find(isUnanswered);
   if (unanswered) {
     const fix = context.lan ? "add its interface to --announce-interfaces" : "turn on --announce";
@@ -35,25 +55,20 @@ export function whyNoNodeAnnounces(
   }
   if (addresses.some(isOnLink)) return undefined;
 
-  const { nodeName, hasNoCluster } = context.settings;
-  const site = siteOf(state, context);
-  const nodes = state.slicesOf(key).flatMap(({ endpoints }) => endpoints.map(({ node }) => node));
-  const isOnSite = site?.value === undefined ||
-    nodes.some((node) => node === nodeName || site.peers.some((peer) => peer.key === node));
-  if (!isOnSite) return undefined;
-  if (!addresses.length) {
-    const fix = hasNoCluster
-      ? "set its spec.loadBalancerIP"
-      : "see its Events, and start the controller if it has none";
-    return `No node announces ${key}, since it has no address yet: ${fix}`;
-  }
   // A node on another LAN could announce the address, so this needs every sign that there is none.
-  const isOnThisLan = (name = nodeName): boolean =>
-    name === nodeName || state.nodes.get(name)?.addresses.some(isOnLink) === true;
-  const isOneLan = site?.value === undefined
-    ? nodes.length > 0 && nodes.every(isOnThisLan)
-    : site.peers.every((peer) => isOnThisLan(peer.key));
+  const site = siteOf(state, context);
+  const nodes = site?.value === undefined
+    ? nodesOf(service, state)
+    : [nodeName, ...site.peers.map((peer) => peer.key)];
+  const isOneLan = nodes.length > 0 &&
+    nodes.every((name = nodeName) =>
+      name === nodeName || state.nodes.get(name)?.addresses.some(isOnLink)
+    );
   return isOneLan
     ? `No node of this site announces ${key}, since none of its addresses is in the site's subnets: give it one that is`
     : undefined;
+}
+
+function nodesOf({ key }: Service, state: ClusterState): (string | undefined)[] {
+  return state.slicesOf(key).flatMap(({ endpoints }) => endpoints.map(({ node }) => node));
 }
