@@ -25,7 +25,9 @@ export function conditionOf(
   isDrained: boolean,
 ): NodeCondition {
   const faults: Partial<Record<Family, string>> = {};
-  if (view.commits.error) { for (const family of FAMILIES) faults[family] = "its commits fail"; }
+  if (view.commits.error || view.commits.isOverdue) {
+    for (const family of FAMILIES) faults[family] = "its rules are out of date";
+  }
   for (const { check, families = FAMILIES } of problems) {
     if (check in HOST_FAULTS) {
       for (const family of families) faults[family] = HOST_FAULTS[check];

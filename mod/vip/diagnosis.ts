@@ -17,10 +17,14 @@ const check = "announce";
 export function statusFields(status: FeatureStatus): StatusField[] {
   const { announced, drainedSince, vipPriorityLowered: lowered = [] } = status;
   const agoFrom = (time: string): string => ago(Math.max(0, Date.now() - Date.parse(time)) / 1000);
-  const describe = (vip: VipStatus): string =>
-    describeVip(vip) + (vip.since ? `, since ${agoFrom(vip.since)}, when ${vip.reason}` : "");
+  const describe = (
+    vip: VipStatus,
+  ): string[] => [
+    describeVip(vip),
+    ...vip.since ? [`since ${agoFrom(vip.since)}, when ${vip.reason}`] : [],
+  ];
   return [
-    ["Announced", announced?.map(describe)],
+    ["Announced", announced?.flatMap(describe)],
     [
       "Drained",
       drainedSince ? [`${agoFrom(drainedSince)}. To undo: edgeproxy drain --undo`] : undefined,

@@ -11,6 +11,7 @@ import { type Neighbour, readNeighbour, solicitNeighbour } from "../linux/net/ne
 const SETTLE_MS = 3000;
 /** The kernel gives up on an address after three requests, a second apart. */
 const ANSWER_MS = 3500;
+/** Other nodes start and stop without notice, so the check is repeated while it has a subject. */
 const REPEAT_MS = 30_000;
 const MOST_SOLICITATIONS = 64;
 
@@ -19,7 +20,7 @@ export class UnannouncedServices {
   readonly #unplaced = new Map<string, Service>();
   #messages: ReadonlyMap<Service, string> = new Map();
   #timer?: ReturnType<typeof setTimeout>;
-  #checkedAt = -Infinity;
+  #repeat?: ReturnType<typeof setTimeout>;
   #isOutdated = false;
 
   /** Without `keys`, any Service may have changed. */
@@ -30,7 +31,7 @@ export class UnannouncedServices {
       const service = services.get(key);
       if (!service || !isUnplaced(service, state, context)) this.#unplaced.delete(key);
       else {
-        // A change of endpoints alone can wait until someone asks.
+        // A change of endpoints alone can wait for the next repeat.
         this.#isOutdated ||= this.#unplaced.get(key) !== service;
         this.#unplaced.set(key, service);
       }
@@ -38,16 +39,15 @@ export class UnannouncedServices {
     this.#plan();
   }
 
-  /** The last check's findings. Asking starts a new check, if that one is old. */
+  /** The last check's findings. */
   messages(): string[] {
-    this.#isOutdated ||= performance.now() - this.#checkedAt > REPEAT_MS;
-    this.#plan();
     return [...this.#messages].filter(([service]) => this.#unplaced.get(service.key) === service)
       .map(([, text]) => text);
   }
 
   close(): void {
     clearTimeout(this.#timer);
+    clearTimeout(this.#repeat);
   }
 
   #plan(): void {
@@ -81,7 +81,12 @@ export class UnannouncedServices {
         const why = whyNoNodeAnnounces(service, state, context, { isOnLink, isUnanswered });
         return why ? [[service, why]] : [];
       }));
-      [this.#timer, this.#checkedAt] = [undefined, performance.now()];
+      this.#timer = undefined;
+      clearTimeout(this.#repeat);
+      this.#repeat = setTimeout(() => {
+        this.#isOutdated = true;
+        this.#plan();
+      }, REPEAT_MS);
       this.#plan();
     }, asked.length ? ANSWER_MS : 0);
   }

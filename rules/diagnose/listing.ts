@@ -46,7 +46,9 @@ export function tableLines(table: ListedTable): string[] {
     ...table.chains.flatMap(([name, hook]) =>
       block(`chain ${name}`, [
         ...hook ? [hookLine(hook)] : [],
-        ...(table.rules.get(name) ?? []).map((rule) => ruleText(rule, setText)),
+        ...(table.rules.get(name) ?? []).map((rule) =>
+          ruleText(rule, setText, !["netdev", "arp"].includes(FAMILIES[table.family]))
+        ),
       ])
     ),
   ]);

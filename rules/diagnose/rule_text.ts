@@ -13,6 +13,7 @@ import {
 import { type Data, readData, verdictText } from "../nft/netlink/data.ts";
 import { DATATYPES, OTHER_TYPE } from "../nft/netlink/datatypes.ts";
 import type { Expression, KernelRule, OtherExpression } from "../nft/netlink/expressions.ts";
+import { EtherType } from "../packet/ethernet.ts";
 import { FIELD_SEPARATOR } from "../select/mod.ts";
 
 /** The contents of a register. */
@@ -45,12 +46,16 @@ const CT_TYPES: Record<string, Operand["show"]> = {
 const ROUTE_TYPES = ["unspec", "unicast", "local", "broadcast", "anycast", "multicast"];
 const HEADERS = ["@ll", "@nh", "@th"];
 
-/** An unknown expression is shown by its name alone, in brackets. */
+/**
+ * An unknown expression is shown by its name alone, in brackets. Without `seesOnlyIp`, the network
+ * header's fields are named only once the rule has matched an EtherType.
+ */
 export function ruleText(
   { expressions, comment }: KernelRule,
   setText: (name: string) => string,
+  seesOnlyIp = true,
 ): string {
-  const registers = new Registers();
+  const registers = new Registers(seesOnlyIp ? ["ip", "ip6"] : []);
   const words = expressions.flatMap((each) =>
     (each.name === "other"
       ? otherText(each, registers)
@@ -62,6 +67,9 @@ export function ruleText(
 class Registers {
   /** Indexed by the 32-bit word at which each operand starts. */
   readonly #operands: Operand[] = [];
+
+  /** `networkHeaders` are those that the packet may have. */
+  constructor(public networkHeaders: readonly string[]) {}
 
   set(register = 0, operand: Operand): undefined {
     // Forget the later registers, or an earlier key's fields would be shown as part of this key.
@@ -97,7 +105,7 @@ function statementText(
     case "payload":
     case "meta":
     case "ct": {
-      const field = fieldOf(each);
+      const field = fieldOf(each, registers.networkHeaders);
       if (!each.sreg) return registers.set(each.dreg, field);
       return `${field.name} set ${valueIn(each.sreg, field.show)}`;
     }
@@ -135,6 +143,9 @@ function statementText(
     }
     case "cmp": {
       const { name, show } = registers.get(each.sreg);
+      if (name === "meta protocol" && !each.op) {
+        registers.networkHeaders = [nameIn(EtherType, networkNumber(bytesOf(each.data)))];
+      }
       return `${name} ${each.op ? `${OPERATORS[each.op]} ` : ""}${show(bytesOf(each.data))}`;
     }
     case "lookup": {
@@ -158,6 +169,12 @@ function statementText(
       const port = each.portReg ? ` : ${valueIn(each.portReg, inet_service.read)}` : "";
       return `${each.type ? "dnat" : "snat"} to ${address}${port}`;
     }
+    case "dup": {
+      const to = each.addressReg ? `${registers.get(each.addressReg).name} device ` : "";
+      return `dup to ${to}${each.deviceReg ? valueIn(each.deviceReg, integer.read) : "any"}`;
+    }
+    case "fwd":
+      return `fwd to ${valueIn(each.deviceReg, integer.read)}`;
     case "masq":
       return "masquerade";
     case "limit": {
@@ -194,9 +211,12 @@ function otherText(
   return `[${kernelName}]`;
 }
 
-function fieldOf(each: Expression & { name: "payload" | "meta" | "ct" }): Operand {
+function fieldOf(
+  each: Expression & { name: "payload" | "meta" | "ct" },
+  networkHeaders: readonly string[],
+): Operand {
   if (each.name === "payload") {
-    return headerField(each.base ?? 0, each.offset ?? 0, each.length ?? 0);
+    return headerField(each.base ?? 0, each.offset ?? 0, each.length ?? 0, networkHeaders);
   }
   const key = nameIn(each.name === "meta" ? MetaKey : CtKey, each.key);
   const direction = each.name === "ct" && each.direction !== undefined
@@ -207,9 +227,15 @@ function fieldOf(each: Expression & { name: "payload" | "meta" | "ct" }): Operan
 }
 
 /** IPv4 and IPv6 addresses start at different offsets, so the offset identifies the family. */
-function headerField(base: number, offset: number, length: number): Operand {
+function headerField(
+  base: number,
+  offset: number,
+  length: number,
+  networkHeaders: readonly string[],
+): Operand {
   for (const [header, fields] of Object.entries(HEADER_FIELDS)) {
     if (base !== (header === "th" ? Base.TRANSPORT : Base.NETWORK)) continue;
+    if (header !== "th" && !networkHeaders.includes(header)) continue;
     for (const [field, [start, whole]] of Object.entries(fields)) {
       const fits = header === "th" ? length === whole : length <= whole && length > whole / 16;
       if (offset !== start || !fits) continue;

@@ -116,7 +116,7 @@ Deno.test("drain hands over offline, outlasts a reboot, and is undone", async ()
   });
   assert.match(
     (await lab.peer.run(["status"])).stdout.replace(/\s+/g, " "),
-    /active on this node, node-b, since \d+ seconds? ago, when node-a was cordoned or drained/,
+    /active on this node, node-b since \d+ seconds? ago, when node-a was cordoned or drained/,
   );
 
   await lab.reboot("node-a");

@@ -50,6 +50,8 @@ const OWN_MAC = [1, 1, 2, 0, 0, 0, 0, 0x50];
 Deno.test("each kind of solicitation gets a valid answer, and other frames get none", async () => {
   await using lab = await startLab(balancer(["a1"]), ANNOUNCE);
   await waitForActive(lab, ["node-a"]);
+  const { stdout } = await lab.agent.run(["report", "--rules-only"]);
+  assert.match(stdout, /arp daddr ip @ip-vips goto arp-reply[^]* fwd to \d/);
   // With the agent stopped, every answer is the kernel's, and there are no announcements.
   await lab.agent.stop();
   using wire = inHost(

@@ -36,7 +36,7 @@ spec:
                   - { key: node-role.kubernetes.io/control-plane, operator: Exists }
       containers:
         - name: controller
-          image: localhost/edgeproxy:0.6.0
+          image: localhost/edgeproxy:0.7.0
           imagePullPolicy: IfNotPresent
           args:
             - controller
