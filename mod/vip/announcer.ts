@@ -100,6 +100,7 @@ export class Announcer {
     const seconds = Math.ceil(this.owner.settings().graceMs / 1000);
     const segments = [...this.#segments.values()];
     this.#segments.clear();
+    this.#addresses = [];
     this.#stop();
     for (const segment of segments) {
       if (!seconds || !segment.outlastsAgent) segment.election.handOver(performance.now());

@@ -37,8 +37,8 @@ export function conditionOf(
   const draining = isDrained && "it is drained" || node?.cordoned && "it is cordoned" ||
     node?.leaving && "its Node is being deleted";
   if (draining) return { faults, availability: "draining", maintenance: draining };
-  // The label's presence excludes a node, as it does from a cloud's load balancers.
-  return labelValue(node?.labels, EXCLUSION_LABEL) === undefined
+  // As for a cloud's load balancers, any value but false excludes the node. kubeadm's is empty.
+  return /^(false|f|0)$/i.test(labelValue(node?.labels, EXCLUSION_LABEL) ?? "false")
     ? { faults, availability: "available" }
     : { faults, availability: "excluded", maintenance: `it has the label ${EXCLUSION_LABEL}` };
 }

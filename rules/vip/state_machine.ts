@@ -264,10 +264,12 @@ export class VipStateMachine {
     return now - this.#lostProbeAt < LOSSY_MS ? { ...pace, count: 2 * pace.count } : pace;
   }
 
-  /** A node that is faulty or draining leaves the VIP with one that serves it without an agent. */
+  /** A node that is faulty or draining leaves the VIP with a better one, even one with no agent. */
   #askToYield(other: OtherHost, { now, yieldRequestMs }: StepInput): boolean {
     const { isFaulty, availability } = this.#merit;
-    const isDue = this.#grade > 0 && !isFaulty && availability !== "draining" &&
+    const isFit = !isFaulty && availability !== "draining" ||
+      other.advert !== undefined && this.#grade >= gradeIn(other.advert);
+    const isDue = this.#grade > 0 && isFit &&
       hasPassed(ASK_TO_YIELD_MS, other.silentSince, now) &&
       hasPassed(yieldRequestMs, other.askedAt ?? -Infinity, now);
     if (!isDue) return false;

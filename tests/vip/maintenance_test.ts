@@ -16,7 +16,7 @@ import {
 
 const THREE = ["node-a", "node-b", "node-c"];
 const PODS = ["a1", "b1", "c1"];
-const EXCLUDED = { "node.kubernetes.io/exclude-from-external-load-balancers": "" };
+const EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers";
 const isActive = (lab, name) => waitForActive(lab, [name], undefined, THREE);
 const drain = (lab, name, ...flags) => lab.agentOn(name).run(["drain", ...flags]);
 /** A lost packet shows as a wrong answer or a reset here, and a busy machine does not. */
@@ -66,7 +66,7 @@ class Connections {
 Deno.test("cordoning each node in turn moves the VIPs, and breaks no connection", async () => {
   const api = await sharedApiServer();
   await using lab = await startLan(balancer(PODS), { api, hasThirdNode: true });
-  await lab.apply(node("node-c", { labels: EXCLUDED }));
+  await lab.apply(node("node-c", { labels: { [EXCLUSION]: "" } }));
   using connections = new Connections(lab);
   const move = async (to, ...changes) => {
     await connections.open();
@@ -79,7 +79,7 @@ Deno.test("cordoning each node in turn moves the VIPs, and breaks no connection"
   };
   await move("node-b", node("node-a", { unschedulable: true }));
   await move("node-c", node("node-b", { unschedulable: true }));
-  await move("node-a", node("node-a"));
+  await move("node-a", node("node-a", { labels: { [EXCLUSION]: "false" } }));
   await lab.apply(node("node-b"));
   await staysWith(lab, ["node-a"]);
 

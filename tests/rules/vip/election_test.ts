@@ -68,6 +68,7 @@ class Link {
 
   carry(from, frame) {
     const advert = parseAdvert(frame);
+    if (advert && !(frame[0] & 1)) return void (from.hasAskedToYield = true);
     if (advert && this.filtersVrrp) return;
     const [sender, target] = [28, 38].map((at) => frame.slice(at, at + 4).join("."));
     const isProbe = !advert && sender !== target;
@@ -349,6 +350,19 @@ Deno.test("a node that takes over from a dead one passes nothing on to it", () =
   const link = new Link([0, 7]);
   Object.assign(link.activeAfter(2500), { isRunning: false, has: false, island: 1 });
   assert.equal(link.activeAfter(400).predecessor, undefined);
+});
+
+Deno.test("a draining node asks a silent one to yield only if that was no better", () => {
+  for (const [availability, asks] of [["available", undefined], ["draining", true]]) {
+    const link = new Link([0, 7]);
+    const active = link.activeAfter(2500);
+    const backup = link.hosts.find((each) => each !== active);
+    [active.merit, backup.merit] = [{ availability }, { availability: "draining" }];
+    link.keeps(active, 1000);
+    active.isRunning = false;
+    link.keeps(active, 8000);
+    assert.equal(backup.hasAskedToYield, asks);
+  }
 });
 
 Deno.test("one forged advertisement of a high priority moves nothing", () => {
