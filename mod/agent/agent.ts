@@ -148,7 +148,10 @@ export class Agent implements AgentContext, CommitLoop {
       kubeProxyMetrics: this.#kubeProxyMetrics,
       features,
       systemd: this.#systemd = new SystemdReporter(this),
-      hostMonitor: this.#hostMonitor = new HostMonitor(this),
+      hostMonitor: this.#hostMonitor = new HostMonitor(
+        this,
+        () => this.observers.forEach((each) => each.hostChecked?.()),
+      ),
     });
     this.#ticker.start();
     try {

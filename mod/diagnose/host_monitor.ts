@@ -56,7 +56,10 @@ export class HostMonitor implements Observer {
   readonly #budget = new TokenBucket(CHECK_RATE);
   #failure?: string;
 
-  constructor(private readonly agent: Pick<AgentContext, "view" | "dataplane">) {}
+  constructor(
+    private readonly agent: Pick<AgentContext, "view" | "dataplane">,
+    private readonly checked: () => void,
+  ) {}
 
   committed(): void {
     if (this.#hasCommitted) this.#schedule(POLL_MS);
@@ -145,6 +148,7 @@ export class HostMonitor implements Observer {
       this.#budget.takeTimeSince(start);
       this.#checkedAt = this.#polledAt = performance.now();
       this.#checking = undefined;
+      this.checked();
     });
   }
 

@@ -17,6 +17,8 @@ export interface Observer {
   tick?(): void;
   /** Called when a feature has reason to think that a node has died. See `suspectNode`. */
   nodeSuspected?(node: string): void;
+  /** Called when the result of `hostProblems` may have changed. */
+  hostChecked?(): void;
   /** What is wrong now, for `status` and the alerts. A finding's `check` is its metric label. */
   concerns?(snapshot: Snapshot): Iterable<Finding>;
   /** Fields for the JSON of `status`. */

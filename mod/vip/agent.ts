@@ -84,6 +84,7 @@ class VipObserver implements Observer, AnnouncerOwner {
 
   answer({ command, undo }: Record<string, unknown>): Promise<DrainReport> | undefined {
     if (command !== "drain") return undefined;
+    this.#announcer?.reviewSoon();
     return this.#drain.set(undo !== true)
       .then(() => ({
         node: this.#nodeName,
@@ -103,6 +104,15 @@ class VipObserver implements Observer, AnnouncerOwner {
     if (this.#announcer) this.#announcer.update(ruleset, services);
     else if (ruleset.context.lan) this.#loading ??= this.#load();
     else if (isFirst) removeLeftovers(this.dataplane);
+  }
+
+  /** The agent ticks each second while its commits fail. */
+  tick(): void {
+    this.#announcer?.reviewSoon();
+  }
+
+  hostChecked(): void {
+    this.#announcer?.reviewSoon();
   }
 
   handOver(): void {

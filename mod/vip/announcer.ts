@@ -19,6 +19,7 @@ import {
 import { Segment, type SegmentOwner } from "./segment.ts";
 import type { ElectionSettings } from "./settings.ts";
 import { vipStatusOf } from "./status.ts";
+import { StepTimer } from "./step_timer.ts";
 import { type WantedVip, WantedVips } from "./wanted.ts";
 
 /**
@@ -26,13 +27,13 @@ import { type WantedVip, WantedVips } from "./wanted.ts";
  * notice to the announcer, and something that failed may work by now.
  */
 const RECHECK_MS = { well: 60_000, obstructed: 10_000, failed: 1000 };
-const REVIEW_MS = 1000;
+const REVIEW_MS = 5000;
 
 export interface AnnouncerOwner
   extends Pick<SegmentOwner, "dataplane" | "took" | "malformedFrame"> {
   settings(): ElectionSettings;
   condition(): NodeCondition;
-  /** Called about once a second while there is a VIP, in a step that is due anyway. */
+  /** Called every few seconds while there is a VIP, in a step that is due anyway. */
   review(): void;
 }
 
@@ -51,9 +52,9 @@ export class Announcer {
   #reviewedAt = -Infinity;
   /** True until the VIPs have been placed once. */
   #inherits = true;
-  /** These two are present only while there is a VIP, so that a node with none never wakes. */
+  /** These two run only while there is a VIP, so that a node with none never wakes. */
   #watching?: AbortController;
-  #timer?: ReturnType<typeof setTimeout>;
+  readonly #timer = new StepTimer(() => this.#step());
   #failure?: { readonly message: string; readonly at: number };
 
   constructor(private readonly owner: AnnouncerOwner) {}
@@ -61,12 +62,18 @@ export class Announcer {
   /** Call after the commit. Without `services`, any Service may have changed. */
   update(ruleset: Ruleset, services?: Iterable<string>): void {
     const isWhole = ruleset !== this.#ruleset || !services;
+    this.#ruleset = ruleset;
     // The commit may have brought the news that this node is cordoned.
-    [this.#ruleset, this.#reviewedAt] = [ruleset, -Infinity];
+    this.reviewSoon();
     if (!this.#wanted.update(ruleset, isWhole ? undefined : services)) return;
     const former = this.#addresses;
     this.#addresses = this.#wanted.list();
     if (isWhole || !sameJson(former, this.#addresses)) this.#placeNow();
+  }
+
+  /** Call when the node's condition may have changed. */
+  reviewSoon(): void {
+    this.#reviewedAt = -Infinity;
   }
 
   servicesOf(address: string): readonly string[] {
@@ -116,7 +123,6 @@ export class Announcer {
 
   /** A fault here is logged and retried, so that it never stops the proxying. */
   #step(): void {
-    clearTimeout(this.#timer);
     const now = performance.now();
     let dueAt = now + OVERDUE_MS;
     try {
@@ -127,7 +133,7 @@ export class Announcer {
       this.#failed(error);
     }
     if (!this.#addresses.length && !this.#segments.size) return this.#stop();
-    this.#timer = setTimeout(() => this.#step(), dueAt - performance.now());
+    this.#timer.wakeBy(dueAt);
   }
 
   #review(now: number): void {
@@ -220,6 +226,7 @@ export class Announcer {
       network: () => this.#network!,
       isNodeAddress: (address) =>
         this.#ruleset!.state.nodes.values().some(({ addresses }) => addresses.includes(address)),
+      activeNodeChanged: () => this.reviewSoon(),
       took: (address, takeover) => owner.took(address, takeover),
       malformedFrame: () => owner.malformedFrame(),
     });
@@ -251,7 +258,7 @@ export class Announcer {
   }
 
   #stop(): void {
-    clearTimeout(this.#timer);
+    this.#timer.stop();
     this.#watching?.abort();
     this.#watching = undefined;
   }

@@ -29,6 +29,8 @@ export interface SegmentOwner {
   readonly dataplane: Dataplane;
   network(): HostNetwork;
   isNodeAddress(address: string): boolean;
+  /** Called when the active node of any VIP may have changed. */
+  activeNodeChanged(): void;
   took(address: string, takeover: Takeover): void;
   malformedFrame(): void;
 }
@@ -135,6 +137,7 @@ export class Segment implements LocalNode {
   flush(): void {
     const { version } = this.election.succession;
     if (this.#versionInTables !== version) {
+      if (this.#versionInTables !== undefined) this.owner.activeNodeChanged();
       this.#versionInTables = version;
       this.#writeTables();
     }

@@ -20,11 +20,17 @@ import { ADDRESSES_PER_ADVERT, type Advert, encodeAdvert, parseAdvert, RESIGNED 
 
 /** How many neighbours the isolation check probes at a time. */
 const NEIGHBOURS_TO_PROBE = 3;
-const RECENT_ADVERTS = 8;
+const RECENT_FRAMES = 8;
 
 /** What an advertisement says about one VIP. */
 interface Entry extends Rank {
   readonly address: string;
+}
+
+/** A malformed frame has neither. */
+interface Parsed {
+  readonly claim?: Station;
+  readonly advert?: Advert;
 }
 
 /** What an election needs of the node and its interface. */
@@ -69,12 +75,13 @@ export class Election {
   /** The frames of the last round of advertisements. Most rounds repeat them. */
   #round?: Uint8Array[];
   #neighbourProbes: Uint8Array[] = [];
-  #recent: { readonly frame: Uint8Array; readonly advert: Advert }[] = [];
+  readonly #broadcastProbes = new Map<string, Uint8Array>();
+  #recent: (Parsed & { readonly frame: Uint8Array })[] = [];
 
   constructor(private readonly local: LocalNode, routerIds: readonly [number, number]) {
     this.#routerIds = new RouterIds(routerIds, local.mac);
     this.#actions = {
-      probe: (address, mac) => local.send(encodeSolicitation(this.#station(address), address, mac)),
+      probe: (address, mac) => local.send(this.#solicitation(address, mac)),
       bid: (address) => this.#bids.push(this.#bidFor(address)),
       askToYield: (address, mac) =>
         local.send(encodeAdvert(this.#advertOf([this.#bidFor(address)], 0), { address, mac })),
@@ -127,6 +134,7 @@ export class Election {
   /** Call when the node's addresses or neighbours may have changed. */
   networkChanged(): void {
     this.#neighbourProbes = [];
+    this.#broadcastProbes.clear();
   }
 
   useRouterIds(range: readonly [number, number]): void {
@@ -175,15 +183,16 @@ export class Election {
     return active.length ? Math.min(dueAt, this.#advertisedAt + ADVERT_MS) : dueAt;
   }
 
-  /** Most frames repeat an advertisement, and to parse each would double a backup's work. */
-  #parse(frame: Uint8Array): { readonly claim?: Station; readonly advert?: Advert } {
+  /** Most frames repeat a recent one, and to parse each would double a backup's work. */
+  #parse(frame: Uint8Array): Parsed {
     const known = this.#recent.find((each) => sameBytes(each.frame, frame));
     if (known) return known;
     const claim = parseClaim(frame);
     const advert = claim ? undefined : parseAdvert(frame);
-    if (advert) {
-      this.#recent = [{ frame: frame.slice(), advert }, ...this.#recent].slice(0, RECENT_ADVERTS);
-    }
+    this.#recent = [{ frame: frame.slice(), claim, advert }, ...this.#recent].slice(
+      0,
+      RECENT_FRAMES,
+    );
     return { claim, advert };
   }
 
@@ -221,7 +230,7 @@ export class Election {
     if (!isRoutine || !this.#neighbourProbes.length) {
       this.#neighbourProbes = this.local.neighbours()
         .filter(({ address }) => !this.machines.has(address)).slice(0, NEIGHBOURS_TO_PROBE)
-        .map(({ address, mac }) => encodeSolicitation(this.#station(address), address, mac));
+        .map(({ address, mac }) => this.#solicitation(address, mac));
     }
     this.#send(this.#neighbourProbes);
   }
@@ -281,6 +290,14 @@ export class Election {
 
   #send(frames: readonly Uint8Array[]): void {
     for (const frame of frames) this.local.send(frame);
+  }
+
+  /** Broadcast probes are repeated for ever, so their frames are kept. */
+  #solicitation(address: string, mac?: string): Uint8Array {
+    const frame = !mac && this.#broadcastProbes.get(address) ||
+      encodeSolicitation(this.#station(address), address, mac);
+    if (!mac) this.#broadcastProbes.set(address, frame);
+    return frame;
   }
 
   #station(address: string): Station {

@@ -11,7 +11,7 @@ export const ADVERT_MS = 200;
 /** After this long without an advertisement, the backups start to probe for the VIP. */
 export const OVERDUE_MS = 220;
 /** How long those probes must go unanswered. */
-const PROBING_MS = 120;
+const PROBING_MS = 140;
 /** VRRP's Active_Down_Interval. */
 export const DOWN_MS = OVERDUE_MS + PROBING_MS;
 /** The time between steps while there is a conflict, a bid or a flood. */

@@ -22,6 +22,7 @@ Deno.test("if the kernel refuses the responder, the agent answers ARP and NDP it
     node: "router",
     dataplane,
     network: () => network,
+    activeNodeChanged() {},
     took() {},
     malformedFrame() {},
   });
