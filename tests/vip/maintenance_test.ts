@@ -67,6 +67,7 @@ Deno.test("cordoning each node in turn moves the VIPs, and breaks no connection"
   const api = await sharedApiServer();
   await using lab = await startLan(balancer(PODS), { api, hasThirdNode: true });
   await lab.apply(node("node-c", { labels: { [EXCLUSION]: "" } }));
+  await until(() => lab.agentOn("node-c").metric("edgeproxy_vip_priority_lowered"), 1);
   using connections = new Connections(lab);
   const move = async (to, ...changes) => {
     await connections.open();
