@@ -25,7 +25,8 @@ Deno.test("the encoder's and the packet tests pass beside Debian 13's nft, with 
   const { output: version } = await inside("nft --version");
   assert.match(version, / v1\.1\./);
   const { code, output } = await inside(`cd /srv/checkout
-    deno task test tests/dataplane/packets tests/linux/encoder_test.ts tests/linux/batch_test.ts --jobs 2`);
+    deno task test tests/dataplane/packets tests/linux/encoder_test.ts tests/linux/batch_test.ts \\
+      tests/vip/tables_test.ts --jobs 2`);
   assert.equal(code, 0, output);
   assert.match(output, /^[1-9]\d* passed, 0 failed$/m);
   const [, count] = output.match(/^(\d+) passed/m);
