@@ -58,7 +58,7 @@ export type Match =
   | { op: "in"; left: Ct<"status">; right: "dnat" }
   | { op: "<"; left: Random; right: number };
 export type Mangle =
-  | { key: AddressField; value: Address | AddressField | RawField }
+  | { key: AddressField; value: Address | AddressField }
   | { key: RawField; value: Hex | RawField }
   | { key: Meta<"mark">; value: MarkChange }
   | { key: Zone; value: number };
@@ -287,7 +287,7 @@ export function withChance(wins: number, outOf: number): Statement[] {
   ];
 }
 
-export function setAddress(key: AddressField, value: Address | AddressField | RawField): Statement {
+export function setAddress(key: AddressField, value: Address | AddressField): Statement {
   return { mangle: { key, value } };
 }
 

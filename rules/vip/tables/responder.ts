@@ -147,7 +147,7 @@ function ndpChains({ mac }: VipLink, vips: readonly string[]): [string, ChainBod
   // zero an address with a raw write, and then set it, adds the new value to the checksum.
   const setAndSum = (
     field: "saddr" | "daddr",
-    value: nft.AddressField | nft.RawField,
+    value: nft.AddressField | string,
   ): nft.Statement[] => [
     nft.setRaw(IPV6[field], UNSPECIFIED),
     nft.setAddress(nft[field]("ip6"), value),
@@ -156,21 +156,18 @@ function ndpChains({ mac }: VipLink, vips: readonly string[]): [string, ChainBod
     ["solicitation", {
       rules: [SKIP_VLANS, [isIpv6, isSolicitation, isOnLink("ip6"), nft.goto("target")]],
     }],
-    // Before version 1.0.9 nft cannot load a rule that looks the target up in a set of addresses.
-    // So each VIP has a rule, and the lookup is of a copy in the destination address.
+    // Not every nft can load a rule that treats the target as an address. So each VIP has rules of its
+    // own, and the lookup is of a copy in the destination address.
     ["target", {
-      rules: vips.map((
-        vip,
-      ) => [nft.equals(NDP.target, nft.hex(addressBytes(vip))), nft.goto("advertisement")]),
+      rules: vips.map((vip) => nft.hex(addressBytes(vip))).map((vip) => [
+        nft.equals(NDP.target, vip),
+        nft.setRaw(IPV6.daddr, vip),
+        nft.goto("advertisement"),
+      ]),
     }],
     ["advertisement", {
       rules: [
-        [
-          isIpv6,
-          nft.setRaw(IPV6.daddr, NDP.target),
-          nft.isNotIn(nft.daddr("ip6"), ANSWERED.ip6),
-          nft.drop,
-        ],
+        [isIpv6, nft.isNotIn(nft.daddr("ip6"), ANSWERED.ip6), nft.drop],
         ...[true, false].flatMap((isDad) =>
           [true, false].map((isBare) => advertisementRule(mac, isDad, isBare))
         ),
@@ -178,14 +175,15 @@ function ndpChains({ mac }: VipLink, vips: readonly string[]): [string, ChainBod
       ],
     }],
     ["addresses", {
-      rules: [[
+      rules: vips.map((vip) => [
         isIpv6,
+        nft.equals(nft.daddr("ip6"), vip),
         // The first of these only counts the target, which stays where it is.
-        ...setAndSum("daddr", NDP.target),
+        ...setAndSum("daddr", vip),
         ...setAndSum("daddr", nft.saddr("ip6")),
-        ...setAndSum("saddr", NDP.target),
+        ...setAndSum("saddr", vip),
         nft.goto("send-back"),
-      ]],
+      ]),
     }],
   ];
 }
