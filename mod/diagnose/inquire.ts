@@ -3,7 +3,7 @@
  * and answers the question itself.
  */
 import type { Settings } from "../config/settings.ts";
-import { AgentOutOfReach, askAgent } from "../http/control_client.ts";
+import { AgentOutOfReach, reportFromAgent } from "../http/control_client.ts";
 import { hasCapability } from "../linux/capabilities.ts";
 import { configError, OperatorError } from "../log/mod.ts";
 import { paint, wrap } from "../log/terminal.ts";
@@ -13,7 +13,6 @@ import {
   type Origin,
   PROTOCOL_VERSION,
   type Question,
-  type Reply,
   type Reports,
   type RulesetQuestion,
 } from "./protocol.ts";
@@ -34,9 +33,7 @@ export async function fromAgent<Q extends Question>(
 ): Promise<Reports[Q["command"]]> {
   const request = { version: PROTOCOL_VERSION, ...question };
   const timeoutMs = ["status", "self"].includes(question.command) ? STATUS_TIMEOUT_MS : undefined;
-  const reply = await askAgent(runtimeDirectory, request, timeoutMs) as Reply;
-  if ("error" in reply) throw new OperatorError(reply.error, { fix: reply.fix });
-  return reply.report as Reports[Q["command"]];
+  return await reportFromAgent(runtimeDirectory, request, timeoutMs);
 }
 
 export async function inquire<Q extends RulesetQuestion>(

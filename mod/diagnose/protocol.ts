@@ -58,7 +58,3 @@ export interface Reports {
 }
 
 export type Report = Reports[keyof Reports];
-
-export type Reply<Answer = Report> =
-  | { readonly report: Answer }
-  | { readonly error: string; readonly fix: string };

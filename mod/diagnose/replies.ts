@@ -1,14 +1,13 @@
 /** The agent's side of its socket: answers each question from a command. */
 import type { Observer } from "../feature/observer.ts";
 import type { AgentView } from "../feature/view.ts";
-import { controlSocketPath } from "../http/control_socket.ts";
+import { controlSocketPath, type Reply } from "../http/control_socket.ts";
 import { describeError, OperatorError } from "../log/mod.ts";
 import { answer } from "./answers.ts";
 import {
   PROTOCOL_VERSION,
   QUESTION,
   type Question,
-  type Reply,
   type Report,
   type RulesetQuestion,
 } from "./protocol.ts";

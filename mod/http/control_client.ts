@@ -4,7 +4,7 @@ import http from "node:http";
 import { text } from "node:stream/consumers";
 import { fromJson } from "../log/json.ts";
 import { describeError, OperatorError } from "../log/mod.ts";
-import { controlSocketPath } from "./control_socket.ts";
+import { controlSocketPath, type Reply } from "./control_socket.ts";
 
 const OUT_OF_REACH = ["ECONNREFUSED", "ENOTDIR", "ENOENT", "EACCES", "EPERM"];
 
@@ -24,6 +24,17 @@ export class AgentOutOfReach extends OperatorError {
       },
     );
   }
+}
+
+/** Returns the agent's report, or throws the error that it gave instead. */
+export async function reportFromAgent<Report>(
+  runtimeDirectory: string,
+  request: unknown,
+  timeoutMs?: number,
+): Promise<Report> {
+  const reply = await askAgent(runtimeDirectory, request, timeoutMs) as Reply<Report>;
+  if ("error" in reply) throw new OperatorError(reply.error, { fix: reply.fix });
+  return reply.report;
 }
 
 /** This avoids `fetch`, which bypasses the socket for the network wherever NO_PROXY matches. */

@@ -10,6 +10,10 @@ import { SharedAnswers } from "./shared_answers.ts";
 export { MAX_REQUEST_BYTES };
 const RETRY_MS = 5000;
 
+export type Reply<Report> =
+  | { readonly report: Report }
+  | { readonly error: string; readonly fix: string };
+
 export function controlSocketPath(runtimeDirectory: string): string {
   return `${runtimeDirectory}/agent.sock`;
 }

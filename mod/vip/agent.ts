@@ -58,7 +58,7 @@ class VipObserver implements Observer, AnnouncerOwner {
       });
     metrics.read("gauge", "edgeproxy_vip_priority_lowered",
       "Whether a fault or maintenance lowers this node's priority for VIPs.",
-      () => this.status().vipPriorityLowered?.length ? 1 : 0);
+      () => this.#reasonsForLowPriority().length ? 1 : 0);
     this.#takeovers = metrics.counter("edgeproxy_address_takeovers_total",
       "Times this node took a VIP over from another.");
     this.#malformedFrames = metrics.counter("edgeproxy_malformed_frames_total",
@@ -68,12 +68,7 @@ class VipObserver implements Observer, AnnouncerOwner {
   status(): FeatureStatus {
     const [announced, drainedSince] = [this.#vips(), this.#drain.since];
     if (!announced) return { drainedSince };
-    const { faults, maintenance } = this.condition();
-    const vipPriorityLowered = distinct([
-      ...Object.values(faults),
-      ...maintenance ? [maintenance] : [],
-    ]);
-    return { announced, drainedSince, vipPriorityLowered };
+    return { announced, drainedSince, vipPriorityLowered: this.#reasonsForLowPriority() };
   }
 
   concerns(): Finding[] {
@@ -167,6 +162,12 @@ class VipObserver implements Observer, AnnouncerOwner {
 
   get #nodeName(): string {
     return this.agent.view().settings.rules.nodeName;
+  }
+
+  #reasonsForLowPriority(): string[] {
+    if (!this.agent.view().ruleset?.context.lan) return [];
+    const { faults, maintenance } = this.condition();
+    return distinct([...Object.values(faults), ...maintenance ? [maintenance] : []]);
   }
 
   /** Undefined without `--announce`. */

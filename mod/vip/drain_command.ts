@@ -3,8 +3,7 @@ import { counted } from "../../rules/diagnose/words.ts";
 import { describeVip } from "../../rules/vip/status.ts";
 import { sleep } from "../async/mod.ts";
 import type { Settings } from "../config/settings.ts";
-import { askAgent } from "../http/control_client.ts";
-import { OperatorError } from "../log/mod.ts";
+import { reportFromAgent } from "../http/control_client.ts";
 import { print } from "../log/terminal.ts";
 import type { DrainReport } from "./drain.ts";
 
@@ -13,13 +12,8 @@ const WAIT_MS = 6000;
 const POLL_MS = 200;
 
 export async function drain({ runtimeDirectory }: Settings, undo: boolean): Promise<number> {
-  const ask = async (): Promise<DrainReport> => {
-    const reply = await askAgent(runtimeDirectory, { command: "drain", undo }) as
-      | { report: DrainReport }
-      | { error: string; fix: string };
-    if ("report" in reply) return reply.report;
-    throw new OperatorError(reply.error, { fix: reply.fix });
-  };
+  const ask = (): Promise<DrainReport> =>
+    reportFromAgent(runtimeDirectory, { command: "drain", undo });
   const held = ({ announced = [] }: DrainReport) =>
     announced.filter(({ state }) => state === "held");
   let report = await ask();

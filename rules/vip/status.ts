@@ -32,7 +32,7 @@ export interface VipStatus {
   readonly state: typeof VIP_STATES[number];
   /** The active node or, for a `blocked` VIP, the conflicting host. */
   readonly holder?: ActiveNode;
-  /** When the active node became so, and why. A backup gives what it saw, and when. */
+  /** When and why the active node took the VIP. A backup knows only when it saw the change. */
   readonly since?: string;
   readonly reason?: string;
   /** What is wrong, with its fix. */

@@ -57,7 +57,7 @@ export function traceLines(
 ): string[] {
   const { address, port, protocol, from } = connection;
   const client = from === "node" ? "this node" : from;
-  // A client with no way in passes no frontend, and has no address to show.
+  // If the Service has no address that the client can use, the title names the Service instead.
   const isShutOut = clientFails && !steps.some(({ topic }) => topic === "service");
   const to = isShutOut ? service : joinHostPort(address, port);
   const title = `${protocol.toUpperCase()} from ${client} to ${to}`;

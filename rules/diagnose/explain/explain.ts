@@ -10,7 +10,7 @@ import { resolverSteps, throughFallback } from "./dns.ts";
 import { throughFrontend, throughRelay } from "./frontend.ts";
 import { resolveTarget } from "./target.ts";
 import type { Connection, Machine, Step, Trace, TraceQuestion, Verdict } from "./types.ts";
-import { clusterIpOwner, isVip, unserved, unservedLoopback } from "./unserved.ts";
+import { clusterIpOwner, unserved, unservedLoopback } from "./unserved.ts";
 
 export function explain(
   ruleset: Ruleset,
@@ -88,8 +88,7 @@ function follow(
       : unservedLoopback(connection, client, nodePort);
   }
 
-  const isOwn = (each: string): boolean =>
-    machine.routeTo?.(each)?.own === true && !isVip(ruleset, each);
+  const isOwn = (each: string): boolean => machine.routeTo?.(each)?.own === true;
   // A packet to a cluster IP never reaches the NodePort map, so that map is not searched for one.
   const frontend = clusterIpOwner(ruleset, address)
     ? claims?.winner(frontendId(address, protocol, port))

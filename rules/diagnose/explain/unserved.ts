@@ -26,7 +26,7 @@ export function clusterIpOwner(ruleset: Ruleset, address: string): Service | und
 }
 
 /** Whether this node takes part in the election for the address. */
-export function isVip({ state, context: { lan } }: Ruleset, address: string): boolean {
+function isVip({ state, context: { lan } }: Ruleset, address: string): boolean {
   return lan !== undefined &&
     state.services.values().some((each) =>
       each.loadBalancerIPs?.includes(address) && isAnnounced(each, address, lan)
