@@ -9,7 +9,7 @@ import { log } from "../log/mod.ts";
  * A DNS pod whose watch died silently takes up to 105 s to replace it. One that still differs after
  * this long is configured to answer differently.
  */
-const LONGEST_LAG_MS = 120_000;
+export const LONGEST_LAG_MS = 120_000;
 
 /** Checking a Service sends each DNS pod two queries. A site has far fewer Services than this. */
 const MOST_DISTRUSTED = 256;
@@ -17,8 +17,6 @@ const MOST_DISTRUSTED = 256;
 export class Corrections {
   /** By Service: when the cluster's own list became right again, or Infinity while it is wrong. */
   readonly #listedSince = new Map<string, number>();
-  /** Until this time, a DNS pod that was cut off may not have reconnected to the API server. */
-  #mayLagUntil = -Infinity;
 
   constructor(private readonly subject: { readonly domain: string; readonly clusterIP: string }) {}
 
@@ -61,22 +59,18 @@ export class Corrections {
     }
   }
 
-  /** A DNS pod that was cut off has missed changes, and goes on doing so until it reconnects. */
-  expectLag(headlessServices: Iterable<string>): void {
-    this.#mayLagUntil = performance.now() + LONGEST_LAG_MS;
-    this.distrust(headlessServices);
-  }
-
-  /** Call with those that a commit has changed. They are not read unless a DNS pod may lag. */
-  changed(headlessServices: Iterable<string>): void {
-    if (performance.now() < this.#mayLagUntil) this.distrust(headlessServices);
-  }
-
-  /** Drops each Service that the cluster lists rightly again, once its DNS has heard of that. */
-  async review(hasCaughtUp: (name: string) => Promise<boolean>, stop: AbortSignal): Promise<void> {
+  /**
+   * Drops each Service that the cluster lists rightly again, once its DNS has heard of that. With
+   * `isCutOff` a DNS pod cannot hear, so there is no time limit.
+   */
+  async review(
+    hasCaughtUp: (name: string) => Promise<boolean>,
+    isCutOff: boolean,
+    stop: AbortSignal,
+  ): Promise<void> {
     for (const [key, since] of [...this.#listedSince]) {
       if (since === Infinity || stop.aborted) continue;
-      const isOver = performance.now() - since > LONGEST_LAG_MS ||
+      const isOver = !isCutOff && performance.now() - since > LONGEST_LAG_MS ||
         await hasCaughtUp(serviceDomainName(key, this.subject.domain));
       if (isOver && this.#listedSince.get(key) === since) this.#listedSince.delete(key);
     }

@@ -17,6 +17,8 @@ import { loggedPackets } from "../linux/net/packet_log.ts";
 import { type Finding, warning } from "../log/finding.ts";
 import { describeError, log } from "../log/mod.ts";
 import type { Series } from "../metrics/registry.ts";
+import { DNS_LAGGING_FILE } from "../state/files.ts";
+import { SavedClusterIPs } from "./saved_cluster_ips.ts";
 import type { DnsServer } from "./server/server.ts";
 import type { DnsSettings } from "./settings.ts";
 import { SilenceJudge } from "./silence.ts";
@@ -49,10 +51,12 @@ export class Fallback {
     isAfterReboot: boolean,
   ) {
     const silence = new SilenceJudge(subject.stateDirectories, () => this.#isOffline);
+    const lagging = new SavedClusterIPs(subject.stateDirectories, DNS_LAGGING_FILE);
     this.#standbys = subject.clusterIPs.map((clusterIP) =>
       new Standby({ ...subject, clusterIP }, {
         dataplane: agent.dataplane,
         silence,
+        lagging,
         isAfterReboot,
         isOffline: () => this.#isOffline,
         headlessServices: () => headlessServicesOf(agent.view().ruleset!.state),
@@ -60,7 +64,8 @@ export class Fallback {
         verdictsChanged: () => this.#publish(),
       })
     );
-    this.#ended = after.then(() => this.#run(this.#closing.signal)).then(() => silence.close());
+    this.#ended = after.then(() => this.#run(this.#closing.signal))
+      .then(() => Promise.all([silence.close(), lagging.flush()]));
   }
 
   committed(commit: Committed, host: Host): void {

@@ -5,6 +5,8 @@
 import { podsOnFaultyNodes } from "../../rules/dns/mod.ts";
 import type { Ruleset } from "../../rules/nft/mod.ts";
 import type { Backend } from "../../rules/select/mod.ts";
+import { LONGEST_LAG_MS } from "./corrections.ts";
+import type { SavedClusterIPs } from "./saved_cluster_ips.ts";
 
 export class LostWatches {
   #podsOnFaultyNodes: readonly string[] = [];
@@ -12,19 +14,37 @@ export class LostWatches {
   #hasPodOnSite = false;
   /** Such a pod shares the agent's outage, or did until just now. */
   #sharesOutage = false;
+  /** The last agent ended while a pod was cut off or catching up. It may have come back since. */
+  #wasLeftLagging: boolean;
+  /** Runs from a pod's return until its watch must be working again. */
+  #catchingUp?: ReturnType<typeof setTimeout>;
 
   constructor(
-    private readonly service: string,
-    private readonly isOffline: () => boolean,
+    private readonly subject: { readonly service: string; readonly clusterIP: string },
+    private readonly owner: { readonly lagging: SavedClusterIPs; isOffline(): boolean },
     private readonly podsAreBack: () => void,
-  ) {}
+  ) {
+    this.#wasLeftLagging = owner.lagging.has(subject.clusterIP);
+  }
+
+  /** Whether a pod that has come back may still miss changes. */
+  get isCatchingUp(): boolean {
+    return this.#catchingUp !== undefined;
+  }
+
+  /** Whether a pod in use depends on the uplink, and so cannot catch up until that returns. */
+  get isCutOff(): boolean {
+    return this.#hasPodOnSite && this.owner.isOffline();
+  }
 
   committed(ruleset: Ruleset, inUse: readonly Backend[]): void {
     const before = this.#podsOnFaultyNodes;
-    this.#podsOnFaultyNodes = podsOnFaultyNodes(ruleset, this.service);
+    this.#podsOnFaultyNodes = podsOnFaultyNodes(ruleset, this.subject.service);
     this.#hasPodOnSite = inUse.some(({ endpoint }) => ruleset.state.nodes.has(endpoint.node ?? ""));
-    if (before.some((each) => !this.#podsOnFaultyNodes.includes(each))) this.podsAreBack();
+    const hasReturned = before.some((each) => !this.#podsOnFaultyNodes.includes(each));
+    if (hasReturned || this.#wasLeftLagging) this.#noticeReturn();
     this.noticeOutageEnd();
+    this.#save();
   }
 
   /**
@@ -32,14 +52,34 @@ export class LostWatches {
    * agent is offline for a moment as it starts.
    */
   rested(): void {
-    this.#sharesOutage ||= this.#hasPodOnSite && this.isOffline();
+    this.#sharesOutage ||= this.isCutOff;
     this.noticeOutageEnd();
+    this.#save();
   }
 
   /** An outage may end with no commit, so call this before the probes stop. */
   noticeOutageEnd(): void {
-    if (!this.#sharesOutage || this.isOffline()) return;
+    if (!this.#sharesOutage || this.owner.isOffline()) return;
     this.#sharesOutage = false;
+    this.#noticeReturn();
+  }
+
+  close(): void {
+    clearTimeout(this.#catchingUp);
+  }
+
+  #noticeReturn(): void {
+    this.#wasLeftLagging = false;
+    clearTimeout(this.#catchingUp);
+    this.#catchingUp = setTimeout(() => {
+      this.#catchingUp = undefined;
+      this.#save();
+    }, LONGEST_LAG_MS);
     this.podsAreBack();
+  }
+
+  #save(): void {
+    const mayLag = this.isCatchingUp || this.#sharesOutage || this.#podsOnFaultyNodes.length > 0;
+    this.owner.lagging.set(this.subject.clusterIP, mayLag);
   }
 }

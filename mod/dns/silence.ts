@@ -8,28 +8,22 @@ import type { Flow } from "../../rules/nft/mod.ts";
 import type { Backend } from "../../rules/select/mod.ts";
 import type { StateDirectories } from "../config/settings.ts";
 import { FlowReader } from "../dataplane/flow_reader.ts";
-import { DNS_FILE } from "../state/files.ts";
-import { SideFile } from "../state/side_file.ts";
+import { DNS_BLOCKED_FILE } from "../state/files.ts";
+import { SavedClusterIPs } from "./saved_cluster_ips.ts";
 
 export class SilenceJudge {
   /** The cluster IPs whose pods have answered clients while ignoring probes. */
-  #blocked: readonly string[];
-  readonly #file: SideFile<readonly string[]>;
+  readonly #blocked: SavedClusterIPs;
   readonly #searches = new Map<string, Promise<Flow[]>>();
 
   /** `#blocked` is saved, since it cannot be found out again while the queries are redirected. */
   constructor(directories: StateDirectories, private readonly isOffline: () => boolean) {
-    this.#file = new SideFile(
-      directories,
-      DNS_FILE,
-      (all) => all.every((each) => typeof each === "string"),
-    );
-    this.#blocked = this.#file.read() ?? [];
+    this.#blocked = new SavedClusterIPs(directories, DNS_BLOCKED_FILE);
   }
 
   /** Whether the cluster's word that a pod is ready is the best evidence that there will be. */
   trustsCluster(clusterIP: string): boolean {
-    return this.#blocked.includes(clusterIP) && !this.isOffline();
+    return this.#blocked.has(clusterIP) && !this.isOffline();
   }
 
   /** The clients' flows to the cluster IP. Pods that fall silent together share one search. */
@@ -59,7 +53,7 @@ export class SilenceJudge {
     );
     const verdict = judgeSilence(flows, {
       usedToAnswer: earlier !== undefined,
-      wasBlocked: this.#blocked.includes(clusterIP),
+      wasBlocked: this.#blocked.has(clusterIP),
       isOffline: this.isOffline(),
     });
     if (verdict === "blocked") this.setBlocked(clusterIP, true);
@@ -67,12 +61,10 @@ export class SilenceJudge {
   }
 
   setBlocked(clusterIP: string, isBlocked: boolean): void {
-    if (isBlocked === this.#blocked.includes(clusterIP)) return;
-    const others = this.#blocked.filter((each) => each !== clusterIP);
-    this.#file.save(this.#blocked = isBlocked ? [...others, clusterIP] : others);
+    this.#blocked.set(clusterIP, isBlocked);
   }
 
   close(): Promise<void> {
-    return this.#file.flush();
+    return this.#blocked.flush();
   }
 }

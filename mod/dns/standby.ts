@@ -21,6 +21,7 @@ import { DnsHealth } from "./health.ts";
 import { LostWatches } from "./lost_watches.ts";
 import type { ProbeSubject } from "./probe.ts";
 import { Redirector, type WantedRedirect } from "./redirector.ts";
+import type { SavedClusterIPs } from "./saved_cluster_ips.ts";
 import type { DnsServer } from "./server/server.ts";
 import type { SilenceJudge } from "./silence.ts";
 
@@ -36,6 +37,8 @@ const REVIEW_MS = 2000;
 export interface StandbyOwner {
   readonly dataplane: Dataplane;
   readonly silence: SilenceJudge;
+  /** The cluster IPs with a pod that may have missed changes. */
+  readonly lagging: SavedClusterIPs;
   /** The rules are from a state that was saved before a reboot. */
   readonly isAfterReboot: boolean;
   isOffline(): boolean;
@@ -66,8 +69,8 @@ export class Standby {
   ) {
     this.#health = new DnsHealth(subject, owner.silence, () => this.#decide());
     this.#corrections = new Corrections(subject);
-    this.#lostWatches = new LostWatches(subject.service, () => owner.isOffline(), () => {
-      this.#corrections.expectLag(owner.headlessServices());
+    this.#lostWatches = new LostWatches(subject, owner, () => {
+      this.#corrections.distrust(owner.headlessServices());
       this.#decide();
     });
     this.#redirector = new Redirector(subject.clusterIP, subject.port, owner, {
@@ -104,6 +107,7 @@ export class Standby {
       else if (!this.#redirector.hasNotices) await sleep(NOTICE_SECONDS * 1000, stop);
       else if (!stop.aborted) await new Promise<void>((resolve) => this.#wake = resolve);
     }
+    this.#lostWatches.close();
     await this.#redirector.close();
   }
 
@@ -124,7 +128,7 @@ export class Standby {
       this.probeSoon();
     }
     this.#corrections.update(outdated);
-    this.#corrections.changed(changed);
+    if (this.#lostWatches.isCatchingUp) this.#corrections.distrust(changed);
     this.#lostWatches.committed(ruleset, this.#health.backends);
     if (outdated.length || this.#isCorrecting) this.probeSoon();
     this.#decide();
@@ -189,6 +193,7 @@ export class Standby {
     stop.addEventListener("abort", end, { signal: ending.signal });
     await this.#corrections.review(
       (name) => server.givesListed(this.#health.likelyToAnswer, name, ending.signal),
+      this.#lostWatches.isCutOff,
       ending.signal,
     ).finally(end);
     if (!stop.aborted) this.#decide();

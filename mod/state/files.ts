@@ -14,7 +14,9 @@ export const PEERS_FILE = "peers";
 /** When the current outage began, and how long the last one lasted. */
 export const OUTAGE_FILE = "outage";
 /** The DNS Service's cluster IPs whose pods the node's probes cannot reach. */
-export const DNS_FILE = "dns-blocked";
+export const DNS_BLOCKED_FILE = "dns-blocked";
+/** The DNS Service's cluster IPs with a pod that may have missed changes. */
+export const DNS_LAGGING_FILE = "dns-lagging";
 /** Whether `edgeproxy drain` is in force. */
 export const DRAIN_FILE = "drain";
 /** Since when each VIP has been on its active node, and why. */
@@ -46,7 +48,8 @@ export const STATE_FILE_NAMES: readonly string[] = [
     HOLDS_FILE,
     PEERS_FILE,
     OUTAGE_FILE,
-    DNS_FILE,
+    DNS_BLOCKED_FILE,
+    DNS_LAGGING_FILE,
     DRAIN_FILE,
     VIP_HOLDERS_FILE,
     REPORTED_FILE,

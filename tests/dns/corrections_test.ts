@@ -1,5 +1,6 @@
 /** The cluster's DNS works, but gives the addresses of pods that the node knows to have moved. */
 import assert from "node:assert/strict";
+import { Corrections } from "../../mod/dns/corrections.ts";
 import { ask, command } from "../diagnose/helpers.ts";
 import { address, service, sharedApiServer, sleep, startLab, until } from "../lab/mod.ts";
 import { pod, Runtime, startShop, stateIs, unplugged, uplinkOf } from "../site/shop.ts";
@@ -94,6 +95,27 @@ Deno.test("a DNS pod that has missed a change while its node was down is not bel
   await isCorrectedFor(lab, far, "a3");
 });
 
+for (const when of ["before", "after"]) {
+  Deno.test(`a lagging DNS pod is not believed by an agent that ended ${when} its return`, async () => {
+    await using shop = await startTwoDnsPods();
+    const { lab, near, far } = shop;
+    {
+      await using _off = await unplugged(lab, "node-b");
+      await stateIs(lab, "down");
+      near.members = ["a3"];
+      await lab.apply(headless("db", [member("db-1", "a3")]));
+      await until(() => dig(`db.${ZONE}`), addresses("a3"));
+      if (when === "before") await lab.agent.stop();
+    }
+    if (when === "after") {
+      await until(() => correctedBy(lab), ["default/db"]);
+      await lab.agent.stop();
+    }
+    await lab.agent.start();
+    await isCorrectedFor(lab, far, "a3");
+  });
+}
+
 Deno.test("a DNS pod on the site may miss a change even after the outage has ended", async () => {
   await using shop = await startTwoDnsPods();
   const { lab, near, far } = shop;
@@ -184,4 +206,21 @@ Deno.test("a DNS that falls silent while many names are being checked is taken o
   };
   await until(() => dns.queries.some(isCheck));
   await answeredBy("agent");
+});
+
+Deno.test("a DNS pod that differs is believed after two minutes, unless it is cut off", async () => {
+  const corrections = new Corrections({ domain: "cluster.local", clusterIP: "10.96.0.10" });
+  const review = (isCutOff) =>
+    corrections.review(() => Promise.resolve(false), isCutOff, new AbortController().signal);
+  corrections.distrust(["default/db"]);
+  await review(false);
+  assert.deepEqual(corrections.services, ["default/db"]);
+
+  const later = performance.now() + 121_000;
+  performance.now = () => later;
+  using _clock = { [Symbol.dispose]: () => delete performance.now };
+  await review(true);
+  assert.deepEqual(corrections.services, ["default/db"]);
+  await review(false);
+  assert.deepEqual(corrections.services, []);
 });
