@@ -82,59 +82,56 @@ async function isCorrectedFor(lab, dns, host) {
   await isLeftAlone(lab);
 }
 
+/** Moves `db` to a3 while node-b is unplugged, so that only the near DNS pod hears of it. */
+async function moveMemberWhileDown({ lab, near }) {
+  await using _off = await unplugged(lab, "node-b");
+  await stateIs(lab, "down");
+  near.members = ["a3"];
+  await lab.apply(headless("db", [member("db-1", "a3")]));
+  await until(() => dig(`db.${ZONE}`), addresses("a3"));
+}
+
 Deno.test("a DNS pod that has missed a change while its node was down is not believed", async () => {
   await using shop = await startTwoDnsPods();
-  const { lab, near, far } = shop;
-  {
-    await using _off = await unplugged(lab, "node-b");
-    await stateIs(lab, "down");
-    near.members = ["a3"];
-    await lab.apply(headless("db", [member("db-1", "a3")]));
-    await until(() => dig(`db.${ZONE}`), addresses("a3"));
-  }
+  await moveMemberWhileDown(shop);
+  await isCorrectedFor(shop.lab, shop.far, "a3");
+});
+
+Deno.test("a DNS pod that lags is not believed after the agent's restart either", async () => {
+  await using shop = await startTwoDnsPods();
+  const { lab, far } = shop;
+  await moveMemberWhileDown(shop);
+  await stateIs(lab, "up");
+  await hasBeenChecked(far);
+  await lab.agent.stop();
+  await lab.agent.start();
   await isCorrectedFor(lab, far, "a3");
 });
 
-for (const when of ["before", "after"]) {
-  Deno.test(`a lagging DNS pod is not believed by an agent that ended ${when} its return`, async () => {
+for (const ending of ["while the agent runs", "while the agent is stopped"]) {
+  Deno.test(`a DNS pod on the site may miss a change after an outage that ends ${ending}`, async () => {
     await using shop = await startTwoDnsPods();
     const { lab, near, far } = shop;
-    {
-      await using _off = await unplugged(lab, "node-b");
-      await stateIs(lab, "down");
-      near.members = ["a3"];
-      await lab.apply(headless("db", [member("db-1", "a3")]));
-      await until(() => dig(`db.${ZONE}`), addresses("a3"));
-      if (when === "before") await lab.agent.stop();
+    await using uplink = uplinkOf(api);
+    await uplink.cut([lab.agent]);
+    // An outage counts once it has outlasted the pause between two rounds of probes.
+    for (let round = 0; round < 2; round++) {
+      const probes = near.queries.length;
+      await until(() => near.queries.length > probes + 1);
     }
-    if (when === "after") {
-      await until(() => correctedBy(lab), ["default/db"]);
-      await lab.agent.stop();
-    }
-    await lab.agent.start();
+    const isStopped = ending.endsWith("stopped");
+    if (isStopped) await lab.agent.stop();
+    far.asked.length = 0;
+    await uplink.restore(isStopped ? [] : [lab.agent]);
+    if (isStopped) await lab.agent.start();
+    await hasBeenChecked(far);
+    await isLeftAlone(lab);
+
+    near.members = ["a3"];
+    await lab.apply(headless("db", [member("db-1", "a3")]));
     await isCorrectedFor(lab, far, "a3");
   });
 }
-
-Deno.test("a DNS pod on the site may miss a change even after the outage has ended", async () => {
-  await using shop = await startTwoDnsPods();
-  const { lab, near, far } = shop;
-  await using uplink = uplinkOf(api);
-  await uplink.cut([lab.agent]);
-  // An outage counts once it has outlasted the pause between two rounds of probes.
-  for (let round = 0; round < 2; round++) {
-    const probes = near.queries.length;
-    await until(() => near.queries.length > probes + 1);
-  }
-  far.asked.length = 0;
-  await uplink.restore([lab.agent]);
-  await hasBeenChecked(far);
-  await isLeftAlone(lab);
-
-  near.members = ["a3"];
-  await lab.apply(headless("db", [member("db-1", "a3")]));
-  await isCorrectedFor(lab, far, "a3");
-});
 
 Deno.test("a DNS that returns before the API server does is not believed at once", async () => {
   await using lab = await startLab([headless("db", [member("db-0", "a1")]), dnsService(["b2"])], {
