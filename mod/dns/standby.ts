@@ -161,10 +161,11 @@ export class Standby {
    * with no pause, or the takeover would be late.
    */
   async #rest(stop: AbortSignal): Promise<void> {
-    if (this.#hasFailures) await sleep(REST_MS, stop);
-    else if (!this.#hasNewPods) await sleep(OFFLINE_REST_MS, stop);
+    if (this.#hasFailures || !this.#hasNewPods) {
+      await sleep(this.#hasFailures ? REST_MS : OFFLINE_REST_MS, stop);
+      if (!stop.aborted) this.#lostWatches.rested();
+    }
     this.#hasNewPods = false;
-    if (!stop.aborted) this.#lostWatches.rested();
   }
 
   get #hasFailures(): boolean {

@@ -108,6 +108,16 @@ Deno.test("a DNS pod that lags is not believed after the agent's restart either"
   await isCorrectedFor(lab, far, "a3");
 });
 
+Deno.test("an ordinary restart is no reason to check the DNS pods' answers", async () => {
+  await using shop = await startTwoDnsPods();
+  const { lab, near, far } = shop;
+  await lab.agent.stop();
+  near.asked.length = far.asked.length = 0;
+  await lab.agent.start();
+  await sleep(4000);
+  assert.ok(![...near.asked, ...far.asked].includes(`db.${ZONE}`));
+});
+
 for (const ending of ["while the agent runs", "while the agent is stopped"]) {
   Deno.test(`a DNS pod on the site may miss a change after an outage that ends ${ending}`, async () => {
     await using shop = await startTwoDnsPods();
