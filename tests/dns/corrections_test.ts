@@ -1,5 +1,6 @@
 /** The cluster's DNS works, but gives the addresses of pods that the node knows to have moved. */
 import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
 import { Corrections } from "../../mod/dns/corrections.ts";
 import { ask, command } from "../diagnose/helpers.ts";
 import { address, service, sharedApiServer, sleep, startLab, until } from "../lab/mod.ts";
@@ -125,10 +126,7 @@ for (const ending of ["while the agent runs", "while the agent is stopped"]) {
     await using uplink = uplinkOf(api);
     await uplink.cut([lab.agent]);
     // An outage counts once it has outlasted the pause between two rounds of probes.
-    for (let round = 0; round < 2; round++) {
-      const probes = near.queries.length;
-      await until(() => near.queries.length > probes + 1);
-    }
+    await until(() => existsSync(`${lab.agent.stateDirectory}/dns-lagging`));
     const isStopped = ending.endsWith("stopped");
     if (isStopped) await lab.agent.stop();
     far.asked.length = 0;
