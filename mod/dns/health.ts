@@ -96,16 +96,19 @@ export class DnsHealth {
   ): Promise<PodVerdict | undefined> {
     const [{ silence, subject }, { clusterIP, nodeName }] = [this, this.subject];
     const usedToAnswer = former === "answers" || former === "other domain";
+    // Behind a network policy every probe is silent, so silence marks no change.
+    const isSilenceNew = usedToAnswer || former !== "fails" && !silence.isBlocked(clusterIP);
     let earlier: Promise<Flow[]> | undefined;
     const result = await probe(backend, subject, {
       mustProve: isDown || former === "fails",
-      isSlow: () => earlier = usedToAnswer ? silence.flowsTo(clusterIP) : undefined,
+      isSlow: () => earlier = isSilenceNew ? silence.flowsTo(clusterIP) : undefined,
       stop,
     });
     if (result === "silent") {
       // No client has been sent to a pod that fails, so conntrack has nothing new to say of it.
       const isSettled = former === "fails" && !silence.trustsCluster(clusterIP);
-      return isSettled ? "fails" : await silence.judge(clusterIP, backend, await earlier);
+      if (isSettled) return "fails";
+      return await silence.judge(clusterIP, backend, { earlier: await earlier, usedToAnswer });
     }
     // A network policy never keeps a node from its own pods, so their answers prove nothing.
     if (result && backend.endpoint.node !== nodeName) silence.setBlocked(clusterIP, false);

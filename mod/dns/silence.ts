@@ -23,7 +23,7 @@ export class SilenceJudge {
 
   /** Whether the cluster's word that a pod is ready is the best evidence that there will be. */
   trustsCluster(clusterIP: string): boolean {
-    return this.#blocked.has(clusterIP) && !this.isOffline();
+    return this.isBlocked(clusterIP) && !this.isOffline();
   }
 
   /** The clients' flows to the cluster IP. Pods that fall silent together share one search. */
@@ -41,23 +41,27 @@ export class SilenceJudge {
     return search;
   }
 
-  /** For a pod that used to answer, `earlier` has the flows from when it fell silent. */
+  /** `earlier` has the flows from when the pod was first seen to be silent. */
   async judge(
     clusterIP: string,
     pod: Backend,
-    earlier?: readonly Flow[],
+    { earlier, usedToAnswer = false }: { earlier?: readonly Flow[]; usedToAnswer?: boolean } = {},
   ): Promise<PodVerdict | undefined> {
     const known = new Set(earlier?.map(({ id }) => id));
-    const flows = (await this.flowsTo(clusterIP)).filter(({ id, replyAddress, replyPort }) =>
-      replyAddress === pod.address && replyPort === pod.port && !known.has(id)
-    );
+    const flows = (await this.flowsTo(clusterIP))
+      .filter((flow) => flow.replyAddress === pod.address && flow.replyPort === pod.port)
+      .map(({ id, answered }) => ({ answered, isOld: known.has(id) }));
     const verdict = judgeSilence(flows, {
-      usedToAnswer: earlier !== undefined,
-      wasBlocked: this.#blocked.has(clusterIP),
+      usedToAnswer,
+      wasBlocked: this.isBlocked(clusterIP),
       isOffline: this.isOffline(),
     });
     if (verdict === "blocked") this.setBlocked(clusterIP, true);
     return verdict;
+  }
+
+  isBlocked(clusterIP: string): boolean {
+    return this.#blocked.has(clusterIP);
   }
 
   setBlocked(clusterIP: string, isBlocked: boolean): void {

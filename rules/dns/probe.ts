@@ -51,14 +51,26 @@ export interface SilenceFacts {
   readonly isOffline: boolean;
 }
 
+export interface ClientFlow {
+  readonly answered: boolean;
+  /** It began before the pod was seen to be silent, so its answer may be from before a failure. */
+  readonly isOld: boolean;
+}
+
+/** One lookup that waits for a slow upstream can leave two flows unanswered, for A and for AAAA. */
+const UNANSWERED_AS_PROOF = 3;
+
 /** Judges a pod that ignored a probe by its clients' flows. Undefined means that it is too soon. */
 export function judgeSilence(
-  flows: readonly { readonly answered: boolean }[],
+  flows: readonly ClientFlow[],
   { usedToAnswer, wasBlocked, isOffline }: SilenceFacts,
 ): PodVerdict | undefined {
   // In an outage a dead pod is the likelier, and an answered flow may be from just before the cut.
   if (isOffline && !wasBlocked) return "fails";
-  if (flows.some(({ answered }) => answered)) return "blocked";
-  if (flows.length || usedToAnswer) return "fails";
+  const recent = flows.filter(({ isOld }) => !isOld);
+  if (recent.some(({ answered }) => answered)) return "blocked";
+  if (usedToAnswer || recent.length >= UNANSWERED_AS_PROOF) return "fails";
+  if (flows.some(({ answered }) => answered)) return recent.length ? undefined : "blocked";
+  if (flows.length) return "fails";
   return wasBlocked && !isOffline ? "blocked" : undefined;
 }

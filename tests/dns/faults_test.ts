@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { Redirector } from "../../mod/dns/redirector.ts";
 import { loggedPackets } from "../../mod/linux/net/packet_log.ts";
 import { Refusal } from "../../mod/linux/nftables/refusal.ts";
+import { judgeSilence } from "../../rules/dns/mod.ts";
 import { ask } from "../diagnose/helpers.ts";
 import {
   address,
@@ -171,6 +172,31 @@ for (const when of ["from the start", "later"]) {
 Deno.test("a pod that has never answered anyone is taken over from", async () => {
   await using _lab = await startLab([WEB, dnsService(["b2"])], { api });
   await answeredBy("agent");
+});
+
+Deno.test("a pod that died just before the agent's start is not taken for a blocked one", async () => {
+  await using lab = await startLab([WEB, dnsService(["b2"])], { api });
+  {
+    using _pod = serveDns("b2");
+    await staysWith("cluster", 500);
+    await lab.agent.stop();
+    // Conntrack keeps these answered flows for 30 s.
+    await staysWith("cluster", 500);
+  }
+  using _silent = serveDns("b2", { state: "silent" });
+  await lab.agent.start();
+  await answeredBy("agent");
+  assert.doesNotMatch(await concernsOf(lab), /answer their clients/);
+});
+
+Deno.test("old answers excuse a pod's silence only until three new queries go unanswered", () => {
+  const facts = { usedToAnswer: false, wasBlocked: false, isOffline: false };
+  const [old, lost] = [{ answered: true, isOld: true }, { answered: false, isOld: false }];
+  assert.equal(judgeSilence([old], facts), "blocked");
+  assert.equal(judgeSilence([old, lost, lost], facts), undefined);
+  assert.equal(judgeSilence([old, lost, lost, lost], facts), "fails");
+  assert.equal(judgeSilence([lost, lost, lost, { ...old, isOld: false }], facts), "blocked");
+  assert.equal(judgeSilence([old], { ...facts, usedToAnswer: true }), "fails");
 });
 
 Deno.test("the fallback needs NET_ADMIN alone", async () => {
