@@ -175,15 +175,13 @@ Deno.test("a pod that has never answered anyone is taken over from", async () =>
 });
 
 Deno.test("a pod that died just before the agent's start is not taken for a blocked one", async () => {
-  await using lab = await startLab([WEB, dnsService(["b2"])], { api });
-  {
-    using _pod = serveDns("b2");
-    await staysWith("cluster", 500);
-    await lab.agent.stop();
-    // Conntrack keeps these answered flows for 30 s.
-    await staysWith("cluster", 500);
-  }
-  using _silent = serveDns("b2", { state: "silent" });
+  await using lab = await startLab([WEB, dnsService(["b2"])], { api, start: false });
+  using pod = serveDns("b2");
+  await lab.agent.start();
+  await lab.agent.stop();
+  // Conntrack keeps these answered flows for 30 s.
+  await staysWith("cluster", 500);
+  pod.state = "silent";
   await lab.agent.start();
   await answeredBy("agent");
   assert.doesNotMatch(await concernsOf(lab), /answer their clients/);
