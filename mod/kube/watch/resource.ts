@@ -42,7 +42,7 @@ export interface RowFilter {
   /** Whether the next watch is of rows. */
   readonly isInUse: boolean;
   /** Whether a change can be ignored. If not, the watch ends, and the next one repeats the change. */
-  skips(cells: readonly unknown[]): boolean;
+  skips(cells: readonly unknown[], version?: number): boolean;
 }
 
 /** Receives a source's objects. The calls are synchronous, and cheap for unchanged objects. */

@@ -76,8 +76,10 @@ export function watchRows(
   return streamEvents(connection, { ...request, accept: ACCEPT_TABLE }, (type, table) => {
     if (watch.signal?.aborted) return;
     const cells = type === "MODIFIED" && (table as Table).rows?.[0]?.cells;
-    if (!resource.rows!.skips(Array.isArray(cells) ? cells : [])) return end();
-    watch.onEvent(table.metadata?.resourceVersion);
+    const version = table.metadata?.resourceVersion;
+    if (resource.rows!.skips(Array.isArray(cells) ? cells : [], Number(version) || undefined)) {
+      watch.onEvent(version);
+    } else end();
   });
 }
 

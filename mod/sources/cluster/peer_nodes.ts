@@ -215,6 +215,12 @@ export class PeerNodes implements Sink {
       skipped: () => this.#heartbeats.delete(id),
       relist: () => reflector.relistNow(),
       pause: () => this.pause(),
+      presumeUnknown: (version) => {
+        const { readySince: _, ...last } = group.nodes!.get(id) as Node;
+        const object: Node = { ...last, unheard: true };
+        group.nodes!.set(id, object);
+        sink.change({ kind: "Node", key: id, object, version });
+      },
     });
     const reflector = start({ ...selection.resource, rows }, groupSink, resume);
     const group: Group = { ...selection, reflector, rows, resume };

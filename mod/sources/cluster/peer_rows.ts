@@ -17,6 +17,8 @@ interface PeerRowsOwner {
   skipped(): void;
   relist(): void;
   pause(): () => void;
+  /** Delivers the last Node again, with its Ready condition as `Unknown`. */
+  presumeUnknown(version?: number): void;
 }
 
 export class PeerRows implements RowFilter {
@@ -32,9 +34,9 @@ export class PeerRows implements RowFilter {
   }
 
   /** The columns are not a stable API. If they change, no row is skipped. */
-  skips(cells: readonly unknown[]): boolean {
+  skips(cells: readonly unknown[], version?: number): boolean {
     const status = String(cells[1]).split(",");
-    if (status.includes("NotReady")) this.#pause();
+    if (status.includes("NotReady")) this.#pause(version);
     const isRoutine = this.isInUse && status.includes("Ready") &&
       this.owner.quietNode()!.addresses.some((address) => cells.includes(address));
     this.#isWaiting = !isRoutine;
@@ -55,10 +57,17 @@ export class PeerRows implements RowFilter {
     [this.#skipped, this.#isWaiting, this.#resume] = [0, false, undefined];
   }
 
-  /** Pods are marked unready right after their Node, and would be taken for failing ones. */
-  #pause(): void {
+  /**
+   * Pods are marked unready right after their Node, and would be taken for failing ones. The marks
+   * may arrive and the Node not, if the uplink fails. A row says `NotReady` for `Unknown` and for
+   * `False`. The first is then presumed, since the pods that it keeps in use are probed.
+   */
+  #pause(version?: number): void {
     const endPause = this.owner.pause();
-    const timer = setTimeout(endPause, PAUSE_MS);
+    const timer = setTimeout(() => {
+      this.owner.presumeUnknown(version);
+      endPause();
+    }, PAUSE_MS);
     this.#resume = (): void => {
       clearTimeout(timer);
       endPause();

@@ -90,6 +90,29 @@ Deno.test("after an outage the source is not connected until its peers have caug
   assert.equal(site.peer().unheard, true);
 });
 
+for (const [status, unheard] of [["Unknown", true], ["False", undefined]]) {
+  Deno.test(`a peer counts as Unknown if the uplink fails just after its row for ${status}`, async () => {
+    await using site = await followPeer();
+    const { uplink } = site;
+    await site.skipAReport();
+    // The row is still on its way when the uplink fails, so the request for the Node is lost.
+    uplink.delayMs = 1000;
+    const before = uplink.bytesDown;
+    const { metadata } = await setReady(api, PEER, status);
+    await until(() => uplink.bytesDown > before + 200);
+    uplink.down = true;
+    uplink.forget();
+    await site.wait(() => site.peer().unheard, true);
+    assert.equal(site.peer().readySince, undefined);
+    assert.deepEqual(site.changes.map(({ version }) => version), [+metadata.resourceVersion]);
+
+    [uplink.down, uplink.delayMs] = [false, 0];
+    uplink.cut();
+    await site.wait(() => site.changes.length, 2);
+    assert.equal(site.peer().unheard, unheard);
+  });
+}
+
 Deno.test("a peer's new address is delivered", async () => {
   await using site = await followPeer();
   await site.skipAReport();
