@@ -96,7 +96,8 @@ export class DnsHealth {
   ): Promise<PodVerdict | undefined> {
     const [{ silence, subject }, { clusterIP, nodeName }] = [this, this.subject];
     const usedToAnswer = former === "answers" || former === "other domain";
-    // Behind a network policy every probe is silent, so silence marks no change.
+    // If the pod may have just died, note its flows, since their answers prove nothing about now.
+    // Silence is no news from a pod that has failed already, or is behind a known network policy.
     const isSilenceNew = usedToAnswer || former !== "fails" && !silence.isBlocked(clusterIP);
     let earlier: Promise<Flow[]> | undefined;
     const result = await probe(backend, subject, {

@@ -27,12 +27,12 @@ export class LostWatches {
     this.#wasLeftLagging = owner.lagging.has(subject.clusterIP);
   }
 
-  /** Whether a pod that has come back may still miss changes. */
+  /** Whether a DNS pod came back so recently that its watch of the API server may not work yet. */
   get isCatchingUp(): boolean {
     return this.#catchingUp !== undefined;
   }
 
-  /** Whether a pod in use depends on the uplink, and so cannot catch up until that returns. */
+  /** Whether the uplink is down and a DNS pod in use needs it, so that the pod hears no change. */
   get isCutOff(): boolean {
     return this.#hasPodOnSite && this.owner.isOffline();
   }

@@ -41,7 +41,10 @@ export class SilenceJudge {
     return search;
   }
 
-  /** `earlier` has the flows from when the pod was first seen to be silent. */
+  /**
+   * Judges a pod that has ignored a probe. `earlier` has the flows that conntrack held early in that
+   * probe, so any other flow began while the pod was silent.
+   */
   async judge(
     clusterIP: string,
     pod: Backend,

@@ -57,7 +57,10 @@ export interface ClientFlow {
   readonly isOld: boolean;
 }
 
-/** One lookup that waits for a slow upstream can leave two flows unanswered, for A and for AAAA. */
+/**
+ * This many unanswered flows show that a pod is dead. Two would not: a working pod leaves one
+ * lookup's A and AAAA queries unanswered while it waits for a slow upstream server.
+ */
 const UNANSWERED_AS_PROOF = 3;
 
 /** Judges a pod that ignored a probe by its clients' flows. Undefined means that it is too soon. */

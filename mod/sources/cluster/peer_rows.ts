@@ -17,7 +17,7 @@ interface PeerRowsOwner {
   skipped(): void;
   relist(): void;
   pause(): () => void;
-  /** Delivers the last Node again, with its Ready condition as `Unknown`. */
+  /** Tells the agent that the peer's Ready condition is `Unknown`, before its Node confirms that. */
   presumeUnknown(version?: number): void;
 }
 
@@ -59,8 +59,8 @@ export class PeerRows implements RowFilter {
 
   /**
    * Pods are marked unready right after their Node, and would be taken for failing ones. The marks
-   * may arrive and the Node not, if the uplink fails. A row says `NotReady` for `Unknown` and for
-   * `False`. The first is then presumed, since the pods that it keeps in use are probed.
+   * may arrive without the Node, if the uplink fails. A row says `NotReady` for both `Unknown` and
+   * `False`. `Unknown` is the safer guess: the pods are then held, and probes find any dead ones.
    */
   #pause(version?: number): void {
     const endPause = this.owner.pause();
